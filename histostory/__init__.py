@@ -1,0 +1,32 @@
+"""A simulated Ascend 950 that runs kernels, catches their bugs and predicts their profile."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+__version__ = "0.1.0"
+__all__ = ["Device", "KernelError", "Profile", "aicore", "asc", "explain"]
+
+if TYPE_CHECKING:
+    from histostory import aicore, asc
+    from histostory.errors import KernelError
+    from histostory.launch import Device
+    from histostory.report.explanation import explain
+    from histostory.timing.profile import Profile
+else:
+    # Imported on first use, so that `histostory --help` does not wait for NumPy.
+    _HOMES = {
+        "Device": "launch",
+        "KernelError": "errors",
+        "Profile": "timing.profile",
+        "explain": "report.explanation",
+    }
+
+    def __getattr__(name: str) -> object:
+        if name in _HOMES:
+            return getattr(import_module(f"histostory.{_HOMES[name]}"), name)
+        if name in __all__:
+            return import_module(f"histostory.{name}")
+        raise AttributeError(f"module 'histostory' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

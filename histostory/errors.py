@@ -1,0 +1,76 @@
+"""The two things that can go wrong: a kernel is at fault, or an input cannot be used."""
+
+import difflib
+import os
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+
+class Position(NamedTuple):
+    """A line of a user's source."""
+
+    file: str
+    line: int
+    text: str
+
+    @property
+    def place(self) -> str:
+        return f"{os.path.basename(self.file)}:{self.line}"
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.text.strip()}"
+
+
+class InputError(ValueError):
+    """A file or option that cannot be used. The message names the cause."""
+
+
+class KernelError(Exception):
+    """A fault of a kernel or its launch, with its `kind`, `file` and `line`."""
+
+    def __init__(
+        self,
+        kind: str,
+        summary: str,
+        where: Position | None = None,
+        notes: Sequence[str] = (),
+        remedy: str = "",
+    ) -> None:
+        super().__init__(kind, summary, where, notes, remedy)
+        self.kind = kind
+        self.summary = summary
+        self.where = where
+        self.notes = list(notes)
+        self.remedy = remedy
+
+    @property
+    def file(self) -> str | None:
+        return self.where.file if self.where else None
+
+    @property
+    def line(self) -> int | None:
+        return self.where.line if self.where else None
+
+    def __str__(self) -> str:
+        lines = [f"{self.kind}: {self.summary}"]
+        if self.where:
+            lines.append(str(self.where))
+        lines += self.notes
+        if self.remedy:
+            lines.append(f"Remedy: {self.remedy}")
+        return "\n  ".join(lines)
+
+
+class CapacityError(KernelError):
+    """A kernel asks for more UB, or a longer copy, than a core has."""
+
+    @classmethod
+    def of_ub(cls, needed: int, limit: int, where: Position) -> "CapacityError":
+        summary = f"the kernel needs {needed:,} B of UB and may use {limit:,} ({limit // 1024} KiB)"
+        return cls("launch", summary, where, (), "use smaller or fewer UB arrays")
+
+
+def suggestion(name: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
+    """The end of a message about a misspelt name: the nearest of `choices`, if one is near."""
+    nearest = difflib.get_close_matches(name, list(choices), 1, cutoff)
+    return f"; did you mean `{nearest[0]}`?" if nearest else ""

@@ -1,0 +1,93 @@
+"""Reading text as people save it, and writing files so that a failure loses nothing."""
+
+import codecs
+import os
+import shutil
+import stat
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from histostory.errors import InputError
+
+_LONGEST_TEXT = 16 << 20
+
+
+@contextmanager
+def blaming(path: Path, action: str) -> Iterator[None]:
+    """Turn the system's refusal into an error that names the file."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise InputError(f"cannot {action} {path}: {error.strerror or error}") from None
+
+
+def size_of(path: Path) -> int:
+    """The size of what must be an ordinary file."""
+    with blaming(path, "read"):
+        status = path.stat()
+    if not stat.S_ISREG(status.st_mode):
+        what = "a folder" if stat.S_ISDIR(status.st_mode) else "a device or pipe"
+        raise InputError(f"{path} is {what}, not a file")
+    return status.st_size
+
+
+def read_text(path: Path, legacy: str | None = None) -> str:
+    """UTF-8, or UTF-16 by its byte-order mark; else the `legacy` encoding, if there is one."""
+    if size_of(path) > _LONGEST_TEXT:
+        raise InputError(f"{path} is above {_LONGEST_TEXT >> 20} MiB, too large for this purpose")
+    with blaming(path, "read"):
+        data = path.read_bytes()
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    for encoding in filter(None, ("utf-16" if wide else "utf-8-sig", legacy)):
+        with suppress(UnicodeDecodeError, LookupError):
+            return data.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
+    raise InputError(f"{path} is not text in UTF-8 or UTF-16")
+
+
+def check_writable(path: Path) -> None:
+    """Refuse before long work what `write_all` would refuse after it."""
+    with blaming(path, "write"):
+        if path.is_dir():
+            raise InputError(f"cannot write {path}: it is a folder")
+        existing = next(place for place in (path, *path.absolute().parents) if place.exists())
+    if existing != path and not existing.is_dir():
+        raise InputError(f"cannot write {path}: {existing} is not a folder")
+    if not os.access(existing, os.W_OK):
+        raise InputError(f"cannot write {path}: {existing} is read-only")
+
+
+def write_all(contents: Mapping[Path, bytes | memoryview]) -> None:
+    """Write every file or none: each is made aside, then all are swapped in."""
+    for path in contents:
+        check_writable(path)
+    with ExitStack() as cleanup, ExitStack() as undo:
+        staged = {}
+        for path, data in contents.items():
+            with blaming(path, "write"):
+                if path.exists() and not path.is_file():  # /dev/null or a pipe must stay one
+                    path.write_bytes(data)
+                    continue
+                target = path.resolve()
+                target.parent.mkdir(parents=True, exist_ok=True)
+                aside = Path(tempfile.mkdtemp(prefix=".writing-", dir=target.parent))
+                cleanup.callback(shutil.rmtree, aside, ignore_errors=True)
+                (aside / "new").write_bytes(data)
+                staged[target] = aside
+        for path, aside in staged.items():
+            with blaming(path, "write"):
+                undo.callback(_put_back, path, aside)
+                if path.exists():
+                    path.replace(aside / "old")
+                (aside / "new").replace(path)
+        undo.pop_all()
+
+
+def _put_back(path: Path, aside: Path) -> None:
+    if (aside / "old").exists():
+        (aside / "old").replace(path)
+    elif not (aside / "new").exists():
+        path.unlink()
