@@ -1,0 +1,54 @@
+"""Estimates a thread's registers from liveness. The vendor's compiler may find another number."""
+
+from typing import NamedTuple
+
+from histostory.compiler import ir
+from histostory.compiler.liveness import Live, Liveness
+from histostory.compiler.types import BOOL, ArrayType, Type, round_up, same
+
+# Taken by every kernel: the stack pointer, and scratch for addresses and control flow.
+OVERHEAD = 4
+# Live inside a division or a maths routine, which is a sequence of instructions.
+ROUTINE_SCRATCH = 6
+
+
+class Registers(NamedTuple):
+    needed: int
+    cap: int
+
+    @property
+    def used(self) -> int:
+        return min(self.needed, self.cap)
+
+    @property
+    def spilled(self) -> int:
+        return self.needed - self.used
+
+    @property
+    def stack_bytes(self) -> int:
+        return round_up(4 * self.spilled, 8)
+
+
+def register_cap(launch_bounds: int) -> int:
+    """The core's 32768 registers, shared by the bound rounded up to a power of two."""
+    return min(127, 32768 >> (launch_bounds - 1).bit_length())
+
+
+def _words(kind: Type) -> int:
+    if isinstance(kind, ArrayType):
+        return 2 if kind.space == "GM" else 1
+    return 0 if same(kind, BOOL) else round_up(kind.itemsize, 4) // 4  # bools are predicates
+
+
+def registers_needed(program: ir.Program, liveness: Liveness) -> int:
+    # Indices come from special registers and UB arrays are at constant addresses.
+    free = {*program.specials.values(), *(array.reg for array in program.allocations)}
+
+    def held(live: Live) -> int:
+        return sum(_words(reg.type) for reg in live - free)
+
+    def pressure(instr: ir.Instr) -> int:
+        scratch = ROUTINE_SCRATCH if isinstance(instr, ir.Compute) and instr.cost.long else 0
+        return max(held(liveness.before[instr]), held(liveness.after[instr])) + scratch
+
+    return OVERHEAD + max(map(pressure, ir.walk(program.body)), default=0)
