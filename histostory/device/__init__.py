@@ -1,0 +1,1 @@
+"""The simulated device: runs kernels, checks them and counts what they do."""

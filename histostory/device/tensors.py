@@ -1,0 +1,137 @@
+"""What an MTE+Scalar kernel holds: GM arrays, and UB buffers that know which pipe is using them."""
+
+import operator
+from typing import Any, NoReturn
+
+import numpy as np
+
+from histostory.compiler.types import Array, Scalar, cast, is_float
+from histostory.device.memory import Declared
+from histostory.device.pipes import SCALAR, VECTOR, Operation, Pipes, caller
+from histostory.errors import KernelError, Position
+
+
+def fail(kind: str, summary: str, remedy: str = "", other: Position | None = None) -> NoReturn:
+    raise KernelError(kind, summary, caller(), [str(other)] if other else [], remedy)
+
+
+def whole(value: Any, what: str) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        fail("compile", f"{what} must be an integer, not {value!r}", "cast with int()")
+
+
+class Global:
+    """A GM array, which only `data_copy_pad` can reach. `x[k:]` is the same from element k on."""
+
+    def __init__(self, declared: Declared, start: int = 0) -> None:
+        self.declared, self.start = declared, start
+        self.data = declared.buffer.elements(declared.element, declared.element.itemsize)[start:]
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    def __getitem__(self, part: slice) -> "Global":
+        if not isinstance(part, slice) or part.stop is not None or part.step is not None:
+            self.__setitem__(part, None)
+        start = whole(part.start or 0, "an index")
+        if not 0 <= start <= len(self):
+            fail("bounds", f"{self.declared.name}[{start}:] is outside its {len(self)} elements")
+        return Global(self.declared, self.start + start)
+
+    def __setitem__(self, index: object, value: object) -> NoReturn:
+        name = self.declared.name
+        summary = f"`{name}` is in GM, which an MTE+Scalar kernel cannot index"
+        fail("compile", summary, f"use aicore.data_copy_pad with {name} or {name}[k:]")
+
+
+class Tensor:
+    """A buffer in UB, from `Queue.alloc` until `Queue.free`."""
+
+    def __init__(self, pipes: Pipes, dtype: Scalar, length: int, checks: bool) -> None:
+        self._pipes, self._length, self._type = pipes, length, dtype.type
+        self.data: Array = np.full(length * dtype.itemsize, 0x6B, np.uint8).view(dtype)
+        self.written = bytearray([not checks]) * length
+        self.freed: Position | None = None
+        # The last operation of each pipe on this buffer: its number, its line, whether it wrote.
+        self.uses: dict[str, tuple[int, Position, bool]] = {}
+        self._idle = True  # alive, and no other pipe may be at work on it
+
+    def __len__(self) -> int:
+        return self._length
+
+    def get_value(self, index: int) -> Any:
+        """GetValue: one element, as a NumPy scalar."""
+        try:
+            plain = self._idle and index >= 0 and self.written[index]
+        except (IndexError, TypeError):
+            plain = False
+        if not plain:
+            self._check(index, None)
+        pipes = self._pipes
+        pipes.accesses += 1
+        if pipes.accesses >= pipes.next_sample:
+            pipes.sample()
+        return self.data[index]
+
+    def set_value(self, index: int, value: Any) -> None:
+        """SetValue."""
+        if type(value) is not self._type:
+            value = self.converted(value)
+        try:
+            plain = self._idle and index >= 0 and self.written[index]
+        except (IndexError, TypeError):
+            plain = False
+        if not plain:
+            self._check(index, value)
+            self.written[index] = 1
+        pipes = self._pipes
+        pipes.accesses += 1
+        if pipes.accesses >= pipes.next_sample:
+            pipes.sample()
+        self.data[index] = value
+
+    def converted(self, value: Any) -> Any:
+        if isinstance(value, int) and not is_float(self.data.dtype):
+            value = np.uint64(value % (1 << 64))  # wraps, as in C
+        if not isinstance(value, int | float | np.number | np.bool_):
+            fail("compile", f"a buffer holds numbers, not {type(value).__name__}")
+        return cast(np.asarray(value), self.data.dtype)[()]
+
+    def _check(self, index: Any, value: Any) -> None:
+        """The slow path of a get, or with a `value` of a set."""
+        self.claim(SCALAR, writing=False)
+        if not 0 <= whole(index, "an index") < self._length:
+            remedy = "test the index first"
+            fail("bounds", f"index {index} of a buffer is outside 0 to {self._length - 1}", remedy)
+        if value is None:
+            self.require_written(index, index + 1)
+        elif value != self.data[index]:
+            self.claim(SCALAR, writing=True)
+        self._idle = all(self._pipes.has_seen(SCALAR, p, use[0]) for p, use in self.uses.items())
+
+    def require_written(self, start: int, stop: int) -> None:
+        if (index := self.written.find(0, start, stop)) >= 0:
+            summary = f"element {index} of a buffer is read, and this block has not written it"
+            fail("uninitialized", summary, "UB starts undefined: fill it with aicore.duplicate")
+
+    def claim(self, pipe: str, writing: bool) -> None:
+        """Fault unless `pipe` may use the buffer now."""
+        if self.freed:
+            fail("pipeline", "a buffer is used after it was freed", "alloc again", self.freed)
+        for other, (number, where, wrote) in self.uses.items():
+            if (wrote or writing) and not self._pipes.has_seen(pipe, other, number):
+                work = "duplicate" if other == VECTOR else "copy"
+                summary = f"a buffer is used before its {work} on {other} was waited for"
+                flag = f'"{other}_{pipe}"'
+                remedy = f"enqueue and dequeue it, or set_flag({flag}) and then wait_flag({flag})"
+                fail("pipeline", summary, remedy, where)
+
+    def hand_to(self, operation: Operation, writing: bool) -> None:
+        self.claim(operation.pipe, writing)
+        self.uses[operation.pipe] = self._pipes.issue(operation), operation.where, writing
+        self._idle = False
+
+    def release(self) -> None:
+        self.freed, self._idle = caller(), False
