@@ -1,0 +1,1 @@
+"""From counted events and a chip to a predicted profile."""

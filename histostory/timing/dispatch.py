@@ -1,0 +1,37 @@
+"""Blocks onto cores: a serial dispatcher, and one block per core at a time."""
+
+import heapq
+
+import numpy as np
+
+from histostory.chip import Chip
+from histostory.compiler.types import Array
+
+
+def startup(blocks: int, chip: Chip) -> Array:
+    """Each block's cycles before its first instruction."""
+    cold = np.arange(blocks) < chip.cores
+    cycles: Array = chip.cycles(chip.block_setup_ns) + chip.cycles(chip.cold_start_ns) * cold
+    return cycles
+
+
+def schedule(durations: Array, chip: Chip) -> tuple[Array, Array]:
+    """Each block's core and starting cycle."""
+    interval, switch = chip.cycles(chip.dispatch_ns), chip.cycles(chip.block_switch_ns)
+    free = [(0.0, core) for core in range(chip.cores)]
+    cores, starts, now = [], [], 0.0
+    for duration in durations.tolist():
+        ready, core = free[0]
+        now = max(now + interval, ready)
+        heapq.heapreplace(free, (now + duration + switch, core))
+        cores.append(core)
+        starts.append(now)
+    return np.array(cores), np.array(starts)
+
+
+def shared(demand: Array, chip: Chip) -> Array:
+    """Each block's time at a server that it shares evenly with the other blocks of its round."""
+    rounds = np.arange(len(demand)) // chip.cores
+    together, blocks = np.bincount(rounds, demand)[rounds], np.bincount(rounds, demand > 0)[rounds]
+    result: Array = np.minimum(together, demand * blocks)
+    return result

@@ -1,0 +1,193 @@
+"""The time of a SIMT launch: a queueing network per stretch, blocks on cores, chip-wide limits."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from histostory.chip import Chip
+from histostory.compiler.types import Array
+from histostory.device.counts import PER_WARP, Count, Stretch
+from histostory.errors import Position
+from histostory.timing import dispatch
+from histostory.timing.costs import QUEUES, SERVER, Place, cost_table, spill_events
+from histostory.timing.profile import Evidence, Profile, Recording, SimtWork, Timeline, summarize
+from histostory.timing.queueing import residence
+
+# Nsight Compute's names for a warp that is at each place.
+_STATES = {
+    Place.ISSUE: "Not Selected",
+    Place.MATH: "Math Pipe Throttle",
+    Place.UB: "MIO Throttle",
+    Place.UB_ATOMICS: "MIO Throttle",
+    Place.CACHE: "LG Throttle",
+    Place.PORT: "LG Throttle",
+    Place.L2: "LG Throttle",
+    Place.GM: "LG Throttle",
+    Place.GM_ATOMICS: "LG Throttle",
+    Place.ALU_DELAY: "Wait",
+    Place.UB_DELAY: "Short Scoreboard",
+    Place.MEMORY_DELAY: "Long Scoreboard",
+}
+_TINY = 1e-30
+_MEMBERS = np.eye(SERVER.max() + 1)[SERVER]  # [queue, server]
+_WAITS = [Count.CACHE_WAITS, Count.L2_WAITS, Count.GM_WAITS]
+_ROUNDS = [Count.ADD_ROUNDS, Count.FETCH_ROUNDS]
+
+
+@dataclass
+class _Timed:
+    """One stretch in every block, in cycles."""
+
+    stretch: Stretch
+    demand: Array  # [block, place], of all warps together
+    spent: Array  # [block, place], by one working warp, queueing included
+    working: Array  # [block], how many warps of the longest kind would do that work
+    barriers: Array  # [block]
+
+    @property
+    def cycles(self) -> Array:
+        total: Array = self.spent.sum(axis=1) + self.barriers
+        return total
+
+
+def predict_simt(recording: Recording, work: SimtWork, chip: Chip) -> Profile:
+    table, stretches = cost_table(work, chip), work.counts.stretches
+    timed = [_time(stretch, work, table, chip) for stretch in stretches]
+    startup = dispatch.startup(recording.geometry.blocks, chip)
+    totals = sum(stretch.total.sum(axis=0, dtype=float) for stretch in stretches)
+    assert isinstance(totals, np.ndarray)
+    limits = {place: startup[0] + (totals @ table)[place] for place in (Place.L2, Place.GM)}
+    limits[Place.GM_ATOMICS] = startup[0] + _atomics_end(timed, work, chip)
+
+    def placed() -> tuple[Array, Array, Array]:
+        durations = startup + sum(each.cycles for each in timed)
+        return durations, *dispatch.schedule(durations, chip)
+
+    durations, cores, starts = placed()
+    place = max(limits, key=limits.__getitem__)
+    if (late := limits[place] - (starts + durations).max()) > 0:
+        _hold_back(timed, place, late, cores)
+        durations, cores, starts = placed()
+    end = max(limits[place], float((starts + durations).max()))
+    running = max(float((durations - startup).sum()), _TINY)
+    facts = Evidence(
+        recording,
+        chip,
+        busy=_busy(timed, durations),
+        states={state: cycles / running for state, cycles in _states(timed, work, chip).items()},
+        lines={line: c / running for line, c in _lines(timed, table, recording.where).items()},
+        startup_us=float(startup.mean()) / chip.clock_mhz,
+        timeline=Timeline(cores, starts / chip.clock_mhz, (starts + durations) / chip.clock_mhz),
+    )
+    pipes = {"vec": running / len(durations), "scalar": float(startup.mean())}
+    reads, misses = float(totals[Count.L2_READS]), float(totals[Count.GM_READS])
+    return summarize(facts, end, durations, pipes, reads, misses)
+
+
+def _time(stretch: Stretch, work: SimtWork, table: Array, chip: Chip) -> _Timed:
+    total, longest = stretch.total.astype(float), stretch.longest.astype(float)
+    if stretch is work.counts.stretches[0]:
+        total += spill_events(work, chip) * work.counts.geometry.warps
+        longest += spill_events(work, chip)
+    path = table.sum(axis=1)
+    working = np.maximum(total @ path / np.maximum(longest @ path, _TINY), 1)
+    # Which block is first to ask for a sector is chance, so the misses are spread over the reads.
+    reads = total[:, Count.L2_READS]
+    total[:, Count.GM_READS] = reads * total[:, Count.GM_READS].sum() / max(reads.sum(), _TINY)
+    demand = total @ table
+    for place in Place.L2, Place.GM:
+        demand[:, place] = dispatch.shared(demand[:, place], chip)
+    spent = demand / working[:, None]
+    served = spent[:, :QUEUES] @ _MEMBERS
+    rounds = np.maximum(longest[:, _WAITS].sum(axis=1), longest[:, Count.PASSES])
+    visits = np.maximum(rounds / np.maximum(stretch.repeats, 1), 1)
+    slowdown = residence(served, spent[:, QUEUES:].sum(axis=1), working, visits)
+    spent[:, :QUEUES] *= (slowdown / np.maximum(served, _TINY))[:, SERVER]
+    barriers = stretch.repeats.astype(float) * chip.barrier_cycles * bool(stretch.barrier)
+    return _Timed(stretch, demand, spent, working, barriers)
+
+
+def _atomics_end(timed: list[_Timed], work: SimtWork, chip: Chip) -> float:
+    """When the busiest sector lets the last GM atomic through.
+
+    A core has one instruction's atomics under way at a time. So besides its own rounds it waits
+    for the other cores' rounds at that sector.
+    """
+    service = np.array([chip.cycles(chip.atomic_add_ns), chip.cycles(chip.atomic_fetch_ns)])
+    own = sum(each.stretch.total[:, _ROUNDS] @ service for each in timed)
+    assert isinstance(own, np.ndarray)
+    if not own.any():
+        return 0.0
+    cores = min(chip.cores, own.sum() / own.max())
+    busiest = (work.counts.queues @ service).max()
+    first, lead = int(np.argmax(own > 0)), 0.0
+    for each in timed:
+        longest = each.stretch.longest[first]
+        other_work = each.cycles[first] - each.spent[first, Place.GM_ATOMICS]
+        if issued := longest[Count.GM_ATOMICS]:
+            # A lone atomic comes at the end of its stretch; one in a loop, after the first pass.
+            lead += other_work / issued
+            break
+        lead += other_work
+    return float(lead + own.sum() / cores + busiest * (1 - 1 / cores))
+
+
+def _hold_back(timed: list[_Timed], place: Place, late: float, cores: Array) -> None:
+    """Spread a wait for a chip-wide unit over the blocks and stretches that use it."""
+    use = sum(each.demand[:, place] for each in timed)
+    share = late / max(np.bincount(cores, use).max(), _TINY)
+    for each in timed:
+        each.spent[:, place] += each.demand[:, place] * share
+        each.demand[:, place] += each.demand[:, place] * share
+
+
+def _busy(timed: list[_Timed], durations: Array) -> dict[str, float]:
+    demand = np.sum([each.demand.sum(axis=0) for each in timed], axis=0) / durations.sum()
+    units = {
+        "instruction issue": demand[Place.ISSUE] + demand[Place.MATH],
+        "UB access": demand[Place.UB],
+        "UB atomics": demand[Place.UB_ATOMICS],
+        "data cache": demand[Place.CACHE],
+        "port to L2": demand[Place.PORT],
+        "L2 bandwidth": demand[Place.L2],
+        "GM bandwidth": demand[Place.GM],
+        "GM atomics": demand[Place.GM_ATOMICS],
+    }
+    return {unit: min(1.0, float(share)) for unit, share in units.items()}
+
+
+def _states(timed: list[_Timed], work: SimtWork, chip: Chip) -> dict[str, float]:
+    """Warp-cycles in each state. A warp that has finished the kernel is in none."""
+    states: dict[str, float] = defaultdict(float)
+    for each in timed:
+        for place, cycles in zip(Place, each.working @ each.spent):
+            states[_STATES[place]] += float(cycles)
+        if each.stretch.barrier:
+            everyone = work.counts.geometry.warps * each.cycles.sum()
+            states["Barrier"] += max(0.0, float(everyone - each.working @ each.spent.sum(axis=1)))
+        # A warp is Selected for the first cycle of each instruction, and Waits for the rest.
+        for place in Place.ISSUE, Place.MATH:
+            served = float(each.demand[:, place].sum())
+            issued = served * chip.schedulers / chip.issue_cycles * min(1, chip.alu_latency_cycles)
+            states[_STATES[place]] -= served
+            states["Selected"] += issued
+            states["Wait"] += served - issued
+    return states
+
+
+def _lines(timed: list[_Timed], table: Array, default: Position) -> dict[Position, float]:
+    """The time at each place goes to the lines in proportion to what they ask of it."""
+    cycles: dict[Position, float] = defaultdict(float)
+    for each in timed:
+        lines = each.stretch.lines
+        asked = (
+            np.array([counts[:PER_WARP] for counts in lines.values()]).reshape(-1, PER_WARP) @ table
+        )
+        spent, everyone = each.spent.sum(axis=0), asked.sum(axis=0)
+        for line, share in zip(lines, asked / np.maximum(everyone, _TINY) @ spent):
+            cycles[line] += float(share)
+        cycles[default] += float(spent[everyone <= 0].sum())  # spills belong to no line
+        if each.stretch.barrier:
+            cycles[each.stretch.barrier] += float(each.barriers.sum())
+    return cycles
