@@ -1,0 +1,1 @@
+"""The four kernels of the tutorial, and the figures published for them."""

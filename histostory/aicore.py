@@ -1,0 +1,76 @@
+"""What an MTE+Scalar kernel imports. Its body is plain Python, run once per block."""
+
+from collections.abc import Callable
+from typing import Any
+
+from histostory.device.core import BufferQueue
+from histostory.device.serial import current_core
+from histostory.device.tensors import Global, Tensor
+from histostory.launch import SerialKernel
+
+__all__ = [
+    "Global",
+    "Queue",
+    "Tensor",
+    "block_idx",
+    "block_num",
+    "data_copy_pad",
+    "duplicate",
+    "kernel",
+    "set_atomic_add",
+    "set_atomic_none",
+    "set_flag",
+    "wait_flag",
+]
+
+
+def kernel(body: Callable[..., None], /) -> SerialKernel:
+    """Make a kernel, launched as `kernel[grid](*args)` or `kernel[grid, device](*args)`."""
+    return SerialKernel(body)
+
+
+def block_idx() -> int:
+    """GetBlockIdx."""
+    return current_core().block
+
+
+def block_num() -> int:
+    """GetBlockNum."""
+    return current_core().blocks
+
+
+class Queue(BufferQueue):
+    """TQue with InitBuffer: `buffers` UB buffers of `length` elements each."""
+
+    def __init__(self, dtype: Any, length: int, buffers: int = 1) -> None:
+        super().__init__(current_core(), dtype, length, buffers)
+
+
+def data_copy_pad(target: Tensor | Global, source: Tensor | Global, count: int) -> None:
+    """DataCopyPad: `count` elements from GM to a buffer on MTE2, or back on MTE3."""
+    current_core().copy(target, source, count)
+
+
+def duplicate(buffer: Tensor, value: Any) -> None:
+    """Duplicate: the Vector pipe fills the buffer."""
+    current_core().duplicate(buffer, value)
+
+
+def set_flag(flag: str) -> None:
+    """SetFlag. In "MTE2_S", MTE2 signals Scalar once its work so far is over."""
+    current_core().set_flag(flag)
+
+
+def wait_flag(flag: str) -> None:
+    """WaitFlag. In "MTE2_S", Scalar waits for MTE2's signal."""
+    current_core().wait_flag(flag)
+
+
+def set_atomic_add() -> None:
+    """SetAtomicAdd: from here on copies to GM add, so they must carry increments."""
+    current_core().atomic = True
+
+
+def set_atomic_none() -> None:
+    """SetAtomicNone: copies to GM overwrite again."""
+    current_core().atomic = False

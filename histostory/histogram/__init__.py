@@ -1,0 +1,1 @@
+"""The histogram operator: its rule, its data sets, and the checking of its kernels."""

@@ -1,0 +1,1 @@
+"""From profiles and rows to tables, JSON, CSV, Markdown and plots."""
