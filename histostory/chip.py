@@ -13,15 +13,9 @@ import tomli
 
 from histostory.errors import InputError, suggestion
 from histostory.files import read_text
+from histostory.limits import SECTOR
 
 CHIP_FILE = Path(__file__).with_name("ascend950.toml")
-
-# The programming model fixes these, so a chip file cannot change them.
-SECTOR = 128
-BANKS, BANK_BYTES = 32, 8
-UB_ALIGNMENT = 32
-MOST_THREADS = 2048
-MOST_BLOCKS = 65535
 
 
 def _documented(low: float, high: float) -> Any:

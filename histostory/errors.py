@@ -2,8 +2,11 @@
 
 import difflib
 import os
+import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 class Position(NamedTuple):
@@ -74,3 +77,8 @@ def suggestion(name: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
     """The end of a message about a misspelt name: the nearest of `choices`, if one is near."""
     nearest = difflib.get_close_matches(name, list(choices), 1, cutoff)
     return f"; did you mean `{nearest[0]}`?" if nearest else ""
+
+
+def printable(text: str) -> str:
+    """With control characters spelt out, so that a user's text cannot drive the terminal."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)

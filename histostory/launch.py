@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from histostory.arguments import bind, dimensions, is_whole, refuse, typed
-from histostory.chip import MOST_BLOCKS, MOST_THREADS, Chip, load_chip
+from histostory.chip import Chip, load_chip
 from histostory.compiler.compile import compile_kernel
 from histostory.compiler.registers import Registers, register_cap
 from histostory.compiler.source import Function
@@ -22,6 +22,7 @@ from histostory.device.serial import run_blocks
 from histostory.device.simt import Run
 from histostory.errors import CapacityError, InputError, KernelError
 from histostory.hooks import Hook
+from histostory.limits import MOST_BLOCKS, MOST_THREADS
 from histostory.timing.model import predict
 from histostory.timing.profile import Profile, Recording, SimtWork
 

@@ -5,8 +5,8 @@ Each function takes the warp and the byte address of every active lane, in lane 
 
 import numpy as np
 
-from histostory.chip import BANK_BYTES, BANKS, SECTOR
 from histostory.compiler.types import Array
+from histostory.limits import BANK_BYTES, BANKS, SECTOR
 
 _WARP_SHIFT = 40
 

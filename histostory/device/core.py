@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from histostory.chip import SECTOR, UB_ALIGNMENT
 from histostory.compiler.types import Array, element_type, round_up
 from histostory.device.memory import Buffer
 from histostory.device.pipes import (
@@ -21,6 +20,7 @@ from histostory.device.pipes import (
 )
 from histostory.device.tensors import Global, Tensor, fail, whole
 from histostory.errors import CapacityError, Position
+from histostory.limits import SECTOR, UB_ALIGNMENT
 
 _LONGEST_COPY = 65535
 

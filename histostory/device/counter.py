@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from histostory.chip import SECTOR, Chip
+from histostory.chip import Chip
 from histostory.compiler import ir
 from histostory.compiler.compile import Compiled
 from histostory.compiler.intrinsics import FREE, Cost
@@ -16,6 +16,7 @@ from histostory.device.counts import PER_WARP, Count, Counts, Stretch
 from histostory.device.events import Access, Observer
 from histostory.device.lanes import Batch, Geometry, Mask
 from histostory.errors import Position
+from histostory.limits import SECTOR
 
 _WORD = 4
 _WAITS = (Count.CACHE_WAITS, Count.L2_WAITS, Count.GM_WAITS)

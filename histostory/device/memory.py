@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from histostory.chip import SECTOR, UB_ALIGNMENT
 from histostory.compiler.types import Array, Element, Space, round_up, storage
 from histostory.errors import KernelError, Position
+from histostory.limits import SECTOR, UB_ALIGNMENT
 
 _GM_ALIGNMENT = 512
 

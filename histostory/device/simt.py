@@ -7,7 +7,7 @@ from typing import Any
 from numpy.random import default_rng
 
 from histostory import hooks
-from histostory.chip import UB_ALIGNMENT, Chip
+from histostory.chip import Chip
 from histostory.compiler import ir
 from histostory.compiler.compile import Compiled
 from histostory.compiler.types import round_up
@@ -19,6 +19,7 @@ from histostory.device.memory import Buffer, Declared
 from histostory.device.pointers import Pointer
 from histostory.device.races import RaceCheck
 from histostory.errors import CapacityError, KernelError
+from histostory.limits import UB_ALIGNMENT
 
 # Enough lanes to hide Python's cost per instruction, few enough to stay in the host's cache.
 _BATCH_LANES = 16384

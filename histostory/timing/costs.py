@@ -4,9 +4,10 @@ from enum import IntEnum
 
 import numpy as np
 
-from histostory.chip import SECTOR, Chip
+from histostory.chip import Chip
 from histostory.compiler.types import Array
 from histostory.device.counts import PER_WARP, Count
+from histostory.limits import SECTOR
 from histostory.timing.profile import SimtWork
 
 # The vendor's sincos_compute sample spills 8 words and does 2 more loads per loop pass.

@@ -4,9 +4,10 @@ from collections import Counter, defaultdict
 
 import numpy as np
 
-from histostory.chip import BANK_BYTES, BANKS, Chip
+from histostory.chip import Chip
 from histostory.device.pipes import MTE2, MTE3, PIPES, SCALAR, VECTOR, Operation, Trace, Wait
 from histostory.errors import Position
+from histostory.limits import BANK_BYTES, BANKS
 from histostory.timing import dispatch
 from histostory.timing.profile import Evidence, Profile, Recording, Timeline, summarize
 

@@ -1,0 +1,103 @@
+"""`run`, `verify` and `compare`: the commands that check histogram kernels."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from histostory.cli.session import Session, warn
+from histostory.errors import InputError
+from histostory.files import check_writable, write_all
+from histostory.histogram.baseline import load_baseline
+from histostory.histogram.dataset import read_raw
+from histostory.histogram.generate import awkward
+from histostory.histogram.mismatch import mismatch
+from histostory.histogram.rule import MOST_BINS
+from histostory.histogram.target import CASE_FILES
+from histostory.launch import chip_of
+from histostory.report import plots, tables
+from histostory.report.document import Document, Line, plural
+from histostory.report.rows import Row
+
+_CASES = range(len(CASE_FILES))
+_ADDED = "baseline", "SIMT", "float4", "launch"
+
+
+def run(session: Session, case: int | None, file: Path | None, output: Path | None) -> bool:
+    if output:
+        check_writable(output)
+    target = session.target(case, file)
+    row, counts = session.check(target)
+    if output and counts is not None:
+        write_all({output: counts.astype("<i4").tobytes()})
+    document: Document = [tables.status(row.name, row.passed, target.case), session.heading]
+    if row.profile:
+        document += [Line(f"Launch: {tables.launch_of(row)}"), *tables.msprof(row, row.profile)]
+    return session.finish(document, row)
+
+
+def verify(session: Session, cases: Sequence[int], files: Sequence[Path]) -> bool:
+    targets = session.targets(cases if cases or files else _CASES, files)
+    # Small sets first: they show a fault sooner, and more clearly.
+    sets = [*awkward(session.data.binning), session.data]
+    document: Document = [session.heading, Line(f"Also: {'; '.join(d.name for d in sets[:-1])}")]
+    rows, faults = [], []
+    for target in targets:
+        own = [session.check(target, data)[0].adding(data=data.name) for data in sets]
+        failed = [row for row in own if row.error]
+        detail = f"on {f'{len(failed)} of ' * bool(failed)}{plural(len(own), 'data set')}"
+        document.append(tables.status(target.name, not failed, target.case, detail))
+        faults += _each_fault_once(failed)
+        rows += own
+    return session.finish(document, rows, faults)
+
+
+def _each_fault_once(rows: Sequence[Row]) -> list[str]:
+    groups: dict[object, list[Row]] = {}
+    for row in rows:
+        assert row.error
+        groups.setdefault((row.error.kind, row.error.where), []).append(row)
+    faults = []
+    for first, *others in groups.values():
+        also = f" and {len(others)} more" * bool(others)
+        faults.append(f"[{first.name}] {first.error}\n  Data: {first.extras['data']}{also}")
+    return faults
+
+
+def verify_output(session: Session, actual: Path) -> bool:
+    data, counts = session.data, read_raw(actual, "<i4", MOST_BINS)
+    if len(counts) != len(data.golden):
+        sizes = f"{plural(len(counts), 'count')} and the data set has {len(data.golden):,} bins"
+        raise InputError(f"{actual} holds {sizes}: is it cut short, or from another --data?")
+    row = Row(actual.name, error=mismatch(data, counts, None, listed=20), data_id=data.id)
+    return session.finish([tables.status(row.name, row.passed), Line(f"Data: {data}")], [row])
+
+
+def compare(
+    session: Session, files: Sequence[Path], baseline_file: Path | None, tolerance: float
+) -> bool:
+    baseline = load_baseline(baseline_file, session.data.id) if baseline_file else None
+    if baseline and baseline.chips != {chip_of(session.device).id}:
+        warn("Warning: the baseline was made with other chip constants, so times may differ.")
+    targets = session.targets(_CASES, files)
+    rows = [session.check(t, step=f"{n}/{len(targets)}")[0] for n, t in enumerate(targets, 1)]
+    serial = rows[0].time_us
+    rows = [
+        r.adding(speedup=serial / r.time_us if serial and r.time_us and r.passed else None)
+        for r in rows
+    ]
+    document: Document = [tables.status(r.name, r.passed, t.case) for r, t in zip(rows, targets)]
+    document += [
+        session.heading,
+        *tables.comparison(rows, dict(zip((r.name for r in rows), _ADDED))),
+    ]
+    faults = [f"[{row.name}] {row.error}" for row in rows if row.error]
+    if baseline:
+        regressions = [f"Regression: {text}" for text in baseline.regressions(rows, tolerance)]
+        if not regressions:
+            document.append(
+                Line(f"No kernel is more than {tolerance:g}% slower than the baseline.")
+            )
+        faults += regressions
+    passed = session.finish(document, rows, faults)
+    if session.options.plot:
+        plots.comparison(rows, session.options.plot)
+    return passed

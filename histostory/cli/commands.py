@@ -1,0 +1,120 @@
+"""The commands' names, arguments and help. Each returns False when something failed."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from histostory import __version__
+from histostory.cli.group import Group
+from histostory.cli.options import (
+    CASE,
+    DEVICE,
+    LAUNCH,
+    PATH,
+    Options,
+    percentage,
+    shared,
+)
+
+if TYPE_CHECKING:
+    from histostory.cli.session import Session
+
+_DISTRIBUTIONS = "uniform", "normal", "skewed", "constant", "edges"
+_file = click.argument("file", type=PATH, required=False, metavar="[FILE.py]")
+_files = click.argument("files", type=PATH, nargs=-1, metavar="[FILE.py]...")
+
+
+def _example(*lines: str) -> str:
+    return "\b\nExample:\n" + "\n".join(f"  histostory {line}" for line in lines)
+
+
+def _session(options: dict[str, Any]) -> "Session":
+    from histostory.cli.session import Session
+
+    return Session(Options(**options))
+
+
+@click.group(
+    cls=Group, context_settings={"help_option_names": ["-h", "--help"]}, epilog=_example("compare")
+)
+@click.version_option(__version__, prog_name="histostory")
+def main() -> None:
+    """Learn and tune SIMT kernels on a simulated Ascend 950. Every time is a prediction."""
+
+
+@main.command("gen-data", epilog=_example("gen-data --output data --distribution skewed --bins 64"))
+@click.option("--output", type=PATH, default="data", metavar="DIR", help="Default: data.")
+@click.option("--seed", type=click.IntRange(0), default=42, metavar="S", help="Default: 42.")
+@click.option("--size", type=int, metavar="N", help="Values. Default: 1000000.")
+@click.option("--bins", type=int, default=100, metavar="B", help="Default: 100.")
+@click.option("--min", "low", type=float, metavar="LO", help="Default: -10, or the file's least.")
+@click.option(
+    "--max", "high", type=float, metavar="HI", help="Default: 10, or the file's greatest."
+)
+@click.option("--distribution", type=click.Choice(_DISTRIBUTIONS), help="Default: uniform.")
+@click.option("--from", "source", type=PATH, metavar="FILE", help="Values in .npy or raw float32.")
+def gen_data(**given: Any) -> None:
+    """Write a data set and its golden counts."""
+    from histostory.cli import making
+
+    making.gen_data(**given)
+
+
+@main.command(epilog=_example("new mine.py --case 1"))
+@click.argument("file", type=PATH, metavar="FILE.py")
+@click.option("--case", type=CASE, default=1, metavar="N", help="Default: 1.")
+def new(file: Path, case: int) -> None:
+    """Write an editable copy of a case."""
+    from histostory.cli import making
+
+    making.new(file, case)
+
+
+@main.command(epilog=_example("run --case 3 --grid 56", "run mine.py --output y.bin"))
+@_file
+@shared("case", "data", *LAUNCH, *DEVICE, "format")
+@click.option("--output", type=PATH, metavar="Y.bin", help="Write the counts, as raw int32.")
+def run(file: Path | None, case: int | None, output: Path | None, **options: Any) -> bool:
+    """Run one kernel, check it, and predict msprof's figures."""
+    from histostory.cli import checking
+
+    return checking.run(_session(options), case, file, output)
+
+
+@main.command(epilog=_example("verify mine.py", "verify --actual y.bin --data data"))
+@_files
+@click.option("--case", "cases", type=CASE, multiple=True, metavar="N", help="Default: all four.")
+@click.option("--actual", type=PATH, metavar="Y.bin", help="Check this output file instead.")
+@shared("data", *LAUNCH, *DEVICE, "format")
+def verify(
+    files: tuple[Path, ...], cases: tuple[int, ...], actual: Path | None, **options: Any
+) -> bool:
+    """Check kernels on the data set and on awkward ones."""
+    from histostory.cli import checking
+
+    if not actual:
+        return checking.verify(_session(options), cases, files)
+    if files or cases:
+        raise click.UsageError("--actual checks an output file and runs no kernel")
+    return checking.verify_output(_session(options), actual)
+
+
+@main.command(
+    epilog=_example(
+        "compare mine.py --format json > old.json", "compare mine.py --baseline old.json"
+    )
+)
+@_files
+@click.option("--baseline", type=PATH, metavar="OLD.json", help="Fail if slower than this run.")
+@click.option(
+    "--tolerance", default=2.0, callback=percentage, metavar="PERCENT", help="Default: 2."
+)
+@shared("data", *LAUNCH, *DEVICE, "format", "plot")
+def compare(
+    files: tuple[Path, ...], baseline: Path | None, tolerance: float, **options: Any
+) -> bool:
+    """The tutorial's table for the four cases and any files."""
+    from histostory.cli import checking
+
+    return checking.compare(_session(options), files, baseline, tolerance)

@@ -1,0 +1,44 @@
+"""Turns whatever a user can cause into a short message and the right exit code."""
+
+import contextlib
+import io
+import os
+import sys
+from typing import Any, NoReturn
+
+import click
+
+from histostory.errors import InputError, KernelError, printable
+
+FAULT, BAD_INPUT, INTERRUPTED = 1, 2, 130
+
+
+class Group(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        for stream in sys.stdout, sys.stderr:
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(errors="backslashreplace")
+        try:
+            passed = super().invoke(ctx)
+            sys.stdout.flush()
+        except BrokenPipeError:
+            raise  # click ends quietly
+        except KeyboardInterrupt:
+            _stop(ctx, "Interrupted.", INTERRUPTED)
+        except KernelError as error:
+            _stop(ctx, str(error), FAULT)
+        except InputError as error:
+            _stop(ctx, f"Error: {error}", BAD_INPUT)
+        except MemoryError:
+            _stop(ctx, "Error: this machine has too little memory for it; use less data", BAD_INPUT)
+        except OSError as error:
+            if not error.filename:  # stdout itself, which would fail again as Python exits
+                with contextlib.suppress(OSError):
+                    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            _stop(ctx, f"Error: {error.filename or 'the output'}: {error.strerror}", BAD_INPUT)
+        ctx.exit(FAULT if passed is False else 0)
+
+
+def _stop(ctx: click.Context, message: str, code: int) -> NoReturn:
+    click.echo(printable(message), err=True)
+    ctx.exit(code)

@@ -1,0 +1,79 @@
+"""The options that mean the same on every command."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from histostory.limits import MOST_BLOCKS, MOST_THREADS
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+PATH = click.Path(path_type=Path, readable=False)
+CASE = click.IntRange(0, 3)
+
+
+@dataclass(frozen=True)
+class Options:
+    data: Path | None = None
+    grid: int | None = None
+    block: int | None = None
+    launch_bounds: int | None = None
+    cores: int | None = None
+    chip: Path | None = None
+    no_checks: bool = False
+    format: str = "table"
+    plot: Path | None = None
+
+
+def _option(name: str, kind: Any, metavar: str, text: str) -> Any:
+    return click.option(name, type=kind, metavar=metavar, help=text)
+
+
+_THREADS = click.IntRange(1, MOST_THREADS)
+_SHARED = {
+    "case": _option("--case", CASE, "N", "A case of the tutorial, instead of a file."),
+    "data": _option("--data", PATH, "DIR", "A data set from gen-data. Default: the tutorial's."),
+    "grid": _option("--grid", click.IntRange(1, MOST_BLOCKS), "G", "Blocks to launch."),
+    "block": _option("--block", _THREADS, "T", "Threads per block; raises the bound if need be."),
+    "bounds": _option("--launch-bounds", _THREADS, "T", "The launch bound, which caps registers."),
+    "cores": _option("--cores", int, "N", "The chip's vector cores. Default: 56."),
+    "chip": _option("--chip", PATH, "FILE.toml", "Keys that override the built-in chip's."),
+    "checks": click.option(
+        "--no-checks", is_flag=True, help="Skip the race and uninitialised checks."
+    ),
+    "format": click.option(
+        "--format", type=click.Choice(["table", "json", "csv", "markdown"]), default="table"
+    ),
+    "plot": _option("--plot", PATH, "FILE.png|svg", "Also draw a picture (needs matplotlib)."),
+}
+LAUNCH = "grid", "block", "bounds"
+DEVICE = "cores", "chip", "checks"
+
+
+def shared(*names: str) -> Callable[[_F], _F]:
+    def decorate(command: _F) -> _F:
+        for name in reversed(names):
+            command = _SHARED[name](command)
+        return command
+
+    return decorate
+
+
+def whole_numbers(context: click.Context, option: click.Parameter, text: str | None) -> list[int]:
+    """Parses `2,4,8`."""
+    if text is None:
+        return []
+    parts = text.replace(",", " ").split()
+    if not parts or not all(part.isdecimal() and len(part) < 10 and int(part) for part in parts):
+        raise click.BadParameter(f"{text!r} is not a list of sizes such as 2,4,8")
+    return list(dict.fromkeys(map(int, parts)))
+
+
+def percentage(context: click.Context, option: click.Parameter, value: float) -> float:
+    if not 0 <= value < math.inf:
+        raise click.BadParameter(f"{value} is not a percentage from 0")
+    return value

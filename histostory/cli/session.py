@@ -1,0 +1,144 @@
+"""What the commands that run kernels share: the device, the data, progress and output."""
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import click
+from rich.console import Console
+
+from histostory import hooks
+from histostory.cli.options import Options
+from histostory.compiler.types import Array
+from histostory.errors import printable
+from histostory.histogram import dataset
+from histostory.histogram.check import check
+from histostory.histogram.dataset import DataSet
+from histostory.histogram.generate import tutorial_data
+from histostory.histogram.target import Target, load_case, load_file
+from histostory.launch import Device
+from histostory.report import formats, plots
+from histostory.report.document import Document, Line
+from histostory.report.rows import Row
+
+
+def warn(text: str) -> None:
+    click.echo(printable(text), err=True)
+
+
+def publish(
+    format: str, document: Document, records: Mapping[str, Any] | list[dict[str, Any]]
+) -> None:
+    if format == "table":
+        formats.show(document, Console(highlight=False))
+    elif format == "markdown":
+        sys.stdout.write(formats.as_markdown(document))
+    elif format == "json":
+        sys.stdout.write(formats.as_json(records))
+    else:
+        sys.stdout.write(formats.as_csv(records if isinstance(records, list) else [records]))
+
+
+class Session:
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.device = Device(chip=options.chip, cores=options.cores, checks=not options.no_checks)
+        if options.plot:
+            plots.check_can_draw(options.plot)
+
+    @cached_property
+    def data(self) -> DataSet:
+        data = dataset.load(self.options.data) if self.options.data else tutorial_data()
+        if data.binning.is_widened:
+            warn(f"Note: min = max = {data.binning.lo!s}, so the range is widened by 1 each way.")
+        return data
+
+    @property
+    def heading(self) -> Line:
+        return Line(f"Data: {self.data}; {self.device.cores} cores")
+
+    def target(self, case: int | None, file: Path | None) -> Target:
+        """The one target of a command, which must be able to take the launch options."""
+        if (case is None) == (file is None):
+            raise click.UsageError("give either --case N or a Python file")
+        target = self.targets([] if case is None else [case], [file] if file else [])[0]
+        if self.options.block or self.options.launch_bounds:
+            require_threads(target)
+        return target
+
+    def targets(self, cases: Sequence[int], files: Sequence[Path]) -> list[Target]:
+        with self._aside():
+            loaded = [*map(load_case, dict.fromkeys(cases)), *map(load_file, dict.fromkeys(files))]
+        options, names, targets = self.options, [target.name for target in loaded], []
+        for own in loaded:
+            target = own.tuned(options.grid, options.block, options.launch_bounds)
+            if own.case is None and names.count(own.name) > 1:
+                target = replace(target, name=own.path.as_posix())
+            if not options.launch_bounds and target.launch_bounds != own.launch_bounds:
+                bounds = f"from {own.launch_bounds} to {target.launch_bounds}"
+                warn(f"Note: --block raises the launch bound of {target.name} {bounds}.")
+            targets.append(target)
+        return targets
+
+    @contextmanager
+    def _aside(self) -> Iterator[None]:
+        """What a user's code prints must not get into JSON, CSV or Markdown."""
+        with redirect_stdout(sys.stdout if self.options.format == "table" else sys.stderr):
+            yield
+
+    @contextmanager
+    def working(self, label: str) -> Iterator[None]:
+        """Shows progress, on a terminal only."""
+        with ExitStack() as stack:
+            if sys.stderr.isatty():
+                from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+                columns = (
+                    TextColumn("{task.description}", markup=False),
+                    BarColumn(),
+                    TimeElapsedColumn(),
+                )
+                bar = Progress(
+                    *columns,
+                    console=Console(stderr=True),
+                    transient=True,
+                    redirect_stdout=sys.stdout.isatty(),
+                )
+                task = stack.enter_context(bar).add_task(printable(label), total=1)
+                stack.enter_context(
+                    hooks.progress.calling(lambda done: bar.update(task, completed=done))
+                )
+            stack.enter_context(self._aside())
+            yield
+
+    def check(
+        self, target: Target, data: DataSet | None = None, step: str = ""
+    ) -> tuple[Row, Array | None]:
+        data = data or self.data
+        with self.working(f"{step} {target.name}".strip()):
+            return check(target, data, self.device)
+
+    def finish(
+        self, document: Document, rows: Row | Sequence[Row], faults: Sequence[str] | None = None
+    ) -> bool:
+        """Print the results, then each fault once. Returns whether all passed."""
+        if isinstance(rows, Row):
+            publish(self.options.format, document, rows.as_dict())
+            rows = [rows]
+        else:
+            publish(self.options.format, document, [row.as_dict() for row in rows])
+        sys.stdout.flush()
+        if faults is None:
+            faults = [f"[{row.name}] {row.error}" for row in rows if row.error]
+        for fault in dict.fromkeys(faults):
+            warn(f"\n{fault}")
+        return not faults
+
+
+def require_threads(target: Target) -> None:
+    if target.block is None:
+        raise click.UsageError(f"{target.name} is MTE+Scalar: it has no block size or launch bound")

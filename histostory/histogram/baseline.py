@@ -1,0 +1,57 @@
+"""An earlier `compare --format json`, and what has got worse since."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from histostory.errors import InputError
+from histostory.files import read_text
+from histostory.report.rows import Row
+
+
+@dataclass(frozen=True)
+class Baseline:
+    times: dict[str, float | None]  # None where the kernel had a fault
+    chips: set[str]
+
+    def regressions(self, rows: Sequence[Row], tolerance_percent: float) -> Iterator[str]:
+        now = {row.name: row.time_us for row in rows}
+        for name, before in self.times.items():
+            if name not in now:
+                yield f"{name} is in the baseline and missing from this run"
+            elif (
+                before
+                and (after := now[name])
+                and after > before * (1 + 1e-9 + tolerance_percent / 100)
+            ):
+                yield (
+                    f"{name} is predicted {after / before - 1:.1%} slower than the baseline "
+                    f"({before:.2f} to {after:.2f} µs; the tolerance is {tolerance_percent:g}%)"
+                )
+
+
+def load_baseline(path: Path, data_id: str) -> Baseline:
+    def foreign(reason: str) -> InputError:
+        return InputError(f"{path} is not a baseline from `compare --format json`: {reason}")
+
+    try:
+        rows = json.loads(read_text(path))
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise foreign(f"it is not JSON ({error})") from None
+    if not isinstance(rows, list) or not rows or not all(isinstance(row, dict) for row in rows):
+        raise foreign("it is not an array of rows")
+    for number, row in enumerate(rows, 1):
+        for key in "name", "data_id", "chip_id":
+            if not isinstance(row.get(key), str):
+                raise foreign(f"row {number} has no `{key}`")
+        time = row.get("task_duration_us")
+        is_time = type(time) in (int, float) and 0 < time < 1e300
+        if not is_time and not (time is None and row.get("passed") is False):
+            raise foreign(f"row {number} has no positive `task_duration_us`")
+    if any(row["data_id"] != data_id for row in rows):
+        raise InputError(f"the baseline {path} was made with other data; pass the same --data")
+    times = {row["name"]: row.get("task_duration_us") for row in rows}
+    if len(times) < len(rows):
+        raise foreign("a name appears twice")
+    return Baseline(times, {row["chip_id"] for row in rows})

@@ -1,0 +1,127 @@
+"""Makes data sets: from a distribution, from a user's file, and the awkward ones of `verify`."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from tokenize import TokenError
+
+import numpy as np
+from numpy.random import Generator, default_rng
+
+from histostory.compiler.types import Array
+from histostory.errors import InputError
+from histostory.files import blaming, size_of
+from histostory.histogram.dataset import DataSet, read_raw
+from histostory.histogram.rule import MOST_VALUES, Binning, check_size, chunks
+
+# The tutorial's data.
+SEED, SIZE, BINS, LOW, HIGH = 42, 1_000_000, 100, -10.0, 10.0
+
+_DRAWS: dict[str, Callable[[Generator, float, float, int], Array]] = {
+    "uniform": lambda rng, lo, hi, n: rng.uniform(lo, hi, n),
+    "normal": lambda rng, lo, hi, n: rng.normal((lo + hi) / 2, (hi - lo) / 6, n),
+    "skewed": lambda rng, lo, hi, n: lo + (hi - lo) * rng.random(n) ** 4,
+    "constant": lambda rng, lo, hi, n: np.full(n, (lo + hi) / 2),
+}
+_TEXT = re.compile(rb"(\xef\xbb\xbf)?[\t -~]*[\n\r,][\t\n\r -~]*")
+
+
+def generate(
+    distribution: str = "uniform",
+    seed: int = SEED,
+    size: int | None = None,
+    bins: int = BINS,
+    low: float | None = None,
+    high: float | None = None,
+) -> DataSet:
+    low, high = LOW if low is None else low, HIGH if high is None else high
+    binning, rng = Binning.checked(low, high, bins), default_rng(seed)
+    check_size(size or 0)
+    if distribution == "edges":
+        x = _edges(binning, bins)
+        x = np.resize(x, max(SIZE, len(x)) if size is None else size)
+        rng.shuffle(x)
+    else:
+        x, margin = np.empty(SIZE if size is None else size, np.float32), binning.is_widened
+        with np.errstate(over="ignore"):
+            for part in chunks(x):
+                part[:] = _DRAWS[distribution](rng, low - margin, high + margin, len(part))
+    return DataSet(distribution, x, binning)
+
+
+def tutorial_data() -> DataSet:
+    return replace(generate(), name="the tutorial's")
+
+
+def _edges(binning: Binning, most: int) -> Array:
+    """Both ends, values outside, NaN and infinities; then edges and their float32 neighbours."""
+    lo, hi = map(float, binning.ends)
+    bin_width = (hi - lo) / binning.bins
+    outside = [lo - bin_width / 2, hi + bin_width / 2, 2 * lo - hi, 2 * hi - lo]
+    chosen = np.linspace(0, binning.bins, min(binning.bins, most) + 1).round()
+    with np.errstate(over="ignore"):
+        special = np.array([lo, hi, *outside, np.nan, np.inf, -np.inf], np.float32)
+        edges = (lo + chosen * bin_width).astype(np.float32)
+        neighbours = [np.nextafter(edges, np.float32(side)) for side in (-np.inf, np.inf)]
+    return np.concatenate([special, edges, *neighbours])
+
+
+def awkward(binning: Binning) -> list[DataSet]:
+    """Small data sets in the same bins, for the paths that ordinary data never takes."""
+    lo, hi = map(float, binning.ends)
+    inside = default_rng(0).uniform(lo, hi, 10_007).astype(np.float32)
+    point = Binning.checked(2.5, 2.5, binning.bins)
+    return [
+        DataSet("size 0", inside[:0], binning),
+        DataSet("size 1", inside[:1], binning),
+        DataSet("size 3", inside[:3], binning),
+        DataSet("a tail that is no multiple of 4", inside, binning),
+        DataSet("edges", _edges(binning, 4096), binning),
+        DataSet("all equal", np.full(4096, inside[0]), binning),
+        DataSet("min = max", np.linspace(1, 4, 1000, dtype=np.float32), point),
+    ]
+
+
+def from_file(path: Path, bins: int, low: float | None, high: float | None) -> DataSet:
+    x = _read_values(path)
+    if low is None or high is None:
+        finite: list[float] = []
+        for part in chunks(x):
+            if len(part := part[np.isfinite(part)]):
+                finite += [float(part.min()), float(part.max())]
+        if not finite:
+            raise InputError(
+                f"{path} has no finite value to take a range from: give --min and --max"
+            )
+        low, high = min(finite) if low is None else low, max(finite) if high is None else high
+    return DataSet(str(path), x, Binning.checked(low, high, bins))
+
+
+def _read_values(path: Path) -> Array:
+    size_of(path)
+    with blaming(path, "read"), path.open("rb") as file:
+        head = file.read(1024)
+    if head.startswith(np.lib.format.MAGIC_PREFIX):
+        return _read_npy(path)
+    if path.suffix.lower() in (".npy", ".npz") or head.startswith(b"PK\x03\x04"):
+        found = "a zip archive" if head.startswith(b"PK") else "empty, a pickle or another format"
+        raise InputError(f"{path} is not a .npy file but {found}; save one array with numpy.save")
+    if _TEXT.fullmatch(head) or path.suffix.lower() in (".csv", ".tsv", ".txt", ".json"):
+        raise InputError(f"{path} is text, not .npy or raw float32; save it with numpy.save")
+    return read_raw(path, "<f4", MOST_VALUES)
+
+
+def _read_npy(path: Path) -> Array:
+    with blaming(path, "read"):
+        try:
+            stored = np.load(path, mmap_mode="r", allow_pickle=False)
+        except (ValueError, EOFError, OverflowError, SyntaxError, TokenError) as error:
+            pickled = "object" in str(error).lower()
+            cause = "holds pickled objects, not numbers" if pickled else "is cut short or damaged"
+            raise InputError(f"{path} {cause} ({error})") from None
+    if stored.dtype.kind not in "biuf":
+        raise InputError(f"{path} holds {stored.dtype}, not real numbers")
+    check_size(stored.size)
+    with np.errstate(over="ignore"):
+        return np.array(stored, np.float32, order="C").reshape(-1)

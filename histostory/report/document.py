@@ -1,0 +1,58 @@
+"""What a command has to say, as plain text and tables, before a format is chosen."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from histostory.report.rows import Shape
+
+ABSENT = "-"
+
+
+@dataclass(frozen=True)
+class Line:
+    """A paragraph, or with `verbatim` some lines that must not be reflowed."""
+
+    text: str
+    style: str = ""
+    verbatim: bool = False
+
+
+@dataclass(frozen=True)
+class Bar:
+    share: float
+    width: int = 20
+
+    def __str__(self) -> str:
+        eighths = max(round(8 * self.width * min(self.share, 1)), self.share > 0)
+        return "█" * (eighths // 8) + " ▏▎▍▌▋▊▉"[eighths % 8].strip()
+
+
+Cell: TypeAlias = str | Bar
+
+
+@dataclass(frozen=True)
+class Table:
+    """A header that starts with `<` heads words, which may wrap; any other heads numbers."""
+
+    headers: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+
+
+Document: TypeAlias = list[Line | Table]
+
+
+def micros(time: float | None) -> str:
+    return ABSENT if time is None else f"{time:.{1 if time >= 10 else 2}f}"
+
+
+def percent(share: float | None, digits: int = 0, signed: bool = False) -> str:
+    return ABSENT if share is None else f"{share:{'+' * signed}.{digits}%}"
+
+
+def shape(sizes: Shape | None) -> str:
+    return ABSENT if sizes is None else str(sizes).replace(" ", "")
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -1,0 +1,139 @@
+"""Renders for the terminal, Markdown, CSV and JSON. A user's text stays text in each."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rich import box
+from rich.cells import cell_len
+from rich.console import Console
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from histostory.errors import printable
+from histostory.report.document import Bar, Cell, Document, Line, Table
+from histostory.report.rows import ERROR_KEYS
+
+_MARKDOWN = re.compile(r"[\\`*\[\]<>|~&$#]|(?<![^\W_])_|_(?![^\W_])")
+_ASCII = str.maketrans({"µ": "u", "×": "x", "…": "~", "█": "#", **dict.fromkeys("▏▎▍▌▋▊▉", "|")})
+_STYLES = {"PASSED": "green", "FAILED": "bold red", "best": "bold green"}
+_WIDEST_WORD = 24
+
+
+def show(document: Document, console: Console) -> None:
+    for index, part in enumerate(document):
+        if isinstance(part, Line):
+            text = _text(part.text, part.style, console)
+            console.print(text, soft_wrap=part.verbatim)
+            continue
+        if index and isinstance(before := document[index - 1], Line) and before.style != "bold":
+            console.print()
+        console.print(_rich_table(part, console), crop=False)
+        if index + 1 < len(document):
+            console.print()
+
+
+def _text(text: str, style: str, console: Console) -> Text:
+    text = printable(text)
+    return Text(text.translate(_ASCII) if console.options.ascii_only else text, style)
+
+
+def _rich_table(table: Table, console: Console) -> RichTable:
+    """Words wrap until the table fits. Numbers never do: the table overflows instead."""
+    headers = [header.removeprefix("<") for header in table.headers]
+    cells = [[_cell(cell, console) for cell in row] for row in table.rows]
+    widths, narrowest = [], []
+    for index, header in enumerate(table.headers):
+        title, column = headers[index].split("\n"), [row[index].plain for row in cells]
+        widths.append(max(map(cell_len, title + column)))
+        words = [min(cell_len(word), _WIDEST_WORD) for text in column for word in text.split()]
+        narrowest.append(max([*map(cell_len, title), *words]) if header[:1] == "<" else widths[-1])
+    gap = 2 if sum(widths) + 2 * (len(widths) - 1) <= console.width else 1
+    while sum(widths) + gap * (len(widths) - 1) > console.width and widths != narrowest:
+        widths[max(range(len(widths)), key=lambda i: widths[i] - narrowest[i])] -= 1
+    rich = RichTable(
+        box=box.SIMPLE_HEAD,
+        show_header=any(headers),
+        show_edge=False,
+        padding=0,
+        width=sum(widths) + gap * (len(widths) - 1),
+    )
+    for index, header in enumerate(table.headers):
+        left = header[:1] == "<" or any(isinstance(row[index], Bar) for row in table.rows)
+        spare = (gap - 1) * (index > 0)
+        rich.add_column(
+            _indented(_text(headers[index], "", console), spare * left),
+            justify="left" if left else "right",
+            width=widths[index] + spare,
+            overflow="fold",
+        )
+        for row in cells:
+            row[index] = _indented(row[index], spare * left)
+    for row in cells:
+        rich.add_row(*row)
+    return rich
+
+
+def _indented(text: Text, spaces: int) -> Text:
+    return Text("\n".join(" " * spaces + line for line in text.plain.split("\n")), text.style)
+
+
+def _cell(cell: Cell, console: Console) -> Text:
+    style = "cyan" if isinstance(cell, Bar) else _STYLES.get(cell, "")
+    return _text(str(cell).replace("\n", "\\n").expandtabs(4), style, console)
+
+
+def as_markdown(document: Document) -> str:
+    def escaped(cell: Cell) -> str:
+        return _MARKDOWN.sub(r"\\\g<0>", printable(str(cell)).replace("\n", " "))
+
+    blocks = []
+    for part in document:
+        if isinstance(part, Table):
+            rule = ["---" if header[:1] == "<" else "--:" for header in part.headers]
+            head = [escaped(header.removeprefix("<")) for header in part.headers]
+            rows = [head, rule, *([escaped(cell) for cell in row] for row in part.rows)]
+            blocks.append("\n".join(f"| {' | '.join(row)} |" for row in rows))
+        elif part.verbatim and "\n" in part.text:
+            fence = "`" * max(3, 1 + max(map(len, re.findall("`*", part.text))))
+            blocks.append(f"{fence}\n{printable(part.text)}\n{fence}")
+        else:
+            blocks.append(
+                f"**{escaped(part.text)}**" if part.style == "bold" else escaped(part.text)
+            )
+    return "\n\n".join(blocks) + "\n"
+
+
+def as_json(value: object) -> str:
+    return json.dumps(value, indent=2, allow_nan=False) + "\n"
+
+
+def as_csv(records: Sequence[Mapping[str, Any]]) -> str:
+    """`error` holds the message, and its other keys become `error_kind` and so on."""
+    flat = []
+    for record in records:
+        row = dict(record)
+        if "error" in row:
+            error = row["error"] or dict.fromkeys(ERROR_KEYS)
+            row |= {"error" if key == "message" else f"error_{key}": error[key] for key in error}
+        flat.append({key: _csv_cell(value) for key, value in row.items()})
+    out = io.StringIO()
+    keys = list(dict.fromkeys(key for row in flat for key in row))
+    writer = csv.DictWriter(out, keys, lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(flat)
+    return out.getvalue()
+
+
+def _csv_cell(value: object) -> object:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, tuple | list):
+        value = " ".join(map(str, value))
+    if not isinstance(value, str):
+        return value
+    # A spreadsheet would run these as formulas.
+    return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + printable(value)

@@ -1,0 +1,74 @@
+"""One launch as the commands report it, with the keys of the JSON and CSV formats."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from histostory.errors import KernelError
+from histostory.timing.profile import PROFILE_KEYS, Profile, SimtWork, evidence
+
+Shape = int | tuple[int, ...]
+ERROR_KEYS = "kind", "file", "line", "message"
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    profile: Profile | None = None
+    error: KernelError | None = None
+    grid: Shape | None = None
+    block: Shape | None = None
+    launch_bounds: int | None = None
+    measured_us: float | None = None
+    data_id: str | None = None
+    chip_id: str | None = None
+    extras: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, profile: Profile) -> "Row":
+        """The row of a launch that is known only by its profile."""
+        facts = evidence(profile)
+        recording, geometry = facts.recording, facts.recording.geometry
+        row = cls(recording.name, profile, grid=_trimmed(geometry.grid), chip_id=facts.chip.id)
+        if isinstance(work := recording.work, SimtWork):
+            return replace(row, block=_trimmed(geometry.block), launch_bounds=work.launch_bounds)
+        return row
+
+    @property
+    def passed(self) -> bool:
+        return self.error is None
+
+    @property
+    def time_us(self) -> float | None:
+        return self.profile.task_duration_us if self.profile else None
+
+    @property
+    def miss(self) -> float | None:
+        """The prediction's error, as a share of the measurement."""
+        return self.time_us / self.measured_us - 1 if self.time_us and self.measured_us else None
+
+    def adding(self, **extras: Any) -> "Row":
+        return replace(self, extras={**self.extras, **extras})
+
+    def as_dict(self) -> dict[str, Any]:
+        error = self.error
+        details = error and (error.kind, error.file, error.line, str(error))
+        return {
+            "name": self.name,
+            "passed": self.passed,
+            "error": dict(zip(ERROR_KEYS, details)) if details else None,
+            "grid": self.grid,
+            "block": self.block,
+            "launch_bounds": self.launch_bounds,
+            **{key: getattr(self.profile, key, None) for key in PROFILE_KEYS},
+            "measured_us": self.measured_us,
+            "data_id": self.data_id,
+            "chip_id": self.chip_id,
+            **self.extras,
+        }
+
+
+def _trimmed(dims: tuple[int, ...]) -> Shape:
+    if len(dims) == 1:
+        return dims[0]
+    return _trimmed(dims[:-1]) if dims[-1] == 1 else dims

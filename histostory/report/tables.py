@@ -1,0 +1,84 @@
+"""The tables of `run` and `compare`."""
+
+from collections.abc import Mapping, Sequence
+
+from histostory.report.document import ABSENT, Bar, Document, Line, Table, micros, percent, shape
+from histostory.report.rows import Row
+from histostory.timing.profile import Profile
+
+FITTED = "Times are predicted by a model fitted to published figures, these among them."
+PREDICTED = "Times are predicted from counted events, not measured."
+
+
+def verdict(passed: bool) -> str:
+    return "PASSED" if passed else "FAILED"
+
+
+def status(name: str, passed: bool, step: int | None = None, detail: str = "") -> Line:
+    words = f"[{name}]", "" if step is None else f"step {step}", verdict(passed), detail
+    return Line(" ".join(filter(None, words)), "green" if passed else "bold red", verbatim=True)
+
+
+def launch_of(row: Row) -> str:
+    if row.block is None:
+        return f"grid {shape(row.grid)}, MTE+Scalar"
+    return f"grid {shape(row.grid)} × block {shape(row.block)}, launch bound {row.launch_bounds}"
+
+
+def msprof(row: Row, profile: Profile) -> Document:
+    lines: list[list[str | Bar]] = [
+        ["Task Duration", micros(profile.task_duration_us), "", ""],
+        ["aiv_time", micros(profile.aiv_time_us), "", ""],
+    ]
+    for pipe in "vec", "scalar", "mte2", "mte3":
+        time, ratio = (getattr(profile, f"aiv_{pipe}_{what}") for what in ("time_us", "ratio"))
+        lines.append([f"aiv_{pipe}_time", micros(time), f"{ratio:.3f}", Bar(round(ratio, 3))])
+    facts = [
+        ["aiv_total_cycles (predicted)", f"{profile.aiv_total_cycles:,}"],
+        ["L2 hit rate (predicted)", percent(profile.l2_hit_rate, 2)],
+        ["Main bound", profile.bound],
+    ]
+    if profile.registers is not None:
+        facts.append(["Registers (estimate)", str(profile.registers)])
+        facts.append(["Stack bytes (estimate)", str(profile.stack_bytes)])
+    document: Document = [
+        Table(["<msprof", "Predicted µs", "Ratio", ""], lines),
+        Table(["<", ""], facts),
+    ]
+    if row.measured_us:
+        error = percent(row.miss, 1, signed=True)
+        document += [
+            Line(f"Measured on hardware: {row.measured_us:g} µs; error {error}."),
+            Line(FITTED),
+        ]
+    return document
+
+
+def comparison(rows: Sequence[Row], added: Mapping[str, str]) -> Document:
+    headers = ["<Case", "<Added", "Predicted\nTask µs", "Speed-\nup", "<Main\nbound", "L2\nhits"]
+    headers += ["Measured\nµs", "Error", "<Result"]
+    lines = [
+        [
+            row.name,
+            added.get(row.name, ABSENT),
+            micros(row.time_us),
+            _times(row.extras["speedup"]),
+            row.profile.bound if row.profile else ABSENT,
+            percent(row.profile.l2_hit_rate if row.profile else None, 1),
+            micros(row.measured_us),
+            percent(row.miss, 1, signed=True),
+            verdict(row.passed),
+        ]
+        for row in rows
+    ]
+    document: Document = [Table(headers, lines)]
+    if gains := {row.name: gain for row in rows if (gain := row.extras["speedup"])}:
+        most = max(gains.values())
+        bars: list[list[str | Bar]] = [[n, _times(g), Bar(g / most, 44)] for n, g in gains.items()]
+        document.append(Table(["<", "", ""], bars))
+    measured = any(row.measured_us for row in rows)
+    return [*document, Line(FITTED if measured else FITTED.replace(", these among them", ""))]
+
+
+def _times(factor: float | None) -> str:
+    return ABSENT if factor is None else f"{factor:.{0 if factor >= 100 else 1}f}×"
