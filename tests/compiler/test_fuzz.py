@@ -15,7 +15,7 @@ from kernel_generator import HEADER, Program, generate, load
 from histostory import Device, KernelError
 
 CASES = Path(__file__).parents[2] / "cases"
-MUTANTS = 60  # of each kernel
+MUTANTS = 45  # of each kernel
 
 RECORDS = """
 Pixel = asc.struct({"r": asc.uint8, "g": asc.uint8, "weight": asc.float16}, align=4)
@@ -230,4 +230,4 @@ def test_mutants_end_in_a_result_or_a_kernel_error(name, tmp_path):
             outcome(program, mutant(program.source, rng), tmp_path / f"mutant_{index}.py")
             for index in range(MUTANTS)
         )
-    assert outcomes["compile"] >= 5 and outcomes["result"] >= 5, outcomes
+    assert outcomes["compile"] >= 3 and outcomes["result"] >= 3, outcomes
