@@ -298,6 +298,13 @@ class Writer:
                 if self.loops and self.chance(0.2):
                     self.emit(self.pick("break", "continue"))
 
+    def loop_body(self, counter, depth):
+        self.block(depth)
+        if self.chance(0.6):
+            with self.under(f"if (t + {counter}) % 3 == 0:"):
+                self.emit(self.pick("break", "continue", "continue"))
+            self.record(counter, "int")
+
     def for_loop(self, depth):
         name, start, stop = self.name(), self.small(), self.small()
         step = self.guarded(f"({self.small()} | 1)", self.small())
@@ -314,7 +321,7 @@ class Writer:
         ]
         with self.under(f"for {name} in range({self.pick(*bounds)}):", loop=True):
             self.define(name, "int32")
-            self.block(depth)
+            self.loop_body(name, depth)
 
     def while_loop(self, depth):
         name = self.name()
@@ -326,7 +333,7 @@ class Writer:
             if test == "True":
                 with self.under(f"if {name} > 3:"):
                     self.emit("break")
-            self.block(depth)
+            self.loop_body(name, depth)
 
     def partial_assignment(self, depth):
         """Assign a variable on some paths only, and read it where a flag says that it is set."""

@@ -11,7 +11,7 @@ from thread_by_thread import Evaluation
 
 from histostory import KernelError
 
-SEEDS = [*range(36), 53]  # the last is the first to go out of bounds
+SEEDS = [*range(32), 41, 173]  # with a fault of each kind
 
 
 @cache
@@ -59,7 +59,7 @@ def test_the_kernels_do_real_work():
             divergent += len(np.unique(ints, axis=0)) > program.grid * program.block / 2
     assert divergent >= 0.8 * finished >= 0.8 * 0.8 * len(SEEDS)
     for kind in ("If", "For", "While", "Break", "Continue", "Return", "AugAssign", "atomic"):
-        assert executed[kind] >= 3, kind
+        assert executed[kind] >= 5, kind
     assert faults == {"arithmetic", "bounds", "uninitialized"}
 
 
