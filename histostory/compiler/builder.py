@@ -157,7 +157,19 @@ class Builder:
             reg = Reg(ArrayType(element, len(shape), "UB"))
             array = ir.Allocation(self.where, name, reg, element, tuple(shape), tuple(setup))
             self.allocations[key] = array
+        elif self._recipe(shape) != self._recipe(self.allocations[key].shape):
+            self.fail(f"`{name}` is one array however often this line runs, so it has one shape")
         return self.allocations[key].reg
+
+    def _recipe(self, operands: Sequence[Operand]) -> list[object]:
+        """How values are computed, in a form that can be compared."""
+        steps = [
+            self._definitions.get(each) if isinstance(each, Reg) else None for each in operands
+        ]
+        return [
+            (getattr(step, "op", None), self._recipe(step.args)) if step else operand
+            for operand, step in zip(operands, steps)
+        ]
 
     def _trace(self, operand: Operand, setup: dict[ir.Instr, None]) -> None:
         """Add the instructions behind an operand that must be known at launch."""

@@ -17,6 +17,7 @@ from histostory.compiler.ir import Operand, Reg
 from histostory.compiler.source import Builtin, Function
 from histostory.compiler.types import ArrayType, Element, Record, arithmetic, element_type
 from histostory.compiler.values import NOTHING, Static, Value, describe
+from histostory.errors import suggestion
 
 _T = TypeVar("_T")
 _PYTHON: dict[object, str] = {
@@ -61,7 +62,8 @@ class Calls(Expressions):
                 self.fail(f"`{title}` is a plain Python function", "mark it with @asc.function")
         if thing is np.float64:
             self.fail("the device has no float64", "use asc.float32")
-        self.fail(f"`{title}` cannot be called in a kernel")
+        hint = suggestion(f"math.{title.rpartition('.')[2]}", _PYTHON.values(), 0.9)
+        self.fail(f"`{title}` cannot be called in a kernel{hint}")
 
     def _positional(self, node: ast.Call, title: str, count: int) -> list[Value]:
         if node.keywords or len(node.args) != count:
@@ -79,7 +81,9 @@ class Calls(Expressions):
         try:
             return dict(signature.bind(*args, **named).arguments)
         except TypeError as error:
-            self.fail(f"wrong arguments for `{ast.unparse(node.func)}`: {error}")
+            title = ast.unparse(node.func)
+            usage = ", ".join(signature.parameters).replace("element", "a[i]")
+            self.fail(f"wrong arguments for `{title}`: {error}", f"call it as {title}({usage})")
 
     def _arguments(self, signature: inspect.Signature, node: ast.Call) -> dict[str, Value]:
         given = self._bind(signature, node, self.lower)
@@ -196,7 +200,7 @@ class Calls(Expressions):
                     continue
                 kind = self.builder.kind(value, "a message")
                 try:
-                    format(kind.type(0), spec)
+                    format(kind.type(0) if spec[-1:] != "c" else 0.0, spec)
                 except ValueError:
                     self.fail(f"`{spec}` is no format for {describe(value)}")
                 parts.append((spec,))

@@ -8,6 +8,7 @@ import numpy as np
 from histostory.compiler import ir
 from histostory.compiler.builder import Builder
 from histostory.compiler.dependence import LoadGroups, written_arrays
+from histostory.compiler.effort import Effort, efforts
 from histostory.compiler.liveness import Liveness
 from histostory.compiler.optimize import optimize
 from histostory.compiler.registers import registers_needed
@@ -27,6 +28,7 @@ class Compiled:
     merges: set[ir.Instr]
     written: set[ir.Reg]
     load_groups: dict[ir.Instr, int]
+    efforts: dict[ir.Instr, Effort]
     registers: int
 
 
@@ -54,5 +56,6 @@ def compile_kernel(function: Function, types: Mapping[str, Type | Static]) -> Co
         liveness.merges(body),
         written_arrays(body),
         LoadGroups(body).of,
+        efforts(body),
         registers_needed(program, liveness),
     )

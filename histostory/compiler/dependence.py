@@ -1,7 +1,8 @@
 """What depends on what: arrays on arguments, loop exits on registers, loads on loads."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from itertools import count
+from typing import NamedTuple
 
 from histostory.compiler import ir
 from histostory.compiler.ir import Body, Reg
@@ -21,20 +22,48 @@ def _arrays(instr: ir.Instr) -> set[Reg]:
     return {reg for reg in ir.reads(instr) if isinstance(reg.type, ArrayType)}
 
 
-def _controlled(body: Body, deciders: set[Reg]) -> Iterator[tuple[ir.Instr, set[Reg]]]:
-    """Each instruction with the registers that it reads or that decide whether it runs."""
+def _controlled(
+    body: Body, deciders: set[Reg], found: dict[ir.Instr, set[Reg]]
+) -> dict[object, set[Reg]]:
+    """Notes for each instruction the registers that it reads or that decide whether it runs.
+
+    Returns those that decide the exits which leave the body, by label.
+    """
+    exits: dict[object, set[Reg]] = {}
     for instr in body:
-        yield instr, (inputs := deciders | ir.reads(instr))
-        yield from _controlled(ir.children(instr), inputs)
+        inputs = found[instr] = deciders.union(ir.reads(instr), *exits.values())
+        leaving = _controlled(ir.children(instr), inputs, found)
+        if isinstance(instr, ir.Exit):
+            leaving[instr.label] = inputs
+        elif isinstance(instr, ir.Block):
+            if isinstance(instr, ir.Loop):  # an exit decides whether later passes run
+                for inner in ir.walk(instr.body):
+                    found[inner] = found[inner].union(*leaving.values())
+                leaving = {label: inputs.union(*leaving.values()) for label in leaving}
+            leaving.pop(instr.label, None)
+        for label, regs in leaving.items():
+            exits[label] = exits.get(label, set()) | regs
+    return exits
 
 
-def exit_causes(loop: ir.While) -> tuple[set[Reg], bool]:
-    """The registers that can end a loop, and whether memory can."""
-    code = list(_controlled(loop.body, set()))
-    causes = {r for i, inputs in code if isinstance(i, ir.Exit | ir.Check) for r in inputs}
-    while more := {r for i, inputs in code if i.dest in causes for r in inputs} - causes:
+class Ending(NamedTuple):
+    """What can end a while loop."""
+
+    registers: set[Reg]
+    reads: set[ir.Instr]  # of memory
+
+
+def ending(loop: ir.While, feeds: Callable[[ir.Instr, set[ir.Instr]], bool]) -> Ending:
+    """`feeds` tells whether a store or an atomic can change what some reads find."""
+    inputs: dict[ir.Instr, set[Reg]] = {}
+    causes = set[Reg]().union(*_controlled(loop.body, set(), inputs).values())
+    while True:
+        reads: set[ir.Instr] = {i for i in inputs if isinstance(i, ir.Access) and i.dest in causes}
+        writes = {i for i in inputs if isinstance(i, ir.Store | ir.Atomic) and feeds(i, reads)}
+        more = {r for i in inputs if i.dest in causes or i in writes for r in inputs[i]} - causes
+        if not more:
+            return Ending(causes, reads)
         causes |= more
-    return causes, any(isinstance(i, ir.Access) and i.dest in causes for i, _ in code)
 
 
 class LoadGroups:

@@ -11,7 +11,7 @@ import numpy as np
 
 from histostory.compiler import ir
 from histostory.compiler.builder import Builder
-from histostory.compiler.intrinsics import field_of
+from histostory.compiler.intrinsics import SELECT, field_of
 from histostory.compiler.ir import Const, Operand, Reg
 from histostory.compiler.scope import Scope
 from histostory.compiler.source import Dim3, Function
@@ -61,6 +61,13 @@ class Expressions(ABC):
 
     def condition(self, node: ast.expr) -> Operand:
         return self.builder.cast(self.lower(node), BOOL)
+
+    def is_template(self, test: ast.expr) -> bool:
+        """Whether only types and outside constants decide it, so that the other arm is dropped."""
+        names = {node.id for node in ast.walk(test) if isinstance(node, ast.Name)}
+        return _asks_for_none(test) or all(
+            isinstance(self.scope.homes.get(name), Static) for name in names if name in self.scope
+        )
 
     def from_host(self, thing: object, name: str) -> Value:
         """A Python object as a compile-time constant."""
@@ -113,7 +120,8 @@ class Expressions(ABC):
         elif isinstance(owner, Reg) and isinstance(owner.type, ArrayType):
             if name == "shape":
                 return tuple(self.extent(owner, axis) for axis in range(owner.type.ndim))
-            names = ["shape"]
+            hint = "an array has len(a), a.shape[k] and a.view(type)"
+            self.fail(f"`{ast.unparse(node)}` is not supported in a kernel", hint)
         self.fail(f"`{ast.unparse(node.value)}` has no `{name}`{suggestion(name, names)}")
 
     def fields(self, value: Reg) -> tuple[Operand, ...]:
@@ -219,6 +227,9 @@ class Expressions(ABC):
         return chain(self.lower(node.left), 0)
 
     def _comparison(self, op: ast.cmpop, left: Value, right: Value) -> Operand:
+        if isinstance(op, ast.Is | ast.IsNot) and isinstance(right, Static) and right.thing is None:
+            is_none = isinstance(left, Static) and left.thing is None
+            return constant(np.bool_(is_none == isinstance(op, ast.Is)))
         if isinstance(left, Static) and isinstance(right, Static):
             a, b = element_type(left.thing), element_type(right.thing)
             if isinstance(op, ast.Eq | ast.Is | ast.NotEq | ast.IsNot):
@@ -247,18 +258,24 @@ class Expressions(ABC):
 
     def _ifexp(self, node: ast.IfExp) -> Value:
         test = self.condition(node.test)
+        names = [inner.id for inner in ast.walk(node.test) if isinstance(inner, ast.Name)]
+        if isinstance(test, Const) and self.is_template(node.test):
+            if any(name in self.scope for name in names):  # a type or None decides, not a number
+                return self.lower(node.body if test.value else node.orelse)
         arms = []
         for arm in node.body, node.orelse:
             with self.builder.nested() as code:
                 arms.append((code, self.lower(arm)))
         (_, yes), (_, no) = arms
-        if isinstance(test, Const) and not any(code for code, _ in arms):
-            chosen = yes if test.value else no
-            if isinstance(chosen, Static):
-                return chosen
-            if isinstance(yes, Const) and isinstance(no, Const):
-                return self.builder.cast(chosen, common(yes.type, no.type))
-        self._branch_into(result := self.meeting(yes, no), test, arms)
+        if isinstance(test, Const) and isinstance(chosen := yes if test.value else no, Static):
+            return chosen
+        result = self.meeting(yes, no)
+        if isinstance(result, Reg) and isinstance(result.type, np.dtype):
+            if all(ir.is_pure(instr) for code, _ in arms for instr in code):
+                self.builder.code += arms[0][0] + arms[1][0]
+                choices = [self.builder.cast(value, result.type) for value in (yes, no)]
+                return self.builder.compute(SELECT, [test, *choices], result.type)
+        self._branch_into(result, test, arms)
         return result
 
     def _branch_into(
@@ -291,3 +308,9 @@ class Expressions(ABC):
                 self.deliver(*pair)
         elif isinstance(result, Reg):
             self.builder.move(result, self.builder.implicit(value, result.type, "the result"))
+
+
+def _asks_for_none(test: ast.expr) -> bool:
+    return isinstance(test, ast.Compare) and ast.unparse(test).endswith(
+        (" is None", " is not None")
+    )

@@ -87,7 +87,8 @@ def _bit_count(value: Scalar) -> Sequence[Scalar]:
 
 
 def _shuffled(value: Scalar, operand: Scalar, width: Scalar) -> Sequence[Scalar]:
-    _integers(operand, width)
+    if is_float(operand) or is_float(width):
+        raise TypeError("takes the value and then an integer lane; unlike CUDA's it has no mask")
     return value, INT32, INT32, value
 
 
@@ -204,6 +205,7 @@ _ROWS = (
 )
 INTRINSICS = {row.name: row for row in _ROWS}
 
+SELECT = Intrinsic("select", lambda test, yes, no: np.asarray(np.where(test, yes, no))[()])
 MOVE = Intrinsic("move", lambda value: value, cost=FREE)
 
 

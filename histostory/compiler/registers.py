@@ -8,8 +8,6 @@ from histostory.compiler.types import BOOL, ArrayType, Type, round_up, same
 
 # Taken by every kernel: the stack pointer, and scratch for addresses and control flow.
 OVERHEAD = 4
-# Live inside a division or a maths routine, which is a sequence of instructions.
-ROUTINE_SCRATCH = 6
 
 
 class Registers(NamedTuple):
@@ -47,8 +45,5 @@ def registers_needed(program: ir.Program, liveness: Liveness) -> int:
     def held(live: Live) -> int:
         return sum(_words(reg.type) for reg in live - free)
 
-    def pressure(instr: ir.Instr) -> int:
-        scratch = ROUTINE_SCRATCH if isinstance(instr, ir.Compute) and instr.cost.long else 0
-        return max(held(liveness.before[instr]), held(liveness.after[instr])) + scratch
-
-    return OVERHEAD + max(map(pressure, ir.walk(program.body)), default=0)
+    points = (*liveness.before.values(), *liveness.after.values())
+    return OVERHEAD + max(map(held, points), default=0)

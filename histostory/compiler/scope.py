@@ -10,7 +10,6 @@ from histostory.compiler.builder import Builder
 from histostory.compiler.ir import Const, Reg
 from histostory.compiler.types import BOOL, ArrayType, Element, is_float, promote
 from histostory.compiler.values import Static, Value, constant, describe
-from histostory.errors import KernelError, Position
 
 TRUE, FALSE = constant(np.True_), constant(np.False_)
 
@@ -38,7 +37,7 @@ class Scope:
         self.builder = builder
         self.homes = dict(homes)
         self.flags = {name: Reg(BOOL, variable=True) for name in sorted(names)}
-        self.untyped: dict[str, Position] = {}  # read above their first assignment
+        self.untyped: set[str] = set()  # read above their first assignment
         self.assigned: set[str] = set()
         self._known: dict[str, Value] = {}
         for flag in self.flags.values():
@@ -67,7 +66,7 @@ class Scope:
         where = self.builder.where
         if name not in self.homes:
             # A later line may give it a type, and the function is then compiled again.
-            self.untyped.setdefault(name, where)
+            self.untyped.add(name)
             return constant(np.int32(0))
         if name not in self.assigned:
             self.builder.emit(ir.Check(where, None, (self.flags[name],), "uninitialized", (name,)))
@@ -107,8 +106,3 @@ class Scope:
         is_fraction = isinstance(source, np.dtype) and is_float(source)
         remedy = f"start it as a float (`{name} = 0.0`), or " * is_fraction
         return self.builder.implicit(value, home.type, f"`{name}`", remedy)
-
-
-def unassigned(name: str, where: Position, notes: tuple[str, ...] = ()) -> KernelError:
-    summary = f"`{name}` is read before this thread has assigned it"
-    return KernelError("uninitialized", summary, where, notes, "give it a value on every path")

@@ -11,9 +11,17 @@ from histostory.compiler import ir
 from histostory.compiler.builder import Builder
 from histostory.compiler.calls import Calls
 from histostory.compiler.ir import Const, Reg
-from histostory.compiler.scope import Scope, unassigned
+from histostory.compiler.scope import Scope
 from histostory.compiler.source import Function, assigned_names
-from histostory.compiler.types import ArrayType, Element, Record, arithmetic, element_type, same
+from histostory.compiler.types import (
+    INT32,
+    ArrayType,
+    Element,
+    Record,
+    arithmetic,
+    element_type,
+    same,
+)
 from histostory.compiler.values import NOTHING, Static, Value, describe
 from histostory.errors import KernelError
 
@@ -24,7 +32,7 @@ class _Loop:
 
     end: object = field(default_factory=object)
     next: object = field(default_factory=object)
-    broken: bool = False
+    can_end: bool = False
 
 
 class Statements(Calls):
@@ -61,10 +69,10 @@ class Statements(Calls):
                         self.scope.declare(name, kind)
                     self.scope.write(name, value)
                 self._statements(tree.body)
-            for name, where in self.scope.untyped.items():
-                if name not in self.scope.homes:
-                    raise unassigned(name, where)
-                homes[name] = self.scope.homes[name]
+            untyped = self.scope.untyped
+            typed = {name: self.scope.homes[name] for name in untyped & self.scope.homes.keys()}
+            # What no line gives a type is never assigned, which is a fault only if it is read.
+            homes |= typed or {name: Reg(INT32, variable=True) for name in untyped}
             if not self.scope.untyped and not self.widened:
                 break
         if self.reachable and self.result not in (None, NOTHING):
@@ -94,6 +102,8 @@ class Statements(Calls):
             except KernelError:
                 if not self.scope.untyped:  # else the guessed type may be at fault
                     raise
+            if isinstance(node, ast.If) and not self.reachable:
+                break  # what follows a template's return may not suit these types
 
     def _leave(self, label: object) -> None:
         self.builder.emit(ir.Exit(self.builder.where, None, (), label))
@@ -196,7 +206,7 @@ class Statements(Calls):
 
     def _if(self, node: ast.If) -> None:
         test = self.condition(node.test)
-        if isinstance(test, Const) and self._is_template(node.test):
+        if isinstance(test, Const) and self.is_template(node.test):
             self._statements(node.body if test.value else node.orelse)
             return
         entered, bodies, assigned = self.reachable, [], []
@@ -211,13 +221,8 @@ class Statements(Calls):
         self.scope.assigned |= set.intersection(*assigned) if assigned else set()
         self.builder.emit(ir.If(self.builder.where, None, (test,), *bodies))
 
-    def _is_template(self, test: ast.expr) -> bool:
-        """Whether only types and outside constants decide it, so that the other arm is dropped."""
-        names = {node.id for node in ast.walk(test) if isinstance(node, ast.Name)}
-        return all(isinstance(self.scope.homes.get(n), Static) for n in names if n in self.scope)
-
     def _break(self, node: ast.Break) -> None:
-        self.loops[-1].broken = True
+        self.loops[-1].can_end = True
         self._leave(self.loops[-1].end)
 
     def _continue(self, node: ast.Continue) -> None:
@@ -246,12 +251,14 @@ class Statements(Calls):
         loop, where = _Loop(), self.builder.where
 
         def test() -> None:
-            leave = ir.Exit(where, None, (), loop.end)
-            self.builder.emit(ir.If(where, None, (self.condition(node.test),), (), (leave,)))
+            holds = self.condition(node.test)
+            if not (isinstance(holds, Const) and holds.value):
+                leave = ir.Exit(where, None, (), loop.end)
+                self.builder.emit(ir.If(where, None, (holds,), (), (leave,)))
+                loop.can_end = True
 
         self.builder.emit(ir.While(where, None, (), self._loop_pass(node, loop, test), loop.end))
-        if isinstance(node.test, ast.Constant) and node.test.value and not loop.broken:
-            self.reachable = False
+        self.reachable &= loop.can_end
 
     def _for(self, node: ast.For) -> None:
         loop, builder, subject = _Loop(), self.builder, node.iter

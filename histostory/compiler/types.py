@@ -135,6 +135,11 @@ def access_width(kind: Element) -> int:
     return min(alignment(kind), WIDEST_ACCESS)
 
 
+def accesses(kind: Element) -> int:
+    """Instructions that load or store one element."""
+    return kind.itemsize // access_width(kind)
+
+
 def storage(kind: Element) -> Scalar:
     """The dtype in which values are held. A record is opaque bytes, so its padding travels too."""
     if not isinstance(kind, Record):

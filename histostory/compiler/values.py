@@ -5,6 +5,7 @@ from types import ModuleType
 from typing import Any, TypeAlias
 
 from histostory.compiler.ir import Const, Reg
+from histostory.compiler.source import Dim3
 from histostory.compiler.types import element_type
 
 
@@ -36,6 +37,8 @@ def describe(value: Value) -> str:
         return f"the type {kind}"
     if isinstance(thing, ModuleType):
         return f"the module {thing.__name__}"
+    if isinstance(thing, Dim3):
+        return f"all of asc.{thing.name} (add .x)"
     if callable(thing):
         return f"the function {getattr(thing, '__name__', '')}".rstrip()
     return "a string" if isinstance(thing, str) else f"a Python {type(thing).__name__}"

@@ -11,11 +11,10 @@ import numpy as np
 from histostory import hooks
 from histostory.compiler import ir
 from histostory.compiler.compile import Compiled
-from histostory.compiler.dependence import exit_causes
-from histostory.compiler.scope import unassigned
 from histostory.compiler.types import Array, ArrayType, bits, storage
 from histostory.device import atomics, faults, pointers
 from histostory.device.events import Access, Observer
+from histostory.device.hangs import Watch
 from histostory.device.lanes import Batch, Mask, at
 from histostory.device.memory import Buffer, Declared
 from histostory.device.pointers import IN_RANGE, Pointer, outside
@@ -64,8 +63,7 @@ class Executor:
         self._parked: dict[object, Array] = {}  # lanes that have left a block, by its label
         self._exits = 0
         self._loops = 0
-        self._watchers = 0  # loops that want to know whether memory changes
-        self._changes = 0
+        self._watches: list[Watch] = []
 
     def run(self, body: ir.Body) -> None:
         batch = self.batch
@@ -168,11 +166,13 @@ class Executor:
         event = Access(instr, mask, pointer, index, stored, order)
         for observer in self.observers:
             observer.access(event)
-        memory = event.memory
+        memory, buffer = event.memory, pointer.declared.buffer
+        for watch in self._watches:
+            watch.touched[instr].add(buffer)
         if isinstance(instr, ir.Load):
             return mask.spread(memory[index]) if place.ndim else memory[index[:1]][0]
-        pointer.declared.buffer.before_write(pointer.declared.name, instr.where)
-        before, found = memory[index] if self._watchers else None, None
+        buffer.before_write(pointer.declared.name, instr.where)
+        before, found = memory[index] if self._watches else None, None
         if not isinstance(instr, ir.Atomic):
             memory[index] = stored
         elif order is None:
@@ -181,7 +181,8 @@ class Executor:
             operands = [mask.each(value) for value in values]
             found = mask.spread(atomics.apply_in_order(instr.op, memory, index, operands, order))
         if before is not None and before.tobytes() != memory[index].tobytes():
-            self._changes += 1
+            for watch in self._watches:
+                watch.changed.add(buffer)
         return found
 
     def _barrier(self, instr: ir.Barrier, mask: Mask) -> None:
@@ -206,7 +207,8 @@ class Executor:
             if instr.kind == "assert":
                 raise self._fault("assert", text or "the assertion failed", instr, faulty, "")
             if self.settings.checks:
-                raise unassigned(text, instr.where, (faults.who(self.batch, faulty),))
+                summary = f"`{text}` is read before this thread has assigned it"
+                raise self._fault(instr.kind, summary, instr, faulty, "assign it on every path")
 
     def _print(self, instr: ir.Print, mask: Mask) -> None:
         values = self._operands(instr.args)
@@ -259,32 +261,24 @@ class Executor:
         for done in count():
             if mask is None:
                 break
-            if done > self.settings.max_passes:
-                raise faults.hang(loop, self.batch, mask, done - 1, exit_causes(loop)[1])
             self._announce(loop, mask)
-            watch = (done >= 16 and done.bit_count() == 1) or done == self.settings.max_passes
-            mask = self._watched_pass(loop, mask) if watch else self._run(loop.body, mask)
+            if done >= self.settings.max_passes or (done >= 16 and done.bit_count() == 1):
+                mask = self._watched_pass(loop, mask, done)
+            else:
+                mask = self._run(loop.body, mask)
         self._loops -= 1
         self._parked.pop(loop.label, None)
 
-    def _watched_pass(self, loop: ir.While, mask: Mask) -> Mask | None:
-        """A pass that changes nothing that could end the loop will repeat for ever."""
-        causes, polls = exit_causes(loop)
-        before = {reg: self.values[reg] for reg in causes & self.compiled.liveness.carried[loop]}
-        changes = self._changes
-        self._watchers += 1
+    def _watched_pass(self, loop: ir.While, mask: Mask, done: int) -> Mask | None:
+        watch = Watch(loop, {reg: self.values[reg] for reg in self.compiled.liveness.carried[loop]})
+        self._watches.append(watch)
         remaining = self._run(loop.body, mask)
-        self._watchers -= 1
-        if remaining is mask and not (polls and changes != self._changes):
-            if all(_unchanged(old, self.values[reg], mask) for reg, old in before.items()):
-                raise faults.hang(loop, self.batch, mask, None, polls)
+        self._watches.pop()
+        if remaining is mask and watch.is_stuck(self.values, mask):
+            raise faults.hang(loop, self.batch, mask, None, watch.spins)
+        if remaining and done >= self.settings.max_passes:
+            raise faults.hang(loop, self.batch, remaining, done, watch.spins)
         return remaining
-
-
-def _unchanged(old: Any, new: Any, mask: Mask) -> bool:
-    if old is new or isinstance(old, Pointer | list):
-        return old is new
-    return mask.each(old).tobytes() == mask.each(new).tobytes()
 
 
 def _trips(start: Any, stop: Any, step: Any) -> Any:

@@ -1,11 +1,13 @@
 """The race and uninitialised-read checks. Their verdict does not depend on the lock-step order."""
 
 from array import array
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from histostory.compiler import ir
-from histostory.compiler.types import Array, bits
+from histostory.compiler.types import Array
 from histostory.device.events import Access, Observer
 from histostory.device.faults import VERBS, who
 from histostory.device.lanes import Batch, Mask
@@ -14,16 +16,48 @@ from histostory.device.shadow import OTHER_BLOCK, OTHER_WARP, THREAD_BITS, WHO, 
 from histostory.device.tickets import Tickets
 from histostory.errors import KernelError
 
-_CONFLICTS: dict[type, tuple[type[ir.Access], ...]] = {
-    ir.Load: (ir.Store, ir.Atomic),
-    ir.Store: (ir.Load, ir.Atomic, ir.Store),
-    ir.Atomic: (ir.Store, ir.Load),
+# "overwritten" are the writes whose value is no longer the cell's.
+_CONFLICTS = {
+    "read": ("write", "atomic"),
+    "write": ("read", "atomic", "write", "overwritten"),
+    "atomic": ("write", "read"),
 }
 _ATOMIC = "if threads update one element, use an atomic such as asc.atomic_add(a[i], v)"
 
 
+class _Touch:
+    """An access cell by cell. Its arrays have a position for each cell of each active lane."""
+
+    def __init__(self, event: Access, shadow: Shadow, threads: Array) -> None:
+        pointer = event.pointer
+        self.event, self.shadow = event, shadow
+        self.cells = shadow.cells(event.index, pointer.step, pointer.element.itemsize)
+        self.parts = pointer.element.itemsize // shadow.cell
+        self.lanes = self._each(event.mask.lanes)
+        self.threads = self._each(event.mask.pick(threads))
+
+    def _each(self, values: Array) -> Array:
+        return values if self.parts == 1 else values.repeat(self.parts)
+
+    def _in_cells(self, values: Array) -> Array:
+        size = self.shadow.cell
+        return np.ascontiguousarray(values).view(f"{'u' if size in (1, 2, 4, 8) else 'V'}{size}")
+
+    @cached_property
+    def stored(self) -> Array:
+        return self._in_cells(np.broadcast_to(self.event.value, len(self.event.index)))
+
+    @cached_property
+    def changes(self) -> Any:
+        return self._in_cells(self.event.memory[self.event.index]) != self.stored
+
+    def element(self, position: int) -> str:
+        return self.event.pointer.declared.element_at(int(self.cells[position]) * self.shadow.cell)
+
+
 class RaceCheck(Observer):
-    def __init__(self) -> None:
+    def __init__(self, program: ir.Program) -> None:
+        self._fences = any(isinstance(instr, ir.Fence) for instr in ir.walk(program.body))
         self._shadows: dict[Buffer, Shadow] = {}
         self._tickets = Tickets()
         self._sites: dict[ir.Instr, int] = {}
@@ -55,73 +89,80 @@ class RaceCheck(Observer):
             self._tickets.fence(mask, self._tick(instr), self._barriers)
 
     def access(self, event: Access) -> None:
-        pointer, kind = event.pointer, type(event.instr)
-        buffer = pointer.declared.buffer
+        buffer, kind = event.pointer.declared.buffer, VERBS[type(event.instr)]
         if not buffer.may_change:
             return
+        in_ub = buffer.space == "UB"
         if buffer not in self._shadows:
-            self._shadows[buffer] = Shadow(buffer, pointer.step)
+            self._shadows[buffer] = Shadow(buffer, event.pointer.step, self._fences and not in_ub)
         shadow, time = self._shadows[buffer], self._tick(event.instr)
-        threads, in_ub = event.mask.pick(self._who), buffer.space == "UB"
-        for cells in shadow.cells(event.index, pointer.step, pointer.element.itemsize):
-            for other in _CONFLICTS[kind]:
-                stamps = shadow.kinds.get(other)
-                if stamps and not (in_ub and stamps.latest < self._all_passed):
-                    for earlier in stamps.earlier(cells):
-                        self._check_order(event, earlier, threads, other)
-            if kind is ir.Store:
-                self._store(event, shadow, cells, threads + (time << WHO_BITS))
-                continue
-            if in_ub and not (written := shadow.of(ir.Store).last[cells]).all():
-                raise self._uninitialized(event, written == 0)
-            shadow.of(kind).note(cells, threads, time)
-        if kind is ir.Atomic and not in_ub:
-            self._tickets.take(event, threads + (time << WHO_BITS))
+        touch = _Touch(event, shadow, self._who)
+        live = [k for k, s in shadow.kinds.items() if not in_ub or s.latest > self._all_passed]
+        for other in _CONFLICTS[kind]:
+            if other in live:
+                for positions, earlier in shadow.kinds[other].earlier(touch.cells):
+                    self._check_order(touch, positions, earlier, other == kind)
+        if kind == "write":
+            self._store(touch, time, live)
+            return
+        if in_ub and not (written := shadow.of("write").last[touch.cells]).all():
+            raise self._uninitialized(touch, written == 0)
+        shadow.of(kind).note(touch.cells, touch.threads, time)
+        if kind == "atomic" and not in_ub:
+            self._tickets.take(event, event.mask.pick(self._who) + (time << WHO_BITS))
 
-    def _last_barrier(self, event: Access) -> Array:
-        return self._barriers.take(event.mask.each(self._batch.slot))
+    def _last_barrier(self, lanes: Array) -> Array:
+        return self._barriers.take(self._batch.slot[lanes])
 
-    def _check_order(self, event: Access, earlier: Array, threads: Array, kind: type) -> None:
+    def _check_order(
+        self, touch: _Touch, positions: Array | slice, earlier: Array, both_store: bool
+    ) -> None:
+        threads = touch.threads[positions]
         distance = (earlier ^ threads) & WHO
         racing = (distance >= OTHER_WARP) & (earlier != 0)
-        if kind is ir.Store and isinstance(event.instr, ir.Store) and racing.any():
-            racing &= bits(event.memory[event.index]) != bits(event.value)
+        if both_store and racing.any():
+            racing &= touch.changes[positions]  # stores of one value are harmless
         if not racing.any():
             return
-        barriers = self._last_barrier(event)
+        barriers = self._last_barrier(touch.lanes[positions])
         racing &= (distance >= OTHER_BLOCK) | (earlier >> WHO_BITS > barriers)
         if len(far := np.flatnonzero(racing & (distance >= OTHER_BLOCK))):
             racing[far] = ~self._tickets.orders(earlier[far], threads[far], barriers[far])
         if racing.any():
-            lane = int(racing.argmax())
-            raise self._race(event, lane, int(earlier[lane]))
+            position = np.arange(len(touch.cells))[positions][racing.argmax()]
+            raise self._race(touch, position, int(earlier[racing.argmax()]))
 
-    def _store(self, event: Access, shadow: Shadow, cells: Array, stamps: Array) -> None:
+    def _store(self, touch: _Touch, time: int, live: list[str]) -> None:
         """Record it, and judge the lanes that store to one cell."""
-        writes = shadow.of(ir.Store)
-        writes.latest = int(stamps[0]) >> WHO_BITS
-        kept = writes.record(cells, stamps)
-        if not len(lanes := np.flatnonzero(kept != stamps)):
+        shadow, cells, stamps = touch.shadow, touch.cells, touch.threads + (time << WHO_BITS)
+        writes = shadow.of("write")
+        if "write" in live and (previous := writes.last[cells]).any():
+            if len(changed := np.flatnonzero(touch.changes & (previous != 0))):
+                shadow.of("overwritten").record(cells[changed], previous[changed])
+                shadow.of("overwritten").latest = time
+        writes.latest, kept = time, writes.record(cells, stamps)
+        if not len(losers := np.flatnonzero(kept != stamps)):
             return
-        if event.value.ndim:
-            winners = np.searchsorted(stamps, kept[lanes])
-            if (differ := bits(event.value)[lanes] != bits(event.value)[winners]).any():
-                lane = int(lanes[differ.argmax()])
-                raise self._race(event, lane, int(kept[lane]), "write different values to")
-        if ir.Load in shadow.kinds:
-            for read in shadow.kinds[ir.Load].earlier(cells[lanes]):
-                fresh = read >> WHO_BITS > self._last_barrier(event)[lanes]
-                if (lost := fresh & ((read ^ stamps[lanes]) & WHO < OTHER_WARP)).any():
-                    lane = int(lanes[lost.argmax()])
-                    raise self._race(event, lane, int(kept[lane]), "lose an update of")
+        if touch.event.value.ndim or touch.parts > 1:
+            winners = np.searchsorted(stamps, kept[losers])
+            winners += cells[losers] - cells[winners]
+            if (differ := touch.stored[losers] != touch.stored[winners]).any():
+                position = losers[differ.argmax()]
+                raise self._race(touch, position, int(kept[position]), "write different values to")
+        if "read" in live:
+            read = shadow.kinds["read"].last[cells[losers]]
+            lost = read >> WHO_BITS > self._last_barrier(touch.lanes[losers])
+            lost &= (read ^ stamps[losers]) & WHO < OTHER_WARP
+            # A lone reader matters only if it is one of the storing threads.
+            stores = (read & WHO == touch.threads[losers]) | ((read ^ kept[losers]) & WHO == 0)
+            if (lost := lost & (stores | shadow.kinds["read"].several[cells[losers]])).any():
+                position = losers[lost.argmax()]
+                raise self._race(touch, position, int(kept[position]), "lose an update of")
 
-    def _element(self, event: Access, lane: int) -> str:
-        return event.pointer.declared.element_at(int(event.index[lane]) * event.pointer.step)
-
-    def _race(self, event: Access, lane: int, stamp: int, together: str = "") -> KernelError:
+    def _race(self, touch: _Touch, position: int, stamp: int, together: str = "") -> KernelError:
         """`together` is what two lanes of this one store do, if the race is between them."""
-        instr, other = event.instr, list(self._sites)[self._history[stamp >> WHO_BITS]]
-        element, here = self._element(event, lane), int(event.mask.lanes[lane])
+        instr, other = touch.event.instr, list(self._sites)[self._history[stamp >> WHO_BITS]]
+        element, here = touch.element(position), int(touch.lanes[position])
         there = self._batch.geometry.name(*divmod(stamp & WHO, OTHER_BLOCK))
         same_line = instr.where == other.where
         if together:
@@ -142,12 +183,14 @@ class RaceCheck(Observer):
         ]
         return KernelError("race", summary, instr.where, notes, remedy)
 
-    def _uninitialized(self, event: Access, unwritten: Array) -> KernelError:
-        element = self._element(event, int(unwritten.argmax()))
+    def _uninitialized(self, touch: _Touch, unwritten: Array) -> KernelError:
+        instr, element = touch.event.instr, touch.element(int(unwritten.argmax()))
+        faulty = np.zeros(self._batch.size, bool)
+        faulty[touch.lanes[unwritten]] = True
         return KernelError(
             "uninitialized",
-            f"{VERBS[type(event.instr)]} of {element}, which this block has not written",
-            event.instr.where,
-            [who(self._batch, Mask(event.mask.spread(unwritten)))],
+            f"{VERBS[type(instr)]} of {element}, which this block has not written",
+            instr.where,
+            [who(self._batch, Mask(faulty))],
             "UB starts undefined, not zeroed: write it first, then asc.syncthreads()",
         )

@@ -53,6 +53,7 @@ def run_blocks(
         try:
             function.python(*bound.args, **bound.kwargs)
         except KernelError as error:
+            error.where = error.where or _line_of(error, function)
             error.notes.insert(0, f"  in block {block}")
             raise
         except BrokenPipeError:
@@ -68,9 +69,12 @@ def run_blocks(
 
 def _as_fault(error: BaseException, function: Function, block: int) -> KernelError:
     kind = next(kind for classes, kind in _KINDS if isinstance(error, classes))
-    frames = traceback.walk_tb(error.__traceback__)
-    lines = [line for frame, line in frames if frame.f_code.co_filename == function.file]
-    where = function.where
-    if lines:
-        where = Position(where.file, lines[-1], linecache.getline(where.file, lines[-1]).rstrip())
-    return KernelError(kind, f"{type(error).__name__}: {error}", where, [f"  in block {block}"])
+    summary = f"{type(error).__name__}: {error}"
+    return KernelError(kind, summary, _line_of(error, function), [f"  in block {block}"])
+
+
+def _line_of(error: BaseException, function: Function) -> Position:
+    frames, file = traceback.walk_tb(error.__traceback__), function.file
+    lines = [line for frame, line in frames if frame.f_code.co_filename == file]
+    line = lines[-1] if lines else function.where.line
+    return Position(file, line, linecache.getline(file, line).rstrip())

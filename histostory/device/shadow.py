@@ -4,10 +4,10 @@ A stamp is one int64: the time of the access, then the block, then the thread. Z
 """
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
-from histostory.compiler import ir
 from histostory.compiler.types import WARP, Array
 from histostory.device.memory import Buffer
 
@@ -16,15 +16,18 @@ WHO = (1 << WHO_BITS) - 1
 # Two stamps XORed and masked with WHO reach these values when their warps or blocks differ.
 OTHER_WARP, OTHER_BLOCK = WARP, 1 << THREAD_BITS
 
-_MOST_PENDING = 1 << 20
+_MOST_PENDING = 1 << 19
 
 
 class Stamps:
     """One kind of access. Per cell: the last, and a rival of it from another warp or block."""
 
-    def __init__(self, cells: int) -> None:
+    def __init__(self, cells: int, crowds: bool) -> None:
         self.last: Array = np.zeros(cells, np.int64)
         self.rival: Array | None = None
+        self.several: Array = np.zeros(cells, bool)  # whether more than one thread has been here
+        # Tickets may order some blocks and not others, so then every other block's is kept too.
+        self.crowd = Crowd() if crowds else None
         self.latest = 0
         self._pending: list[tuple[Array, Array, int]] = []
         self._backlog = 0
@@ -51,10 +54,11 @@ class Stamps:
         self.last[cells] = stamps
         kept: Array = self.last[cells]
         for candidates in previous, stamps:
-            distance = (candidates ^ kept) & WHO
-            lanes = np.flatnonzero((distance >= OTHER_WARP) & (candidates != 0))
-            if len(lanes):
-                self._keep_rivals(cells[lanes], candidates[lanes], kept[lanes], distance[lanes])
+            distance = ((candidates ^ kept) & WHO) * (candidates != 0)
+            if distance.any():
+                self.several[cells[distance != 0]] = True
+                if len(lanes := np.flatnonzero(distance >= OTHER_WARP)):
+                    self._keep_rivals(cells[lanes], candidates[lanes], kept[lanes], distance[lanes])
         return kept
 
     def _keep_rivals(self, cells: Array, rivals: Array, kept: Array, distance: Array) -> None:
@@ -66,36 +70,83 @@ class Stamps:
         self.rival[cells] = np.where(foreign, held, rivals)
         if (far := distance >= OTHER_BLOCK).any():
             self.rival[cells[far]] = rivals[far]
+        if self.crowd:
+            self.crowd.add(cells, rivals)
 
-    def earlier(self, cells: Array) -> list[Array]:
+    def earlier(self, cells: Array) -> Iterator[tuple[Array | slice, Array]]:
+        """Batches of earlier stamps on these cells, each with its positions in `cells`."""
         self.settle()
-        return [stamps[cells] for stamps in (self.last, self.rival) if stamps is not None]
+        yield slice(None), self.last[cells]
+        if self.rival is not None:
+            yield slice(None), self.rival[cells]
+            if self.crowd:
+                yield self.crowd.on(cells)
 
     def refine(self, factor: int) -> None:
         self.settle()
-        self.last = self.last.repeat(factor)
+        self.last, self.several = self.last.repeat(factor), self.several.repeat(factor)
         if self.rival is not None:
             self.rival = self.rival.repeat(factor)
+        if self.crowd:
+            self.crowd.refine(factor)
+
+
+class Crowd:
+    """The last displaced stamp of every warp on each cell."""
+
+    def __init__(self) -> None:
+        self._cells = self._stamps = np.zeros(0, np.int64)  # sorted by cell
+        self._new: list[tuple[Array, Array]] = []
+        self._backlog = 0
+
+    def add(self, cells: Array, stamps: Array) -> None:
+        self._new.append((cells, stamps))
+        self._backlog += len(cells) + 64
+        if self._backlog > max(_MOST_PENDING, len(self._cells)):
+            self._merge()
+
+    def _merge(self) -> None:
+        if self._new:
+            cells, stamps = map(np.concatenate, zip((self._cells, self._stamps), *self._new))
+            newest = np.argsort(-stamps)
+            keys = (cells << WHO_BITS) + (stamps & WHO) // WARP
+            kept = newest[np.unique(keys[newest], return_index=True)[1]]
+            self._cells, self._stamps, self._new, self._backlog = cells[kept], stamps[kept], [], 0
+
+    def on(self, cells: Array) -> tuple[Array, Array]:
+        self._merge()
+        first = np.searchsorted(self._cells, cells)
+        counts = np.searchsorted(self._cells, cells, "right") - first
+        positions = np.arange(len(cells)).repeat(counts)
+        entries = np.arange(len(positions)) + (first - np.cumsum(counts) + counts)[positions]
+        return positions, self._stamps[entries]
+
+    def refine(self, factor: int) -> None:
+        self._merge()
+        cells, self._cells = self._cells, self._cells[:0]
+        self._new = [(cells * factor + part, self._stamps) for part in range(factor)]
+        self._stamps = self._stamps[:0]
 
 
 class Shadow:
     """A buffer's stamps, in cells as wide as the narrowest access so far."""
 
-    def __init__(self, buffer: Buffer, cell: int) -> None:
-        self.size = len(buffer.data)
-        self.cell = cell
-        self.kinds: dict[type[ir.Access], Stamps] = {}
+    def __init__(self, buffer: Buffer, cell: int, crowds: bool) -> None:
+        self.size, self.cell, self._crowds = len(buffer.data), cell, crowds
+        self.kinds: dict[str, Stamps] = {}
 
-    def of(self, kind: type[ir.Access]) -> Stamps:
+    def of(self, kind: str) -> Stamps:
         if kind not in self.kinds:
-            self.kinds[kind] = Stamps(-(-self.size // self.cell))
+            self.kinds[kind] = Stamps(-(-self.size // self.cell), self._crowds)
         return self.kinds[kind]
 
-    def cells(self, index: Array, step: int, size: int) -> list[Array]:
-        """For each cell of an element in turn, that cell of every lane's element."""
+    def cells(self, index: Array, step: int, size: int) -> Array:
+        """The cells of each lane's element, lane after lane."""
         if (finer := math.gcd(self.cell, step)) != self.cell:
             for stamps in self.kinds.values():
                 stamps.refine(self.cell // finer)
             self.cell = finer
-        first = index if step == self.cell else index * (step // self.cell)
-        return [first + part if part else first for part in range(size // self.cell)]
+        if size == self.cell:
+            return index
+        cells: Array = (index * (step // self.cell))[:, None] + np.arange(size // self.cell)
+        return cells.ravel()

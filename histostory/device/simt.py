@@ -13,6 +13,7 @@ from histostory.compiler.compile import Compiled
 from histostory.compiler.types import round_up
 from histostory.device.counter import Counter
 from histostory.device.counts import Counts
+from histostory.device.events import Observer
 from histostory.device.executor import Executor, Settings, Values
 from histostory.device.lanes import Batch, Geometry
 from histostory.device.memory import Buffer, Declared
@@ -64,7 +65,7 @@ class Run:
         for array in self.compiled.program.allocations:
             executor.run(array.setup)
             shape = self.shapes[array] = tuple(int(values[size]) for size in array.shape)
-            if min(shape) < 0:
+            if min(shape) < 0 or (0 in shape and math.prod(filter(None, shape)) >> 31):
                 raise KernelError("launch", f"`{array.name}` has the shape {shape}", array.where)
             self.ub_bytes += round_up(_size(array, shape), UB_ALIGNMENT)
             if self.ub_bytes > (limit := self.chip.simt_ub_kib * 1024):
@@ -79,7 +80,9 @@ class Run:
     def execute(self, sectors: int) -> Counts:
         geometry = self.geometry
         counter = Counter(self.compiled, geometry, self.chip, sectors, self.ub_bytes)
-        observers = [RaceCheck(), counter] if self.settings.checks else [counter]
+        observers: list[Observer] = [counter]
+        if self.settings.checks:
+            observers.insert(0, RaceCheck(self.compiled.program))
         fitting = _BATCH_LANES // geometry.lanes, _BATCH_UB_BYTES // (self.ub_bytes or 1)
         size = max(1, min(_BATCH_BLOCKS, *fitting))
         for first in range(0, geometry.blocks, size):

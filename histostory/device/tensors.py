@@ -61,6 +61,11 @@ class Tensor:
     def __len__(self) -> int:
         return self._length
 
+    def __getitem__(self, index: object, value: object = None) -> NoReturn:
+        fail("compile", "a buffer cannot be indexed", "use its get_value(i) and set_value(i, v)")
+
+    __setitem__ = __getitem__
+
     def get_value(self, index: int) -> Any:
         """GetValue: one element, as a NumPy scalar."""
         try:

@@ -8,7 +8,8 @@ from histostory.device.lanes import Batch, Mask
 from histostory.device.shadow import THREAD_BITS, WHO, WHO_BITS
 
 # `own` and `shared` are the times up to which the ticket vouches for its warp and its block.
-_TICKET = np.dtype([(name, np.int64) for name in ("address", "turn", "stamp", "own", "shared")])
+_FIELDS = "address", "turn", "stamp", "own", "shared", "read"
+_TICKET = np.dtype([(name, np.int64) for name in _FIELDS])
 
 
 class Tickets:
@@ -44,6 +45,8 @@ class Tickets:
         order = slice(None) if event.order is None else event.order
         tickets["turn"][order] = np.arange(self._turns, self._turns + len(stamps))
         tickets["stamp"] = stamps
+        # A thread that ignores its ticket cannot know who came first: it has only been lucky.
+        tickets["read"] = event.instr.dest is not None
         tickets["own"] = self._own[event.mask.pick(self._batch.warp)]
         tickets["shared"] = self._shared[event.mask.pick(self._batch.slot)]
         self._turns += len(stamps)
@@ -68,7 +71,7 @@ class Tickets:
             self._log = [log]
             who, time = log["stamp"] & WHO, log["stamp"] >> WHO_BITS
             heard = (who >> THREAD_BITS == warp * WARP >> THREAD_BITS) & (time < barrier)
-            mine = log[heard | (who // WARP == warp)]
+            mine = log[(heard | (who // WARP == warp)) & (log["read"] != 0)]
             addresses = np.unique(mine["address"])
             last_turn = np.full(len(addresses) + 1, -1)
             np.maximum.at(last_turn, _find(addresses, mine["address"]), mine["turn"])
