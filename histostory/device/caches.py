@@ -4,8 +4,8 @@ import numpy as np
 
 from histostory.compiler.types import Array
 
-# Slots for a block's tags: several times any data cache, and prime so that strides spread out.
-_SLOTS = 8191
+# Slots for the tags of a whole batch: many times what its caches hold, so that few collide.
+_SLOTS = 2097143
 
 
 def _once(scratch: Array, places: Array) -> Array:
@@ -18,10 +18,9 @@ def _once(scratch: Array, places: Array) -> Array:
 class DataCaches:
     """One for each block of a batch."""
 
-    def __init__(self, blocks: int, capacity: int) -> None:
-        self._capacity = capacity
-        self._tags = np.zeros(blocks * _SLOTS, np.int32)
-        self._expiry = np.zeros(blocks * _SLOTS, np.int64)
+    def __init__(self, blocks: int, sectors: int, capacity: int) -> None:
+        self._capacity, self._sectors = capacity, sectors
+        self._tags, self._expiry = np.zeros((2, min(_SLOTS, blocks * sectors)), np.int64)
         self._fills = np.zeros(blocks, np.int64)
 
     def clear(self) -> None:
@@ -29,21 +28,29 @@ class DataCaches:
 
     def read(self, block: Array, sector: Array) -> tuple[Array, Array]:
         """The requests that miss, and those of them that fetch: warps share a fetch under way."""
-        slot = block * _SLOTS + sector % _SLOTS
-        missed = np.flatnonzero(
-            (self._tags[slot] != sector) | (self._expiry[slot] <= self._fills[block])
-        )
-        block, sector, slot = block[missed], sector[missed], slot[missed]
+        tag = block * self._sectors + sector
+        slot = tag % _SLOTS
+        life = np.where(self._tags[slot] == tag, self._expiry[slot] - self._fills[block], 0)
+        # The misses of earlier warps may push out a sector before a later one asks for it.
+        gone = life <= 0
+        while (more := life <= self._running(block, gone)).sum() > gone.sum():
+            gone = more
+        missed = np.flatnonzero(gone)
+        block, tag, slot = block[missed], tag[missed], slot[missed]
         owners = _once(self._expiry, slot)
-        self._tags[slot[owners]] = sector[owners]
-        fetches = self._tags[slot] != sector
+        self._tags[slot[owners]] = tag[owners]
+        fetches = self._tags[slot] != tag
         fetches[owners] = True
-        fetched = np.bincount(block[fetches], minlength=len(self._fills))
-        # Requests come in the order of their blocks, so a running count ranks each block's fills.
-        rank = np.cumsum(fetches) - (np.cumsum(fetched) - fetched)[block]
-        self._expiry[slot[owners]] = (self._fills[block] + rank)[owners] + self._capacity
-        self._fills += fetched
+        fills = self._fills[block] + self._running(block, fetches)
+        self._expiry[slot[owners]] = fills[owners] + self._capacity
+        self._fills += np.bincount(block[fetches], minlength=len(self._fills))
         return missed, missed[fetches]
+
+    def _running(self, block: Array, chosen: Array) -> Array:
+        """How many of its block's requests are chosen up to each one. They come block by block."""
+        counts = np.bincount(block[chosen], minlength=len(self._fills))
+        running: Array = np.cumsum(chosen) - (np.cumsum(counts) - counts)[block]
+        return running
 
 
 class L2:

@@ -8,8 +8,7 @@ import numpy as np
 from histostory.chip import Chip
 from histostory.compiler import ir
 from histostory.compiler.compile import Compiled
-from histostory.compiler.intrinsics import FREE, Cost
-from histostory.compiler.types import Array, Element, access_width
+from histostory.compiler.types import Array, access_width, accesses
 from histostory.device import coalescing
 from histostory.device.caches import L2, DataCaches
 from histostory.device.counts import PER_WARP, Count, Counts, Stretch
@@ -23,23 +22,6 @@ _WAITS = (Count.CACHE_WAITS, Count.L2_WAITS, Count.GM_WAITS)
 _BUSIEST = 16
 
 
-def _instructions(element: Element) -> int:
-    return element.itemsize // access_width(element)
-
-
-def _cost(instr: ir.Instr) -> Cost:
-    if isinstance(instr, ir.Compute):
-        return instr.cost
-    if isinstance(instr, ir.Access):
-        address = sum(isinstance(index, ir.Reg) for index in instr.indices)
-        return Cost(address + _instructions(instr.array.element))
-    if isinstance(instr, ir.Derive):
-        return FREE if instr.how in ("view", "extent") else Cost(len(instr.args) - 1)
-    if isinstance(instr, ir.For):
-        return Cost(3)  # add, compare, branch
-    return Cost() if isinstance(instr, ir.If | ir.While | ir.Barrier | ir.Fence) else FREE
-
-
 def _new_line() -> list[float]:
     return [0.0] * len(Count)
 
@@ -50,8 +32,7 @@ class Counter(Observer):
     ) -> None:
         self._geometry, self._ub_bytes, self._sectors = geometry, ub_bytes, sectors
         self._groups = compiled.load_groups
-        costs = {instr: _cost(instr) for instr in ir.walk(compiled.program.body)}
-        self._costs = {instr: cost for instr, cost in costs.items() if cost != FREE}
+        self._efforts = compiled.efforts
         self._cache_capacity = chip.data_cache_bytes(ub_bytes) // SECTOR
         self._l2 = L2(sectors, (chip.l2_mib << 20) // SECTOR)
         self._queues: Array | None = None
@@ -67,7 +48,7 @@ class Counter(Observer):
 
     def begin(self, batch: Batch) -> None:
         if batch.first == 0:
-            self._caches = DataCaches(batch.blocks, self._cache_capacity)
+            self._caches = DataCaches(batch.blocks, self._sectors, self._cache_capacity)
         self._caches.clear()
         self._batch = batch
         self._warps = np.zeros((PER_WARP, batch.warps))
@@ -76,9 +57,11 @@ class Counter(Observer):
         self._mask: Mask | None = None
         self._issued: dict[ir.Instr, int] = defaultdict(int)  # under that mask
         self._waiting: dict[int, tuple[set[ir.Instr], Array]] = {}
+        self._storing = np.zeros(batch.warps, bool)  # warps with a GM store still on its way
+        self._last_store: ir.Instr | None = None
 
     def instruction(self, instr: ir.Instr, mask: Mask) -> None:
-        if instr in self._costs:
+        if instr in self._efforts:
             if mask is not self._mask:
                 self._count_issued()
                 self._mask = mask
@@ -90,9 +73,10 @@ class Counter(Observer):
         warps, lanes = int(np.count_nonzero(self._mask.warps)), self._mask.count
         sums: dict[Count, int] = defaultdict(int)
         for instr, times in self._issued.items():
-            cost, line = self._costs[instr], self._lines[instr.where]
+            (cost, chained), line = self._efforts[instr], self._lines[instr.where]
             for count, each in (
                 (Count.PLAIN, cost.plain),
+                (Count.CHAINED, chained),
                 (Count.LONG, cost.long),
                 (Count.UB_WAITS, cost.exchanges),
                 (Count.PASSES, isinstance(instr, ir.Loop)),
@@ -108,6 +92,11 @@ class Counter(Observer):
 
     def barrier(self, instr: ir.Barrier | None, arrived: Array) -> None:
         self._count_issued()
+        if self._last_store:  # a barrier, or the block's end, waits for stores to land
+            landing = self._storing & arrived.repeat(self._geometry.warps)
+            self._add(self._last_store, Count.L2_WAITS, landing)
+            self._storing &= ~landing
+            self._last_store = self._last_store if self._storing.any() else None
         key, batch = (self._opened, instr), self._batch
         if key not in self._stretches:
             blocks = self._geometry.blocks
@@ -131,6 +120,7 @@ class Counter(Observer):
         self.barrier(None, np.ones(self._batch.blocks, bool))
 
     def fence(self, instr: ir.Fence, mask: Mask) -> None:
+        self._storing &= ~(mask.warps & instr.across_blocks)
         self._add(instr, Count.L2_WAITS if instr.across_blocks else Count.UB_WAITS, mask.warps)
 
     def _add(self, instr: ir.Instr, count: Count, per_warp: Any) -> None:
@@ -158,7 +148,7 @@ class Counter(Observer):
         element, width = pointer.element, access_width(pointer.element)
         # An element inside one sector touches the same sectors with each of its instructions.
         inside = pointer.step == element.itemsize and SECTOR % element.itemsize == 0
-        times = _instructions(element) if inside else 1
+        times = accesses(element) if inside else 1
         count_part = self._ub_access if buffer.space == "UB" else self._gm_access
         reached = np.zeros(self._batch.warps, np.int8)
         for offset in range(0, element.itemsize, width * times):
@@ -180,12 +170,16 @@ class Counter(Observer):
         instr, width = event.instr, access_width(event.pointer.element)
         warp, sector = coalescing.distinct(lane_warp, address, SECTOR)
         touched = self._per_warp(warp) * times
-        self._add(instr, Count.CACHE_PASSES, touched * -(-width // _WORD))
+        # A store passes twice: into the cache, and out again on its way through to L2.
+        passes = -(-width // _WORD) * (1 + isinstance(instr, ir.Store))
+        self._add(instr, Count.CACHE_PASSES, touched * passes)
         self._add(instr, Count.SECTORS, touched)
         self._add(instr, Count.GM_REQUESTS, event.mask.warps * times)
         fewest = -(-event.mask.lanes_per_warp * event.pointer.element.itemsize // SECTOR)
         self._add(instr, Count.FEWEST_SECTORS, np.minimum(fewest * times, touched))
         if isinstance(instr, ir.Store):
+            self._storing |= event.mask.warps
+            self._last_store = instr
             self._add(instr, Count.L2_WRITES, touched)
             self._add(instr, Count.GM_WRITES, self._per_warp(warp[self._l2.fill(sector)]))
             if width < _WORD:
@@ -199,6 +193,7 @@ class Counter(Observer):
         if len(missed):
             reached[warp[missed]] = np.maximum(reached[warp[missed]], 2)
             reached[warp[missed[self._l2.absent(sector[missed])]]] = 3
+            self._storing[warp[missed]] = False  # it lands while the warp waits for this
             warp, sector = warp[fetching], sector[fetching]
             self._add(instr, Count.L2_READS, self._per_warp(warp))
             self._add(instr, Count.GM_READS, self._per_warp(warp[self._l2.fill(sector)]))
@@ -228,6 +223,9 @@ class Counter(Observer):
         np.maximum.at(most, warp, rounds)
         self._add(instr, Count.ADD_ROUNDS if merging else Count.FETCH_ROUNDS, most)
         self._add(instr, Count.GM_ATOMICS, most > 0)
+        self._add(instr, Count.ATOMIC_SECTORS, self._per_warp(warp))
+        if merging:
+            self._add(instr, Count.REPLAYS, np.maximum(most - 1, 0))
         if instr.dest:
             cold = self._per_warp(warp[self._l2.absent(sector)]) > 0
             self._add(instr, Count.GM_WAITS, cold)

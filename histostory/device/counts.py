@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass, replace
 from enum import IntEnum, auto
+from functools import cached_property
+
+import numpy as np
 
 from histostory.compiler.types import Array
 from histostory.device.lanes import Geometry
@@ -12,6 +15,7 @@ class Count(IntEnum):
     """Counted per warp. Those from `INSTRUCTIONS` on are kept per source line only."""
 
     PLAIN = 0  # instructions issued
+    CHAINED = auto()  # those on the longest chain of dependent instructions
     LONG = auto()  # divisions and maths routines
     PASSES = auto()  # of a loop
     UB_PASSES = auto()  # one per access, and one more per bank conflict
@@ -29,6 +33,8 @@ class Count(IntEnum):
     GM_ATOMICS = auto()  # instructions
     ADD_ROUNDS = auto()  # rounds in the sector where such an instruction takes the most
     FETCH_ROUNDS = auto()
+    REPLAYS = auto()  # add rounds after an instruction's first
+    ATOMIC_SECTORS = auto()
 
     INSTRUCTIONS = auto()
     LANES = auto()  # active in those instructions
@@ -62,6 +68,19 @@ class Counts:
     footprint: int  # sectors of GM touched
     # For the busiest sectors of GM atomics: [sector, (add rounds, fetch rounds)].
     queues: Array
+
+    @cached_property
+    def lines(self) -> dict[Position, Array]:
+        """[count] for each source line, over the whole launch."""
+        lines: dict[Position, Array] = {}
+        for stretch in self.stretches:
+            for where, counts in stretch.lines.items():
+                lines[where] = lines.get(where, 0) + counts
+        return lines
+
+    @property
+    def total(self) -> Array:
+        return sum(self.lines.values(), np.zeros(len(Count)))
 
     def scaled(self, factor: float) -> "Counts":
         """As if every loop ran `factor` times as long, on that much more data."""

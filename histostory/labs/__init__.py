@@ -1,0 +1,1 @@
+"""Lessons. Each runs kernels whose times were published, and explains their differences."""

@@ -5,20 +5,22 @@ import numpy as np
 from histostory.compiler.types import Array
 
 
-def residence(demand: Array, delay: Array, customers: Array, visits: Array) -> Array:
+def residence(
+    demand: Array, delay: Array, customers: Array, visits: Array, private: Array
+) -> Array:
     """The time that a customer spends at each queue, waiting and served: [network, queue].
 
     `demand` is one customer's service time at each queue and `delay` its time outside them,
-    both summed over its `visits` to them.
+    both summed over its `visits` to them. Only the `private` queues see its network's bursts.
     """
     steady = _steady(demand, delay, customers)
     # All customers leave a barrier together, so on the first visit they queue for the slowest
     # server with nothing to overlap: the last one waits for all the others.
-    burst = (customers - 1) * demand.max(axis=1)
-    queued = steady - demand
+    burst = (customers - 1) * demand[:, private].max(axis=1)
+    queued = np.maximum(steady - demand, 0)
     waited = queued.sum(axis=1)
     more = np.maximum(burst - waited, 0) / visits
-    result: Array = steady + queued * (more / np.maximum(waited, 1e-300))[:, None]
+    result: Array = steady + more[:, None] * queued / np.maximum(waited, 1e-9)[:, None]
     return result
 
 
@@ -36,5 +38,5 @@ def _steady(demand: Array, delay: Array, customers: Array) -> Array:
         step = (delay + times.sum(axis=1) - cycle) / (1 + (demand * others / free**2).sum(axis=1))
         if (step <= 1e-11 * cycle).all():
             break
-        cycle = cycle + step
+        cycle = cycle + np.maximum(step, 0)
     return times

@@ -42,7 +42,7 @@ class _Costs:
             missing * chip.sector_cycles(chip.gm_gb_per_s),
             chip.sector_cycles(chip.l2_gb_per_s),
         )
-        moving = len(op.sectors) * max(chip.mte_sector_cycles, self.cores * max(bandwidths))
+        moving = len(op.sectors) * max(chip.ub_pass_cycles, self.cores * max(bandwidths))
         return latency + moving + op.atomic * self.queue * chip.cycles(chip.atomic_add_ns)
 
 

@@ -10,7 +10,7 @@ from histostory.compiler.types import Array
 from histostory.device.counts import PER_WARP, Count, Stretch
 from histostory.errors import Position
 from histostory.timing import dispatch
-from histostory.timing.costs import QUEUES, SERVER, Place, cost_table, spill_events
+from histostory.timing.costs import QUEUES, SERVER, Place, cost_table, first_events
 from histostory.timing.profile import Evidence, Profile, Recording, SimtWork, Timeline, summarize
 from histostory.timing.queueing import residence
 
@@ -21,7 +21,8 @@ _STATES = {
     Place.UB: "MIO Throttle",
     Place.UB_ATOMICS: "MIO Throttle",
     Place.CACHE: "LG Throttle",
-    Place.PORT: "LG Throttle",
+    Place.MISSES: "LG Throttle",
+    Place.STORES: "LG Throttle",
     Place.L2: "LG Throttle",
     Place.GM: "LG Throttle",
     Place.GM_ATOMICS: "LG Throttle",
@@ -29,6 +30,9 @@ _STATES = {
     Place.UB_DELAY: "Short Scoreboard",
     Place.MEMORY_DELAY: "Long Scoreboard",
 }
+# Cores are out of step with each other, so what they share sees no bursts.
+_SHARED = [Place.L2, Place.GM]
+_PRIVATE = np.setdiff1d(SERVER, SERVER[_SHARED])
 _TINY = 1e-30
 _MEMBERS = np.eye(SERVER.max() + 1)[SERVER]  # [queue, server]
 _WAITS = [Count.CACHE_WAITS, Count.L2_WAITS, Count.GM_WAITS]
@@ -55,9 +59,8 @@ def predict_simt(recording: Recording, work: SimtWork, chip: Chip) -> Profile:
     table, stretches = cost_table(work, chip), work.counts.stretches
     timed = [_time(stretch, work, table, chip) for stretch in stretches]
     startup = dispatch.startup(recording.geometry.blocks, chip)
-    totals = sum(stretch.total.sum(axis=0, dtype=float) for stretch in stretches)
-    assert isinstance(totals, np.ndarray)
-    limits = {place: startup[0] + (totals @ table)[place] for place in (Place.L2, Place.GM)}
+    totals = work.counts.total[:PER_WARP]
+    limits = {place: startup[0] + (totals @ table)[place] for place in _SHARED}
     limits[Place.GM_ATOMICS] = startup[0] + _atomics_end(timed, work, chip)
 
     def placed() -> tuple[Array, Array, Array]:
@@ -88,21 +91,21 @@ def predict_simt(recording: Recording, work: SimtWork, chip: Chip) -> Profile:
 def _time(stretch: Stretch, work: SimtWork, table: Array, chip: Chip) -> _Timed:
     total, longest = stretch.total.astype(float), stretch.longest.astype(float)
     if stretch is work.counts.stretches[0]:
-        total += spill_events(work, chip) * work.counts.geometry.warps
-        longest += spill_events(work, chip)
+        total += first_events(work, chip) * work.counts.geometry.warps
+        longest += first_events(work, chip)
     path = table.sum(axis=1)
     working = np.maximum(total @ path / np.maximum(longest @ path, _TINY), 1)
     # Which block is first to ask for a sector is chance, so the misses are spread over the reads.
     reads = total[:, Count.L2_READS]
     total[:, Count.GM_READS] = reads * total[:, Count.GM_READS].sum() / max(reads.sum(), _TINY)
     demand = total @ table
-    for place in Place.L2, Place.GM:
+    for place in _SHARED:
         demand[:, place] = dispatch.shared(demand[:, place], chip)
     spent = demand / working[:, None]
     served = spent[:, :QUEUES] @ _MEMBERS
     rounds = np.maximum(longest[:, _WAITS].sum(axis=1), longest[:, Count.PASSES])
     visits = np.maximum(rounds / np.maximum(stretch.repeats, 1), 1)
-    slowdown = residence(served, spent[:, QUEUES:].sum(axis=1), working, visits)
+    slowdown = residence(served, spent[:, QUEUES:].sum(axis=1), working, visits, _PRIVATE)
     spent[:, :QUEUES] *= (slowdown / np.maximum(served, _TINY))[:, SERVER]
     barriers = stretch.repeats.astype(float) * chip.barrier_cycles * bool(stretch.barrier)
     return _Timed(stretch, demand, spent, working, barriers)
@@ -130,7 +133,7 @@ def _atomics_end(timed: list[_Timed], work: SimtWork, chip: Chip) -> float:
             lead += other_work / issued
             break
         lead += other_work
-    return float(lead + own.sum() / cores + busiest * (1 - 1 / cores))
+    return float(lead + max(busiest, own.sum() / cores + busiest * (1 - 1 / cores)))
 
 
 def _hold_back(timed: list[_Timed], place: Place, late: float, cores: Array) -> None:
@@ -149,7 +152,8 @@ def _busy(timed: list[_Timed], durations: Array) -> dict[str, float]:
         "UB access": demand[Place.UB],
         "UB atomics": demand[Place.UB_ATOMICS],
         "data cache": demand[Place.CACHE],
-        "port to L2": demand[Place.PORT],
+        "cache misses": demand[Place.MISSES],
+        "stores to L2": demand[Place.STORES],
         "L2 bandwidth": demand[Place.L2],
         "GM bandwidth": demand[Place.GM],
         "GM atomics": demand[Place.GM_ATOMICS],
@@ -169,7 +173,7 @@ def _states(timed: list[_Timed], work: SimtWork, chip: Chip) -> dict[str, float]
         # A warp is Selected for the first cycle of each instruction, and Waits for the rest.
         for place in Place.ISSUE, Place.MATH:
             served = float(each.demand[:, place].sum())
-            issued = served * chip.schedulers / chip.issue_cycles * min(1, chip.alu_latency_cycles)
+            issued = served * chip.schedulers
             states[_STATES[place]] -= served
             states["Selected"] += issued
             states["Wait"] += served - issued
@@ -187,7 +191,7 @@ def _lines(timed: list[_Timed], table: Array, default: Position) -> dict[Positio
         spent, everyone = each.spent.sum(axis=0), asked.sum(axis=0)
         for line, share in zip(lines, asked / np.maximum(everyone, _TINY) @ spent):
             cycles[line] += float(share)
-        cycles[default] += float(spent[everyone <= 0].sum())  # spills belong to no line
+        cycles[default] += float(spent[everyone <= 0].sum())  # starting warps, and spills
         if each.stretch.barrier:
             cycles[each.stretch.barrier] += float(each.barriers.sum())
     return cycles

@@ -1,0 +1,81 @@
+"""The MTE+Scalar half of the atomics lesson: copies to GM in atomic-add mode."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from histostory import aicore
+from histostory.aicore import Global, Tensor
+from histostory.labs.experiment import Bench, expect
+from histostory.report.document import Document, Line, Table, micros
+from histostory.report.rows import Row
+
+_CORES, _SHARE, _BINS = 8, 512, 16
+
+
+def _synchronize(flag: str) -> None:
+    aicore.set_flag(flag)
+    aicore.wait_flag(flag)
+
+
+def _fetched(source: Global, length: int) -> Tensor:
+    buffer = aicore.Queue(np.int32, length).alloc()
+    aicore.data_copy_pad(buffer, source, length)
+    _synchronize("MTE2_S")
+    return buffer
+
+
+def _count_into(counts: Tensor, x: Global) -> None:
+    bins = _fetched(x[aicore.block_idx() * _SHARE :], _SHARE)
+    for i in range(_SHARE):
+        b = bins.get_value(i)
+        counts.set_value(b, counts.get_value(b) + 1)
+
+
+@aicore.kernel
+def copy_per_value(x: Global, y: Global) -> None:
+    bins = _fetched(x[aicore.block_idx() * _SHARE :], _SHARE)
+    one = aicore.Queue(np.int32, 1).alloc()
+    one.set_value(0, 1)
+    aicore.set_atomic_add()
+    for i in range(_SHARE):
+        aicore.data_copy_pad(y[bins.get_value(i) :], one, 1)
+
+
+@aicore.kernel
+def copy_per_core(x: Global, y: Global) -> None:
+    counts = aicore.Queue(np.int32, _BINS).alloc()
+    aicore.duplicate(counts, 0)
+    _synchronize("V_S")
+    _count_into(counts, x)
+    aicore.set_atomic_add()
+    aicore.data_copy_pad(y, counts, _BINS)
+
+
+@aicore.kernel
+def copy_the_total(x: Global, y: Global) -> None:
+    counts = _fetched(y, _BINS)  # the mistake: GM will add its old value a second time
+    _count_into(counts, x)
+    aicore.set_atomic_add()
+    aicore.data_copy_pad(y, counts, _BINS)
+
+
+def demonstrate(bench: Bench) -> tuple[list[Row], Document]:
+    x = np.random.default_rng(0).integers(0, _BINS, _CORES * _SHARE, np.int32)
+    rows, lines = [], []
+    for name, kernel in (
+        ("a copy per value", copy_per_value),
+        ("a copy per core", copy_per_core),
+        ("the total, not the increment", copy_the_total),
+    ):
+        right, y = kernel is not copy_the_total, np.zeros(_BINS, np.int32)
+        # The mistake is also a race, which would stop it before it shows its counts.
+        profile = kernel[_CORES, bench(checks=right)](x, y)
+        correct = np.array_equal(y, np.bincount(x, minlength=_BINS))
+        expect(correct, right, f"the verdict on `{name}`")
+        rows.append(replace(Row.of(profile), name=name).adding(counts_correct=correct))
+        times = micros(profile.aiv_mte3_time_us), micros(profile.task_duration_us)
+        lines.append([name, *times, str(y.sum()), "right" if correct else "wrong"])
+    headers = ["<Atomic copy", "Predicted\nMTE3 µs", "Predicted\nTask µs", "Counted", "<Counts"]
+    title = f"MTE+Scalar: {_CORES} cores count {len(x)} values. No times are published for these."
+    return rows, [Line(title), Table(headers, lines)]

@@ -1,0 +1,28 @@
+"""Every lab and every published experiment."""
+
+from histostory.histogram.check import check
+from histostory.histogram.generate import tutorial_data
+from histostory.histogram.target import load_case, tutorial
+from histostory.labs import alignment, atomics, determinism, divergence, launch, transpose
+from histostory.labs.experiment import Bench, Experiment, Setup
+from histostory.timing.profile import Profile
+
+LABS = {
+    module.__name__.rpartition(".")[2]: module
+    for module in (alignment, atomics, determinism, divergence, transpose, launch)
+}
+
+
+def _tutorial(setup: Setup, bench: Bench) -> Profile:
+    target = load_case(setup["case"]).tuned(setup["grid"], None, None)
+    row, _ = check(target, tutorial_data(), bench())
+    if row.error:
+        raise row.error
+    assert row.profile
+    return row.profile
+
+
+EXPERIMENTS: tuple[Experiment, ...] = (
+    Experiment("tutorial", tutorial(), _tutorial),
+    *(experiment for lab in LABS.values() for experiment in lab.EXPERIMENTS),
+)
