@@ -32,6 +32,20 @@ DEFAULT_LAUNCH_BOUNDS = 1024
 launched: Hook[Profile] = Hook()
 
 
+# Keywords that replace those of every new Device.
+_overrides: dict[str, Any] = {}
+
+
+@contextmanager
+def overriding(**options: Any) -> Iterator[None]:
+    """Impose a command's options on the devices that a user's script makes."""
+    _overrides.update({name: value for name, value in options.items() if value is not None})
+    try:
+        yield
+    finally:
+        _overrides.clear()
+
+
 class Device:
     """A simulated Ascend 950PR.
 
@@ -52,7 +66,8 @@ class Device:
         for name, value, least in ("seed", seed, 0), ("max_passes", max_passes, 1):
             if not is_whole(value) or value < least:
                 raise InputError(f"`{name}` must be a whole number from {least}, not {value!r}")
-        self._chip = load_chip(chip, cores)
+        self._chip = load_chip(_overrides.get("chip", chip), _overrides.get("cores", cores))
+        checks = _overrides.get("checks", checks)
         self._settings = Settings(int(seed), bool(checks), int(max_passes))
 
     @property

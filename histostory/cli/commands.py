@@ -15,6 +15,7 @@ from histostory.cli.options import (
     Options,
     percentage,
     shared,
+    whole_numbers,
 )
 
 if TYPE_CHECKING:
@@ -118,3 +119,89 @@ def compare(
     from histostory.cli import checking
 
     return checking.compare(_session(options), files, baseline, tolerance)
+
+
+@main.command(epilog=_example("profile --case 1", "profile --script transpose.py -- 1024"))
+@click.argument("words", nargs=-1, metavar="[FILE.py | -- ARGS...]")
+@click.option("--script", type=PATH, metavar="FILE.py", help="Profile every launch of a program.")
+@shared("case", "data", *LAUNCH, *DEVICE, "format", "plot")
+def profile(words: tuple[str, ...], script: Path | None, case: int | None, **options: Any) -> bool:
+    """Explain why a kernel takes as long as it does."""
+    from histostory.cli import tuning
+
+    if script:
+        if case is not None or any(
+            options[key] for key in ("data", "grid", "block", "launch_bounds")
+        ):
+            raise click.UsageError("--script chooses its own kernels, data and launches")
+        return tuning.profile_script(_session(options), script, words)
+    if len(words) > 1:
+        raise click.UsageError("profile takes one file")
+    return tuning.profile(_session(options), case, Path(words[0]) if words else None)
+
+
+@main.command(epilog=_example("sweep --case 3 --grid 2,4,8,16,32,64", "sweep mine.py"))
+@_file
+@click.option("--grid", "grids", callback=whole_numbers, metavar="G,...", help="Grids to try.")
+@click.option("--block", "blocks", callback=whole_numbers, metavar="T,...", help="Blocks to try.")
+@click.option(
+    "--launch-bounds", "bounds", callback=whole_numbers, metavar="T,...", help="Bounds to try."
+)
+@shared("case", "data", *DEVICE, "format", "plot")
+def sweep(
+    file: Path | None,
+    case: int | None,
+    grids: list[int],
+    blocks: list[int],
+    bounds: list[int],
+    **options: Any,
+) -> bool:
+    """Try launches and name the best. Without lists, it searches."""
+    from histostory.cli import tuning
+
+    return tuning.sweep(_session(options), case, file, grids, blocks, bounds)
+
+
+@main.command(epilog=_example("occupancy --threads 256 --registers 32 --shared 16384"))
+@click.option(
+    "--threads", type=click.IntRange(1, 1 << 20), required=True, metavar="T", help="Per block."
+)
+@click.option(
+    "--registers", type=click.IntRange(0, 255), required=True, metavar="R", help="Per thread."
+)
+@click.option(
+    "--shared",
+    "shared_bytes",
+    type=click.IntRange(0),
+    default=0,
+    metavar="BYTES",
+    help="Per block.",
+)
+@click.option("--cluster", type=click.IntRange(1, 16), metavar="C", help="Blocks per cluster.")
+@shared("cores", "chip", "format")
+def occupancy(
+    threads: int, registers: int, shared_bytes: int, cluster: int | None, **options: Any
+) -> None:
+    """H100 occupancy, beside the same block on an Ascend 950."""
+    from histostory.cli import tuning
+
+    tuning.occupancy(_session(options), threads, registers, shared_bytes, cluster)
+
+
+@main.command(epilog=_example("lab transpose"))
+@click.argument("name", required=False)
+@shared(*DEVICE, "format")
+def lab(name: str | None, **options: Any) -> bool:
+    """Run a lesson; without a name, list them."""
+    from histostory.cli import lessons
+
+    return lessons.lab(_session(options), name)
+
+
+@main.command(epilog=_example("accuracy --plot accuracy.png"))
+@shared("chip", "checks", "format", "plot")
+def accuracy(**options: Any) -> bool:
+    """Predicted against measured, for every published launch."""
+    from histostory.cli import lessons
+
+    return lessons.accuracy(_session(options))

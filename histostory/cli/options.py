@@ -40,7 +40,7 @@ _SHARED = {
     "grid": _option("--grid", click.IntRange(1, MOST_BLOCKS), "G", "Blocks to launch."),
     "block": _option("--block", _THREADS, "T", "Threads per block; raises the bound if need be."),
     "bounds": _option("--launch-bounds", _THREADS, "T", "The launch bound, which caps registers."),
-    "cores": _option("--cores", int, "N", "The chip's vector cores. Default: 56."),
+    "cores": _option("--cores", int, "N", "The chip's vector cores. Default: as published."),
     "chip": _option("--chip", PATH, "FILE.toml", "Keys that override the built-in chip's."),
     "checks": click.option(
         "--no-checks", is_flag=True, help="Skip the race and uninitialised checks."

@@ -1,0 +1,147 @@
+"""Advice computed from a launch's counters. A kernel with nothing wrong gets none."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from histostory.compiler.types import WARP, Array
+from histostory.device.counts import Count, Counts
+from histostory.device.pipes import MTE2, Operation, Trace
+from histostory.errors import Position
+from histostory.report.document import plural
+from histostory.timing.profile import Evidence, Profile, SimtWork, evidence
+
+SATURATED = 0.6  # a unit that is busy for this share of the time bounds the kernel
+_NOTABLE = 0.1  # a line is worth changing if it takes this share of the time
+
+
+class Advice(NamedTuple):
+    topic: str
+    where: Position
+    text: str
+
+
+def advise(profile: Profile) -> list[Advice]:
+    facts = evidence(profile)
+    work = facts.recording.work
+    found = list(_about_the_grid(profile, facts))
+    if isinstance(work, SimtWork):
+        found += [*_about_spills(facts, work), *_about_lines(facts, work.counts)]
+    else:
+        found += _about_pipes(profile, facts, work)
+    return found
+
+
+def _about_the_grid(profile: Profile, facts: Evidence) -> Iterator[Advice]:
+    blocks, cores, where = facts.recording.geometry.blocks, facts.chip.cores, facts.recording.where
+    if profile.aiv_time_us < 4 * facts.startup_us:
+        if blocks > 4 * cores:
+            text = f"{blocks:,} blocks each do little beside starting. Launch {cores} and loop."
+            yield Advice("short blocks", where, text)
+        return  # too little work for more cores to matter
+    if max(facts.busy.get(f"{unit} bandwidth", 0) for unit in ("L2", "GM")) > 0.8:
+        return  # more cores would share the same bandwidth
+    rounds, last = -(-blocks // cores), (blocks - 1) % cores + 1
+    if rounds == 1 and cores - blocks >= cores / 4:
+        text = (
+            f"{cores - blocks} of {cores} cores are idle. Spread the work over a grid of {cores}."
+        )
+        yield Advice("idle cores", where, text)
+    elif rounds > 1 and last <= cores / 2 and (cores - last) / (rounds * cores) >= _NOTABLE:
+        text = (
+            f"{blocks} blocks take {rounds} rounds on {cores} cores, and the last keeps only "
+            f"{last} busy. Use a multiple of {cores}."
+        )
+        yield Advice("last round", where, text)
+
+
+def _about_spills(facts: Evidence, work: SimtWork) -> Iterator[Advice]:
+    if (registers := work.registers).spilled:
+        text = (
+            f"An estimated {registers.needed} registers are needed and the launch bound "
+            f"{work.launch_bounds} allows {registers.cap}, so {registers.stack_bytes} B go to a "
+            "stack in GM. Lower the bound, or keep fewer values alive."
+        )
+        yield Advice("spills", facts.recording.where, text)
+
+
+def _about_lines(facts: Evidence, counts: Counts) -> Iterator[Advice]:
+    """Each topic once, at the costliest line that earns it."""
+    found: dict[str, Advice] = {}
+    for where in sorted(counts.lines, key=lambda line: -facts.lines.get(line, 0)):
+        if facts.lines.get(where, 0) >= _NOTABLE:
+            for topic, text in _about_a_line(facts, counts, where):
+                found.setdefault(topic, Advice(topic, where, text))
+    yield from found.values()
+
+
+def _about_a_line(facts: Evidence, counts: Counts, where: Position) -> Iterator[tuple[str, str]]:
+    line = counts.lines[where]
+    if line[Count.SECTORS] > 2.5 * line[Count.FEWEST_SECTORS]:
+        touched, fewest = line[[Count.SECTORS, Count.FEWEST_SECTORS]] / line[Count.GM_REQUESTS]
+        yield (
+            "uncoalesced access",
+            f"A request touches {touched:.1f} sectors where {fewest:.1f} would hold its bytes. "
+            "Have neighbouring lanes use neighbouring elements, through UB if need be.",
+        )
+    if line[Count.BANK_CONFLICTS] > line[Count.UB_REQUESTS]:
+        passes = line[Count.UB_PASSES] / line[Count.UB_REQUESTS]
+        yield (
+            "bank conflicts",
+            f"A UB access takes {passes:.1f} passes. Pad each row by 8 B (32 floats to 34).",
+        )
+    if line[Count.UB_ATOMIC_LANES] and facts.busy["UB atomics"] >= SATURATED:
+        yield (
+            "hot atomics",
+            f"UB serves atomics lane by lane, and is busy with them for "
+            f"{facts.busy['UB atomics']:.0%} of the time. Do fewer on each core: use more cores, "
+            "or combine updates, or give each thread counts of its own.",
+        )
+    if line[Count.GM_ATOMICS] and facts.busy["GM atomics"] >= SATURATED / 2:
+        rounds = plural(int(counts.queues.sum(axis=1).max()), "round")
+        yield (
+            "hot atomics",
+            f"GM atomics queue per 128 B sector, and the busiest serves {rounds}. Add up in UB "
+            "first, spread the counters over sectors, or leave the result unused.",
+        )
+    # Few lanes in one guarded step are ordinary; they matter when the whole kernel is like that.
+    if max(active_lanes(line), active_lanes(counts.total)) < 0.6 * min(
+        WARP, counts.geometry.threads
+    ):
+        yield (
+            "divergence",
+            f"Only {active_lanes(line):.0f} of {WARP} lanes are active. Give the lanes of a warp "
+            "the same path and the same number of passes.",
+        )
+
+
+def active_lanes(counts: Array) -> float:
+    return (
+        float(counts[Count.LANES] / counts[Count.INSTRUCTIONS])
+        if counts[Count.INSTRUCTIONS]
+        else WARP
+    )
+
+
+def _about_pipes(profile: Profile, facts: Evidence, traces: list[Trace]) -> Iterator[Advice]:
+    if profile.aiv_time_us < 4 * facts.startup_us:
+        return
+    copies = [step for step in traces[0].steps if isinstance(step, Operation) and step.sectors]
+
+    def costliest(lines: Iterable[Position]) -> Position:
+        return max(lines, key=facts.lines.__getitem__, default=facts.recording.where)
+
+    if profile.aiv_scalar_ratio >= SATURATED:
+        text = (
+            f"The Scalar pipe is busy for {profile.aiv_scalar_ratio:.1%} of the time, with one "
+            "value at a time. A SIMT kernel would take 32 in each instruction."
+        )
+        yield Advice("Scalar pipe", costliest(traces[0].lines), text)
+    adds = [copy.where for copy in copies if copy.atomic]
+    if len(adds) > 1 and profile.aiv_mte3_ratio >= SATURATED:
+        text = f"A block makes {len(adds):,} atomic copies. Add up in UB, and copy once."
+        yield Advice("hot atomics", costliest(adds), text)
+    loads = [copy.where for copy in copies if copy.pipe == MTE2]
+    ratios = profile.aiv_mte2_ratio, profile.aiv_scalar_ratio
+    if len(loads) > 2 and min(ratios) >= 2 * _NOTABLE and sum(ratios) <= 1.05:
+        text = "Copying and computing take turns. Start the next tile's copy before this dequeue."
+        yield Advice("no overlap", costliest(loads), text)

@@ -1,0 +1,164 @@
+"""Why a launch takes as long as it does: the verdict, the evidence, then what to try."""
+
+from collections.abc import Mapping
+from itertools import zip_longest
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+from histostory.compiler.types import WARP, Array
+from histostory.device.counts import Count
+from histostory.errors import Position
+from histostory.report import formats
+from histostory.report.advice import SATURATED, active_lanes, advise
+from histostory.report.document import Bar, Cell, Document, Line, Table, micros, percent
+from histostory.report.rows import Row
+from histostory.report.tables import launch_of
+from histostory.timing.profile import Evidence, Profile, SimtWork, evidence
+
+_GROUPS = {"instruction issue": "compute", "UB atomics": "atomics", "GM atomics": "atomics"}
+_MOST_LINES, _SOURCE_WIDTH = 8, 36
+
+
+def explain(profile: Profile) -> None:
+    """Show why a launch takes its predicted time, in a terminal or a notebook."""
+    formats.show(explanation(Row.of(profile)), Console(highlight=False))
+
+
+def limited_by(facts: Evidence) -> str:
+    """compute, memory, both, atomics or latency; for MTE+Scalar, the busiest pipe."""
+    if not isinstance(facts.recording.work, SimtWork):
+        return max(facts.busy, key=facts.busy.__getitem__)
+    saturated = sorted(
+        (unit for unit, busy in facts.busy.items() if busy >= SATURATED), key=facts.busy.__getitem__
+    )
+    groups = [_GROUPS.get(unit, "memory") for unit in saturated]
+    if not groups:
+        return "latency"
+    return (
+        "both" if groups[-1] != "atomics" and {"compute", "memory"} <= set(groups) else groups[-1]
+    )
+
+
+def details(profile: Profile) -> dict[str, Any]:
+    """What `profile` adds to a row's keys."""
+    facts = evidence(profile)
+    return {
+        "limited_by": limited_by(facts),
+        "busy": dict(facts.busy),
+        "warp_states": _shares(facts.states),
+        "lines": [
+            {"file": where.file, "line": where.line, "time_share": share}
+            for where, share in sorted(facts.lines.items())
+        ],
+        "advice": [
+            {"topic": topic, "file": where.file, "line": where.line, "message": text}
+            for topic, where, text in advise(profile)
+        ],
+    }
+
+
+def _shares(states: Mapping[str, float]) -> dict[str, float]:
+    total = sum(states.values())
+    return {state: max(0.0, warps / total) for state, warps in states.items()} if total else {}
+
+
+def explanation(row: Row) -> Document:
+    assert row.profile
+    facts = evidence(row.profile)
+    work = facts.recording.work
+    measured = f" (measured {row.measured_us:g})" if row.measured_us else ""
+    document: Document = [
+        Line(
+            f"{row.name}: {micros(row.time_us)} µs predicted{measured}, {_verdict(facts)}", "bold"
+        ),
+        Line(_launch(row, facts)),
+        _units_and_states(facts),
+    ]
+    if isinstance(work, SimtWork):
+        document.append(Line(_schedulers(facts)))
+    if facts.lines:
+        document.append(_source(facts))
+    advice = [
+        Line(f"- {topic.capitalize()} ({where.place}): {text}")
+        for topic, where, text in advise(row.profile)
+    ]
+    return [
+        *document,
+        Line("Advice" if advice else "No advice: nothing stands out.", "bold"),
+        *advice,
+    ]
+
+
+def _verdict(facts: Evidence) -> str:
+    limit, unit = limited_by(facts), max(facts.busy, key=facts.busy.__getitem__)
+    if limit == unit:
+        return f"bound by the {unit} pipe"
+    return f"bound by {limit.replace('both', 'both compute and memory')}"
+
+
+def _launch(row: Row, facts: Evidence) -> str:
+    used = min(facts.recording.geometry.blocks, facts.chip.cores)
+    text = f"{launch_of(row).capitalize()}; {used} of {facts.chip.cores} cores"
+    if isinstance(work := facts.recording.work, SimtWork):
+        text += f"; about {work.registers.used} registers"
+    return text.replace("mte+scalar", "MTE+Scalar")
+
+
+def _ranked(shares: Mapping[str, float]) -> list[list[Cell]]:
+    ranked = sorted(shares.items(), key=lambda item: -item[1])
+    return [[name, percent(share, 1), Bar(share, 10)] for name, share in ranked if share >= 0.0005]
+
+
+def _units_and_states(facts: Evidence) -> Table:
+    units, states = _ranked(facts.busy), _ranked(_shares(facts.states))
+    headers = ["<Speed of light", "Busy", ""]
+    if not states:
+        return Table(headers, units)
+    pairs = zip_longest(units, states, fillvalue=["", "", ""])
+    return Table([*headers, "<Warp state", "Cycles", ""], [[*a, *b] for a, b in pairs])
+
+
+def _schedulers(facts: Evidence) -> str:
+    active = sum(facts.states.values()) / facts.chip.schedulers
+    eligible = (facts.states["Selected"] + facts.states["Not Selected"]) / facts.chip.schedulers
+    return (
+        f"Warps per scheduler: {active:.2f} active = {eligible:.2f} eligible + "
+        f"{active - eligible:.2f} stalled"
+    )
+
+
+def _source(facts: Evidence) -> Table:
+    """The costliest lines, in the order of the source."""
+    costliest = sorted(facts.lines, key=lambda where: -facts.lines[where])[:_MOST_LINES]
+    work, home = facts.recording.work, facts.recording.where.file
+    headers = ["Line", "<Source", "Time"]
+    rows: list[list[Cell]] = []
+    for where in sorted(where for where in costliest if facts.lines[where] >= 0.0005):
+        place, share = str(where.line) if where.file == home else where.place, facts.lines[where]
+        rows.append([place, _excerpt(where), percent(share, 1)])
+        if isinstance(work, SimtWork):
+            rows[-1] += _counters(work.counts.lines.get(where))
+        else:
+            rows[-1].append(Bar(share))
+    counters = ["Active\nlanes", "Sectors\n/request", "Bank\nconfl.", "Atomic\nlanes"]
+    return Table(headers + (counters if isinstance(work, SimtWork) else [""]), rows)
+
+
+def _excerpt(where: Position) -> str:
+    text = Text(where.text.strip())
+    text.truncate(_SOURCE_WIDTH, overflow="ellipsis")
+    return text.plain
+
+
+def _counters(line: Array | None) -> list[Cell]:
+    if line is None:
+        return [""] * 4
+    requests = line[Count.GM_REQUESTS]
+    return [
+        f"{active_lanes(line) / WARP:.0%}",
+        f"{line[Count.SECTORS] / requests:.1f}" if requests else "",
+        f"{line[Count.BANK_CONFLICTS]:.0f}" if line[Count.UB_REQUESTS] else "",
+        f"{line[Count.ATOMIC_LANES]:.0f}" if line[Count.ATOMIC_LANES] else "",
+    ]

@@ -1,0 +1,60 @@
+"""What one block means on an H100, beside what it means on an Ascend 950."""
+
+from histostory.chip import Chip
+from histostory.compiler.registers import Registers, register_cap
+from histostory.compiler.types import WARP
+from histostory.limits import MOST_THREADS
+from histostory.occupancy import PORTABLE_CLUSTER, SMS, WARPS_PER_SM, Occupancy
+from histostory.report.document import Bar, Cell, Document, Line, Table, percent, plural
+
+
+def on_h100(result: Occupancy, cluster: int | None) -> Document:
+    blocks, most = result.blocks_per_sm, max(result.limits.values())
+    outcome = f"{plural(blocks, 'block')} per SM, {percent(result.occupancy, 1)} occupancy"
+    outcome = outcome if blocks else "the block cannot launch"
+    rows: list[list[Cell]] = [
+        [name, str(allowed), Bar(allowed / most), "limits" * (allowed == blocks)]
+        for name, allowed in result.limits.items()
+    ]
+    document: Document = [
+        Line(f"H100: {outcome}; limited by {' and '.join(result.limiters)}", "bold"),
+        Table(["<Resource", "Blocks it allows", "", "<"], rows),
+    ]
+    if cluster:
+        opt_in = f" Above {PORTABLE_CLUSTER} blocks a cluster needs the non-portable opt-in."
+        text = (
+            f"At most {clusters(result, cluster)} clusters of {cluster} are resident on {SMS} SMs. "
+            "That is an upper bound: a cluster's blocks must fit into one GPC together."
+        )
+        document += [Line(text + opt_in * (cluster > PORTABLE_CLUSTER)), Line("")]
+    return document
+
+
+def clusters(result: Occupancy, size: int) -> int:
+    return result.blocks_per_sm * SMS // size
+
+
+def on_ascend(
+    threads: int, registers: int, shared: int, cluster: int | None, chip: Chip
+) -> Document:
+    ub = chip.simt_ub_kib * 1024
+    if threads > MOST_THREADS or shared > ub:
+        limit = f"{MOST_THREADS} threads" if threads > MOST_THREADS else f"{ub:,} B of UB"
+        return [Line(f"Ascend 950: the block cannot launch; the limit is {limit}", "bold")]
+    held, warps = Registers(registers, register_cap(threads)), -(-threads // WARP)
+    fit = f"{held.spilled} spill, to {held.stack_bytes} B of stack" if held.spilled else "no spill"
+    cache = chip.data_cache_bytes(shared) >> 10
+    rows = [
+        ["Warps", f"{warps} of {WARPS_PER_SM} on each of {chip.cores} cores"],
+        ["Registers", f"{registers}, capped at {held.cap} by a launch bound of {threads}: {fit}"],
+        [
+            "UB",
+            f"{shared:,} of {ub:,} B, leaving {cache} KiB of data cache",
+        ],
+    ]
+    if cluster:
+        rows.append(["Clusters", "none: blocks share only GM"])
+    return [
+        Line("Ascend 950: one block per core at a time, whatever its size", "bold"),
+        Table(["<", "<"], rows),
+    ]

@@ -1,0 +1,103 @@
+"""The table of a sweep, and why its best launch is the best."""
+
+from collections.abc import Sequence
+
+from histostory.compiler.registers import register_cap
+from histostory.report.document import (
+    ABSENT,
+    Bar,
+    Cell,
+    Document,
+    Line,
+    Table,
+    micros,
+    percent,
+    shape,
+)
+from histostory.report.rows import Row
+from histostory.report.tables import FITTED, PREDICTED, launch_of
+from histostory.timing.profile import evidence
+
+_HEAVY_SPILL_BYTES = 32
+
+
+def best_of(rows: Sequence[Row]) -> Row | None:
+    """The fastest that passed; of equals, the first."""
+    return min((row for row in rows if row.passed), key=lambda row: row.time_us or 0, default=None)
+
+
+def register_verdict(row: Row) -> str | None:
+    if not row.profile or row.profile.stack_bytes is None:
+        return None
+    if not row.profile.stack_bytes:
+        return "no spill"
+    return "heavy spill" if row.profile.stack_bytes >= _HEAVY_SPILL_BYTES else "at the cap"
+
+
+def _cells(row: Row) -> dict[str, str]:
+    profile, bound = row.profile, row.launch_bounds
+    return {
+        "Grid": shape(row.grid),
+        "Block": shape(row.block),
+        "Launch\nbound": shape(bound),
+        "Reg.\ncap": shape(register_cap(bound) if bound and profile else None),
+        "Used\n(est.)": shape(profile.registers if profile else None),
+        "Stack\nB": shape(profile.stack_bytes if profile else None),
+        "<Verdict": register_verdict(row) or ABSENT,
+        "Measured\nµs": micros(row.measured_us),
+        "Error": percent(row.miss, 1, signed=True),
+        "Predicted\nµs": micros(row.time_us),
+    }
+
+
+def sweep_table(rows: Sequence[Row], registers: bool) -> Document:
+    """With `registers`, the columns about them take the place of the measurements and bars."""
+    best, cells = best_of(rows), [_cells(row) for row in rows]
+    hidden = ("Measured", "Error") if registers else ("Reg.", "Used", "Stack", "<Verdict")
+    headers = [
+        h for h in cells[0] if not h.startswith(hidden) and any(c[h] != ABSENT for c in cells)
+    ]
+    longest = max(row.time_us or 0 for row in rows)
+    lines: list[list[Cell]] = []
+    for row, own in zip(rows, cells):
+        bar = Bar((row.time_us or 0) / (longest or 1), 6 if registers else 16)
+        lines.append(
+            [*(own[header] for header in headers), bar, "best" if row is best else _failure(row)]
+        )
+    document: Document = [Table([*headers, "", "<"], lines)]
+    if best:
+        document.append(
+            Line(f"Best: {launch_of(best)}, {micros(best.time_us)} µs predicted.", "bold")
+        )
+        document += map(Line, dict.fromkeys(filter(None, (_why_slower(row, best) for row in rows))))
+    document += [
+        Line(f"{launch_of(row).capitalize()}: {row.error.summary}.") for row in rows if row.error
+    ]
+    return [*document, Line(FITTED if "Error" in headers else PREDICTED)]
+
+
+def _failure(row: Row) -> str:
+    return "" if not row.error else "cannot launch" if row.error.kind == "launch" else "FAILED"
+
+
+def _why_slower(row: Row, best: Row) -> str | None:
+    """Only for a larger grid, where losing is a surprise."""
+    if not (row.profile and best.profile) or (row.block, row.launch_bounds) != (
+        best.block,
+        best.launch_bounds,
+    ):
+        return None
+    facts, fewer = evidence(row.profile), evidence(best.profile).recording.geometry.blocks
+    blocks, cores = facts.recording.geometry.blocks, facts.chip.cores
+    if blocks <= fewer:
+        return None
+    if blocks <= cores:
+        return (
+            f"Grid {blocks} loses: its extra blocks cost more to start and finish than they save."
+        )
+    rounds, last = -(-blocks // cores), (blocks - 1) % cores + 1
+    idle = f", the last with only {last} cores busy" * (last < cores)
+    return (
+        f"Grid {blocks} loses: {cores} cores run one block each at a time, so it takes {rounds} "
+        f"rounds{idle}, and every round pays a block's fixed work again."
+    )
