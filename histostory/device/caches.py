@@ -33,7 +33,7 @@ class DataCaches:
         life = np.where(self._tags[slot] == tag, self._expiry[slot] - self._fills[block], 0)
         # The misses of earlier warps may push out a sector before a later one asks for it.
         gone = life <= 0
-        while (more := life <= self._running(block, gone)).sum() > gone.sum():
+        while not gone.all() and (more := life <= self._running(block, gone)).sum() > gone.sum():
             gone = more
         missed = np.flatnonzero(gone)
         block, tag, slot = block[missed], tag[missed], slot[missed]

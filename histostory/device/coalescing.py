@@ -13,16 +13,17 @@ _WARP_SHIFT = 40
 
 def _sorted_keys(warp: Array, items: Array) -> Array:
     keys: Array = (warp << _WARP_SHIFT) + items
-    if (keys[1:] < keys[:-1]).any():
+    if np.count_nonzero(keys[1:] < keys[:-1]):
         keys.sort()
     return keys
 
 
 def _firsts(keys: Array) -> Array:
     """Where each run of equal keys starts."""
-    new = np.ones(len(keys), bool)
+    new = np.empty(len(keys), bool)
+    new[0] = True
     np.not_equal(keys[1:], keys[:-1], out=new[1:])
-    return np.flatnonzero(new)
+    return new.nonzero()[0]
 
 
 def _split(keys: Array) -> tuple[Array, Array]:

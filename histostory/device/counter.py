@@ -1,7 +1,6 @@
 """The observer that counts a SIMT launch, per block, stretch between barriers and source line."""
 
 from collections import defaultdict
-from typing import Any
 
 import numpy as np
 
@@ -123,10 +122,11 @@ class Counter(Observer):
         self._storing &= ~(mask.warps & instr.across_blocks)
         self._add(instr, Count.L2_WAITS if instr.across_blocks else Count.UB_WAITS, mask.warps)
 
-    def _add(self, instr: ir.Instr, count: Count, per_warp: Any) -> None:
+    def _add(self, instr: ir.Instr, count: Count, per_warp: Array) -> None:
         if count < PER_WARP:
             self._warps[count] += per_warp
-        self._lines[instr.where][count] += float(per_warp.sum())
+        total = np.count_nonzero(per_warp) if per_warp.dtype == bool else np.add.reduce(per_warp)
+        self._lines[instr.where][count] += float(total)
 
     def _per_warp(self, warp: Array) -> Array:
         return np.bincount(warp, minlength=self._batch.warps)
@@ -202,14 +202,15 @@ class Counter(Observer):
         """A group of loads costs a warp one wait, for the farthest of them."""
         group = self._groups[instr]
         members, before = self._waiting.get(group, ({instr}, reached))
-        if instr in members:
-            members, before = set(), np.zeros_like(reached)
-        reached = np.maximum(reached, before)
-        self._waiting[group] = members | {instr}, reached
+        joins = instr not in members  # else the group starts again
+        reached = np.maximum(reached, before) if joins else reached
+        self._waiting[group] = (members if joins else set()) | {instr}, reached
         counts = _WAITS if instr.array.space == "GM" else (Count.UB_WAITS,)
         for level, count in enumerate(counts, 1):
-            change = (reached == level).view(np.int8) - (before == level).view(np.int8)
-            if change.any():
+            change = reached == level
+            if joins:
+                change = change.view(np.int8) - (before == level).view(np.int8)
+            if np.count_nonzero(change):
                 self._add(instr, count, change)
 
     def _gm_atomic(self, instr: ir.Atomic, lane_warp: Array, address: Array) -> None:

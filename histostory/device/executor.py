@@ -145,11 +145,12 @@ class Executor:
         place, bad = mask.pick(pointer.start), mask.pick(pointer.stray_extent) != IN_RANGE
         for axis, (operand, extent) in enumerate(zip(instr.indices, pointer.shape)):
             index = mask.pick(self.values[operand]).astype(np.intp)
-            if (beyond := outside(index, mask.pick(extent))).any():
+            if np.count_nonzero(beyond := outside(index, mask.pick(extent))):
                 bad = bad | beyond
             stride = pointer.stride(axis)
-            place = place + (index if stride == 1 else index * stride)
-        if bad.any():
+            index = index if stride == 1 else index * stride
+            place = place + index if place.ndim or place else index
+        if np.count_nonzero(bad):
             faulty = Mask(mask.spread(np.broadcast_to(bad, mask.count)))
             program = self.compiled.program
             raise faults.out_of_bounds(instr, pointer, self.batch, faulty, program, self.values)

@@ -105,11 +105,11 @@ class Mask:
 
     def pick(self, value: Any) -> Any:
         """The active lanes' values. What all threads share stays a scalar."""
-        return value if self.full or not np.ndim(value) else value.take(self.lanes)
+        return value if self.full or not value.ndim else value.take(self.lanes)
 
     def each(self, value: Any) -> Array:
         """One value per active lane."""
-        return self.pick(value) if np.ndim(value) else np.full(self.count, value)
+        return self.pick(value) if value.ndim else np.full(self.count, value)
 
     def spread(self, picked: Array) -> Array:
         """The inverse of `each`."""

@@ -94,14 +94,16 @@ class RaceCheck(Observer):
             return
         in_ub = buffer.space == "UB"
         if buffer not in self._shadows:
-            self._shadows[buffer] = Shadow(buffer, event.pointer.step, self._fences and not in_ub)
+            self._shadows[buffer] = Shadow(buffer, event.pointer.step, self._fences)
         shadow, time = self._shadows[buffer], self._tick(event.instr)
         touch = _Touch(event, shadow, self._who)
         live = [k for k, s in shadow.kinds.items() if not in_ub or s.latest > self._all_passed]
         for other in _CONFLICTS[kind]:
             if other in live:
-                for positions, earlier in shadow.kinds[other].earlier(touch.cells):
-                    self._check_order(touch, positions, earlier, other == kind)
+                # Stores of one value are harmless.
+                chosen = touch.changes.nonzero()[0] if other == kind else slice(None)
+                for positions, earlier in shadow.kinds[other].earlier(touch.cells, chosen):
+                    self._check_order(touch, positions, earlier)
         if kind == "write":
             self._store(touch, time, live)
             return
@@ -114,14 +116,10 @@ class RaceCheck(Observer):
     def _last_barrier(self, lanes: Array) -> Array:
         return self._barriers.take(self._batch.slot[lanes])
 
-    def _check_order(
-        self, touch: _Touch, positions: Array | slice, earlier: Array, both_store: bool
-    ) -> None:
+    def _check_order(self, touch: _Touch, positions: Array | slice, earlier: Array) -> None:
         threads = touch.threads[positions]
         distance = (earlier ^ threads) & WHO
         racing = (distance >= OTHER_WARP) & (earlier != 0)
-        if both_store and racing.any():
-            racing &= touch.changes[positions]  # stores of one value are harmless
         if not racing.any():
             return
         barriers = self._last_barrier(touch.lanes[positions])
@@ -136,9 +134,10 @@ class RaceCheck(Observer):
         """Record it, and judge the lanes that store to one cell."""
         shadow, cells, stamps = touch.shadow, touch.cells, touch.threads + (time << WHO_BITS)
         writes = shadow.of("write")
-        if "write" in live and (previous := writes.last[cells]).any():
-            if len(changed := np.flatnonzero(touch.changes & (previous != 0))):
-                shadow.of("overwritten").record(cells[changed], previous[changed])
+        if "write" in live:
+            changed = cells[touch.changes]
+            if len(changed := changed[writes.last[changed] != 0]):
+                shadow.of("overwritten").record(changed, writes.last[changed])
                 shadow.of("overwritten").latest = time
         writes.latest, kept = time, writes.record(cells, stamps)
         if not len(losers := np.flatnonzero(kept != stamps)):

@@ -16,18 +16,20 @@ WHO = (1 << WHO_BITS) - 1
 # Two stamps XORed and masked with WHO reach these values when their warps or blocks differ.
 OTHER_WARP, OTHER_BLOCK = WARP, 1 << THREAD_BITS
 
-_MOST_PENDING = 1 << 19
+_MOST_PENDING = 1 << 20
 
 
 class Stamps:
     """One kind of access. Per cell: the last, and a rival of it from another warp or block."""
 
-    def __init__(self, cells: int, crowds: bool) -> None:
+    def __init__(self, cells: int, in_ub: bool, crowds: bool, company: bool) -> None:
         self.last: Array = np.zeros(cells, np.int64)
         self.rival: Array | None = None
-        self.several: Array = np.zeros(cells, bool)  # whether more than one thread has been here
-        # Tickets may order some blocks and not others, so then every other block's is kept too.
+        # If `company` is asked for: whether more than one thread has been here.
+        self.several: Array = np.zeros(cells * company, bool)
+        # Tickets may order some blocks and not others, so then every displaced stamp is kept too.
         self.crowd = Crowd() if crowds else None
+        self._in_ub = in_ub
         self.latest = 0
         self._pending: list[tuple[Array, Array, int]] = []
         self._backlog = 0
@@ -53,34 +55,40 @@ class Stamps:
         previous = self.last[cells]
         self.last[cells] = stamps
         kept: Array = self.last[cells]
-        for candidates in previous, stamps:
-            distance = ((candidates ^ kept) & WHO) * (candidates != 0)
-            if distance.any():
+        for candidates in (previous, stamps) if previous.any() else (stamps,):
+            distance = (candidates ^ kept) & WHO
+            if candidates is previous:
+                distance[previous == 0] = 0
+            if len(self.several):
                 self.several[cells[distance != 0]] = True
-                if len(lanes := np.flatnonzero(distance >= OTHER_WARP)):
-                    self._keep_rivals(cells[lanes], candidates[lanes], kept[lanes], distance[lanes])
+            if len(lanes := (distance >= OTHER_WARP).nonzero()[0]):
+                self._keep_rivals(cells[lanes], candidates[lanes])
         return kept
 
-    def _keep_rivals(self, cells: Array, rivals: Array, kept: Array, distance: Array) -> None:
-        """A rival from another block is preferred, since no barrier ever orders it."""
+    def _keep_rivals(self, cells: Array, rivals: Array) -> None:
         if self.rival is None:
             self.rival = np.zeros(len(self.last), np.int64)
-        held = self.rival[cells]
-        foreign = (held != 0) & ((held ^ kept) & WHO >= OTHER_BLOCK)
-        self.rival[cells] = np.where(foreign, held, rivals)
-        if (far := distance >= OTHER_BLOCK).any():
-            self.rival[cells[far]] = rivals[far]
         if self.crowd:
             self.crowd.add(cells, rivals)
+        if not self._in_ub:  # one from another block is preferred, since no barrier orders it
+            kept, held = self.last[cells], self.rival[cells]
+            foreign = (held != 0) & ((held ^ kept) & WHO >= OTHER_BLOCK)
+            self.rival[cells] = np.where(foreign, held, rivals)
+            far = (rivals ^ kept) & WHO >= OTHER_BLOCK
+            cells, rivals = cells[far], rivals[far]
+        self.rival[cells] = rivals
 
-    def earlier(self, cells: Array) -> Iterator[tuple[Array | slice, Array]]:
-        """Batches of earlier stamps on these cells, each with its positions in `cells`."""
+    def earlier(self, cells: Array, chosen: Array | slice) -> Iterator[tuple[Array | slice, Array]]:
+        """Batches of earlier stamps on the chosen cells, each with its positions in `cells`."""
         self.settle()
-        yield slice(None), self.last[cells]
+        if not len(wanted := cells[chosen]):
+            return
+        yield chosen, self.last[wanted]
         if self.rival is not None:
-            yield slice(None), self.rival[cells]
+            yield chosen, self.rival[wanted]
             if self.crowd:
-                yield self.crowd.on(cells)
+                found, stamps = self.crowd.on(wanted)
+                yield np.arange(len(cells))[chosen][found], stamps
 
     def refine(self, factor: int) -> None:
         self.settle()
@@ -131,13 +139,15 @@ class Crowd:
 class Shadow:
     """A buffer's stamps, in cells as wide as the narrowest access so far."""
 
-    def __init__(self, buffer: Buffer, cell: int, crowds: bool) -> None:
-        self.size, self.cell, self._crowds = len(buffer.data), cell, crowds
+    def __init__(self, buffer: Buffer, cell: int, fences: bool) -> None:
+        self.size, self.cell, self._in_ub = len(buffer.data), cell, buffer.space == "UB"
+        self._crowds = fences and not self._in_ub
         self.kinds: dict[str, Stamps] = {}
 
     def of(self, kind: str) -> Stamps:
         if kind not in self.kinds:
-            self.kinds[kind] = Stamps(-(-self.size // self.cell), self._crowds)
+            cells = -(-self.size // self.cell)
+            self.kinds[kind] = Stamps(cells, self._in_ub, self._crowds, company=kind == "read")
         return self.kinds[kind]
 
     def cells(self, index: Array, step: int, size: int) -> Array:
