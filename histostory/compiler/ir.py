@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -60,15 +61,15 @@ class Derive(Instr):
 class Access(Instr):
     """`args` are the array, one index per dimension, then any values."""
 
-    @property
+    @cached_property
     def array(self) -> ArrayType:
         return array_type(self.args[0])
 
-    @property
+    @cached_property
     def indices(self) -> tuple[Operand, ...]:
         return self.args[1 : 1 + self.array.ndim]
 
-    @property
+    @cached_property
     def values(self) -> tuple[Operand, ...]:
         return self.args[1 + self.array.ndim :]
 

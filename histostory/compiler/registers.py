@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from histostory.compiler import ir
-from histostory.compiler.liveness import Live, Liveness
+from histostory.compiler.liveness import Liveness
 from histostory.compiler.types import BOOL, ArrayType, Type, round_up, same
 
 # Taken by every kernel: the stack pointer, and scratch for addresses and control flow.
@@ -42,8 +42,14 @@ def registers_needed(program: ir.Program, liveness: Liveness) -> int:
     # Indices come from special registers and UB arrays are at constant addresses.
     free = {*program.specials.values(), *(array.reg for array in program.allocations)}
 
-    def held(live: Live) -> int:
-        return sum(_words(reg.type) for reg in live - free)
-
-    points = (*liveness.before.values(), *liveness.after.values())
-    return OVERHEAD + max(map(held, points), default=0)
+    # A value at a constant distance from another is an offset in the instruction that uses it.
+    base: dict[ir.Reg, ir.Reg] = {}
+    for instr in ir.walk(program.body):
+        if isinstance(instr, ir.Compute) and instr.op.name == "+" and instr.dest:
+            regs = [arg for arg in instr.args if isinstance(arg, ir.Reg)]
+            if len(regs) == 1 and not regs[0].variable:
+                base[instr.dest] = base.get(regs[0], regs[0])
+    points = {*liveness.before.values(), *liveness.after.values()}
+    held = [{base.get(reg, reg) for reg in live} - free for live in points]
+    words = {reg: _words(reg.type) for reg in set[ir.Reg]().union(*held)}
+    return OVERHEAD + max((sum(map(words.__getitem__, live)) for live in held), default=0)

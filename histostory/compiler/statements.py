@@ -22,8 +22,10 @@ from histostory.compiler.types import (
     element_type,
     same,
 )
-from histostory.compiler.values import NOTHING, Static, Value, describe
+from histostory.compiler.values import NOTHING, Static, Value, constant, describe
 from histostory.errors import KernelError
+
+_UNROLLED_INSTRUCTIONS = 300
 
 
 @dataclass
@@ -266,10 +268,10 @@ class Statements(Calls):
             bounds = self._range(subject)
             counter = Reg(bounds[0].type)
             body = self._loop_pass(node, loop, partial(self._put, node.target, counter))
-            builder.emit(ir.For(builder.where, counter, bounds, body, loop.end))
-            return
-        value = builder.frozen(self.lower(subject))
-        if (items := self._items(value)) is None:
+            if (items := _unrolled(bounds, body)) is None:
+                builder.emit(ir.For(builder.where, counter, bounds, body, loop.end))
+                return
+        elif (items := self._items(value := builder.frozen(self.lower(subject)))) is None:
             summary = f"a for loop takes range(...), a record or a tuple, not {describe(value)}"
             self.fail(summary, "loop over range(len(a)) and index")
         code: list[ir.Instr] = []
@@ -294,6 +296,18 @@ class Statements(Calls):
         start, stop, step = (builder.integer(value, "a bound of `range`") for value in given)
         kind = arithmetic(*(builder.kind(value, "`range`") for value in given))
         return builder.cast(start, kind), builder.cast(stop, kind), step
+
+
+def _unrolled(bounds: tuple[ir.Operand, ...], body: ir.Body) -> tuple[Value, ...] | None:
+    """The counter's values, if the loop is so small and constant that a compiler unrolls it."""
+    code, known = list(ir.walk(body)), [int(b.value) for b in bounds if isinstance(b, Const)]
+    if len(known) < len(bounds) or not known[2] or any(isinstance(i, ir.Loop) for i in code):
+        return None
+    work = 1 + sum(not ir.is_move(instr) for instr in code)
+    counts, kind = range(*known), bounds[0].type
+    if not counts or counts[_UNROLLED_INSTRUCTIONS // work :] or not isinstance(kind, np.dtype):
+        return None
+    return tuple(constant(kind.type(count)) for count in counts)
 
 
 def _is_integer(value: Value) -> bool:
