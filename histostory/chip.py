@@ -44,7 +44,7 @@ class Chip:
 
     launch_ns: float = _fitted(100, 2000)
     dispatch_ns: float = _fitted(5, 30)
-    block_switch_ns: float = _fitted(10, 1000)
+    block_switch_ns: float = _fitted(100, 2000)
     block_setup_ns: float = _fitted(50, 500)
     cold_start_ns: float = _fitted(100, 1500)
     startup_sectors: float = _fitted(10, 300)

@@ -17,10 +17,13 @@ import click
 import numpy as np
 from scipy.optimize import least_squares
 
-from histostory.chip import CHIP_FILE, PLAUSIBLE, builtin_chip
+from histostory.chip import CHIP_FILE, PLAUSIBLE, Chip, builtin_chip
 from histostory.compiler.types import Array
 from histostory.files import write_all
+from histostory.labs import transpose
 from histostory.labs.catalogue import EXPERIMENTS
+from histostory.labs.transpose import BankProbe
+from histostory.launch import Device
 from histostory.published import Measurement
 from histostory.timing.model import predict
 from histostory.timing.profile import Profile, Recording, evidence
@@ -28,11 +31,16 @@ from histostory.timing.profile import Profile, Recording, evidence
 LOW, HIGH = np.log(np.array(list(PLAUSIBLE.values())).T)
 # Every fit starts from the middle of each plausible range and is pulled weakly back to it, so a
 # left-out experiment leaves no trace through the starting values.
-MIDDLE, PULL = (LOW + HIGH) / 2, 0.05
+MIDDLE, PULL = (LOW + HIGH) / 2, 0.03
 TUTORIAL_WEIGHT = 3.0  # its table is the product's first promise
 SECONDARY_WEIGHT = 0.5  # of block times, pipe times and hit rates, beside the Task Duration
+PROBE_WEIGHT = 0.25  # the five bank-conflict probes repeat just two observations
 # Repeats of a short launch differ by about this much, so its relative error says less.
 JITTER_US = 1.0
+
+
+def chip_with(constants: Mapping[str, Any]) -> Chip:
+    return replace(builtin_chip(), **constants)
 
 
 @dataclass(frozen=True)
@@ -42,8 +50,8 @@ class Sample:
     recording: Recording
     cores: int
 
-    def predicted(self, constants: Mapping[str, Any]) -> Profile:
-        return predict(self.recording, replace(builtin_chip(), cores=self.cores, **constants))
+    def predicted(self, constants: Mapping[str, float]) -> Profile:
+        return predict(self.recording, chip_with({**constants, "cores": self.cores}))
 
     def error(self, constants: Mapping[str, float]) -> float:
         return abs(self.predicted(constants).task_duration_us / self.published.time_us - 1)
@@ -64,7 +72,7 @@ def named(logarithms: Array) -> dict[str, float]:
     return dict(zip(PLAUSIBLE, np.exp(logarithms).tolist()))
 
 
-def residuals(logarithms: Array, samples: Sequence[Sample]) -> Array:
+def residuals(logarithms: Array, samples: Sequence[Sample], probes: Sequence[BankProbe]) -> Array:
     constants, misses = named(logarithms), []
     for sample in samples:
         profile, published = sample.predicted(constants), sample.published
@@ -74,13 +82,18 @@ def residuals(logarithms: Array, samples: Sequence[Sample]) -> Array:
         for key, measured, weight in figures:
             slack = JITTER_US * (key == "task_duration_us")
             misses.append(weight * np.log((getattr(profile, key) + slack) / (measured + slack)))
+    chip = chip_with(constants)
+    misses += [PROBE_WEIGHT * np.log(p.cycles(chip) / p.measured_cycles) for p in probes]
     return np.concatenate([misses, PULL * (logarithms - MIDDLE)])
 
 
 def fit(samples: Sequence[Sample], without: str | None = None) -> dict[str, float]:
     kept = [sample for sample in samples if sample.experiment != without]
+    probes = [] if without == transpose.EXPERIMENTS[0].name else [*transpose.bank_probes(Device())]
     options = {"loss": "soft_l1", "f_scale": 0.1, "diff_step": 1e-4, "ftol": 1e-4}
-    return named(least_squares(residuals, MIDDLE, bounds=(LOW, HIGH), args=(kept,), **options).x)
+    return named(
+        least_squares(residuals, MIDDLE, bounds=(LOW, HIGH), args=(kept, probes), **options).x
+    )
 
 
 def rewritten(text: str, constants: Mapping[str, float]) -> str:

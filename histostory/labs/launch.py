@@ -69,6 +69,6 @@ def lesson(bench: Bench) -> Lesson:
             table(rows, counters),
         ],
         "Blocks are handed out one at a time, so even an empty one costs its turn. A core runs one "
-        "block at a time with a limited number of misses under way, so the same threads finish sooner spread over "
-        "more cores. Launch about one block per core, and loop inside it.",
+        "block at a time and can wait for only so many sectors, so the same threads finish sooner "
+        "spread over more cores. Launch about one block per core, and loop inside it.",
     )

@@ -1,9 +1,13 @@
 """A matrix transpose, step by step: coalescing, bank conflicts, padding, double buffering."""
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
 import numpy as np
 
 from histostory import asc
 from histostory.asc import Array
+from histostory.chip import Chip
 from histostory.device.counts import Count
 from histostory.labs.experiment import (
     Bench,
@@ -15,9 +19,11 @@ from histostory.labs.experiment import (
     total,
     work_of,
 )
+from histostory.launch import Device, chip_of
 from histostory.report.document import ABSENT, Line, Table, percent
 from histostory.report.rows import Row
-from histostory.timing.profile import Profile
+from histostory.timing.model import predict
+from histostory.timing.profile import Profile, Recording, evidence
 
 _SIDE, _TILE, _PADDED, _LOADS = 1024, 32, 34, 100
 
@@ -122,12 +128,26 @@ def strided_loads(out: Array, stride: int, loads: bool) -> None:
     out[asc.laneid()] = total
 
 
-def _bank_cycles(stride: int, bench: Bench) -> int:
-    """The cycles that the loads add to the kernel."""
-    out = np.zeros(32, np.float32)
-    without, with_ = (strided_loads[1, 32, bench()](out, stride, on) for on in (False, True))
-    expect(out, np.full(32, _LOADS), "the sum")
-    return with_.aiv_total_cycles - without.aiv_total_cycles
+class BankProbe(NamedTuple):
+    stride: int
+    measured_cycles: int
+    without: Recording
+    loading: Recording
+
+    def cycles(self, chip: Chip) -> int:
+        """What the loads add to the kernel."""
+        return (
+            predict(self.loading, chip).aiv_total_cycles
+            - predict(self.without, chip).aiv_total_cycles
+        )
+
+
+def bank_probes(device: Device) -> Iterator[BankProbe]:
+    published, out = EXPERIMENTS[0].publication.extras["bank_conflict"], np.zeros(32, np.float32)
+    for stride, cycles in zip(published["strides"], published["cycles"]):
+        runs = [strided_loads[1, 32, device](out, stride, loads) for loads in (False, True)]
+        expect(out, np.full(32, _LOADS), "the sum")
+        yield BankProbe(stride, cycles, *(evidence(run).recording for run in runs))
 
 
 def lesson(bench: Bench) -> Lesson:
@@ -141,12 +161,12 @@ def lesson(bench: Bench) -> Lesson:
         "Conflicts\n/access": lambda row: per(row, Count.BANK_CONFLICTS, Count.UB_REQUESTS),
         "Stack\nB": lambda row: str(work_of(row).registers.stack_bytes),
     }
-    published, banks = EXPERIMENTS[0].publication.extras["bank_conflict"], []
-    for stride, measured in zip(published["strides"], published["cycles"]):
-        cycles = _bank_cycles(stride, bench)
+    banks = []
+    for probe in bank_probes(device := bench()):
+        cycles, measured = probe.cycles(chip_of(device)), probe.measured_cycles
         against = [str(measured), percent(cycles / measured - 1, signed=True)]
         banks.append(
-            [str(stride), *(against if rows[0].measured_us else [ABSENT] * 2), str(cycles)]
+            [str(probe.stride), *(against if rows[0].measured_us else [ABSENT] * 2), str(cycles)]
         )
     return Lesson(
         rows,
