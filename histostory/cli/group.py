@@ -15,8 +15,10 @@ FAULT, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 class Group(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
-        for stream in sys.stdout, sys.stderr:
-            if isinstance(stream, io.TextIOWrapper):
+        for name in "stdout", "stderr":
+            if (stream := getattr(sys, name)) is None:  # closed by the shell
+                setattr(sys, name, io.StringIO())
+            elif isinstance(stream, io.TextIOWrapper):
                 stream.reconfigure(errors="backslashreplace")
         try:
             passed = super().invoke(ctx)

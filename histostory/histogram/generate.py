@@ -25,6 +25,7 @@ _DRAWS: dict[str, Callable[[Generator, float, float, int], Array]] = {
     "constant": lambda rng, lo, hi, n: np.full(n, (lo + hi) / 2),
 }
 _TEXT = re.compile(rb"(\xef\xbb\xbf)?[\t -~]*[\n\r,][\t\n\r -~]*")
+_PICKLE = re.compile(rb"\x80[\x04\x05]\x95....\0\0\0\0|\x80[\x02\x03]c[\w.]+\n", re.DOTALL)
 
 
 def generate(
@@ -95,7 +96,10 @@ def from_file(path: Path, bins: int, low: float | None, high: float | None) -> D
                 f"{path} has no finite value to take a range from: give --min and --max"
             )
         low, high = min(finite) if low is None else low, max(finite) if high is None else high
-    return DataSet(str(path), x, Binning.checked(low, high, bins))
+    try:
+        return DataSet(str(path), x, Binning.checked(low, high, bins))
+    except InputError as error:
+        raise InputError(f"{error}, with the values of {path} taken as float32") from None
 
 
 def _read_values(path: Path) -> Array:
@@ -107,6 +111,8 @@ def _read_values(path: Path) -> Array:
     if path.suffix.lower() in (".npy", ".npz") or head.startswith(b"PK\x03\x04"):
         found = "a zip archive" if head.startswith(b"PK") else "empty, a pickle or another format"
         raise InputError(f"{path} is not a .npy file but {found}; save one array with numpy.save")
+    if _PICKLE.match(head) or path.suffix.lower() in (".pkl", ".pickle"):
+        raise InputError(f"{path} is a pickle, not .npy or raw float32; save it with numpy.save")
     if _TEXT.fullmatch(head) or path.suffix.lower() in (".csv", ".tsv", ".txt", ".json"):
         raise InputError(f"{path} is text, not .npy or raw float32; save it with numpy.save")
     return read_raw(path, "<f4", MOST_VALUES)

@@ -47,7 +47,10 @@ def micros(time: float | None) -> str:
 
 
 def percent(share: float | None, digits: int = 0, signed: bool = False) -> str:
-    return ABSENT if share is None else f"{share:{'+' * signed}.{digits}%}"
+    if share is None:
+        return ABSENT
+    share = round(share, digits + 2) + 0.0  # no "-0.0%"
+    return f"{share:{'+' * signed}.{digits}%}"
 
 
 def shape(sizes: Shape | None) -> str:

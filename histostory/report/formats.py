@@ -61,9 +61,8 @@ def _rich_table(table: Table, console: Console) -> RichTable:
         padding=0,
         width=sum(widths) + gap * (len(widths) - 1),
     )
-    for index, header in enumerate(table.headers):
-        left = header[:1] == "<" or any(isinstance(row[index], Bar) for row in table.rows)
-        spare = (gap - 1) * (index > 0)
+    for index in range(len(headers)):
+        left, spare = _is_left(table, index), (gap - 1) * (index > 0)
         rich.add_column(
             _indented(_text(headers[index], "", console), spare * left),
             justify="left" if left else "right",
@@ -75,6 +74,10 @@ def _rich_table(table: Table, console: Console) -> RichTable:
     for row in cells:
         rich.add_row(*row)
     return rich
+
+
+def _is_left(table: Table, column: int) -> bool:
+    return table.headers[column][:1] == "<" or any(isinstance(r[column], Bar) for r in table.rows)
 
 
 def _indented(text: Text, spaces: int) -> Text:
@@ -93,8 +96,8 @@ def as_markdown(document: Document) -> str:
     blocks = []
     for part in document:
         if isinstance(part, Table):
-            rule = ["---" if header[:1] == "<" else "--:" for header in part.headers]
-            head = [escaped(header.removeprefix("<")) for header in part.headers]
+            rule = ["---" if _is_left(part, i) else "--:" for i in range(len(part.headers))]
+            head = [escaped(h.removeprefix("<").replace("-\n", "-")) for h in part.headers]
             rows = [head, rule, *([escaped(cell) for cell in row] for row in part.rows)]
             blocks.append("\n".join(f"| {' | '.join(row)} |" for row in rows))
         elif part.verbatim and "\n" in part.text:
