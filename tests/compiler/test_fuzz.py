@@ -107,7 +107,7 @@ def snippets(text):
     return re.split(r"; |\n", text.strip())
 
 
-def handwritten(source):
+def fixed_program(source):
     arguments = {
         "x": np.linspace(-2, 2, 80, dtype=np.float32),
         "table": np.arange(32, dtype=np.int32).reshape(4, 8),
@@ -134,9 +134,9 @@ def case(name):
 
 
 PROGRAMS = {
-    "records": handwritten(RECORDS),
-    "pointers": handwritten(POINTERS),
-    "warps": handwritten(WARPS),
+    "records": fixed_program(RECORDS),
+    "pointers": fixed_program(POINTERS),
+    "warps": fixed_program(WARPS),
     **{name: case(name) for name in ("1_basic_simt", "2_mem_optimized", "3_advanced_tuning")},
     **{f"generated_{seed}": generate(seed, depth=2, length=2) for seed in (1, 3)},
 }

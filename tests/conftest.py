@@ -1,0 +1,40 @@
+import json
+
+import pytest
+from click.testing import CliRunner
+
+from histostory.cli import main
+from histostory.histogram.generate import generate
+
+
+class Commands:
+    def __call__(self, *words, code=0):
+        result = CliRunner(env={"COLUMNS": "80"}).invoke(
+            main, list(map(str, words)), catch_exceptions=False
+        )
+        assert result.exit_code == code, result.output
+        return result
+
+    def json(self, *words, code=0):
+        return json.loads(self(*words, "--format", "json", code=code).stdout)
+
+    def refuses(self, *words):
+        """The message of a command that must end as bad input."""
+        result = self(*words, code=2)
+        assert not result.stdout
+        return result.stderr
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch):
+    """Runs commands in an empty folder, and checks their exit code."""
+    monkeypatch.chdir(tmp_path)
+    return Commands()
+
+
+@pytest.fixture(scope="session")
+def small(tmp_path_factory):
+    """The options for a data set of 20,000 values."""
+    folder = tmp_path_factory.mktemp("small")
+    generate(size=20_000).save(folder)
+    return "--data", folder

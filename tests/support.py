@@ -1,0 +1,55 @@
+"""Short ways to make a kernel from text, and to see it fail."""
+
+import itertools
+import linecache
+import math
+import textwrap
+
+import numpy as np
+import pytest
+
+from histostory import KernelError, aicore, asc
+from histostory.histogram.target import CASE_FILES
+
+_numbers = itertools.count()
+
+
+def define(source, **names):
+    """Run `source` as a module would be run, and return its names."""
+    source, file = textwrap.dedent(source), f"/kernels/kernel{next(_numbers)}.py"
+    linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
+    names = {"asc": asc, "aicore": aicore, "np": np, "math": math, **names}
+    exec(compile(source, file, "exec"), names)
+    return names
+
+
+def _wrapped(head, body, names):
+    body = textwrap.indent(textwrap.dedent(body).strip("\n"), "    ")
+    return define(f"{head}\n{body}\n", **names)["kernel"]
+
+
+def simt(body, parameters="a", **names):
+    """A kernel whose body starts at line 4, with `t` and `g` the thread in its block and grid."""
+    head = f"@asc.kernel\ndef kernel({parameters}):\n"
+    head += "    t, g = asc.threadIdx.x, asc.blockIdx.x * asc.blockDim.x + asc.threadIdx.x"
+    return _wrapped(head, body, names)
+
+
+def serial(body, parameters="a", **names):
+    return _wrapped(f"@aicore.kernel\ndef kernel({parameters}):", body, names)
+
+
+def fault(launch, *args):
+    with pytest.raises(KernelError) as caught:
+        launch(*args)
+    return caught.value
+
+
+def ints(size):
+    return np.zeros(size, np.int32)
+
+
+def changed_case(case, old, new):
+    source = CASE_FILES[case].read_text("utf-8")
+    assert old in source
+    return source.replace(old, new, 1)
