@@ -33,10 +33,15 @@ def advise(profile: Profile) -> list[Advice]:
 
 def _about_the_grid(profile: Profile, facts: Evidence) -> Iterator[Advice]:
     blocks, cores, where = facts.recording.geometry.blocks, facts.chip.cores, facts.recording.where
+    working = blocks * (profile.aiv_time_us - facts.startup_us) / (cores * profile.task_duration_us)
+    if blocks > 4 * cores and working < SATURATED:
+        text = (
+            f"Starting and switching {blocks:,} blocks takes {1 - working:.0%} of the cores' time. "
+            f"Launch {cores} and loop."
+        )
+        yield Advice("short blocks", where, text)
+        return
     if profile.aiv_time_us < 4 * facts.startup_us:
-        if blocks > 4 * cores:
-            text = f"{blocks:,} blocks each do little beside starting. Launch {cores} and loop."
-            yield Advice("short blocks", where, text)
         return  # too little work for more cores to matter
     if max(facts.busy.get(f"{unit} bandwidth", 0) for unit in ("L2", "GM")) > 0.8:
         return  # more cores would share the same bandwidth

@@ -1,0 +1,52 @@
+"""Each lab shows what its lesson says."""
+
+import pytest
+
+from histostory.labs.catalogue import LABS
+
+
+def rows_of(cli, *words):
+    return {row["name"]: row for row in cli.json("lab", *words)}
+
+
+def times_of(cli, *words):
+    return {name: row["task_duration_us"] for name, row in rows_of(cli, *words).items()}
+
+
+def test_without_a_name_they_are_listed(cli):
+    assert [row["name"] for row in cli.json("lab")] == list(LABS)
+    assert "did you mean `transpose`" in cli.refuses("lab", "transpos")
+
+
+def test_alignment_pays_for_every_record(cli):
+    times = list(times_of(cli, "alignment").values())
+    assert len(times) == 14
+    assert all(loose > 1.1 * tight for loose, tight in zip(times[::2], times[1::2]))
+
+
+def test_one_atomic_copy_per_core_wins_and_the_total_is_wrong(cli):
+    rows = rows_of(cli, "atomics")
+    each, once = rows["a copy per value"], rows["a copy per core"]
+    assert each["aiv_mte3_time_us"] > 100 * once["aiv_mte3_time_us"]
+    assert each["counts_correct"] and once["counts_correct"]
+    assert not rows["the total, not the increment"]["counts_correct"]
+
+
+def test_only_float_atomics_change_with_the_seed(cli):
+    tree, shuffle, atomic = (row["distinct_results"] for row in cli.json("lab", "determinism"))
+    assert tree == shuffle == 1 < atomic
+
+
+def test_a_thread_per_row_idles_half_its_lanes(cli):
+    thread, warp = (row["active_lanes"] for row in cli.json("lab", "divergence"))
+    assert thread == pytest.approx(0.5, abs=0.05)
+    assert warp > 0.75
+
+
+def test_only_the_transpose_that_spills_on_the_chip_spills_here(cli):
+    rows = rows_of(cli, "transpose")
+    assert [name for name, row in rows.items() if row["stack_bytes"]] == ["tile pairs in a loop"]
+
+
+def test_another_chip_is_shown_no_measurements(cli):
+    assert not any(row["measured_us"] for row in cli.json("lab", "launch", "--cores", 8))
