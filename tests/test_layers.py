@@ -5,8 +5,8 @@ from pathlib import Path
 
 import histostory
 
-LAYERS = """errors limits hooks files userfile published chip compiler device timing occupancy report
-arguments launch asc aicore histogram labs cli __main__""".split()
+LAYERS = """errors limits hooks files userfile published chip compiler device timing occupancy
+report arguments launch asc aicore histogram labs cli __main__""".split()
 PACKAGE = Path(histostory.__file__).parent
 
 

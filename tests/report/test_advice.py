@@ -37,9 +37,8 @@ def tiles(gets, ahead=False):
 
 
 def atomic_copies(count):
-    return on_pipes(
-        f"u = q.alloc(); u.set_value(0, 1)\nfor k in range({count}):\n aicore.data_copy_pad(a, u, 1)"
-    )
+    copy = "aicore.data_copy_pad(a, u, 1)"
+    return on_pipes(f"u = q.alloc(); u.set_value(0, 1)\nfor k in range({count}): {copy}")
 
 
 PAIRS = [
@@ -69,7 +68,7 @@ PAIRS = [
     ),
     ("Scalar pipe", 6, tiles(2000), tiles(1)),
     ("no overlap", 5, tiles(30), tiles(20, ahead=True)),
-    ("hot atomics", 6, atomic_copies(100), atomic_copies(1)),
+    ("hot atomics", 5, atomic_copies(100), atomic_copies(1)),
 ]
 
 
