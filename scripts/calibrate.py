@@ -91,14 +91,13 @@ def fit(samples: Sequence[Sample], without: str | None = None) -> dict[str, floa
     kept = [sample for sample in samples if sample.experiment != without]
     probes = [] if without == transpose.EXPERIMENTS[0].name else [*transpose.bank_probes(Device())]
     options = {"loss": "soft_l1", "f_scale": 0.1, "diff_step": 1e-4, "ftol": 1e-4}
-    return named(
-        least_squares(residuals, MIDDLE, bounds=(LOW, HIGH), args=(kept, probes), **options).x
-    )
+    found = least_squares(residuals, MIDDLE, bounds=(LOW, HIGH), args=(kept, probes), **options)
+    return {name: float(f"{value:.3g}") for name, value in named(found.x).items()}
 
 
 def rewritten(text: str, constants: Mapping[str, float]) -> str:
     for name, value in constants.items():
-        text = re.sub(rf"^{name} = \S+", f"{name} = {float(f'{value:.3g}'):g}", text, flags=re.M)
+        text = re.sub(rf"^{name} = \S+", f"{name} = {value:g}", text, flags=re.M)
     return text
 
 

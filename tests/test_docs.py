@@ -1,0 +1,79 @@
+"""The docs' code and commands run, and print what the pages show."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from histostory import aicore, asc
+from histostory.chip import PLAUSIBLE, builtin_chip
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+ENVIRONMENT = {
+    **os.environ,
+    "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+    "COLUMNS": "80",
+    "PYTHONIOENCODING": "utf-8",
+}
+
+
+def text_of(name):
+    return (ROOT / name).read_text("utf-8")
+
+
+def output_of(command, folder):
+    ended = subprocess.run(
+        ["bash", "-c", f"exec 2>&1; {command}"], cwd=folder, env=ENVIRONMENT, capture_output=True
+    )
+    output = ended.stdout.decode()
+    assert ended.returncode == command.endswith("# exit 1"), f"{command}\n{output}"
+    return "\n".join(line.rstrip() for line in output.strip().splitlines())
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if BLOCK.search(text_of(page))], ids=lambda page: page.name
+)
+def test_every_block_runs(page, tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    for language, block in BLOCK.findall(text_of(page)):
+        first, _, rest = block.partition("\n")
+        if named := re.fullmatch(r"# (\w+\.\w+)", first):
+            (tmp_path / named[1]).write_text(block, "utf-8")
+        elif language == "python":
+            (tmp_path / "block.py").write_text(block, "utf-8")
+            output_of("python block.py", tmp_path)
+        elif language == "console":
+            assert output_of(first.removeprefix("$ "), tmp_path) == rest.strip()
+        elif "venv" not in first:  # .ci/run does the set-up
+            assert language == "sh"
+            for command in block.splitlines():
+                output_of(command, tmp_path)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", BLOCK.sub("", text_of(page))):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", text_of(target).lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
+
+
+def test_the_language_page_names_every_export():
+    words = set(re.findall(r"\w+", text_of("docs/kernel-language.md")))
+    exports = {name.removeprefix("atomic_") for name in (*asc.__all__, *aicore.__all__)}
+    assert exports - {"add", "and"} <= words
+
+
+def test_the_model_page_has_the_chip_files_values():
+    rows = re.findall(r"^\| `(\w+)` \| ([\d.]+) \|", text_of("docs/timing-model.md"), re.MULTILINE)
+    assert {name: float(value) for name, value in rows} == {
+        name: getattr(builtin_chip(), name) for name in PLAUSIBLE
+    }
