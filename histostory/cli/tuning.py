@@ -94,7 +94,7 @@ def sweep(
     if blocks or bounds:
         require_threads(target)
     if any(axes):
-        launches = product(*([*axis] or [0] for axis in axes))
+        launches = product(grids or [None], blocks or [None], bounds or [None])
         rows = _run_all(session, [target.tuned(*launch) for launch in launches])
     else:
         rows = _search(session, target)

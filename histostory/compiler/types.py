@@ -21,7 +21,7 @@ WIDEST_ACCESS = 8
 
 _NAMES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32"
 SCALARS: tuple[Scalar, ...] = tuple(np.dtype(name) for name in _NAMES.split())
-BOOL, _, _, INT32, INT64, _, _, UINT32, UINT64, FLOAT16, FLOAT32 = SCALARS
+BOOL, _, _, INT32, INT64, _, _, UINT32, UINT64, _, FLOAT32 = SCALARS
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from histostory.device.counts import Count, Counts
 from histostory.device.pipes import MTE2, Operation, Trace
 from histostory.errors import Position
 from histostory.report.document import plural
+from histostory.timing.dispatch import rounds_of
 from histostory.timing.profile import Evidence, Profile, SimtWork, evidence
 
 SATURATED = 0.6  # a unit that is busy for this share of the time bounds the kernel
@@ -45,7 +46,7 @@ def _about_the_grid(profile: Profile, facts: Evidence) -> Iterator[Advice]:
         return  # too little work for more cores to matter
     if max(facts.busy.get(f"{unit} bandwidth", 0) for unit in ("L2", "GM")) > 0.8:
         return  # more cores would share the same bandwidth
-    rounds, last = -(-blocks // cores), (blocks - 1) % cores + 1
+    rounds, last = rounds_of(blocks, cores)
     if rounds == 1 and cores - blocks >= cores / 4:
         text = (
             f"{cores - blocks} of {cores} cores are idle. Spread the work over a grid of {cores}."
@@ -109,9 +110,8 @@ def _about_a_line(facts: Evidence, counts: Counts, where: Position) -> Iterator[
             "first, spread the counters over sectors, or leave the result unused.",
         )
     # Few lanes in one guarded step are ordinary; they matter when the whole kernel is like that.
-    if max(active_lanes(line), active_lanes(counts.total)) < 0.6 * min(
-        WARP, counts.geometry.threads
-    ):
+    lanes = min(WARP, counts.geometry.threads)
+    if max(active_lanes(line), active_lanes(counts.total)) < 0.6 * lanes:
         yield (
             "divergence",
             f"Only {active_lanes(line):.0f} of {WARP} lanes are active. Give the lanes of a warp "
@@ -120,11 +120,8 @@ def _about_a_line(facts: Evidence, counts: Counts, where: Position) -> Iterator[
 
 
 def active_lanes(counts: Array) -> float:
-    return (
-        float(counts[Count.LANES] / counts[Count.INSTRUCTIONS])
-        if counts[Count.INSTRUCTIONS]
-        else WARP
-    )
+    instructions = counts[Count.INSTRUCTIONS]
+    return float(counts[Count.LANES] / instructions) if instructions else WARP
 
 
 def _about_pipes(profile: Profile, facts: Evidence, traces: list[Trace]) -> Iterator[Advice]:

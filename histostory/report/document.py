@@ -57,5 +57,10 @@ def shape(sizes: Shape | None) -> str:
     return ABSENT if sizes is None else str(sizes).replace(" ", "")
 
 
+def sentence(text: str) -> str:
+    """With a capital first letter. `str.capitalize` would lower the others."""
+    return text[:1].upper() + text[1:]
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -12,7 +12,7 @@ from histostory.device.counts import Count
 from histostory.errors import Position
 from histostory.report import formats
 from histostory.report.advice import SATURATED, active_lanes, advise
-from histostory.report.document import Bar, Cell, Document, Line, Table, micros, percent
+from histostory.report.document import Bar, Cell, Document, Line, Table, micros, percent, sentence
 from histostory.report.rows import Row
 from histostory.report.tables import launch_of
 from histostory.timing.profile import Evidence, Profile, SimtWork, evidence
@@ -81,7 +81,7 @@ def explanation(row: Row) -> Document:
     if facts.lines:
         document.append(_source(facts))
     advice = [
-        Line(f"- {topic.capitalize()} ({where.place}): {text}")
+        Line(f"- {sentence(topic)} ({where.place}): {text}")
         for topic, where, text in advise(row.profile)
     ]
     return [
@@ -100,10 +100,10 @@ def _verdict(facts: Evidence) -> str:
 
 def _launch(row: Row, facts: Evidence) -> str:
     used = min(facts.recording.geometry.blocks, facts.chip.cores)
-    text = f"{launch_of(row).capitalize()}; {used} of {facts.chip.cores} cores"
+    text = f"{sentence(launch_of(row))}; {used} of {facts.chip.cores} cores"
     if isinstance(work := facts.recording.work, SimtWork):
         text += f"; about {work.registers.used} registers"
-    return text.replace("mte+scalar", "MTE+Scalar")
+    return text
 
 
 def _ranked(shares: Mapping[str, float]) -> list[list[Cell]]:

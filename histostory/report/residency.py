@@ -47,10 +47,7 @@ def on_ascend(
     rows = [
         ["Warps", f"{warps} of {WARPS_PER_SM} on each of {chip.cores} cores"],
         ["Registers", f"{registers}, capped at {held.cap} by a launch bound of {threads}: {fit}"],
-        [
-            "UB",
-            f"{shared:,} of {ub:,} B, leaving {cache} KiB of data cache",
-        ],
+        ["UB", f"{shared:,} of {ub:,} B, leaving {cache} KiB of data cache"],
     ]
     if cluster:
         rows.append(["Clusters", "none: blocks share only GM"])

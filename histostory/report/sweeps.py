@@ -12,10 +12,12 @@ from histostory.report.document import (
     Table,
     micros,
     percent,
+    sentence,
     shape,
 )
 from histostory.report.rows import Row
 from histostory.report.tables import FITTED, PREDICTED, launch_of
+from histostory.timing.dispatch import rounds_of
 from histostory.timing.profile import evidence
 
 _HEAVY_SPILL_BYTES = 32
@@ -71,7 +73,7 @@ def sweep_table(rows: Sequence[Row], registers: bool) -> Document:
         )
         document += map(Line, dict.fromkeys(filter(None, (_why_slower(row, best) for row in rows))))
     document += [
-        Line(f"{launch_of(row).capitalize()}: {row.error.summary}.") for row in rows if row.error
+        Line(f"{sentence(launch_of(row))}: {row.error.summary}.") for row in rows if row.error
     ]
     return [*document, Line(FITTED if "Error" in headers else PREDICTED)]
 
@@ -82,10 +84,8 @@ def _failure(row: Row) -> str:
 
 def _why_slower(row: Row, best: Row) -> str | None:
     """Only for a larger grid, where losing is a surprise."""
-    if not (row.profile and best.profile) or (row.block, row.launch_bounds) != (
-        best.block,
-        best.launch_bounds,
-    ):
+    alike = row.block == best.block and row.launch_bounds == best.launch_bounds
+    if not (alike and row.profile and best.profile):
         return None
     facts, fewer = evidence(row.profile), evidence(best.profile).recording.geometry.blocks
     blocks, cores = facts.recording.geometry.blocks, facts.chip.cores
@@ -95,7 +95,7 @@ def _why_slower(row: Row, best: Row) -> str | None:
         return (
             f"Grid {blocks} loses: its extra blocks cost more to start and finish than they save."
         )
-    rounds, last = -(-blocks // cores), (blocks - 1) % cores + 1
+    rounds, last = rounds_of(blocks, cores)
     idle = f", the last with only {last} cores busy" * (last < cores)
     return (
         f"Grid {blocks} loses: {cores} cores run one block each at a time, so it takes {rounds} "

@@ -7,7 +7,7 @@ from histostory.report.rows import Row
 from histostory.timing.profile import Profile
 
 FITTED = "Times are predicted by a model fitted to published figures, these among them."
-PREDICTED = "Times are predicted from counted events, not measured."
+PREDICTED = "Times are predicted by a model fitted to published figures, not measured."
 
 
 def verdict(passed: bool) -> str:
@@ -77,7 +77,7 @@ def comparison(rows: Sequence[Row], added: Mapping[str, str]) -> Document:
         bars: list[list[str | Bar]] = [[n, _times(g), Bar(g / most, 44)] for n, g in gains.items()]
         document.append(Table(["<", "", ""], bars))
     measured = any(row.measured_us for row in rows)
-    return [*document, Line(FITTED if measured else FITTED.replace(", these among them", ""))]
+    return [*document, Line(FITTED if measured else PREDICTED)]
 
 
 def _times(factor: float | None) -> str:

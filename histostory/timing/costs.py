@@ -85,9 +85,8 @@ def _reloads(registers: float, work: SimtWork, chip: Chip) -> Array:
     events = np.zeros(PER_WARP)
     events[[Count.PLAIN, Count.CACHE_PASSES]] = registers
     events[Count.L2_READS] = registers * missing
-    events[[Count.L2_WAITS, Count.CACHE_WAITS]] = np.array([missing, 1 - missing]) * min(
-        registers, 1
-    )
+    waits = min(registers, 1)
+    events[[Count.L2_WAITS, Count.CACHE_WAITS]] = waits * missing, waits * (1 - missing)
     return events
 
 

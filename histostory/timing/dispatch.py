@@ -8,6 +8,12 @@ from histostory.chip import Chip
 from histostory.compiler.types import Array
 
 
+def rounds_of(blocks: int, cores: int) -> tuple[int, int]:
+    """The rounds that blocks of equal length take, and the cores that the last keeps busy."""
+    full, rest = divmod(blocks - 1, cores)
+    return full + 1, rest + 1
+
+
 def startup(blocks: int, chip: Chip) -> Array:
     """Each block's cycles before its first instruction."""
     cold = np.arange(blocks) < chip.cores

@@ -168,6 +168,37 @@ def test_a_type_is_a_template_parameter():
         assert out[0] == expected
 
 
+def test_a_template_drops_the_arm_that_does_not_suit_it():
+    half = define("""
+        @asc.function
+        def half(value, T, bias=None):
+            if bias is not None:
+                value += bias
+            return value / 2 if T == asc.float32 else value >> 1
+    """)["half"]
+    kernel, out = (
+        simt("a[0], a[1] = half(T(5), T), half(T(5), T, 2)", "a, T", half=half),
+        np.zeros(2, F32),
+    )
+    for kind, expected in (asc.float32, [2.5, 3.5]), (asc.int32, [2, 3]):
+        kernel[1, 1](out, kind)
+        assert out.tolist() == expected
+
+
+@pytest.mark.parametrize("annotation", ["asc.int64", '"asc.int64"'])
+def test_an_annotation_sets_a_parameters_type(annotation):
+    kernel, out = simt("a[0] = n * n", f"a, n: {annotation}"), np.zeros(1, np.int64)
+    kernel[1, 1](out, 1 << 20)
+    assert out[0] == 1 << 40
+    assert "is given the float" in str(fault(kernel[1, 1], out, 1.5))
+
+
+def test_a_numpy_structured_array_with_c_layout_is_records():
+    pairs = np.array([(3, 0.5)], np.dtype([("key", "u1"), ("value", "f4")], align=True))
+    simt("b[0] = a[0].key + a[0].value", "a, b")[1, 1](pairs, out := np.zeros(1, F32))
+    assert out[0] == 3.5
+
+
 def test_constants_are_read_at_each_launch():
     names, out = define("@asc.kernel\ndef kernel(a):\n    a[0] = SCALE"), ints(1)
     for names["SCALE"] in 1, 2:

@@ -31,6 +31,7 @@ from histostory import Device
         ('assert t < 50, f"t is {t}"', "assert", 4, "t is 50"),
         ("i = t\nwhile i < 9: a[t] += 1", "hang", 5, "forgotten increment"),
         ("i = t\nwhile i < 9: asc.atomic_add(a[0], 1)", "hang", 5, "forgotten increment"),
+        ("while t < 9:\n    for i in range(t):\n        if i > 3: break", "hang", 4, "nothing in"),
         ("while asc.atomic_add(a[0], 0) == 0: pass", "hang", 4, "spinning on another warp"),
     ],
 )
@@ -50,6 +51,7 @@ def test_a_fault_has_its_kind_line_and_cause(body, kind, line, words):
         "if t < 5: v = 1\nif t < 5: a[t] = v",
         "if t < 5: a[t] = asc.shfl(t, 20)",
         "while a[t] < 300: a[t] += 1",
+        "while a[t] < 99:\n    for i in range(t + 9):\n        if i > 1: break\n        a[t] += 1",
         "i = 0\nwhile True:\n    i += 1\n    if i > 300: break\na[t] = i",
     ],
 )

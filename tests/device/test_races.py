@@ -38,6 +38,10 @@ RACES = {
     ),
     "a wider view": (1, "a[t] = t\nif t == 0: a[99] = a.view(asc.int4)[8].y"),
     "a narrower view": (1, "if t == 0: a[0] = 1\nif t == 32: a.view(asc.uint8)[3] = 1"),
+    "a narrower view of what many have read": (
+        2,
+        "asc.threadfence()\nv = a[0]\na[1 + g] = v\nif g == 127: a.view(asc.uint8)[3] = 1",
+    ),
     "a barrier does not order blocks": (2, "a[g] = g\nasc.syncthreads()\na[200 + g] = a[127 - g]"),
     "blocks incrementing one element": (2, "if t == 0: a[0] += 1"),
     "blocks of different batches": (600, "if g == 0: a[0] = 1\nif g == 599 * 64: a[1] = a[0]"),
