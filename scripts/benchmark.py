@@ -39,11 +39,11 @@ def best_time(action: Callable[[], object], repeats: int) -> float:
 def launch_time(case: int, checks: bool) -> float:
     """One launch from Python: compiling, running, counting and predicting."""
     target, (lo, hi) = load_case(case), np.array(DATA.binning.ends).reshape(2, 1)
-    shape = (target.grid,) if target.block is None else (target.grid, target.block)
+    configuration = *filter(None, (target.grid, target.block)), Device(checks=checks)
 
     def launch() -> None:
         y = np.zeros_like(DATA.golden)
-        target.kernel[(*shape, Device(checks=checks))](DATA.x, lo, hi, y, len(DATA.x), len(y))
+        target.kernel[configuration](DATA.x, lo, hi, y, len(DATA.x), len(y))
         assert np.array_equal(y, DATA.golden)
 
     return best_time(launch, 15 if case else 3)

@@ -94,8 +94,8 @@ def sweep(
     if blocks or bounds:
         require_threads(target)
     if any(axes):
-        launches = product(grids or [None], blocks or [None], bounds or [None])
-        rows = _run_all(session, [target.tuned(*launch) for launch in launches])
+        choices: list[Sequence[int | None]] = [axis if axis else (None,) for axis in axes]
+        rows = _run_all(session, [target.tuned(*choice) for choice in product(*choices)])
     else:
         rows = _search(session, target)
     best = sweeps.best_of(rows)

@@ -4,11 +4,14 @@ import ast
 import builtins
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property, reduce
 from types import FunctionType
 from typing import Any
 
 from histostory.errors import KernelError, Position
+
+_ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
 class Function:
@@ -44,19 +47,20 @@ class Function:
 
     @cached_property
     def tree(self) -> ast.FunctionDef:
-        text = "".join(self.lines)
-        indented = text[:1] in (" ", "\t")
-        try:
-            # Dedenting would break on comments and strings that start further left.
-            node = ast.parse("if 1:\n" * indented + text).body[0]
-        except (SyntaxError, IndexError):
-            summary = f"the source of {self.name} cannot be read"
-            remedy = "save it in a file, or define it in a notebook cell"
-            raise KernelError("compile", summary, self.where, remedy=remedy) from None
-        node = node.body[0] if isinstance(node, ast.If) else node
-        if not isinstance(node, ast.FunctionDef) or self.name == "<lambda>":
+        if self.name == "<lambda>" or self.python.__code__.co_flags & _ASYNC:
             summary = "a kernel or device function must be a plain `def`, not a lambda or async"
             raise KernelError("compile", summary, self.where)
+        text = "".join(self.lines)
+        indented, node = text[:1] in (" ", "\t"), None
+        with suppress(SyntaxError, IndexError):
+            # Dedenting would break on comments and strings that start further left.
+            node = ast.parse("if 1:\n" * indented + text).body[0]
+            node = node.body[0] if isinstance(node, ast.If) else node
+        # For code from exec(), Python 3.13 offers the lines of its own -c argument instead.
+        if not isinstance(node, ast.FunctionDef) or node.name != self.python.__code__.co_name:
+            summary = f"the source of {self.name} cannot be read"
+            remedy = "save it in a file, or define it in a notebook cell"
+            raise KernelError("compile", summary, self.where, remedy=remedy)
         return ast.increment_lineno(node, self.first - 1 - indented)
 
     @cached_property

@@ -104,7 +104,7 @@ class Executor:
             args.insert(0, mask.bits)
         result = instr.op.function(*args)
         if not mask.full and instr in self.compiled.merges and instr.dest in self.values:
-            merge = pointers.merged if isinstance(instr.dest.type, ArrayType) else np.where
+            merge: Any = pointers.merged if isinstance(instr.dest.type, ArrayType) else np.where
             result = merge(mask.bits, result, self.values[instr.dest])
         self.values[instr.dest] = result
 

@@ -103,7 +103,8 @@ class Crowd:
     """The last displaced stamp of every warp on each cell."""
 
     def __init__(self) -> None:
-        self._cells = self._stamps = np.zeros(0, np.int64)  # sorted by cell
+        self._cells: Array = np.zeros(0, np.int64)  # sorted
+        self._stamps: Array = np.zeros(0, np.int64)
         self._new: list[tuple[Array, Array]] = []
         self._backlog = 0
 
