@@ -161,7 +161,8 @@ class Kernel(_Launchable):
         geometry = super()._geometry(grid, block)
         if (threads := geometry.threads) > self.launch_bounds:
             summary = f"a block of {threads} threads is above the launch bound {self.launch_bounds}"
-            refuse(self._function, summary, f"use @asc.kernel(launch_bounds={threads})")
+            remedy = f"use a smaller block, or raise the bound (launch_bounds={threads})"
+            refuse(self._function, summary, remedy)
         return geometry
 
     def _prepare(self, geometry: Geometry, device: Device, arguments: dict[str, Any]) -> Run:

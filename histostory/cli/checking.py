@@ -7,7 +7,7 @@ from histostory.cli.session import Session, warn
 from histostory.errors import InputError
 from histostory.files import check_writable, write_all
 from histostory.histogram.baseline import load_baseline
-from histostory.histogram.dataset import read_raw
+from histostory.histogram.dataset import FILES, read_raw
 from histostory.histogram.generate import awkward
 from histostory.histogram.mismatch import mismatch
 from histostory.histogram.rule import MOST_BINS
@@ -23,7 +23,7 @@ _ADDED = "baseline", "SIMT", "float4", "launch"
 
 def run(session: Session, case: int | None, file: Path | None, output: Path | None) -> bool:
     if output:
-        check_writable(output)
+        _check_output(session, output, file)
     target = session.target(case, file)
     row, counts = session.check(target)
     if output and counts is not None:
@@ -32,6 +32,16 @@ def run(session: Session, case: int | None, file: Path | None, output: Path | No
     if row.profile:
         document += [Line(f"Launch: {tables.launch_of(row)}"), *tables.msprof(row, row.profile)]
     return session.finish(document, row)
+
+
+def _check_output(session: Session, output: Path, file: Path | None) -> None:
+    check_writable(output)
+    data = session.options.data
+    inputs = [file, session.options.chip, *(data / name for name in FILES if data)]
+    if output.exists():
+        is_input = any(path and path.exists() and output.samefile(path) for path in inputs)
+        if is_input or output.suffix == ".py":
+            raise InputError(f"--output would overwrite {output}, which is source or an input")
 
 
 def verify(session: Session, cases: Sequence[int], files: Sequence[Path]) -> bool:
@@ -66,7 +76,8 @@ def verify_output(session: Session, actual: Path) -> bool:
     data, counts = session.data, read_raw(actual, "<i4", MOST_BINS)
     if len(counts) != len(data.golden):
         sizes = f"{plural(len(counts), 'count')} and the data set has {len(data.golden):,} bins"
-        raise InputError(f"{actual} holds {sizes}: is it cut short, or from another --data?")
+        guess = "cut short" if len(counts) < len(data.golden) else "not raw int32"
+        raise InputError(f"{actual} holds {sizes}: is it {guess}, or from another --data?")
     row = Row(actual.name, error=mismatch(data, counts, None, listed=20), data_id=data.id)
     return session.finish([tables.status(row.name, row.passed), Line(f"Data: {data}")], [row])
 

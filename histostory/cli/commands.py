@@ -15,13 +15,14 @@ from histostory.cli.options import (
     Options,
     percentage,
     shared,
-    whole_numbers,
+    sizes,
 )
 
 if TYPE_CHECKING:
     from histostory.cli.session import Session
 
 _DISTRIBUTIONS = "uniform", "normal", "skewed", "constant", "edges"
+_TOLERANCE = 2.0
 _file = click.argument("file", type=PATH, required=False, metavar="[FILE.py]")
 _files = click.argument("files", type=PATH, nargs=-1, metavar="[FILE.py]...")
 
@@ -109,7 +110,7 @@ def verify(
 @_files
 @click.option("--baseline", type=PATH, metavar="OLD.json", help="Fail if slower than this run.")
 @click.option(
-    "--tolerance", default=2.0, callback=percentage, metavar="PERCENT", help="Default: 2."
+    "--tolerance", default=_TOLERANCE, callback=percentage, metavar="PERCENT", help="Default: 2."
 )
 @shared("data", *LAUNCH, *DEVICE, "format", "plot")
 def compare(
@@ -118,6 +119,8 @@ def compare(
     """The tutorial's table for the four cases and any files."""
     from histostory.cli import checking
 
+    if tolerance != _TOLERANCE and not baseline:
+        click.echo("Note: --tolerance does nothing without --baseline.", err=True)
     return checking.compare(_session(options), files, baseline, tolerance)
 
 
@@ -127,26 +130,24 @@ def compare(
 @shared("case", "data", *LAUNCH, *DEVICE, "format", "plot")
 def profile(words: tuple[str, ...], script: Path | None, case: int | None, **options: Any) -> bool:
     """Explain why a kernel takes as long as it does."""
-    from histostory.cli import tuning
+    from histostory.cli import profiling
 
     if script:
         if case is not None or any(
             options[key] for key in ("data", "grid", "block", "launch_bounds")
         ):
             raise click.UsageError("--script chooses its own kernels, data and launches")
-        return tuning.profile_script(_session(options), script, words)
+        return profiling.profile_script(_session(options), script, words)
     if len(words) > 1:
         raise click.UsageError("profile takes one file")
-    return tuning.profile(_session(options), case, Path(words[0]) if words else None)
+    return profiling.profile(_session(options), case, Path(words[0]) if words else None)
 
 
 @main.command(epilog=_example("sweep --case 3 --grid 2,4,8,16,32,64", "sweep mine.py"))
 @_file
-@click.option("--grid", "grids", callback=whole_numbers, metavar="G,...", help="Grids to try.")
-@click.option("--block", "blocks", callback=whole_numbers, metavar="T,...", help="Blocks to try.")
-@click.option(
-    "--launch-bounds", "bounds", callback=whole_numbers, metavar="T,...", help="Bounds to try."
-)
+@sizes("--grid", "grids", "G,...")
+@sizes("--block", "blocks", "T,...")
+@sizes("--launch-bounds", "bounds", "T,...")
 @shared("case", "data", *DEVICE, "format", "plot")
 def sweep(
     file: Path | None,

@@ -63,14 +63,24 @@ def shared(*names: str) -> Callable[[_F], _F]:
     return decorate
 
 
-def whole_numbers(context: click.Context, option: click.Parameter, text: str | None) -> list[int]:
-    """Parses `2,4,8`."""
-    if text is None:
+def _whole_numbers(
+    context: click.Context, option: click.Parameter, given: tuple[str, ...]
+) -> list[int]:
+    """Parses `2,4,8`, and joins the lists of a repeated option."""
+    if not given:
         return []
+    text = ",".join(given)
     parts = text.replace(",", " ").split()
     if not parts or not all(part.isdecimal() and len(part) < 10 and int(part) for part in parts):
         raise click.BadParameter(f"{text!r} is not a list of sizes such as 2,4,8")
     return list(dict.fromkeys(map(int, parts)))
+
+
+def sizes(option: str, name: str, metavar: str) -> Callable[[_F], _F]:
+    text = f"{name.capitalize()} to try."
+    return click.option(
+        option, name, multiple=True, callback=_whole_numbers, metavar=metavar, help=text
+    )
 
 
 def percentage(context: click.Context, option: click.Parameter, value: float) -> float:

@@ -1,8 +1,9 @@
 """What the commands that run kernels share: the device, the data, progress and output."""
 
+import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -34,7 +35,7 @@ def publish(
     format: str, document: Document, records: Mapping[str, Any] | list[dict[str, Any]]
 ) -> None:
     if format == "table":
-        formats.show(document, Console(highlight=False))
+        formats.show(document)
     elif format == "markdown":
         sys.stdout.write(formats.as_markdown(document))
     elif format == "json":
@@ -87,7 +88,13 @@ class Session:
     @contextmanager
     def _aside(self) -> Iterator[None]:
         """What a user's code prints must not get into JSON, CSV or Markdown."""
-        with redirect_stdout(sys.stdout if self.options.format == "table" else sys.stderr):
+        with ExitStack() as stack:
+            if self.options.format != "table":
+                stack.enter_context(redirect_stdout(sys.stderr))
+                with suppress(OSError):  # what its child processes and C libraries print, too
+                    stack.callback(os.close, saved := os.dup(1))
+                    stack.callback(os.dup2, saved, 1)
+                    os.dup2(2, 1)
             yield
 
     @contextmanager

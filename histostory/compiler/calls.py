@@ -16,8 +16,7 @@ from histostory.compiler.intrinsics import ATOMICS, INTRINSICS, packing
 from histostory.compiler.ir import Operand, Reg
 from histostory.compiler.source import Builtin, Function
 from histostory.compiler.types import ArrayType, Element, Record, arithmetic, element_type
-from histostory.compiler.values import NOTHING, Static, Value, describe
-from histostory.errors import suggestion
+from histostory.compiler.values import NOTHING, Static, Value, constant, describe
 
 _T = TypeVar("_T")
 _PYTHON: dict[object, str] = {
@@ -25,6 +24,8 @@ _PYTHON: dict[object, str] = {
     **{getattr(math, name[5:]): name for name in INTRINSICS if name.startswith("math.")},
 }
 _REDUCTIONS = ("min", "max")
+_SPELT_FLOATS = ("inf", "-inf", "nan")
+_FULL_MASK = constant(np.uint32(0xFFFFFFFF))
 
 
 class Calls(Expressions):
@@ -54,7 +55,10 @@ class Calls(Expressions):
         if isinstance(kind := element_type(thing), Record):
             return self._record(kind, node)
         if kind is not None:
-            return self.builder.cast(self._positional(node, title, 1)[0], kind)
+            (value,) = self._positional(node, title, 1)
+            if isinstance(value, Static) and isinstance(text := value.thing, str):
+                value = self.from_host(float(text), text) if text in _SPELT_FLOATS else value
+            return self.builder.cast(value, kind)
         if inspect.isroutine(thing) or thing is range:
             if thing in _PYTHON:
                 return self._python(_PYTHON[thing], node)
@@ -62,8 +66,10 @@ class Calls(Expressions):
                 self.fail(f"`{title}` is a plain Python function", "mark it with @asc.function")
         if thing is np.float64:
             self.fail("the device has no float64", "use asc.float32")
-        hint = suggestion(f"math.{title.rpartition('.')[2]}", _PYTHON.values(), 0.9)
-        self.fail(f"`{title}` cannot be called in a kernel{hint}")
+        maths = ", ".join(name[5:] for name in _PYTHON.values() if name.startswith("math."))
+        self.fail(
+            f"`{title}` cannot be called in a kernel", f"use **, abs, min, max, or math's {maths}"
+        )
 
     def _positional(self, node: ast.Call, title: str, count: int) -> list[Value]:
         if node.keywords or len(node.args) != count:
@@ -128,6 +134,8 @@ class Calls(Expressions):
         if name in ATOMICS:
             return self._atomic(builtin, node)
         values = list(self._arguments(builtin.__signature__, node).values())
+        if name.startswith("asc.shfl") and len(node.args) == 3 and values[0] == _FULL_MASK:
+            self.fail(f"unlike CUDA's, `{name}` has no mask", "delete the first argument")
         if name in INTRINSICS:
             return builder.apply(name, *values)
         if name == "asc.laneid":

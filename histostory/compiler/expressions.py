@@ -122,6 +122,8 @@ class Expressions(ABC):
                 return tuple(self.extent(owner, axis) for axis in range(owner.type.ndim))
             hint = "an array has len(a), a.shape[k] and a.view(type)"
             self.fail(f"`{ast.unparse(node)}` is not supported in a kernel", hint)
+        if name == "syncwarp":
+            self.fail("there is no `syncwarp`", "delete it: a warp runs in lock-step")
         self.fail(f"`{ast.unparse(node.value)}` has no `{name}`{suggestion(name, names)}")
 
     def fields(self, value: Reg) -> tuple[Operand, ...]:
@@ -182,7 +184,8 @@ class Expressions(ABC):
     def _item(self, items: tuple[Value, ...], node: ast.expr) -> Value:
         index = self.builder.integer(self.lower(node), "an index")
         if not isinstance(index, Const) or not -len(items) <= index.value < len(items):
-            self.fail(f"{describe(items)} takes a constant index below {len(items)}")
+            summary = f"{describe(items)} takes a constant index below {len(items)}"
+            self.fail(summary, "go through it with `for value in ...`, or use asc.ubuf")
         return items[int(index.value)]
 
     def element(self, node: ast.expr, user: str) -> tuple[Operand, ...]:
@@ -191,6 +194,8 @@ class Expressions(ABC):
         if isinstance(array, Reg) and isinstance(array.type, ArrayType):
             if len(indices) == array.type.ndim:
                 return array, *indices
+            if indices:
+                self.fail(f"{user} needs {array.type.ndim} indices for {describe(array)}")
         self.fail(f"{user} needs one element of an array, such as a[i], not `{ast.unparse(node)}`")
 
     def _unaryop(self, node: ast.UnaryOp) -> Value:

@@ -104,5 +104,5 @@ class Scope:
                     f"declare it as `{name}: asc.{source} = ...`, or cast with asc.{target}()",
                 )
         is_fraction = isinstance(source, np.dtype) and is_float(source)
-        remedy = f"start it as a float (`{name} = 0.0`), or " * is_fraction
+        remedy = f"start it as a float (`{name} = 0.0`), or divide with //, or " * is_fraction
         return self.builder.implicit(value, home.type, f"`{name}`", remedy)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, reduce
 from types import FunctionType
-from typing import Any
+from typing import Any, NoReturn
 
 from histostory.errors import KernelError, Position
 
@@ -112,6 +112,11 @@ class Dim3:
 
     def __init__(self, name: str) -> None:
         self.name = name
+
+    def __getattr__(self, axis: str) -> NoReturn:
+        if axis in ("x", "y", "z"):
+            raise KernelError("compile", f"asc.{self.name} works only inside an @asc.kernel")
+        raise AttributeError(axis)
 
 
 def assigned_names(*nodes: ast.AST) -> set[str]:

@@ -175,6 +175,8 @@ class RaceCheck(Observer):
             remedy = "put asc.syncthreads() between the two"
         if same_line and not together and {type(instr), type(other)} == {ir.Load, ir.Store}:
             remedy = f"{_ATOMIC}; otherwise {remedy}"
+        elif {type(instr), type(other)} == {ir.Load, ir.Atomic} and instr.array.space == "GM":
+            remedy += "; to read while atomics change it, use asc.atomic_add(a[i], 0)"
         notes = [
             f"  {VERBS[type(instr)]} by {self._batch.name(here)}",
             str(other.where),

@@ -58,7 +58,7 @@ def _say_how_many_bins_fit(
     bins = data.binning.bins
     if 0 < (most := bisect_left(range(1, bins + 1), True, key=too_many)) < bins:
         fault.summary += f": {bins} bins are too many, at most {most} fit"
-        fault.remedy = "use fewer bins, or a kernel that keeps less in UB for each"
+        fault.remedy = "use fewer bins, or keep less in UB for each, as a smaller block may"
 
 
 def _measured(target: Target, data: DataSet, device: Device) -> float | None:

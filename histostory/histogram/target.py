@@ -72,7 +72,8 @@ def _kernel(path: Path, names: dict[str, Any]) -> Kernel | SerialKernel:
     expected = f"histogram({', '.join(_PARAMETERS)})"
     if "histogram" not in names:
         found = [v for v in names.values() if isinstance(v, Kernel | SerialKernel)]
-        hint = f"; rename this one?\n  {function_of(found[0]).where}" if found else ""
+        advice = "rename this one, or run a program of any kernels with `profile --script`"
+        hint = f"; {advice}\n  {function_of(found[0]).where}" if found else ""
         raise InputError(f"{path}:1: the file defines no kernel `{expected}`{hint}")
     if not isinstance(kernel := names["histogram"], Kernel | SerialKernel):
         line = getattr(getattr(kernel, "__code__", None), "co_firstlineno", 1)

@@ -12,6 +12,7 @@ from histostory.timing.dispatch import rounds_of
 from histostory.timing.profile import Evidence, Profile, SimtWork, evidence
 
 SATURATED = 0.6  # a unit that is busy for this share of the time bounds the kernel
+_SMALL_BLOCK = 256  # threads: a core could hold eight times as many
 _NOTABLE = 0.1  # a line is worth changing if it takes this share of the time
 
 
@@ -26,7 +27,11 @@ def advise(profile: Profile) -> list[Advice]:
     work = facts.recording.work
     found = list(_about_the_grid(profile, facts))
     if isinstance(work, SimtWork):
-        found += [*_about_spills(facts, work), *_about_lines(facts, work.counts)]
+        found += [
+            *_about_the_block(profile, facts),
+            *_about_spills(facts, work),
+            *_about_lines(facts, work.counts),
+        ]
     else:
         found += _about_pipes(profile, facts, work)
     return found
@@ -49,7 +54,8 @@ def _about_the_grid(profile: Profile, facts: Evidence) -> Iterator[Advice]:
     rounds, last = rounds_of(blocks, cores)
     if rounds == 1 and cores - blocks >= cores / 4:
         text = (
-            f"{cores - blocks} of {cores} cores are idle. Spread the work over a grid of {cores}."
+            f"{cores - blocks} of {cores} cores are idle. A grid of {cores} would share the work, "
+            "though not what every block repeats."
         )
         yield Advice("idle cores", where, text)
     elif rounds > 1 and last <= cores / 2 and (cores - last) / (rounds * cores) >= _NOTABLE:
@@ -58,6 +64,18 @@ def _about_the_grid(profile: Profile, facts: Evidence) -> Iterator[Advice]:
             f"{last} busy. Use a multiple of {cores}."
         )
         yield Advice("last round", where, text)
+
+
+def _about_the_block(profile: Profile, facts: Evidence) -> Iterator[Advice]:
+    geometry, busiest = facts.recording.geometry, max(facts.busy.values())
+    waits = facts.states["Long Scoreboard"] > sum(facts.states.values()) / 2
+    long = profile.aiv_time_us > 10 * facts.startup_us
+    if geometry.threads <= _SMALL_BLOCK and busiest < SATURATED / 2 and waits and long:
+        text = (
+            f"A core runs one block at a time, and {plural(geometry.warps, 'warp')} cannot hide "
+            f"GM's latency: no unit is above {busiest:.0%} busy. Use a larger block."
+        )
+        yield Advice("few warps", facts.recording.where, text)
 
 
 def _about_spills(facts: Evidence, work: SimtWork) -> Iterator[Advice]:
@@ -86,8 +104,8 @@ def _about_a_line(facts: Evidence, counts: Counts, where: Position) -> Iterator[
         touched, fewest = line[[Count.SECTORS, Count.FEWEST_SECTORS]] / line[Count.GM_REQUESTS]
         yield (
             "uncoalesced access",
-            f"A request touches {touched:.1f} sectors where {fewest:.1f} would hold its bytes. "
-            "Have neighbouring lanes use neighbouring elements, through UB if need be.",
+            f"This line's requests average {touched:.1f} sectors where {fewest:.1f} would hold "
+            "their bytes. Give each warp one long run of elements, through UB if need be.",
         )
     if line[Count.BANK_CONFLICTS] > line[Count.UB_REQUESTS]:
         passes = line[Count.UB_PASSES] / line[Count.UB_REQUESTS]
@@ -104,10 +122,13 @@ def _about_a_line(facts: Evidence, counts: Counts, where: Position) -> Iterator[
         )
     if line[Count.GM_ATOMICS] and facts.busy["GM atomics"] >= SATURATED / 2:
         rounds = plural(int(counts.queues.sum(axis=1).max()), "round")
+        cheaper = " A 32-bit add whose result is unused is cheaper." * bool(
+            line[Count.FETCH_ROUNDS]
+        )
         yield (
             "hot atomics",
             f"GM atomics queue per 128 B sector, and the busiest serves {rounds}. Add up in UB "
-            "first, spread the counters over sectors, or leave the result unused.",
+            f"first, or spread the counters over sectors.{cheaper}",
         )
     # Few lanes in one guarded step are ordinary; they matter when the whole kernel is like that.
     lanes = min(WARP, counts.geometry.threads)

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from itertools import zip_longest
 from typing import Any
 
-from rich.console import Console
 from rich.text import Text
 
 from histostory.compiler.types import WARP, Array
@@ -23,7 +22,7 @@ _MOST_LINES, _SOURCE_WIDTH = 8, 36
 
 def explain(profile: Profile) -> None:
     """Show why a launch takes its predicted time, in a terminal or a notebook."""
-    formats.show(explanation(Row.of(profile)), Console(highlight=False))
+    formats.show(explanation(Row.of(profile)))
 
 
 def limited_by(facts: Evidence) -> str:

@@ -20,10 +20,12 @@ from histostory.report.rows import ERROR_KEYS
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|~&$#]|(?<![^\W_])_|_(?![^\W_])")
 _ASCII = str.maketrans({"µ": "u", "×": "x", "…": "~", "█": "#", **dict.fromkeys("▏▎▍▌▋▊▉", "|")})
 _STYLES = {"PASSED": "green", "FAILED": "bold red", "best": "bold green"}
-_WIDEST_WORD = 24
+_WIDEST_WORD, _NARROWEST_BAR, _NARROWEST_CONSOLE = 19, 4, 20
 
 
-def show(document: Document, console: Console) -> None:
+def show(document: Document) -> None:
+    console = Console(highlight=False)
+    console.width = max(console.width, _NARROWEST_CONSOLE)
     for index, part in enumerate(document):
         if isinstance(part, Line):
             text = _text(part.text, part.style, console)
@@ -41,19 +43,29 @@ def _text(text: str, style: str, console: Console) -> Text:
     return Text(text.translate(_ASCII) if console.options.ascii_only else text, style)
 
 
-def _rich_table(table: Table, console: Console) -> RichTable:
-    """Words wrap until the table fits. Numbers never do: the table overflows instead."""
-    headers = [header.removeprefix("<") for header in table.headers]
-    cells = [[_cell(cell, console) for cell in row] for row in table.rows]
+def _layout(table: Table, console: Console) -> tuple[list[int], int]:
+    """Column widths and their gap. Words wrap and bars shrink; numbers overflow instead."""
     widths, narrowest = [], []
     for index, header in enumerate(table.headers):
-        title, column = headers[index].split("\n"), [row[index].plain for row in cells]
+        title, cells = header.removeprefix("<").split("\n"), [row[index] for row in table.rows]
+        column = [_cell(cell, console).plain for cell in cells]
         widths.append(max(map(cell_len, title + column)))
-        words = [min(cell_len(word), _WIDEST_WORD) for text in column for word in text.split()]
-        narrowest.append(max([*map(cell_len, title), *words]) if header[:1] == "<" else widths[-1])
+        if header[:1] == "<":
+            words = [min(cell_len(word), _WIDEST_WORD) for text in column for word in text.split()]
+            narrowest.append(max([*map(cell_len, title), *words]))
+        else:
+            narrowest.append(
+                min(widths[-1], _NARROWEST_BAR) if _is_left(table, index) else widths[-1]
+            )
     gap = 2 if sum(widths) + 2 * (len(widths) - 1) <= console.width else 1
     while sum(widths) + gap * (len(widths) - 1) > console.width and widths != narrowest:
         widths[max(range(len(widths)), key=lambda i: widths[i] - narrowest[i])] -= 1
+    return widths, gap
+
+
+def _rich_table(table: Table, console: Console) -> RichTable:
+    widths, gap = _layout(table, console)
+    headers = [header.removeprefix("<") for header in table.headers]
     rich = RichTable(
         box=box.SIMPLE_HEAD,
         show_header=any(headers),
@@ -61,19 +73,27 @@ def _rich_table(table: Table, console: Console) -> RichTable:
         padding=0,
         width=sum(widths) + gap * (len(widths) - 1),
     )
-    for index in range(len(headers)):
+    columns = []
+    for index, (header, width) in enumerate(zip(headers, widths)):
         left, spare = _is_left(table, index), (gap - 1) * (index > 0)
         rich.add_column(
-            _indented(_text(headers[index], "", console), spare * left),
+            _indented(_text(header, "", console), spare * left),
             justify="left" if left else "right",
-            width=widths[index] + spare,
+            width=width + spare,
             overflow="fold",
         )
-        for row in cells:
-            row[index] = _indented(row[index], spare * left)
-    for row in cells:
+        cells = _shrunk([row[index] for row in table.rows], width)
+        columns.append([_indented(_cell(cell, console), spare * left) for cell in cells])
+    for row in zip(*columns):
         rich.add_row(*row)
     return rich
+
+
+def _shrunk(cells: list[Cell], width: int) -> list[Cell]:
+    """With the bars scaled so that the longest fits."""
+    longest = max((len(str(cell)) for cell in cells if isinstance(cell, Bar)), default=0)
+    scale = min(1, width / (longest or 1))
+    return [Bar(c.share, int(c.width * scale)) if isinstance(c, Bar) else c for c in cells]
 
 
 def _is_left(table: Table, column: int) -> bool:

@@ -21,6 +21,7 @@ from histostory.timing.serial import PIPE_NAMES
 
 _BLUE, _PALE, _ORANGE, _GREEN = "#3b6fb6", "#9dbbe3", "#e08a1e", "#3d9960"
 _MOST_TIMELINES = 6
+_CJK_FONTS = "Microsoft YaHei", "Hiragino Sans GB", "Noto Sans CJK JP", "WenQuanYi Zen Hei"
 
 
 def check_can_draw(path: Path) -> None:
@@ -40,8 +41,11 @@ def check_can_draw(path: Path) -> None:
 def _figure(path: Path, height: float, panels: int = 1) -> Iterator[Any]:
     from matplotlib import rc_context
     from matplotlib.figure import Figure
+    from matplotlib.font_manager import fontManager
 
     style: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
+    installed = {font.name for font in fontManager.ttflist}
+    style["font.family"] = ["DejaVu Sans", *(name for name in _CJK_FONTS if name in installed)]
     with rc_context(style), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # a name in a script that the font lacks
         figure = Figure((8, height), dpi=110, layout="constrained")

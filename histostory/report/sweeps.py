@@ -1,5 +1,6 @@
 """The table of a sweep, and why its best launch is the best."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from histostory.compiler.registers import register_cap
@@ -72,9 +73,13 @@ def sweep_table(rows: Sequence[Row], registers: bool) -> Document:
             Line(f"Best: {launch_of(best)}, {micros(best.time_us)} µs predicted.", "bold")
         )
         document += map(Line, dict.fromkeys(filter(None, (_why_slower(row, best) for row in rows))))
-    document += [
-        Line(f"{sentence(launch_of(row))}: {row.error.summary}.") for row in rows if row.error
-    ]
+    reasons: dict[str, list[Row]] = defaultdict(list)
+    for row in rows:
+        if row.error:
+            reasons[row.error.summary].append(row)
+    for reason, (first, *others) in reasons.items():
+        more = f" (and {len(others)} more)" * bool(others)
+        document.append(Line(f"{sentence(launch_of(first))}{more}: {reason}."))
     return [*document, Line(FITTED if "Error" in headers else PREDICTED)]
 
 
@@ -85,7 +90,7 @@ def _failure(row: Row) -> str:
 def _why_slower(row: Row, best: Row) -> str | None:
     """Only for a larger grid, where losing is a surprise."""
     alike = row.block == best.block and row.launch_bounds == best.launch_bounds
-    if not (alike and row.profile and best.profile):
+    if not (alike and row.passed and row.profile and best.profile):
         return None
     facts, fewer = evidence(row.profile), evidence(best.profile).recording.geometry.blocks
     blocks, cores = facts.recording.geometry.blocks, facts.chip.cores

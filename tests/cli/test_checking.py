@@ -50,6 +50,19 @@ def test_run_prints_its_line_names_its_data_and_writes_the_counts(cli, small):
     assert Path("y.bin").read_bytes() == (small[1] / "output/golden.bin").read_bytes()
 
 
+@pytest.mark.parametrize(
+    "output", ["mine.py", "helper.py", "data/../data/input/x.bin", "chip.toml"]
+)
+def test_the_counts_never_replace_source_or_an_input(cli, output):
+    cli("gen-data", "--size", 9)
+    write(1)
+    write(1, name="helper.py")
+    Path("chip.toml").write_text("cores = 8")
+    before, options = Path(output).read_bytes(), ["--data", "data", "--chip", "chip.toml"]
+    assert "would overwrite" in cli.refuses("run", "mine.py", *options, "--output", output)
+    assert Path(output).read_bytes() == before
+
+
 def test_the_four_cases_and_the_example_pass_verify(cli, small):
     assert cli("verify", *small).stdout.count("PASSED on 8 data sets") == 4
     assert "PASSED" in cli("verify", EXAMPLE).stdout

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from support import changed_case
 
 SCRIPT = """
 import sys
@@ -54,6 +55,23 @@ def test_every_launch_of_a_script_is_profiled(cli):
     assert "s.py:13" in cli("profile", "--script", "s.py", "x", code=1).stderr
 
 
+def test_equal_launches_are_shown_once_and_added_up(cli):
+    Path("s.py").write_text(SCRIPT)
+    text = cli("profile", "--script", "s.py", 1, 1, 8, 1).stdout
+    assert text.count("Speed of light") == 2
+    assert "3 launches were like this" in text
+    assert "4 launches: " in text
+
+
+def test_a_script_cannot_move_the_picture_or_get_into_the_json(cli, capfd):
+    Path("inner").mkdir()
+    Path("s.py").write_text(f"import os; os.chdir('inner'); os.system('echo child')\n{SCRIPT}")
+    assert len(cli.json("profile", "--script", "s.py", "--plot", "p.png", 1)) == 1
+    assert capfd.readouterr() == ("", "child\n")
+    assert Path("p.png").exists()
+    assert Path("s.py").exists()
+
+
 def test_the_grid_sweep_is_the_tutorials_and_says_why_64_loses(cli):
     words = "sweep", "--case", 3, "--grid", "2,4,8,16,32,64"
     rows = cli.json(*words)
@@ -81,6 +99,19 @@ def test_a_combination_that_cannot_launch_is_a_row_with_its_reason(cli, small):
     rows = cli.json("sweep", "--case", 3, "--block", "256,1024", "--launch-bounds", 512, *small)
     assert rows[0]["best"]
     assert "above the launch bound" in rows[1]["error"]["message"]
+
+
+def test_a_launch_with_wrong_counts_fails_the_search_and_is_not_called_slow(cli, small):
+    Path("k.py").write_text(changed_case(1, "asc.gridDim.x * asc.blockDim.x", "GRID * BLOCK"))
+    text = cli("sweep", "k.py", *small, code=1).stdout
+    assert "Best: grid 4 × block 1024" in text
+    assert "loses" not in text
+
+
+def test_the_search_tries_smaller_blocks_when_the_files_own_does_not_fit(cli):
+    cli("gen-data", "--bins", 1721, "--size", 100)
+    rows = cli.json("sweep", "--case", 1, "--data", "data", "--cores", 2)
+    assert [row["block"] for row in rows if row["passed"]] == [128, 256, 512]
 
 
 def test_without_lists_a_sweep_finds_a_better_launch(cli):

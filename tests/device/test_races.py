@@ -96,6 +96,11 @@ def test_a_race_names_the_element_both_lines_both_threads_and_the_remedy():
         assert words in text
 
 
+def test_peeking_at_an_atomic_is_told_to_use_one():
+    error = fault(simt("if t > a[0]: asc.atomic_max(a[0], t)")[2, 64], ints(1))
+    assert "asc.atomic_add(a[i], 0)" in error.remedy
+
+
 def test_an_array_passed_twice_is_one_memory():
     kernel = simt("b[t] = a[63 - t] + 1", "a, b")
     kernel[1, 64](first := ints(64), ints(64))

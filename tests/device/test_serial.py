@@ -31,6 +31,7 @@ LOADED = f"{START}aicore.data_copy_pad(u, a, 8); q.enqueue(u); u = q.dequeue()\n
         (f"{START}u.get_value(0)", "uninitialized", "not written"),
         (f"{START}u.set_value(0, 1)\naicore.data_copy_pad(a, u, 2)", "uninitialized", "element 1"),
         (f"{START}u.set_value(0, 1)\naicore.data_copy_pad(a, u, 1)", "race", "set_atomic_add"),
+        ("asc.threadIdx.x", "compile", "only inside an @asc.kernel"),
         ("a[0] = 1", "compile", "data_copy_pad"),
         ("1 // aicore.block_idx()", "arithmetic", "ZeroDivisionError"),
     ],

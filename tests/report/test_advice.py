@@ -13,14 +13,14 @@ SIZE = 1 << 17
 SWEEP = "for i in range(g, len(a), asc.gridDim.x * asc.blockDim.x):\n    "
 COPY = f"{SWEEP}b[i] = a[i]"
 CROWDED = f"{SWEEP}b[i] = " + " + ".join(f"a[i] * (g ^ {k})" for k in range(16))
-TILE = "u = asc.ubuf((256, {}), asc.int32)\nfor k in range(len(a) >> 10):\n    u[t, k & 31] = k"
-COUNTED = "u = asc.ubuf(256, asc.int32)\nu[t] = 0\n" + SWEEP
+TILE = "u = asc.ubuf((512, {}), asc.int32)\nfor k in range(len(a) >> 10):\n    u[t, k & 31] = k"
+COUNTED = "u = asc.ubuf(512, asc.int32)\nu[t] = 0\n" + SWEEP
 LOOP = "v = 0\nfor k in range({}):\n    v = v * 3 // 5 + k\nb[g] = v"
 
 
-def launch(body, grid=4, bound=256):
+def launch(body, grid=4, block=512, bound=512):
     kernel = simt(body, "a, b").with_launch_bounds(bound)
-    return lambda: kernel[grid, 256, Device(cores=4)](ints(SIZE), ints(SIZE))
+    return lambda: kernel[grid, block, Device(cores=4)](ints(SIZE), ints(SIZE))
 
 
 def on_pipes(body):
@@ -45,6 +45,7 @@ PAIRS = [
     ("idle cores", 2, launch(COPY, grid=1), launch(COPY)),
     ("last round", 2, launch(COPY, grid=5), launch(COPY, grid=8)),
     ("short blocks", 2, launch(COPY, grid=512), launch(COPY)),
+    ("few warps", 2, launch(COPY, block=128), launch(COPY)),
     ("spills", 2, launch(CROWDED, bound=2048), launch(CROWDED)),
     ("uncoalesced access", 5, launch(f"{SWEEP}b[i * 33 % len(a)] = a[i]"), launch(COPY)),
     ("bank conflicts", 6, launch(TILE.format(32)), launch(TILE.format(34))),

@@ -1,0 +1,85 @@
+"""`profile`: explains the launch of a target, or every launch of a script."""
+
+import os
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from histostory import launch, userfile
+from histostory.cli.session import Session, warn
+from histostory.errors import KernelError
+from histostory.launch import chip_of
+from histostory.report import plots
+from histostory.report.document import Document, Line, micros
+from histostory.report.explanation import details, explanation
+from histostory.report.rows import Row
+from histostory.report.tables import status
+from histostory.timing.profile import Profile, evidence
+
+
+def profile(session: Session, case: int | None, file: Path | None) -> bool:
+    row, _ = session.check(session.target(case, file))
+    document: Document = [status(row.name, False)] if row.error else []
+    document += [*explanation(row), session.heading] if row.profile else []
+    passed = session.finish(document, _detailed(session, row))
+    if session.options.plot and row.profile:
+        plots.timelines([row.profile], session.options.plot)
+    return passed
+
+
+def _detailed(session: Session, row: Row) -> Row:
+    nests = session.options.format == "json"
+    return row.adding(**details(row.profile)) if row.profile and nests else row
+
+
+def profile_script(session: Session, script: Path, arguments: Sequence[str]) -> bool:
+    profiles: list[Profile] = []
+    options, checks = session.options, False if session.options.no_checks else None
+    with session.working(script.name), launch.launched.calling(profiles.append):
+        with launch.overriding(
+            chip=options.chip and options.chip.absolute(), cores=options.cores, checks=checks
+        ):
+            failure = _run_script(script, arguments)
+    rows = [_detailed(session, Row.of(each)) for each in profiles]
+    document = _explained(profiles)
+    if isinstance(failure, KernelError):
+        rows.append(Row(script.stem, error=failure, chip_id=chip_of(session.device).id))
+    if not rows and not failure:
+        warn(f"Note: {script} completed no launch, so there is nothing to show.")
+    passed = session.finish(document, rows, [str(failure)] if failure else [])
+    if session.options.plot and profiles:
+        plots.timelines(profiles, session.options.plot)
+    return passed
+
+
+def _explained(profiles: Sequence[Profile]) -> Document:
+    """Launches of one kernel with the same figures are shown once."""
+    document: Document = []
+    for (_, alike), times in Counter((evidence(p).recording.where, p) for p in profiles).items():
+        document += explanation(Row.of(alike))
+        document += [*[Line(f"{times:,} launches were like this.")] * (times > 1), Line("")]
+    if len(profiles) < 2:
+        return document[:-1]
+    total = micros(sum(each.task_duration_us for each in profiles))
+    return [*document, Line(f"{len(profiles):,} launches: {total} µs predicted in all", "bold")]
+
+
+def _run_script(script: Path, arguments: Sequence[str]) -> Exception | None:
+    """Returns what ended it early, if anything."""
+    code, argv, folder = userfile.compile_file(script), sys.argv, Path.cwd()
+    sys.argv = [str(script), *arguments]
+    try:
+        try:
+            userfile.execute(script, code, "__main__")
+        finally:
+            sys.argv = argv
+            os.chdir(folder)
+    except KernelError as fault:
+        return fault
+    except BrokenPipeError:
+        raise
+    except (Exception, SystemExit) as error:
+        if not isinstance(error, SystemExit) or error.code:
+            return userfile.failure(script, error)
+    return None
