@@ -203,7 +203,7 @@ def mutant(source, rng):
         try:
             changed = rng.choice([mutate_tree, mutate_tree, mutate_tokens])(source, rng)
             compile(changed, "mutant", "exec")
-        except (SyntaxError, ValueError, AttributeError):  # the last from unparse on 3.10
+        except (SyntaxError, ValueError, IndexError, AttributeError):  # it made no valid Python
             continue
         source, remaining = changed, remaining - 1
     return ast.unparse(BoundLoops().visit(ast.parse(source)))
