@@ -108,11 +108,14 @@ class _Launchable(ABC):
 
     def _launch(self, geometry: Geometry, device: Device, /, *args: Any, **named: Any) -> Profile:
         function = self._function
-        with _memory(function) as memory:
-            work = self._run(geometry, device, bind(function, args, named, memory), memory)
-            profile = predict(
-                Recording(function.name, function.where, geometry, work), device._chip
-            )
+        try:
+            with _memory(function) as memory:
+                work = self._run(geometry, device, bind(function, args, named, memory), memory)
+                recording = Recording(function.name, function.where, geometry, work)
+                profile = predict(recording, device._chip)
+        except KernelError as fault:
+            # It names the kernel's line. The simulator's own frames would only bury that.
+            raise fault.with_traceback(None) from fault.__cause__
         launched(profile)
         return profile
 

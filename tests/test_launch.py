@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import traceback
 
 import numpy as np
 import pytest
@@ -65,6 +66,11 @@ def test_float_atomics_differ_between_seeds_and_never_within_one():
     sums = [total(seed) for seed in range(8)]
     assert sums == [total(seed) for seed in range(8)]
     assert len(set(sums)) > 1
+
+
+def test_a_faults_traceback_stops_at_the_launch():
+    frames = traceback.extract_tb(fault(FILL[1, 2], ints(1)).__traceback__)
+    assert [frame.name for frame in frames] == ["fault", "_launch"]
 
 
 def test_the_largest_grid_runs():

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from histostory import launch, userfile
 from histostory.cli.session import Session, warn
-from histostory.errors import KernelError
+from histostory.errors import InputError, KernelError
 from histostory.launch import chip_of
 from histostory.report import plots
 from histostory.report.document import Document, Line, micros
@@ -41,6 +41,8 @@ def profile_script(session: Session, script: Path, arguments: Sequence[str]) -> 
             chip=options.chip and options.chip.absolute(), cores=options.cores, checks=checks
         ):
             failure = _run_script(script, arguments)
+    if isinstance(failure, InputError) and not profiles:
+        raise failure  # it did not get as far as a launch
     rows = [_detailed(session, Row.of(each)) for each in profiles]
     document = _explained(profiles)
     if isinstance(failure, KernelError):

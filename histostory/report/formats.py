@@ -26,16 +26,16 @@ _WIDEST_WORD, _NARROWEST_BAR, _NARROWEST_CONSOLE = 19, 4, 20
 def show(document: Document) -> None:
     console = Console(highlight=False)
     console.width = max(console.width, _NARROWEST_CONSOLE)
-    for index, part in enumerate(document):
-        if isinstance(part, Line):
-            text = _text(part.text, part.style, console)
-            console.print(text, soft_wrap=part.verbatim)
-            continue
-        if index and isinstance(before := document[index - 1], Line) and before.style != "bold":
-            console.print()
-        console.print(_rich_table(part, console), crop=False)
-        if index + 1 < len(document):
-            console.print()
+    with console:  # one write, and in a notebook one output
+        for index, part in enumerate(document):
+            if isinstance(part, Line):
+                console.print(_text(part.text, part.style, console), soft_wrap=part.verbatim)
+                continue
+            if index and isinstance(before := document[index - 1], Line) and before.style != "bold":
+                console.print()
+            console.print(_rich_table(part, console), crop=False)
+            if index + 1 < len(document):
+                console.print()
 
 
 def _text(text: str, style: str, console: Console) -> Text:

@@ -1,7 +1,11 @@
 """The model against every published launch. One test, since the launches take seconds."""
 
+import re
 from itertools import groupby, permutations
+from pathlib import Path
 from statistics import fmean
+
+import pytest
 
 
 def test_predictions_agree_with_the_hardware(cli, tmp_path):
@@ -14,6 +18,9 @@ def test_predictions_agree_with_the_hardware(cli, tmp_path):
 
     assert fmean(map(error, rows)) <= 0.10
     assert max(error(row) for row in rows if row["experiment"] == "tutorial") <= 0.05
+    page = (Path(__file__).parents[2] / "docs" / "timing-model.md").read_text("utf-8")
+    documented = re.search(r"\| all \| 62 \| ([\d.]+) %", page)[1]
+    assert 100 * fmean(map(error, rows)) == pytest.approx(float(documented), abs=0.1)
     misranked = [
         (slow["name"], fast["name"])
         for _, variants in groupby(rows, lambda row: row["experiment"])
