@@ -53,7 +53,7 @@ def test_every_launch_of_a_script_is_profiled(cli):
     assert "\nfill,true," in good
     assert "bounds" in bad
     assert "s.py:13" in cli("profile", "--script", "s.py", 1, "x", code=1).stderr
-    assert "s.py:13" in cli.refuses("profile", "--script", "s.py", "x")
+    assert "s.py:13" in cli("profile", "--script", "s.py", "x", code=2).stderr
 
 
 def test_equal_launches_are_shown_once_and_added_up(cli):
