@@ -15,7 +15,7 @@ from typing import Any
 
 import click
 import numpy as np
-from scipy.optimize import least_squares
+from scipy.optimize import approx_fprime, least_squares
 
 from histostory.chip import CHIP_FILE, PLAUSIBLE, Chip, builtin_chip
 from histostory.compiler.types import Array
@@ -29,14 +29,17 @@ from histostory.timing.model import predict
 from histostory.timing.profile import Profile, Recording, evidence
 
 LOW, HIGH = np.log(np.array(list(PLAUSIBLE.values())).T)
-# Every fit starts from the middle of each plausible range and is pulled weakly back to it, so a
-# left-out experiment leaves no trace through the starting values.
-MIDDLE, PULL = (LOW + HIGH) / 2, 0.03
+# Every fit starts from the middle of each plausible range, so a left-out experiment leaves no trace
+# through the starting values. The range is also a prior, four standard deviations wide, weighed
+# against measurements that repeat within about 7 %.
+MIDDLE, PULL = (LOW + HIGH) / 2, 0.07 / ((HIGH - LOW) / 4)
 TUTORIAL_WEIGHT = 3.0  # its table is the product's first promise
 SECONDARY_WEIGHT = 0.5  # of block times, pipe times and hit rates, beside the Task Duration
 PROBE_WEIGHT = 0.25  # the five bank-conflict probes repeat just two observations
 # Repeats of a short launch differ by about this much, so its relative error says less.
 JITTER_US = 1.0
+# The model has kinks where one limit takes over from another. Coarse slopes step over them.
+STEPS = 0.1, -0.02, 0.002
 
 
 def chip_with(constants: Mapping[str, Any]) -> Chip:
@@ -90,9 +93,13 @@ def residuals(logarithms: Array, samples: Sequence[Sample], probes: Sequence[Ban
 def fit(samples: Sequence[Sample], without: str | None = None) -> dict[str, float]:
     kept = [sample for sample in samples if sample.experiment != without]
     probes = [] if without == transpose.EXPERIMENTS[0].name else [*transpose.bank_probes(Device())]
-    options = {"loss": "soft_l1", "f_scale": 0.1, "diff_step": 1e-4, "ftol": 1e-4}
-    found = least_squares(residuals, MIDDLE, bounds=(LOW, HIGH), args=(kept, probes), **options)
-    return {name: float(f"{value:.3g}") for name, value in named(found.x).items()}
+    misses, found = partial(residuals, samples=kept, probes=probes), MIDDLE
+    for step in STEPS:
+        slopes = partial(approx_fprime, f=misses, epsilon=step)
+        found = least_squares(
+            misses, found, slopes, (LOW, HIGH), loss="soft_l1", f_scale=0.1, ftol=1e-4
+        ).x
+    return {name: float(f"{value:.3g}") for name, value in named(found).items()}
 
 
 def rewritten(text: str, constants: Mapping[str, float]) -> str:

@@ -37,10 +37,10 @@ def distinct(warp: Array, address: Array, size: int) -> tuple[Array, Array]:
 
 
 def bank_passes(warp: Array, address: Array, warps: int) -> Array:
-    """Per warp, the most different words in one bank. Lanes in one word merge."""
+    """[half of the banks, warp]: the most different words in one bank. Lanes in one word merge."""
     warp, word = distinct(warp, address, BANK_BYTES)
     load = np.bincount((word & (BANKS - 1)) * warps + warp, minlength=warps * BANKS)
-    passes: Array = load.reshape(BANKS, warps).max(axis=0)
+    passes: Array = load.reshape(2, BANKS // 2, warps).max(axis=1)
     return passes
 
 

@@ -158,10 +158,10 @@ class Counter(Observer):
 
     def _ub_access(self, event: Access, warp: Array, address: Array, times: int, _: Array) -> None:
         instr, active = event.instr, event.mask.warps
-        passes = coalescing.bank_passes(warp, address, self._batch.warps)
-        self._add(instr, Count.UB_PASSES, passes * times)
+        low, high = coalescing.bank_passes(warp, address, self._batch.warps)
+        self._add(instr, Count.UB_HALF_PASSES, (low + high) * times)
         self._add(instr, Count.UB_REQUESTS, active * times)
-        self._add(instr, Count.BANK_CONFLICTS, (passes - active) * times)
+        self._add(instr, Count.BANK_CONFLICTS, (np.maximum(low, high) - active) * times)
 
     def _gm_access(
         self, event: Access, lane_warp: Array, address: Array, times: int, reached: Array

@@ -18,7 +18,7 @@ class Count(IntEnum):
     CHAINED = auto()  # those on the longest chain of dependent instructions
     LONG = auto()  # divisions and maths routines
     PASSES = auto()  # of a loop
-    UB_PASSES = auto()  # one per access, and one more per bank conflict
+    UB_HALF_PASSES = auto()  # a pass serves the banks' two halves in turn, and skips an idle one
     UB_ATOMIC_LANES = auto()
     CACHE_PASSES = auto()  # sectors touched, times the 4 B words that a lane moves
     L2_READS = auto()  # sectors that miss the data cache

@@ -108,7 +108,7 @@ def _about_a_line(facts: Evidence, counts: Counts, where: Position) -> Iterator[
             "their bytes. Give each warp one long run of elements, through UB if need be.",
         )
     if line[Count.BANK_CONFLICTS] > line[Count.UB_REQUESTS]:
-        passes = line[Count.UB_PASSES] / line[Count.UB_REQUESTS]
+        passes = 1 + line[Count.BANK_CONFLICTS] / line[Count.UB_REQUESTS]
         yield (
             "bank conflicts",
             f"A UB access takes {passes:.1f} passes. Pad each row by 8 B (32 floats to 34).",

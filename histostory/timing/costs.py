@@ -53,10 +53,11 @@ def cost_table(work: SimtWork, chip: Chip) -> Array:
         Count.CHAINED: {Place.ALU_DELAY: alu},
         Count.PASSES: {Place.ALU_DELAY: chip.branch_cycles},
         Count.LONG: {Place.MATH: issue * long, Place.ALU_DELAY: alu * long},
-        Count.UB_PASSES: {Place.UB: chip.ub_pass_cycles},
+        Count.UB_HALF_PASSES: {Place.UB: chip.ub_pass_cycles / 2},
         Count.UB_ATOMIC_LANES: {Place.UB_ATOMICS: chip.ub_atomic_lane_cycles},
         Count.CACHE_PASSES: {Place.CACHE: chip.cache_pass_cycles},
-        Count.L2_READS: {Place.MISSES: near, Place.L2: l2},
+        # A fetched sector passes through the data cache once, to be written there.
+        Count.L2_READS: {Place.MISSES: near, Place.L2: l2, Place.CACHE: chip.cache_pass_cycles},
         Count.L2_WRITES: {Place.STORES: chip.store_sector_cycles, Place.L2: l2},
         Count.PARTIAL_WRITES: {Place.STORES: chip.partial_write_cycles},
         Count.GM_READS: {Place.MISSES: max(0, far - near), Place.GM: gm},

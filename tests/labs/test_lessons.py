@@ -2,7 +2,10 @@
 
 import pytest
 
+from histostory import Device
+from histostory.chip import builtin_chip
 from histostory.labs.catalogue import LABS
+from histostory.labs.transpose import bank_probes
 
 
 def rows_of(cli, *words):
@@ -46,6 +49,11 @@ def test_a_thread_per_row_idles_half_its_lanes(cli):
 def test_only_the_transpose_that_spills_on_the_chip_spills_here(cli):
     rows = rows_of(cli, "transpose")
     assert [name for name, row in rows.items() if row["stack_bytes"]] == ["tile pairs in a loop"]
+
+
+def test_the_bank_rule_explains_the_probes():
+    for probe in bank_probes(Device()):
+        assert probe.cycles(builtin_chip()) == pytest.approx(probe.measured_cycles, rel=0.2)
 
 
 def test_another_chip_is_shown_no_measurements(cli):
