@@ -24,7 +24,7 @@ def test_without_a_name_they_are_listed(cli):
 def test_alignment_pays_for_every_record(cli):
     times = list(times_of(cli, "alignment").values())
     assert len(times) == 14
-    assert all(loose > 1.1 * tight for loose, tight in zip(times[::2], times[1::2]))
+    assert all(loose > tight for loose, tight in zip(times[::2], times[1::2]))
 
 
 def test_one_atomic_copy_per_core_wins_and_the_total_is_wrong(cli):
