@@ -1,6 +1,7 @@
 """The two things that can go wrong: a kernel is at fault, or an input cannot be used."""
 
 import difflib
+import linecache
 import os
 import re
 from collections.abc import Iterable, Sequence
@@ -15,6 +16,10 @@ class Position(NamedTuple):
     file: str
     line: int
     text: str
+
+    @classmethod
+    def at(cls, file: str, line: int) -> "Position":
+        return cls(file, line, linecache.getline(file, line).rstrip())
 
     @property
     def place(self) -> str:

@@ -5,7 +5,7 @@ They assume the shared-memory opt-in and the default carve-out.
 
 from dataclasses import dataclass
 
-from histostory.compiler.types import WARP, round_up
+from histostory.compiler.types import WARP, ceil_div, round_up
 
 SMS = 132  # on the H100 SXM
 WARPS_PER_SM = 64
@@ -34,7 +34,7 @@ class Occupancy:
 
 
 def h100_occupancy(threads: int, registers: int, shared_bytes: int) -> Occupancy:
-    warps = round_up(threads, WARP) // WARP
+    warps = ceil_div(threads, WARP)
     limits = {"warps": WARPS_PER_SM // warps if threads <= _MOST_THREADS else 0}
     if registers:
         per_warp = round_up(registers * WARP, _REGISTER_STEP)

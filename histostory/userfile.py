@@ -43,7 +43,7 @@ def failure(path: Path, error: BaseException) -> InputError:
     own = [p for p in places if p[0].startswith(folder) and not p[0].startswith(libraries)]
     file, line = own[-1] if own else (str(path.absolute()), 1)
     reason = error.msg if isinstance(error, SyntaxError) else str(error)
-    where = Position(file, line, linecache.getline(file, line))
+    where = Position.at(file, line)
     return InputError(f"{path} stopped with {type(error).__name__}: {reason}\n  {where}")
 
 

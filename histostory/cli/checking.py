@@ -68,7 +68,7 @@ def _each_fault_once(rows: Sequence[Row]) -> list[str]:
     faults = []
     for first, *others in groups.values():
         also = f" and {len(others)} more" * bool(others)
-        faults.append(f"[{first.name}] {first.error}\n  Data: {first.extras['data']}{also}")
+        faults.append(f"{first.fault}\n  Data: {first.extras['data']}{also}")
     return faults
 
 
@@ -89,7 +89,7 @@ def compare(
     if baseline and baseline.chips != {chip_of(session.device).id}:
         warn("Warning: the baseline was made with other chip constants, so times may differ.")
     targets = session.targets(_CASES, files)
-    rows = [session.check(t, step=f"{n}/{len(targets)}")[0] for n, t in enumerate(targets, 1)]
+    rows = session.check_all(targets)
     serial = rows[0].time_us
     rows = [
         r.adding(speedup=serial / r.time_us if serial and r.time_us and r.passed else None)
@@ -100,7 +100,7 @@ def compare(
         session.heading,
         *tables.comparison(rows, dict(zip((r.name for r in rows), _ADDED))),
     ]
-    faults = [f"[{row.name}] {row.error}" for row in rows if row.error]
+    faults = [row.fault for row in rows if row.error]
     if baseline:
         regressions = [f"Regression: {text}" for text in baseline.regressions(rows, tolerance)]
         if not regressions:

@@ -60,7 +60,9 @@ def _explained(profiles: Sequence[Profile]) -> Document:
     document: Document = []
     for (_, alike), times in Counter((evidence(p).recording.where, p) for p in profiles).items():
         document += explanation(Row.of(alike))
-        document += [*[Line(f"{times:,} launches were like this.")] * (times > 1), Line("")]
+        if times > 1:
+            document.append(Line(f"{times:,} launches were like this."))
+        document.append(Line(""))
     if len(profiles) < 2:
         return document[:-1]
     total = micros(sum(each.task_duration_us for each in profiles))

@@ -129,6 +129,9 @@ class Session:
         with self.working(f"{step} {target.name}".strip()):
             return check(target, data, self.device)
 
+    def check_all(self, targets: Sequence[Target]) -> list[Row]:
+        return [self.check(t, step=f"{n}/{len(targets)}")[0] for n, t in enumerate(targets, 1)]
+
     def finish(
         self, document: Document, rows: Row | Sequence[Row], faults: Sequence[str] | None = None
     ) -> bool:
@@ -140,7 +143,7 @@ class Session:
             publish(self.options.format, document, [row.as_dict() for row in rows])
         sys.stdout.flush()
         if faults is None:
-            faults = [f"[{row.name}] {row.error}" for row in rows if row.error]
+            faults = [row.fault for row in rows if row.error]
         for fault in dict.fromkeys(faults):
             warn(f"\n{fault}")
         return not faults

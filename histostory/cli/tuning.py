@@ -36,7 +36,7 @@ def sweep(
         require_threads(target)
     if any(axes):
         choices: list[Sequence[int | None]] = [axis if axis else (None,) for axis in axes]
-        rows = _run_all(session, [target.tuned(*choice) for choice in product(*choices)])
+        rows = session.check_all([target.tuned(*choice) for choice in product(*choices)])
     else:
         rows = _search(session, target)
     best = sweeps.best_of(rows)
@@ -46,14 +46,10 @@ def sweep(
     # A launch that the chip refuses is an answer, not a failure.
     wrong = [row for row in rows if row.error and (not best or row.error.kind != "launch")]
     marked = [row.adding(best=row is best, verdict=sweeps.register_verdict(row)) for row in rows]
-    passed = session.finish(document, marked, [f"[{row.name}] {row.error}" for row in wrong[:1]])
+    passed = session.finish(document, marked, [row.fault for row in wrong[:1]])
     if session.options.plot:
         plots.sweep(rows, session.options.plot)
     return passed
-
-
-def _run_all(session: Session, targets: Sequence[Target]) -> list[Row]:
-    return [session.check(t, step=f"{n}/{len(targets)}")[0] for n, t in enumerate(targets, 1)]
 
 
 def _search(session: Session, target: Target) -> list[Row]:
@@ -61,11 +57,11 @@ def _search(session: Session, target: Target) -> list[Row]:
     cores = session.device.cores
     grids = {max(1, round(cores * share)) for share in (0.25, 0.5, 1, 2)}
     others = [target.tuned(grid, None, None) for grid in sorted(grids - {target.grid})]
-    rows = _run_all(session, [target, *others])
+    rows = session.check_all([target, *others])
     if target.block is not None:
         best, tried = sweeps.best_of(rows), (target.block, target.launch_bounds)
         at_best = replace(target, grid=best.grid if best and best.grid else cores)
-        rows += _run_all(session, [at_best.tuned(None, b, b) for b in _BLOCKS if (b, b) != tried])
+        rows += session.check_all([at_best.tuned(None, b, b) for b in _BLOCKS if (b, b) != tried])
     return rows
 
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from histostory.compiler import ir
 from histostory.compiler.liveness import Liveness
-from histostory.compiler.types import BOOL, ArrayType, Type, round_up, same
+from histostory.compiler.types import BOOL, ArrayType, Type, ceil_div, round_up, same
 
 # Taken by every kernel: the stack pointer, and scratch for addresses and control flow.
 OVERHEAD = 4
@@ -35,7 +35,7 @@ def register_cap(launch_bounds: int) -> int:
 def _words(kind: Type) -> int:
     if isinstance(kind, ArrayType):
         return 2 if kind.space == "GM" else 1
-    return 0 if same(kind, BOOL) else round_up(kind.itemsize, 4) // 4  # bools are predicates
+    return 0 if same(kind, BOOL) else ceil_div(kind.itemsize, 4)  # bools are predicates
 
 
 def registers_needed(program: ir.Program, liveness: Liveness) -> int:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,9 +15,12 @@ from histostory.errors import KernelError
 Scalar: TypeAlias = np.dtype[Any]
 Array: TypeAlias = NDArray[Any]
 Space: TypeAlias = Literal["GM", "UB"]
+_Size = TypeVar("_Size", int, Array)
 
 WARP = 32
 WIDEST_ACCESS = 8
+# Every byte of an undefined value: conspicuous, so that it is never right by luck.
+GARBAGE = 0x6B
 
 _NAMES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32"
 SCALARS: tuple[Scalar, ...] = tuple(np.dtype(name) for name in _NAMES.split())
@@ -122,8 +125,12 @@ def record(fields: Mapping[str, object], align: int | None = None, name: str = "
     return Record(tuple(laid), round_up(size, align), align, name)
 
 
+def ceil_div(size: _Size, step: int) -> _Size:
+    return -(-size // step)
+
+
 def round_up(size: int, step: int) -> int:
-    return -(-size // step) * step
+    return ceil_div(size, step) * step
 
 
 def alignment(kind: Element) -> int:

@@ -5,11 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from histostory.compiler.types import WARP, Array, Scalar, is_float
+from histostory.compiler.types import GARBAGE, WARP, Array, Scalar, is_float
 
 _LANE = np.arange(WARP)
-# What a shuffle reads from an inactive lane: conspicuous, so that it is never right by luck.
-_GARBAGE = b"\x6b"
 
 
 def _rows(value: Any, active: Array) -> Array:
@@ -21,7 +19,7 @@ def shuffle(source: Callable[[Array, Array], Array]) -> Callable[..., Array]:
 
     def run(active: Array, value: Any, operand: Any, width: Any) -> Array:
         lanes = source(_rows(operand, active).astype(np.int64), _rows(width, active)) % WARP
-        garbage = np.frombuffer(_GARBAGE * value.dtype.itemsize, value.dtype)
+        garbage = np.full(value.dtype.itemsize, GARBAGE, np.uint8).view(value.dtype)
         if value.dtype == bool:
             garbage = np.ones(1, bool)
         offered = _rows(np.where(active, value, garbage), active)

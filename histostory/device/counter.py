@@ -7,7 +7,7 @@ import numpy as np
 from histostory.chip import Chip
 from histostory.compiler import ir
 from histostory.compiler.compile import Compiled
-from histostory.compiler.types import Array, access_width, accesses
+from histostory.compiler.types import Array, access_width, accesses, ceil_div
 from histostory.device import coalescing
 from histostory.device.caches import L2, DataCaches
 from histostory.device.counts import PER_WARP, Count, Counts, Stretch
@@ -171,11 +171,11 @@ class Counter(Observer):
         warp, sector = coalescing.distinct(lane_warp, address, SECTOR)
         touched = self._per_warp(warp) * times
         # A store passes twice: into the cache, and out again on its way through to L2.
-        passes = -(-width // _WORD) * (1 + isinstance(instr, ir.Store))
+        passes = ceil_div(width, _WORD) * (1 + isinstance(instr, ir.Store))
         self._add(instr, Count.CACHE_PASSES, touched * passes)
         self._add(instr, Count.SECTORS, touched)
         self._add(instr, Count.GM_REQUESTS, event.mask.warps * times)
-        fewest = -(-event.mask.lanes_per_warp * event.pointer.element.itemsize // SECTOR)
+        fewest = ceil_div(event.mask.lanes_per_warp * event.pointer.element.itemsize, SECTOR)
         self._add(instr, Count.FEWEST_SECTORS, np.minimum(fewest * times, touched))
         if isinstance(instr, ir.Store):
             self._storing |= event.mask.warps

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from histostory.compiler.types import Array, Element, Space, round_up, storage
+from histostory.compiler.types import GARBAGE, Array, Element, Space, round_up, storage
 from histostory.errors import KernelError, Position
 from histostory.limits import SECTOR, UB_ALIGNMENT
 
@@ -28,7 +28,7 @@ class Buffer:
     def in_ub(cls, size: int, blocks: int) -> "Buffer":
         pitch = round_up(size, UB_ALIGNMENT)
         # UB is not zeroed, so a kernel that runs unchecked must not find zeros there.
-        return cls("UB", np.full(pitch * blocks, 0x6B, np.uint8), pitch=pitch)
+        return cls("UB", np.full(pitch * blocks, GARBAGE, np.uint8), pitch=pitch)
 
     def elements(self, kind: Element, step: int) -> Array:
         """The elements that start every `step` bytes. They overlap if that is below their size."""

@@ -1,6 +1,5 @@
 """One core's four pipes: what each was given to do, and what each has waited for."""
 
-import linecache
 import sys
 from collections import defaultdict, deque
 from dataclasses import dataclass, field
@@ -23,8 +22,7 @@ def caller() -> Position:
     frame = sys._getframe(1)
     while frame.f_back and str(frame.f_globals.get("__name__")).startswith(_DEVICE_MODULES):
         frame = frame.f_back
-    file, line = frame.f_code.co_filename, frame.f_lineno
-    return Position(file, line, linecache.getline(file, line).rstrip())
+    return Position.at(frame.f_code.co_filename, frame.f_lineno)
 
 
 class Operation(NamedTuple):

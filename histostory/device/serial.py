@@ -1,7 +1,6 @@
 """Runs an MTE+Scalar kernel: plain Python, one block after another."""
 
 import inspect
-import linecache
 import traceback
 from collections.abc import Mapping
 from contextvars import ContextVar
@@ -76,5 +75,4 @@ def _as_fault(error: BaseException, function: Function, block: int) -> KernelErr
 def _line_of(error: BaseException, function: Function) -> Position:
     frames, file = traceback.walk_tb(error.__traceback__), function.file
     lines = [line for frame, line in frames if frame.f_code.co_filename == file]
-    line = lines[-1] if lines else function.where.line
-    return Position(file, line, linecache.getline(file, line).rstrip())
+    return Position.at(file, lines[-1] if lines else function.where.line)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from histostory.compiler.types import WARP, Array
+from histostory.compiler.types import WARP, Array, ceil_div
 from histostory.device.memory import Buffer
 
 THREAD_BITS, WHO_BITS = 11, 27
@@ -147,7 +147,7 @@ class Shadow:
 
     def of(self, kind: str) -> Stamps:
         if kind not in self.kinds:
-            cells = -(-self.size // self.cell)
+            cells = ceil_div(self.size, self.cell)
             self.kinds[kind] = Stamps(cells, self._in_ub, self._crowds, company=kind == "read")
         return self.kinds[kind]
 

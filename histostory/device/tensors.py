@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from histostory.compiler.types import Array, Scalar, cast, is_float
+from histostory.compiler.types import GARBAGE, Array, Scalar, cast, is_float
 from histostory.device.memory import Declared
 from histostory.device.pipes import SCALAR, VECTOR, Operation, Pipes, caller
 from histostory.errors import KernelError, Position
@@ -51,7 +51,7 @@ class Tensor:
 
     def __init__(self, pipes: Pipes, dtype: Scalar, length: int, checks: bool) -> None:
         self._pipes, self._length, self._type = pipes, length, dtype.type
-        self.data: Array = np.full(length * dtype.itemsize, 0x6B, np.uint8).view(dtype)
+        self.data: Array = np.full(length * dtype.itemsize, GARBAGE, np.uint8).view(dtype)
         self.written = bytearray([not checks]) * length
         self.freed: Position | None = None
         # The last operation of each pipe on this buffer: its number, its line, whether it wrote.
@@ -66,6 +66,7 @@ class Tensor:
 
     __setitem__ = __getitem__
 
+    # These two repeat their fast path on purpose: a shared helper would add a call to every access.
     def get_value(self, index: int) -> Any:
         """GetValue: one element, as a NumPy scalar."""
         try:

@@ -2,7 +2,7 @@
 
 from histostory.chip import Chip
 from histostory.compiler.registers import Registers, register_cap
-from histostory.compiler.types import WARP
+from histostory.compiler.types import WARP, ceil_div
 from histostory.limits import MOST_THREADS
 from histostory.occupancy import PORTABLE_CLUSTER, SMS, WARPS_PER_SM, Occupancy
 from histostory.report.document import Bar, Cell, Document, Line, Table, percent, plural
@@ -41,7 +41,7 @@ def on_ascend(
     if threads > MOST_THREADS or shared > ub:
         limit = f"{MOST_THREADS} threads" if threads > MOST_THREADS else f"{ub:,} B of UB"
         return [Line(f"Ascend 950: the block cannot launch; the limit is {limit}", "bold")]
-    held, warps = Registers(registers, register_cap(threads)), -(-threads // WARP)
+    held, warps = Registers(registers, register_cap(threads)), ceil_div(threads, WARP)
     fit = f"{held.spilled} spill, to {held.stack_bytes} B of stack" if held.spilled else "no spill"
     cache = chip.data_cache_bytes(shared) >> 10
     rows = [

@@ -39,6 +39,11 @@ class Row:
         return self.error is None
 
     @property
+    def fault(self) -> str:
+        """The error as it is printed, under the row's name."""
+        return f"[{self.name}] {self.error}"
+
+    @property
     def time_us(self) -> float | None:
         return self.profile.task_duration_us if self.profile else None
 

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 import numpy as np
 
 from histostory.chip import Chip
+from histostory.compiler.types import ceil_div
 from histostory.device.pipes import MTE2, MTE3, PIPES, SCALAR, VECTOR, Operation, Trace, Wait
 from histostory.errors import Position
 from histostory.limits import BANK_BYTES, BANKS
@@ -29,7 +30,7 @@ class _Costs:
             Counter(s for spans in adds for span in spans for s in span).values(), default=0
         )
         # Each atomic copy waits its share of the rounds at the busiest sector.
-        rounds = -(-sum(map(bool, adds)) // chip.cores)
+        rounds = ceil_div(sum(map(bool, adds)), chip.cores)
         self.queue = max(1.0, busiest / max(1, rounds * max(map(len, adds))))
 
     def __call__(self, op: Operation) -> float:
