@@ -202,7 +202,7 @@ def lab(name: str | None, **options: Any) -> bool:
 @main.command(epilog=_example("accuracy --plot accuracy.png"))
 @shared("chip", "checks", "format", "plot")
 def accuracy(**options: Any) -> bool:
-    """Predicted against measured, for every published launch."""
+    """Predicted against measured, for the launches that the model is fitted to."""
     from histostory.cli import lessons
 
     return lessons.accuracy(_session(options))

@@ -1,4 +1,4 @@
-"""Every lab and every published experiment."""
+"""Every lab and every experiment that the model is fitted to."""
 
 from histostory.histogram.check import check
 from histostory.histogram.generate import tutorial_data
