@@ -9,13 +9,13 @@ __all__ = ["Device", "KernelError", "Profile", "aicore", "asc", "explain"]
 if TYPE_CHECKING:
     from histostory import aicore, asc
     from histostory.errors import KernelError
-    from histostory.launch import Device
     from histostory.report.explanation import explain
+    from histostory.runtime.device import Device
     from histostory.timing.profile import Profile
 else:
     # Imported on first use, so that `histostory --help` does not wait for NumPy.
     _HOMES = {
-        "Device": "launch",
+        "Device": "runtime.device",
         "KernelError": "errors",
         "Profile": "timing.profile",
         "explain": "report.explanation",

@@ -3,10 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
-from histostory.device.core import BufferQueue
-from histostory.device.serial import current_core
-from histostory.device.tensors import Global, Tensor
-from histostory.launch import SerialKernel
+from histostory.frontends.python.host import type_named
+from histostory.ir.types import Scalar
+from histostory.mte.core import BufferQueue
+from histostory.mte.serial import current_core
+from histostory.mte.tensors import Global, Tensor, fail
+from histostory.runtime.kernels import SerialKernel
+from histostory.runtime.python_source import PythonSource
 
 __all__ = [
     "Global",
@@ -26,7 +29,7 @@ __all__ = [
 
 def kernel(body: Callable[..., None], /) -> SerialKernel:
     """Make a kernel, launched as `kernel[grid](*args)` or `kernel[grid, device](*args)`."""
-    return SerialKernel(body)
+    return SerialKernel(PythonSource(body))
 
 
 def block_idx() -> int:
@@ -43,7 +46,10 @@ class Queue(BufferQueue):
     """TQue with InitBuffer: `buffers` UB buffers of `length` elements each."""
 
     def __init__(self, dtype: Any, length: int, buffers: int = 1) -> None:
-        super().__init__(current_core(), dtype, length, buffers)
+        core, kind = current_core(), type_named(dtype)
+        if not isinstance(kind, Scalar):
+            fail("compile", f"a queue holds a device type such as np.float32, not {dtype!r}")
+        super().__init__(core, kind, length, buffers)
 
 
 def data_copy_pad(target: Tensor | Global, source: Tensor | Global, count: int) -> None:

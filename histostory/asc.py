@@ -6,29 +6,36 @@ signatures that the compiler recognises; they do not run on the host.
 
 # mypy: disable-error-code="empty-body"
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar, cast, overload
 
 import numpy as np
 
-from histostory.compiler.source import Builtin, Dim3, Function
-from histostory.compiler.types import WARP, record
-from histostory.launch import DEFAULT_LAUNCH_BOUNDS, Kernel
+from histostory.errors import InputError
+from histostory.frontends.python import host
+from histostory.frontends.python.source import Builtin, Dim3, Function
+from histostory.ir import types
+from histostory.ir.types import WARP
+from histostory.runtime.kernels import DEFAULT_LAUNCH_BOUNDS, Kernel
+from histostory.runtime.python_source import PythonSource
 
 # fmt: off
 __all__ = [  # noqa: RUF022
-    "kernel", "function", "struct", "Array", "ubuf",
+    "kernel", "function", "struct", "Array", "ubuf", "local", "unroll",
     "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float16", "float32",
-    "float2", "float4", "int2", "int4", "half2",
+    "bfloat16", "float8_e4m3", "float8_e5m2",
+    "float2", "float4", "int2", "int4", "half2", "bfloat16x2",
     "threadIdx", "blockIdx", "blockDim", "gridDim", "warpSize",
     "syncthreads", "threadfence", "threadfence_block",
     "atomic_add", "atomic_sub", "atomic_min", "atomic_max", "atomic_exch", "atomic_cas",
-    "atomic_and", "atomic_or", "atomic_xor",
+    "atomic_and", "atomic_or", "atomic_xor", "atomic_inc", "atomic_dec",
+    "ldca", "ldcg", "stwt", "stcg", "dcci_single", "dcci_entire",
     "laneid", "shfl", "shfl_up", "shfl_down", "shfl_xor", "ballot", "all", "any", "activemask",
-    "reduce_add", "reduce_min", "reduce_max", "popc", "ffs", "clz",
+    "reduce_add", "reduce_min", "reduce_max", "popc", "ffs", "clz", "bitcast", "fma", "rsqrt",
 ]
 # fmt: on
 
+_T = TypeVar("_T")
 _F = TypeVar("_F", bound=Callable[..., Any])
 _N = TypeVar("_N", bound=float)
 
@@ -40,8 +47,8 @@ def kernel(*, launch_bounds: int = ...) -> Callable[[Callable[..., None]], Kerne
 def kernel(body: Any = None, /, *, launch_bounds: int = DEFAULT_LAUNCH_BOUNDS) -> Any:
     """Make a kernel. The bound is the most threads in a block, and caps each one's registers."""
     if body is None:
-        return lambda body: Kernel(body, launch_bounds)
-    return Kernel(body, launch_bounds)
+        return lambda body: Kernel(PythonSource(body), launch_bounds)
+    return Kernel(PythonSource(body), launch_bounds)
 
 
 def function(body: _F, /) -> _F:
@@ -50,12 +57,15 @@ def function(body: _F, /) -> _F:
 
 
 def struct(fields: Mapping[str, Any], align: int | None = None) -> Any:
-    """A record type with C layout. Without `align`, its alignment is its widest field's."""
-    return record(fields, align)
+    """A record type with C layout. Without `align`, its alignment is its widest field's.
+
+    A field is a type, another record, or `(type, length)` for an array.
+    """
+    return host.struct(fields, align)
 
 
 class Array(Protocol):
-    """An array in GM or UB, for annotations."""
+    """An array in GM, in UB or of the thread's own, for annotations."""
 
     shape: tuple[int, ...]
 
@@ -77,22 +87,31 @@ if TYPE_CHECKING:
     uint64: TypeAlias = int
     float16: TypeAlias = float
     float32: TypeAlias = float
+    bfloat16: TypeAlias = float
+    float8_e4m3: TypeAlias = float
+    float8_e5m2: TypeAlias = float
 else:
     int8, int16, int32, int64 = np.int8, np.int16, np.int32, np.int64
     uint8, uint16, uint32, uint64 = np.uint8, np.uint16, np.uint32, np.uint64
     float16, float32 = np.float16, np.float32
 
+    def __getattr__(name: str) -> object:
+        """ml_dtypes' types. Without that package, a stand-in says how to install it when used."""
+        for kind in (types.BFLOAT16, *types.FLOAT8):
+            if kind.name == name:
+                try:
+                    return kind.dtype.type
+                except InputError:
+                    return kind
+        raise AttributeError(f"module 'histostory.asc' has no attribute {name!r}")
 
-def _vector(name: str, element: type[np.generic]) -> Any:
-    fields = dict.fromkeys("xyzw"[: int(name[-1])], element)
-    return record(fields, len(fields) * np.dtype(element).itemsize, name)
 
-
-float2 = _vector("float2", np.float32)
-float4 = _vector("float4", np.float32)
-int2 = _vector("int2", np.int32)
-int4 = _vector("int4", np.int32)
-half2 = _vector("half2", np.float16)
+float2: Any = types.vector("float2", types.FLOAT32, 2)
+float4: Any = types.vector("float4", types.FLOAT32, 4)
+int2: Any = types.vector("int2", types.INT32, 2)
+int4: Any = types.vector("int4", types.INT32, 4)
+half2: Any = types.HALF2
+bfloat16x2: Any = types.BFLOAT16X2
 
 threadIdx = Dim3("threadIdx")
 blockIdx = Dim3("blockIdx")
@@ -108,6 +127,16 @@ def _builtin(stub: _F) -> _F:
 @_builtin
 def ubuf(shape: int | tuple[int, ...], type: Any) -> Array:
     """An array in the block's Unified Buffer. It starts undefined."""
+
+
+@_builtin
+def local(shape: int | tuple[int, ...], type: Any) -> Array:
+    """An array of the thread's own, with a constant shape. It starts undefined."""
+
+
+@_builtin
+def unroll(items: Iterable[_T], factor: int | None = None) -> Iterable[_T]:
+    """`#pragma unroll`, as in `for k in asc.unroll(range(n))`. A factor of 1 forbids unrolling."""
 
 
 @_builtin
@@ -168,6 +197,46 @@ def atomic_or(element: int, value: int) -> int:
 @_builtin
 def atomic_xor(element: int, value: int) -> int:
     """Bitwise exclusive or."""
+
+
+@_builtin
+def atomic_inc(element: int, limit: int) -> int:
+    """Add 1 to an unsigned element, or make it 0 if it has reached the limit."""
+
+
+@_builtin
+def atomic_dec(element: int, limit: int) -> int:
+    """Take 1 from an unsigned element, or make it the limit if it is 0 or above that."""
+
+
+@_builtin
+def ldca(element: _T) -> _T:
+    """Load through the core's data cache, as a plain read does."""
+
+
+@_builtin
+def ldcg(element: _T) -> _T:
+    """Load from L2, past the data cache, which other cores' writes do not update."""
+
+
+@_builtin
+def stwt(element: _T, value: _T) -> None:
+    """Store to GM, and keep a copy in the data cache."""
+
+
+@_builtin
+def stcg(element: _T, value: _T) -> None:
+    """Store to GM with no copy in the data cache."""
+
+
+@_builtin
+def dcci_single(element: Any) -> None:
+    """Drop the element's line from the core's data cache."""
+
+
+@_builtin
+def dcci_entire(array: Array) -> None:
+    """Drop all of the core's data cache. Any array in GM will do."""
 
 
 @_builtin
@@ -243,3 +312,18 @@ def ffs(v: int) -> int:
 @_builtin
 def clz(v: int) -> int:
     """The number of leading zero bits."""
+
+
+@_builtin
+def bitcast(value: Any, type: Any) -> Any:
+    """The same bits as another type of the same size."""
+
+
+@_builtin
+def fma(a: _T, b: _T, c: _T) -> _T:
+    """`a * b + c`, rounded once."""
+
+
+@_builtin
+def rsqrt(x: float) -> float:
+    """`1 / sqrt(x)`, rounded once."""

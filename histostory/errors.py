@@ -78,6 +78,17 @@ class CapacityError(KernelError):
         return cls("launch", summary, where, (), "use smaller or fewer UB arrays")
 
 
+def missing_extra(feature: str, package: str, extra: str) -> InputError:
+    return InputError(
+        f"{feature} needs {package}: `pip install {package}`, "
+        f'or `pip install ".[{extra}]"` in histostory\'s folder'
+    )
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def suggestion(name: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
     """The end of a message about a misspelt name: the nearest of `choices`, if one is near."""
     nearest = difflib.get_close_matches(name, list(choices), 1, cutoff)

@@ -15,7 +15,7 @@ _LONGEST_TEXT = 16 << 20
 
 
 @contextmanager
-def blaming(path: Path, action: str) -> Iterator[None]:
+def os_errors(path: Path, action: str) -> Iterator[None]:
     """Turn the system's refusal into an error that names the file."""
     try:
         yield
@@ -27,7 +27,7 @@ def blaming(path: Path, action: str) -> Iterator[None]:
 
 def size_of(path: Path) -> int:
     """The size of what must be an ordinary file."""
-    with blaming(path, "read"):
+    with os_errors(path, "read"):
         status = path.stat()
     if not stat.S_ISREG(status.st_mode):
         what = "a folder" if stat.S_ISDIR(status.st_mode) else "a device or pipe"
@@ -39,7 +39,7 @@ def read_text(path: Path, legacy: str | None = None) -> str:
     """UTF-8, or UTF-16 by its byte-order mark; else the `legacy` encoding, if there is one."""
     if size_of(path) > _LONGEST_TEXT:
         raise InputError(f"{path} is above {_LONGEST_TEXT >> 20} MiB, too large for this purpose")
-    with blaming(path, "read"):
+    with os_errors(path, "read"):
         data = path.read_bytes()
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     for encoding in filter(None, ("utf-16" if wide else "utf-8-sig", legacy)):
@@ -50,7 +50,7 @@ def read_text(path: Path, legacy: str | None = None) -> str:
 
 def check_writable(path: Path) -> None:
     """Refuse before long work what `write_all` would refuse after it."""
-    with blaming(path, "write"):
+    with os_errors(path, "write"):
         if path.is_dir():
             raise InputError(f"cannot write {path}: it is a folder")
         existing = next(place for place in (path, *path.absolute().parents) if place.exists())
@@ -67,7 +67,7 @@ def write_all(contents: Mapping[Path, bytes | memoryview]) -> None:
     with ExitStack() as cleanup, ExitStack() as undo:
         staged = {}
         for path, data in contents.items():
-            with blaming(path, "write"):
+            with os_errors(path, "write"):
                 if path.exists() and not path.is_file():  # /dev/null or a pipe must stay one
                     path.write_bytes(data)
                     continue
@@ -78,7 +78,7 @@ def write_all(contents: Mapping[Path, bytes | memoryview]) -> None:
                 (aside / "new").write_bytes(data)
                 staged[target] = aside
         for path, aside in staged.items():
-            with blaming(path, "write"):
+            with os_errors(path, "write"):
                 undo.callback(_put_back, path, aside)
                 if path.exists():
                     path.replace(aside / "old")

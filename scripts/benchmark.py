@@ -21,7 +21,7 @@ import numpy as np
 
 from histostory.histogram.generate import BINS, HIGH, LOW, tutorial_data
 from histostory.histogram.target import load_case
-from histostory.launch import Device
+from histostory.runtime.device import Device
 
 OTHERS = Path(__file__).with_name("other_simulators.py")
 DATA = tutorial_data()

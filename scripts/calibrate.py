@@ -17,16 +17,15 @@ import click
 import numpy as np
 from scipy.optimize import approx_fprime, least_squares
 
-from histostory.chip import CHIP_FILE, PLAUSIBLE, Chip, builtin_chip
-from histostory.compiler.types import Array
+from histostory.chips.chip import CHIP_FILE, PLAUSIBLE, Chip, builtin_chip
 from histostory.files import write_all
+from histostory.histogram.published import Measurement
+from histostory.ir.types import Array
 from histostory.labs import transpose
 from histostory.labs.catalogue import EXPERIMENTS
 from histostory.labs.transpose import BankProbe
-from histostory.launch import Device
-from histostory.published import Measurement
-from histostory.timing.model import predict
-from histostory.timing.profile import Profile, Recording, evidence
+from histostory.runtime.device import Device
+from histostory.timing.profile import Profile, Work
 
 LOW, HIGH = np.log(np.array(list(PLAUSIBLE.values())).T)
 # Every fit starts from the middle of each plausible range, so a left-out experiment leaves no trace
@@ -50,11 +49,11 @@ def chip_with(constants: Mapping[str, Any]) -> Chip:
 class Sample:
     experiment: str
     published: Measurement
-    recording: Recording
+    work: Work
     cores: int
 
     def predicted(self, constants: Mapping[str, float]) -> Profile:
-        return predict(self.recording, chip_with({**constants, "cores": self.cores}))
+        return self.work.predict(chip_with({**constants, "cores": self.cores}))
 
     def error(self, constants: Mapping[str, float]) -> float:
         return abs(self.predicted(constants).task_duration_us / self.published.time_us - 1)
@@ -66,8 +65,8 @@ def record() -> list[Sample]:
         publication = experiment.publication
         for published, row in zip(publication.launches, experiment.run()):
             assert row.profile
-            recording = evidence(row.profile).recording
-            samples.append(Sample(experiment.name, published, recording, publication.cores))
+            work = row.profile.analysis.work
+            samples.append(Sample(experiment.name, published, work, publication.cores))
     return samples
 
 

@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from histostory.compiler.types import Array
 from histostory.histogram.generate import BINS, HIGH, LOW, tutorial_data
+from histostory.ir.types import Array
 
 ROW = BINS + 8
 cuda: Any = None  # a global, since Numba's simulator swaps it for its own in each launch

@@ -5,6 +5,8 @@ from click.testing import CliRunner
 
 from histostory.cli import main
 from histostory.histogram.generate import generate
+from histostory.ir import passes
+from histostory.ir.verifier import verify
 
 
 class Commands:
@@ -38,3 +40,23 @@ def small(tmp_path_factory):
     folder = tmp_path_factory.mktemp("small")
     generate(size=20_000).save(folder)
     return "--data", folder
+
+
+@pytest.fixture(autouse=True, scope="session")
+def verified_passes():
+    """Every program that any test compiles is verified after the front end and after each pass."""
+
+    def verifying(apply, before):
+        def run(program):
+            if before:
+                verify(program)
+            if (result := apply(program)) is not program:
+                verify(result)
+            return result
+
+        return run
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in "inline promote unroll unroll_by_factors remove_dead_code fold hoist".split():
+            patch.setattr(passes, name, verifying(getattr(passes, name), name == "inline"))
+        yield

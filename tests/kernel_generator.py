@@ -10,14 +10,19 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
+from thread_by_thread import RECORD
 
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
-FLOATS = ["float16", "float32"]
+FLOATS = ["float16", "float32", "bfloat16"]
 ATOMICS = ["add", "sub", "min", "max", "and", "or", "xor"]
 INPUTS = {f"x_{type}": type for type in INTEGERS + FLOATS}
 LENGTH = 16  # of each input
 SLOTS = 8  # in each thread's row of an output
 HEADER = "import math\n\nfrom histostory import asc\n"
+RECORDS = """
+Inner = asc.struct({"count": asc.int64, "values": (asc.float32, 2)})
+Record = asc.struct({"tag": asc.uint8, "inner": Inner})
+"""
 EDGES = [127, 128, 255, 32767, 65535, 2**24 + 1, 2**31 - 1, 2**32 - 1, 2**32, 2**63 - 1, 2**64 - 1]
 
 
@@ -55,6 +60,7 @@ class Writer:
         self.readable = {"int": ["t", "n"], "float": []}
         self.writable = {}  # name: type
         self.seen = {"int": [], "float": []}  # expressions to repeat
+        self.arrays = []  # of the thread's own: (name, type, length)
 
     def chance(self, probability):
         return self.rng.random() < probability
@@ -72,14 +78,14 @@ class Writer:
     @contextmanager
     def under(self, header, loop=False):
         self.emit(header)
-        saved = self.readable, self.writable, self.seen
+        saved = self.readable, self.writable, self.seen, [*self.arrays]
         self.readable = {kind: [*names] for kind, names in self.readable.items()}
         self.seen = {kind: [*texts] for kind, texts in self.seen.items()}
         self.writable = dict(self.writable)
         self.indent, self.loops = self.indent + 1, self.loops + loop
         yield
         self.indent, self.loops = self.indent - 1, self.loops - loop
-        self.readable, self.writable, self.seen = saved
+        self.readable, self.writable, self.seen, self.arrays = saved
 
     def define(self, name, type):
         self.readable[kind_of(type)].append(name)
@@ -94,6 +100,24 @@ class Writer:
     def own(self, kind):
         slot = self.pick(self.rng.randrange(SLOTS), f"{self.leaf('int')} & {SLOTS - 1}")
         return self.pick(f"{kind}s[t, {slot}]", f"{kind}s[t][{slot}]")
+
+    def position(self, length):
+        index = f"{self.leaf('int')} & {length - 1}"
+        return self.pick(self.rng.randrange(length), self.guarded(index, f"{index} + {length}"))
+
+    def field(self, kind):
+        if kind == "float":
+            return f"inner.values[{self.position(2)}]"
+        return self.pick("tag", "inner.count")
+
+    def part(self, kind):
+        """An element of one of the thread's arrays, or a field of a record."""
+        fitting = [each for each in self.arrays if each[1] == "Record" or kind_of(each[1]) == kind]
+        if not fitting or (self.results is None and self.chance(0.2)):
+            return f"records[t].{self.field(kind)}" if self.results is None else self.own(kind)
+        name, type, length = self.pick(*fitting)
+        element = f"{name}[{self.position(length)}]"
+        return f"{element}.{self.field(kind)}" if type == "Record" else element
 
     def leaf(self, kind):
         if self.readable[kind] and self.chance(0.7):
@@ -122,11 +146,16 @@ class Writer:
 
     def common_form(self, kind, depth):
         a, b = self.value(kind, depth), self.value(kind, depth)
-        match self.rng.randrange(8):
+        match self.rng.randrange(11):
+            case 8 | 9:
+                return self.part(kind)
+            case 10:
+                items = self.pick(f"{a}, {b}", "3, 5" if kind == "int" else "0.5, -0.0")
+                return f"({items})[{self.guarded(f'(t + {self.small(0)}) & 1', 't')}]"
             case 0:
                 return f"({a} if {self.condition(depth)} else {b})"
-            case 1:  # adding 0 hides which of 0.0 and -0.0 was chosen
-                return f"({self.pick('min', 'max')}({a}, {b}) + 0)"
+            case 1:
+                return f"{self.pick('min', 'max')}({a}, {b})"
             case 2:
                 return self.pick(f"abs({a})", f"(-{self.typed(kind, depth)})")
             case 3:
@@ -134,7 +163,7 @@ class Writer:
                 index = self.guarded(f"{index} & {LENGTH - 1}", f"{index} - {LENGTH // 2}")
                 return f"{self.input(kind)}[{index}]"
             case 4:
-                return self.own(kind)
+                return self.pick("{}", "{}", "asc.ldca({})", "asc.ldcg({})").format(self.own(kind))
             case 5:
                 i, x = self.index(), self.input(kind)
                 return f"({x}[{i}] if 0 <= {i} < len({x}) else {a})"
@@ -144,7 +173,9 @@ class Writer:
 
     def int_form(self, kind, depth):
         a, b = self.value(kind, depth), self.value(kind, depth)
-        match self.rng.randrange(6):
+        match self.rng.randrange(7):
+            case 6:  # max drops a NaN, whose bits are nobody's promise
+                return f"asc.bitcast(max(float({self.value('float', depth)}), -9.0), asc.int32)"
             case 0:
                 divisor = self.pick(f"({b} | 1)", self.pick("1", "2", "3", "8", "-1", "-4"))
                 return f"({a} {self.pick('//', '%')} {self.guarded(divisor, b)})"
@@ -160,7 +191,25 @@ class Writer:
 
     def float_form(self, kind, depth):
         a = self.value(kind, depth)
-        match self.rng.randrange(5):
+        match self.rng.randrange(10):
+            case 5:
+                name = self.pick(
+                    "round", "asc.rsqrt", "math.tanh", "math.erf", "math.log2", "math.exp2"
+                )
+                return f"{name}({a})"
+            case 6:
+                b = self.value(kind, depth)
+                return self.pick(
+                    f"math.atan2({a}, {b})", f"math.pow({a}, {b})", f"asc.fma({a}, {b}, {a})"
+                )
+            case 7:
+                pair, b = self.pick("asc.half2", "asc.bfloat16x2"), self.number(depth)
+                return f"({pair}({a}, 3) {self.pick(*'+-*/')} {pair}({b}, {b})).{self.pick(*'xy')}"
+            case 8:
+                return f"float(asc.float8_{self.pick('e4m3', 'e5m2')}({a}))"
+            case 9:
+                half = self.pick("float16", "bfloat16")
+                return f"asc.bitcast(asc.uint16({self.value('int', depth)}), asc.{half})"
             case 0:
                 return f"({self.number(depth)} / {self.number(depth)})"
             case 1:
@@ -252,8 +301,25 @@ class Writer:
         kind = self.pick("int", "int", "float")
         if self.chance(0.5):
             self.record(self.value(kind), kind)
+        elif self.chance(0.1):
+            self.emit(f"asc.{self.pick('stwt', 'stcg')}({self.own(kind)}, {self.value(kind)})")
         else:
-            self.emit(f"{self.own(kind)} {self.pick('', '+', '-')}= {self.value(kind)}")
+            target = self.pick(self.own, self.part)(kind)
+            self.emit(f"{target} {self.pick('', '+', '-')}= {self.value(kind)}")
+
+    def local_array(self):
+        name, counter, length = self.name(), self.name(), self.pick(2, 4)
+        type = self.pick("Record", *FLOATS, *INTEGERS[::2])
+        self.emit(f"{name} = asc.local({length}, {type if type == 'Record' else f'asc.{type}'})")
+        with self.under(f"for {counter} in range({self.guarded(length, length - 1)}):"):
+            self.define(counter, "int32")
+            if type != "Record":
+                self.emit(f"{name}[{counter}] = {self.value(kind_of(type), 1)}")
+            else:
+                for field in "tag", "inner.count", "inner.values[0]", "inner.values[1]":
+                    value = self.value("float" if "[" in field else "int", 1)
+                    self.emit(f"{name}[{counter}].{field} = {value}")
+        self.arrays.append((name, type, length))
 
     def atomic(self):
         row = self.rng.randrange(len(ATOMICS))
@@ -319,7 +385,9 @@ class Writer:
             f"{start}, {stop} - 2, -2",
             "t % 7, 9, 3",
         ]
-        with self.under(f"for {name} in range({self.pick(*bounds)}):", loop=True):
+        form = self.pick("{}", "{}", "asc.unroll({})", "asc.unroll({}, 1)", "asc.unroll({}, 3)")
+        subject = form.format(f"range({self.pick(*bounds)})")
+        with self.under(f"for {name} in {subject}:", loop=True):
             self.define(name, "int32")
             self.loop_body(name, depth)
 
@@ -350,7 +418,14 @@ class Writer:
 
     def block(self, depth, length=None):
         simple = [self.declaration, self.assignment, self.assignment, self.tuple_assignment]
-        simple += [self.store, self.store, self.atomic, self.call_statement, self.jump]
+        simple += [
+            self.store,
+            self.store,
+            self.atomic,
+            self.call_statement,
+            self.jump,
+            self.local_array,
+        ]
         nested = [self.branch, self.branch, self.for_loop, self.for_loop, self.while_loop]
         for _ in range(length or self.rng.randint(1, 3)):
             if depth > 0 and self.chance(0.45):
@@ -363,6 +438,7 @@ class Writer:
             name = self.name()
             self.emit(f"{name} = asc.{type}({self.input(kind_of(type))}[(t + {self.names}) % n])")
             self.define(name, type)
+        self.local_array()
 
     def source(self, decorator, name, parameters):
         head = [f"@asc.{decorator}", f"def {name}({', '.join(parameters)}):"]
@@ -390,7 +466,7 @@ def generate(seed, depth=3, length=5):
     rng = random.Random(seed)
     inputs = [f"x_{type}" for type in rng.sample(INTEGERS, 2) + rng.sample(FLOATS, 1 + seed % 2)]
     risk = rng.choice([0, 0, 0, 0.05])
-    functions, parts = {}, [HEADER]
+    functions, parts = {}, [HEADER + RECORDS]
     for index in range(rng.randint(0, 2)):
         kinds = rng.choices(["int", "float"], k=rng.randint(1, 2))
         results = rng.choices(["int", "float"], k=rng.choice([0, 1, 1, 1, 2]))
@@ -414,6 +490,7 @@ def generate(seed, depth=3, length=5):
         "shared": data.integers(1 << 20, size=(len(ATOMICS), 4)).astype(
             rng.choice(["int32", "uint32", "int64", "uint64"])
         ),
+        "records": np.ones(grid * block, RECORD),
         **{name: random_input(data, INPUTS[name]) for name in inputs},
         "n": rng.randint(LENGTH // 2, LENGTH),
     }

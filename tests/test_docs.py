@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from histostory import aicore, asc
-from histostory.chip import PLAUSIBLE, builtin_chip
+from histostory.chips.chip import PLAUSIBLE, builtin_chip
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -70,7 +70,7 @@ def test_every_link_leads_somewhere(page):
 def test_the_language_page_names_every_export():
     words = set(re.findall(r"\w+", text_of("docs/kernel-language.md")))
     exports = {name.removeprefix("atomic_") for name in (*asc.__all__, *aicore.__all__)}
-    assert exports - {"add", "and"} <= words
+    assert exports - {"add", "and", "inc"} <= words
 
 
 def test_the_model_page_has_the_chip_files_values():

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import histostory
 
-LAYERS = """errors limits hooks files userfile published chip compiler device timing occupancy
-report arguments launch asc aicore histogram labs cli __main__""".split()
+LAYERS = """errors files ir chips frontends simt mte checks timing runtime asc aicore
+report histogram labs cli __main__""".split()
 PACKAGE = Path(histostory.__file__).parent
 
 

@@ -11,9 +11,11 @@ import ast
 import math
 import operator
 from collections import Counter
+from fractions import Fraction
 from functools import reduce
 from typing import Any, NamedTuple
 
+import ml_dtypes
 import numpy as np
 
 BOOL, I32, U32, I64, U64, F32 = map(np.dtype, ["?", "i4", "u4", "i8", "u8", "f4"])
@@ -21,6 +23,12 @@ INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 LIMITS = {np.dtype(name): (np.iinfo(name).min, np.iinfo(name).max) for name in INTEGERS}
 TYPES = {f"asc.{name}": np.dtype(name) for name in [*INTEGERS, "float16", "float32"]}
 TYPES |= {"bool": BOOL, "int": I32, "float": F32}
+F16, BF16 = np.dtype("f2"), np.dtype(ml_dtypes.bfloat16)
+TYPES |= {"asc.bfloat16": BF16, "asc.float8_e5m2": np.dtype(ml_dtypes.float8_e5m2)}
+TYPES |= {"asc.float8_e4m3": np.dtype(ml_dtypes.float8_e4m3fn)}
+# `Record` in a generated kernel.
+INNER = np.dtype([("count", "i8"), ("values", "f4", 2)], align=True)
+RECORD = np.dtype([("tag", "u1"), ("inner", INNER)], align=True)
 
 
 class Fault(Exception):
@@ -46,14 +54,35 @@ class Typed(NamedTuple):
     run: Any
 
 
+class Own(NamedTuple):
+    """The type of an array of the thread's own. Its elements are variables."""
+
+    dtype: Any
+    shape: tuple
+
+
+def is_float(type):
+    return "float" in type.name
+
+
 def promoted(type):
-    return I32 if type.kind != "f" and type.itemsize < 4 else type
+    return I32 if not is_float(type) and type.itemsize < 4 else type
 
 
 def common(*types):
     """C's usual arithmetic conversions."""
-    floats = [type for type in types if type.kind == "f"]
+    floats = [type for type in types if is_float(type)]
+    if {F16, BF16} <= set(floats):
+        return F32
     return max(floats or map(promoted, types), key=lambda type: (type.itemsize, type.kind == "u"))
+
+
+def rounded(exact, type):
+    """The float nearest to an int or a fraction, rounded once."""
+    info = ml_dtypes.finfo(type)
+    exponent = max(math.frexp(exact)[1] - 1, info.minexp) - info.nmant
+    unit = Fraction(2) ** int(exponent)
+    return np.array(math.copysign(round(exact / unit) * unit, exact)).astype(type)[()]
 
 
 def either(*types):
@@ -68,11 +97,13 @@ def convert(value, type):
         return tuple(map(convert, value, type))
     if type.kind == "b":
         return bool(value != 0)
-    if type.kind == "f":
-        # By way of an array: a Python int would be rounded twice, first to float64.
-        return np.array(value).astype(type)[()]
+    is_fraction = isinstance(value, np.generic) and is_float(value.dtype)
+    if is_float(type):
+        if is_fraction or isinstance(value, float):
+            return np.array(float(value)).astype(type)[()]
+        return rounded(int(value), type)
     low, high = LIMITS[type]
-    if isinstance(value, np.floating):
+    if is_fraction:
         return 0 if math.isnan(value) else int(min(max(float(value), low), high))
     return (int(value) - low) % (high - low + 1) + low
 
@@ -98,12 +129,23 @@ def quotient(a, b):
     return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
 
 
+def signed(value):
+    return value, math.copysign(1, value)
+
+
 def least(a, b):
-    return b if a != a or b < a else a
+    return b if a != a or (b == b and signed(b) < signed(a)) else a
 
 
 def greatest(a, b):
-    return b if a != a or b > a else a
+    return b if a != a or (b == b and signed(b) > signed(a)) else a
+
+
+def fused(a, b, c, type):
+    a, b, c = float(a), float(b), float(c)
+    if not math.isfinite(a * b + c) or a * b + c == 0:
+        return convert(a * b + c, type)
+    return rounded(Fraction(a) * Fraction(b) + Fraction(c), type)
 
 
 OPERATORS = {
@@ -142,6 +184,15 @@ MATHS = {
     "math.sqrt": (np.sqrt, F32),
     "math.floor": (np.floor, F32),
     "math.ceil": (np.ceil, F32),
+    "round": (np.rint, F32),
+    "asc.rsqrt": (lambda x: 1 / np.sqrt(x), F32),
+    "math.tanh": (math.tanh, F32),
+    "math.erf": (math.erf, F32),
+    "math.log2": (np.log2, F32),
+    "math.exp2": (np.exp2, F32),
+    "math.atan2": (math.atan2, F32),
+    "math.pow": (np.power, F32),
+    "math.copysign": (math.copysign, F32),
     "math.isnan": (np.isnan, BOOL),
     "math.isinf": (np.isinf, BOOL),
 }
@@ -150,6 +201,9 @@ MATHS = {
 def arithmetic(op, left, right):
     """The result's type, and the operation on two values."""
     function = OPERATORS[type(op)]
+    if isinstance(left, tuple):  # packed pairs
+        half, each = arithmetic(op, left[0], right[0])
+        return (half, half), lambda a, b: tuple(map(each, a, b))
     if isinstance(op, ast.LShift | ast.RShift):
         result = promoted(left)
 
@@ -160,7 +214,7 @@ def arithmetic(op, left, right):
 
         return result, shift
     result = common(left, right)
-    if isinstance(op, ast.Div) and result.kind != "f":
+    if isinstance(op, ast.Div) and not is_float(result):
         result = F32
     return result, lambda a, b: convert(function(convert(a, result), convert(b, result)), result)
 
@@ -220,18 +274,28 @@ class Body:
                 self.declare(node.id, assigned)
             return Place(self.types[node.id], lambda thread: (thread, node.id))
         indices = []
-        while isinstance(node, ast.Subscript):
-            indices[:0] = map(self.visit, getattr(node.slice, "elts", [node.slice]))
+        while isinstance(node, ast.Subscript | ast.Attribute):
+            if isinstance(node, ast.Attribute):
+                indices.insert(0, node.attr)
+            else:
+                indices[:0] = map(self.visit, getattr(node.slice, "elts", [node.slice]))
             node = node.value
         array = self.types[node.id]
+        shape, type = array.shape, array.dtype
+        fields = [index for index in indices if isinstance(index, str)]
+        for field in fields:
+            shape, type = shape + type[field].shape, type[field].base
+        indices = [index for index in indices if not isinstance(index, str)]
 
         def find(thread):
             key = tuple(int(index.run(thread)) for index in indices)
-            if not all(0 <= i < size for i, size in zip(key, array.shape, strict=True)):
+            if not all(0 <= i < size for i, size in zip(key, shape, strict=True)):
                 raise Fault("bounds")
-            return array, key
+            if isinstance(array, Own):
+                return thread[node.id], (*fields, *key)
+            return reduce(operator.getitem, fields, array), key
 
-        return Place(array.dtype, find)
+        return Place(type, find)
 
     def visit(self, node):
         return getattr(self, f"visit_{type(node).__name__}")(node)
@@ -255,11 +319,27 @@ class Body:
         return self.visit_Subscript(node)
 
     def visit_Subscript(self, node):
+        if isinstance(node, ast.Subscript) and isinstance(node.value, ast.Tuple):
+            items, index = self.visit(node.value), self.visit(node.slice)
+            type = either(*items.type)
+
+            def run(thread):
+                values, chosen = items.run(thread), index.run(thread)
+                if not 0 <= chosen < len(values):
+                    raise Fault("bounds")
+                return convert(values[chosen], type)
+
+            return Typed(type, run)
         place = self.place(node)
         return Typed(place.type, lambda thread: place.load(*place.find(thread)))
 
     def visit_Attribute(self, node):
         name = ast.unparse(node)
+        if isinstance(node.value, ast.BinOp):  # a field of a packed pair
+            pair, side = self.visit(node.value), "xy".index(node.attr)
+            return Typed(pair.type[side], lambda thread: pair.run(thread)[side])
+        if not name.startswith("asc."):
+            return self.visit_Subscript(node)
         return Typed(I32, lambda thread: self.launch.indices[name])
 
     def visit_Tuple(self, node):
@@ -309,13 +389,31 @@ class Body:
         name = ast.unparse(node.func)
         if name in ATOMICS:
             return self.atomic(ATOMICS[name], *node.args)
+        if name in ("asc.ldca", "asc.ldcg"):
+            return self.visit(node.args[0])
+        if name in ("asc.stwt", "asc.stcg"):
+            return Typed(None, self.visit(ast.Assign([node.args[0]], node.args[1])))
+        if name == "asc.bitcast":
+            value, type = self.visit(node.args[0]), TYPES[ast.unparse(node.args[1])]
+            return Typed(
+                type, lambda t: convert(np.array(value.run(t), value.type).view(type)[()], type)
+            )
         arguments = [self.visit(argument) for argument in node.args]
         types = [argument.type for argument in arguments]
         if name in TYPES:
             return Typed(TYPES[name], converted(arguments[0], TYPES[name]))
+        if name in ("asc.half2", "asc.bfloat16x2"):
+            half = F16 if name == "asc.half2" else BF16
+            return Typed((half, half), lambda t: tuple(convert(a.run(t), half) for a in arguments))
         if name in MATHS:
-            (function, type), value = MATHS[name], converted(arguments[0], F32)
-            return Typed(type, lambda thread: convert(function(value(thread)), type))
+            (function, type), values = MATHS[name], [converted(a, F32) for a in arguments]
+            return Typed(
+                type, lambda t: convert(function(*(np.float64(v(t)) for v in values)), type)
+            )
+        if name == "asc.fma":
+            type = common(*types)
+            values = [converted(argument, type) for argument in arguments]
+            return Typed(type, lambda thread: fused(*(value(thread) for value in values), type))
         if name == "len":
             return literal(len(types[0]))
         if name == "abs":
@@ -349,7 +447,13 @@ class Body:
         return lambda thread: None
 
     def visit_Assign(self, node):
-        (target,), value = node.targets, self.visit(node.value)
+        (target,) = node.targets
+        if isinstance(node.value, ast.Call) and ast.unparse(node.value.func) == "asc.local":
+            shape, type = node.value.args
+            type = TYPES.get(ast.unparse(type), RECORD)
+            self.types[target.id] = Own(type, np.empty(ast.literal_eval(shape)).shape)
+            return lambda thread: thread.update({target.id: {}})
+        value = self.visit(node.value)
         if not isinstance(target, ast.Tuple):
             place = self.place(target, value.type)
             return lambda thread: place.store(thread, value.run(thread))
@@ -382,11 +486,11 @@ class Body:
         test, yes, no = self.visit(node.test), self.block(node.body), self.block(node.orelse)
         return lambda thread: (yes if test.run(thread) else no)(thread)
 
-    def loop(self, passes, nodes):
+    def loop(self, iterations, nodes):
         body = self.block(nodes)
 
         def run(thread):
-            for _ in passes(thread):
+            for _ in iterations(thread):
                 try:
                     body(thread)
                 except Continue:
@@ -399,25 +503,26 @@ class Body:
     def visit_While(self, node):
         test = self.visit(node.test)
 
-        def passes(thread):
+        def iterations(thread):
             while test.run(thread):
                 yield
 
-        return self.loop(passes, node.body)
+        return self.loop(iterations, node.body)
 
     def visit_For(self, node):
-        bounds = [self.visit(argument) for argument in node.iter.args]
+        subject = node.iter.args[0] if ast.unparse(node.iter.func) == "asc.unroll" else node.iter
+        bounds = [self.visit(argument) for argument in subject.args]
         type = common(*(bound.type for bound in bounds))
         place = self.place(node.target, type)
 
-        def passes(thread):
+        def iterations(thread):
             values = [convert(bound.run(thread), type) for bound in bounds]
             if values[2:] == [0]:
                 raise Fault("arithmetic")
             for value in range(*values):
                 yield place.store(thread, value)
 
-        return self.loop(passes, node.body)
+        return self.loop(iterations, node.body)
 
     def visit_Break(self, node):
         return jump(Break)

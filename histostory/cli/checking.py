@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from histostory.cli.session import Session, warn
-from histostory.errors import InputError
+from histostory.errors import InputError, plural
 from histostory.files import check_writable, write_all
 from histostory.histogram.baseline import load_baseline
 from histostory.histogram.dataset import FILES, read_raw
@@ -12,9 +12,8 @@ from histostory.histogram.generate import awkward
 from histostory.histogram.mismatch import mismatch
 from histostory.histogram.rule import MOST_BINS
 from histostory.histogram.target import CASE_FILES
-from histostory.launch import chip_of
 from histostory.report import plots, tables
-from histostory.report.document import Document, Line, plural
+from histostory.report.document import Document, Line
 from histostory.report.rows import Row
 
 _CASES = range(len(CASE_FILES))
@@ -53,7 +52,8 @@ def verify(session: Session, cases: Sequence[int], files: Sequence[Path]) -> boo
     for target in targets:
         own = [session.check(target, data)[0].adding(data=data.name) for data in sets]
         failed = [row for row in own if row.error]
-        detail = f"on {f'{len(failed)} of ' * bool(failed)}{plural(len(own), 'data set')}"
+        among = plural(len(own), "data set")
+        detail = f"on {len(failed)} of {among}" if failed else f"on {among}"
         document.append(tables.status(target.name, not failed, target.case, detail))
         faults += _each_fault_once(failed)
         rows += own
@@ -67,7 +67,7 @@ def _each_fault_once(rows: Sequence[Row]) -> list[str]:
         groups.setdefault((row.error.kind, row.error.where), []).append(row)
     faults = []
     for first, *others in groups.values():
-        also = f" and {len(others)} more" * bool(others)
+        also = f" and {len(others)} more" if others else ""
         faults.append(f"{first.fault}\n  Data: {first.extras['data']}{also}")
     return faults
 
@@ -86,7 +86,7 @@ def compare(
     session: Session, files: Sequence[Path], baseline_file: Path | None, tolerance: float
 ) -> bool:
     baseline = load_baseline(baseline_file, session.data.id) if baseline_file else None
-    if baseline and baseline.chips != {chip_of(session.device).id}:
+    if baseline and baseline.chips != {session.device.chip.id}:
         warn("Warning: the baseline was made with other chip constants, so times may differ.")
     targets = session.targets(_CASES, files)
     rows = session.check_all(targets)
@@ -110,5 +110,5 @@ def compare(
         faults += regressions
     passed = session.finish(document, rows, faults)
     if session.options.plot:
-        plots.comparison(rows, session.options.plot)
+        plots.comparison(rows, "The histogram on a simulated Ascend 950", session.options.plot)
     return passed

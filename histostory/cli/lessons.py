@@ -8,11 +8,11 @@ from histostory.cli.session import Session, publish, warn
 from histostory.errors import suggestion
 from histostory.labs.catalogue import EXPERIMENTS, LABS
 from histostory.labs.experiment import Bench, Lesson
-from histostory.launch import Device
 from histostory.report import plots
 from histostory.report.document import Bar, Cell, Document, Line, Table, micros, percent
 from histostory.report.rows import Row
 from histostory.report.tables import FITTED, PREDICTED
+from histostory.runtime.device import Device
 
 
 def _bench(session: Session) -> Bench:

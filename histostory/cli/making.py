@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from histostory.errors import InputError, printable
-from histostory.files import blaming, check_writable, write_all
+from histostory.files import check_writable, os_errors, write_all
 from histostory.histogram import generate
 from histostory.histogram.dataset import FILES
 from histostory.histogram.target import CASE_FILES
@@ -39,7 +39,7 @@ def gen_data(
 
 
 def new(file: Path, case: int) -> None:
-    with blaming(file, "write"):
+    with os_errors(file, "write"):
         if file.is_symlink() or file.exists():
             raise InputError(f"{file} already exists, and `new` never overwrites")
     write_all({file: CASE_FILES[case].read_bytes()})

@@ -8,8 +8,6 @@ from typing import Any, TypeVar
 
 import click
 
-from histostory.limits import MOST_BLOCKS, MOST_THREADS
-
 _F = TypeVar("_F", bound=Callable[..., Any])
 
 PATH = click.Path(path_type=Path, readable=False)
@@ -33,13 +31,13 @@ def _option(name: str, kind: Any, metavar: str, text: str) -> Any:
     return click.option(name, type=kind, metavar=metavar, help=text)
 
 
-_THREADS = click.IntRange(1, MOST_THREADS)
+_SIZE = click.IntRange(1)  # the chip sets the upper limit
 _SHARED = {
     "case": _option("--case", CASE, "N", "A case of the tutorial, instead of a file."),
     "data": _option("--data", PATH, "DIR", "A data set from gen-data. Default: the tutorial's."),
-    "grid": _option("--grid", click.IntRange(1, MOST_BLOCKS), "G", "Blocks to launch."),
-    "block": _option("--block", _THREADS, "T", "Threads per block; raises the bound if need be."),
-    "bounds": _option("--launch-bounds", _THREADS, "T", "The launch bound, which caps registers."),
+    "grid": _option("--grid", _SIZE, "G", "Blocks to launch."),
+    "block": _option("--block", _SIZE, "T", "Threads per block; raises the bound if need be."),
+    "bounds": _option("--launch-bounds", _SIZE, "T", "The launch bound, which caps registers."),
     "cores": _option("--cores", int, "N", "The chip's vector cores. Default: as published."),
     "chip": _option("--chip", PATH, "FILE.toml", "Keys that override the built-in chip's."),
     "checks": click.option(

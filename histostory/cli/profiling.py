@@ -6,16 +6,16 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from histostory import launch, userfile
 from histostory.cli.session import Session, warn
 from histostory.errors import InputError, KernelError
-from histostory.launch import chip_of
 from histostory.report import plots
 from histostory.report.document import Document, Line, micros
 from histostory.report.explanation import details, explanation
 from histostory.report.rows import Row
 from histostory.report.tables import status
-from histostory.timing.profile import Profile, evidence
+from histostory.runtime import userfile
+from histostory.runtime.hooks import supervised
+from histostory.timing.profile import Profile
 
 
 def profile(session: Session, case: int | None, file: Path | None) -> bool:
@@ -35,18 +35,19 @@ def _detailed(session: Session, row: Row) -> Row:
 
 def profile_script(session: Session, script: Path, arguments: Sequence[str]) -> bool:
     profiles: list[Profile] = []
-    options, checks = session.options, False if session.options.no_checks else None
-    with session.working(script.name), launch.launched.calling(profiles.append):
-        with launch.overriding(
-            chip=options.chip and options.chip.absolute(), cores=options.cores, checks=checks
-        ):
-            failure = _run_script(script, arguments)
+    options = session.options
+    given = {"chip": options.chip and options.chip.absolute(), "cores": options.cores}
+    imposed: dict[str, object] = {name: value for name, value in given.items() if value is not None}
+    if options.no_checks:
+        imposed["checks"] = False
+    with session.working(script.name), supervised(launched=profiles.append, device_options=imposed):
+        failure = _run_script(script, arguments)
     if isinstance(failure, InputError) and not profiles:
         raise failure  # it did not get as far as a launch
     rows = [_detailed(session, Row.of(each)) for each in profiles]
     document = _explained(profiles)
     if isinstance(failure, KernelError):
-        rows.append(Row(script.stem, error=failure, chip_id=chip_of(session.device).id))
+        rows.append(Row(script.stem, error=failure, chip_id=session.device.chip.id))
     if not rows and not failure:
         warn(f"Note: {script} completed no launch, so there is nothing to show.")
     passed = session.finish(document, rows, [str(failure)] if failure else [])
@@ -58,7 +59,7 @@ def profile_script(session: Session, script: Path, arguments: Sequence[str]) -> 
 def _explained(profiles: Sequence[Profile]) -> Document:
     """Launches of one kernel with the same figures are shown once."""
     document: Document = []
-    for (_, alike), times in Counter((evidence(p).recording.where, p) for p in profiles).items():
+    for (_, alike), times in Counter((p.analysis.work.where, p) for p in profiles).items():
         document += explanation(Row.of(alike))
         if times > 1:
             document.append(Line(f"{times:,} launches were like this."))

@@ -12,19 +12,19 @@ from typing import Any
 import click
 from rich.console import Console
 
-from histostory import hooks
 from histostory.cli.options import Options
-from histostory.compiler.types import Array
 from histostory.errors import printable
 from histostory.histogram import dataset
 from histostory.histogram.check import check
 from histostory.histogram.dataset import DataSet
 from histostory.histogram.generate import tutorial_data
 from histostory.histogram.target import Target, load_case, load_file
-from histostory.launch import Device
+from histostory.ir.types import Array
 from histostory.report import formats, plots
 from histostory.report.document import Document, Line
 from histostory.report.rows import Row
+from histostory.runtime.device import Device
+from histostory.runtime.hooks import supervised
 
 
 def warn(text: str) -> None:
@@ -48,6 +48,14 @@ class Session:
     def __init__(self, options: Options) -> None:
         self.options = options
         self.device = Device(chip=options.chip, cores=options.cores, checks=not options.no_checks)
+        limits = self.device.chip.architecture
+        for name, size, most in (
+            ("--grid", options.grid, limits.most_blocks),
+            ("--block", options.block, limits.most_threads),
+            ("--launch-bounds", options.launch_bounds, limits.most_threads),
+        ):
+            if size and size > most:
+                raise click.BadParameter(f"{size} is not from 1 to {most}", param_hint=f"'{name}'")
         if options.plot:
             plots.check_can_draw(options.plot)
 
@@ -117,7 +125,7 @@ class Session:
                 )
                 task = stack.enter_context(bar).add_task(printable(label), total=1)
                 stack.enter_context(
-                    hooks.progress.calling(lambda done: bar.update(task, completed=done))
+                    supervised(progress=lambda done: bar.update(task, completed=done))
                 )
             stack.enter_context(self._aside())
             yield

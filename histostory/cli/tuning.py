@@ -8,10 +8,9 @@ from pathlib import Path
 
 import click
 
+from histostory.chips.occupancy import h100_occupancy
 from histostory.cli.session import Session, publish, require_threads, warn
 from histostory.histogram.target import Target
-from histostory.launch import chip_of
-from histostory.occupancy import h100_occupancy
 from histostory.report import plots, residency, sweeps
 from histostory.report.document import Line
 from histostory.report.rows import Row
@@ -72,5 +71,5 @@ def occupancy(
     record = {key: getattr(result, key) for key in ("blocks_per_sm", "occupancy", "limiters")}
     if cluster:
         record["clusters_at_most"] = residency.clusters(result, cluster)
-    ascend = residency.on_ascend(threads, registers, shared, cluster, chip_of(session.device))
+    ascend = residency.on_ascend(threads, registers, shared, cluster, session.device.chip)
     publish(session.options.format, residency.on_h100(result, cluster) + ascend, record)

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from histostory import userfile
-from histostory.chip import load_chip
-from histostory.compiler.types import Array
+from histostory.chips.chip import load_chip
 from histostory.errors import CapacityError, KernelError
 from histostory.histogram.dataset import DataSet
 from histostory.histogram.mismatch import mismatch
 from histostory.histogram.target import Target, tutorial
-from histostory.launch import Device, chip_of, function_of, has_room
+from histostory.ir.types import Array
 from histostory.report.rows import Row
+from histostory.runtime import userfile
+from histostory.runtime.device import Device
 
 
 def check(target: Target, data: DataSet, device: Device) -> tuple[Row, Array | None]:
@@ -21,10 +21,10 @@ def check(target: Target, data: DataSet, device: Device) -> tuple[Row, Array | N
     arguments = _arguments(data, data.x.copy(), data.binning.bins)
     launch = (target.grid, device) if target.block is None else (target.grid, target.block, device)
     profile = counts = None
-    with userfile.beside(target.path):
+    with userfile.importable(target.path):
         try:
             profile, counts = target.launchable[launch](*arguments), arguments[3]
-            error = mismatch(data, counts, function_of(target.kernel).where)
+            error = mismatch(data, counts, target.kernel.source.where)
         except KernelError as fault:
             error = fault
             if isinstance(fault, CapacityError):
@@ -38,7 +38,7 @@ def check(target: Target, data: DataSet, device: Device) -> tuple[Row, Array | N
         target.launch_bounds,
         _measured(target, data, device),
         data.id,
-        chip_of(device).id,
+        device.chip.id,
     )
     return row, counts
 
@@ -53,7 +53,7 @@ def _say_how_many_bins_fit(
 ) -> None:
     def too_many(bins: int) -> bool:
         arguments = _arguments(data, data.x[:0].copy(), bins)
-        return not has_room(target.launchable, target.block, device, *arguments)
+        return not target.launchable.has_room(target.block, device, *arguments)
 
     bins = data.binning.bins
     if 0 < (most := bisect_left(range(1, bins + 1), True, key=too_many)) < bins:
@@ -66,7 +66,7 @@ def _measured(target: Target, data: DataSet, device: Device) -> float | None:
     published = tutorial()
     if target.retuned or data.sums != published.extras["sha256"]:
         return None
-    if chip_of(device) != load_chip(cores=published.cores):
+    if device.chip != load_chip(cores=published.cores):
         return None
     setup = {"case": target.case, "grid": target.grid}
     return next((launch.time_us for launch in published.launches if launch.setup == setup), None)

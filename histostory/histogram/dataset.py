@@ -7,11 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from histostory.compiler.types import Array
-from histostory.errors import InputError
-from histostory.files import blaming, size_of, write_all
+from histostory.errors import InputError, plural
+from histostory.files import os_errors, size_of, write_all
 from histostory.histogram.rule import MOST_BINS, MOST_VALUES, Binning
-from histostory.report.document import plural
+from histostory.ir.types import Array
 
 FILES = X, MIN, MAX, GOLDEN = "input/x.bin", "input/min.bin", "input/max.bin", "output/golden.bin"
 
@@ -42,7 +41,7 @@ class DataSet:
 
     def __str__(self) -> str:
         binning, (lo, hi) = self.binning, self.binning.ends
-        widened = f" (min = max = {binning.lo!s}, widened by 1)" * binning.is_widened
+        widened = f" (min = max = {binning.lo!s}, widened by 1)" if binning.is_widened else ""
         sizes = f"{plural(len(self.x), 'value')}, {plural(binning.bins, 'bin')}"
         return f"{self.name} ({sizes} from {lo!s} to {hi!s}{widened})"
 
@@ -56,12 +55,12 @@ def read_raw(path: Path, dtype: str, most: int) -> Array:
         raise InputError(f"{path} has {size:,} B, no whole number of {name}: is it cut short?")
     if size // 4 > most:
         raise InputError(f"{path} holds {size // 4:,} {name} values, above the limit of {most:,}")
-    with blaming(path, "read"):
+    with os_errors(path, "read"):
         return np.fromfile(path, dtype).astype(name, copy=False)
 
 
 def load(folder: Path) -> DataSet:
-    with blaming(folder, "read"):
+    with os_errors(folder, "read"):
         if not folder.is_dir():
             state = "is not a folder" if folder.exists() else "does not exist"
             raise InputError(f"the data set {folder} {state}; make one with `histostory gen-data`")

@@ -9,11 +9,11 @@ from tokenize import TokenError
 import numpy as np
 from numpy.random import Generator, default_rng
 
-from histostory.compiler.types import Array
 from histostory.errors import InputError
-from histostory.files import blaming, size_of
+from histostory.files import os_errors, size_of
 from histostory.histogram.dataset import DataSet, read_raw
 from histostory.histogram.rule import MOST_VALUES, Binning, check_size, chunks
+from histostory.ir.types import Array
 
 # The tutorial's data.
 SEED, SIZE, BINS, LOW, HIGH = 42, 1_000_000, 100, -10.0, 10.0
@@ -104,7 +104,7 @@ def from_file(path: Path, bins: int, low: float | None, high: float | None) -> D
 
 def _read_values(path: Path) -> Array:
     size_of(path)
-    with blaming(path, "read"), path.open("rb") as file:
+    with os_errors(path, "read"), path.open("rb") as file:
         head = file.read(1024)
     if head.startswith(np.lib.format.MAGIC_PREFIX):
         return _read_npy(path)
@@ -119,7 +119,7 @@ def _read_values(path: Path) -> Array:
 
 
 def _read_npy(path: Path) -> Array:
-    with blaming(path, "read"):
+    with os_errors(path, "read"):
         try:
             stored = np.load(path, mmap_mode="r", allow_pickle=False)
         except (ValueError, EOFError, OverflowError, SyntaxError, TokenError) as error:

@@ -4,11 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from histostory.compiler.types import Array
-from histostory.errors import KernelError, Position
+from histostory.errors import KernelError, Position, plural
 from histostory.histogram.dataset import DataSet
 from histostory.histogram.rule import chunks
-from histostory.report.document import plural
+from histostory.ir.types import Array
 
 
 def mismatch(

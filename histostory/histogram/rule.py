@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from histostory.compiler.types import Array
 from histostory.errors import InputError
+from histostory.ir.types import Array
 
 MOST_VALUES = 1 << 28
 MOST_BINS = 1 << 23  # beyond it, rounding can put the top of the range past bin `bins`

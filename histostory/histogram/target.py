@@ -1,18 +1,17 @@
 """A histogram kernel and its launch, loaded from a file. The four cases are such files."""
 
-import inspect
 import linecache
 from dataclasses import dataclass, replace
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from histostory import userfile
-from histostory.arguments import is_whole
-from histostory.errors import InputError, suggestion
-from histostory.launch import Kernel, SerialKernel, function_of
-from histostory.published import Publication, read_publication
+from histostory.errors import InputError, KernelError, suggestion
+from histostory.histogram.published import Publication, read_publication
 from histostory.report.rows import Shape
+from histostory.runtime import userfile
+from histostory.runtime.device import is_whole
+from histostory.runtime.kernels import Kernel, Launchable
 
 CASES_FOLDER = Path(str(files("histostory.cases") / "published.toml")).parent
 CASE_FILES = sorted(CASES_FOLDER.glob("[0-9]_*.py"))
@@ -27,7 +26,7 @@ def tutorial() -> Publication:
 class Target:
     name: str
     path: Path
-    kernel: Kernel | SerialKernel
+    kernel: Launchable
     grid: Shape
     block: Shape | None  # None for MTE+Scalar
     launch_bounds: int | None
@@ -44,7 +43,7 @@ class Target:
         return replace(target, block=launch[0], launch_bounds=launch[1], retuned=retuned)
 
     @property
-    def launchable(self) -> Kernel | SerialKernel:
+    def launchable(self) -> Launchable:
         if isinstance(self.kernel, Kernel) and self.launch_bounds:
             return self.kernel.with_launch_bounds(self.launch_bounds)
         return self.kernel
@@ -62,39 +61,36 @@ def load_file(path: Path) -> Target:
         raise userfile.failure(path, error) from None
     kernel = _kernel(path, names)
     grid = _launch_constant(path, names, "GRID", kernel)
-    if isinstance(kernel, SerialKernel):
+    if kernel.launch_bounds is None:
         return Target(path.stem, path, kernel, grid, None, None)
     block = _launch_constant(path, names, "BLOCK", kernel)
     return Target(path.stem, path, kernel, grid, block, kernel.launch_bounds)
 
 
-def _kernel(path: Path, names: dict[str, Any]) -> Kernel | SerialKernel:
+def _kernel(path: Path, names: dict[str, Any]) -> Launchable:
     expected = f"histogram({', '.join(_PARAMETERS)})"
     if "histogram" not in names:
-        found = [v for v in names.values() if isinstance(v, Kernel | SerialKernel)]
+        found = [v for v in names.values() if isinstance(v, Launchable)]
         advice = "rename this one, or run a program of any kernels with `profile --script`"
-        hint = f"; {advice}\n  {function_of(found[0]).where}" if found else ""
+        hint = f"; {advice}\n  {found[0].source.where}" if found else ""
         raise InputError(f"{path}:1: the file defines no kernel `{expected}`{hint}")
-    if not isinstance(kernel := names["histogram"], Kernel | SerialKernel):
+    if not isinstance(kernel := names["histogram"], Launchable):
         line = getattr(getattr(kernel, "__code__", None), "co_firstlineno", 1)
         remedy = "mark it with @asc.kernel or @aicore.kernel"
         raise InputError(f"{path}:{line}: `histogram` is not a kernel; {remedy}")
-    function = function_of(kernel)
     try:
-        inspect.signature(function.python).bind(*_PARAMETERS)
-    except TypeError as error:
+        kernel.source.signature.bind(*_PARAMETERS)
+    except (TypeError, KernelError) as error:
         summary = f"the kernel's signature must be `{expected}`: {error}"
-        raise InputError(f"{summary}\n  {function.where}") from None
+        raise InputError(f"{summary}\n  {kernel.source.where}") from None
     return kernel
 
 
-def _launch_constant(
-    path: Path, names: dict[str, Any], name: str, kernel: Kernel | SerialKernel
-) -> Shape:
+def _launch_constant(path: Path, names: dict[str, Any], name: str, kernel: Launchable) -> Shape:
     if name not in names:
         hint = suggestion(name.lower(), [n for n in names if n.lower() == name.lower()])
         summary = f"{path} defines no constant `{name}` for its kernel's launch{hint}"
-        raise InputError(f"{summary}\n  {function_of(kernel).where}")
+        raise InputError(f"{summary}\n  {kernel.source.where}")
     value = names[name]
     if is_whole(value):
         return int(value)

@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from histostory import asc
-from histostory.device.counts import Count
 from histostory.labs.experiment import Bench, Experiment, Lesson, Setup, expect, table, total
 from histostory.report.document import ABSENT, Line, Table
 from histostory.report.rows import Row
-from histostory.timing.model import predict
-from histostory.timing.profile import Profile, SimtWork, evidence
+from histostory.timing.counts import Metric
+from histostory.timing.profile import Profile
+from histostory.timing.works import SimtWork
 
 _PUBLISHED_BYTES, _BYTES = 512 << 20, 2 << 20
 
@@ -30,12 +30,12 @@ def _launch(setup: Setup, bench: Bench) -> Profile:
     source = np.random.default_rng(0).integers(0, 256, _BYTES, np.uint8)
     target = np.zeros_like(source)
     n = _BYTES // record.itemsize
-    facts = evidence(copy[1, 2048, bench()](target.view(record), source.view(record), n))
+    facts = copy[1, 2048, bench()](target.view(record), source.view(record), n).analysis
     expect(target, source, "the copy")
-    work = facts.recording.work
+    work = facts.work
     assert isinstance(work, SimtWork)
     work = replace(work, counts=work.counts.scaled(_PUBLISHED_BYTES / _BYTES))
-    return predict(replace(facts.recording, work=work), facts.chip)
+    return work.predict(facts.chip)
 
 
 EXPERIMENTS = (Experiment.named("aligned_types", _launch),)
@@ -44,12 +44,12 @@ EXPERIMENTS = (Experiment.named("aligned_types", _launch),)
 def lesson(bench: Bench) -> Lesson:
     rows = EXPERIMENTS[0].lesson_rows(bench)
 
-    def per_kib(row: Row, count: Count) -> str:
+    def per_kib(row: Row, count: Metric) -> str:
         return f"{total(row, count) / (_PUBLISHED_BYTES >> 10):.0f}"
 
     counters = {
-        "Accesses\nper KiB": lambda row: per_kib(row, Count.GM_REQUESTS),
-        "Sectors\nper KiB": lambda row: per_kib(row, Count.SECTORS),
+        "Accesses\nper KiB": lambda row: per_kib(row, Metric.GM_REQUESTS),
+        "Sectors\nper KiB": lambda row: per_kib(row, Metric.SECTORS),
     }
     ratios = [
         [

@@ -3,7 +3,6 @@
 import numpy as np
 
 from histostory import asc
-from histostory.device.counts import Count
 from histostory.labs import atomic_copies
 from histostory.labs.experiment import (
     Bench,
@@ -17,6 +16,7 @@ from histostory.labs.experiment import (
 )
 from histostory.report.document import Line
 from histostory.report.rows import Row
+from histostory.timing.counts import Metric
 from histostory.timing.profile import Profile
 
 _BINS, _BYTES = 256, 262144
@@ -116,7 +116,7 @@ def _busiest(row: Row) -> str:
 def lesson(bench: Bench) -> Lesson:
     adds, histograms = (experiment.lesson_rows(bench) for experiment in EXPERIMENTS)
     counters = {
-        "UB\nlanes": lambda row: f"{total(row, Count.UB_ATOMIC_LANES):.0f}",
+        "UB\nlanes": lambda row: f"{total(row, Metric.UB_ATOMIC_LANES):.0f}",
         "Sector\nrounds": _busiest,
     }
     copies, shown = atomic_copies.demonstrate(bench)

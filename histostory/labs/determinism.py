@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from histostory import asc
-from histostory.compiler.types import Array
+from histostory.ir.types import Array
 from histostory.labs.experiment import Bench, Experiment, Lesson, expect, table, work_of
 from histostory.report.document import Line, Table
 from histostory.report.rows import Row

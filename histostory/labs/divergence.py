@@ -4,10 +4,10 @@ import numpy as np
 
 from histostory import asc
 from histostory.asc import Array
-from histostory.device.counts import Count
 from histostory.labs.experiment import Bench, Experiment, Lesson, Setup, expect, table, total
 from histostory.report.document import Line, percent
 from histostory.report.rows import Row
+from histostory.timing.counts import Metric
 from histostory.timing.profile import Profile
 
 _ROWS, _COLUMNS, _LONGEST = 8192, 1024, 64
@@ -56,14 +56,14 @@ EXPERIMENTS = (Experiment.named("warp_divergence", _launch),)
 
 
 def _active(row: Row) -> float:
-    return total(row, Count.LANES) / (asc.warpSize * total(row, Count.INSTRUCTIONS))
+    return total(row, Metric.LANES) / (asc.warpSize * total(row, Metric.INSTRUCTIONS))
 
 
 def lesson(bench: Bench) -> Lesson:
     rows = [row.adding(active_lanes=_active(row)) for row in EXPERIMENTS[0].lesson_rows(bench)]
     counters = {
         "Active\nlanes": lambda row: percent(_active(row)),
-        "Fetches\nper block": lambda row: f"{total(row, Count.L2_READS) / _GRID:.0f}",
+        "Fetches\nper block": lambda row: f"{total(row, Metric.L2_READS) / _GRID:.0f}",
     }
     reads = " and ".join(
         str(each.setup["gm_reads"]) for each in EXPERIMENTS[0].publication.launches

@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from histostory.chip import load_chip
-from histostory.device.counts import Count
+from histostory.chips.chip import load_chip
 from histostory.errors import KernelError
-from histostory.launch import Device, chip_of
-from histostory.published import Publication, read_publication
+from histostory.histogram.published import Publication, read_publication
 from histostory.report.document import Bar, Cell, Document, Table, micros, percent
 from histostory.report.rows import Row
-from histostory.timing.profile import Profile, SimtWork, evidence
+from histostory.runtime.device import Device
+from histostory.timing.counts import Metric
+from histostory.timing.profile import Profile
+from histostory.timing.works import SimtWork
 
 Setup = Mapping[str, Any]
 # Makes a Device from keywords such as `cores`, with the user's own options taking precedence.
@@ -45,7 +46,7 @@ class Experiment:
 
     def lesson_rows(self, bench: Bench) -> list[Row]:
         """As `run`, but on another chip than the published one there is no measurement to show."""
-        if chip_of(self.bench(bench)()) == load_chip(cores=self.publication.cores):
+        if self.bench(bench)().chip == load_chip(cores=self.publication.cores):
             return self.run(bench)
         return [replace(row, measured_us=None) for row in self.run(bench)]
 
@@ -66,12 +67,12 @@ def expect(actual: Any, wanted: Any, what: str, tolerance: float = 0) -> None:
 
 def work_of(row: Row) -> SimtWork:
     assert row.profile
-    work = evidence(row.profile).recording.work
+    work = row.profile.analysis.work
     assert isinstance(work, SimtWork)
     return work
 
 
-def total(row: Row, count: Count) -> float:
+def total(row: Row, count: Metric) -> float:
     return float(work_of(row).counts.total[count])
 
 

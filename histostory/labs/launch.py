@@ -3,7 +3,6 @@
 import numpy as np
 
 from histostory import asc
-from histostory.device.counts import Count
 from histostory.labs.experiment import (
     Bench,
     Experiment,
@@ -16,6 +15,7 @@ from histostory.labs.experiment import (
 )
 from histostory.report.document import Line
 from histostory.report.rows import Row
+from histostory.timing.counts import Metric
 from histostory.timing.profile import Profile
 
 _SOURCE = 2_100_000
@@ -60,7 +60,7 @@ def lesson(bench: Bench) -> Lesson:
 
     counters = {
         "Cores\nused": lambda row: str(busy(row)),
-        "Sectors\nper core": lambda row: f"{total(row, Count.L2_READS) / busy(row):.0f}",
+        "Sectors\nper core": lambda row: f"{total(row, Metric.L2_READS) / busy(row):.0f}",
     }
     return Lesson(
         rows,

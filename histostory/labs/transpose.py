@@ -7,8 +7,7 @@ import numpy as np
 
 from histostory import asc
 from histostory.asc import Array
-from histostory.chip import Chip
-from histostory.device.counts import Count
+from histostory.chips.chip import Chip
 from histostory.labs.experiment import (
     Bench,
     Experiment,
@@ -19,11 +18,11 @@ from histostory.labs.experiment import (
     total,
     work_of,
 )
-from histostory.launch import Device, chip_of
 from histostory.report.document import ABSENT, Line, Table, percent
 from histostory.report.rows import Row
-from histostory.timing.model import predict
-from histostory.timing.profile import Profile, Recording, evidence
+from histostory.runtime.device import Device
+from histostory.timing.counts import Metric
+from histostory.timing.profile import Profile, Work
 
 _SIDE, _TILE, _PADDED, _LOADS = 1024, 32, 34, 100
 
@@ -131,14 +130,14 @@ def strided_loads(out: Array, stride: int, loads: bool) -> None:
 class BankProbe(NamedTuple):
     stride: int
     measured_cycles: int
-    without: Recording
-    loading: Recording
+    without: Work
+    loading: Work
 
     def cycles(self, chip: Chip) -> int:
         """What the loads add to the kernel."""
         return (
-            predict(self.loading, chip).aiv_total_cycles
-            - predict(self.without, chip).aiv_total_cycles
+            self.loading.predict(chip).aiv_total_cycles
+            - self.without.predict(chip).aiv_total_cycles
         )
 
 
@@ -147,23 +146,23 @@ def bank_probes(device: Device) -> Iterator[BankProbe]:
     for stride, cycles in zip(published["strides"], published["cycles"]):
         runs = [strided_loads[1, 32, device](out, stride, loads) for loads in (False, True)]
         expect(out, np.full(32, _LOADS), "the sum")
-        yield BankProbe(stride, cycles, *(evidence(run).recording for run in runs))
+        yield BankProbe(stride, cycles, *(run.analysis.work for run in runs))
 
 
 def lesson(bench: Bench) -> Lesson:
     rows = EXPERIMENTS[0].lesson_rows(bench)
 
-    def per(row: Row, count: Count, requests: Count) -> str:
+    def per(row: Row, count: Metric, requests: Metric) -> str:
         return f"{total(row, count) / max(total(row, requests), 1):.1f}"
 
     counters = {
-        "Sectors\n/access": lambda row: per(row, Count.SECTORS, Count.GM_REQUESTS),
-        "Conflicts\n/access": lambda row: per(row, Count.BANK_CONFLICTS, Count.UB_REQUESTS),
+        "Sectors\n/access": lambda row: per(row, Metric.SECTORS, Metric.GM_REQUESTS),
+        "Conflicts\n/access": lambda row: per(row, Metric.BANK_CONFLICTS, Metric.UB_REQUESTS),
         "Stack\nB": lambda row: str(work_of(row).registers.stack_bytes),
     }
     banks = []
     for probe in bank_probes(device := bench()):
-        cycles, measured = probe.cycles(chip_of(device)), probe.measured_cycles
+        cycles, measured = probe.cycles(device.chip), probe.measured_cycles
         against = [str(measured), percent(cycles / measured - 1, signed=True)]
         banks.append(
             [str(probe.stride), *(against if rows[0].measured_us else [ABSENT] * 2), str(cycles)]
@@ -178,5 +177,5 @@ def lesson(bench: Bench) -> Lesson:
         ],
         "Writing columns straight to GM touches 32 sectors per store, so turn each tile in UB. "
         "There a column of a 32-wide tile falls into two banks; they hold 8 B words, so pad to 34, "
-        "not CUDA's 33. A second buffer then saves one barrier in every pass.",
+        "not CUDA's 33. A second buffer then saves one barrier in every iteration.",
     )

@@ -50,7 +50,7 @@ def percent(share: float | None, digits: int = 0, signed: bool = False) -> str:
     if share is None:
         return ABSENT
     share = round(share, digits + 2) + 0.0  # no "-0.0%"
-    return f"{share:{'+' * signed}.{digits}%}"
+    return f"{share:{'+' if signed else ''}.{digits}%}"
 
 
 def shape(sizes: Shape | None) -> str:
@@ -60,7 +60,3 @@ def shape(sizes: Shape | None) -> str:
 def sentence(text: str) -> str:
     """With a capital first letter. `str.capitalize` would lower the others."""
     return text[:1].upper() + text[1:]
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

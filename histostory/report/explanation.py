@@ -6,17 +6,13 @@ from typing import Any
 
 from rich.text import Text
 
-from histostory.compiler.types import WARP, Array
-from histostory.device.counts import Count
 from histostory.errors import Position
 from histostory.report import formats
-from histostory.report.advice import SATURATED, active_lanes, advise
 from histostory.report.document import Bar, Cell, Document, Line, Table, micros, percent, sentence
 from histostory.report.rows import Row
 from histostory.report.tables import launch_of
-from histostory.timing.profile import Evidence, Profile, SimtWork, evidence
+from histostory.timing.profile import Analysis, LineCounters, Profile
 
-_GROUPS = {"instruction issue": "compute", "UB atomics": "atomics", "GM atomics": "atomics"}
 _MOST_LINES, _SOURCE_WIDTH = 8, 36
 
 
@@ -25,26 +21,11 @@ def explain(profile: Profile) -> None:
     formats.show(explanation(Row.of(profile)))
 
 
-def limited_by(facts: Evidence) -> str:
-    """compute, memory, both, atomics or latency; for MTE+Scalar, the busiest pipe."""
-    if not isinstance(facts.recording.work, SimtWork):
-        return max(facts.busy, key=facts.busy.__getitem__)
-    saturated = sorted(
-        (unit for unit, busy in facts.busy.items() if busy >= SATURATED), key=facts.busy.__getitem__
-    )
-    groups = [_GROUPS.get(unit, "memory") for unit in saturated]
-    if not groups:
-        return "latency"
-    return (
-        "both" if groups[-1] != "atomics" and {"compute", "memory"} <= set(groups) else groups[-1]
-    )
-
-
 def details(profile: Profile) -> dict[str, Any]:
     """What `profile` adds to a row's keys."""
-    facts = evidence(profile)
+    facts = profile.analysis
     return {
-        "limited_by": limited_by(facts),
+        "limited_by": facts.limited_by,
         "busy": dict(facts.busy),
         "warp_states": _shares(facts.states),
         "lines": [
@@ -53,7 +34,7 @@ def details(profile: Profile) -> dict[str, Any]:
         ],
         "advice": [
             {"topic": topic, "file": where.file, "line": where.line, "message": text}
-            for topic, where, text in advise(profile)
+            for topic, where, text in facts.work.advise(profile)
         ],
     }
 
@@ -65,8 +46,7 @@ def _shares(states: Mapping[str, float]) -> dict[str, float]:
 
 def explanation(row: Row) -> Document:
     assert row.profile
-    facts = evidence(row.profile)
-    work = facts.recording.work
+    facts = row.profile.analysis
     measured = f" (measured {row.measured_us:g})" if row.measured_us else ""
     document: Document = [
         Line(
@@ -75,13 +55,13 @@ def explanation(row: Row) -> Document:
         Line(_launch(row, facts)),
         _units_and_states(facts),
     ]
-    if isinstance(work, SimtWork):
+    if facts.states:
         document.append(Line(_schedulers(facts)))
     if facts.lines:
         document.append(_source(facts))
     advice = [
         Line(f"- {sentence(topic)} ({where.place}): {text}")
-        for topic, where, text in advise(row.profile)
+        for topic, where, text in facts.work.advise(row.profile)
     ]
     return [
         *document,
@@ -90,18 +70,18 @@ def explanation(row: Row) -> Document:
     ]
 
 
-def _verdict(facts: Evidence) -> str:
-    limit, unit = limited_by(facts), max(facts.busy, key=facts.busy.__getitem__)
+def _verdict(facts: Analysis) -> str:
+    limit, unit = facts.limited_by, max(facts.busy, key=facts.busy.__getitem__)
     if limit == unit:
         return f"bound by the {unit} pipe"
     return f"bound by {limit.replace('both', 'both compute and memory')}"
 
 
-def _launch(row: Row, facts: Evidence) -> str:
-    used = min(facts.recording.geometry.blocks, facts.chip.cores)
+def _launch(row: Row, facts: Analysis) -> str:
+    used = min(facts.work.geometry.blocks, facts.chip.cores)
     text = f"{sentence(launch_of(row))}; {used} of {facts.chip.cores} cores"
-    if isinstance(work := facts.recording.work, SimtWork):
-        text += f"; about {work.registers.used} registers"
+    if registers := facts.work.registers:
+        text += f"; about {registers.used} registers"
     return text
 
 
@@ -110,7 +90,7 @@ def _ranked(shares: Mapping[str, float]) -> list[list[Cell]]:
     return [[name, percent(share, 1), Bar(share, 10)] for name, share in ranked if share >= 0.0005]
 
 
-def _units_and_states(facts: Evidence) -> Table:
+def _units_and_states(facts: Analysis) -> Table:
     units, states = _ranked(facts.busy), _ranked(_shares(facts.states))
     headers = ["<Speed of light", "Busy", ""]
     if not states:
@@ -119,7 +99,7 @@ def _units_and_states(facts: Evidence) -> Table:
     return Table([*headers, "<Warp state", "Cycles", ""], [[*a, *b] for a, b in pairs])
 
 
-def _schedulers(facts: Evidence) -> str:
+def _schedulers(facts: Analysis) -> str:
     active = sum(facts.states.values()) / facts.chip.schedulers
     eligible = (facts.states["Selected"] + facts.states["Not Selected"]) / facts.chip.schedulers
     return (
@@ -128,21 +108,21 @@ def _schedulers(facts: Evidence) -> str:
     )
 
 
-def _source(facts: Evidence) -> Table:
+def _source(facts: Analysis) -> Table:
     """The costliest lines, in the order of the source."""
     costliest = sorted(facts.lines, key=lambda where: -facts.lines[where])[:_MOST_LINES]
-    work, home = facts.recording.work, facts.recording.where.file
+    home = facts.work.where.file
     headers = ["Line", "<Source", "Time"]
     rows: list[list[Cell]] = []
     for where in sorted(where for where in costliest if facts.lines[where] >= 0.0005):
         place, share = str(where.line) if where.file == home else where.place, facts.lines[where]
         rows.append([place, _excerpt(where), percent(share, 1)])
-        if isinstance(work, SimtWork):
-            rows[-1] += _counters(work.counts.lines.get(where))
+        if facts.states:
+            rows[-1] += _counters(facts.counters.get(where))
         else:
             rows[-1].append(Bar(share))
     counters = ["Active\nlanes", "Sectors\n/request", "Bank\nconfl.", "Atomic\nlanes"]
-    return Table(headers + (counters if isinstance(work, SimtWork) else [""]), rows)
+    return Table(headers + (counters if facts.states else [""]), rows)
 
 
 def _excerpt(where: Position) -> str:
@@ -151,13 +131,8 @@ def _excerpt(where: Position) -> str:
     return text.plain
 
 
-def _counters(line: Array | None) -> list[Cell]:
+def _counters(line: LineCounters | None) -> list[Cell]:
     if line is None:
         return [""] * 4
-    requests = line[Count.GM_REQUESTS]
-    return [
-        f"{active_lanes(line) / WARP:.0%}",
-        f"{line[Count.SECTORS] / requests:.1f}" if requests else "",
-        f"{line[Count.BANK_CONFLICTS]:.0f}" if line[Count.UB_REQUESTS] else "",
-        f"{line[Count.ATOMIC_LANES]:.0f}" if line[Count.ATOMIC_LANES] else "",
-    ]
+    formats = ".0%", ".1f", ".0f", ".0f"
+    return ["" if value is None else format(value, spec) for value, spec in zip(line, formats)]

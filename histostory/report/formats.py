@@ -159,4 +159,5 @@ def _csv_cell(value: object) -> object:
     if not isinstance(value, str):
         return value
     # A spreadsheet would run these as formulas.
-    return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + printable(value)
+    is_formula = value.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{printable(value)}" if is_formula else printable(value)

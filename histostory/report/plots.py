@@ -11,13 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from histostory.device.pipes import PIPES
-from histostory.errors import InputError, printable
+from histostory.errors import InputError, missing_extra, printable
 from histostory.files import check_writable, write_all
 from histostory.report.document import micros, shape
 from histostory.report.rows import Row
-from histostory.timing.profile import Profile, SimtWork, evidence
-from histostory.timing.serial import PIPE_NAMES
+from histostory.timing.profile import Profile
 
 _BLUE, _PALE, _ORANGE, _GREEN = "#3b6fb6", "#9dbbe3", "#e08a1e", "#3d9960"
 _MOST_TIMELINES = 6
@@ -31,10 +29,7 @@ def check_can_draw(path: Path) -> None:
     try:
         import_module("matplotlib.figure")
     except ImportError:
-        raise InputError(
-            "--plot needs matplotlib: `pip install matplotlib`, "
-            'or `pip install ".[plot]"` in histostory\'s folder'
-        ) from None
+        raise missing_extra("--plot", "matplotlib", "plot") from None
 
 
 @contextmanager
@@ -79,11 +74,11 @@ def _bars(rows: Sequence[Row], labels: Sequence[str], title: str, path: Path, lo
         axes.margins(x=0.12)
         axes.set_yticks(range(len(rows)), [printable(label)[-40:] for label in labels])
         axes.set_ylim(len(rows) - 0.5, -0.5)
-        axes.set(title=title, xlabel=f"Predicted Task Duration, µs{' (log scale)' * log}")
+        axes.set(title=title, xlabel=f"Predicted Task Duration, µs{' (log scale)' if log else ''}")
 
 
-def comparison(rows: Sequence[Row], path: Path) -> None:
-    _bars(rows, [row.name for row in rows], "The histogram on a simulated Ascend 950", path, True)
+def comparison(rows: Sequence[Row], title: str, path: Path) -> None:
+    _bars(rows, [row.name for row in rows], title, path, True)
 
 
 def sweep(rows: Sequence[Row], path: Path) -> None:
@@ -119,18 +114,16 @@ def timelines(profiles: Sequence[Profile], path: Path) -> None:
     shown = sorted(profiles, key=lambda profile: -profile.task_duration_us)[:_MOST_TIMELINES]
     with _figure(path, 4 * len(shown), len(shown)) as panels:
         for axes, profile in zip(panels, shown):
-            facts = evidence(profile)
-            row, start, end = facts.timeline
-            simt = isinstance(facts.recording.work, SimtWork)
-            rows = facts.chip.cores if simt else len(PIPES)
+            title, names, row, start, end = profile.analysis.timeline
+            rows = names if isinstance(names, int) else len(names)
             for index in range(rows):
                 spans = list(zip(start[row == index], (end - start)[row == index]))
                 colours = [_BLUE, _PALE]  # in turn, to tell one span from the next
-                axes.broken_barh(
-                    spans, (index - 0.4, 0.8), color=colours, linewidth=0.5 * (not simt)
-                )
-            if not simt:
-                axes.set_yticks(range(rows), [PIPE_NAMES[pipe] for pipe in PIPES])
-            what = "blocks on cores" if simt else "the pipes of block 0"
-            axes.set(title=f"{facts.recording.name}: {what}", xlabel="Predicted time, µs")
-            axes.set(ylim=(rows - 0.5, -0.5), xlim=(0, None), ylabel="Core" if simt else "")
+                outline = 0 if isinstance(names, int) else 0.5  # so that a short copy shows
+                axes.broken_barh(spans, (index - 0.4, 0.8), color=colours, linewidth=outline)
+            if isinstance(names, int):
+                axes.set_ylabel("Core")
+            else:
+                axes.set_yticks(range(rows), names)
+            axes.set(title=f"{profile.analysis.work.name}: {title}", xlabel="Predicted time, µs")
+            axes.set(ylim=(rows - 0.5, -0.5), xlim=(0, None))

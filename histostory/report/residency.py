@@ -1,11 +1,11 @@
 """What one block means on an H100, beside what it means on an Ascend 950."""
 
-from histostory.chip import Chip
-from histostory.compiler.registers import Registers, register_cap
-from histostory.compiler.types import WARP, ceil_div
-from histostory.limits import MOST_THREADS
-from histostory.occupancy import PORTABLE_CLUSTER, SMS, WARPS_PER_SM, Occupancy
-from histostory.report.document import Bar, Cell, Document, Line, Table, percent, plural
+from histostory.chips.chip import Chip
+from histostory.chips.occupancy import PORTABLE_CLUSTER, SMS, WARPS_PER_SM, Occupancy
+from histostory.errors import plural
+from histostory.ir.types import WARP, ceil_div
+from histostory.report.document import Bar, Cell, Document, Line, Table, percent
+from histostory.timing.registers import Registers
 
 
 def on_h100(result: Occupancy, cluster: int | None) -> Document:
@@ -13,7 +13,7 @@ def on_h100(result: Occupancy, cluster: int | None) -> Document:
     outcome = f"{plural(blocks, 'block')} per SM, {percent(result.occupancy, 1)} occupancy"
     outcome = outcome if blocks else "the block cannot launch"
     rows: list[list[Cell]] = [
-        [name, str(allowed), Bar(allowed / most), "limits" * (allowed == blocks)]
+        [name, str(allowed), Bar(allowed / most), "limits" if allowed == blocks else ""]
         for name, allowed in result.limits.items()
     ]
     document: Document = [
@@ -26,7 +26,7 @@ def on_h100(result: Occupancy, cluster: int | None) -> Document:
             f"At most {clusters(result, cluster)} clusters of {cluster} are resident on {SMS} SMs. "
             "That is an upper bound: a cluster's blocks must fit into one GPC together."
         )
-        document += [Line(text + opt_in * (cluster > PORTABLE_CLUSTER)), Line("")]
+        document += [Line(text + opt_in if cluster > PORTABLE_CLUSTER else text), Line("")]
     return document
 
 
@@ -37,11 +37,14 @@ def clusters(result: Occupancy, size: int) -> int:
 def on_ascend(
     threads: int, registers: int, shared: int, cluster: int | None, chip: Chip
 ) -> Document:
-    ub = chip.simt_ub_kib * 1024
-    if threads > MOST_THREADS or shared > ub:
-        limit = f"{MOST_THREADS} threads" if threads > MOST_THREADS else f"{ub:,} B of UB"
+    ub, most = chip.simt_ub_kib * 1024, chip.architecture.most_threads
+    if threads > most or shared > ub:
+        limit = f"{most} threads" if threads > most else f"{ub:,} B of UB"
         return [Line(f"Ascend 950: the block cannot launch; the limit is {limit}", "bold")]
-    held, warps = Registers(registers, register_cap(threads)), ceil_div(threads, WARP)
+    held, warps = (
+        Registers(registers, chip.architecture.register_cap(threads)),
+        ceil_div(threads, WARP),
+    )
     fit = f"{held.spilled} spill, to {held.stack_bytes} B of stack" if held.spilled else "no spill"
     cache = chip.data_cache_bytes(shared) >> 10
     rows = [

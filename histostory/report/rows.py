@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from histostory.errors import KernelError
-from histostory.timing.profile import PROFILE_KEYS, Profile, SimtWork, evidence
+from histostory.timing.profile import PROFILE_KEYS, Profile
 
 Shape = int | tuple[int, ...]
 ERROR_KEYS = "kind", "file", "line", "message"
@@ -27,12 +27,10 @@ class Row:
     @classmethod
     def of(cls, profile: Profile) -> "Row":
         """The row of a launch that is known only by its profile."""
-        facts = evidence(profile)
-        recording, geometry = facts.recording, facts.recording.geometry
-        row = cls(recording.name, profile, grid=_trimmed(geometry.grid), chip_id=facts.chip.id)
-        if isinstance(work := recording.work, SimtWork):
-            return replace(row, block=_trimmed(geometry.block), launch_bounds=work.launch_bounds)
-        return row
+        work, chip = profile.analysis.work, profile.analysis.chip
+        grid, block = _trimmed(work.geometry.grid), _trimmed(work.geometry.block)
+        bound = work.launch_bounds
+        return cls(work.name, profile, None, grid, block if bound else None, bound, chip_id=chip.id)
 
     @property
     def passed(self) -> bool:

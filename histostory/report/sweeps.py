@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from histostory.compiler.registers import register_cap
 from histostory.report.document import (
     ABSENT,
     Bar,
@@ -19,7 +18,6 @@ from histostory.report.document import (
 from histostory.report.rows import Row
 from histostory.report.tables import FITTED, PREDICTED, launch_of
 from histostory.timing.dispatch import rounds_of
-from histostory.timing.profile import evidence
 
 _HEAVY_SPILL_BYTES = 32
 
@@ -30,20 +28,21 @@ def best_of(rows: Sequence[Row]) -> Row | None:
 
 
 def register_verdict(row: Row) -> str | None:
-    if not row.profile or row.profile.stack_bytes is None:
+    if not row.profile or not (registers := row.profile.analysis.work.registers):
         return None
-    if not row.profile.stack_bytes:
+    if not registers.spilled:
         return "no spill"
-    return "heavy spill" if row.profile.stack_bytes >= _HEAVY_SPILL_BYTES else "at the cap"
+    return "heavy spill" if registers.spill_bytes >= _HEAVY_SPILL_BYTES else "at the cap"
 
 
 def _cells(row: Row) -> dict[str, str]:
     profile, bound = row.profile, row.launch_bounds
+    registers = profile.analysis.work.registers if profile else None
     return {
         "Grid": shape(row.grid),
         "Block": shape(row.block),
         "Launch\nbound": shape(bound),
-        "Reg.\ncap": shape(register_cap(bound) if bound and profile else None),
+        "Reg.\ncap": shape(registers.cap if registers else None),
         "Used\n(est.)": shape(profile.registers if profile else None),
         "Stack\nB": shape(profile.stack_bytes if profile else None),
         "<Verdict": register_verdict(row) or ABSENT,
@@ -78,7 +77,7 @@ def sweep_table(rows: Sequence[Row], registers: bool) -> Document:
         if row.error:
             reasons[row.error.summary].append(row)
     for reason, (first, *others) in reasons.items():
-        more = f" (and {len(others)} more)" * bool(others)
+        more = f" (and {len(others)} more)" if others else ""
         document.append(Line(f"{sentence(launch_of(first))}{more}: {reason}."))
     return [*document, Line(FITTED if "Error" in headers else PREDICTED)]
 
@@ -92,8 +91,8 @@ def _why_slower(row: Row, best: Row) -> str | None:
     alike = row.block == best.block and row.launch_bounds == best.launch_bounds
     if not (alike and row.passed and row.profile and best.profile):
         return None
-    facts, fewer = evidence(row.profile), evidence(best.profile).recording.geometry.blocks
-    blocks, cores = facts.recording.geometry.blocks, facts.chip.cores
+    facts, fewer = row.profile.analysis, best.profile.analysis.work.geometry.blocks
+    blocks, cores = facts.work.geometry.blocks, facts.chip.cores
     if blocks <= fewer:
         return None
     if blocks <= cores:
@@ -101,7 +100,7 @@ def _why_slower(row: Row, best: Row) -> str | None:
             f"Grid {blocks} loses: its extra blocks cost more to start and finish than they save."
         )
     rounds, last = rounds_of(blocks, cores)
-    idle = f", the last with only {last} cores busy" * (last < cores)
+    idle = f", the last with only {last} cores busy" if last < cores else ""
     return (
         f"Grid {blocks} loses: {cores} cores run one block each at a time, so it takes {rounds} "
         f"rounds{idle}, and every round pays a block's fixed work again."

@@ -4,14 +4,13 @@ from enum import IntEnum
 
 import numpy as np
 
-from histostory.chip import Chip
-from histostory.compiler.types import Array
-from histostory.device.counts import PER_WARP, Count
-from histostory.limits import SECTOR
-from histostory.timing.profile import SimtWork
+from histostory.chips.chip import Chip
+from histostory.ir.types import Array
+from histostory.timing.counts import PER_WARP, Counts, Metric
+from histostory.timing.registers import Registers
 
-# The vendor's sincos_compute sample spills 8 words and does 2 more loads per loop pass.
-_RELOADS_PER_PASS = 2 / 8
+# The vendor's sincos_compute sample spills 8 words and does 2 more loads per iteration.
+_RELOADS_PER_ITERATION = 2 / 8
 # A division or a maths routine is a sequence of about this many dependent instructions.
 _LONG_INSTRUCTIONS = 10
 
@@ -39,61 +38,66 @@ QUEUES = int(Place.ALU_DELAY)
 SERVER = np.array([0, 0, 1, 1, 2, 3, 4, 5, 6, 7])
 
 
-def cost_table(work: SimtWork, chip: Chip) -> Array:
-    """[count, place]. L2 and GM are at the whole chip's bandwidth."""
+def cost_table(counts: Counts, registers: Registers, chip: Chip) -> Array:
+    """[metric, place]. L2 and GM are at the whole chip's bandwidth."""
     issue = 1 / chip.schedulers  # each issues one instruction in a cycle
     alu, long = chip.alu_latency_cycles, _LONG_INSTRUCTIONS
     # A miss holds one of the core's slots until it is answered.
     near, far = chip.l2_latency_cycles / chip.miss_slots, chip.gm_latency_cycles / chip.miss_slots
     l2, gm = chip.sector_cycles(chip.l2_gb_per_s), chip.sector_cycles(chip.gm_gb_per_s)
     # Stores stay in L2, and reach GM during the launch only when they are pushed out.
-    evicted = max(0.0, 1 - (chip.l2_mib << 20) / max(work.counts.footprint * SECTOR, 1))
-    rows: dict[Count, dict[Place, float]] = {
-        Count.PLAIN: {Place.ISSUE: issue, Place.ALU_DELAY: 1 - issue},
-        Count.CHAINED: {Place.ALU_DELAY: alu},
-        Count.PASSES: {Place.ALU_DELAY: chip.branch_cycles},
-        Count.LONG: {Place.MATH: issue * long, Place.ALU_DELAY: alu * long},
-        Count.UB_HALF_PASSES: {Place.UB: chip.ub_pass_cycles / 2},
-        Count.UB_ATOMIC_LANES: {Place.UB_ATOMICS: chip.ub_atomic_lane_cycles},
-        Count.CACHE_PASSES: {Place.CACHE: chip.cache_pass_cycles},
+    evicted = max(
+        0.0, 1 - (chip.l2_mib << 20) / max(counts.footprint * chip.architecture.sector_bytes, 1)
+    )
+    rows: dict[Metric, dict[Place, float]] = {
+        Metric.PLAIN: {Place.ISSUE: issue, Place.ALU_DELAY: 1 - issue},
+        Metric.CHAINED: {Place.ALU_DELAY: alu},
+        Metric.ITERATIONS: {Place.ALU_DELAY: chip.branch_cycles},
+        Metric.LONG: {Place.MATH: issue * long, Place.ALU_DELAY: alu * long},
+        Metric.UB_HALF_ROUNDS: {Place.UB: chip.ub_pass_cycles / 2},
+        Metric.UB_ATOMIC_LANES: {Place.UB_ATOMICS: chip.ub_atomic_lane_cycles},
+        Metric.CACHE_TRANSFERS: {Place.CACHE: chip.cache_pass_cycles},
         # A fetched sector passes through the data cache once, to be written there.
-        Count.L2_READS: {Place.MISSES: near, Place.L2: l2, Place.CACHE: chip.cache_pass_cycles},
-        Count.L2_WRITES: {Place.STORES: chip.store_sector_cycles, Place.L2: l2},
-        Count.PARTIAL_WRITES: {Place.STORES: chip.partial_write_cycles},
-        Count.GM_READS: {Place.MISSES: max(0, far - near), Place.GM: gm},
-        Count.GM_WRITES: {Place.GM: gm * max(evicted, chip.write_back_share)},
-        Count.UB_WAITS: {Place.UB_DELAY: chip.ub_latency_cycles},
-        Count.CACHE_WAITS: {Place.MEMORY_DELAY: chip.ub_latency_cycles},
-        Count.L2_WAITS: {Place.MEMORY_DELAY: chip.l2_latency_cycles},
-        Count.GM_WAITS: {Place.MEMORY_DELAY: chip.gm_latency_cycles},
-        Count.ATOMIC_SECTORS: {Place.GM_ATOMICS: chip.cycles(chip.atomic_send_ns)},
-        Count.REPLAYS: {Place.GM_ATOMICS: chip.cycles(chip.atomic_add_ns + chip.atomic_transit_ns)},
-        Count.FETCH_ROUNDS: {
+        Metric.L2_READS: {Place.MISSES: near, Place.L2: l2, Place.CACHE: chip.cache_pass_cycles},
+        Metric.L2_WRITES: {Place.STORES: chip.store_sector_cycles, Place.L2: l2},
+        Metric.PARTIAL_WRITES: {Place.STORES: chip.partial_write_cycles},
+        Metric.GM_READS: {Place.MISSES: max(0, far - near), Place.GM: gm},
+        Metric.GM_WRITES: {Place.GM: gm * max(evicted, chip.write_back_share)},
+        Metric.UB_WAITS: {Place.UB_DELAY: chip.ub_latency_cycles},
+        Metric.CACHE_WAITS: {Place.MEMORY_DELAY: chip.ub_latency_cycles},
+        Metric.L2_WAITS: {Place.MEMORY_DELAY: chip.l2_latency_cycles},
+        Metric.GM_WAITS: {Place.MEMORY_DELAY: chip.gm_latency_cycles},
+        Metric.ATOMIC_SECTORS: {Place.GM_ATOMICS: chip.cycles(chip.atomic_send_ns)},
+        Metric.REPLAYS: {
+            Place.GM_ATOMICS: chip.cycles(chip.atomic_add_ns + chip.atomic_transit_ns)
+        },
+        Metric.FETCH_ROUNDS: {
             Place.GM_ATOMICS: chip.cycles(chip.atomic_fetch_ns + chip.atomic_transit_ns)
         },
     }
     table = np.zeros((PER_WARP, len(Place)))
     for count, row in rows.items():
         table[count, list(row)] = list(row.values())
-    table[Count.PASSES] += _reloads(_RELOADS_PER_PASS * work.registers.spilled, work, chip) @ table
+    reloaded = _RELOADS_PER_ITERATION * registers.spilled
+    table[Metric.ITERATIONS] += _reloads(reloaded, counts, registers, chip) @ table
     return table
 
 
-def _reloads(registers: float, work: SimtWork, chip: Chip) -> Array:
+def _reloads(words: float, counts: Counts, registers: Registers, chip: Chip) -> Array:
     """The events of a warp that loads registers from its stack, and waits for them together."""
-    stacks = work.registers.stack_bytes * work.counts.geometry.lanes
-    missing = max(0.0, 1 - chip.data_cache_bytes(work.counts.ub_bytes) / max(stacks, 1))
+    stacks = registers.stack_bytes * counts.geometry.lanes
+    missing = max(0.0, 1 - chip.data_cache_bytes(counts.ub_bytes) / max(stacks, 1))
     events = np.zeros(PER_WARP)
-    events[[Count.PLAIN, Count.CACHE_PASSES]] = registers
-    events[Count.L2_READS] = registers * missing
-    waits = min(registers, 1)
-    events[[Count.L2_WAITS, Count.CACHE_WAITS]] = waits * missing, waits * (1 - missing)
+    events[[Metric.PLAIN, Metric.CACHE_TRANSFERS]] = words
+    events[Metric.L2_READS] = words * missing
+    waits = min(words, 1)
+    events[[Metric.L2_WAITS, Metric.CACHE_WAITS]] = waits * missing, waits * (1 - missing)
     return events
 
 
-def first_events(work: SimtWork, chip: Chip) -> Array:
+def first_events(counts: Counts, registers: Registers, chip: Chip) -> Array:
     """What each warp does once: it is started, and stores and reloads each spilled register."""
-    events = _reloads(work.registers.spilled, work, chip)
-    events[[Count.PLAIN, Count.CACHE_PASSES, Count.L2_WRITES]] += work.registers.spilled
-    events[Count.PLAIN] += chip.warp_start_cycles * chip.schedulers
+    events = _reloads(registers.spilled, counts, registers, chip)
+    events[[Metric.PLAIN, Metric.CACHE_TRANSFERS, Metric.L2_WRITES]] += registers.spilled
+    events[Metric.PLAIN] += chip.warp_start_cycles * chip.schedulers
     return events

@@ -4,8 +4,8 @@ import heapq
 
 import numpy as np
 
-from histostory.chip import Chip
-from histostory.compiler.types import Array
+from histostory.chips.chip import Chip
+from histostory.ir.types import Array
 
 
 def rounds_of(blocks: int, cores: int) -> tuple[int, int]:

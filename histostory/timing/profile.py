@@ -1,50 +1,71 @@
-"""A launch's predicted profile: msprof's figures, and the evidence behind them."""
+"""A launch's predicted profile: msprof's figures, and the analysis behind them."""
 
-from collections.abc import Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
-from histostory.chip import Chip
-from histostory.compiler.registers import Registers
-from histostory.compiler.types import Array
-from histostory.device.counts import Counts
-from histostory.device.lanes import Geometry
-from histostory.device.pipes import Trace
+from histostory.chips.chip import Chip
 from histostory.errors import Position
+from histostory.ir.types import Array
+from histostory.simt.lanes import Geometry
+from histostory.timing.registers import Registers
+
+SATURATED = 0.6  # a unit that is busy for this share of the time bounds the kernel
+
+
+class Advice(NamedTuple):
+    topic: str
+    where: Position
+    text: str
 
 
 @dataclass(frozen=True)
-class SimtWork:
-    counts: Counts
-    launch_bounds: int
-    registers: Registers
-
-
-@dataclass(frozen=True)
-class Recording:
-    """What a launch did: all that a prediction needs besides the chip."""
+class Work(ABC):
+    """What a launch did on either machine: all that a prediction needs besides the chip."""
 
     name: str
     where: Position
     geometry: Geometry
-    work: SimtWork | list[Trace]
+    # Both are None for a kernel without threads.
+    launch_bounds: int | None
+    registers: Registers | None
+
+    @abstractmethod
+    def predict(self, chip: Chip) -> "Profile": ...
+
+    @abstractmethod
+    def advise(self, profile: "Profile") -> Iterator[Advice]: ...
 
 
 class Timeline(NamedTuple):
-    """Busy spans in µs. A row is a core, or for MTE+Scalar an index into `PIPES`."""
+    """Busy spans in µs, each in a row."""
 
+    title: str
+    rows: Sequence[str] | int  # their names, or for cores their number
     row: Array
     start: Array
     end: Array
 
 
+class LineCounters(NamedTuple):
+    """Over all of a line's instructions. A counter that does not apply is None."""
+
+    active_lanes: float  # from 0 to 1
+    sectors_per_request: float | None
+    bank_conflicts: float | None
+    atomic_lanes: float | None
+
+
 @dataclass(frozen=True)
-class Evidence:
-    recording: Recording
+class Analysis:
+    work: Work
     chip: Chip
+    limited_by: str
     busy: Mapping[str, float]  # per unit, the share of a block's time
     states: Mapping[str, float]  # the mean number of a block's warps in each state
     lines: Mapping[Position, float]  # shares of the blocks' time after their start-up
+    counters: Mapping[Position, LineCounters]
     startup_us: float  # of the mean block
     timeline: Timeline
 
@@ -68,19 +89,15 @@ class Profile:
     bound: str
     registers: int | None
     stack_bytes: int | None
-    _evidence: Evidence = field(repr=False, compare=False)
+    # For this package's reports. It changes with the model, so it is not part of the API.
+    analysis: Analysis = field(repr=False, compare=False)
 
 
 PROFILE_KEYS = tuple(key.name for key in fields(Profile) if key.repr)
 
 
-def evidence(profile: Profile) -> Evidence:
-    """For this package's reports. It is not part of the API."""
-    return profile._evidence
-
-
 def summarize(
-    facts: Evidence,
+    analysis: Analysis,
     end: float,
     blocks: Array,
     pipes: Mapping[str, float],
@@ -88,7 +105,7 @@ def summarize(
     misses: float,
 ) -> Profile:
     """From cycles: the last block's `end`, each block's time, each pipe's mean busy time."""
-    chip, work, mean = facts.chip, facts.recording.work, float(blocks.mean())
+    chip, registers, mean = analysis.chip, analysis.work.registers, float(blocks.mean())
     figures: dict[str, Any] = {}
     for pipe in "vec", "scalar", "mte2", "mte3":
         figures[f"aiv_{pipe}_time_us"] = pipes.get(pipe, 0.0) / chip.clock_mhz
@@ -101,8 +118,8 @@ def summarize(
         aiv_total_cycles=round(float(blocks.sum())),
         l2_hit_rate=max(0.0, 1 - (misses + chip.startup_sectors) / reads),
         bound=max(pipes, key=pipes.__getitem__).replace("vec", "vector"),
-        registers=work.registers.used if isinstance(work, SimtWork) else None,
-        stack_bytes=work.registers.stack_bytes if isinstance(work, SimtWork) else None,
-        _evidence=facts,
+        registers=registers.used if registers else None,
+        stack_bytes=registers.stack_bytes if registers else None,
+        analysis=analysis,
         **figures,
     )

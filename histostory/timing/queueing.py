@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from histostory.compiler.types import Array
+from histostory.ir.types import Array
 
 
 def residence(

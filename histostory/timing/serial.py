@@ -4,13 +4,12 @@ from collections import Counter, defaultdict
 
 import numpy as np
 
-from histostory.chip import Chip
-from histostory.compiler.types import ceil_div
-from histostory.device.pipes import MTE2, MTE3, PIPES, SCALAR, VECTOR, Operation, Trace, Wait
+from histostory.chips.chip import Chip
 from histostory.errors import Position
-from histostory.limits import BANK_BYTES, BANKS
+from histostory.ir.types import ceil_div
+from histostory.mte.pipes import MTE2, MTE3, PIPES, SCALAR, VECTOR, Operation, Trace, Wait
 from histostory.timing import dispatch
-from histostory.timing.profile import Evidence, Profile, Recording, Timeline, summarize
+from histostory.timing.profile import Analysis, Profile, Timeline, Work, summarize
 
 PIPE_NAMES = {SCALAR: "Scalar", VECTOR: "Vector", MTE2: "MTE2", MTE3: "MTE3"}
 _KEYS = {SCALAR: "scalar", VECTOR: "vec", MTE2: "mte2", MTE3: "mte3"}
@@ -36,7 +35,8 @@ class _Costs:
     def __call__(self, op: Operation) -> float:
         chip = self.chip
         if op.pipe == VECTOR:
-            return chip.ub_latency_cycles + op.size / (BANKS * BANK_BYTES) * chip.ub_pass_cycles
+            row = chip.architecture.banks * chip.architecture.bank_bytes
+            return chip.ub_latency_cycles + op.size / row * chip.ub_pass_cycles
         missing = self.misses / self.reads if op.pipe == MTE2 else 0.0
         latency = missing * chip.gm_latency_cycles + (1 - missing) * chip.l2_latency_cycles
         bandwidths = (
@@ -80,7 +80,7 @@ def _replay(
     return spans
 
 
-def predict_serial(recording: Recording, traces: list[Trace], chip: Chip) -> Profile:
+def predict_serial(work: Work, traces: list[Trace], chip: Chip) -> Profile:
     costs, startup = _Costs(traces, chip), dispatch.startup(len(traces), chip)
     durations, busy = np.zeros(len(traces)), dict.fromkeys(PIPES, 0.0)
     lines: dict[Position, float] = defaultdict(float)
@@ -96,14 +96,18 @@ def predict_serial(recording: Recording, traces: list[Trace], chip: Chip) -> Pro
     _, starts = dispatch.schedule(durations, chip)
     rows, begun, ended = np.array([(PIPES.index(pipe), a, b) for pipe, a, b, _ in spans]).T
     everything = sum(lines.values())
-    facts = Evidence(
-        recording,
+    shares = {PIPE_NAMES[pipe]: cycles / float(durations.mean()) for pipe, cycles in busy.items()}
+    times = begun / chip.clock_mhz, ended / chip.clock_mhz
+    facts = Analysis(
+        work,
         chip,
-        busy={PIPE_NAMES[pipe]: cycles / float(durations.mean()) for pipe, cycles in busy.items()},
+        limited_by=max(shares, key=shares.__getitem__),
+        busy=shares,
         states={},
         lines={where: cycles / everything for where, cycles in lines.items()},
+        counters={},
         startup_us=float(startup.mean()) / chip.clock_mhz,
-        timeline=Timeline(rows.astype(int), begun / chip.clock_mhz, ended / chip.clock_mhz),
+        timeline=Timeline("the pipes of block 0", list(shares), rows.astype(int), *times),
     )
     pipes = {_KEYS[pipe]: cycles for pipe, cycles in busy.items()}
     end = float((starts + durations).max())

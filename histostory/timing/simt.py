@@ -5,14 +5,23 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from histostory.chip import Chip
-from histostory.compiler.types import Array
-from histostory.device.counts import PER_WARP, Count, Stretch
+from histostory.chips.chip import Chip
 from histostory.errors import Position
+from histostory.ir.types import WARP, Array
 from histostory.timing import dispatch
 from histostory.timing.costs import QUEUES, SERVER, Place, cost_table, first_events
-from histostory.timing.profile import Evidence, Profile, Recording, SimtWork, Timeline, summarize
+from histostory.timing.counts import PER_WARP, Counts, Metric, Stretch, active_lanes
+from histostory.timing.profile import (
+    SATURATED,
+    Analysis,
+    LineCounters,
+    Profile,
+    Timeline,
+    Work,
+    summarize,
+)
 from histostory.timing.queueing import residence
+from histostory.timing.registers import Registers
 
 # Nsight Compute's names for a warp that is at each place.
 _STATES = {
@@ -33,10 +42,11 @@ _STATES = {
 # Cores are out of step with each other, so what they share sees no bursts.
 _SHARED = [Place.L2, Place.GM]
 _PRIVATE = np.setdiff1d(SERVER, SERVER[_SHARED])
+_GROUPS = {"instruction issue": "compute", "UB atomics": "atomics", "GM atomics": "atomics"}
 _TINY = 1e-30
 _MEMBERS = np.eye(SERVER.max() + 1)[SERVER]  # [queue, server]
-_WAITS = [Count.CACHE_WAITS, Count.L2_WAITS, Count.GM_WAITS]
-_ROUNDS = [Count.ADD_ROUNDS, Count.FETCH_ROUNDS]
+_WAITS = [Metric.CACHE_WAITS, Metric.L2_WAITS, Metric.GM_WAITS]
+_ROUNDS = [Metric.ADD_ROUNDS, Metric.FETCH_ROUNDS]
 
 
 @dataclass
@@ -55,13 +65,13 @@ class _Timed:
         return total
 
 
-def predict_simt(recording: Recording, work: SimtWork, chip: Chip) -> Profile:
-    table, stretches = cost_table(work, chip), work.counts.stretches
-    timed = [_time(stretch, work, table, chip) for stretch in stretches]
-    startup = dispatch.startup(recording.geometry.blocks, chip)
-    totals = work.counts.total[:PER_WARP]
+def predict_simt(work: Work, counts: Counts, registers: Registers, chip: Chip) -> Profile:
+    table, first = cost_table(counts, registers, chip), first_events(counts, registers, chip)
+    timed = [_time(stretch, first, counts, table, chip) for stretch in counts.stretches]
+    startup = dispatch.startup(work.geometry.blocks, chip)
+    totals = counts.total[:PER_WARP]
     limits = {place: startup[0] + (totals @ table)[place] for place in _SHARED}
-    limits[Place.GM_ATOMICS] = startup[0] + _atomics_end(timed, work, chip)
+    limits[Place.GM_ATOMICS] = startup[0] + _atomics_end(timed, counts, chip)
 
     def placed() -> tuple[Array, Array, Array]:
         durations = startup + sum(each.cycles for each in timed)
@@ -74,36 +84,40 @@ def predict_simt(recording: Recording, work: SimtWork, chip: Chip) -> Profile:
         durations, cores, starts = placed()
     end = max(limits[place], float((starts + durations).max()))
     running = max(float((durations - startup).sum()), _TINY)
-    facts = Evidence(
-        recording,
+    busy = _busy(timed, durations)
+    spans = starts / chip.clock_mhz, (starts + durations) / chip.clock_mhz
+    facts = Analysis(
+        work,
         chip,
-        busy=_busy(timed, durations),
-        states={state: cycles / running for state, cycles in _states(timed, work, chip).items()},
-        lines={line: c / running for line, c in _lines(timed, table, recording.where).items()},
+        limited_by=_limited_by(busy),
+        busy=busy,
+        states={state: cycles / running for state, cycles in _states(timed, counts, chip).items()},
+        lines={line: c / running for line, c in _lines(timed, counts, table, work.where).items()},
+        counters={line: _counters(each) for line, each in counts.lines.items()},
         startup_us=float(startup.mean()) / chip.clock_mhz,
-        timeline=Timeline(cores, starts / chip.clock_mhz, (starts + durations) / chip.clock_mhz),
+        timeline=Timeline("blocks on cores", chip.cores, cores, *spans),
     )
     pipes = {"vec": running / len(durations), "scalar": float(startup.mean())}
-    reads, misses = float(totals[Count.L2_READS]), float(totals[Count.GM_READS])
+    reads, misses = float(totals[Metric.L2_READS]), float(totals[Metric.GM_READS])
     return summarize(facts, end, durations, pipes, reads, misses)
 
 
-def _time(stretch: Stretch, work: SimtWork, table: Array, chip: Chip) -> _Timed:
+def _time(stretch: Stretch, first: Array, counts: Counts, table: Array, chip: Chip) -> _Timed:
     total, longest = stretch.total.astype(float), stretch.longest.astype(float)
-    if stretch is work.counts.stretches[0]:
-        total += first_events(work, chip) * work.counts.geometry.warps
-        longest += first_events(work, chip)
+    if not stretch.opening:
+        total += np.outer(stretch.repeats, first) * counts.geometry.warps
+        longest += np.outer(stretch.repeats, first)
     path = table.sum(axis=1)
     working = np.maximum(total @ path / np.maximum(longest @ path, _TINY), 1)
     # Which block is first to ask for a sector is chance, so the misses are spread over the reads.
-    reads = total[:, Count.L2_READS]
-    total[:, Count.GM_READS] = reads * total[:, Count.GM_READS].sum() / max(reads.sum(), _TINY)
+    reads = total[:, Metric.L2_READS]
+    total[:, Metric.GM_READS] = reads * total[:, Metric.GM_READS].sum() / max(reads.sum(), _TINY)
     demand = total @ table
     for place in _SHARED:
         demand[:, place] = dispatch.shared(demand[:, place], chip)
     spent = demand / working[:, None]
     served = spent[:, :QUEUES] @ _MEMBERS
-    rounds = np.maximum(longest[:, _WAITS].sum(axis=1), longest[:, Count.PASSES])
+    rounds = np.maximum(longest[:, _WAITS].sum(axis=1), longest[:, Metric.ITERATIONS])
     visits = np.maximum(rounds / np.maximum(stretch.repeats, 1), 1)
     slowdown = residence(served, spent[:, QUEUES:].sum(axis=1), working, visits, _PRIVATE)
     spent[:, :QUEUES] *= (slowdown / np.maximum(served, _TINY))[:, SERVER]
@@ -111,7 +125,7 @@ def _time(stretch: Stretch, work: SimtWork, table: Array, chip: Chip) -> _Timed:
     return _Timed(stretch, demand, spent, working, barriers)
 
 
-def _atomics_end(timed: list[_Timed], work: SimtWork, chip: Chip) -> float:
+def _atomics_end(timed: list[_Timed], counts: Counts, chip: Chip) -> float:
     """When the busiest sector lets the last GM atomic through.
 
     A core has one instruction's atomics under way at a time. So besides its own rounds it waits
@@ -123,13 +137,13 @@ def _atomics_end(timed: list[_Timed], work: SimtWork, chip: Chip) -> float:
     if not own.any():
         return 0.0
     cores = min(chip.cores, own.sum() / own.max())
-    busiest = (work.counts.queues @ service).max()
+    busiest = (counts.queues @ service).max()
     first, lead = int(np.argmax(own > 0)), 0.0
     for each in timed:
         longest = each.stretch.longest[first]
         other_work = each.cycles[first] - each.spent[first, Place.GM_ATOMICS]
-        if issued := longest[Count.GM_ATOMICS]:
-            # A lone atomic comes at the end of its stretch; one in a loop, after the first pass.
+        if issued := longest[Metric.GM_ATOMICS]:
+            # A lone atomic comes at the end of its stretch; one in a loop, after one iteration.
             lead += other_work / issued
             break
         lead += other_work
@@ -161,14 +175,14 @@ def _busy(timed: list[_Timed], durations: Array) -> dict[str, float]:
     return {unit: min(1.0, float(share)) for unit, share in units.items()}
 
 
-def _states(timed: list[_Timed], work: SimtWork, chip: Chip) -> dict[str, float]:
+def _states(timed: list[_Timed], counts: Counts, chip: Chip) -> dict[str, float]:
     """Warp-cycles in each state. A warp that has finished the kernel is in none."""
     states: dict[str, float] = defaultdict(float)
     for each in timed:
         for place, cycles in zip(Place, each.working @ each.spent):
             states[_STATES[place]] += float(cycles)
         if each.stretch.barrier:
-            everyone = work.counts.geometry.warps * each.cycles.sum()
+            everyone = counts.geometry.warps * each.cycles.sum()
             states["Barrier"] += max(0.0, float(everyone - each.working @ each.spent.sum(axis=1)))
         # A warp is Selected for the first cycle of each instruction, and Waits for the rest.
         for place in Place.ISSUE, Place.MATH:
@@ -180,18 +194,41 @@ def _states(timed: list[_Timed], work: SimtWork, chip: Chip) -> dict[str, float]
     return states
 
 
-def _lines(timed: list[_Timed], table: Array, default: Position) -> dict[Position, float]:
+def _lines(
+    timed: list[_Timed], counts: Counts, table: Array, default: Position
+) -> dict[Position, float]:
     """The time at each place goes to the lines in proportion to what they ask of it."""
     cycles: dict[Position, float] = defaultdict(float)
+    spent: dict[int, Array] = defaultdict(lambda: np.zeros(len(Place)))  # after each barrier
     for each in timed:
-        lines = each.stretch.lines
-        asked = (
-            np.array([counts[:PER_WARP] for counts in lines.values()]).reshape(-1, PER_WARP) @ table
-        )
-        spent, everyone = each.spent.sum(axis=0), asked.sum(axis=0)
-        for line, share in zip(lines, asked / np.maximum(everyone, _TINY) @ spent):
-            cycles[line] += float(share)
-        cycles[default] += float(spent[everyone <= 0].sum())  # starting warps, and spills
+        spent[each.stretch.opening] += each.spent.sum(axis=0)
         if each.stretch.barrier:
             cycles[each.stretch.barrier] += float(each.barriers.sum())
+    for opening, at_places in spent.items():
+        lines = {where: row for (after, where), row in counts.sites.items() if after == opening}
+        asked = np.array([row[:PER_WARP] for row in lines.values()]).reshape(-1, PER_WARP) @ table
+        everyone = asked.sum(axis=0)
+        for line, share in zip(lines, asked / np.maximum(everyone, _TINY) @ at_places):
+            cycles[line] += float(share)
+        cycles[default] += float(at_places[everyone <= 0].sum())  # starting warps, and spills
     return cycles
+
+
+def _limited_by(busy: dict[str, float]) -> str:
+    """compute, memory, both, atomics or latency."""
+    saturated = sorted((unit for unit in busy if busy[unit] >= SATURATED), key=busy.__getitem__)
+    groups = [_GROUPS.get(unit, "memory") for unit in saturated]
+    if not groups:
+        return "latency"
+    is_both = groups[-1] != "atomics" and {"compute", "memory"} <= set(groups)
+    return "both" if is_both else groups[-1]
+
+
+def _counters(line: Array) -> LineCounters:
+    requests = line[Metric.GM_REQUESTS]
+    return LineCounters(
+        active_lanes(line) / WARP,
+        float(line[Metric.SECTORS] / requests) if requests else None,
+        float(line[Metric.BANK_CONFLICTS]) if line[Metric.UB_REQUESTS] else None,
+        float(line[Metric.ATOMIC_LANES]) or None,
+    )

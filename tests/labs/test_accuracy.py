@@ -1,4 +1,4 @@
-"""The model against the launches that it is fitted to. One test, since the launches take seconds."""
+"""The model against the launches that it is fitted to. One test, since they take seconds."""
 
 import re
 from itertools import groupby, permutations

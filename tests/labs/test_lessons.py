@@ -3,7 +3,7 @@
 import pytest
 
 from histostory import Device
-from histostory.chip import builtin_chip
+from histostory.chips.chip import builtin_chip
 from histostory.labs.catalogue import LABS
 from histostory.labs.transpose import bank_probes
 

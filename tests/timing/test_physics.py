@@ -5,14 +5,13 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
-from support import ints, simt
+from support import fault, ints, simt
 
 from histostory import Device, asc
-from histostory.chip import builtin_chip
+from histostory.chips.chip import builtin_chip
 from histostory.histogram.check import check
 from histostory.histogram.generate import generate
 from histostory.histogram.target import load_case
-from histostory.timing.profile import evidence
 
 CHIP = builtin_chip()
 SWEEP = "for i in range(g, len(a), asc.gridDim.x * asc.blockDim.x):"
@@ -109,6 +108,20 @@ def test_64_blocks_lose_on_56_cores_and_win_on_64():
 
 def test_warp_states_and_lines_add_up():
     kernel = simt(f"{SWEEP} b[i] = a[i] // 3\nasc.syncthreads()", "a, b")
-    facts = evidence(kernel[4, 256](ints(50_000), ints(50_000)))
+    facts = kernel[4, 256](ints(50_000), ints(50_000)).analysis
     assert sum(facts.states.values()) == pytest.approx(256 / 32)
     assert sum(facts.lines.values()) == pytest.approx(1)
+
+
+def test_what_a_compiler_would_drop_costs_nothing_and_is_still_checked():
+    x, nothing = ints(1 << 16), time(simt("pass"), 4, 256, ints(1))
+    assert time(simt(f"s = 0\n{SWEEP} s += a[i] // 3"), 4, 256, x) == nothing
+    assert fault(simt(f"{SWEEP} s = a[i + 1]")[4, 256], x).kind == "bounds"
+    assert fault(simt(f"{SWEEP} s = 1 // a[i]")[4, 256], x).kind == "arithmetic"
+
+
+def test_a_constant_choice_is_charged_for_one_arm():
+    def cost(value):
+        return time(simt(f"{SWEEP} a[i] = {value}", SLOW=False), 4, 256, np.ones(1 << 16, "f4"))
+
+    assert cost("math.exp(a[i]) / 3 if SLOW else a[i] + 1") == cost("a[i] + 1")

@@ -1,0 +1,1 @@
+"""Observers of the lock-step machine that raise a `KernelError` at the first fault."""

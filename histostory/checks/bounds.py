@@ -1,0 +1,183 @@
+"""Finds an index outside its dimension, and an access outside its allocation or misaligned."""
+
+import math
+import operator
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from histostory.chips.architecture import Architecture
+from histostory.chips.legality import require_space
+from histostory.errors import KernelError
+from histostory.ir import nodes
+from histostory.ir.dependence import Dependence
+from histostory.ir.nodes import Operand
+from histostory.ir.opcodes import Hint, Op
+from histostory.ir.types import Scalar, Type, dimensions
+from histostory.simt.affine import at, plain, span
+from histostory.simt.events import Access, Observer, Strand
+from histostory.simt.lanes import Mask
+from histostory.simt.layout import Layout
+from histostory.simt.memory import Buffer, Memory
+
+_EXACT = {
+    Op.ADD: ("+", operator.add),
+    Op.SUB: ("-", operator.sub),
+    Op.MUL: ("*", operator.mul),
+    Op.SHL: ("<<", lambda value, count: value << (count & 63)),
+}
+
+
+class BoundsCheck(Observer):
+    def __init__(
+        self, graph: Dependence, layout: Layout, memory: Memory, architecture: Architecture
+    ) -> None:
+        self._graph, self._layout, self._memory = graph, layout, memory
+        self._architecture = architecture
+
+    def bounds(self, instr: nodes.Bounds, strand: Strand) -> None:
+        for index, extent in instr.pairs:
+            indices, extents = span(strand.value(index)), span(strand.value(extent))
+            if indices and extents and indices[0] >= 0 and indices[1] < extents[0]:
+                continue
+            given, limit = plain(strand.value(index)), plain(strand.value(extent))
+            if faulty := strand.mask.where((given < 0) | (given >= limit)):
+                lane = int(faulty.lanes[0])
+                subject = self._subject(instr, strand, lane)
+                summary = f"{instr.verb} of {subject}: {_outside(at(given, lane), at(limit, lane))}"
+                raise self._fault(summary, instr, index, strand, faulty, at(given, lane) < 0)
+
+    def _subject(self, instr: nodes.Bounds, strand: Strand, lane: int) -> str:
+        pointer = int(at(strand.value(instr.args[0]), lane))
+        buffer = self._memory.find(pointer)
+        if instr.of_part:
+            return f"a part of {instr.name or buffer.name}"
+        indices = [int(at(strand.value(index), lane)) for index, _ in instr.pairs]
+        if instr.name:
+            return f"{instr.name}{indices}"
+        return _element_name(buffer, pointer - buffer.base, instr.element, indices)
+
+    def aligned(self, instr: nodes.Aligned, strand: Strand) -> None:
+        pointers, alignment = plain(strand.value(instr.args[0])), instr.element.alignment
+        if faulty := strand.mask.where(pointers % alignment != 0):
+            pointer = int(at(pointers, faulty.lanes[0]))
+            buffer = self._memory.find(pointer)
+            start = _first_byte(buffer, pointer - buffer.base)
+            summary = f"a {instr.element} view at {start} is not aligned to {alignment} B"
+            remedy = f"start the view at a multiple of {alignment} B"
+            raise KernelError("bounds", summary, instr.where, [str(faulty)], remedy)
+
+    def access(self, event: Access) -> None:
+        instr, offset, buffer = event.instr, event.offset, event.buffer
+        size, alignment = instr.type.size, instr.type.alignment
+        if buffer is self._memory.nowhere:
+            is_null = abs(offset.low) < 1 << 40
+            summary = f"{event.verb} through a {'null' if is_null else 'wild'} pointer"
+            remedy = "test the pointer first" if is_null else "check the index and the pointer"
+            raise KernelError("bounds", summary, instr.where, [str(event.mask)], remedy)
+        if offset.low < 0 or offset.high + size > buffer.size:
+            raise self._outside_the_buffer(event)
+        if math.gcd(offset.scale, offset.shift) % alignment:
+            wrong = offset.array % alignment != 0
+            start = _first_byte(buffer, int(offset.array[wrong.argmax()]))
+            summary = f"{event.verb} of a {instr.type} at {start} is not aligned to {alignment} B"
+            remedy = f"start at a multiple of {alignment} B"
+            raise KernelError(
+                "bounds", summary, instr.where, [str(event.mask.among(wrong))], remedy
+            )
+        if instr.hint is not Hint.NONE or isinstance(instr, nodes.Atomic):
+            require_space(instr, buffer.space, self._architecture)
+
+    def invalidate(self, instr: nodes.Invalidate, event: Access) -> None:
+        self.access(event)
+        require_space(instr, event.buffer.space, self._architecture)
+
+    def _outside_the_buffer(self, event: Access) -> KernelError:
+        instr, buffer, offsets = event.instr, event.buffer, event.offset.array
+        wrong = (offsets < 0) | (offsets + instr.type.size > buffer.size)
+        offset, (shape, element) = int(offsets[wrong.argmax()]), dimensions(buffer.holds)
+        # The first element that it touches outside, counted as in a flat array.
+        length = math.prod(shape)
+        index = offset // element.size if offset < 0 else max(offset // element.size, length)
+        subject = f"{buffer.name}[{offset // element.size}]"
+        if instr.type.size != element.size:
+            subject = f"{instr.type.size} B at {subject}"
+        summary = f"{event.verb} of {subject}: {_outside(index, length)}"
+        faulty = event.mask.among(wrong)
+        return self._fault(summary, instr, instr.args[0], event.strand, faulty, False)
+
+    def _fault(
+        self,
+        summary: str,
+        instr: nodes.Instr,
+        culprit: Operand,
+        strand: Strand,
+        faulty: Mask,
+        is_negative: bool,
+    ) -> KernelError:
+        notes, remedy = [str(faulty)], "test the index first"
+        if cause := next(self._causes(culprit, strand, int(faulty.lanes[0])), None):
+            notes.append(cause[0])
+            remedy = cause[1]
+        elif is_negative:
+            remedy = f"negative indices do not wrap: {remedy}"
+        return KernelError("bounds", summary, instr.where, notes, remedy)
+
+    def _causes(self, index: Operand, strand: Strand, lane: int) -> Iterator[tuple[str, str]]:
+        """Retrace a bad index to an overflow or a float's conversion, with the remedy for each."""
+        behind = [index]
+        for value in behind:
+            step = self._graph.definition.get(value)
+            sources: Sequence[Operand] = self._graph.choices.get(value, ())
+            if isinstance(step, nodes.Compute):
+                sources = step.args
+                if all(self._is_kept(each, strand) for each in (value, *sources)):
+                    numbers = [at(strand.value(each), lane) for each in (value, *sources)]
+                    yield from _cause(step, *numbers)
+            behind += [each for each in sources if each not in behind and len(behind) < 200]
+
+    def _is_kept(self, operand: Operand, strand: Strand) -> bool:
+        is_kept = operand in self._layout.kept or operand not in self._graph.definition
+        return is_kept and strand.value(operand) is not None
+
+
+def _cause(
+    step: nodes.Compute, result: np.generic, *given: np.generic
+) -> Iterator[tuple[str, str]]:
+    kind, source = step.results[0].type, step.args[0].type
+    if not isinstance(kind, Scalar) or not kind.is_integer:
+        return
+    if step.op is Op.CONVERT and isinstance(source, Scalar) and source.is_float:
+        note = f"the index comes from int({given[0]!s}) at {step.where.place}"
+        yield note, "test the value against both ends of its range, and clamp the top end"
+    elif step.op in _EXACT:
+        sign, function = _EXACT[step.op]
+        exact = function(*(number.item() for number in given))
+        if not kind.holds(exact) and (exact - result.item()) % (1 << 32) == 0:
+            note = f"{given[0]} {sign} {given[1]} overflowed {kind} at {step.where.place}"
+            yield note, "compute the index in a signed 64-bit integer"
+
+
+def _outside(index: int, extent: int) -> str:
+    limits = f"outside 0 to {extent - 1}" if extent else "into an array of length 0"
+    return f"index {index} is {limits}"
+
+
+def _first_byte(buffer: Buffer, offset: int) -> str:
+    return buffer.part_at(offset, dimensions(buffer.holds)[1].size) or buffer.name
+
+
+def _element_name(buffer: Buffer, start: int, element: Type, indices: list[int]) -> str:
+    """For indices into the sub-array or the view that begins at the byte `start`."""
+    shape, declared = dimensions(buffer.holds)
+    first = start // declared.size
+    if element != declared or len(indices) > len(shape):
+        return f"{buffer.name}{f'[{first}:]' if first else ''}.view({element}){indices}"
+    coordinates = []
+    for axis in range(len(shape) - len(indices) + 1):
+        coordinate, first = divmod(first, math.prod(shape[axis + 1 :]) or 1)
+        coordinates.append(coordinate)
+    *outer, moved_by = coordinates
+    if moved_by:
+        return f"{buffer.name}[{', '.join([*map(str, outer), f'{moved_by}:'])}]{indices}"
+    return f"{buffer.name}{outer + indices}"

@@ -1,0 +1,38 @@
+"""Finds a `Check` instruction that fails, and a barrier that only some of a block reach."""
+
+import numpy as np
+
+from histostory.errors import KernelError
+from histostory.ir import nodes
+from histostory.simt.affine import at
+from histostory.simt.events import Observer, Strand
+from histostory.simt.lanes import Mask
+
+
+class ConditionCheck(Observer):
+    def __init__(self, undefined_reads: bool) -> None:
+        self._undefined_reads = undefined_reads
+
+    def check(self, instr: nodes.Check, strand: Strand) -> None:
+        mask = strand.mask
+        if (passing := mask.where(strand.value(instr.args[0]))) is mask:
+            return
+        if instr.kind != "uninitialized" or self._undefined_reads:
+            faulty = mask.without(passing) if passing else mask
+            values = [at(strand.value(arg), faulty.lanes[0]) for arg in instr.args[1:]]
+            summary = instr.text.render(values) or "the assertion failed"
+            raise KernelError(instr.kind, summary, instr.where, [str(faulty)], instr.remedy)
+
+    def barrier(self, instr: nodes.Barrier, mask: Mask) -> None:
+        group, arrivals = mask.group, mask.threads_per_slot
+        threads = group.geometry.threads
+        if (partial := (arrivals != 0) & (arrivals != threads)).any():
+            slot = int(partial.argmax())
+            absent = group.name(int(np.argmax(~mask.bits & (group.slot == slot))))
+            raise KernelError(
+                "barrier",
+                f"only {arrivals[slot]} of a block's {threads} threads reach this syncthreads",
+                instr.where,
+                [f"{absent} took another path or returned, so the chip would deadlock"],
+                "move the barrier out of the branch or loop, and do not return before it",
+            )

@@ -1,0 +1,1 @@
+"""What is known of each chip: its limits, its instructions and their costs, and its constants."""

@@ -1,0 +1,43 @@
+"""Refuses a program that needs an instruction which the chip lacks."""
+
+from histostory.chips.architecture import Architecture
+from histostory.errors import KernelError
+from histostory.ir import nodes
+from histostory.ir.dependence import Dependence
+from histostory.ir.opcodes import Hint, Space
+
+_PLACES = {Space.UB: "UB", Space.LOCAL: "the thread's own memory"}
+
+
+def require_legal(graph: Dependence, architecture: Architecture) -> None:
+    for instr in graph.instructions:
+        if isinstance(instr, nodes.Atomic):
+            _require_atomic(instr, architecture)
+        if isinstance(instr, nodes.Access | nodes.Invalidate):
+            # A pointer that may be in several spaces is judged when the kernel runs.
+            if len(spaces := graph.spaces(instr.args[0])) == 1:
+                require_space(instr, spaces.pop(), architecture)
+
+
+def _require_atomic(instr: nodes.Atomic, architecture: Architecture) -> None:
+    kind, allowed = instr.type, architecture.atomics[instr.op]
+    if kind not in allowed:
+        summary = f"an atomic {instr.op} works on {', '.join(map(str, allowed))}; not on {kind}"
+        raise KernelError("compile", summary, instr.where)
+    if kind in architecture.atomics_without_result and any(not r.ghost for r in instr.results):
+        summary = f"an atomic on a {kind} returns no usable value on the chip"
+        raise KernelError("compile", summary, instr.where, remedy="ignore it, or use a packed pair")
+
+
+def require_space(instr: nodes.Instr, space: Space, architecture: Architecture) -> None:
+    if space is Space.GM:
+        return
+    if isinstance(instr, nodes.Atomic) and space is Space.LOCAL:
+        summary = "atomics work on GM and UB, not on the thread's own memory"
+        raise KernelError("compile", summary, instr.where, remedy="use a plain assignment")
+    if isinstance(instr, nodes.Atomic) and instr.type.size > architecture.widest_ub_atomic:
+        summary = f"UB has no 64-bit atomics, so none on {instr.type}"
+        raise KernelError("compile", summary, instr.where, remedy="use 32 bits, or GM")
+    if isinstance(instr, nodes.Invalidate) or getattr(instr, "hint", Hint.NONE) is not Hint.NONE:
+        summary = f"cache hints are for GM, and this address is in {_PLACES[space]}"
+        raise KernelError("compile", summary, instr.where, remedy="use a plain access")

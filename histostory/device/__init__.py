@@ -1,1 +1,0 @@
-"""The simulated device: runs kernels, checks them and counts what they do."""

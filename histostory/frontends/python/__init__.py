@@ -1,0 +1,1 @@
+"""Kernels in Python's syntax with C's semantics."""

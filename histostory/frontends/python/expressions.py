@@ -1,0 +1,348 @@
+"""Lowers expressions. Each supported node has a method named `_` and its class, in lower case."""
+
+import ast
+import math
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import NoReturn
+
+from histostory.errors import suggestion
+from histostory.frontends.python.arrays import Place, whole
+from histostory.frontends.python.calls import NEWER_MATHS, Calls, MathsName
+from histostory.frontends.python.context import Context, NullAccess
+from histostory.frontends.python.host import ABSENT, type_named
+from histostory.frontends.python.scope import Scope
+from histostory.frontends.python.source import Dim3, Function
+from histostory.frontends.python.syntax import OPERATORS, unsupported
+from histostory.frontends.python.values import (
+    Expr,
+    Static,
+    View,
+    describe,
+    is_none,
+    mapped,
+    operands,
+)
+from histostory.ir import nodes
+from histostory.ir.nodes import FALSE, TRUE, Allocation, Body, Const, Label, Operand, Value
+from histostory.ir.opcodes import Space
+from histostory.ir.types import BOOL, INT32, ArrayOf, Record, Type
+
+_FROM_CUDA = "threadIdx", "blockIdx", "blockDim", "gridDim", "syncthreads"
+
+
+class Expressions:
+    """Those of one function at one call."""
+
+    def __init__(self, context: Context, function: Function, scope: Scope) -> None:
+        self.context, self.function, self.scope = context, function, scope
+        self.builder, self.rules, self.arrays = context.builder, context.rules, context.arrays
+        self.calls = Calls(context, self)
+        self.locals: dict[Hashable, Allocation] = {}  # that are no variable's home
+
+    def fail(self, summary: str, remedy: str = "") -> NoReturn:
+        self.rules.fail(summary, remedy)
+
+    def locate(self, node: ast.expr) -> Expr | Place:
+        """Like `lower`, but what is in memory is not loaded yet."""
+        outer, self.builder.where = self.builder.where, self.function.position(node.lineno)
+        method = getattr(self, f"_{type(node).__name__.lower()}", None)
+        if method is None:
+            self.fail(*unsupported(node))
+        found: Expr | Place = method(node)
+        self.builder.where = outer
+        return found
+
+    def lower(self, node: ast.expr) -> Expr:
+        return self.loaded(self.locate(node), node)
+
+    def loaded(self, found: Expr | Place, node: ast.expr) -> Expr:
+        if not isinstance(found, Place):
+            return found
+        outer, self.builder.where = self.builder.where, self.function.position(node.lineno)
+        value = self.arrays.read(
+            found, ast.unparse(node) if isinstance(found.type, ArrayOf) else ""
+        )
+        self.builder.where = outer
+        return value
+
+    def place(self, node: ast.expr, user: str) -> Place:
+        """An element or a field that is to be written, or to be read in a special way."""
+        if isinstance(found := self.locate(node), Place):
+            return found
+        if isinstance(found, View) and isinstance(node, ast.Subscript):
+            array, indices = self._indexed(node)
+            if isinstance(array, View) and indices:
+                self.fail(f"{user} needs {len(array.shape)} indices for {describe(array)}")
+        self.fail(f"{user} needs one element of an array, such as a[i], not `{ast.unparse(node)}`")
+
+    def local(self, site: Hashable, name: str, kind: Type) -> Allocation:
+        """The same array of the thread's own each time that this site runs, undefined again."""
+        local = self.locals.setdefault((site, kind), self.scope.new_home(name, kind))
+        self.builder.emit(nodes.Declare(self.builder.where, (), (local,)))
+        return local
+
+    def condition(self, node: ast.expr) -> Operand:
+        return self.rules.cast(self.lower(node), BOOL)
+
+    def is_template(self, test: ast.expr) -> bool:
+        """Whether only types and outside constants decide it, so that the other arm is dropped."""
+        names = {node.id for node in ast.walk(test) if isinstance(node, ast.Name)}
+        return _asks_for_none(test) or all(
+            isinstance(self.scope.homes.get(name), Static) for name in names if name in self.scope
+        )
+
+    # Names and their parts
+
+    def _constant(self, node: ast.Constant) -> Expr:
+        return self.context.from_host(node.value, ast.unparse(node))
+
+    def _name(self, node: ast.Name) -> Expr | Place:
+        if node.id in self.scope:
+            return self.scope.read(node.id)
+        if (thing := self.context.outer_name(self.function, node.id)) is ABSENT:
+            known = [*sorted(self.scope.names), *self.function.outer_names()]
+            hint = suggestion(node.id, [f"asc.{node.id}"] if node.id in _FROM_CUDA else known)
+            self.fail(f"unknown name `{node.id}`{hint}")
+        return self.context.from_host(thing, node.id)
+
+    def _tuple(self, node: ast.Tuple) -> Expr:
+        return tuple(self.lower(item) for item in node.elts)
+
+    def _attribute(self, node: ast.Attribute) -> Expr | Place:
+        return self.member(self.locate(node.value), node)
+
+    def member(self, owner: Expr | Place, node: ast.Attribute) -> Expr | Place:
+        name, names = node.attr, list[str]()
+        if isinstance(owner, Place | Value | Const) and isinstance(record := owner.type, Record):
+            if field := record.field(name):
+                if isinstance(owner, Place) or isinstance(field.type, ArrayOf):
+                    return self.arrays.field(self._in_memory(owner, node), field)
+                return self.builder.extract(owner, field.offset, field.type)
+            if name == "itemsize":
+                return Const.of(INT32, record.size)
+            names = [field.name for field in record.fields]
+        elif isinstance(owner := self.loaded(owner, node.value), View):
+            if name == "shape":
+                return tuple(self.builder.convert(size, INT32) for size in owner.shape)
+            hint = "an array has len(a), a.shape[k] and a.view(type)"
+            self.fail(f"`{ast.unparse(node)}` is not supported in a kernel", hint)
+        elif is_none(owner) and name in ("shape", "view"):
+            raise NullAccess(self.builder, ast.unparse(node.value))
+        elif isinstance(owner, Static):
+            if (found := self._of_static(owner.thing, node)) is not None:
+                return found
+            names = ["x", "y", "z"] if isinstance(owner.thing, Dim3) else _exports(owner.thing)
+        if name == "syncwarp":
+            self.fail("there is no `syncwarp`", "delete it: a warp runs in lock-step")
+        if name == "cast":
+            self.fail(
+                "there is no `cast`",
+                "call the type, as in asc.float16(v); asc.bitcast keeps the bits",
+            )
+        self.fail(f"`{ast.unparse(node.value)}` has no `{name}`{suggestion(name, names)}")
+
+    def _of_static(self, owner: object, node: ast.Attribute) -> Expr | None:
+        name = node.attr
+        if isinstance(owner, Dim3):
+            return self.context.special(f"{owner.name}.{name}") if name in ("x", "y", "z") else None
+        if name == "itemsize" and (kind := type_named(owner)) is not None:
+            return Const.of(INT32, kind.size)
+        if owner is math and name in NEWER_MATHS:
+            return Static(MathsName(name))
+        if getattr(owner, "__package__", None) == "histostory" and name not in _exports(owner):
+            return None  # what `asc` itself imports is no part of the language
+        thing = self.context.attribute(owner, name)
+        return None if thing is ABSENT else self.context.from_host(thing, ast.unparse(node))
+
+    def _in_memory(self, record: Place | Operand, site: ast.AST) -> Place:
+        if isinstance(record, Place):
+            return record
+        self.builder.store(copy := self.local(site, "a record", record.type), record)
+        return Place(copy, record.type)
+
+    def items(self, value: Expr, site: ast.AST) -> tuple[Expr, ...] | None:
+        """What a tuple or a record can be unpacked into."""
+        if not isinstance(value, Value | Const) or not isinstance(value.type, Record):
+            return value if isinstance(value, tuple) else None
+        fields = value.type.fields
+        if not any(isinstance(field.type, ArrayOf) for field in fields):
+            return tuple(self.builder.extract(value, f.offset, f.type) for f in fields)
+        place = self._in_memory(value, site)
+        return tuple(self.arrays.read(self.arrays.field(place, f), f.name) for f in fields)
+
+    def _subscript(self, node: ast.Subscript) -> Expr | Place:
+        owner, indices = self._indexed(node)
+        if not indices:
+            return owner
+        assert isinstance(owner, View)
+        if len(indices) == len(owner.shape):
+            return self.arrays.element(owner, indices)
+        return self.arrays.part(owner, indices)
+
+    def _indexed(self, node: ast.expr) -> tuple[Expr, list[Operand]]:
+        """A value and the indices yet to be applied to it: `a[i][j]` gives `a` and both."""
+        if not isinstance(node, ast.Subscript):
+            return self.lower(node), []
+        owner, indices = self._indexed(node.value)
+        if isinstance(owner, tuple):
+            return self._item(owner, node), []
+        if is_none(owner):
+            if isinstance(node.slice, ast.Slice):
+                return owner, []
+            raise NullAccess(self.builder, ast.unparse(node.value))
+        if not isinstance(owner, View):
+            self.fail(f"`{ast.unparse(node.value)}` is {describe(owner)} and cannot be indexed")
+        parts = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
+        if len(indices) + len(parts) > len(owner.shape):
+            self.fail(f"`{ast.unparse(node)}` has too many indices for {describe(owner)}")
+        for part in parts:
+            if not isinstance(part, ast.Slice):
+                indices.append(self.rules.integer(self.lower(part), "an index"))
+            elif part.upper or part.step or part is not parts[-1]:
+                self.fail("a slice may only have a start, in the last place", "write a[k:]")
+            else:
+                owner, indices = self.arrays.part(owner, indices), []
+                if part.lower:
+                    owner = self.arrays.rest(
+                        owner, self.rules.integer(self.lower(part.lower), "an index")
+                    )
+        return owner, indices
+
+    def _item(self, items: tuple[Expr, ...], node: ast.Subscript) -> Expr:
+        index, name = (
+            self.rules.integer(self.lower(node.slice), "an index"),
+            ast.unparse(node.value),
+        )
+        if not items or (isinstance(index, Const) and not -len(items) <= index.value < len(items)):
+            self.fail(f"{describe(items)} takes an index below {len(items)}")
+        if isinstance(index, Const):
+            return items[int(index.value)]
+        # As in C, an array for each operand of an item. Unrolling may yet turn them to registers.
+        form = items[0]
+        for item in items[1:]:
+            form = self.rules.either(form, item)
+        columns = enumerate(zip(*(self.rules.converted_to(form, item) for item in items)))
+
+        def chosen(_: Operand) -> Operand:
+            number, column = next(columns)
+            element = self.arrays.element(self._table(column, (node, number), name), [index])
+            return self.builder.load(self.arrays.checked(element, "read"), element.type)
+
+        return mapped(form, chosen)
+
+    def _table(self, column: tuple[Operand, ...], site: Hashable, name: str) -> View:
+        builder, kind = self.builder, ArrayOf(column[0].type, len(column))
+        if len(constants := [each.data for each in column if isinstance(each, Const)]) == len(
+            column
+        ):
+            table = Allocation(name, Space.GM, kind, builder.where, b"".join(constants), True)
+            return whole(self.context.shared.setdefault((kind, table.data), table), kind, name)
+        local = self.local(site, name, kind)
+        for number, operand in enumerate(column):
+            builder.store(builder.offset(local, number * kind.element.size), operand)
+        return whole(local, kind, name)
+
+    def _call(self, node: ast.Call) -> Expr:
+        return self.calls.lower(node)
+
+    # Operators
+
+    def _unaryop(self, node: ast.UnaryOp) -> Expr:
+        inner = node.operand
+        if isinstance(node.op, ast.USub) and isinstance(inner, ast.Constant):
+            if isinstance(inner.value, int):  # so that -2147483648 is an int32
+                return self.context.from_host(-inner.value, ast.unparse(node))
+        return self.rules.apply(OPERATORS[type(node.op)], self.lower(inner))
+
+    def _binop(self, node: ast.BinOp) -> Expr:
+        return self.binary(node.op, self.lower(node.left), self.lower(node.right))
+
+    def binary(self, op: ast.operator | ast.cmpop, left: Expr, right: Expr) -> Operand:
+        if type(op) not in OPERATORS:
+            self.fail(*unsupported(op))
+        return self.rules.apply(OPERATORS[type(op)], left, right)
+
+    def _compare(self, node: ast.Compare) -> Expr:
+        def chain(left: Expr, index: int) -> Expr:
+            right = self.lower(node.comparators[index])
+            holds = self._comparison(node.ops[index], left, right)
+            if index + 1 == len(node.ops):
+                return holds
+            return self._choice(holds, lambda: chain(right, index + 1), lambda: FALSE)
+
+        return chain(self.lower(node.left), 0)
+
+    def _comparison(self, op: ast.cmpop, left: Expr, right: Expr) -> Operand:
+        if isinstance(op, ast.Is | ast.IsNot) and is_none(right):
+            return Const.of(BOOL, is_none(left) == isinstance(op, ast.Is))
+        if isinstance(left, Static) and isinstance(right, Static):
+            a, b = type_named(left.thing), type_named(right.thing)
+            if isinstance(op, ast.Eq | ast.Is | ast.NotEq | ast.IsNot):
+                equal = left.thing == right.thing if a is None or b is None else a == b
+                return Const.of(BOOL, equal == isinstance(op, ast.Eq | ast.Is))
+        return self.binary(op, left, right)
+
+    def _boolop(self, node: ast.BoolOp) -> Expr:
+        result = self.condition(node.values[0])
+        for operand in node.values[1:]:
+            rest = partial(self.condition, operand)
+            arms = (rest, lambda: FALSE) if isinstance(node.op, ast.And) else (lambda: TRUE, rest)
+            result = self.rules.cast(self._choice(result, *arms), BOOL)
+        return result
+
+    def _ifexp(self, node: ast.IfExp) -> Expr:
+        test = self.condition(node.test)
+        names = [inner.id for inner in ast.walk(node.test) if isinstance(inner, ast.Name)]
+        if isinstance(test, Const) and self.is_template(node.test):
+            if any(name in self.scope for name in names):  # a type or None decides, not a number
+                return self.lower(node.body if test.value else node.orelse)
+        return self._choice(test, partial(self.lower, node.body), partial(self.lower, node.orelse))
+
+    def _choice(self, test: Operand, *arms: Callable[[], Expr]) -> Expr:
+        """One of two values, in their common type. A thread computes only the one that it takes."""
+        builder, label = self.builder, Label()
+        (first, yes), (second, no) = map(self._arm, arms)
+        values = [value for value in (yes, no) if not isinstance(value, NullAccess)]
+        if isinstance(test, Const) or not values:
+            code, chosen = (second, no) if test == FALSE else (first, yes)
+            if isinstance(chosen, NullAccess):
+                raise chosen
+            builder.code += code
+            if isinstance(chosen, Static):
+                return chosen
+            form = self.rules.either(values[0], values[-1])
+            return _filled(form, self.rules.converted_to(form, chosen))
+        form = self.rules.either(values[0], values[-1])
+        for code, value in (first, yes), (second, no):
+            with builder.nested() as end:
+                if isinstance(value, NullAccess):
+                    builder.emit(value.fault)
+                    builder.exit(label, [Const.garbage(each.type) for each in operands(form)])
+                else:
+                    builder.exit(label, self.rules.converted_to(form, value))
+            code += end
+        return _filled(form, list(builder.branch(label, test, first, second)))
+
+    def _arm(self, lower: Callable[[], Expr]) -> tuple[Body, Expr | NullAccess]:
+        with self.builder.nested() as code:
+            try:
+                return code, lower()
+            except NullAccess as access:
+                return code, access
+
+
+def _exports(owner: object) -> list[str]:
+    return list(getattr(owner, "__all__", dir(owner)))
+
+
+def _filled(form: Expr, given: list[Operand]) -> Expr:
+    """The form with these operands. Where no code can be reached there are none."""
+    remaining = iter(given)
+    return mapped(form, lambda wanted: next(remaining, wanted))
+
+
+def _asks_for_none(test: ast.expr) -> bool:
+    return isinstance(test, ast.Compare) and ast.unparse(test).endswith(
+        (" is None", " is not None")
+    )

@@ -1,0 +1,205 @@
+"""Lowers the functions of `asc`. The table at the end has a row for each."""
+
+import ast
+import math
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Any, NamedTuple
+
+from histostory.frontends.python.arrays import Place, whole
+from histostory.frontends.python.context import Context
+from histostory.frontends.python.rules import is_packed
+from histostory.frontends.python.values import NOTHING, Expr, View, describe
+from histostory.ir import nodes
+from histostory.ir.nodes import TRUE, Allocation, Const, Operand, Value
+from histostory.ir.opcodes import (
+    BIT_COUNTS,
+    REDUCTIONS,
+    SHUFFLES,
+    AtomicOp,
+    Hint,
+    Op,
+    Space,
+    WarpOp,
+)
+from histostory.ir.types import BOOL, FLOAT32, INT32, UINT32, ArrayOf, Scalar, Type, array_of
+
+_FULL_MASK = Const.of(UINT32, 0xFFFFFFFF)
+_LARGEST_LOCAL = 1 << 20  # bytes: far beyond any stack, which is checked at launch
+
+
+class Call(NamedTuple):
+    context: Context
+    function: str
+    node: ast.Call
+    name: str  # of the variable that takes the result, or of the element that it works on
+    is_used: bool
+    local: Callable[[Hashable, str, Type], Allocation]
+
+    @property
+    def title(self) -> str:
+        return f"`asc.{self.function}`"
+
+
+def lower(call: Call, *args: Expr | Place) -> Expr:
+    result: Expr | None = _TABLE[call.function](call, *args)
+    return NOTHING if result is None else result
+
+
+def _sizes(call: Call, shape: Expr) -> list[Operand]:
+    sizes = shape if isinstance(shape, tuple) and shape else (shape,)
+    return [call.context.rules.wide(size, "an array's size") for size in sizes]
+
+
+def _ubuf(call: Call, shape: Expr, kind: Expr) -> View:
+    builder, sizes = call.context.builder, _sizes(call, shape)
+    element = call.context.rules.device_type(kind, call.title)
+    key = call.node, element, tuple(size if isinstance(size, Const) else None for size in sizes)
+    array = call.context.shared.setdefault(
+        key, Allocation(call.name, Space.UB, element, builder.where)
+    )
+    builder.emit(nodes.Declare(builder.where, (), (array, *sizes)))
+    return View(element, array, tuple(sizes))
+
+
+def _local(call: Call, shape: Expr, kind: Expr) -> View:
+    rules, sizes = call.context.rules, _sizes(call, shape)
+    lengths = [int(size.value) for size in sizes if isinstance(size, Const)]
+    if len(lengths) < len(sizes):
+        rules.fail(
+            "a local array's shape must be constant", "use a global constant, not an argument"
+        )
+    element = rules.device_type(kind, call.title)
+    if min(lengths) < 1 or math.prod(lengths) * element.size > _LARGEST_LOCAL:
+        rules.fail(f"a local array cannot have the shape {tuple(lengths)}")
+    holds = array_of(element, lengths)
+    return whole(call.local(call.node, call.name, holds), holds)
+
+
+def _whole_element(call: Call, place: Place) -> Type:
+    if isinstance(place.type, ArrayOf):
+        call.context.rules.fail(f"{call.title} needs one element, and `{call.name}` is an array")
+    return place.type
+
+
+def _atomic(op: AtomicOp, call: Call, place: Place, *given: Expr) -> Expr | None:
+    context, kind = call.context, _whole_element(call, place)
+    values = [context.rules.implicit(value, kind, f"`{call.name}`") for value in given]
+    return context.builder.atomic(op, context.arrays.checked(place, "atomic"), values, call.is_used)
+
+
+def _load(hint: Hint, call: Call, place: Place) -> Expr:
+    _whole_element(call, place)
+    return call.context.arrays.read(place, hint=hint)
+
+
+def _store(hint: Hint, call: Call, place: Place, given: Expr) -> None:
+    context = call.context
+    value = context.rules.implicit(given, _whole_element(call, place), f"`{call.name}`")
+    context.builder.store(context.arrays.checked(place, "write"), value, hint=hint)
+
+
+def _drop_line(call: Call, place: Place) -> None:
+    builder, pointer = call.context.builder, call.context.arrays.checked(place, "use")
+    builder.emit(nodes.Invalidate(builder.where, (), (pointer,), entire=False))
+
+
+def _drop_cache(call: Call, array: Expr) -> None:
+    builder = call.context.builder
+    if not isinstance(array, View):
+        call.context.rules.fail(f"{call.title} needs an array in GM, not {describe(array)}")
+    builder.emit(nodes.Invalidate(builder.where, (), (array.pointer,), entire=True))
+
+
+def _emit(kind: Callable[..., nodes.Instr], call: Call, **details: Any) -> None:
+    call.context.builder.emit(kind(call.context.builder.where, (), (), **details))
+
+
+def _shuffle(op: WarpOp, call: Call, value: Expr, operand: Expr, width: Expr) -> Expr:
+    rules = call.context.rules
+    has_mask = len(call.node.args) == 3 and value == _FULL_MASK
+    if has_mask or any(rules.scalar(each, call.title).is_float for each in (operand, width)):
+        summary = (
+            f"{call.title} takes the value and then an integer lane; unlike CUDA's it has no mask"
+        )
+        rules.fail(summary, "delete the first argument" if has_mask else "")
+    if not is_packed(value):
+        rules.common([value], call.title)
+    assert isinstance(value, Value | Const)
+    return call.context.builder.warp(
+        op, value, rules.cast(operand, INT32), rules.cast(width, INT32)
+    )
+
+
+def _vote(op: WarpOp, call: Call, predicate: Expr = TRUE) -> Expr:
+    return call.context.builder.warp(op, call.context.rules.cast(predicate, BOOL))
+
+
+def _reduce(op: WarpOp, call: Call, value: Expr) -> Expr:
+    rules = call.context.rules
+    return call.context.builder.warp(op, rules.cast(value, rules.common([value], call.title)))
+
+
+def _count_bits(op: Op, call: Call, value: Expr) -> Expr:
+    rules = call.context.rules
+    if (kind := rules.common([value], call.title)).is_float:
+        rules.fail(
+            f"{call.title} takes integers: cast with int(), or keep the bits with asc.bitcast"
+        )
+    return call.context.builder.compute(op, rules.cast(value, kind))
+
+
+def _fma(call: Call, *values: Expr) -> Expr:
+    rules = call.context.rules
+    args = rules.alike(values, call.title)
+    if isinstance(kind := args[0].type, Scalar) and not kind.is_float:
+        args = [rules.cast(value, FLOAT32) for value in values]
+    return call.context.builder.compute(Op.MATH, *args, detail="fma")
+
+
+def _rsqrt(call: Call, value: Expr) -> Expr:
+    call.context.rules.common([value], call.title)
+    return call.context.builder.compute(
+        Op.MATH, call.context.rules.cast(value, FLOAT32), detail="rsqrt"
+    )
+
+
+def _bitcast(call: Call, value: Expr, kind: Expr) -> Expr:
+    rules = call.context.rules
+    target = rules.device_type(kind, call.title)
+    if not isinstance(value, Value | Const) or BOOL in (value.type, target):
+        rules.fail(f"{call.title} cannot turn {describe(value)} into {target}")
+    if value.type.size != target.size:
+        summary = f"{describe(value)} has {value.type.size} B and {target} has {target.size}"
+        rules.fail(f"{call.title} keeps the size: {summary}", "cast to a type of that size first")
+    return call.context.builder.extract(value, 0, target)
+
+
+def _unroll(call: Call, *args: Expr) -> None:
+    call.context.rules.fail(f"{call.title} is supported only as the subject of a for loop")
+
+
+_TABLE: dict[str, Callable[..., Expr | None]] = {
+    "ubuf": _ubuf,
+    "local": _local,
+    "unroll": _unroll,
+    "syncthreads": partial(_emit, nodes.Barrier),
+    "threadfence": partial(_emit, nodes.Fence, across_blocks=True),
+    "threadfence_block": partial(_emit, nodes.Fence, across_blocks=False),
+    **{f"atomic_{op}": partial(_atomic, op) for op in AtomicOp},
+    "ldca": partial(_load, Hint.CACHED),
+    "ldcg": partial(_load, Hint.BYPASS),
+    "stwt": partial(_store, Hint.CACHED),
+    "stcg": partial(_store, Hint.BYPASS),
+    "dcci_single": _drop_line,
+    "dcci_entire": _drop_cache,
+    "laneid": lambda call: call.context.special("laneid"),
+    **{str(op): partial(_shuffle, op) for op in SHUFFLES},
+    **{str(op): partial(_vote, op) for op in (WarpOp.BALLOT, WarpOp.ALL, WarpOp.ANY)},
+    "activemask": partial(_vote, WarpOp.BALLOT),
+    **{str(op): partial(_reduce, op) for op in REDUCTIONS},
+    **{str(op): partial(_count_bits, op) for op in BIT_COUNTS},
+    "fma": _fma,
+    "rsqrt": _rsqrt,
+    "bitcast": _bitcast,
+}

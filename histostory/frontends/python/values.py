@@ -1,0 +1,92 @@
+"""What an expression is at compile time: an operand, an array, a tuple, or a Python object."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from types import ModuleType
+from typing import TypeAlias
+
+from histostory.frontends.python.host import type_named
+from histostory.frontends.python.source import Dim3
+from histostory.ir.nodes import Const, Operand
+from histostory.ir.types import INT64, Type
+
+IN_RANGE = Const.of(INT64, 0), Const.of(INT64, 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Static:
+    """A type, function, module or string: known to the compiler, absent from the device."""
+
+    thing: object
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """An array: a pointer, with the int64 extents against which indices are checked."""
+
+    element: Type
+    pointer: Operand
+    shape: tuple[Operand, ...]
+    # A sub-array may be taken out of range, as long as nothing is accessed through it. This is the
+    # first index and extent that were out of range on the way here, or else a pair that is not.
+    stray: tuple[Operand, Operand] = IN_RANGE
+    name: str = ""  # if it is only a part of what the pointer's buffer is called
+
+
+Expr: TypeAlias = Operand | View | Static | tuple["Expr", ...]
+NOTHING = Static(None)
+
+
+def is_none(value: Expr) -> bool:
+    return isinstance(value, Static) and value.thing is None
+
+
+def operands(value: Expr) -> Iterator[Operand]:
+    """All that the device holds of it."""
+    if isinstance(value, tuple):
+        for item in value:
+            yield from operands(item)
+    elif isinstance(value, View):
+        yield from (value.pointer, *value.shape, *value.stray)
+    elif not isinstance(value, Static):
+        yield value
+
+
+def mapped(value: Expr, change: Callable[[Operand], Operand]) -> Expr:
+    """The same form with other operands, visited in the order of `operands`."""
+    if isinstance(value, tuple):
+        return tuple(mapped(item, change) for item in value)
+    if isinstance(value, View):
+        pointer, *shape, index, extent = map(change, operands(value))
+        return replace(value, pointer=pointer, shape=tuple(shape), stray=(index, extent))
+    return value if isinstance(value, Static) else change(value)
+
+
+def are_alike(a: View, b: View) -> bool:
+    return a.element == b.element and len(a.shape) == len(b.shape)
+
+
+def a_or_an(kind: object) -> str:
+    return f"{'an' if str(kind).startswith('i') else 'a'} {kind}"
+
+
+def describe(value: Expr) -> str:
+    """The value's kind, for an error message."""
+    if isinstance(value, tuple):
+        return f"a tuple of {len(value)}"
+    if isinstance(value, View):
+        return f"a {len(value.shape)}-D array of {value.element}"
+    if not isinstance(value, Static):
+        return a_or_an(value.type)
+    thing = value.thing
+    if thing is None:
+        return "None"
+    if (kind := type_named(thing)) is not None:
+        return f"the type {kind}"
+    if isinstance(thing, ModuleType):
+        return f"the module {thing.__name__}"
+    if isinstance(thing, Dim3):
+        return f"all of asc.{thing.name} (add .x)"
+    if callable(thing):
+        return f"the function {getattr(thing, '__name__', '')}".rstrip()
+    return "a string" if isinstance(thing, str) else f"a Python {type(thing).__name__}"

@@ -1,0 +1,1 @@
+"""The intermediate representation. It knows no source language and no chip."""

@@ -1,0 +1,241 @@
+"""Builds IR, folding constants and sharing repeated work as it goes.
+
+It applies no language's rules: operands must already have the types that an operation takes.
+A front end keeps its variables in local allocations, and the passes turn those into values.
+"""
+
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from histostory.errors import KernelError, Position
+from histostory.ir import nodes
+from histostory.ir.folding import fold
+from histostory.ir.maths import ROUTINES
+from histostory.ir.nodes import TRUE, Body, Const, Instr, Label, Operand, Text, Value
+from histostory.ir.opcodes import BIT_COUNTS, COMPARISONS, SHUFFLES, AtomicOp, Op, Rounding, WarpOp
+from histostory.ir.types import BOOL, INT32, INT64, UINT32, UINT64, WARP, Scalar, Type
+
+MOST_INSTRUCTIONS = 200_000
+
+
+class Builder:
+    def __init__(self, where: Position) -> None:
+        self.where = where
+        self.code: Body = []
+        self.reachable = True  # after an exit nothing is emitted until the body ends
+        self.definitions: dict[Operand, nodes.Compute] = {}
+        self._available: dict[Hashable, Any] = {}  # what the code so far has computed or checked
+        self._emitted = 0
+
+    def emit(self, instr: Instr) -> tuple[Value, ...]:
+        self._emitted += 1
+        if self._emitted > MOST_INSTRUCTIONS:
+            summary = "the kernel is too large once its functions are inlined"
+            raise KernelError("compile", summary, self.where)
+        if self.reachable:
+            self.code.append(instr)
+        return instr.results
+
+    # Values
+
+    def compute(
+        self, op: Op, *args: Operand, result: Type | None = None, detail: Hashable = None
+    ) -> Operand:
+        """The result's type need be given only where the operands do not tell it."""
+        result = result or _result_type(op, args, detail)
+        key = op, args, result, detail
+        found: Operand | None = self._available.get(key) or fold(self, op, args, result, detail)
+        if found is None:
+            found = Value(result)
+            self.definitions[found] = instr = nodes.Compute(self.where, (found,), args, op, detail)
+            self.emit(instr)
+        self._available[key] = found
+        return found
+
+    def convert(self, value: Operand, target: Type, rounding: Rounding | None = None) -> Operand:
+        if value.type is target:
+            return value
+        return self.compute(Op.CONVERT, value, result=target, detail=rounding)
+
+    def extract(self, whole: Operand, offset: int, part: Type) -> Operand:
+        return self.compute(Op.EXTRACT, whole, result=part, detail=offset)
+
+    def pack(self, parts: Sequence[tuple[int, Operand]], whole: Type) -> Operand:
+        offsets = tuple(offset for offset, _ in parts)
+        return self.compute(Op.PACK, *(part for _, part in parts), result=whole, detail=offsets)
+
+    def offset(self, pointer: Operand, index: Operand | int, stride: Operand | int = 1) -> Operand:
+        index, stride = (Const.of(INT64, n) if isinstance(n, int) else n for n in (index, stride))
+        return self.compute(Op.OFFSET, pointer, index, stride)
+
+    def binary(self, op: Op, a: Operand, b: Operand) -> Operand:
+        """An operation, after the check that the device needs for it to have a meaning."""
+        kind = a.type
+        if op in (Op.DIV, Op.REM) and isinstance(kind, Scalar) and kind.is_integer:
+            nonzero = self.compute(Op.NE, b, Const.of(kind, 0))
+            text = Text("integer division by zero")
+            self.check(nonzero, "arithmetic", text, remedy="test the divisor first")
+        elif op in (Op.SHL, Op.SHR):
+            count = self.convert(b, UINT64 if b.type.size == 8 else UINT32)
+            inside = self.compute(Op.LT, count, Const.of(count.type, 8 * kind.size))
+            text = Text(f"a shift by {{}} is outside the width of {kind}")
+            remedy = "keep the count below the type's bits, or cast the value to 64 bits first"
+            self.check(inside, "arithmetic", text, b, remedy=remedy)
+        return self.compute(op, a, b)
+
+    def warp(self, op: WarpOp, *args: Operand) -> Operand:
+        if op in SHUFFLES:
+            width = args[2]
+            # The powers of two up to 32 are the numbers that have one bit, and that among six.
+            one_bit = self.compute(Op.EQ, self.compute(Op.POPC, width), Const.of(INT32, 1))
+            small = self.compute(Op.LE, self.convert(width, UINT32), Const.of(UINT32, WARP))
+            valid, text = self.compute(Op.AND, one_bit, small), Text("a shuffle's width is {}")
+            self.check(valid, "arithmetic", text, width, remedy="use 1, 2, 4, 8, 16 or 32")
+        result = Value(UINT32 if op is WarpOp.BALLOT else args[0].type)
+        return self.emit(nodes.Warp(self.where, (result,), args, op))[0]
+
+    # Memory
+
+    def load(self, pointer: Operand, kind: Type, **options: Any) -> Operand:
+        return self.emit(nodes.Load(self.where, (Value(kind),), (pointer,), kind, **options))[0]
+
+    def table_entry(self, pointer: Operand, kind: Type) -> Const | None:
+        """What a load would find, if the pointer is a known place in a constant table."""
+        offset, instr = 0, self.definitions.get(pointer)
+        if instr and (distance := nodes.constant_offset(instr)) is not None:
+            pointer, offset = instr.args[0], distance
+        if not isinstance(pointer, nodes.Allocation) or not pointer.is_constant or not pointer.data:
+            return None
+        is_inside = 0 <= offset <= len(pointer.data) - kind.size and not offset % kind.alignment
+        return Const(kind, pointer.data[offset : offset + kind.size]) if is_inside else None
+
+    def store(self, pointer: Operand, value: Operand, **options: Any) -> None:
+        self.emit(nodes.Store(self.where, (), (pointer, value), value.type, **options))
+
+    def atomic(
+        self, op: AtomicOp, pointer: Operand, values: Sequence[Operand], used: bool
+    ) -> Operand | None:
+        kind = values[0].type
+        results = (Value(kind),) if used else ()
+        self.emit(nodes.Atomic(self.where, results, (pointer, *values), kind, op))
+        return results[0] if results else None
+
+    # Checks
+
+    def check(
+        self, holds: Operand, kind: str, text: Text, *values: Operand, remedy: str = ""
+    ) -> None:
+        if holds != TRUE and self._is_new((nodes.Check, kind, holds)):
+            self.emit(nodes.Check(self.where, (), (holds, *values), kind, text, remedy))
+
+    def bounds(self, instr: nodes.Bounds) -> None:
+        open_pairs = [
+            (index, extent)
+            for index, extent in instr.pairs
+            if not (isinstance(index, Const) and isinstance(extent, Const))
+            or not 0 <= int(index.value) < int(extent.value)
+        ]
+        if sum(self._is_new((nodes.Bounds, pair)) for pair in open_pairs):
+            self.emit(instr)
+
+    def _is_new(self, key: Hashable) -> bool:
+        new = key not in self._available
+        self._available[key] = True
+        return new
+
+    # Control flow. Build each body under `nested`, then pass it to `block`, `branch` or `loop`.
+
+    @contextmanager
+    def nested(self, label: Label | None = None) -> Iterator[Body]:
+        """Collects a body. If it runs off its end, it leaves `label` with no results."""
+        outer = self.code, self.reachable, self.where, len(self._available)
+        self.code = []
+        try:
+            yield self.code
+            if label:
+                self.exit(label)
+        finally:
+            self.code, self.reachable, self.where, known = outer
+            while len(self._available) > known:
+                self._available.popitem()
+
+    @contextmanager
+    def function_body(self) -> Iterator[Body]:
+        """Like `nested`, but nothing that the caller has computed is visible."""
+        outer, self._available = self._available, {}
+        try:
+            with self.nested() as body:
+                self.reachable = True
+                yield body
+        finally:
+            self._available = outer
+
+    def exit(self, label: Label, values: Sequence[Operand] = ()) -> None:
+        if self.reachable:
+            self.emit(instr := nodes.Exit(self.where, (), tuple(values), label))
+            label.exits.append(instr)
+            self.reachable = False
+
+    def repeat(self, values: Sequence[Operand] = ()) -> None:
+        self.emit(nodes.Repeat(self.where, (), tuple(values)))
+        self.reachable = False
+
+    def exit_unless(self, test: Operand, label: Label) -> None:
+        inner = Label()
+        with self.nested(inner) as stay:
+            pass
+        with self.nested(inner) as leave:
+            self.exit(label)
+        self.branch(inner, test, stay, leave)
+
+    def block(self, label: Label, body: Body) -> tuple[Operand, ...]:
+        if not self.reachable or (label.exits and label.exits != body[-1:]):
+            return self._region(nodes.Block(self.where, (), (), label, body))
+        # Nothing leaves it early, so it need not be a region.
+        self.code += body[:-1] if label.exits else body
+        self.reachable = bool(label.exits)
+        return body[-1].args if label.exits else ()
+
+    def branch(self, label: Label, test: Operand, body: Body, orelse: Body) -> tuple[Operand, ...]:
+        return self._region(nodes.If(self.where, (), (test,), label, body, orelse))
+
+    def loop(
+        self,
+        label: Label,
+        body: Body,
+        parameters: Sequence[Value] = (),
+        initial: Sequence[Operand] = (),
+        unroll: int | None = None,
+        counted: bool = False,
+    ) -> tuple[Operand, ...]:
+        args, carried = tuple(initial), tuple(parameters)
+        return self._region(nodes.Loop(self.where, (), args, label, body, carried, unroll, counted))
+
+    def _region(self, region: nodes.Region) -> tuple[Operand, ...]:
+        """Returns its results. One that every exit takes from outside the region is just that."""
+        label, outcome, kept = region.label, list[Operand](), []
+        for index, choices in enumerate(zip(*(each.args for each in label.exits))):
+            first = choices[0]
+            is_outer = isinstance(first, Const) or first.serial < label.serial
+            if is_outer and all(choice == first for choice in choices):
+                outcome.append(first)
+            else:
+                region.results += (Value(first.type),)
+                outcome.append(region.results[-1])
+                kept.append(index)
+        for each in label.exits:
+            each.args = tuple(each.args[index] for index in kept)
+        self.emit(region)
+        self.reachable &= bool(label.exits)
+        return tuple(outcome)
+
+
+def _result_type(op: Op, args: tuple[Operand, ...], detail: Hashable) -> Type:
+    if op in COMPARISONS or op is Op.WITHIN:
+        return BOOL
+    if op in BIT_COUNTS:
+        return INT32
+    if op is Op.MATH:
+        return ROUTINES[str(detail)].result or args[0].type
+    return args[op is Op.SELECT].type

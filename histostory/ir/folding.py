@@ -1,0 +1,160 @@
+"""Simplifies one operation as it is built: constants, identities, and parts of what was packed."""
+
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+
+from histostory.ir.evaluate import function_of
+from histostory.ir.nodes import FALSE, ONE_BYTE, TRUE, Compute, Const, Operand, constant_offset
+from histostory.ir.opcodes import Op
+from histostory.ir.types import BOOL, INT64, POINTER, Scalar, Type
+
+Operands: TypeAlias = tuple[Operand, ...]
+
+
+class Context(Protocol):
+    @property
+    def definitions(self) -> Mapping[Operand, Compute]: ...
+
+    def compute(
+        self, op: Op, *args: Operand, result: Type | None = None, detail: Hashable = None
+    ) -> Operand: ...
+
+
+def evaluated(op: Op, args: tuple[Any, ...], result: Type, detail: Hashable) -> Const:
+    function = function_of(op, tuple(arg.type for arg in args), result, detail)
+    with np.errstate(all="ignore"):
+        return Const(result, np.asarray(function(*(arg.value for arg in args))).tobytes())
+
+
+def fold(
+    context: Context, op: Op, args: tuple[Operand, ...], result: Type, detail: Hashable
+) -> Operand | None:
+    """The operation's value if no new instruction of this form is needed."""
+    if all(isinstance(arg, Const) for arg in args):
+        return evaluated(op, args, result, detail)
+    rule = _RULES.get(op)
+    return rule(context, op, args, result, detail) if rule else None
+
+
+def _made_by(context: Context, value: Operand, op: Op) -> Compute | None:
+    instr = context.definitions.get(value)
+    return instr if instr and instr.op is op else None
+
+
+def _identity(
+    context: Context, op: Op, args: Operands, result: Type, detail: Any
+) -> Operand | None:
+    """Of integers and bools only: x + 0.0 is not x when x is -0.0."""
+    if not isinstance(result, Scalar) or result.is_float:
+        return None
+    a, b = args
+    if isinstance(a, Const) and op in (Op.ADD, Op.MUL, Op.AND, Op.OR, Op.XOR):
+        return context.compute(op, b, a)
+    if not isinstance(b, Const):
+        return None
+    number = int(b.value)
+    if result is BOOL and number and op is not Op.XOR:
+        return a if op is Op.AND else TRUE
+    if number == 0 and op is not Op.DIV:
+        return b if op in (Op.MUL, Op.AND) else a
+    if number == 1 and op in (Op.MUL, Op.DIV):
+        return a
+    if op is Op.ADD and (inner := _made_by(context, a, op)) and isinstance(inner.args[1], Const):
+        return context.compute(op, inner.args[0], context.compute(op, inner.args[1], b))
+    return None
+
+
+def _not(context: Context, op: Op, args: Operands, result: Type, detail: Any) -> Operand | None:
+    inner = _made_by(context, args[0], op)
+    return inner.args[0] if inner else None
+
+
+def _select(context: Context, op: Op, args: Operands, result: Type, detail: Any) -> Operand | None:
+    test, yes, no = args
+    if isinstance(test, Const) or yes == no:
+        return no if test == FALSE else yes
+    if no == FALSE or no is test:
+        return context.compute(Op.AND, test, yes)
+    if yes == TRUE or yes is test:
+        return context.compute(Op.OR, test, no)
+    return None
+
+
+def _convert(context: Context, op: Op, args: Operands, result: Type, detail: Any) -> Operand | None:
+    value: Operand = args[0]
+    if value.type is result:
+        return value
+    # A bool or an integer that was widened and is narrowed again is itself.
+    inner = _made_by(context, value, op)
+    if inner and isinstance(wide := value.type, Scalar) and wide.is_integer:
+        narrow = inner.args[0].type
+        if narrow is result and isinstance(narrow, Scalar) and not narrow.is_float:
+            return inner.args[0] if wide.size >= narrow.size else None
+    return None
+
+
+def _extract(context: Context, op: Op, args: Operands, result: Type, offset: Any) -> Operand | None:
+    whole: Operand = args[0]
+    if whole.type == result:
+        return whole
+    if inner := _made_by(context, whole, Op.EXTRACT):
+        return context.compute(op, *inner.args, result=result, detail=offset + inner.detail)
+    if inner := _made_by(context, whole, Op.PACK):
+        assert isinstance(inner.detail, tuple)
+        for start, part in zip(inner.detail, inner.args):
+            if start <= offset and offset + result.size <= start + part.type.size:
+                return context.compute(op, part, result=result, detail=offset - start)
+    return None
+
+
+def _pack(context: Context, op: Op, args: Operands, result: Type, offsets: Any) -> Operand | None:
+    """All the parts of one value, each in its old place, are that value."""
+    if args[0].type.size == result.size:
+        return context.compute(Op.EXTRACT, args[0], result=result, detail=0)
+    parts = [part for arg in args if (part := _made_by(context, arg, Op.EXTRACT))]
+    if tuple(part.detail for part in parts) != offsets or len({p.args for p in parts}) != 1:
+        return None
+    whole = parts[0].args[0]
+    if sum(arg.type.size for arg in args) == whole.type.size == result.size:
+        return context.compute(Op.EXTRACT, whole, result=result, detail=0)
+    return None
+
+
+def _offset(context: Context, op: Op, args: Operands, result: Type, detail: Any) -> Operand | None:
+    """Constant bytes are gathered outermost, where an access has room for them."""
+    pointer, index, stride = args
+    inner = context.definitions.get(pointer)
+    if isinstance(index, Const) and not index.value:
+        return pointer
+    if isinstance(index, Const) and isinstance(stride, Const):
+        size = context.compute(Op.MUL, context.compute(Op.CONVERT, index, result=INT64), stride)
+        if inner and constant_offset(inner) is not None:
+            pointer, size = inner.args[0], context.compute(Op.ADD, size, inner.args[1])
+        if (pointer, size, ONE_BYTE) != args:
+            return context.compute(op, pointer, size, ONE_BYTE, result=POINTER)
+    elif inner and constant_offset(inner) is not None:
+        moved = context.compute(op, inner.args[0], index, stride)
+        return context.compute(op, moved, *inner.args[1:])
+    return None
+
+
+def _within(context: Context, op: Op, args: Operands, result: Type, detail: Any) -> Operand | None:
+    counter, stop, step = args
+    if isinstance(step, Const):
+        return context.compute(Op.LT if step.value > 0 else Op.GT, counter, stop)
+    return None
+
+
+_RULES: dict[Op, Callable[[Context, Op, Operands, Type, Any], Operand | None]] = {
+    **dict.fromkeys((Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.SHL, Op.SHR), _identity),
+    **dict.fromkeys((Op.AND, Op.OR, Op.XOR), _identity),
+    Op.NOT: _not,
+    Op.SELECT: _select,
+    Op.CONVERT: _convert,
+    Op.EXTRACT: _extract,
+    Op.PACK: _pack,
+    Op.OFFSET: _offset,
+    Op.WITHIN: _within,
+}

@@ -1,0 +1,95 @@
+"""The maths library, one row for each routine, under C's names without the `f`.
+
+A row computes on doubles and its result is rounded once. NumPy's own float32 routines differ
+between processors; these do not.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from histostory.ir.numerics import choose, fused, round_half_away
+from histostory.ir.types import BOOL, INT32, Scalar
+
+
+class Routine(NamedTuple):
+    function: Callable[..., Any]
+    arity: int = 1
+    result: Scalar | None = None  # None: the operands' type
+
+
+def _each(function: Callable[..., float], outside: Callable[..., float]) -> Callable[..., Any]:
+    """One of Python's functions, lane by lane. `outside` is C's result where Python raises."""
+
+    def one(*values: float) -> float:
+        try:
+            return function(*values)
+        except (ValueError, OverflowError):
+            return outside(*values)
+
+    return lambda *values: np.vectorize(one, otypes=[np.float64])(*values)[()]
+
+
+def _nan(*values: float) -> float:
+    return math.nan
+
+
+def _gamma_pole(x: float) -> float:
+    return math.copysign(math.inf, x) if x >= 0 else math.nan
+
+
+ROUTINES = {
+    "sqrt": Routine(np.sqrt),
+    "rsqrt": Routine(lambda x: 1 / np.sqrt(x)),
+    "cbrt": Routine(np.cbrt),
+    "exp": Routine(np.exp),
+    "exp2": Routine(np.exp2),
+    "expm1": Routine(np.expm1),
+    "log": Routine(np.log),
+    "log2": Routine(np.log2),
+    "log10": Routine(np.log10),
+    "log1p": Routine(np.log1p),
+    "pow": Routine(np.power, 2),
+    "sin": Routine(np.sin),
+    "cos": Routine(np.cos),
+    "tan": Routine(np.tan),
+    "asin": Routine(np.arcsin),
+    "acos": Routine(np.arccos),
+    "atan": Routine(np.arctan),
+    "atan2": Routine(np.arctan2, 2),
+    "sinh": Routine(np.sinh),
+    "cosh": Routine(np.cosh),
+    "tanh": Routine(np.tanh),
+    "asinh": Routine(np.arcsinh),
+    "acosh": Routine(np.arccosh),
+    "atanh": Routine(np.arctanh),
+    "hypot": Routine(np.hypot, 2),
+    "erf": Routine(_each(math.erf, _nan)),
+    "erfc": Routine(_each(math.erfc, _nan)),
+    "tgamma": Routine(_each(math.gamma, _gamma_pole)),
+    "lgamma": Routine(_each(math.lgamma, lambda x: math.inf)),
+    "fma": Routine(fused, 3),
+    "fabs": Routine(np.abs),
+    "fmod": Routine(np.fmod, 2),
+    "remainder": Routine(_each(math.remainder, _nan), 2),
+    "copysign": Routine(np.copysign, 2),
+    "ldexp": Routine(lambda x, n: choose(x == 0, x, x * np.exp2(np.clip(n, -999, 999))), 2),
+    "nextafter": Routine(lambda x, y: np.nextafter(x.astype("f4"), y.astype("f4")), 2),
+    # The two results of frexp, and modf's besides trunc.
+    "mantissa": Routine(lambda x: np.frexp(x)[0]),
+    "exponent": Routine(lambda x: np.frexp(x)[1] * np.isfinite(x), result=INT32),
+    "fraction": Routine(lambda x: np.modf(x)[0]),
+    "floor": Routine(np.floor),
+    "ceil": Routine(np.ceil),
+    "trunc": Routine(np.trunc),
+    "rint": Routine(np.rint),
+    "round": Routine(round_half_away),
+    "isnan": Routine(np.isnan, result=BOOL),
+    "isinf": Routine(np.isinf, result=BOOL),
+    "isfinite": Routine(np.isfinite, result=BOOL),
+    "signbit": Routine(np.signbit, result=BOOL),
+}
+# Their results are whole numbers.
+ROUNDINGS = frozenset({"floor", "ceil", "trunc", "rint", "round"})

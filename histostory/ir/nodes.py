@@ -1,0 +1,330 @@
+"""Values and instructions.
+
+Every value is assigned once. Control flow is a tree of regions, and a value is visible only in the
+rest of the body that defines it: an `Exit` hands values out of a region, as its results.
+"""
+
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import count
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from histostory.errors import Position
+from histostory.ir.opcodes import AtomicOp, Hint, Op, Space, WarpOp
+from histostory.ir.types import BOOL, GARBAGE, INT64, POINTER, Type
+
+_serials = count()
+
+
+class Value:
+    """What each thread holds in a register."""
+
+    __slots__ = "ghost", "name", "serial", "type"
+
+    def __init__(self, type: Type, name: str = "") -> None:
+        self.type, self.name = type, name
+        self.serial = next(_serials)  # tells whether it was made before a region began
+        self.ghost = False  # see Instr.ghost
+
+
+class Special(Value):
+    """What the launch provides and no register need hold: `threadIdx.x`, an array's length."""
+
+    __slots__ = ()
+
+    def __init__(self, type: Type, name: str) -> None:
+        super().__init__(type, name)
+        self.serial = -1
+
+
+class Allocation(Value):
+    """A pointer to the start of some memory that the kernel itself declares.
+
+    `holds` is the type of the whole, or of one element if a `Declare` gives the shape.
+    """
+
+    __slots__ = "data", "holds", "is_constant", "space", "where"
+
+    def __init__(
+        self,
+        name: str,
+        space: Space,
+        holds: Type,
+        where: Position,
+        data: bytes | None = None,
+        is_constant: bool = False,
+    ) -> None:
+        super().__init__(POINTER, name)
+        self.serial = -1
+        self.space, self.holds, self.where = space, holds, where
+        self.data, self.is_constant = data, is_constant  # what it starts with, if it is in GM
+
+
+@dataclass(frozen=True)
+class Const:
+    type: Type
+    data: bytes  # not the number, so that 0.0 and -0.0 differ and NaN equals itself
+
+    @classmethod
+    def of(cls, type: Type, number: Any) -> "Const":
+        return cls(type, np.array(number, type.storage).tobytes())
+
+    @classmethod
+    def garbage(cls, type: Type) -> "Const":
+        return TRUE if type is BOOL else cls(type, bytes([GARBAGE]) * type.size)
+
+    @cached_property
+    def value(self) -> Any:
+        return np.frombuffer(self.data, self.type.storage)[0]
+
+
+TRUE, FALSE, NULL = Const.of(BOOL, True), Const.of(BOOL, False), Const.of(POINTER, 0)
+ONE_BYTE = Const.of(INT64, 1)
+
+Operand: TypeAlias = Value | Const
+Body: TypeAlias = list["Instr"]
+
+
+@dataclass(frozen=True)
+class Text:
+    """Words with a `{}` for each value. A language with formats of its own overrides `render`."""
+
+    template: str
+
+    def render(self, values: Sequence[Any]) -> str:
+        first, *rest = self.template.split("{}", len(values))
+        return first + "".join(f"{value!s}{words}" for value, words in zip(values, rest))
+
+
+class Label:
+    """Names a region for its exits."""
+
+    __slots__ = "exits", "serial"
+
+    def __init__(self) -> None:
+        self.serial = next(_serials)
+        self.exits: list[Exit] = []
+
+
+@dataclass(eq=False)
+class Instr:
+    where: Position
+    results: tuple[Value, ...]
+    args: tuple[Operand, ...]
+    # A compiler would drop it. It still runs, for the checks' sake, but costs nothing.
+    ghost: bool = field(default=False, kw_only=True)
+
+    @property
+    def bodies(self) -> tuple[Body, ...]:
+        return ()
+
+    def __copy__(self) -> "Instr":
+        """As `copy` would do it, in a fifth of the time."""
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__)
+        return twin
+
+
+@dataclass(eq=False)
+class Compute(Instr):
+    op: Op
+    detail: Hashable = None
+
+
+@dataclass(eq=False)
+class Warp(Instr):
+    op: WarpOp
+
+
+@dataclass(eq=False)
+class Access(Instr):
+    """`args` are the pointer and then any values."""
+
+    type: Type
+    hint: Hint = field(default=Hint.NONE, kw_only=True)
+    volatile: bool = field(default=False, kw_only=True)
+
+
+@dataclass(eq=False)
+class Load(Access):
+    # Part of copying a whole record, in which a field that is still undefined is no fault.
+    copying: bool = field(default=False, kw_only=True)
+
+
+class Store(Access):
+    pass
+
+
+@dataclass(eq=False)
+class Atomic(Access):
+    """Without a result it is the form that returns nothing."""
+
+    op: AtomicOp
+
+
+@dataclass(eq=False)
+class Invalidate(Instr):
+    """Drops the line of `args[0]` from the core's data cache, or with `entire` every line."""
+
+    entire: bool
+
+
+class Declare(Instr):
+    """Of the allocation `args[0]`. In UB, `args[1:]` is its shape; a local becomes undefined."""
+
+
+class Barrier(Instr):
+    pass
+
+
+@dataclass(eq=False)
+class Fence(Instr):
+    across_blocks: bool
+
+
+@dataclass(eq=False)
+class Check(Instr):
+    """A fault of this `kind` in the lanes where `args[0]` is false. The rest belong to `text`."""
+
+    kind: str
+    text: Text
+    remedy: str = ""
+
+
+@dataclass(eq=False)
+class Bounds(Instr):
+    """Each index must be below its extent. `args` are the array, the indices, the extents."""
+
+    element: Type
+    verb: str
+    of_part: bool = False  # the index chose the sub-array that is being accessed
+    name: str = ""  # of an array that is no allocation, such as a record's field
+
+    @property
+    def pairs(self) -> list[tuple[Operand, Operand]]:
+        count = len(self.args) // 2
+        return list(zip(self.args[1 : 1 + count], self.args[1 + count :]))
+
+
+@dataclass(eq=False)
+class Aligned(Instr):
+    """The pointer `args[0]` must suit `element`."""
+
+    element: Type
+
+
+@dataclass(eq=False)
+class Print(Instr):
+    text: Text
+
+
+@dataclass(eq=False)
+class Exit(Instr):
+    """Leaves the region of `label`, whose results become `args`."""
+
+    label: Label
+
+
+class Repeat(Instr):
+    """Ends a loop's body. The next iteration's parameters are `args`."""
+
+
+@dataclass(eq=False)
+class Region(Instr):
+    label: Label
+    body: Body
+
+    @property
+    def bodies(self) -> tuple[Body, ...]:
+        return (self.body,)
+
+
+class Block(Region):
+    pass
+
+
+@dataclass(eq=False)
+class If(Region):
+    orelse: Body
+
+    @property
+    def bodies(self) -> tuple[Body, ...]:
+        return self.body, self.orelse
+
+
+FULLY = 0
+
+
+@dataclass(eq=False)
+class Loop(Region):
+    """The first iteration's `parameters` are `args`."""
+
+    parameters: tuple[Value, ...]
+    unroll: int | None = None  # the factor that the source asks for, or FULLY
+    counted: bool = False  # it is sure to end, so no length makes it a hang
+
+
+@dataclass(eq=False)
+class Function:
+    """Its results are those of the exits to `label`."""
+
+    name: str
+    parameters: tuple[Value, ...]
+    locals: list[Allocation]
+    label: Label
+    body: Body
+
+
+@dataclass(eq=False)
+class Call(Instr):
+    function: Function
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    name: str
+    where: Position
+    parameters: tuple[Value, ...]
+    body: Body
+
+
+def walk(body: Body) -> Iterator[Instr]:
+    """Every instruction in the order written, a region before its bodies."""
+    pending = body[::-1]
+    while pending:
+        yield (instr := pending.pop())
+        if isinstance(instr, Region):
+            for inner in reversed(instr.bodies):
+                pending += inner[::-1]
+
+
+def defined_by(instr: Instr) -> tuple[Value, ...]:
+    return instr.results + instr.parameters if isinstance(instr, Loop) else instr.results
+
+
+def definitions(body: Body) -> dict[Operand, Instr]:
+    return {value: instr for instr in walk(body) for value in defined_by(instr)}
+
+
+def allocations(body: Body) -> list[Allocation]:
+    found = (arg for instr in walk(body) for arg in instr.args if isinstance(arg, Allocation))
+    return list(dict.fromkeys(found))
+
+
+def constant_offset(instr: Instr | None) -> int | None:
+    """The bytes that it adds to a pointer, if that is what it does and they are known."""
+    if isinstance(instr, Compute) and instr.op is Op.OFFSET:
+        _, index, stride = instr.args
+        if isinstance(index, Const) and isinstance(stride, Const):
+            return int(index.value) * int(stride.value)
+    return None
+
+
+def is_jump(instr: Instr, within: Region | None) -> bool:
+    """Whether it skips something, unlike the exit that merely ends an arm or a block."""
+    if not isinstance(instr, Exit):
+        return False
+    return within is None or instr.label is not within.label or isinstance(within, Loop)

@@ -1,0 +1,28 @@
+"""What any C compiler does, so that we count and allocate for the code that a chip would run.
+
+A pass takes a program and returns one. If it has nothing to do, it returns the same object.
+"""
+
+from histostory.ir.nodes import Program
+from histostory.ir.passes.dead_code import remove_dead_code
+from histostory.ir.passes.fold import fold
+from histostory.ir.passes.hoist import hoist
+from histostory.ir.passes.inline import inline
+from histostory.ir.passes.promote import promote
+from histostory.ir.passes.unroll import unroll, unroll_by_factors
+
+# Each round unrolls one level of a loop nest, or frees one level of pointers to locals.
+_MOST_ROUNDS = 32
+
+
+def optimize(program: Program) -> Program:
+    program = inline(program)
+    for _ in range(_MOST_ROUNDS):
+        changed = promote(program)
+        if changed is program:
+            changed = unroll(program)
+        if changed is program:
+            break
+        program = remove_dead_code(changed)
+    program = hoist(fold(program))
+    return remove_dead_code(fold(hoist(unroll_by_factors(program))))

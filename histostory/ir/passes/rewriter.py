@@ -1,0 +1,108 @@
+"""Copies a program through the builder. A pass overrides the part that it changes."""
+
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import replace
+from typing import TypeAlias
+
+from histostory.ir import nodes
+from histostory.ir.builder import Builder
+from histostory.ir.nodes import Body, Const, Instr, Label, Operand, Program, Value
+
+Operands: TypeAlias = tuple[Operand, ...]
+
+
+class Rewriter:
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.builder = Builder(program.where)
+        self.values: dict[Operand, Operand] = {}  # old to new, as are the labels
+        self.labels: dict[Label, Label] = {}
+
+    def run(self) -> Program:
+        self.body(self.program.body)
+        return replace(self.program, body=self.builder.code)
+
+    def operands(self, old: Sequence[Operand]) -> Operands:
+        values = self.values
+        return tuple([each if type(each) is Const else values.get(each, each) for each in old])
+
+    def bind(self, old: Sequence[Value], new: Sequence[Operand]) -> None:
+        for before, after in zip(old, new):
+            self.values[before] = after
+            if type(after) is Value and not after.name:
+                after.name = before.name
+
+    def body(self, body: Body) -> None:
+        for instr in body:
+            if not self.builder.reachable:
+                break
+            self.builder.where = instr.where
+            self.bind(instr.results, self.instruction(instr, self.operands(instr.args)))
+
+    def instruction(self, instr: Instr, args: Operands) -> Operands:
+        """Emit it with its new operands, and return its new results."""
+        builder = self.builder
+        if isinstance(instr, nodes.Compute):
+            kind = instr.results[0].type
+            return (builder.compute(instr.op, *args, result=kind, detail=instr.detail),)
+        if isinstance(instr, nodes.Exit):
+            self.exit(self.labels[instr.label], args)
+        elif isinstance(instr, nodes.If):
+            if isinstance(test := args[0], Const):
+                return self.block(instr.label, instr.body if test.value else instr.orelse)
+            return self.branch(instr, test)
+        elif isinstance(instr, nodes.Block):
+            return self.block(instr.label, instr.body)
+        elif isinstance(instr, nodes.Loop):
+            return self.loop(instr, args)
+        elif isinstance(instr, nodes.Repeat):
+            self.repeat(args)
+        elif isinstance(instr, nodes.Check):
+            builder.check(args[0], instr.kind, instr.text, *args[1:], remedy=instr.remedy)
+        elif isinstance(instr, nodes.Load) and (entry := builder.table_entry(args[0], instr.type)):
+            return (entry,)
+        else:
+            new = copy(instr)
+            new.where, new.args = builder.where, args
+            new.results = tuple(Value(result.type) for result in instr.results)
+            if not isinstance(new, nodes.Bounds):
+                return builder.emit(new)
+            builder.bounds(new)
+        return ()
+
+    def exit(self, label: Label, args: Operands) -> None:
+        self.builder.exit(label, args)
+
+    def repeat(self, args: Operands) -> None:
+        self.builder.repeat(args)
+
+    def relabel(self, old: Label) -> Label:
+        self.labels[old] = Label()
+        return self.labels[old]
+
+    def nested(self, body: Body) -> Body:
+        with self.builder.nested() as code:
+            self.body(body)
+        return code
+
+    def block(self, old: Label, body: Body) -> Operands:
+        if not any(each is not body[-1] for each in old.exits) and body[-1] in old.exits:
+            self.body(body[:-1])  # in line, so that what it computes stays available
+            return self.operands(body[-1].args)
+        label = self.relabel(old)
+        return self.builder.block(label, self.nested(body))
+
+    def branch(self, instr: nodes.If, test: Operand) -> Operands:
+        label = self.relabel(instr.label)
+        return self.builder.branch(label, test, self.nested(instr.body), self.nested(instr.orelse))
+
+    def loop(self, instr: nodes.Loop, initial: Operands) -> Operands:
+        label, parameters = self.relabel(instr.label), self.fresh(instr.parameters)
+        body = self.nested(instr.body)
+        return self.builder.loop(label, body, parameters, initial, instr.unroll, instr.counted)
+
+    def fresh(self, old: Sequence[Value]) -> list[Value]:
+        new = [Value(each.type) for each in old]
+        self.bind(old, new)
+        return new

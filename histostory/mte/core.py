@@ -1,0 +1,189 @@
+"""The core that runs one block of an MTE+Scalar kernel: its queues, copies and flags."""
+
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+from histostory.chips.chip import Chip
+from histostory.errors import CapacityError, Position
+from histostory.ir.types import Array, Scalar, round_up
+from histostory.mte.pipes import (
+    MTE2,
+    MTE3,
+    PIPES,
+    SCALAR,
+    VECTOR,
+    Clock,
+    Operation,
+    Pipes,
+    caller,
+)
+from histostory.mte.tensors import Global, Tensor, fail, whole
+from histostory.simt.memory import Buffer
+
+_LONGEST_COPY = 65535
+
+
+class SharedGm:
+    """Finds blocks that touch the same GM, one of them writing, and not both atomically."""
+
+    def __init__(self) -> None:
+        self._spans: dict[tuple[Buffer, str], dict[tuple[int, int], tuple[int, Position]]] = {}
+        self._touched: dict[tuple[Buffer, str], Array] = {}  # per byte, by earlier blocks
+        self._fresh: list[tuple[tuple[Buffer, str], tuple[int, int]]] = []
+
+    def next_block(self) -> None:
+        for key, span in self._fresh:
+            if key not in self._touched:
+                self._touched[key] = np.zeros(len(key[0].data), bool)
+            self._touched[key][slice(*span)] = True
+        self._fresh.clear()
+
+    def touch(self, block: int, place: Global, count: int, kind: str, where: Position) -> None:
+        buffer, size = place.argument.buffer, place.data.itemsize
+        span = start, stop = place.start * size, (place.start + count) * size
+        for other in "write", "read", "atomic add":
+            touched = self._touched.get((buffer, other))
+            if (other != kind or kind == "write") and touched is not None:
+                if touched[start:stop].any():
+                    byte = start + int(touched[start:stop].argmax())
+                    spans = self._spans[buffer, other].items()
+                    rival, there = next(who for (low, high), who in spans if low <= byte < high)
+                    element = buffer.part_at(byte, size)
+                    summary = f"block {block}'s {kind} of {element} meets block {rival}'s {other}"
+                    remedy = "copy increments after aicore.set_atomic_add(), or split the array"
+                    fail("race", summary, remedy, there)
+        if span not in (known := self._spans.setdefault((buffer, kind), {})):
+            known[span] = block, where
+            self._fresh.append(((buffer, kind), span))
+
+
+class Core:
+    def __init__(self, block: int, blocks: int, chip: Chip, shared: SharedGm | None) -> None:
+        self.block, self.blocks = block, blocks
+        self.pipes = Pipes()
+        self.atomic = False
+        self.checks = shared is not None
+        self._shared = shared
+        self._architecture = chip.architecture
+        self._ub_limit, self.ub_bytes = chip.aicore_ub_kib * 1024, 0
+
+    def reserve(self, size: int, buffers: int) -> None:
+        self.ub_bytes += round_up(size, self._architecture.ub_alignment) * buffers
+        if self.ub_bytes > self._ub_limit:
+            raise CapacityError.of_ub(self.ub_bytes, self._ub_limit, caller())
+
+    def copy(self, target: Tensor | Global, source: Tensor | Global, count: int) -> None:
+        inward = isinstance(target, Tensor)
+        tensor, place = (target, source) if inward else (source, target)
+        if not isinstance(tensor, Tensor) or not isinstance(place, Global):
+            fail("compile", "data_copy_pad copies between a GM array and a buffer from a queue")
+        count, name = whole(count, "the count"), place.argument.name
+        if tensor.data.dtype != place.data.dtype:
+            fail("compile", f"`{name}` is {place.data.dtype} and the buffer {tensor.data.dtype}")
+        if (size := count * place.data.itemsize) > _LONGEST_COPY:
+            summary = f"a copy of {size:,} B is above the limit of {_LONGEST_COPY} B"
+            raise CapacityError("pipeline", summary, caller(), remedy="copy in tiles")
+        for length, what in (len(place), f"{name}[{place.start}:]"), (len(tensor), "the buffer"):
+            if not 0 <= count <= length:
+                fail(
+                    "bounds", f"a copy of {count} elements does not fit {what}, which has {length}"
+                )
+        if not count:
+            return
+        where, atomic = caller(), self.atomic and not inward
+        address = place.argument.buffer.address + place.start * place.data.itemsize
+        sector = self._architecture.sector_bytes
+        sectors = range(address // sector, (address + size - 1) // sector + 1)
+        tensor.hand_to(Operation(MTE2 if inward else MTE3, where, size, sectors, atomic), inward)
+        if self._shared:
+            kind = "read" if inward else "atomic add" if atomic else "write"
+            self._shared.touch(self.block, place, count, kind, where)
+        if inward:
+            tensor.data[:count] = place.data[:count]
+            tensor.written[:count] = b"\1" * count
+            # The copy fills up to the next 32 B with values that mean nothing.
+            padding = slice(
+                count, round_up(size, self._architecture.ub_alignment) // place.data.itemsize
+            )
+            tensor.written[padding] = bytes([not self.checks]) * len(tensor.written[padding])
+            return
+        tensor.require_written(0, count)
+        place.argument.buffer.before_write(where, name)
+        place.data[:count] = (
+            place.data[:count] + tensor.data[:count] if atomic else tensor.data[:count]
+        )
+
+    def duplicate(self, tensor: Tensor, value: Any) -> None:
+        if not isinstance(tensor, Tensor):
+            fail("compile", "duplicate fills a buffer from a queue")
+        tensor.hand_to(Operation(VECTOR, caller(), tensor.data.nbytes), writing=True)
+        tensor.data[:] = tensor.converted(value)
+        tensor.written[:] = b"\1" * len(tensor)
+
+    def set_flag(self, flag: str) -> None:
+        self.pipes.flags[flag].append(self.pipes.clock(_ends(flag)[0]))
+
+    def wait_flag(self, flag: str) -> None:
+        waiter = _ends(flag)[1]
+        if not self.pipes.flags[flag]:
+            summary = f"the flag {flag} is waited for and not set, so the chip would hang"
+            fail("pipeline", summary, f'call aicore.set_flag("{flag}") first')
+        self.pipes.wait(waiter, self.pipes.flags[flag].popleft())
+
+
+def _ends(flag: str) -> list[str]:
+    ends = str(flag).split("_")
+    if len(set(ends)) != 2 or len(ends) != 2 or not set(ends) <= set(PIPES):
+        fail("pipeline", f"{flag!r} is no flag", f"join two of {', '.join(PIPES)}, as in MTE2_S")
+    return ends
+
+
+class BufferQueue:
+    def __init__(self, core: Core, kind: Scalar, length: int, buffers: int) -> None:
+        length, buffers = whole(length, "a queue's length"), whole(buffers, "`buffers`")
+        if length < 0 or buffers < 1:
+            fail("launch", f"a queue cannot have {buffers} buffers of {length} elements")
+        core.reserve(max(length, 1) * kind.size, buffers)
+        self._core, self._kind, self._length = core, kind, length
+        self._free: deque[Clock] = deque({} for _ in range(buffers))
+        self._queued: deque[tuple[Tensor, Clock]] = deque()
+        self._held: set[Tensor] = set()
+
+    def alloc(self) -> Tensor:
+        """AllocTensor. It waits for the pipes that were using the buffer when it was freed."""
+        if not self._free:
+            summary = "alloc finds no buffer free, so the chip would spin for ever"
+            fail("pipeline", summary, "dequeue and free a buffer first, or give the queue more")
+        self._core.pipes.wait(SCALAR, self._free.popleft())
+        tensor = Tensor(self._core.pipes, self._kind, self._length, self._core.checks)
+        self._held.add(tensor)
+        return tensor
+
+    def _take_back(self, tensor: Tensor, action: str) -> Clock:
+        if tensor not in self._held:
+            freed = getattr(tensor, "freed", None)
+            state = "was freed" if freed else "is still enqueued, or belongs to another queue"
+            remedy = "the order is alloc, enqueue, dequeue, free"
+            fail("pipeline", f"{action} of a buffer that {state}", remedy, freed)
+        self._held.remove(tensor)
+        return {pipe: use[0] for pipe, use in tensor.uses.items()}
+
+    def enqueue(self, tensor: Tensor) -> None:
+        """EnQue."""
+        self._queued.append((tensor, self._take_back(tensor, "enqueue")))
+
+    def dequeue(self) -> Tensor:
+        """DeQue. It waits for what was done to the buffer before it was enqueued."""
+        if not self._queued:
+            fail("pipeline", "dequeue on an empty queue", "enqueue a buffer first")
+        tensor, ready = self._queued.popleft()
+        self._core.pipes.wait(SCALAR, ready)
+        self._held.add(tensor)
+        return tensor
+
+    def free(self, tensor: Tensor) -> None:
+        """FreeTensor."""
+        self._free.append(self._take_back(tensor, "free"))
+        tensor.release()

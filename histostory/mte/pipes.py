@@ -1,0 +1,88 @@
+"""One core's four pipes: what each was given to do, and what each has waited for."""
+
+import sys
+from collections import defaultdict, deque
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
+
+from histostory.errors import Position
+
+PIPES = SCALAR, VECTOR, MTE2, MTE3 = "S", "V", "MTE2", "MTE3"
+
+# For each pipe, how many of its operations are known to be over.
+Clock: TypeAlias = dict[str, int]
+
+_DEVICE_MODULES = "histostory.mte.", "histostory.aicore"
+# Finding the caller's line costs more than a get, so after the first few it is sampled.
+_EXACT_ACCESSES, _SAMPLE_EVERY = 4096, 61
+
+
+def caller() -> Position:
+    """The line of the kernel that called into the device."""
+    frame = sys._getframe(1)
+    while frame.f_back and str(frame.f_globals.get("__name__")).startswith(_DEVICE_MODULES):
+        frame = frame.f_back
+    return Position.at(frame.f_code.co_filename, frame.f_lineno)
+
+
+class Operation(NamedTuple):
+    """Work for a pipe other than Scalar."""
+
+    pipe: str
+    where: Position
+    size: int  # bytes
+    sectors: range = range(0)  # of GM
+    atomic: bool = False
+
+
+class Wait(NamedTuple):
+    pipe: str
+    until: Clock
+
+
+@dataclass
+class Trace:
+    """A block's steps in the order issued. A number is that many gets and sets on Scalar."""
+
+    steps: list[int | Operation | Wait] = field(default_factory=list)
+    lines: dict[Position, float] = field(default_factory=lambda: defaultdict(float))
+
+
+class Pipes:
+    def __init__(self) -> None:
+        self.trace = Trace()
+        self.accesses = 0  # by Scalar so far
+        self.next_sample = 1
+        self._sampled = self._traced = 0
+        self._knows: dict[str, Clock] = {pipe: dict.fromkeys(PIPES, 0) for pipe in PIPES}
+        self.flags: dict[str, deque[Clock]] = defaultdict(deque)
+
+    def sample(self) -> None:
+        self.trace.lines[caller()] += self.accesses - self._sampled
+        self._sampled = self.accesses
+        self.next_sample += 1 if self.accesses < _EXACT_ACCESSES else _SAMPLE_EVERY
+
+    def record(self, step: Operation | Wait | None = None) -> None:
+        if self.accesses > self._traced:
+            self.trace.steps.append(self.accesses - self._traced)
+            self._traced = self.accesses
+        if step:
+            self.trace.steps.append(step)
+
+    def issue(self, operation: Operation) -> int:
+        """Returns the operation's number on its pipe."""
+        self.record(operation)
+        self._knows[operation.pipe][operation.pipe] += 1
+        return self._knows[operation.pipe][operation.pipe]
+
+    def clock(self, pipe: str) -> Clock:
+        """Scalar issues every pipe's work, so each knows what Scalar knows."""
+        return {p: max(self._knows[pipe][p], self._knows[SCALAR][p]) for p in PIPES}
+
+    def wait(self, pipe: str, until: Clock) -> None:
+        self.record(Wait(pipe, until))
+        for other, done in until.items():
+            self._knows[pipe][other] = max(self._knows[pipe][other], done)
+
+    def has_seen(self, pipe: str, other: str, number: int) -> bool:
+        return number <= max(self._knows[pipe][other], self._knows[SCALAR][other])

@@ -1,0 +1,151 @@
+"""What an MTE+Scalar kernel holds: GM arrays, and UB buffers that know which pipe is using them."""
+
+import operator
+from typing import Any, NoReturn
+
+import numpy as np
+
+from histostory.errors import KernelError, Position
+from histostory.ir.numerics import conversion
+from histostory.ir.types import FLOAT64, GARBAGE, Array, Scalar, from_dtype
+from histostory.mte.pipes import SCALAR, VECTOR, Operation, Pipes, caller
+from histostory.simt.memory import Argument
+
+
+def fail(kind: str, summary: str, remedy: str = "", other: Position | None = None) -> NoReturn:
+    raise KernelError(kind, summary, caller(), [str(other)] if other else [], remedy)
+
+
+def whole(value: Any, what: str) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        fail("compile", f"{what} must be an integer, not {value!r}", "cast with int()")
+
+
+class Global:
+    """A GM array, which only `data_copy_pad` can reach. `x[k:]` is the same from element k on."""
+
+    def __init__(self, argument: Argument, start: int = 0) -> None:
+        self.argument, self.start = argument, start
+        self.data = argument.buffer.elements(argument.element.storage, argument.element.size)[
+            start:
+        ]
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    def __getitem__(self, part: slice) -> "Global":
+        if not isinstance(part, slice) or part.stop is not None or part.step is not None:
+            self.__setitem__(part, None)
+        start = whole(part.start or 0, "an index")
+        if not 0 <= start <= len(self):
+            fail("bounds", f"{self.argument.name}[{start}:] is outside its {len(self)} elements")
+        return Global(self.argument, self.start + start)
+
+    def __setitem__(self, index: object, value: object) -> NoReturn:
+        name = self.argument.name
+        summary = f"`{name}` is in GM, which an MTE+Scalar kernel cannot index"
+        fail("compile", summary, f"use aicore.data_copy_pad with {name} or {name}[k:]")
+
+
+class Tensor:
+    """A buffer in UB, from `Queue.alloc` until `Queue.free`."""
+
+    def __init__(self, pipes: Pipes, kind: Scalar, length: int, checks: bool) -> None:
+        self._kind, dtype = kind, kind.dtype
+        self._pipes, self._length, self._type = pipes, length, dtype.type
+        self.data: Array = np.full(length * dtype.itemsize, GARBAGE, np.uint8).view(dtype)
+        self.written = bytearray([not checks]) * length
+        self.freed: Position | None = None
+        # The last operation of each pipe on this buffer: its number, its line, whether it wrote.
+        self.uses: dict[str, tuple[int, Position, bool]] = {}
+        self._idle = True  # alive, and no other pipe may be at work on it
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, index: object, value: object = None) -> NoReturn:
+        fail("compile", "a buffer cannot be indexed", "use its get_value(i) and set_value(i, v)")
+
+    __setitem__ = __getitem__
+
+    # These two repeat their fast path on purpose: a shared helper would add a call to every access.
+    def get_value(self, index: int) -> Any:
+        """GetValue: one element, as a NumPy scalar."""
+        try:
+            plain = self._idle and index >= 0 and self.written[index]
+        except (IndexError, TypeError):
+            plain = False
+        if not plain:
+            self._check(index, None)
+        pipes = self._pipes
+        pipes.accesses += 1
+        if pipes.accesses >= pipes.next_sample:
+            pipes.sample()
+        return self.data[index]
+
+    def set_value(self, index: int, value: Any) -> None:
+        """SetValue."""
+        if type(value) is not self._type:
+            value = self.converted(value)
+        try:
+            plain = self._idle and index >= 0 and self.written[index]
+        except (IndexError, TypeError):
+            plain = False
+        if not plain:
+            self._check(index, value)
+            self.written[index] = 1
+        pipes = self._pipes
+        pipes.accesses += 1
+        if pipes.accesses >= pipes.next_sample:
+            pipes.sample()
+        self.data[index] = value
+
+    def converted(self, value: Any) -> Any:
+        if isinstance(value, int) and not self._kind.is_float:
+            value = np.uint64(value % (1 << 64))  # wraps, as in C
+        elif isinstance(value, int | float):
+            value = np.float64(value)
+        source = from_dtype(value.dtype) if isinstance(value, np.generic) else None
+        source = FLOAT64 if isinstance(value, float) else source
+        if not isinstance(source, Scalar):
+            fail("compile", f"a buffer holds numbers, not {type(value).__name__}")
+        return conversion(source, self._kind, None)(value)
+
+    def _check(self, index: Any, value: Any) -> None:
+        """The slow path of a get, or with a `value` of a set."""
+        self.claim(SCALAR, writing=False)
+        if not 0 <= whole(index, "an index") < self._length:
+            remedy = "test the index first"
+            fail("bounds", f"index {index} of a buffer is outside 0 to {self._length - 1}", remedy)
+        if value is None:
+            self.require_written(index, index + 1)
+        elif value != self.data[index]:
+            self.claim(SCALAR, writing=True)
+        self._idle = all(self._pipes.has_seen(SCALAR, p, use[0]) for p, use in self.uses.items())
+
+    def require_written(self, start: int, stop: int) -> None:
+        if (index := self.written.find(0, start, stop)) >= 0:
+            summary = f"element {index} of a buffer is read, and this block has not written it"
+            fail("uninitialized", summary, "UB starts undefined: fill it with aicore.duplicate")
+
+    def claim(self, pipe: str, writing: bool) -> None:
+        """Fault unless `pipe` may use the buffer now."""
+        if self.freed:
+            fail("pipeline", "a buffer is used after it was freed", "alloc again", self.freed)
+        for other, (number, where, wrote) in self.uses.items():
+            if (wrote or writing) and not self._pipes.has_seen(pipe, other, number):
+                work = "duplicate" if other == VECTOR else "copy"
+                summary = f"a buffer is used before its {work} on {other} was waited for"
+                flag = f'"{other}_{pipe}"'
+                remedy = f"enqueue and dequeue it, or set_flag({flag}) and then wait_flag({flag})"
+                fail("pipeline", summary, remedy, where)
+
+    def hand_to(self, operation: Operation, writing: bool) -> None:
+        self.claim(operation.pipe, writing)
+        self.uses[operation.pipe] = self._pipes.issue(operation), operation.where, writing
+        self._idle = False
+
+    def release(self) -> None:
+        self.freed, self._idle = caller(), False

@@ -1,0 +1,1 @@
+"""Devices and kernels: ties compiling, running, checking and predicting together."""

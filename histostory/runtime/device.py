@@ -1,0 +1,43 @@
+"""A simulated chip, and how strictly it runs kernels."""
+
+import os
+
+import numpy as np
+
+from histostory.chips.chip import load_chip
+from histostory.errors import InputError
+from histostory.runtime.hooks import supervisor
+
+
+def is_whole(value: object) -> bool:
+    return isinstance(value, int | np.integer) and not isinstance(value, bool)
+
+
+class Device:
+    """A simulated Ascend 950PR.
+
+    `chip` is a TOML file whose keys override the built-in ones. `seed` shuffles the order of
+    atomics that meet on one address. `checks=False` drops the race and uninitialised-read checks.
+    A while loop that runs more than `max_passes` times is a hang.
+    """
+
+    def __init__(
+        self,
+        *,
+        chip: str | os.PathLike[str] | None = None,
+        cores: int | None = None,
+        seed: int = 0,
+        checks: bool = True,
+        max_passes: int = 1_000_000,
+    ) -> None:
+        for name, value, least in ("seed", seed, 0), ("max_passes", max_passes, 1):
+            if not is_whole(value) or value < least:
+                raise InputError(f"`{name}` must be a whole number from {least}, not {value!r}")
+        imposed = supervisor().device_options
+        self.chip = load_chip(imposed.get("chip", chip), imposed.get("cores", cores))
+        self.checks = bool(imposed.get("checks", checks))
+        self.seed, self.max_passes = int(seed), int(max_passes)
+
+    @property
+    def cores(self) -> int:
+        return self.chip.cores

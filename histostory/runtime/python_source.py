@@ -1,0 +1,101 @@
+"""A Python function as a kernel's source: its arguments give the types that it is compiled for."""
+
+import inspect
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
+
+import numpy as np
+
+from histostory.chips.architecture import Architecture
+from histostory.errors import Position
+from histostory.frontends.python.functions import ArrayType, lower_kernel
+from histostory.frontends.python.host import Reads, type_named, typed_number
+from histostory.frontends.python.source import Function
+from histostory.frontends.python.values import Static
+from histostory.ir.numerics import conversion
+from histostory.ir.types import INT32, INT64, Scalar, Type
+from histostory.runtime.arguments import in_gm, is_array, refuse
+from histostory.runtime.compiled import Compiled
+from histostory.simt.memory import Argument, Memory
+
+_MOST_VERSIONS = 16
+
+
+class PythonSource:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = Function(function)
+        self.name, self.doc = function.__name__, function.__doc__
+        self._versions: dict[Hashable, tuple[Compiled, Reads]] = {}
+
+    @property
+    def where(self) -> Position:
+        return self.function.where
+
+    @property
+    def signature(self) -> inspect.Signature:
+        return self.function.signature
+
+    def declare(self, arguments: Mapping[str, Any], memory: Memory) -> dict[str, Any]:
+        """The arguments with each array placed in GM."""
+        values = dict(arguments)
+        for name, value in arguments.items():
+            if is_array(value):
+                values[name] = in_gm(self.where, name, value, memory)
+            elif not isinstance(value, int | float | np.generic | Function | None):
+                if type_named(value) is None:
+                    summary = (
+                        f"`{name}` is a {type(value).__name__}, not an array, a number or a type"
+                    )
+                    is_sequence = isinstance(value, list | tuple)
+                    refuse(self.where, summary, "pass a NumPy array" if is_sequence else "")
+        return values
+
+    def prepare(
+        self, arguments: Mapping[str, Any], memory: Memory, architecture: Architecture
+    ) -> tuple[Compiled, dict[str, Any]]:
+        types: dict[str, Type | ArrayType | Static] = {}
+        inputs: dict[str, Any] = {}
+        for name, value in self.declare(arguments, memory).items():
+            if isinstance(value, Argument):
+                if wanted := type_named(self.function.annotated(name)):
+                    refuse(self.where, f"`{name}` is annotated as {wanted} and is given an array")
+                types[name] = ArrayType(value.element, len(value.shape))
+                inputs[name] = np.int64(value.buffer.base)
+                inputs |= {
+                    f"{name}.shape[{n}]": np.int64(size) for n, size in enumerate(value.shape)
+                }
+            elif isinstance(value, int | float | np.generic):
+                types[name], inputs[name] = self._number(name, value)
+            else:
+                types[name] = Static(value)
+        return self._compiled(types, architecture), inputs
+
+    def _number(self, name: str, value: Any) -> tuple[Type, Any]:
+        if (number := typed_number(value, (INT32, INT64))) is None:
+            remedy = "pass np.uint64(...) for a value above int64" if isinstance(value, int) else ""
+            refuse(self.where, f"`{name}` fits none of the device's types", remedy)
+        kind, wanted = number[0], type_named(annotation := self.function.annotated(name))
+        if not isinstance(wanted, Scalar) or not isinstance(kind, Scalar):
+            return number
+        if annotation is int and kind.is_integer:
+            return number
+        if kind.is_float and not wanted.is_float:
+            refuse(self.where, f"`{name}` is annotated as {wanted} and is given the float {value}")
+        if wanted.is_integer and not wanted.holds(int(value)):
+            refuse(self.where, f"`{name}` = {value} does not fit {wanted}", "annotate a wider type")
+        return wanted, conversion(kind, wanted, None)(number[1])
+
+    def _compiled(
+        self, types: Mapping[str, Type | ArrayType | Static], architecture: Architecture
+    ) -> Compiled:
+        """A version is reused only while all that it read from the host is still the same."""
+        kinds = (
+            (type_named(k.thing), k.thing) if isinstance(k, Static) else k for k in types.values()
+        )
+        key = architecture, *kinds
+        if key not in self._versions or not self._versions[key][1].still_hold():
+            program, reads = lower_kernel(self.function, types)
+            if len(self._versions) >= _MOST_VERSIONS:
+                self._versions.clear()
+            self._versions[key] = Compiled(program, architecture), reads
+        return self._versions[key][0]

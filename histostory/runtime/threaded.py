@@ -1,0 +1,140 @@
+"""One launch on the lock-step machine: its memory, its observers, and its counts."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from histostory.checks.bounds import BoundsCheck
+from histostory.checks.conditions import ConditionCheck
+from histostory.checks.hangs import HangCheck
+from histostory.checks.races import RaceCheck
+from histostory.checks.undefined import UndefinedCheck
+from histostory.errors import CapacityError, KernelError
+from histostory.ir import nodes
+from histostory.ir.folding import evaluated
+from histostory.ir.nodes import Allocation, Const, Operand, Special
+from histostory.ir.opcodes import Space
+from histostory.ir.types import Type, array_of, round_up
+from histostory.runtime.compiled import Compiled
+from histostory.runtime.device import Device
+from histostory.runtime.hooks import supervisor
+from histostory.simt.events import Observer
+from histostory.simt.grid import Grid, dimension
+from histostory.simt.lanes import Geometry, Residents
+from histostory.simt.memory import Buffer, Memory
+from histostory.timing.counts import Counts
+from histostory.timing.recorder import Recorder
+
+
+class ThreadedLaunch:
+    """Making it checks that its UB and its stack fit; `run` runs it."""
+
+    def __init__(
+        self,
+        compiled: Compiled,
+        inputs: Mapping[str, Any],
+        geometry: Geometry,
+        device: Device,
+        dynamic_ub: int,
+    ) -> None:
+        self.compiled, self._geometry, self._device = compiled, geometry, device
+        named = (each for each in compiled.layout.inputs if isinstance(each, nodes.Value))
+        self._inputs: dict[Operand, Any] = {
+            each: inputs[each.name]
+            for each in named
+            if each.name in inputs and not isinstance(each, Allocation)
+        }
+        self._allocations = [
+            each for each in compiled.layout.inputs if isinstance(each, Allocation)
+        ]
+        self._types: dict[Allocation, Type] = {}  # of the UB arrays
+        self._ub_bytes = self._size_ub(dynamic_ub)
+        self.stack_bytes = self._size_stack()
+
+    def _size_ub(self, dynamic_ub: int) -> int:
+        chip, total = self._device.chip, dynamic_ub
+        if total > (limit := chip.simt_ub_kib * 1024):
+            raise CapacityError.of_ub(total, limit, self.compiled.program.where)
+        for instr in self.compiled.graph.instructions:
+            array = instr.args[0] if isinstance(instr, nodes.Declare) else None
+            if not isinstance(array, Allocation) or array.space is not Space.UB:
+                continue
+            shape = tuple(int(self._at_launch(size, instr).value) for size in instr.args[1:])
+            if min(shape, default=0) < 0 or (0 in shape and math.prod(filter(None, shape)) >> 31):
+                raise KernelError("launch", f"`{array.name}` has the shape {shape}", array.where)
+            holds = array_of(array.holds, shape)
+            if array not in self._types:
+                total += round_up(holds.size, chip.architecture.ub_alignment)
+            if self._types.setdefault(array, holds) != holds:
+                summary = (
+                    f"`{array.name}` is one array however often this line runs, so it has one shape"
+                )
+                raise KernelError("compile", summary, array.where)
+            if total > limit:
+                raise CapacityError.of_ub(total, limit, array.where)
+        return total
+
+    def _at_launch(self, operand: Operand, user: nodes.Instr) -> Const:
+        if isinstance(operand, Const):
+            return operand
+        if operand in self._inputs:
+            return Const.of(operand.type, self._inputs[operand])
+        if isinstance(operand, Special) and (size := dimension(operand.name, self._geometry)):
+            return Const.of(operand.type, size)
+        if not isinstance(step := self.compiled.graph.definition.get(operand), nodes.Compute):
+            summary = "a UB array's shape may use only constants, scalar arguments and blockDim"
+            raise KernelError("compile", summary, user.where)
+        args = tuple(self._at_launch(arg, user) for arg in step.args)
+        return evaluated(step.op, args, operand.type, step.detail)
+
+    def _size_stack(self) -> int:
+        arrays, limit = self.compiled.code.stack_arrays, self._device.chip.stack_bytes
+        if (total := sum(array.holds.size for array in arrays)) > limit:
+            largest = max(arrays, key=lambda array: array.holds.size)
+            summary = f"a thread's own arrays need {total:,} B of stack, and it has {limit:,}"
+            remedy = "use smaller arrays, or UB; if the host program configures a larger stack, "
+            remedy += "set `stack_bytes` in a chip file"
+            raise KernelError("launch", summary, largest.where, remedy=remedy)
+        return total
+
+    def _allocate(self, memory: Memory, residents: Residents) -> None:
+        graph = self.compiled.graph
+        accessed = graph.reached(i for i in graph.instructions if isinstance(i, nodes.Access))
+        for each in self._allocations:
+            if each.data is not None:
+                buffer = memory.in_gm(
+                    each.name, each.holds, np.frombuffer(bytearray(each.data), np.uint8)
+                )
+            elif each.space is Space.UB:
+                buffer = memory.in_copies(each.name, Space.UB, self._types[each], residents.slots)
+            else:  # one that has become registers is here only for its name
+                copies = residents.slots * self._geometry.lanes if each in accessed else 0
+                buffer = memory.in_copies(each.name, Space.LOCAL, each.holds, copies)
+            self._inputs[each] = np.int64(buffer.base)
+
+    def run(self, memory: Memory) -> Counts:
+        compiled, device, chip = self.compiled, self._device, self._device.chip
+        residents = Residents(self._geometry, chip.resident_blocks(self._geometry.blocks))
+        self._allocate(memory, residents)
+
+        def buffers(roots: Iterable[Operand]) -> set[Buffer]:
+            return {memory.find(int(self._inputs[root])) for root in roots}
+
+        for buffer in set(memory.buffers) - buffers(compiled.written):
+            buffer.may_change = False  # and what nobody writes cannot race
+        observers: list[Observer] = [
+            BoundsCheck(compiled.graph, compiled.layout, memory, chip.architecture),
+            ConditionCheck(undefined_reads=device.checks),
+            HangCheck(lambda pointer: buffers(compiled.graph.targets(pointer)), device.max_passes),
+        ]
+        if device.checks:
+            has_fences = any(
+                isinstance(instr, nodes.Fence) for instr in compiled.graph.instructions
+            )
+            observers += [RaceCheck(residents, has_fences), UndefinedCheck(residents.slots)]
+        recorder = Recorder(compiled.code, residents, chip, memory.gm_bytes, self._ub_bytes)
+        grid = Grid(compiled.program, compiled.layout, memory, residents, self._inputs)
+        grid.run([*observers, recorder], device.seed, supervisor().progress)
+        return recorder.result()

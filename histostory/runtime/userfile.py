@@ -1,0 +1,76 @@
+"""Runs a Python file of the user's, as they saved it, with its own folder importable."""
+
+import linecache
+import re
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import CodeType, ModuleType
+
+from histostory.errors import InputError, Position
+from histostory.files import os_errors, read_text, size_of
+
+_CODING = re.compile(rb"(?:.*\n)??[ \t]*#.*?coding[:=][ \t]*([-\w.]+)")
+
+
+def compile_file(path: Path) -> CodeType:
+    size_of(path)
+    with os_errors(path, "read"), path.open("rb") as file:
+        declared = _CODING.match(file.read(512))
+    # Without a declaration, what is not UTF-8 is most likely from a Chinese Windows.
+    text = read_text(path, declared[1].decode() if declared else "gb18030")
+    name = str(path.absolute())
+    # Kernels and messages quote this text, whatever the encoding and however the file changes.
+    linecache.cache[name] = len(text), None, [f"{line}\n" for line in text.split("\n")], name
+    try:
+        return compile(text, name, "exec", dont_inherit=True)
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        raise failure(path, error) from None
+
+
+def failure(path: Path, error: BaseException) -> InputError:
+    """An exception from the user's code, with the line of theirs that raised it."""
+    folder, frames = str(path.absolute().parent), traceback.walk_tb(error.__traceback__)
+    places = [(frame.f_code.co_filename, line) for frame, line in frames]
+    if isinstance(error, SyntaxError) and error.filename:
+        places.append((error.filename, error.lineno or 1))
+    libraries = (
+        str(Path(__file__).parents[1]),
+        *(entry for entry in sys.path if "site-packages" in entry),
+    )
+    own = [p for p in places if p[0].startswith(folder) and not p[0].startswith(libraries)]
+    file, line = own[-1] if own else (str(path.absolute()), 1)
+    reason = error.msg if isinstance(error, SyntaxError) else str(error)
+    where = Position.at(file, line)
+    return InputError(f"{path} stopped with {type(error).__name__}: {reason}\n  {where}")
+
+
+@contextmanager
+def importable(path: Path) -> Iterator[None]:
+    """Make the file's neighbours importable, and forget them afterwards: names may recur."""
+    folder, before = path.resolve().parent, set(sys.modules)
+    wrote, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    sys.path.insert(0, str(folder))
+    try:
+        yield
+    finally:
+        sys.dont_write_bytecode = wrote
+        sys.path[:] = [entry for entry in sys.path if entry != str(folder)]
+        for name in set(sys.modules) - before:
+            home = str(folder / name.partition(".")[0])
+            if str(getattr(sys.modules[name], "__file__", None)).startswith(home):
+                del sys.modules[name]
+
+
+def execute(path: Path, code: CodeType, name: str) -> ModuleType:
+    module = ModuleType(name)
+    module.__file__ = code.co_filename
+    replaced, sys.modules[name] = sys.modules.get(name), module
+    try:
+        with importable(path):
+            exec(code, vars(module))
+    finally:
+        sys.modules[name] = replaced or module
+    return module

@@ -1,0 +1,106 @@
+"""What the executor tells its observers. Each event is for all active lanes at once."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from histostory.ir import nodes
+from histostory.ir.types import Array
+from histostory.simt.affine import Affine
+from histostory.simt.lanes import Group, Mask
+from histostory.simt.memory import Buffer
+
+
+class Strand:
+    """Warps that are at one place in the program, with their values."""
+
+    __slots__ = "group", "mask", "slots", "step", "values"
+
+    def __init__(self, group: Group, values: list[Any], slots: Mapping[nodes.Operand, int]) -> None:
+        self.group, self.values, self.slots = group, values, slots
+        self.mask: Mask = group.everyone
+        self.step = 0
+
+    def value(self, operand: nodes.Operand) -> Any:
+        return self.values[self.slots[operand]]
+
+
+class Segment:
+    """Instructions that run one after another under one mask."""
+
+    __slots__ = ("instructions",)
+
+    def __init__(self, instructions: Sequence[nodes.Instr]) -> None:
+        self.instructions = instructions
+
+
+class Access:
+    """A load, a store or an atomic on one buffer, about to happen."""
+
+    def __init__(
+        self, instr: nodes.Access, strand: Strand, mask: Mask, buffer: Buffer, offset: Affine
+    ) -> None:
+        self.instr, self.strand, self.mask, self.buffer = instr, strand, mask, buffer
+        # Of each active lane, in bytes. If its range reaches outside the buffer, some lane does.
+        self.offset = offset
+        self.place = offset  # the same in the buffer's data, where every owner has its own copy
+        self.value: Any = None  # what a store writes
+        self.order: Array | None = None  # in which the lanes' atomics are served, if that matters
+
+    @cached_property
+    def step(self) -> int:
+        """The bytes in which `index` counts: the element's size, unless the addresses forbid it."""
+        return math.gcd(self.instr.type.size, self.place.scale, self.place.shift)
+
+    @cached_property
+    def index(self) -> Array:
+        return self.place.divided(self.step)
+
+    @property
+    def memory(self) -> Array:
+        return self.buffer.elements(self.instr.type.storage, self.step)
+
+    @property
+    def verb(self) -> str:
+        return verb_of(self.instr)
+
+
+def verb_of(instr: nodes.Instr) -> str:
+    if isinstance(instr, nodes.Atomic):
+        return "atomic"
+    return "read" if isinstance(instr, nodes.Load) else "write"
+
+
+class Observer:
+    def start(self, slots: Array) -> None:
+        """New blocks are in these slots."""
+
+    def execute(self, segment: Segment, mask: Mask) -> None:
+        """Before it runs."""
+
+    def access(self, event: Access) -> None:
+        """See `Access`."""
+
+    def check(self, instr: nodes.Check, strand: Strand) -> None:
+        """The instruction does nothing but this, as do the next three."""
+
+    def bounds(self, instr: nodes.Bounds, strand: Strand) -> None: ...
+
+    def aligned(self, instr: nodes.Aligned, strand: Strand) -> None: ...
+
+    def declare(self, buffer: Buffer, mask: Mask) -> None:
+        """The lanes' copies of a stack array become undefined."""
+
+    def invalidate(self, instr: nodes.Invalidate, event: Access) -> None:
+        """`event` gives the address, as a load of one byte would."""
+
+    def fence(self, instr: nodes.Fence, mask: Mask) -> None: ...
+
+    def barrier(self, instr: nodes.Barrier, mask: Mask) -> None: ...
+
+    def repeat(self, loop: nodes.Loop, strand: Strand, iterations: int) -> None:
+        """A loop is about to start again, with its parameters set."""
+
+    def finish(self, slots: Array) -> None:
+        """The blocks in these slots have ended."""

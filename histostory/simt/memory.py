@@ -1,0 +1,119 @@
+"""Memory as buffers of bytes. A pointer is a number that tells a buffer and an offset in it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from histostory.errors import KernelError, Position
+from histostory.ir.opcodes import Space
+from histostory.ir.types import GARBAGE, UINT8, Array, ArrayOf, Type, array_of, path_to, round_up
+
+# Buffers start this far apart, so a pointer that strays still belongs to its own. The number is
+# not round, so that no likely index leads from one buffer into another.
+_SPACING = 0x2C9277B << 20
+
+
+class Buffer:
+    """One allocation. UB has a copy for each block, and the stack one for each thread."""
+
+    def __init__(self, name: str, space: Space, holds: Type, data: Array, pitch: int = 0) -> None:
+        self.name, self.space, self.holds, self.size = name, space, holds, holds.size
+        self.data = data
+        self.pitch = pitch  # bytes from one copy to the next
+        self.base = 0  # the pointer to its start
+        self.address = 0  # where it is in GM, for the caches
+        self.may_change = True
+        self._original: Array | None = None
+        self._views: dict[tuple[np.dtype[np.generic], int, int], Array] = {}
+
+    def elements(self, dtype: np.dtype[np.generic], step: int, start: int = 0) -> Array:
+        """The elements that start every `step` bytes. They overlap if that is below their size."""
+        key = dtype, step, start
+        if key not in self._views:
+            self._views[key] = strided(self.data, dtype, step, start)
+        return self._views[key]
+
+    def part_at(self, offset: int, size: int) -> str:
+        """The user's name for these bytes of any copy, such as `tile[2, 5]`."""
+        return self.name + path_to(self.holds, offset % self.pitch if self.pitch else offset, size)
+
+    def before_write(self, where: Position, name: str = "") -> None:
+        if self.space is Space.GM and self._original is None:
+            if not self.data.flags.writeable:
+                summary = f"the kernel writes `{name or self.name}`, which is a read-only array"
+                raise KernelError("launch", summary, where, remedy="pass a copy of it")
+            self._original = self.data.copy()
+
+    def undo(self) -> None:
+        if self._original is not None:
+            self.data[:] = self._original
+
+
+def strided(data: Array, dtype: np.dtype[np.generic], step: int, start: int = 0) -> Array:
+    count = max(0, (len(data) - start - dtype.itemsize) // step + 1)
+    return np.ndarray((count,), dtype, data, start if count else 0, (step,))
+
+
+@dataclass(frozen=True, eq=False)
+class Argument:
+    """An array as the user passed it. Two that hold the same bytes share a buffer."""
+
+    name: str
+    buffer: Buffer
+    element: Type
+    shape: tuple[int, ...]
+
+
+class Memory:
+    """The buffers of one launch."""
+
+    def __init__(self, where: Position, gm_alignment: int) -> None:
+        self._where, self._alignment = where, gm_alignment
+        self.nowhere = Buffer("", Space.GM, ArrayOf(UINT8, 0), np.zeros(0, np.uint8))
+        self.buffers = [self.nowhere]  # the null pointer's
+        self._spans: dict[tuple[int, int], Buffer] = {}  # by the host's addresses
+        self.gm_bytes = 0
+
+    def find(self, pointer: int) -> Buffer:
+        number = (pointer + _SPACING // 2) // _SPACING
+        return self.buffers[number] if 0 < number < len(self.buffers) else self.nowhere
+
+    def belongs(self, pointers: Array, buffer: Buffer) -> Array:
+        """For which of these `find` gives the buffer."""
+        numbers = (pointers + _SPACING // 2) // _SPACING
+        known = (numbers > 0) & (numbers < len(self.buffers))
+        found: Array = np.where(known, numbers, 0) == buffer.base // _SPACING
+        return found
+
+    def _add(self, buffer: Buffer, gm_bytes: int) -> Buffer:
+        buffer.base, buffer.address = len(self.buffers) * _SPACING, self.gm_bytes
+        self.buffers.append(buffer)
+        self.gm_bytes += round_up(gm_bytes, self._alignment)
+        return buffer
+
+    def in_gm(self, name: str, holds: Type, data: Array) -> Buffer:
+        return self._add(Buffer(name, Space.GM, holds, data), len(data))
+
+    def in_copies(self, name: str, space: Space, holds: Type, copies: int) -> Buffer:
+        """It is not zeroed on the chip, so a kernel that runs unchecked must not find zeros."""
+        pitch = round_up(holds.size, 32 if space is Space.UB else max(4, holds.alignment))
+        buffer = Buffer(name, space, holds, np.full(pitch * copies, GARBAGE, np.uint8), pitch)
+        return self._add(buffer, len(buffer.data) if space is Space.LOCAL else 0)
+
+    def argument(self, name: str, array: Array, element: Type) -> Argument:
+        start, shape = array.__array_interface__["data"][0], array.shape or (1,)
+        span = start, start + array.nbytes
+        for (low, high), other in self._spans.items():
+            if (low, high) == span:
+                return Argument(name, other, element, shape)
+            if max(low, span[0]) < min(high, span[1]):
+                summary = f"the arrays `{other.name}` and `{name}` partly overlap"
+                remedy = "pass the whole array and move through it in the kernel, or pass a copy"
+                raise KernelError("launch", summary, self._where, remedy=remedy)
+        data = np.asarray(array).reshape(-1).view(np.uint8)
+        self._spans[span] = self.in_gm(name, array_of(element, shape), data)
+        return Argument(name, self._spans[span], element, shape)
+
+    def undo(self) -> None:
+        for buffer in self._spans.values():
+            buffer.undo()

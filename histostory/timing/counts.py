@@ -1,0 +1,103 @@
+"""What a SIMT launch did. No costs are in here, so refitting the chip needs no new run."""
+
+from dataclasses import dataclass, replace
+from enum import IntEnum, auto
+from functools import cached_property
+
+import numpy as np
+
+from histostory.errors import Position
+from histostory.ir.types import WARP, Array
+from histostory.simt.lanes import Geometry
+
+
+class Metric(IntEnum):
+    """Counted per warp. Those from `INSTRUCTIONS` on are kept per source line only."""
+
+    PLAIN = 0  # instructions issued
+    CHAINED = auto()  # those on the longest chain of dependent instructions
+    LONG = auto()  # divisions and maths routines
+    ITERATIONS = auto()  # of loops
+    UB_HALF_ROUNDS = auto()  # a round serves the banks' two halves in turn, and skips an idle one
+    UB_ATOMIC_LANES = auto()
+    CACHE_TRANSFERS = auto()  # sectors touched, times the 4 B words that a lane moves
+    L2_READS = auto()  # sectors that miss the data cache
+    L2_WRITES = auto()
+    PARTIAL_WRITES = auto()  # sectors in which a store fills only part of a word
+    GM_READS = auto()  # sectors that miss L2
+    GM_WRITES = auto()  # sectors that a store brings into L2
+    UB_WAITS = auto()  # groups of loads by the farthest place that they reach; also shuffles
+    CACHE_WAITS = auto()
+    L2_WAITS = auto()
+    GM_WAITS = auto()
+    GM_ATOMICS = auto()  # instructions
+    ADD_ROUNDS = auto()  # rounds in the sector where such an instruction takes the most
+    FETCH_ROUNDS = auto()
+    REPLAYS = auto()  # add rounds after an instruction's first
+    ATOMIC_SECTORS = auto()
+
+    INSTRUCTIONS = auto()
+    LANES = auto()  # active in those instructions
+    GM_REQUESTS = auto()
+    SECTORS = auto()  # touched by those requests
+    FEWEST_SECTORS = auto()  # that the same bytes would touch side by side
+    UB_REQUESTS = auto()
+    BANK_CONFLICTS = auto()
+    ATOMIC_LANES = auto()
+
+
+PER_WARP = int(Metric.INSTRUCTIONS)
+
+
+def active_lanes(counts: Array) -> float:
+    instructions = counts[Metric.INSTRUCTIONS]
+    return float(counts[Metric.LANES] / instructions) if instructions else WARP
+
+
+@dataclass(frozen=True, eq=False)
+class Stretch:
+    """The code between two barriers, summed over the times that each block ran it."""
+
+    opening: int  # a number for the barrier that starts it; 0 for the kernel's start
+    barrier: Position | None  # the one that ends it
+    repeats: Array  # [block]
+    total: Array  # [block, metric], over the block's warps
+    longest: Array  # [block, metric], of the warp that had most
+
+
+@dataclass(frozen=True, eq=False)
+class Counts:
+    geometry: Geometry
+    stretches: tuple[Stretch, ...]
+    # [metric] over all blocks, for each opening barrier and each line that ran after it.
+    sites: dict[tuple[int, Position], Array]
+    ub_bytes: int
+    footprint: int  # sectors of GM touched
+    # For the busiest sectors of GM atomics: [sector, (add rounds, fetch rounds)].
+    queues: Array
+
+    @cached_property
+    def lines(self) -> dict[Position, Array]:
+        """[metric] for each source line, over the whole launch."""
+        lines: dict[Position, Array] = {}
+        for (_, where), counts in self.sites.items():
+            lines[where] = lines.get(where, 0) + counts
+        return lines
+
+    @property
+    def total(self) -> Array:
+        return sum(self.lines.values(), np.zeros(len(Metric)))
+
+    def scaled(self, factor: float) -> "Counts":
+        """As if every loop ran `factor` times as long, on that much more data."""
+        stretches = tuple(
+            replace(stretch, total=stretch.total * factor, longest=stretch.longest * factor)
+            for stretch in self.stretches
+        )
+        return replace(
+            self,
+            stretches=stretches,
+            sites={site: counts * factor for site, counts in self.sites.items()},
+            footprint=round(self.footprint * factor),
+            queues=self.queues * factor,
+        )

@@ -1,0 +1,118 @@
+"""What a warp executes for each instruction, how much of that waits, and which loads overlap."""
+
+from collections.abc import Callable, Hashable
+from itertools import count
+from typing import NamedTuple
+
+from histostory.chips.architecture import FREE, PLAIN, Architecture, Cost
+from histostory.ir import nodes
+from histostory.ir.dependence import Dependence
+from histostory.ir.nodes import Body, Const, Instr, Operand
+from histostory.ir.opcodes import Op, Space
+
+
+class Effort(NamedTuple):
+    cost: Cost
+    chained: int  # steps that it adds to the longest chain of dependent instructions
+
+
+def bases(graph: Dependence) -> dict[Operand, Hashable]:
+    """Values at a constant distance from each other get the same key.
+
+    A compiler keeps one of them, and puts the distance into the instructions that use the others.
+    """
+    found: dict[Operand, Hashable] = {}
+    for instr in graph.instructions:
+        if isinstance(instr, nodes.Compute) and not getattr(instr.args[0].type, "is_float", True):
+            result, args = instr.results[0], [found.get(arg, arg) for arg in instr.args]
+            is_step = instr.op in (Op.ADD, Op.SUB) and isinstance(args[1], Const)
+            if is_step or nodes.constant_offset(instr) is not None:
+                found[result] = args[0]
+            elif instr.op is Op.OFFSET:
+                found[result] = tuple(args)
+    return found
+
+
+def efforts(body: Body, architecture: Architecture) -> dict[Instr, Effort]:
+    """Between two branches, independent instructions issue while another's result is awaited."""
+    found: dict[Instr, Effort] = {}
+    ready: dict[Operand, int] = {}
+    longest = 0
+    for instr in body:
+        if instr.ghost:
+            continue
+        cost = _cost(instr, architecture)
+        done = max((ready.get(arg, 0) for arg in instr.args), default=0) + cost.plain
+        if cost != FREE or isinstance(instr, nodes.Repeat):
+            found[instr] = Effort(cost, max(0, done - longest))
+        longest = max(longest, done)
+        if isinstance(instr, nodes.Region | nodes.Barrier):
+            for inner in instr.bodies:
+                found |= efforts(inner, architecture)
+            ready, longest = {}, 0
+        else:
+            ready |= dict.fromkeys(instr.results, done)
+    return found
+
+
+def _cost(instr: Instr, architecture: Architecture) -> Cost:
+    if isinstance(instr, nodes.Compute | nodes.Warp):
+        return architecture.cost(instr)
+    if isinstance(instr, nodes.Access):
+        return Cost(architecture.accesses(instr.type))
+    is_issued = isinstance(instr, nodes.If | nodes.Barrier | nodes.Fence | nodes.Invalidate)
+    return PLAIN if is_issued else FREE
+
+
+class LoadGroups:
+    """Numbers the loads so that those which a warp waits for together share a number.
+
+    A warp stalls when it first uses a loaded value, and a compiler moves independent loads above
+    that use, but not across a branch or a store that might change what they read.
+    """
+
+    def __init__(self, body: Body, graph: Dependence, spaces: set[Space]) -> None:
+        self.of: dict[Instr, int] = {}
+        self._graph, self._spaces, self._numbers = graph, spaces, count()
+        self._restart()
+        self._visit(body)
+
+    def _restart(self) -> None:
+        self._depth: dict[Operand, int] = {}  # loads in the longest chain behind a value
+        self._open: dict[int, int] = {}
+        self._read: set[Space] = set()
+        self._stalled = False
+
+    def _boundary(self) -> None:
+        if self._stalled:
+            self._restart()
+
+    def _visit(self, body: Body) -> None:
+        for instr in body:
+            if instr.ghost:
+                continue
+            depth = max((self._depth.get(arg, 0) for arg in instr.args), default=0)
+            self._stalled |= depth > 0 and not isinstance(instr, nodes.Exit)
+            if isinstance(instr, nodes.Access):
+                spaces = self._graph.spaces(instr.args[0]) & self._spaces
+                if spaces and isinstance(instr, nodes.Load):
+                    depth += 1
+                    self.of[instr] = self._open.setdefault(depth, next(self._numbers))
+                    self._read |= spaces
+                elif spaces & self._read:
+                    self._boundary()
+            elif isinstance(instr, nodes.Loop | nodes.Barrier | nodes.Fence):
+                self._inside(instr, self._restart)
+            elif isinstance(instr, nodes.Region):
+                self._inside(instr, self._boundary)
+            for result in instr.results if self._open else ():
+                choices = self._graph.choices.get(result)
+                self._depth[result] = (
+                    max(self._depth.get(c, 0) for c in choices) if choices else depth
+                )
+
+    def _inside(self, instr: Instr, edge: Callable[[], None]) -> None:
+        edge()
+        for inner in instr.bodies:
+            self._visit(inner)
+        edge()

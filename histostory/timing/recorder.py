@@ -1,0 +1,224 @@
+"""The observer that counts a SIMT launch. It takes notes, and counts them in bulk."""
+
+from collections import Counter
+from collections.abc import Hashable
+
+import numpy as np
+
+from histostory.chips.chip import Chip
+from histostory.errors import Position
+from histostory.ir import nodes
+from histostory.ir.opcodes import Space
+from histostory.ir.types import Array
+from histostory.simt.events import Access, Observer, Segment
+from histostory.simt.lanes import Mask, Residents
+from histostory.timing.coalescing import Addresses, Rows
+from histostory.timing.code import Code
+from histostory.timing.counts import Counts, Metric
+from histostory.timing.ledger import Ledger
+from histostory.timing.shapes import Shapes
+from histostory.timing.traffic import Traffic
+
+# Notes are counted when they weigh this much. It bounds the memory, and changes no count.
+BATCH = 1 << 20
+
+
+class _Charge:
+    """What running some instructions once adds, line by line: [line, metric]."""
+
+    def __init__(self, per_warp: dict[Position, Array], per_lane: dict[Position, Array]) -> None:
+        self.lines = list(per_warp)
+        self.per_warp = np.array(list(per_warp.values())).reshape(-1, len(Metric))
+        self.per_lane = np.array(list(per_lane.values())).reshape(-1, len(Metric))
+
+
+def _row(amounts: dict[Metric, int]) -> Array:
+    row = np.zeros(len(Metric))
+    row[list(amounts)] = list(amounts.values())
+    return row
+
+
+class Recorder(Observer):
+    def __init__(
+        self, code: Code, residents: Residents, chip: Chip, gm_bytes: int, ub_bytes: int
+    ) -> None:
+        self._code, self._residents, self._ub_bytes = code, residents, ub_bytes
+        self._architecture = chip.architecture
+        self._ledger = Ledger(residents)
+        self._traffic = Traffic(
+            self._ledger, code.gm_groups, chip, (residents.slots, gm_bytes, ub_bytes)
+        )
+        self._charges: dict[Hashable, _Charge] = {}
+        self._restart()
+
+    def _restart(self) -> None:
+        # How often each thing ran: (segment or instruction, mask, moment) -> [times, sites].
+        self._runs: dict[tuple[Segment | nodes.Instr, Mask, int], list[int]] = {}
+        self._ub_shapes = Shapes(self._architecture.banks * self._architecture.bank_bytes)
+        self._ub_accesses: Counter[tuple[int, int, int]] = Counter()  # by shape, moment and site
+        self._weight = 0
+
+    def result(self) -> Counts:
+        self._count()
+        ledger, traffic = self._ledger, self._traffic
+        return Counts(
+            self._residents.geometry,
+            ledger.stretches(),
+            ledger.sites(),
+            self._ub_bytes,
+            traffic.footprint,
+            traffic.busiest_queues(),
+        )
+
+    # Taking notes
+
+    def execute(self, segment: Segment | nodes.Instr, mask: Mask) -> None:
+        if entry := self._runs.get(key := (segment, mask, self._ledger.moment)):
+            entry[0] += 1
+            return
+        lines, slot = self._charge(segment).lines, mask.first_slot
+        self._runs[key] = [1, *(self._ledger.site(slot, where) for where in lines)]
+        self._weight += 64 + len(mask.bits) // 4
+        self._count_if_heavy()
+
+    def access(self, event: Access) -> None:
+        instr, mask = event.instr, event.mask
+        if instr.ghost:
+            return
+        if event.buffer.space is not Space.UB:
+            self._traffic.access(event, self._ledger.site(mask.first_slot, instr.where))
+        elif isinstance(instr, nodes.Atomic):
+            self.execute(instr, mask)
+        else:
+            self._ub_access(event)
+        self._count_if_heavy()
+
+    def _ub_access(self, event: Access) -> None:
+        instr, mask = event.instr, event.mask
+        if instr in self._code.ub_waits:
+            self.execute(instr, mask)
+        site = self._ledger.site(mask.first_slot, instr.where)
+        for start in range(0, instr.type.size, self._architecture.access_width(instr.type)):
+            shape, _ = self._ub_shapes.find(event.offset, start, mask)
+            self._ub_accesses[shape, self._ledger.moment, site] += 1
+
+    def fence(self, instr: nodes.Fence, mask: Mask) -> None:
+        if instr.across_blocks:
+            self._traffic.fence(mask, self._ledger.site(mask.first_slot, instr.where))
+        else:
+            self.execute(instr, mask)
+
+    def invalidate(self, instr: nodes.Invalidate, event: Access) -> None:
+        self._count()
+        self._traffic.invalidate(event, instr.entire)
+
+    def barrier(self, instr: nodes.Barrier, mask: Mask) -> None:
+        self._close(np.flatnonzero(mask.threads_per_slot), instr)
+
+    def finish(self, slots: Array) -> None:
+        self._close(slots, None)
+
+    def _close(self, slots: Array, barrier: nodes.Barrier | None) -> None:
+        self._ledger.close(slots, barrier)
+        self._traffic.end_groups()
+        self._weight += 256 + 16 * len(slots) * self._residents.geometry.warps
+        self._count_if_heavy()
+
+    def _charge(self, thing: Segment | nodes.Instr) -> _Charge:
+        if thing not in self._charges:
+            if isinstance(thing, Segment):
+                self._charges[thing] = self._issuing(thing)
+            else:  # what a load, an atomic or a fence in UB adds to being issued
+                lanes = int(isinstance(thing, nodes.Atomic))
+                per_warp = {Metric.UB_WAITS: int(not lanes or bool(thing.results))}
+                per_lane = {Metric.UB_ATOMIC_LANES: lanes, Metric.ATOMIC_LANES: lanes}
+                self._charges[thing] = _Charge(
+                    {thing.where: _row(per_warp)}, {thing.where: _row(per_lane)}
+                )
+        return self._charges[thing]
+
+    def _issuing(self, segment: Segment) -> _Charge:
+        lines: dict[Position, Counter[Metric]] = {}
+        for instr in segment.instructions:
+            if effort := self._code.efforts.get(instr):
+                line, cost = lines.setdefault(instr.where, Counter()), effort.cost
+                line[Metric.PLAIN] += cost.plain
+                line[Metric.CHAINED] += effort.chained
+                line[Metric.LONG] += cost.long
+                line[Metric.UB_WAITS] += cost.exchanges
+                line[Metric.ITERATIONS] += isinstance(instr, nodes.Repeat)
+                line[Metric.INSTRUCTIONS] += cost.plain + cost.long
+        return _Charge(
+            {where: _row(line) for where, line in lines.items()},
+            {
+                where: _row({Metric.LANES: line[Metric.INSTRUCTIONS]})
+                for where, line in lines.items()
+            },
+        )
+
+    # Counting them
+
+    def _count_if_heavy(self) -> None:
+        if self._weight + self._ub_shapes.weight + self._traffic.shapes.weight > BATCH:
+            self._count()
+
+    def _count(self) -> None:
+        if self._runs:
+            self._count_runs()
+        if self._ub_accesses:
+            self._count_banks()
+        self._traffic.count()
+        self._ledger.settle()
+        self._restart()
+
+    def _count_runs(self) -> None:
+        ledger, masks = self._ledger, {mask: None for _, mask, _ in self._runs}
+        rows, numbers = Rows(list(masks)), {mask: number for number, mask in enumerate(masks)}
+        charges = [self._charges[thing] for thing, _, _ in self._runs]
+        mask, moment, lanes, times = np.array(
+            [
+                (numbers[mask], moment, mask.count, entry[0])
+                for (_, mask, moment), entry in self._runs.items()
+            ]
+        ).T
+        # [line of a run, metric]
+        per_warp = np.concatenate([charge.per_warp for charge in charges])
+        per_lane = np.concatenate([charge.per_lane for charge in charges])
+        line_run = np.arange(len(charges)).repeat([len(charge.lines) for charge in charges])
+        sites = np.array([site for entry in self._runs.values() for site in entry[1:]], int)
+        warps = rows.runs.lengths[mask]
+        by_line = (
+            per_warp * (warps * times)[line_run, None] + per_lane * (lanes * times)[line_run, None]
+        )
+
+        run, row = rows.runs.expand(mask)
+        cells = ledger.cells(moment[run], rows.warp[row])
+        for metric in map(Metric, np.flatnonzero(by_line.any(axis=0)).tolist()):
+            ledger.add_to_sites(metric, sites, by_line[:, metric])
+            by_lanes = per_lane[:, metric].any()
+            each = np.bincount(
+                line_run, (per_lane if by_lanes else per_warp)[:, metric], len(charges)
+            )
+            if metric < Metric.INSTRUCTIONS:
+                amounts = (each * times)[run]
+                ledger.add_to_cells(
+                    metric, cells, amounts * rows.lanes[row] if by_lanes else amounts
+                )
+
+    def _count_banks(self) -> None:
+        ledger, architecture, rows = self._ledger, self._architecture, Rows(self._ub_shapes.masks)
+        addresses = Addresses(rows, self._ub_shapes.addresses)
+        low, high = addresses.bank_rounds(architecture.banks, architecture.bank_bytes)
+        shape, moment, site = np.array(list(self._ub_accesses)).T
+        times = np.array(list(self._ub_accesses.values()))
+        for metric, per_row in (
+            (Metric.UB_HALF_ROUNDS, low + high),
+            (Metric.BANK_CONFLICTS, np.maximum(low, high) - 1),
+            (Metric.UB_REQUESTS, np.ones_like(low)),
+        ):
+            ledger.add_to_sites(
+                metric, site, np.add.reduceat(per_row, rows.runs.starts)[shape] * times
+            )
+        access, row = rows.runs.expand(shape)
+        cells = ledger.cells(moment[access], rows.warp[row])
+        ledger.add_to_cells(Metric.UB_HALF_ROUNDS, cells, (low + high)[row] * times[access])

@@ -1,0 +1,125 @@
+"""Estimates a thread's registers from liveness. The vendor's compiler may find another number."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from typing import NamedTuple
+
+from histostory.chips.architecture import Architecture
+from histostory.ir import nodes
+from histostory.ir.dependence import Dependence
+from histostory.ir.nodes import Body, Instr, Label, Operand, Value
+from histostory.ir.opcodes import Op, Space
+from histostory.ir.types import BOOL, POINTER, ceil_div, round_up
+from histostory.timing.effort import bases
+
+# Taken by every kernel: the stack pointer, and scratch for addresses and control flow.
+OVERHEAD = 4
+
+
+class Registers(NamedTuple):
+    needed: int
+    cap: int
+    array_bytes: int = 0  # of the thread's own arrays that stay on the stack
+
+    @property
+    def used(self) -> int:
+        return min(self.needed, self.cap)
+
+    @property
+    def spilled(self) -> int:
+        return self.needed - self.used
+
+    @property
+    def spill_bytes(self) -> int:
+        return round_up(4 * self.spilled, 8)
+
+    @property
+    def stack_bytes(self) -> int:
+        return self.spill_bytes + round_up(self.array_bytes, 8)
+
+
+def registers_needed(body: Body, graph: Dependence, architecture: Architecture) -> int:
+    liveness = _Liveness(graph, architecture)
+    liveness.body(body, 0)
+    return OVERHEAD + liveness.most
+
+
+class _Liveness:
+    """A set of live values is an integer with one bit for each 32-bit word that they take."""
+
+    def __init__(self, graph: Dependence, architecture: Architecture) -> None:
+        self._graph, self._bases, self._cost = graph, bases(graph), architecture.cost
+        self._words: dict[Hashable, int] = {}
+        self._size = 0
+        self._labels: dict[Label, tuple[nodes.Region, int]] = {}  # and what is live after each
+        self.most = 0
+
+    def _bits(self, operands: Iterable[Operand]) -> int:
+        bits = 0
+        for operand in operands:
+            # Indices come from special registers, and allocations are at constant addresses.
+            if type(operand) is not Value or operand.ghost or operand.type is BOOL:
+                continue
+            key = self._bases.get(operand, operand)
+            if key not in self._words:
+                words = self._width(operand) if isinstance(key, tuple) or type(key) is Value else 0
+                self._words[key] = ((1 << words) - 1) << self._size
+                self._size += words
+            bits |= self._words[key]
+        return bits
+
+    def _width(self, value: Value) -> int:
+        if value.type is POINTER and Space.GM not in self._graph.spaces(value):
+            return 1
+        return ceil_div(value.type.size, 4)
+
+    def body(self, body: Body, live: int, loop: nodes.Loop | None = None) -> int:
+        """Returns what is live at its start. In a loop's, `live` is what every iteration keeps."""
+        for instr in reversed(body):
+            if isinstance(instr, nodes.Exit):
+                region, after = self._labels[instr.label]
+                live = after | self._handed(region.results, instr)
+            elif isinstance(instr, nodes.Repeat) and loop:
+                live |= self._handed(loop.parameters, instr)
+            elif not instr.ghost:
+                live = self._instruction(instr, live)
+            self.most = max(self.most, live.bit_count())
+            if isinstance(instr, nodes.Compute) and not instr.ghost:
+                self.most = max(self.most, live.bit_count() + self._cost(instr).scratch)
+        return live
+
+    def _handed(self, receivers: Iterable[Value], instr: Instr) -> int:
+        return self._bits(arg for value, arg in zip(receivers, instr.args) if not value.ghost)
+
+    def _instruction(self, instr: Instr, live: int) -> int:
+        live &= ~self._bits(r for r in instr.results if not self._is_alias(r))
+        if isinstance(instr, nodes.Region):
+            self._labels[instr.label] = instr, live
+        if isinstance(instr, nodes.Loop):
+            start = self.body(instr.body, 0, instr) & ~self._bits(instr.parameters)
+            self.body(instr.body, start, instr)
+            return start | self._handed(instr.parameters, instr)
+        if isinstance(instr, nodes.Region):
+            live = 0
+            for inner in instr.bodies:
+                live |= self.body(inner, 0)
+        if isinstance(instr, nodes.Access):  # its address is formed in the scratch registers
+            return live | self._bits((*self._parts(instr.args[0]), *instr.args[1:]))
+        return live | self._bits(_operands(instr))
+
+    def _parts(self, address: Operand) -> Sequence[Operand]:
+        instr = self._graph.definition.get(address)
+        is_offset = isinstance(instr, nodes.Compute) and instr.op is Op.OFFSET
+        return _operands(instr) if instr and is_offset else (address,)
+
+    def _is_alias(self, value: Value) -> bool:
+        """Whether it is its first operand's register, with a distance."""
+        instr = self._graph.definition[value]
+        return value in self._bases and self._bases[value] == self._bases.get(
+            instr.args[0], instr.args[0]
+        )
+
+
+def _operands(instr: Instr) -> Sequence[Operand]:
+    """An array's stride is known at launch, and is no register of each thread."""
+    is_offset = isinstance(instr, nodes.Compute) and instr.op is Op.OFFSET
+    return instr.args[:2] if is_offset else instr.args

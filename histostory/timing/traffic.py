@@ -1,0 +1,304 @@
+"""Counts what accesses to GM and to the stack ask of the caches, and what they wait for."""
+
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from histostory.chips.chip import Chip
+from histostory.ir import nodes
+from histostory.ir.opcodes import Hint, Space
+from histostory.ir.types import INT64, WARP, Array, ceil_div
+from histostory.simt.affine import Affine, Pattern, exactly
+from histostory.simt.events import Access
+from histostory.simt.lanes import Group, Mask
+from histostory.timing.caches import L2, DataCaches
+from histostory.timing.coalescing import Addresses, Rows, Runs
+from histostory.timing.counts import Metric
+from histostory.timing.ledger import Ledger
+from histostory.timing.shapes import Shapes
+
+_WORD = 4
+_BUSIEST = 16
+_WAITS = Metric.CACHE_WAITS, Metric.L2_WAITS, Metric.GM_WAITS  # at the levels 1, 2 and 3
+
+
+class _Kind(IntEnum):
+    LOAD = 0
+    UNCACHED_LOAD = 1
+    STORE = 2
+    CACHED_STORE = 3
+    MERGED_ATOMIC = 4  # GM serves its lanes together where their addresses differ
+    ATOMIC = 5
+    USED_ATOMIC = 6
+    FENCE = 7
+
+
+class _Events(NamedTuple):
+    """One number in each field for each event of a batch."""
+
+    kind: Array
+    shape: Array
+    sector: Array  # from which the shape's sectors count
+    moment: Array
+    site: Array
+    width: Array  # bytes that one instruction moves for a lane
+    times: Array  # instructions that touch these sectors
+    wait: Array  # where its group's levels start, or -1
+
+
+@dataclass
+class _Wait:
+    """Loads that a warp waits for together, as long as for the farthest of them."""
+
+    group: Group
+    moment: int
+    site: int
+    start: int = 0  # among the batch's levels
+    loads: set[nodes.Instr] = field(default_factory=set)
+    charged: Array | None = None  # each warp's level, if an earlier batch has counted it
+
+
+class Traffic:
+    def __init__(
+        self,
+        ledger: Ledger,
+        groups: dict[nodes.Instr, int],
+        chip: Chip,
+        sizes: tuple[int, int, int],
+    ) -> None:
+        """`sizes` are the resident blocks, the bytes of GM, and a block's bytes of UB."""
+        self._ledger, self._groups, self._architecture = ledger, groups, chip.architecture
+        slots, gm_bytes, ub_bytes = sizes
+        self._sector = chip.architecture.sector_bytes
+        self._sectors = gm_bytes // self._sector + 1
+        self._caches = DataCaches(
+            slots, self._sectors, chip.data_cache_bytes(ub_bytes) // self._sector
+        )
+        self._l2 = L2(self._sectors, (chip.l2_mib << 20) // self._sector)
+        self._queues: Array | None = None
+        self._open: dict[int, _Wait] = {}
+        self._restart()
+
+    def _restart(self) -> None:
+        self.shapes = Shapes(self._sector)
+        self._events: list[tuple[int, ...]] = []
+        self._waits: list[_Wait] = []
+        self._levels = 0
+        for wait in self._open.values():
+            wait.moment = 0
+            self._add_wait(wait)
+
+    @property
+    def footprint(self) -> int:
+        return self._l2.footprint
+
+    def busiest_queues(self) -> Array:
+        queues = np.zeros((1, 2)) if self._queues is None else self._queues
+        return queues[np.unique(np.argsort(queues, axis=0, kind="stable")[-_BUSIEST:])]
+
+    # Taking notes
+
+    def access(self, event: Access, site: int) -> None:
+        instr, offset, size = event.instr, event.offset, event.instr.type.size
+        kind, width = self._kind(instr), self._architecture.access_width(instr.type)
+        wait = self._wait(instr, event.mask, site) if kind <= _Kind.UNCACHED_LOAD else -1
+        if event.buffer.space is Space.LOCAL:
+            width = min(width, _WORD)
+            parts, times = [_on_the_stack(event, start) for start in range(0, size, width)], 1
+        elif size == width or (event.step == size and self._sector % size == 0):
+            # An element inside one sector touches the same sectors with each of its instructions.
+            parts, times = [(offset, 0)], size // width
+        else:
+            parts, times = [(offset, start) for start in range(0, size, width)], 1
+        for lanes, start in parts:
+            shape, sector = self.shapes.find(lanes, event.buffer.address + start, event.mask)
+            self._events.append(
+                (kind, shape, sector, self._ledger.moment, site, width, times, wait)
+            )
+
+    def _kind(self, instr: nodes.Access) -> _Kind:
+        if isinstance(instr, nodes.Load):
+            return _Kind.UNCACHED_LOAD if instr.hint is Hint.BYPASS else _Kind.LOAD
+        if isinstance(instr, nodes.Atomic):
+            if self._architecture.merges(instr):
+                return _Kind.MERGED_ATOMIC
+            return _Kind.USED_ATOMIC if instr.results else _Kind.ATOMIC
+        return _Kind.CACHED_STORE if instr.hint is Hint.CACHED else _Kind.STORE
+
+    def _wait(self, load: nodes.Instr, mask: Mask, site: int) -> int:
+        wait = self._open.get(number := self._groups[load])
+        if wait is None or load in wait.loads or wait.group is not mask.group:
+            wait = self._open[number] = _Wait(mask.group, self._ledger.moment, site)
+            self._add_wait(wait)
+        wait.loads.add(load)
+        return wait.start
+
+    def _add_wait(self, wait: _Wait) -> None:
+        wait.start = self._levels
+        self._levels += len(wait.group.warps)
+        self._waits.append(wait)
+
+    def fence(self, mask: Mask, site: int) -> None:
+        nowhere = Affine(Pattern(np.zeros(mask.count, np.int64), 0, 0), 0, 0, INT64)
+        shape, _ = self.shapes.find(nowhere, 0, mask)
+        self._events.append((_Kind.FENCE, shape, 0, self._ledger.moment, site, 0, 0, -1))
+
+    def end_groups(self) -> None:
+        self._open.clear()
+
+    def invalidate(self, event: Access, entire: bool) -> None:
+        """All earlier events must have been counted."""
+        sectors = (event.buffer.address + event.offset.array) // self._sector
+        self._caches.drop(event.mask.pick(event.mask.group.slot), None if entire else sectors)
+
+    # Counting them
+
+    def count(self) -> None:
+        if self._events:
+            batch = _Batch(self._ledger, self.shapes, self._events, self._sector)
+            batch.count_requests()
+            levels = batch.count_caches(self._caches, self._l2)
+            if (batch.events.kind >= _Kind.MERGED_ATOMIC).any():
+                if self._queues is None:
+                    self._queues = np.zeros((self._sectors, 2), np.int64)
+                batch.count_atomics(levels, self._queues)
+            self._count_waits(batch, levels)
+        self._restart()
+
+    def _count_waits(self, batch: "_Batch", reached: Array) -> None:
+        if not self._waits:
+            return
+        charged = np.zeros(self._levels, np.int8)
+        for wait in self._waits:
+            if wait.charged is not None:
+                charged[wait.start : wait.start + len(wait.charged)] = wait.charged
+        levels, starts = charged.copy(), batch.events.wait[batch.event]
+        loads = np.flatnonzero(starts >= 0)
+        np.maximum.at(levels, starts[loads] + batch.rows.in_group[batch.row[loads]], reached[loads])
+        for wait in self._open.values():
+            wait.charged = levels[wait.start : wait.start + len(wait.group.warps)]
+        warps = [wait.group.warps for wait in self._waits]
+        notes = np.array([(wait.moment, wait.site) for wait in self._waits])
+        moments, sites = notes.repeat(list(map(len, warps)), axis=0).T
+        cells = self._ledger.cells(moments, np.concatenate(warps))
+        for level, metric in enumerate(_WAITS, 1):
+            change = (levels == level).view(np.int8) - (charged == level).view(np.int8)
+            if change.any():
+                self._ledger.add(metric, cells, sites, change)
+
+
+def _on_the_stack(event: Access, start: int) -> tuple[Affine, int]:
+    """A warp's stacks are interleaved word by word, so lanes with one index share a sector."""
+    warp, lane = np.divmod(event.mask.pick(event.mask.group.lane), WARP)
+    word, byte = np.divmod(event.offset.array + start, _WORD)
+    return exactly(
+        warp * (WARP * event.buffer.pitch) + (word * WARP + lane) * _WORD + byte, INT64
+    ), 0
+
+
+class _Batch:
+    """Events, their requests (one for each warp), and those requests' sectors."""
+
+    def __init__(
+        self, ledger: Ledger, shapes: Shapes, events: list[tuple[int, ...]], sector: int
+    ) -> None:
+        self._ledger, self._sector_bytes = ledger, sector
+        self.events = _Events(*np.array(events).T)
+        self.rows = Rows(shapes.masks)
+        self._addresses = Addresses(self.rows, shapes.addresses)
+        sector_row, sectors, self._sector_starts = self._addresses.distinct(sector)
+        self._sector_runs = Runs.of(np.bincount(sector_row))
+
+        self.event, self.row = self.rows.runs.expand(self.events.shape)
+        self._kind, self._site = self.events.kind[self.event], self.events.site[self.event]
+        self._warp = self.rows.warp[self.row]
+        self._cell = ledger.cells(self.events.moment[self.event], self._warp)
+        self._core = self._warp // shapes.masks[0].group.geometry.warps
+
+        self._request, self._piece = self._sector_runs.expand(self.row)
+        self._sector = sectors[self._piece] + self.events.sector[self.event][self._request]
+
+    def _add(self, metric: Metric, requests: Array, amounts: Array | None = None) -> None:
+        if len(requests):
+            self._ledger.add(metric, self._cell[requests], self._site[requests], amounts)
+
+    def count_requests(self) -> None:
+        chosen = np.flatnonzero(self._kind <= _Kind.CACHED_STORE)
+        row, event = self.row[chosen], self.event[chosen]
+        width, times = self.events.width[event], self.events.times[event]
+        touched = self._sector_runs.lengths[row] * times
+        is_store = self._kind[chosen] >= _Kind.STORE
+        # A store passes twice: into the cache, and out again on its way through to L2.
+        self._add(Metric.CACHE_TRANSFERS, chosen, touched * ceil_div(width, _WORD) * (1 + is_store))
+        self._add(Metric.SECTORS, chosen, touched)
+        self._add(Metric.GM_REQUESTS, chosen, times)
+        fewest = ceil_div(self.rows.lanes[row] * width * times, self._sector_bytes) * times
+        self._add(Metric.FEWEST_SECTORS, chosen, np.minimum(fewest, touched))
+        self._add(Metric.L2_WRITES, chosen[is_store], touched[is_store])
+        if (narrow := is_store & (width < _WORD)).any():
+            gaps = np.zeros(len(chosen), bool)
+            for size in np.unique(width[narrow]).tolist():
+                gaps |= narrow & (width == size) & self._addresses.leave_gaps(size)[row]
+            self._add(Metric.PARTIAL_WRITES, chosen[gaps], touched[gaps])
+
+    def count_caches(self, caches: DataCaches, l2: L2) -> Array:
+        """Returns how far each request goes: 1 to the data cache, 2 to L2, 3 to GM."""
+        request, sector = self._request, self._sector
+        kind, event = self._kind[request], self.event[request]
+        cached = np.flatnonzero((kind == _Kind.LOAD) | (kind == _Kind.CACHED_STORE))
+        near = caches.read(self._core[request[cached]], sector[cached], event[cached])
+        is_load = kind[cached] == _Kind.LOAD
+        fetches, waits = kind != _Kind.FENCE, kind != _Kind.FENCE
+        fetches[cached[is_load]], waits[cached[is_load]] = (
+            near.fetches[is_load],
+            near.misses[is_load],
+        )
+
+        onward = np.flatnonzero(waits)
+        far = l2.touch(sector[onward], event[onward])
+        is_store = (kind == _Kind.STORE) | (kind == _Kind.CACHED_STORE)
+        filled = onward[far.fetches]
+        self._add(Metric.L2_READS, request[fetches & ~is_store])
+        self._add(Metric.GM_READS, request[filled[~is_store[filled]]])
+        self._add(Metric.GM_WRITES, request[filled[is_store[filled]]])
+
+        levels = np.ones(len(self.event), np.int8)
+        levels[request[onward]] = 2
+        levels[request[onward[far.misses]]] = 3
+        self._note_stores(levels)
+        return levels
+
+    def _note_stores(self, levels: Array) -> None:
+        """A store lands while its warp waits for a later load that misses, or at a fence."""
+        kind = self._kind
+        stores = (kind == _Kind.STORE) | (kind == _Kind.CACHED_STORE)
+        waits = ((kind <= _Kind.UNCACHED_LOAD) & (levels > 1)) | (kind == _Kind.FENCE)
+        chosen = np.flatnonzero(stores | waits)
+        self._ledger.note_stores(self._cell[chosen], np.where(stores, self._site, -1)[chosen])
+        self._add(Metric.L2_WAITS, np.flatnonzero(kind == _Kind.FENCE))
+
+    def count_atomics(self, levels: Array, queues: Array) -> None:
+        kind = self._kind
+        lanes, on_one_address = self._addresses.queues(self._sector_starts)
+        # A round serves one lane, or if the lanes merge one on each address.
+        merged, others = (
+            kind == _Kind.MERGED_ATOMIC,
+            (kind == _Kind.ATOMIC) | (kind == _Kind.USED_ATOMIC),
+        )
+        for column, (chosen, rounds) in enumerate([(merged, on_one_address), (others, lanes)]):
+            pieces, requests = chosen[self._request], np.flatnonzero(chosen)
+            np.add.at(queues[:, column], self._sector[pieces], rounds[self._piece[pieces]])
+            most = np.maximum.reduceat(rounds, self._sector_runs.starts)[self.row[requests]]
+            self._add(Metric.FETCH_ROUNDS if column else Metric.ADD_ROUNDS, requests, most)
+            if not column:
+                self._add(Metric.REPLAYS, requests, most - 1)
+        atomics = np.flatnonzero(merged | others)
+        self._add(Metric.GM_ATOMICS, atomics)
+        self._add(Metric.ATOMIC_LANES, atomics, self.rows.lanes[self.row[atomics]])
+        self._add(Metric.ATOMIC_SECTORS, atomics, self._sector_runs.lengths[self.row[atomics]])
+        for level in 2, 3:
+            self._add(
+                _WAITS[level - 1], np.flatnonzero((kind == _Kind.USED_ATOMIC) & (levels == level))
+            )

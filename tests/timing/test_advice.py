@@ -1,0 +1,94 @@
+"""Each piece of advice, for a kernel that earns it and for its mended twin."""
+
+import numpy as np
+import pytest
+from support import ints, serial, simt
+
+from histostory import Device
+
+SIZE = 1 << 17
+SWEEP = "for i in range(g, len(a), asc.gridDim.x * asc.blockDim.x):\n    "
+COPY = f"{SWEEP}b[i] = a[i]"
+CROWDED = f"{SWEEP}b[i] = " + " + ".join(f"a[i] * (g ^ {k})" for k in range(16))
+TILE = "u = asc.ubuf((512, {}), asc.int32)\nfor k in range(len(a) >> 10):\n    u[t, k & 31] = k"
+COUNTED = "u = asc.ubuf(512, asc.int32)\nu[t] = 0\n" + SWEEP
+LOOP = "v = 0\nfor k in range({}):\n    v = v * 3 // 5 + k\nb[g] = v"
+
+
+def advise(profile):
+    return list(profile.analysis.work.advise(profile))
+
+
+def launch(body, grid=4, block=512, bound=512):
+    kernel = simt(body, "a, b").with_launch_bounds(bound)
+    return lambda: kernel[grid, block, Device(cores=4)](ints(SIZE), ints(SIZE))
+
+
+def on_pipes(body):
+    start = "q = aicore.Queue(np.int32, 8192, buffers=2); aicore.set_atomic_add()\n"
+    return lambda: serial(start + body)[1, Device(cores=1)](ints(SIZE))
+
+
+def tiles(gets, ahead=False):
+    fetch = "u = q.alloc(); aicore.data_copy_pad(u, a[k * 8192:], 8192); q.enqueue(u)\n"
+    use = f"u = q.dequeue(); [u.get_value(i) for i in range({gets})]; q.free(u)"
+    return on_pipes(
+        f"k = 0; {fetch}" * ahead + f"for k in range({int(ahead)}, 16):\n {fetch} {use}"
+    )
+
+
+def atomic_copies(count):
+    copy = "aicore.data_copy_pad(a, u, 1)"
+    return on_pipes(f"u = q.alloc(); u.set_value(0, 1)\nfor k in range({count}): {copy}")
+
+
+PAIRS = [
+    ("idle cores", 2, launch(COPY, grid=1), launch(COPY)),
+    ("last round", 2, launch(COPY, grid=5), launch(COPY, grid=8)),
+    ("short blocks", 2, launch(COPY, grid=512), launch(COPY)),
+    ("few warps", 2, launch(COPY, block=128), launch(COPY)),
+    ("spills", 2, launch(CROWDED, bound=2048), launch(CROWDED)),
+    ("uncoalesced access", 5, launch(f"{SWEEP}b[i * 33 % len(a)] = a[i]"), launch(COPY)),
+    ("bank conflicts", 6, launch(TILE.format(32)), launch(TILE.format(34))),
+    (
+        "hot atomics",
+        7,
+        launch(f"{COUNTED}asc.atomic_add(u[t], 1)"),
+        launch(f"{COUNTED}u[t] += 1"),
+    ),
+    (
+        "hot atomics",
+        5,
+        launch(f"{SWEEP}asc.atomic_add(b[0], 1)"),
+        launch(f"{COPY}\nif t == 0: asc.atomic_add(a[g], 1)"),
+    ),
+    (
+        "divergence",
+        5,
+        launch(LOOP.format("300 * (t % 32 == 0)")),
+        launch(LOOP.format("300 + g - g")),
+    ),
+    ("Scalar pipe", 6, tiles(2000), tiles(1)),
+    ("no overlap", 5, tiles(30), tiles(20, ahead=True)),
+    ("hot atomics", 5, atomic_copies(100), atomic_copies(1)),
+]
+
+
+@pytest.mark.parametrize(("topic", "line", "earns", "mended"), PAIRS, ids=[p[0] for p in PAIRS])
+def test_advice_goes_to_the_line_that_earns_it_and_to_no_sound_kernel(topic, line, earns, mended):
+    assert (topic, line) in [(advice.topic, advice.where.line) for advice in advise(earns())]
+    assert advise(mended()) == []
+
+
+@pytest.mark.parametrize(
+    ("verdict", "block", "body"),
+    [
+        ("latency", 32, COPY),
+        ("memory", 1024, f"{SWEEP}b[i * 33 % len(a)] = a[i]"),
+        ("atomics", 1024, f"{SWEEP}asc.atomic_add(b[0], 1)"),
+        ("compute", 1024, f"{SWEEP}b[i] = " + "math.sin(" * 40 + "a[i]" + ")" * 40),
+    ],
+)
+def test_the_verdict_names_what_bounds_the_kernel(verdict, block, body):
+    profile = simt(body, "a, b")[2, block](*np.zeros((2, 1 << 15), np.float32))
+    assert profile.analysis.limited_by == verdict
