@@ -301,7 +301,7 @@ class Writer:
         kind = self.pick("int", "int", "float")
         if self.chance(0.5):
             self.record(self.value(kind), kind)
-        elif self.chance(0.1):
+        elif self.chance(0.3):
             self.emit(f"asc.{self.pick('stwt', 'stcg')}({self.own(kind)}, {self.value(kind)})")
         else:
             target = self.pick(self.own, self.part)(kind)

@@ -39,6 +39,9 @@ class Grid:
     def run(
         self, observers: Sequence[Observer], seed: int, progress: Callable[[float], object]
     ) -> None:
+        # glibc hands large blocks back to the system, and then faults them in again page by page,
+        # until it has seen a larger one freed. So show it one.
+        np.empty(30 << 20, np.uint8)
         executor = Executor(self._program.body, self._layout, self._memory, observers, seed)
         residents, geometry = self._residents, self._geometry
         slots = np.zeros(0, int)

@@ -23,94 +23,101 @@ class Outcome(NamedTuple):
     misses: Array  # whether it does, or waits for another warp in the same instruction that does
 
 
+def _stable_order(numbers: Array) -> Array:
+    """A radix sort, 16 bits at a time. NumPy has one only for such small types."""
+    numbers = numbers - numbers.min()
+    top = int(numbers.max())
+    order = np.argsort(numbers.astype(np.uint8 if top < 256 else np.uint16), kind="stable")
+    for shift in range(16, top.bit_length(), 16):
+        order = order[_stable_order((numbers[order] >> shift) & 0xFFFF)]
+    return order
+
+
 class _Caches(ABC):
-    def __init__(self, caches: int, sectors: int, capacity: int) -> None:
-        self._sectors, self._capacity = sectors, capacity
-        # [all requests or the unsure ones, cache]. A sector's stamp is this at its last use.
+    def __init__(self, caches: int, capacity: int) -> None:
+        self._caches, self._capacity = caches, capacity
+        # [all requests or the unsure ones, cache]. A sector's stamps are these at its last use.
         self._clocks = np.zeros((2, caches), np.int64)
 
     @abstractmethod
-    def _recall(self, keys: Array) -> Array:
-        """The stamps of these sorted keys."""
+    def _recall(self, keys: Array) -> list[Array]:
+        """The stamps of these sorted keys. A key is a sector in one of the caches."""
 
     @abstractmethod
-    def _remember(self, keys: Array, stamps: Array) -> None: ...
+    def _remember(self, keys: Array, stamps: list[Array]) -> None: ...
 
     def _replay(self, cache: Array, sector: Array, event: Array) -> Outcome:
-        """The requests come cache by cache, and each cache's in the order of time."""
-        count = len(cache)
-        if not count:
+        """The requests come in the order of time; `event` numbers their instructions."""
+        if not (count := len(cache)):
             return Outcome(np.zeros(0, bool), np.zeros(0, bool))
-        shift = count.bit_length()
-        packed = np.sort(((cache * self._sectors + sector) << shift) + np.arange(count))
-        keys, order = packed >> shift, packed & ((1 << shift) - 1)
+        by_cache = _stable_order(cache)
+        by_key = _stable_order(sector[by_cache])
+        order = by_cache[by_key]
+        cache, event = cache[order], event[order]
+        keys = sector[order] * self._caches + cache
         starts = firsts(keys)
-        recalled, ends = self._recall(keys[starts]), np.append(starts[1:], count) - 1
-        counted, stamps = np.ones(count, bool), []
-        for clock, earlier in zip(self._clocks, recalled):
-            added = np.bincount(cache, counted, len(clock)).astype(np.int64)
-            now = (np.cumsum(counted) + (clock - np.cumsum(added) + added)[cache])[order]
+        ends = np.append(starts[1:], count) - 1
+        absent, counted, stamps = np.ones(count, bool), np.ones(count, np.int64), []
+        for clock, earlier in zip(self._clocks, self._recall(keys[starts])):
+            counted[by_key] = absent
+            added = np.bincount(cache, absent, self._caches).astype(np.int64)
+            now = np.cumsum(counted)[by_key] + (clock - np.cumsum(added) + added)[cache]
             clock += added
             previous = np.roll(now, 1)
             previous[starts] = earlier
             stamps.append(now[ends])
             absent = now - previous > self._capacity
-            counted = np.empty(count, bool)
-            counted[order] = absent
-        self._remember(keys[starts], np.array(stamps))
-        # Requests of one instruction for one sector share the fate of the first.
-        together = firsts(keys * (int(event.max()) + 1) + event[order])
-        misses = np.empty(count, bool)
-        misses[order] = absent[together].repeat(np.diff(together, append=count))
-        return Outcome(counted, misses | counted)
+        self._remember(keys[starts], stamps)
+        outcome = Outcome(np.empty(count, bool), np.empty(count, bool))
+        outcome.fetches[order] = absent
+        if len(starts) < count:  # requests of one instruction share the fate of the first
+            together = firsts(keys * (int(event.max()) + 1) + event)
+            absent |= absent[together].repeat(np.diff(together, append=count))
+        outcome.misses[order] = absent
+        return outcome
 
 
 class DataCaches(_Caches):
     """One for each core. Only the stamps of sectors that are still there are kept."""
 
-    def __init__(self, cores: int, sectors: int, capacity: int) -> None:
-        super().__init__(cores, sectors, capacity)
-        self._keys, self._stamps = np.zeros(0, np.int64), np.zeros((2, 0), np.int64)
+    def __init__(self, cores: int, capacity: int) -> None:
+        super().__init__(cores, capacity)
+        self._keys, *self._stamps = np.zeros((3, 0), np.int64)
 
     def read(self, core: Array, sector: Array, event: Array) -> Outcome:
-        """The requests come in the order of time; `event` numbers their instructions."""
-        order = np.argsort(core.astype(np.uint16), kind="stable")
-        outcome = Outcome(*np.empty((2, len(core)), bool))
-        outcome.fetches[order], outcome.misses[order] = self._replay(
-            core[order], sector[order], event[order]
-        )
-        return outcome
+        return self._replay(core, sector, event)
 
     def drop(self, core: Array, sector: Array | None) -> None:
         """These sectors from these cores' caches, or without sectors all that they hold."""
         if sector is None:
-            self._keep(~np.isin(self._keys // self._sectors, core))
+            self._keep(~np.isin(self._keys % self._caches, core))
         else:
-            self._keep(~np.isin(self._keys, core * self._sectors + sector))
+            self._keep(~np.isin(self._keys, sector * self._caches + core))
 
     def _keep(self, chosen: Array) -> None:
-        self._keys, self._stamps = self._keys[chosen], self._stamps[:, chosen]
+        kept = np.flatnonzero(chosen)
+        self._keys, self._stamps = self._keys[kept], [each[kept] for each in self._stamps]
 
-    def _recall(self, keys: Array) -> Array:
-        stamps = np.full((2, len(keys)), _NEVER)
+    def _recall(self, keys: Array) -> list[Array]:
         places = np.searchsorted(keys, self._keys).clip(max=len(keys) - 1)
-        found = keys[places] == self._keys
-        stamps[:, places[found]] = self._stamps[:, found]
-        self._keep(~found)
+        is_found = keys[places] == self._keys
+        found, stamps = np.flatnonzero(is_found), list(np.full((2, len(keys)), _NEVER))
+        for recalled, held in zip(stamps, self._stamps):
+            recalled[places[found]] = held[found]
+        self._keep(~is_found)
         return stamps
 
-    def _remember(self, keys: Array, stamps: Array) -> None:
+    def _remember(self, keys: Array, stamps: list[Array]) -> None:
         self._keys = np.concatenate([self._keys, keys])
-        self._stamps = np.concatenate([self._stamps, stamps], axis=1)
-        self._keep(self._clocks[1, self._keys // self._sectors] - self._stamps[1] <= self._capacity)
+        self._stamps = [np.concatenate(pair) for pair in zip(self._stamps, stamps)]
+        self._keep(self._clocks[1][self._keys % self._caches] - self._stamps[1] <= self._capacity)
 
 
 class L2(_Caches):
     """It starts empty, as under the profiler."""
 
     def __init__(self, sectors: int, capacity: int) -> None:
-        # If all of the launch's memory fits, nothing is ever dropped.
-        super().__init__(1, sectors, capacity if sectors > capacity else -_NEVER // 2)
+        super().__init__(1, capacity)
         self._stamps = np.full((2, sectors), _NEVER)
 
     @property
@@ -118,10 +125,20 @@ class L2(_Caches):
         return int(np.count_nonzero(self._stamps[0] != _NEVER))
 
     def touch(self, sector: Array, event: Array) -> Outcome:
-        return self._replay(np.zeros(len(sector), np.int64), sector, event)
+        seen, first = self._stamps
+        if len(seen) > self._capacity:
+            return self._replay(np.zeros(len(sector), np.int64), sector, event)
+        # All of the launch's memory fits, so only a sector's first request fetches it.
+        new = np.flatnonzero(seen[sector] == _NEVER)
+        sector, outcome = sector[new], Outcome(*np.zeros((2, len(sector)), bool))
+        seen[sector], first[sector] = 0, len(event)
+        np.minimum.at(first, sector, new)
+        outcome.fetches[first[sector]] = True
+        outcome.misses[new] = event[new] == event[first[sector]]
+        return outcome
 
-    def _recall(self, keys: Array) -> Array:
-        return self._stamps[:, keys]
+    def _recall(self, keys: Array) -> list[Array]:
+        return [stamps[keys] for stamps in self._stamps]
 
-    def _remember(self, keys: Array, stamps: Array) -> None:
+    def _remember(self, keys: Array, stamps: list[Array]) -> None:
         self._stamps[:, keys] = stamps

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from histostory.ir.types import Array
+from histostory.ir.types import WARP, Array
 from histostory.simt.lanes import Mask
 
 _ROW_SHIFT = 40
@@ -56,6 +56,19 @@ def firsts(keys: Array) -> Array:
     return new.nonzero()[0]
 
 
+def _sorted_by_row(keys: Array, lanes: Array) -> Array:
+    """Many short sorts take a fraction of the time of one long one."""
+    if len(keys) == len(lanes) * WARP:
+        return np.sort(keys.reshape(-1, WARP)).ravel()
+    if len(keys) < len(lanes) * 2:
+        return np.sort(keys)
+    active = np.arange(WARP) < lanes[:, None]
+    padded = np.full(active.shape, np.iinfo(np.int64).max)
+    padded[active] = keys
+    padded.sort()
+    return padded[active]
+
+
 class Addresses:
     def __init__(self, rows: Rows, addresses: Sequence[Array]) -> None:
         """`addresses` has for each mask a byte address, from 0 on, for each active lane."""
@@ -63,7 +76,7 @@ class Addresses:
         keys = (np.arange(self._count) << _ROW_SHIFT).repeat(rows.lanes)
         keys += np.concatenate(addresses)
         if np.count_nonzero(keys[1:] < keys[:-1]):
-            keys.sort()
+            keys = _sorted_by_row(keys, rows.lanes)
         self._keys = keys
 
     def distinct(self, size: int) -> tuple[Array, Array, Array]:
@@ -82,12 +95,11 @@ class Addresses:
         gaps: Array = self._per_row(1) * width < self._per_row(_WORD) * _WORD
         return gaps
 
-    def bank_rounds(self, banks: int, bank_bytes: int) -> Array:
-        """[half of the banks, row]: the most different words in one bank. Equal words merge."""
+    def bank_loads(self, banks: int, bank_bytes: int) -> Array:
+        """[bank, row]: the different words in each bank. Lanes in one word merge."""
         row, word, _ = self.distinct(bank_bytes)
         load = np.bincount((word & (banks - 1)) * self._count + row, minlength=self._count * banks)
-        rounds: Array = load.reshape(2, banks // 2, self._count).max(axis=1)
-        return rounds
+        return load.astype(np.uint8).reshape(banks, self._count)
 
     @cached_property
     def _address_starts(self) -> Array:

@@ -54,8 +54,9 @@ class Recorder(Observer):
     def _restart(self) -> None:
         # How often each thing ran: (segment or instruction, mask, moment) -> [times, sites].
         self._runs: dict[tuple[Segment | nodes.Instr, Mask, int], list[int]] = {}
-        self._ub_shapes = Shapes(self._architecture.banks * self._architecture.bank_bytes)
-        self._ub_accesses: Counter[tuple[int, int, int]] = Counter()  # by shape, moment and site
+        self._ub_shapes = Shapes(self._architecture.bank_bytes)
+        # By shape, the banks by which it is moved, moment and site.
+        self._ub_accesses: Counter[tuple[int, int, int, int]] = Counter()
         self._weight = 0
 
     def result(self) -> Counts:
@@ -99,8 +100,10 @@ class Recorder(Observer):
             self.execute(instr, mask)
         site = self._ledger.site(mask.first_slot, instr.where)
         for start in range(0, instr.type.size, self._architecture.access_width(instr.type)):
-            shape, _ = self._ub_shapes.find(event.offset, start, mask)
-            self._ub_accesses[shape, self._ledger.moment, site] += 1
+            shape, words = self._ub_shapes.find(event.offset, start, mask)
+            self._ub_accesses[
+                shape, words % (self._architecture.banks // 2), self._ledger.moment, site
+            ] += 1
 
     def fence(self, instr: nodes.Fence, mask: Mask) -> None:
         if instr.across_blocks:
@@ -208,17 +211,16 @@ class Recorder(Observer):
     def _count_banks(self) -> None:
         ledger, architecture, rows = self._ledger, self._architecture, Rows(self._ub_shapes.masks)
         addresses = Addresses(rows, self._ub_shapes.addresses)
-        low, high = addresses.bank_rounds(architecture.banks, architecture.bank_bytes)
-        shape, moment, site = np.array(list(self._ub_accesses)).T
+        loads = addresses.bank_loads(architecture.banks, architecture.bank_bytes)
+        shape, moved, moment, site = np.array(list(self._ub_accesses)).T
         times = np.array(list(self._ub_accesses.values()))
-        for metric, per_row in (
-            (Metric.UB_HALF_ROUNDS, low + high),
-            (Metric.BANK_CONFLICTS, np.maximum(low, high) - 1),
-            (Metric.UB_REQUESTS, np.ones_like(low)),
-        ):
-            ledger.add_to_sites(
-                metric, site, np.add.reduceat(per_row, rows.runs.starts)[shape] * times
-            )
+        # A round serves the banks' two halves in turn, so it matters where an access starts.
+        halves = np.zeros((architecture.banks // 2, loads.shape[1]), np.uint8)
+        for banks in np.unique(moved):
+            halves[banks] = np.roll(loads, banks, axis=0).reshape(2, len(halves), -1).max(1).sum(0)
         access, row = rows.runs.expand(shape)
-        cells = ledger.cells(moment[access], rows.warp[row])
-        ledger.add_to_cells(Metric.UB_HALF_ROUNDS, cells, (low + high)[row] * times[access])
+        cells, rounds = ledger.cells(moment[access], rows.warp[row]), halves[moved[access], row]
+        ledger.add(Metric.UB_HALF_ROUNDS, cells, site[access], rounds * times[access])
+        conflicts = np.add.reduceat(loads.max(axis=0) - 1, rows.runs.starts, dtype=np.int64)
+        ledger.add_to_sites(Metric.BANK_CONFLICTS, site, conflicts[shape] * times)
+        ledger.add_to_sites(Metric.UB_REQUESTS, site, rows.runs.lengths[shape] * times)

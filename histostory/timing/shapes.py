@@ -29,9 +29,5 @@ class Shapes:
             self.masks.append(mask)
             self.addresses.append(addresses)
             self.weight += len(mask.bits)
-        # Each warp makes a request, of as many sectors as its lanes' addresses can spread over.
-        warps = len(mask.group.warps)
-        self.weight += 16 + 4 * min(
-            mask.count, warps + (offset.high - offset.low) * warps // self._period
-        )
+        self.weight += 16 + 4 * len(mask.group.warps)  # each warp makes a request
         return number, periods

@@ -73,9 +73,7 @@ class Traffic:
         slots, gm_bytes, ub_bytes = sizes
         self._sector = chip.architecture.sector_bytes
         self._sectors = gm_bytes // self._sector + 1
-        self._caches = DataCaches(
-            slots, self._sectors, chip.data_cache_bytes(ub_bytes) // self._sector
-        )
+        self._caches = DataCaches(slots, chip.data_cache_bytes(ub_bytes) // self._sector)
         self._l2 = L2(self._sectors, (chip.l2_mib << 20) // self._sector)
         self._queues: Array | None = None
         self._open: dict[int, _Wait] = {}
@@ -114,6 +112,9 @@ class Traffic:
             parts, times = [(offset, start) for start in range(0, size, width)], 1
         for lanes, start in parts:
             shape, sector = self.shapes.find(lanes, event.buffer.address + start, event.mask)
+            # A request may have as many sectors as the lanes' addresses spread over.
+            spread = (lanes.high - lanes.low) // self._sector * len(event.mask.group.warps)
+            self.shapes.weight += 2 * min(event.mask.count, spread)
             self._events.append(
                 (kind, shape, sector, self._ledger.moment, site, width, times, wait)
             )

@@ -33,7 +33,7 @@ def true_misses(trace):
 
 
 def fetches(trace, pieces):
-    near, far = DataCaches(2, 6000, CAPACITY), L2(6000, CAPACITY)
+    near, far = DataCaches(2, CAPACITY), L2(6000, CAPACITY)
     parts = [(part, np.arange(len(part))) for part in np.array_split(trace, pieces)]
     return [
         np.concatenate([near.read(np.ones_like(part), part, at).fetches for part, at in parts]),
@@ -51,9 +51,7 @@ def test_the_miss_rate_is_near_the_true_one_however_the_trace_is_cut(name):
 
 
 def test_cores_do_not_share_a_data_cache_and_warps_share_a_fetch():
-    outcome = DataCaches(2, 9, 4).read(
-        np.array([0, 0, 1, 0]), np.full(4, 7), np.array([0, 0, 0, 1])
-    )
+    outcome = DataCaches(2, 4).read(np.array([0, 0, 1, 0]), np.full(4, 7), np.array([0, 0, 0, 1]))
     assert outcome.fetches.tolist() == [True, False, True, False]
     assert outcome.misses.tolist() == [True, True, True, False]
 
