@@ -11,7 +11,7 @@ from thread_by_thread import Evaluation
 
 from histostory import KernelError
 
-SEEDS = [*range(24), 43, 130]  # with a fault of each kind
+SEEDS = [*range(32), 43, 130]  # with a fault of each kind
 
 
 @cache
