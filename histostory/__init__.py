@@ -4,13 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
-__all__ = ["Device", "KernelError", "Profile", "aicore", "asc", "explain"]
+__all__ = ["Device", "KernelError", "Profile", "aicore", "asc", "explain", "load"]
 
 if TYPE_CHECKING:
     from histostory import aicore, asc
     from histostory.errors import KernelError
     from histostory.report.explanation import explain
     from histostory.runtime.device import Device
+    from histostory.runtime.loading import load
     from histostory.timing.profile import Profile
 else:
     # Imported on first use, so that `histostory --help` does not wait for NumPy.
@@ -19,6 +20,7 @@ else:
         "KernelError": "errors",
         "Profile": "timing.profile",
         "explain": "report.explanation",
+        "load": "runtime.loading",
     }
 
     def __getattr__(name: str) -> object:

@@ -69,6 +69,25 @@ class KernelError(Exception):
         return "\n  ".join(lines)
 
 
+class KernelWarning(NamedTuple):
+    """Something that runs here, but that the chip does not promise or offer."""
+
+    kind: str
+    message: str
+    where: Position
+
+    @property
+    def file(self) -> str:
+        return self.where.file
+
+    @property
+    def line(self) -> int:
+        return self.where.line
+
+    def __str__(self) -> str:
+        return f"Warning ({self.kind}): {self.message}\n  {self.where}"
+
+
 class CapacityError(KernelError):
     """A kernel asks for more UB, or a longer copy, than a core has."""
 

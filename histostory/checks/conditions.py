@@ -23,15 +23,16 @@ class ConditionCheck(Observer):
             summary = instr.text.render(values) or "the assertion failed"
             raise KernelError(instr.kind, summary, instr.where, [str(faulty)], instr.remedy)
 
-    def barrier(self, instr: nodes.Barrier, mask: Mask) -> None:
+    def barrier(self, instr: nodes.Instr, mask: Mask) -> None:
         group, arrivals = mask.group, mask.threads_per_slot
-        threads = group.geometry.threads
+        threads = group.residents.threads
         if (partial := (arrivals != 0) & (arrivals != threads)).any():
             slot = int(partial.argmax())
+            arrived = arrivals[slot]
             absent = group.name(int(np.argmax(~mask.bits & (group.slot == slot))))
             raise KernelError(
                 "barrier",
-                f"only {arrivals[slot]} of a block's {threads} threads reach this syncthreads",
+                f"only {arrived} of a block's {threads[slot]} threads reach this syncthreads",
                 instr.where,
                 [f"{absent} took another path or returned, so the chip would deadlock"],
                 "move the barrier out of the branch or loop, and do not return before it",

@@ -20,6 +20,7 @@ class _Ending(NamedTuple):
 
     parameters: list[Value]
     buffers: set[Buffer]  # that it reads
+    reads_the_clock: bool
 
 
 class _Watch:
@@ -45,7 +46,7 @@ class _Watch:
             return self.mask.each(plain(value)).tobytes()
 
         self.write(None)
-        if self._changed or strand.mask.count != self.mask.count:
+        if self._changed or self.ending.reads_the_clock or strand.mask.count != self.mask.count:
             return False
         now = map(strand.value, self.ending.parameters)
         return all(old is new or lanes(old) == lanes(new) for old, new in zip(self._before, now))
@@ -108,7 +109,10 @@ class HangCheck(Observer):
 
             behind = graph.behind(exits, feeders)
             buffers = {b for i in graph.instructions if i in behind for b in self._read_by(i)}
-            self._endings[loop] = _Ending([p for p in loop.parameters if p in behind], buffers)
+            is_timed = any(isinstance(each, nodes.Intrinsic) for each in behind)
+            self._endings[loop] = _Ending(
+                [p for p in loop.parameters if p in behind], buffers, is_timed
+            )
         return self._endings[loop]
 
     def _read_by(self, instr: Instr) -> set[Buffer]:

@@ -75,7 +75,7 @@ class RaceCheck(Observer):
         self._shadows = {b: shadow for b, shadow in self._shadows.items() if b.space is Space.GM}
         self._tickets.start(len(slots))
 
-    def barrier(self, instr: nodes.Barrier, mask: Mask) -> None:
+    def barrier(self, instr: nodes.Instr, mask: Mask) -> None:
         arrived = mask.threads_per_slot[: len(self._barriers)] > 0
         self._barriers[arrived] = self._tick(instr)
         self._all_passed = int(self._barriers.min())

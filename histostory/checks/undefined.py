@@ -8,7 +8,7 @@ import numpy as np
 from histostory.errors import KernelError
 from histostory.ir import nodes
 from histostory.ir.opcodes import Space
-from histostory.ir.types import UINT8, Array, ArrayOf, Type, leaves
+from histostory.ir.types import UINT8, Array, ArrayOf, Type, has_union, leaves
 from histostory.simt.events import Access, Observer
 from histostory.simt.lanes import Mask
 from histostory.simt.memory import Buffer, strided
@@ -44,7 +44,7 @@ class UndefinedCheck(Observer):
         if buffer.space is Space.LOCAL and buffer in self._written:
             self._written[buffer].reshape(-1, buffer.pitch)[mask.pick(mask.group.lane)] = False
 
-    def barrier(self, instr: nodes.Barrier, mask: Mask) -> None:
+    def barrier(self, instr: nodes.Instr, mask: Mask) -> None:
         for buffer in self._changed:
             if self._written[buffer].reshape(self._slots, -1)[self._running, : buffer.size].all():
                 self._complete.add(buffer)
@@ -67,7 +67,7 @@ class UndefinedCheck(Observer):
             is_copy = (
                 isinstance(instr, nodes.Load) and instr.copying and buffer.space is Space.LOCAL
             )
-            if missing.any() and not is_copy:
+            if missing.any() and not is_copy and not has_union(instr.type):
                 raise _fault(event, missing)
 
 

@@ -24,7 +24,7 @@ def _require_atomic(instr: nodes.Atomic, architecture: Architecture) -> None:
     if kind not in allowed:
         summary = f"an atomic {instr.op} works on {', '.join(map(str, allowed))}; not on {kind}"
         raise KernelError("compile", summary, instr.where)
-    if kind in architecture.atomics_without_result and any(not r.ghost for r in instr.results):
+    if kind in architecture.atomics_without_result and instr.results:
         summary = f"an atomic on a {kind} returns no usable value on the chip"
         raise KernelError("compile", summary, instr.where, remedy="ignore it, or use a packed pair")
 

@@ -113,13 +113,14 @@ class Builder:
     def store(self, pointer: Operand, value: Operand, **options: Any) -> None:
         self.emit(nodes.Store(self.where, (), (pointer, value), value.type, **options))
 
-    def atomic(
-        self, op: AtomicOp, pointer: Operand, values: Sequence[Operand], used: bool
-    ) -> Operand | None:
+    def atomic(self, op: AtomicOp, pointer: Operand, values: Sequence[Operand]) -> Operand:
         kind = values[0].type
-        results = (Value(kind),) if used else ()
-        self.emit(nodes.Atomic(self.where, results, (pointer, *values), kind, op))
-        return results[0] if results else None
+        return self.emit(nodes.Atomic(self.where, (Value(kind),), (pointer, *values), kind, op))[0]
+
+    def keep(self, value: Operand) -> None:
+        """Make a value count as used."""
+        if isinstance(value, Value):
+            self.emit(nodes.Intrinsic(self.where, (), (value,), "keep"))
 
     # Checks
 
@@ -199,6 +200,9 @@ class Builder:
 
     def branch(self, label: Label, test: Operand, body: Body, orelse: Body) -> tuple[Operand, ...]:
         return self._region(nodes.If(self.where, (), (test,), label, body, orelse))
+
+    def threads(self, label: Label, sizes: Sequence[Operand], body: Body) -> None:
+        self._region(nodes.Threads(self.where, (), tuple(sizes), label, body))
 
     def loop(
         self,

@@ -6,10 +6,12 @@ between processors; these do not.
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from histostory.ir import special_functions as special
 from histostory.ir.numerics import choose, fused, round_half_away
 from histostory.ir.types import BOOL, INT32, Scalar
 
@@ -40,6 +42,7 @@ def _gamma_pole(x: float) -> float:
     return math.copysign(math.inf, x) if x >= 0 else math.nan
 
 
+_sinpi, _cospi = _each(special.sinpi, _nan), _each(special.cospi, _nan)
 ROUTINES = {
     "sqrt": Routine(np.sqrt),
     "rsqrt": Routine(lambda x: 1 / np.sqrt(x)),
@@ -76,6 +79,22 @@ ROUTINES = {
     "remainder": Routine(_each(math.remainder, _nan), 2),
     "copysign": Routine(np.copysign, 2),
     "ldexp": Routine(lambda x, n: choose(x == 0, x, x * np.exp2(np.clip(n, -999, 999))), 2),
+    "rcbrt": Routine(lambda x: 1 / np.cbrt(x)),
+    "exp10": Routine(lambda x: np.power(10.0, x)),
+    "logb": Routine(lambda x: np.floor(np.log2(np.abs(x)))),
+    "sinpi": Routine(_sinpi),
+    "cospi": Routine(_cospi),
+    "tanpi": Routine(lambda x: _sinpi(x) / _cospi(x)),
+    "erfcx": Routine(_each(special.erfcx, _nan)),
+    "erfinv": Routine(_each(special.erfinv, _nan)),
+    "erfcinv": Routine(_each(special.erfcinv, _nan)),
+    "normcdf": Routine(_each(special.normcdf, _nan)),
+    "normcdfinv": Routine(_each(special.normcdfinv, _nan)),
+    "jn": Routine(_each(partial(special.bessel, "jn"), _nan), 2),
+    "yn": Routine(_each(partial(special.bessel, "yn"), _nan), 2),
+    "cyl_bessel_i0": Routine(lambda x: np.i0(np.clip(x, -100, 100))[()]),
+    "cyl_bessel_i1": Routine(_each(special.bessel_i1, _nan)),
+    "quotient": Routine(lambda x, y: _each(special.quotient, _nan)(x, y).astype("i4"), 2, INT32),
     "nextafter": Routine(lambda x, y: np.nextafter(x.astype("f4"), y.astype("f4")), 2),
     # The two results of frexp, and modf's besides trunc.
     "mantissa": Routine(lambda x: np.frexp(x)[0]),

@@ -17,6 +17,8 @@ from histostory.ir.opcodes import AtomicOp, Hint, Op, Space, WarpOp
 from histostory.ir.types import BOOL, GARBAGE, INT64, POINTER, Type
 
 _serials = count()
+# Where a library function's instructions are, until inlining puts them at the line that calls it.
+AT_THE_CALL = Position("", 0, "")
 
 
 class Value:
@@ -46,7 +48,7 @@ class Allocation(Value):
     `holds` is the type of the whole, or of one element if a `Declare` gives the shape.
     """
 
-    __slots__ = "data", "holds", "is_constant", "space", "where"
+    __slots__ = "data", "holds", "is_constant", "is_dynamic", "space", "where"
 
     def __init__(
         self,
@@ -61,6 +63,7 @@ class Allocation(Value):
         self.serial = -1
         self.space, self.holds, self.where = space, holds, where
         self.data, self.is_constant = data, is_constant  # what it starts with, if it is in GM
+        self.is_dynamic = False  # whether it is the UB that the launch sizes
 
 
 @dataclass(frozen=True)
@@ -222,6 +225,13 @@ class Print(Instr):
 
 
 @dataclass(eq=False)
+class Intrinsic(Instr):
+    """What only a machine can do: "clock", a pipe's operation. "keep" uses a value, and no more."""
+
+    name: str
+
+
+@dataclass(eq=False)
 class Exit(Instr):
     """Leaves the region of `label`, whose results become `args`."""
 
@@ -253,6 +263,10 @@ class If(Region):
     @property
     def bodies(self) -> tuple[Body, ...]:
         return self.body, self.orelse
+
+
+class Threads(Region):
+    """In block-level code, starts x × y × z threads, which are `args`, on its body."""
 
 
 FULLY = 0

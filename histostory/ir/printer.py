@@ -90,6 +90,8 @@ class _Printer:
             case nodes.Bounds():
                 pairs = (f"{self._operand(i)} < {self._operand(n)}" for i, n in instr.pairs)
                 return f"{word} {', '.join(pairs)}"
+            case nodes.Intrinsic():
+                return f"{instr.name} {args}"
             case nodes.Print():
                 return f"{word} {instr.text.template!r} {args}"
             case nodes.Call():

@@ -241,6 +241,11 @@ def leaves(kind: Type, offset: int = 0) -> Iterator[tuple[int, Scalar]]:
         yield from leaves(member.type, offset + member.offset)
 
 
+def has_union(kind: Type) -> bool:
+    offsets = [offset for offset, _ in leaves(kind)]
+    return len(set(offsets)) < len(offsets)
+
+
 def path_to(kind: Type, offset: int, size: int) -> str:
     """What names the innermost part that holds these bytes, as in `[3, 1].x`."""
     if isinstance(kind, ArrayOf) and kind.element.size >= max(size, 1):

@@ -6,7 +6,18 @@ from histostory.ir import nodes
 from histostory.ir.maths import ROUTINES
 from histostory.ir.nodes import Allocation, Body, Const, Instr, Label, Operand, Special, Value
 from histostory.ir.opcodes import BIT_COUNTS, COMPARISONS, SHUFFLES, AtomicOp, Op, WarpOp
-from histostory.ir.types import BOOL, FLOAT8, INT32, INT64, INTEGERS, POINTER, Record, Scalar, Type
+from histostory.ir.types import (
+    BOOL,
+    FLOAT8,
+    INT32,
+    INT64,
+    INTEGERS,
+    POINTER,
+    UINT32,
+    Record,
+    Scalar,
+    Type,
+)
 
 _UNARY = Op.NEG, Op.ABS, Op.NOT, Op.BREV
 _ON_INTEGERS = Op.REM, Op.AND, Op.OR, Op.XOR, Op.NOT, Op.MULHI, Op.BREV
@@ -104,6 +115,8 @@ class _Verifier:
             self.body(body, loop)
         self.visible.difference_update(parameters)
         del self._labels[region.label]
+        if isinstance(region, nodes.Threads):
+            return given == [UINT32] * 3 and not region.results
         return given == ([BOOL] if isinstance(region, nodes.If) else _types(parameters))
 
     def _function(self, function: nodes.Function, results: list[Type]) -> None:

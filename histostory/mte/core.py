@@ -1,6 +1,7 @@
 """The core that runs one block of an MTE+Scalar kernel: its queues, copies and flags."""
 
 from collections import deque
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -40,9 +41,8 @@ class SharedGm:
             self._touched[key][slice(*span)] = True
         self._fresh.clear()
 
-    def touch(self, block: int, place: Global, count: int, kind: str, where: Position) -> None:
-        buffer, size = place.argument.buffer, place.data.itemsize
-        span = start, stop = place.start * size, (place.start + count) * size
+    def touch(self, block: int, buffer: Buffer, start: int, size: int, kind: str) -> None:
+        span = start, stop = start, start + size
         for other in "write", "read", "atomic add":
             touched = self._touched.get((buffer, other))
             if (other != kind or kind == "write") and touched is not None:
@@ -50,12 +50,12 @@ class SharedGm:
                     byte = start + int(touched[start:stop].argmax())
                     spans = self._spans[buffer, other].items()
                     rival, there = next(who for (low, high), who in spans if low <= byte < high)
-                    element = buffer.part_at(byte, size)
+                    element = buffer.part_at(byte, 1)
                     summary = f"block {block}'s {kind} of {element} meets block {rival}'s {other}"
                     remedy = "copy increments after aicore.set_atomic_add(), or split the array"
                     fail("race", summary, remedy, there)
         if span not in (known := self._spans.setdefault((buffer, kind), {})):
-            known[span] = block, where
+            known[span] = block, caller()
             self._fresh.append(((buffer, kind), span))
 
 
@@ -66,15 +66,35 @@ class Core:
         self.atomic = False
         self.checks = shared is not None
         self._shared = shared
-        self._architecture = chip.architecture
+        self.ub_alignment, self._sector = (
+            chip.architecture.ub_alignment,
+            chip.architecture.sector_bytes,
+        )
         self._ub_limit, self.ub_bytes = chip.aicore_ub_kib * 1024, 0
 
     def reserve(self, size: int, buffers: int) -> None:
-        self.ub_bytes += round_up(size, self._architecture.ub_alignment) * buffers
+        self.ub_bytes += round_up(size, self.ub_alignment) * buffers
         if self.ub_bytes > self._ub_limit:
             raise CapacityError.of_ub(self.ub_bytes, self._ub_limit, caller())
 
-    def copy(self, target: Tensor | Global, source: Tensor | Global, count: int) -> None:
+    def touch_gm(self, buffer: Buffer, start: int, size: int, kind: str) -> None:
+        if self._shared and buffer.may_change:
+            self._shared.touch(self.block, buffer, start, size, kind)
+
+    def _require_room(self, tensor: Tensor, start: int, count: int) -> None:
+        if not 0 <= start <= start + count <= len(tensor):
+            what = f"the buffer from element {start} on" if start else "the buffer"
+            fail("bounds", f"{count} elements do not fit {what}, which has {len(tensor)}")
+        if (start * tensor.kind.size) % (alignment := self.ub_alignment):
+            fail(
+                "bounds",
+                f"element {start} of a buffer is not aligned to {alignment} B, as a pipe needs",
+            )
+
+    def copy(
+        self, target: Tensor | Global, source: Tensor | Global, count: int, start: int = 0
+    ) -> None:
+        """`start` is the first element of the buffer."""
         inward = isinstance(target, Tensor)
         tensor, place = (target, source) if inward else (source, target)
         if not isinstance(tensor, Tensor) or not isinstance(place, Global):
@@ -85,52 +105,58 @@ class Core:
         if (size := count * place.data.itemsize) > _LONGEST_COPY:
             summary = f"a copy of {size:,} B is above the limit of {_LONGEST_COPY} B"
             raise CapacityError("pipeline", summary, caller(), remedy="copy in tiles")
-        for length, what in (len(place), f"{name}[{place.start}:]"), (len(tensor), "the buffer"):
-            if not 0 <= count <= length:
-                fail(
-                    "bounds", f"a copy of {count} elements does not fit {what}, which has {length}"
-                )
+        if not 0 <= count <= len(place):
+            what = f"{name}[{place.start}:], which has {len(place)}"
+            fail("bounds", f"a copy of {count} elements does not fit {what}")
+        self._require_room(tensor, start, count)
         if not count:
             return
         where, atomic = caller(), self.atomic and not inward
         address = place.argument.buffer.address + place.start * place.data.itemsize
-        sector = self._architecture.sector_bytes
+        sector = self._sector
         sectors = range(address // sector, (address + size - 1) // sector + 1)
         tensor.hand_to(Operation(MTE2 if inward else MTE3, where, size, sectors, atomic), inward)
-        if self._shared:
-            kind = "read" if inward else "atomic add" if atomic else "write"
-            self._shared.touch(self.block, place, count, kind, where)
+        kind = "read" if inward else "atomic add" if atomic else "write"
+        self.touch_gm(place.argument.buffer, place.start * place.data.itemsize, size, kind)
+        part = slice(start, start + count)
         if inward:
-            tensor.data[:count] = place.data[:count]
-            tensor.written[:count] = b"\1" * count
+            tensor.data[part] = place.data[:count]
+            tensor.written[part] = b"\1" * count
             # The copy fills up to the next 32 B with values that mean nothing.
-            padding = slice(
-                count, round_up(size, self._architecture.ub_alignment) // place.data.itemsize
-            )
+            filled = round_up(size, self.ub_alignment) // place.data.itemsize
+            padding = slice(part.stop, start + filled)
             tensor.written[padding] = bytes([not self.checks]) * len(tensor.written[padding])
             return
-        tensor.require_written(0, count)
+        tensor.require_written(start, part.stop)
         place.argument.buffer.before_write(where, name)
-        place.data[:count] = (
-            place.data[:count] + tensor.data[:count] if atomic else tensor.data[:count]
-        )
+        place.data[:count] = place.data[:count] + tensor.data[part] if atomic else tensor.data[part]
 
-    def duplicate(self, tensor: Tensor, value: Any) -> None:
+    def duplicate(
+        self, tensor: Tensor, value: Any, start: int = 0, count: int | None = None
+    ) -> None:
         if not isinstance(tensor, Tensor):
             fail("compile", "duplicate fills a buffer from a queue")
-        tensor.hand_to(Operation(VECTOR, caller(), tensor.data.nbytes), writing=True)
-        tensor.data[:] = tensor.converted(value)
-        tensor.written[:] = b"\1" * len(tensor)
+        count = len(tensor) if count is None else count
+        self._require_room(tensor, start, count)
+        tensor.hand_to(Operation(VECTOR, caller(), count * tensor.kind.size), writing=True)
+        tensor.data[start : start + count] = tensor.converted(value)
+        tensor.written[start : start + count] = b"\1" * count
 
-    def set_flag(self, flag: str) -> None:
-        self.pipes.flags[flag].append(self.pipes.clock(_ends(flag)[0]))
+    def set_flag(self, flag: str, number: int = 0) -> None:
+        self.pipes.flags[flag, number].append(self.pipes.clock(_ends(flag)[0]))
 
-    def wait_flag(self, flag: str) -> None:
+    def wait_flag(self, flag: str, number: int = 0) -> None:
         waiter = _ends(flag)[1]
-        if not self.pipes.flags[flag]:
+        if not self.pipes.flags[flag, number]:
             summary = f"the flag {flag} is waited for and not set, so the chip would hang"
             fail("pipeline", summary, f'call aicore.set_flag("{flag}") first')
-        self.pipes.wait(waiter, self.pipes.flags[flag].popleft())
+        self.pipes.wait(waiter, self.pipes.flags[flag, number].popleft())
+
+    def pipe_barrier(self, pipes: Sequence[str]) -> None:
+        """What these pipes do next waits for all that they were given so far."""
+        issued = {pipe: self.pipes.clock(pipe)[pipe] for pipe in pipes}
+        for pipe in pipes:
+            self.pipes.wait(pipe, issued)
 
 
 def _ends(flag: str) -> list[str]:
@@ -153,11 +179,18 @@ class BufferQueue:
 
     def alloc(self) -> Tensor:
         """AllocTensor. It waits for the pipes that were using the buffer when it was freed."""
+        return self._alloc(self._kind, self._length)
+
+    def alloc_as(self, kind: Scalar) -> Tensor:
+        """For a queue of bytes. Its buffers are as long as the UB that they take."""
+        return self._alloc(kind, round_up(self._length, self._core.ub_alignment) // kind.size)
+
+    def _alloc(self, kind: Scalar, length: int) -> Tensor:
         if not self._free:
             summary = "alloc finds no buffer free, so the chip would spin for ever"
             fail("pipeline", summary, "dequeue and free a buffer first, or give the queue more")
         self._core.pipes.wait(SCALAR, self._free.popleft())
-        tensor = Tensor(self._core.pipes, self._kind, self._length, self._core.checks)
+        tensor = Tensor(self._core.pipes, kind, length, self._core.checks)
         self._held.add(tensor)
         return tensor
 

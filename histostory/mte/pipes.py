@@ -12,6 +12,8 @@ PIPES = SCALAR, VECTOR, MTE2, MTE3 = "S", "V", "MTE2", "MTE3"
 # For each pipe, how many of its operations are known to be over.
 Clock: TypeAlias = dict[str, int]
 
+# Generated code has a global of this name, with the source of each of its lines.
+POSITIONS = "__positions__"
 _DEVICE_MODULES = "histostory.mte.", "histostory.aicore"
 # Finding the caller's line costs more than a get, so after the first few it is sampled.
 _EXACT_ACCESSES, _SAMPLE_EVERY = 4096, 61
@@ -22,6 +24,9 @@ def caller() -> Position:
     frame = sys._getframe(1)
     while frame.f_back and str(frame.f_globals.get("__name__")).startswith(_DEVICE_MODULES):
         frame = frame.f_back
+    if positions := frame.f_globals.get(POSITIONS):
+        where: Position = positions[frame.f_lineno]
+        return where
     return Position.at(frame.f_code.co_filename, frame.f_lineno)
 
 
@@ -55,7 +60,12 @@ class Pipes:
         self.next_sample = 1
         self._sampled = self._traced = 0
         self._knows: dict[str, Clock] = {pipe: dict.fromkeys(PIPES, 0) for pipe in PIPES}
-        self.flags: dict[str, deque[Clock]] = defaultdict(deque)
+        self.flags: dict[tuple[str, int], deque[Clock]] = defaultdict(deque)
+
+    def count_access(self) -> None:
+        self.accesses += 1
+        if self.accesses >= self.next_sample:
+            self.sample()
 
     def sample(self) -> None:
         self.trace.lines[caller()] += self.accesses - self._sampled

@@ -53,7 +53,7 @@ class Tensor:
     """A buffer in UB, from `Queue.alloc` until `Queue.free`."""
 
     def __init__(self, pipes: Pipes, kind: Scalar, length: int, checks: bool) -> None:
-        self._kind, dtype = kind, kind.dtype
+        self.kind, dtype = kind, kind.dtype
         self._pipes, self._length, self._type = pipes, length, dtype.type
         self.data: Array = np.full(length * dtype.itemsize, GARBAGE, np.uint8).view(dtype)
         self.written = bytearray([not checks]) * length
@@ -103,7 +103,7 @@ class Tensor:
         self.data[index] = value
 
     def converted(self, value: Any) -> Any:
-        if isinstance(value, int) and not self._kind.is_float:
+        if isinstance(value, int) and not self.kind.is_float:
             value = np.uint64(value % (1 << 64))  # wraps, as in C
         elif isinstance(value, int | float):
             value = np.float64(value)
@@ -111,7 +111,7 @@ class Tensor:
         source = FLOAT64 if isinstance(value, float) else source
         if not isinstance(source, Scalar):
             fail("compile", f"a buffer holds numbers, not {type(value).__name__}")
-        return conversion(source, self._kind, None)(value)
+        return conversion(source, self.kind, None)(value)
 
     def _check(self, index: Any, value: Any) -> None:
         """The slow path of a get, or with a `value` of a set."""

@@ -1,17 +1,29 @@
 """An optimised program, with all that can be settled about it before a launch."""
 
+from collections.abc import Sequence
+
+import numpy as np
+
 from histostory.chips.architecture import Architecture
 from histostory.chips.legality import require_legal
+from histostory.errors import KernelWarning
 from histostory.ir import nodes
 from histostory.ir.dependence import Dependence
 from histostory.ir.nodes import Program
 from histostory.ir.passes import optimize
+from histostory.ir.types import Array
 from histostory.simt.layout import Layout
 from histostory.timing.code import Code
 
+_CLOCK = (
+    "the clock only ticks here, since times are predicted after the run: read the profile instead"
+)
+
 
 class Compiled:
-    def __init__(self, program: Program, architecture: Architecture) -> None:
+    def __init__(
+        self, program: Program, architecture: Architecture, warnings: Sequence[KernelWarning] = ()
+    ) -> None:
         self.program = optimize(program)
         self.graph = Dependence(self.program.body)
         require_legal(self.graph, architecture)
@@ -20,3 +32,15 @@ class Compiled:
         self.written = self.graph.reached(
             i for i in self.graph.instructions if isinstance(i, nodes.Store | nodes.Atomic)
         )
+        clocks = [i for i in self.graph.instructions if getattr(i, "name", "") == "clock"]
+        self.warnings = [
+            *warnings,
+            *(KernelWarning("compile", _CLOCK, i.where) for i in clocks[:1]),
+        ]
+        self._contents: dict[nodes.Allocation, Array] = {}
+
+    def contents(self, variable: nodes.Allocation) -> Array:
+        """A global in GM keeps its bytes from one launch to the next."""
+        if variable not in self._contents:
+            self._contents[variable] = np.frombuffer(bytearray(variable.data or b""), np.uint8)
+        return self._contents[variable]

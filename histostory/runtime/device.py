@@ -18,7 +18,8 @@ class Device:
 
     `chip` is a TOML file whose keys override the built-in ones. `seed` shuffles the order of
     atomics that meet on one address. `checks=False` drops the race and uninitialised-read checks.
-    A while loop that runs more than `max_passes` times is a hang.
+    A while loop that runs more than `max_passes` times is a hang. With `strict`, a warning is a
+    fault.
     """
 
     def __init__(
@@ -29,6 +30,7 @@ class Device:
         seed: int = 0,
         checks: bool = True,
         max_passes: int = 1_000_000,
+        strict: bool = False,
     ) -> None:
         for name, value, least in ("seed", seed, 0), ("max_passes", max_passes, 1):
             if not is_whole(value) or value < least:
@@ -36,6 +38,7 @@ class Device:
         imposed = supervisor().device_options
         self.chip = load_chip(imposed.get("chip", chip), imposed.get("cores", cores))
         self.checks = bool(imposed.get("checks", checks))
+        self.strict = bool(imposed.get("strict", strict))
         self.seed, self.max_passes = int(seed), int(max_passes)
 
     @property

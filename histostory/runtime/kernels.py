@@ -1,24 +1,25 @@
 """Kernels as users launch them, on either machine."""
 
 import inspect
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
 from histostory.chips.architecture import Architecture
 from histostory.chips.ascend950 import ASCEND_950
-from histostory.errors import CapacityError, KernelError, Position
+from histostory.errors import CapacityError, KernelError, KernelWarning, Position, printable
+from histostory.mte.core import Core
 from histostory.mte.serial import run_blocks
 from histostory.runtime.arguments import by_name, dimensions, refuse
 from histostory.runtime.compiled import Compiled
 from histostory.runtime.device import Device, is_whole
 from histostory.runtime.hooks import supervisor
-from histostory.runtime.python_source import PythonSource
 from histostory.runtime.threaded import ThreadedLaunch
 from histostory.simt.lanes import Geometry
 from histostory.simt.memory import Memory
@@ -27,6 +28,7 @@ from histostory.timing.registers import Registers
 from histostory.timing.works import SerialWork, SimtWork
 
 DEFAULT_LAUNCH_BOUNDS = ASCEND_950.default_launch_bounds
+_K = TypeVar("_K", bound="_Threaded")
 
 
 class Source(Protocol):
@@ -34,6 +36,7 @@ class Source(Protocol):
 
     name: str
     doc: str | None
+    reported: set[KernelWarning]  # each goes to stderr once
 
     @property
     def where(self) -> Position: ...
@@ -46,14 +49,26 @@ class Source(Protocol):
     ) -> tuple[Compiled, dict[str, Any]]:
         """The program for these arguments, and the values of its inputs by name."""
 
+    def block_code(
+        self, arguments: Mapping[str, Any], memory: Memory, architecture: Architecture
+    ) -> tuple[Callable[[Core], None], list[KernelWarning]]:
+        """What runs one block of an MTE+Scalar kernel."""
+
+    def reworded(self, remedy: str) -> str:
+        """In this source's language."""
+
 
 class Launchable(ABC):
     _SHAPE: tuple[str, ...]
-    launch_bounds: int | None = None
 
     def __init__(self, source: Source) -> None:
         self.source = source
         self.__name__, self.__doc__ = source.name, source.doc
+
+    @property
+    def launch_bounds(self) -> int | None:
+        """None if its launch names no block."""
+        return None
 
     def _usage(self) -> str:
         return (
@@ -80,11 +95,20 @@ class Launchable(ABC):
     def _launch(self, geometry: Geometry, device: Device, /, *args: Any, **named: Any) -> Profile:
         try:
             with self._memory(device) as memory:
-                work = self._run(geometry, device, self._by_name(args, named), memory)
+                warnings: list[KernelWarning] = []
+                work = self._run(geometry, device, self._by_name(args, named), memory, warnings)
+                if warnings and device.strict:
+                    raise KernelError(*warnings[0])
                 profile = work.predict(device.chip)
         except KernelError as fault:
+            fault.remedy = self.source.reworded(fault.remedy)
             # It names the kernel's line. The simulator's own frames would only bury that.
             raise fault.with_traceback(None) from fault.__cause__
+        for warning in dict.fromkeys(warnings):
+            profile.warnings.append(warning)
+            if warning not in self.source.reported:
+                self.source.reported.add(warning)
+                print(printable(str(warning)), file=sys.stderr)
         supervisor().launched(profile)
         return profile
 
@@ -121,47 +145,35 @@ class Launchable(ABC):
 
     @abstractmethod
     def _run(
-        self, geometry: Geometry, device: Device, arguments: dict[str, Any], memory: Memory
+        self,
+        geometry: Geometry,
+        device: Device,
+        arguments: dict[str, Any],
+        memory: Memory,
+        warnings: list[KernelWarning],
     ) -> Work: ...
 
 
-class Kernel(Launchable):
-    """A SIMT kernel: `kernel[grid, block](*args)` or `kernel[grid, block, device](*args)`."""
-
-    _SHAPE = "grid", "block"
-    launch_bounds: int
+class _Threaded(Launchable):
+    """A kernel that runs on the lock-step machine."""
 
     def __init__(self, source: Source, launch_bounds: int) -> None:
         super().__init__(source)
-        self.launch_bounds, self._dynamic_ub = self._bound(launch_bounds), 0
+        self._bound, self._dynamic_ub = self._checked(launch_bounds), 0
 
-    def _bound(self, given: int) -> int:
+    def _checked(self, bound: int) -> int:
         most = ASCEND_950.most_threads
-        if not is_whole(given) or not 1 <= given <= most:
-            refuse(self.source.where, f"the launch bound must be from 1 to {most}, not {given!r}")
-        return int(given)
+        if not is_whole(bound) or not 1 <= bound <= most:
+            refuse(self.source.where, f"the launch bound must be from 1 to {most}, not {bound!r}")
+        return int(bound)
 
-    def with_launch_bounds(self, launch_bounds: int) -> "Kernel":
-        """The same kernel under another bound."""
-        other = copy(self)
-        other.launch_bounds = self._bound(launch_bounds)
-        return other
-
-    def with_dynamic_ub(self, nbytes: int) -> "Kernel":
+    def with_dynamic_ub(self: _K, nbytes: int) -> _K:
         """The same kernel with that much dynamic UB, which the data cache then lacks."""
         if not is_whole(nbytes) or nbytes < 0:
             refuse(self.source.where, f"dynamic UB must be a whole number of bytes, not {nbytes!r}")
         other = copy(self)
         other._dynamic_ub = int(nbytes)
         return other
-
-    def _geometry(self, device: Device, grid: Any, block: Any = 1) -> Geometry:
-        geometry = super()._geometry(device, grid, block)
-        if (threads := geometry.threads) > self.launch_bounds:
-            summary = f"a block of {threads} threads is above the launch bound {self.launch_bounds}"
-            remedy = f"use a smaller block, or raise the bound (launch_bounds={threads})"
-            refuse(self.source.where, summary, remedy)
-        return geometry
 
     def _reserve(
         self, geometry: Geometry, device: Device, arguments: dict[str, Any], memory: Memory
@@ -170,35 +182,83 @@ class Kernel(Launchable):
             compiled, inputs = self.source.prepare(arguments, memory, device.chip.architecture)
             return ThreadedLaunch(compiled, inputs, geometry, device, self._dynamic_ub)
         except RecursionError:
-            raise KernelError(
-                "compile", "the kernel is nested too deeply", self.source.where
-            ) from None
+            summary = "the kernel is nested too deeply"
+            raise KernelError("compile", summary, self.source.where) from None
 
     def _run(
-        self, geometry: Geometry, device: Device, arguments: dict[str, Any], memory: Memory
+        self,
+        geometry: Geometry,
+        device: Device,
+        arguments: dict[str, Any],
+        memory: Memory,
+        warnings: list[KernelWarning],
     ) -> Work:
-        launch, bound = self._reserve(geometry, device, arguments, memory), self.launch_bounds
-        cap = device.chip.architecture.register_cap(bound)
+        source, launch = self.source, self._reserve(geometry, device, arguments, memory)
+        cap = device.chip.architecture.register_cap(self._bound)
         registers = Registers(launch.compiled.code.registers, cap, launch.stack_bytes)
+        warnings += launch.compiled.warnings
         return SimtWork(
-            self.source.name, self.source.where, geometry, bound, registers, launch.run(memory)
+            source.name, source.where, geometry, self._bound, registers, launch.run(memory)
         )
+
+
+class Kernel(_Threaded):
+    """A SIMT kernel: `kernel[grid, block](*args)` or `kernel[grid, block, device](*args)`."""
+
+    _SHAPE = "grid", "block"
+
+    @property
+    def launch_bounds(self) -> int:
+        return self._bound
+
+    def with_launch_bounds(self, launch_bounds: int) -> "Kernel":
+        """The same kernel under another bound."""
+        other = copy(self)
+        other._bound = self._checked(launch_bounds)
+        return other
+
+    def _geometry(self, device: Device, grid: Any, block: Any = 1) -> Geometry:
+        geometry = super()._geometry(device, grid, block)
+        if (threads := geometry.threads) > self._bound:
+            summary = f"a block of {threads} threads is above the launch bound {self._bound}"
+            remedy = f"use a smaller block, or raise the bound (launch_bounds={threads})"
+            refuse(self.source.where, summary, self.source.reworded(remedy))
+        return geometry
+
+
+class MixedKernel(_Threaded):
+    """Block-level code that starts its own threads: `kernel[blocks](*args)`."""
+
+    _SHAPE = ("blocks",)
+
+    def __init__(self, source: Source, launch_bounds: int, most_threads: int) -> None:
+        super().__init__(source, launch_bounds)
+        self._most_threads = most_threads
+
+    def _geometry(self, device: Device, grid: Any, block: Any = 1) -> Geometry:
+        return super()._geometry(device, grid, min(self._most_threads, self._bound))
 
 
 class SerialKernel(Launchable):
     """An MTE+Scalar kernel: `kernel[grid](*args)` or `kernel[grid, device](*args)`."""
 
     _SHAPE = ("grid",)
-    source: PythonSource
 
-    def _run(
+    def _reserve(
         self, geometry: Geometry, device: Device, arguments: dict[str, Any], memory: Memory
     ) -> Work:
-        source = self.source
-        values, progress = source.declare(arguments, memory), supervisor().progress
-        traces = run_blocks(
-            source.function, geometry.blocks, values, device.chip, device.checks, progress
-        )
-        return SerialWork(source.name, source.where, geometry, None, None, traces)
+        return self._run(geometry, device, arguments, memory, [])
 
-    _reserve = _run
+    def _run(
+        self,
+        geometry: Geometry,
+        device: Device,
+        arguments: dict[str, Any],
+        memory: Memory,
+        warnings: list[KernelWarning],
+    ) -> Work:
+        source, chip = self.source, device.chip
+        code, known = source.block_code(arguments, memory, chip.architecture)
+        warnings += known
+        traces = run_blocks(code, geometry.blocks, chip, device.checks, supervisor().progress)
+        return SerialWork(source.name, source.where, geometry, None, None, traces)

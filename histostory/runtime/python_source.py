@@ -1,30 +1,41 @@
 """A Python function as a kernel's source: its arguments give the types that it is compiled for."""
 
 import inspect
+import traceback
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import numpy as np
 
 from histostory.chips.architecture import Architecture
-from histostory.errors import Position
+from histostory.errors import KernelError, KernelWarning, Position
 from histostory.frontends.python.functions import ArrayType, lower_kernel
 from histostory.frontends.python.host import Reads, type_named, typed_number
 from histostory.frontends.python.source import Function
 from histostory.frontends.python.values import Static
 from histostory.ir.numerics import conversion
 from histostory.ir.types import INT32, INT64, Scalar, Type
+from histostory.mte.core import Core
+from histostory.mte.tensors import Global
 from histostory.runtime.arguments import in_gm, is_array, refuse
 from histostory.runtime.compiled import Compiled
 from histostory.simt.memory import Argument, Memory
 
 _MOST_VERSIONS = 16
+_KINDS: tuple[tuple[Any, str], ...] = (
+    (AssertionError, "assert"),
+    (UnboundLocalError, "uninitialized"),
+    (IndexError, "bounds"),
+    ((ArithmeticError, ValueError), "arithmetic"),
+    (BaseException, "compile"),
+)
 
 
 class PythonSource:
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = Function(function)
         self.name, self.doc = function.__name__, function.__doc__
+        self.reported: set[KernelWarning] = set()
         self._versions: dict[Hashable, tuple[Compiled, Reads]] = {}
 
     @property
@@ -69,6 +80,42 @@ class PythonSource:
             else:
                 types[name] = Static(value)
         return self._compiled(types, architecture), inputs
+
+    def block_code(
+        self, arguments: Mapping[str, Any], memory: Memory, architecture: Architecture
+    ) -> tuple[Callable[[Core], None], list[KernelWarning]]:
+        """For an MTE+Scalar kernel, which Python itself runs."""
+        python = self.function.python
+        if inspect.isgeneratorfunction(python) or inspect.iscoroutinefunction(python):
+            raise KernelError("compile", "a kernel cannot use `yield` or `async`", self.where)
+        bound = self.signature.bind_partial()
+        for name, value in self.declare(arguments, memory).items():
+            if isinstance(value, np.float64):  # which would make every float32 beside it a double
+                value = np.float32(value)
+            bound.arguments[name] = Global(value) if isinstance(value, Argument) else value
+
+        def run(core: Core) -> None:
+            try:
+                python(*bound.args, **bound.kwargs)
+            except KernelError as error:
+                error.where = error.where or self._line_of(error)
+                raise
+            except BrokenPipeError:
+                raise
+            except (Exception, SystemExit) as error:
+                kind = next(kind for classes, kind in _KINDS if isinstance(error, classes))
+                summary = f"{type(error).__name__}: {error}"
+                raise KernelError(kind, summary, self._line_of(error)) from error
+
+        return run, []
+
+    def _line_of(self, error: BaseException) -> Position:
+        frames, file = traceback.walk_tb(error.__traceback__), self.function.file
+        lines = [line for frame, line in frames if frame.f_code.co_filename == file]
+        return Position.at(file, lines[-1] if lines else self.where.line)
+
+    def reworded(self, remedy: str) -> str:
+        return remedy
 
     def _number(self, name: str, value: Any) -> tuple[Type, Any]:
         if (number := typed_number(value, (INT32, INT64))) is None:

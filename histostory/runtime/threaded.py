@@ -10,13 +10,15 @@ from histostory.checks.bounds import BoundsCheck
 from histostory.checks.conditions import ConditionCheck
 from histostory.checks.hangs import HangCheck
 from histostory.checks.races import RaceCheck
+from histostory.checks.scalar import ScalarCheck
 from histostory.checks.undefined import UndefinedCheck
 from histostory.errors import CapacityError, KernelError
 from histostory.ir import nodes
 from histostory.ir.folding import evaluated
 from histostory.ir.nodes import Allocation, Const, Operand, Special
 from histostory.ir.opcodes import Space
-from histostory.ir.types import Type, array_of, round_up
+from histostory.ir.types import UINT8, ArrayOf, Type, array_of, round_up
+from histostory.runtime.block_level import outside_threads
 from histostory.runtime.compiled import Compiled
 from histostory.runtime.device import Device
 from histostory.runtime.hooks import supervisor
@@ -61,6 +63,10 @@ class ThreadedLaunch:
             array = instr.args[0] if isinstance(instr, nodes.Declare) else None
             if not isinstance(array, Allocation) or array.space is not Space.UB:
                 continue
+            if array.is_dynamic:
+                element = UINT8 if dynamic_ub % array.holds.size else array.holds
+                self._types[array] = ArrayOf(element, dynamic_ub // element.size)
+                continue
             shape = tuple(int(self._at_launch(size, instr).value) for size in instr.args[1:])
             if min(shape, default=0) < 0 or (0 in shape and math.prod(filter(None, shape)) >> 31):
                 raise KernelError("launch", f"`{array.name}` has the shape {shape}", array.where)
@@ -104,9 +110,7 @@ class ThreadedLaunch:
         accessed = graph.reached(i for i in graph.instructions if isinstance(i, nodes.Access))
         for each in self._allocations:
             if each.data is not None:
-                buffer = memory.in_gm(
-                    each.name, each.holds, np.frombuffer(bytearray(each.data), np.uint8)
-                )
+                buffer = memory.in_gm(each.name, each.holds, self.compiled.contents(each))
             elif each.space is Space.UB:
                 buffer = memory.in_copies(each.name, Space.UB, self._types[each], residents.slots)
             else:  # one that has become registers is here only for its name
@@ -134,6 +138,12 @@ class ThreadedLaunch:
                 isinstance(instr, nodes.Fence) for instr in compiled.graph.instructions
             )
             observers += [RaceCheck(residents, has_fences), UndefinedCheck(residents.slots)]
+        outer = list(outside_threads(compiled.program.body))
+        if device.checks and any(isinstance(instr, nodes.Threads) for instr in outer):
+            touched = buffers(
+                compiled.graph.reached(i for i in outer if isinstance(i, nodes.Access))
+            )
+            observers.append(ScalarCheck({buffer for buffer in touched if buffer.may_change}))
         recorder = Recorder(compiled.code, residents, chip, memory.gm_bytes, self._ub_bytes)
         grid = Grid(compiled.program, compiled.layout, memory, residents, self._inputs)
         grid.run([*observers, recorder], device.seed, supervisor().progress)

@@ -95,9 +95,14 @@ class Observer:
     def invalidate(self, instr: nodes.Invalidate, event: Access) -> None:
         """`event` gives the address, as a load of one byte would."""
 
+    def intrinsic(self, instr: nodes.Intrinsic, strand: Strand) -> None: ...
+
+    def threads(self, instr: nodes.Threads, begin: bool) -> None:
+        """Block-level code starts its threads, or they have ended. Both are barriers too."""
+
     def fence(self, instr: nodes.Fence, mask: Mask) -> None: ...
 
-    def barrier(self, instr: nodes.Barrier, mask: Mask) -> None: ...
+    def barrier(self, instr: nodes.Instr, mask: Mask) -> None: ...
 
     def repeat(self, loop: nodes.Loop, strand: Strand, iterations: int) -> None:
         """A loop is about to start again, with its parameters set."""

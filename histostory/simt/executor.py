@@ -20,9 +20,11 @@ from histostory.simt.events import Observer, Segment, Strand
 from histostory.simt.layout import Layout
 from histostory.simt.memory import Memory
 from histostory.simt.operations import Operation, computation
+from histostory.simt.threads import thread_starter
 
 Step: TypeAlias = Callable[[Strand], int]
 _DONE = -1
+_TICK = 100  # cycles from one reading of the clock to the next
 
 
 @dataclass
@@ -46,6 +48,7 @@ class Executor:
         self._algebra = Algebra()
         self._accesses = Accesses(memory, layout, self._algebra, self._listeners("access"), seed)
         self._steps: list[Step] = []
+        self._ticks = 0
         self._frames: dict[Label, _Frame] = {}
         self.slots_needed = layout.size
         self._flatten(body, _Frame(None, 0, 0, 0), lambda: _DONE)
@@ -74,7 +77,9 @@ class Executor:
             if isinstance(instr, nodes.Region | nodes.Exit | nodes.Repeat | nodes.Barrier):
                 self._segment(straight)
                 straight = []
-            if isinstance(instr, nodes.Region):
+            if isinstance(instr, nodes.Threads):
+                self._threads(instr, abandon)
+            elif isinstance(instr, nodes.Region):
                 self._region(instr, abandon)
             elif isinstance(instr, nodes.Exit):
                 self._exit(instr, abandon)
@@ -118,9 +123,26 @@ class Executor:
                 return self._telling(
                     "invalidate", lambda s: [(instr, a) for a in addresses(instr, s)]
                 )
+            case nodes.Intrinsic():
+                return self._intrinsic(instr)
             case nodes.Print():
                 return lambda strand: _print(instr, strand)
         return None
+
+    def _intrinsic(self, instr: nodes.Intrinsic) -> Operation:
+        if not instr.results:
+            return self._telling("intrinsic", lambda strand: [(instr, strand)])
+        target, dtype = self._layout.slots[instr.results[0]], instr.results[0].type.storage
+
+        def run(strand: Strand) -> None:
+            if instr.name == "clock":  # times are predicted afterwards, so it can only tick
+                self._ticks += _TICK
+                strand.values[target] = dtype.type(self._ticks)
+            else:
+                spaces = self._memory.spaces(plain(strand.value(instr.args[0])))
+                strand.values[target] = spaces.astype(dtype)[()]
+
+        return run
 
     def _telling(self, event: str, details: Callable[[Strand], list[Any]]) -> Operation:
         listeners = self._listeners(event)
@@ -132,7 +154,7 @@ class Executor:
 
         return run
 
-    def _barrier(self, instr: nodes.Barrier) -> None:
+    def _barrier(self, instr: Instr) -> None:
         listeners, following = self._listeners("barrier"), len(self._steps) + 1
 
         def run(strand: Strand) -> int:
@@ -141,6 +163,31 @@ class Executor:
             return following
 
         self._steps.append(run)
+
+    def _threads(self, region: nodes.Threads, abandon: Callable[[], int]) -> None:
+        outer, self.slots_needed = self.slots_needed, self.slots_needed + 1
+        start, listeners = thread_starter(region, self._layout), self._listeners("threads")
+
+        def switch(begin: bool) -> None:
+            following = len(self._steps) + 1
+
+            def run(strand: Strand) -> int:
+                if begin:
+                    strand.values[outer] = strand.mask
+                    start(strand)
+                else:
+                    strand.mask = strand.values[outer]
+                for listener in listeners:
+                    listener(region, begin)
+                return following
+
+            self._steps.append(run)
+
+        switch(begin=True)
+        self._barrier(region)
+        self._region(region, abandon)
+        self._barrier(region)
+        switch(begin=False)
 
     def _region(self, region: nodes.Region, abandon: Callable[[], int]) -> None:
         first, self.slots_needed = self.slots_needed, self.slots_needed + 3

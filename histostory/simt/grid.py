@@ -12,7 +12,7 @@ from histostory.ir.types import GARBAGE, WARP, Array, Scalar
 from histostory.simt.affine import Affine, lifted
 from histostory.simt.events import Observer, Strand
 from histostory.simt.executor import Executor
-from histostory.simt.lanes import Geometry, Group, Residents
+from histostory.simt.lanes import Geometry, Group, Mask, Residents
 from histostory.simt.layout import Layout
 from histostory.simt.memory import Memory
 
@@ -45,6 +45,7 @@ class Grid:
         executor = Executor(self._program.body, self._layout, self._memory, observers, seed)
         residents, geometry = self._residents, self._geometry
         slots = np.zeros(0, int)
+        is_block_level = any(isinstance(i, nodes.Threads) for i in nodes.walk(self._program.body))
         for first in range(0, geometry.blocks, residents.slots):
             progress(first / geometry.blocks)
             if (count := min(residents.slots, geometry.blocks - first)) != len(slots):
@@ -55,7 +56,10 @@ class Grid:
                 self._spoil(slots)
             for observer in observers:
                 observer.start(slots)
-            executor.run(Strand(group, self._for_blocks(values, group, first), self._layout.slots))
+            strand = Strand(group, self._for_blocks(values, group, first), self._layout.slots)
+            if is_block_level:
+                strand.mask = Mask(group, group.thread == 0)
+            executor.run(strand)
             for observer in observers:
                 observer.finish(slots)
 

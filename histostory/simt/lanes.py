@@ -51,6 +51,7 @@ class Residents:
     def __init__(self, geometry: Geometry, slots: int) -> None:
         self.geometry, self.slots = geometry, slots
         self.block: Array = np.full(slots, -1)  # in each slot
+        self.threads: Array = np.full(slots, geometry.threads)  # that block-level code has started
 
 
 class Group:

@@ -1,6 +1,7 @@
 """Memory as buffers of bytes. A pointer is a number that tells a buffer and an offset in it."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -78,6 +79,11 @@ class Memory:
         number = (pointer + _SPACING // 2) // _SPACING
         return self.buffers[number] if 0 < number < len(self.buffers) else self.nowhere
 
+    def spaces(self, pointers: Any) -> Array:
+        """Each one's `Space` as its number, or 0 for a pointer to nothing."""
+        spaces = np.array([0, *(buffer.space.value for buffer in self.buffers[1:]), 0])
+        return np.asarray(spaces.take((pointers + _SPACING // 2) // _SPACING, mode="clip"))
+
     def belongs(self, pointers: Array, buffer: Buffer) -> Array:
         """For which of these `find` gives the buffer."""
         numbers = (pointers + _SPACING // 2) // _SPACING
@@ -115,5 +121,5 @@ class Memory:
         return Argument(name, self._spans[span], element, shape)
 
     def undo(self) -> None:
-        for buffer in self._spans.values():
+        for buffer in self.buffers:
             buffer.undo()

@@ -20,15 +20,15 @@ class _Closed(NamedTuple):
     intervals: Array
     blocks: Array
     openings: Array
-    barrier: nodes.Barrier | None
+    barrier: nodes.Instr | None
 
 
 class Ledger:
     def __init__(self, residents: Residents) -> None:
         self._residents, self._warps = residents, residents.geometry.warps
-        self._barriers: dict[nodes.Barrier, int] = {}
+        self._barriers: dict[nodes.Instr, int] = {}
         self.opening = np.zeros(residents.slots, np.int64)  # each slot's last barrier
-        self._stretches: dict[tuple[int, nodes.Barrier | None], Stretch] = {}
+        self._stretches: dict[tuple[int, nodes.Instr | None], Stretch] = {}
         self._sites: dict[tuple[int, Position], int] = {}
         self._by_site = np.zeros((len(Metric), 0))
         # [metric][cell]. A cell is one warp in one interval.
@@ -46,7 +46,7 @@ class Ledger:
     def site(self, slot: int, where: Position) -> int:
         return self._sites.setdefault((int(self.opening[slot]), where), len(self._sites))
 
-    def close(self, slots: Array, barrier: nodes.Barrier | None) -> None:
+    def close(self, slots: Array, barrier: nodes.Instr | None) -> None:
         """These blocks pass a barrier, or without one end."""
         current, blocks = self._moments[-1].copy(), self._residents.block[slots]
         self._closed.append(_Closed(current[slots], blocks, self.opening[slots], barrier))
@@ -115,7 +115,7 @@ class Ledger:
         self._restart()
 
     def _file(self, total: Array, longest: Array) -> None:
-        by_barrier: dict[nodes.Barrier | None, list[_Closed]] = defaultdict(list)
+        by_barrier: dict[nodes.Instr | None, list[_Closed]] = defaultdict(list)
         for closed in self._closed:
             by_barrier[closed.barrier].append(closed)
         for barrier, entries in by_barrier.items():
@@ -128,7 +128,7 @@ class Ledger:
                 np.add.at(stretch.total, blocks[chosen], total[intervals[chosen]])
                 np.add.at(stretch.longest, blocks[chosen], longest[intervals[chosen]])
 
-    def _stretch(self, opening: int, barrier: nodes.Barrier | None) -> Stretch:
+    def _stretch(self, opening: int, barrier: nodes.Instr | None) -> Stretch:
         if (opening, barrier) not in self._stretches:
             blocks, where = self._residents.geometry.blocks, barrier.where if barrier else None
             total, longest = np.zeros((2, blocks, PER_WARP))
@@ -140,7 +140,7 @@ class Ledger:
     def stretches(self) -> tuple[Stretch, ...]:
         """In an order that does not depend on when they were filed."""
 
-        def place(key: tuple[int, nodes.Barrier | None]) -> tuple[int, int]:
+        def place(key: tuple[int, nodes.Instr | None]) -> tuple[int, int]:
             return key[0], self._barriers[key[1]] if key[1] else 0
 
         return tuple(self._stretches[key] for key in sorted(self._stretches, key=place))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
 from histostory.chips.chip import Chip
-from histostory.errors import Position
+from histostory.errors import KernelWarning, Position
 from histostory.ir.types import Array
 from histostory.simt.lanes import Geometry
 from histostory.timing.registers import Registers
@@ -91,6 +91,7 @@ class Profile:
     stack_bytes: int | None
     # For this package's reports. It changes with the model, so it is not part of the API.
     analysis: Analysis = field(repr=False, compare=False)
+    warnings: list[KernelWarning] = field(default_factory=list, repr=False, compare=False)
 
 
 PROFILE_KEYS = tuple(key.name for key in fields(Profile) if key.repr)

@@ -115,13 +115,13 @@ class Recorder(Observer):
         self._count()
         self._traffic.invalidate(event, instr.entire)
 
-    def barrier(self, instr: nodes.Barrier, mask: Mask) -> None:
+    def barrier(self, instr: nodes.Instr, mask: Mask) -> None:
         self._close(np.flatnonzero(mask.threads_per_slot), instr)
 
     def finish(self, slots: Array) -> None:
         self._close(slots, None)
 
-    def _close(self, slots: Array, barrier: nodes.Barrier | None) -> None:
+    def _close(self, slots: Array, barrier: nodes.Instr | None) -> None:
         self._ledger.close(slots, barrier)
         self._traffic.end_groups()
         self._weight += 256 + 16 * len(slots) * self._residents.geometry.warps

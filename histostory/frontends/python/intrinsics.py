@@ -85,7 +85,10 @@ def _whole_element(call: Call, place: Place) -> Type:
 def _atomic(op: AtomicOp, call: Call, place: Place, *given: Expr) -> Expr | None:
     context, kind = call.context, _whole_element(call, place)
     values = [context.rules.implicit(value, kind, f"`{call.name}`") for value in given]
-    return context.builder.atomic(op, context.arrays.checked(place, "atomic"), values, call.is_used)
+    old = context.builder.atomic(op, context.arrays.checked(place, "atomic"), values)
+    if call.is_used:  # only a call that is a whole statement gets the form without a result
+        context.builder.keep(old)
+    return old
 
 
 def _load(hint: Hint, call: Call, place: Place) -> Expr:

@@ -13,7 +13,16 @@ from histostory.ir.dependence import Dependence
 from histostory.ir.nodes import Body, Instr, Label, Operand, Program
 from histostory.ir.opcodes import Space
 
-_EFFECTS = nodes.Store, nodes.Atomic, nodes.Barrier, nodes.Fence, nodes.Invalidate, nodes.Print
+_EFFECTS = (
+    nodes.Store,
+    nodes.Atomic,
+    nodes.Barrier,
+    nodes.Fence,
+    nodes.Invalidate,
+    nodes.Print,
+    nodes.Intrinsic,
+    nodes.Threads,
+)
 _CHECKED = nodes.Access, nodes.Check, nodes.Bounds, nodes.Aligned, nodes.Declare, nodes.Loop
 
 
@@ -82,6 +91,8 @@ class _Sweep:
         new.ghost = old not in self._real
         for value in nodes.defined_by(old):
             value.ghost = value not in self._real
+        if isinstance(new, nodes.Atomic):
+            new.results = tuple(result for result in old.results if result in self._kept)
         if isinstance(new, nodes.Region):
             assert isinstance(old, nodes.Region)
             new.label = Label()

@@ -1,7 +1,8 @@
 """Replaces every call by its function's body."""
 
+from histostory.errors import Position
 from histostory.ir import nodes
-from histostory.ir.nodes import Allocation, Instr, Program
+from histostory.ir.nodes import AT_THE_CALL, Allocation, Instr, Program
 from histostory.ir.passes.rewriter import Operands, Rewriter
 
 
@@ -12,6 +13,13 @@ def inline(program: Program) -> Program:
 
 
 class _Inliner(Rewriter):
+    def __init__(self, program: Program) -> None:
+        super().__init__(program)
+        self._calls = [program.where]
+
+    def position(self, instr: Instr) -> Position:
+        return self._calls[-1] if instr.where is AT_THE_CALL else instr.where
+
     def instruction(self, instr: Instr, args: Operands) -> Operands:
         if not isinstance(instr, nodes.Call):
             return super().instruction(instr, args)
@@ -22,4 +30,7 @@ class _Inliner(Rewriter):
         for old in function.locals:
             self.values[old] = new = Allocation(old.name, old.space, old.holds, old.where)
             builder.emit(nodes.Declare(builder.where, (), (new,)))
-        return self.block(function.label, function.body)
+        self._calls.append(builder.where)
+        results = self.block(function.label, function.body)
+        self._calls.pop()
+        return results

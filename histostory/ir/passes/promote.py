@@ -15,7 +15,7 @@ from histostory.ir import nodes
 from histostory.ir.nodes import FALSE, TRUE, Allocation, Body, Const, Instr, Label, Operand, Value
 from histostory.ir.opcodes import Hint, Op, Space
 from histostory.ir.passes.rewriter import Operands, Rewriter
-from histostory.ir.types import UINT8, ArrayOf, Type, leaves, path_to
+from histostory.ir.types import UINT8, ArrayOf, Type, has_union, leaves, path_to
 
 _LARGEST = 4096  # bytes; the stack is smaller
 
@@ -110,16 +110,36 @@ class _Promoter(Rewriter):
         if instr in self._touched:
             if isinstance(instr, nodes.Load):
                 return (self._load(instr),)
+            if isinstance(instr, nodes.Store) and instr.volatile:
+                self.builder.keep(args[1])
             self._store(instr, args[1])
             return ()
         if isinstance(instr, nodes.Declare) and args[0] in self._pieces:
             for piece in self._pieces[args[0]]:
                 self._state.pop(piece, None)
             return ()
+        if isinstance(instr, nodes.Load) and (choice := self._choice_of_locals(args[0])):
+            return self._load_either(instr, *choice.args)
         if isinstance(instr, nodes.Store) and not self._may_be_local(args[0]):
             for _, piece, defined in self._copies.get(instr.args[1], ()):
-                self._require(piece, defined)
+                if not has_union(piece.local.holds):  # whose other members are never written
+                    self._require(piece, defined)
         return super().instruction(instr, args)
+
+    def _choice_of_locals(self, pointer: Operand) -> nodes.Compute | None:
+        choice = self.builder.definitions.get(pointer)
+        if choice and choice.op is Op.SELECT and any(map(self._may_be_local, choice.args[1:])):
+            return choice
+        return None
+
+    def _load_either(self, load: nodes.Load, test: Operand, *pointers: Operand) -> Operands:
+        """As after `const T& min(const T&, const T&)`. The next round can promote both."""
+        builder, label, arms = self.builder, Label(), []
+        for pointer in pointers:
+            with builder.nested() as arm:
+                builder.exit(label, super().instruction(load, (pointer,)))
+            arms.append(arm)
+        return builder.branch(label, test, *arms)
 
     def _may_be_local(self, pointer: Operand) -> bool:
         while (instr := self.builder.definitions.get(pointer)) and instr.op is Op.OFFSET:
@@ -205,6 +225,11 @@ class _Promoter(Rewriter):
         self._state = before
         orelse = self.nested(instr.orelse)
         return self._resume(self._join(label), self.builder.branch(label, test, body, orelse))
+
+    def threads(self, instr: nodes.Threads, sizes: Operands) -> None:
+        before = dict(self._state)  # what the threads store to is their own
+        super().threads(instr, sizes)
+        self._state = before
 
     def loop(self, instr: nodes.Loop, initial: Operands) -> Operands:
         label, parameters = self.relabel(instr.label), self.fresh(instr.parameters)

@@ -5,6 +5,7 @@ from copy import copy
 from dataclasses import replace
 from typing import TypeAlias
 
+from histostory.errors import Position
 from histostory.ir import nodes
 from histostory.ir.builder import Builder
 from histostory.ir.nodes import Body, Const, Instr, Label, Operand, Program, Value
@@ -37,8 +38,11 @@ class Rewriter:
         for instr in body:
             if not self.builder.reachable:
                 break
-            self.builder.where = instr.where
+            self.builder.where = self.position(instr)
             self.bind(instr.results, self.instruction(instr, self.operands(instr.args)))
+
+    def position(self, instr: Instr) -> Position:
+        return instr.where
 
     def instruction(self, instr: Instr, args: Operands) -> Operands:
         """Emit it with its new operands, and return its new results."""
@@ -56,6 +60,8 @@ class Rewriter:
             return self.block(instr.label, instr.body)
         elif isinstance(instr, nodes.Loop):
             return self.loop(instr, args)
+        elif isinstance(instr, nodes.Threads):
+            self.threads(instr, args)
         elif isinstance(instr, nodes.Repeat):
             self.repeat(args)
         elif isinstance(instr, nodes.Check):
@@ -101,6 +107,9 @@ class Rewriter:
         label, parameters = self.relabel(instr.label), self.fresh(instr.parameters)
         body = self.nested(instr.body)
         return self.builder.loop(label, body, parameters, initial, instr.unroll, instr.counted)
+
+    def threads(self, instr: nodes.Threads, sizes: Operands) -> None:
+        self.builder.threads(self.relabel(instr.label), sizes, self.nested(instr.body))
 
     def fresh(self, old: Sequence[Value]) -> list[Value]:
         new = [Value(each.type) for each in old]

@@ -1,0 +1,116 @@
+// Cooperative groups.
+
+namespace cooperative_groups {
+
+HS_FN unsigned __hs_rank() { return (threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x; }
+HS_FN unsigned __hs_threads() { return blockDim.x * blockDim.y * blockDim.z; }
+
+// The whole block if `lanes` is 0, and else those lanes of the caller's warp.
+struct thread_group {
+    unsigned lanes;
+    void sync() const { lanes ? asc_threadfence_block() : asc_syncthreads(); }
+    unsigned size() const { return lanes ? __popc(lanes) : __hs_threads(); }
+    unsigned num_threads() const { return size(); }
+    unsigned thread_rank() const { return lanes ? __popc(lanes & lanemask_lt()) : __hs_rank(); }
+};
+
+struct thread_block {
+    static void sync() { asc_syncthreads(); }
+    static unsigned size() { return __hs_threads(); }
+    static unsigned num_threads() { return size(); }
+    static unsigned thread_rank() { return __hs_rank(); }
+    static dim3 group_index() { return blockIdx; }
+    static dim3 thread_index() { return threadIdx; }
+    static dim3 dim_threads() { return blockDim; }
+    static dim3 group_dim() { return blockDim; }
+    operator thread_group() const { return {0}; }
+};
+HS_FN thread_block this_thread_block() { return {}; }
+
+template <unsigned N, class Parent = void> struct thread_block_tile {
+    static_assert(N <= 32 && (N & (N - 1)) == 0, "a tile is supported for 1, 2, 4, 8, 16 or 32 threads");
+    unsigned parent_size;
+    static unsigned __first() { return laneid() & -N; }
+    static unsigned __lanes() { return ~0u >> (32 - N) << __first(); }
+    static void sync() { asc_threadfence_block(); }
+    static constexpr unsigned size() { return N; }
+    static constexpr unsigned num_threads() { return N; }
+    static unsigned thread_rank() { return laneid() & (N - 1); }
+    unsigned meta_group_size() const { return (parent_size + N - 1) / N; }
+    unsigned meta_group_rank() const { return __hs_rank() % parent_size / N; }
+    HS_ANY T shfl(T value, int rank) const { return asc_shfl(value, rank, N); }
+    HS_ANY T shfl_up(T value, unsigned delta) const { return asc_shfl_up(value, delta, N); }
+    HS_ANY T shfl_down(T value, unsigned delta) const { return asc_shfl_down(value, delta, N); }
+    HS_ANY T shfl_xor(T value, unsigned mask) const { return asc_shfl_xor(value, mask, N); }
+    unsigned ballot(int holds) const { return __ballot_sync(__lanes(), holds) >> __first(); }
+    int any(int holds) const { return ballot(holds) != 0; }
+    int all(int holds) const { return ballot(!holds) == 0; }
+    operator thread_group() const { return {__lanes()}; }
+    template <class Other> operator thread_block_tile<N, Other>() const { return {parent_size}; }
+};
+template <unsigned N, class Parent> thread_block_tile<N> tiled_partition(const Parent& parent) { return {parent.size()}; }
+
+// The lane of a set's member with this rank.
+HS_FN int __hs_member(unsigned lanes, unsigned rank) {
+    int lane = 0;
+    for (int step = 16; step; step /= 2) {
+        if (__popc(lanes & ((1u << (lane + step)) - 1)) <= rank) lane += step;
+    }
+    return lane;
+}
+
+struct coalesced_group {
+    unsigned lanes, groups, group;
+    unsigned __lanes() const { return lanes; }
+    void sync() const { asc_threadfence_block(); }
+    unsigned size() const { return __popc(lanes); }
+    unsigned num_threads() const { return size(); }
+    unsigned thread_rank() const { return __popc(lanes & lanemask_lt()); }
+    unsigned meta_group_size() const { return groups; }
+    unsigned meta_group_rank() const { return group; }
+    HS_ANY T shfl(T value, unsigned rank) const { return asc_shfl(value, __hs_member(lanes, rank % size())); }
+    HS_ANY T shfl_up(T value, unsigned delta) const { return shfl(value, thread_rank() - (delta <= thread_rank() ? delta : 0)); }
+    HS_ANY T shfl_down(T value, unsigned delta) const { return shfl(value, thread_rank() + (thread_rank() + delta < size() ? delta : 0)); }
+    unsigned ballot(int holds) const {
+        unsigned votes = __ballot_sync(lanes, holds), packed = 0;
+        for (; votes; votes &= votes - 1) packed |= 1u << __popc(lanes & ((votes & -votes) - 1));
+        return packed;
+    }
+    int any(int holds) const { return __any_sync(lanes, holds); }
+    int all(int holds) const { return __all_sync(lanes, holds); }
+    operator thread_group() const { return {lanes}; }
+};
+HS_FN coalesced_group coalesced_threads() { return {asc_activemask(), 1, 0}; }
+template <class Group> coalesced_group binary_partition(const Group& parent, bool side) {
+    unsigned chosen = __ballot_sync(parent.__lanes(), side);
+    return {side ? chosen : parent.__lanes() & ~chosen, 2, side};
+}
+HS_FN thread_group tiled_partition(thread_group parent, unsigned n) {
+    unsigned lanes = parent.lanes ? parent.lanes : ~0u, rank = __popc(lanes & lanemask_lt());
+    unsigned first = __hs_member(lanes, rank - rank % n), last = __hs_member(lanes, rank - rank % n + n - 1);
+    return {lanes & (~0u << first) & ((2u << last) - 1)};
+}
+
+template <class Group> void sync(const Group& group) { group.sync(); }
+template <class Group> unsigned thread_rank(const Group& group) { return group.thread_rank(); }
+
+// CUDA's collectives, built from shuffles as a port would build them.
+#define HS_FUNCTOR(name, result) HS_ANY struct name { T operator()(T a, T b) const { return result; } };
+HS_FUNCTOR(plus, a + b) HS_FUNCTOR(less, b < a ? b : a) HS_FUNCTOR(greater, a < b ? b : a)
+HS_FUNCTOR(bit_and, a & b) HS_FUNCTOR(bit_or, a | b) HS_FUNCTOR(bit_xor, a ^ b)
+template <class Group, class T, class Op = plus<T>> T inclusive_scan(const Group& group, T value, Op op = {}) {
+    for (unsigned distance = 1; distance < group.size(); distance *= 2) {
+        T below = group.shfl_up(value, distance);
+        if (group.thread_rank() >= distance) value = op(below, value);
+    }
+    return value;
+}
+template <class Group, class T> T exclusive_scan(const Group& group, T value) {
+    T below = group.shfl_up(inclusive_scan(group, value), 1);
+    return group.thread_rank() ? below : T();
+}
+template <class Group, class T, class Op> T reduce(const Group& group, T value, Op op) {
+    return group.shfl(inclusive_scan(group, value, op), group.size() - 1);
+}
+
+}  // namespace cooperative_groups

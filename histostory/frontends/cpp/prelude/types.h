@@ -1,0 +1,71 @@
+// The small floats, the vector types and dim3.
+
+typedef _Float16 half, __half;
+typedef __bf16 bfloat16_t, __nv_bfloat16, nv_bfloat16;
+
+struct dim3 {
+    unsigned x, y, z;
+    constexpr dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
+};
+
+// On Ascend three fields take the room of four, and every vector is aligned to its size.
+#ifdef HS_CUDA
+#define HS_ALIGN3(T) alignas(T)
+#define HS_ALIGN4(T) alignas(sizeof(T) == 8 ? 16 : 4 * sizeof(T))
+#else
+#define HS_ALIGN3(T) alignas(4 * sizeof(T))
+#define HS_ALIGN4 HS_ALIGN3
+#endif
+#define HS_VECTORS(name, T) \
+    struct alignas(2 * sizeof(T)) name##2 { T x, y; }; \
+    struct HS_ALIGN3(T) name##3 { T x, y, z; }; \
+    struct HS_ALIGN4(T) name##4 { T x, y, z, w; }; \
+    HS_FN constexpr name##2 make_##name##2(T x, T y) { return {x, y}; } \
+    HS_FN constexpr name##3 make_##name##3(T x, T y, T z) { return {x, y, z}; } \
+    HS_FN constexpr name##4 make_##name##4(T x, T y, T z, T w) { return {x, y, z, w}; }
+HS_VECTORS(char, signed char) HS_VECTORS(uchar, unsigned char)
+HS_VECTORS(short, short) HS_VECTORS(ushort, unsigned short)
+HS_VECTORS(int, int) HS_VECTORS(uint, unsigned) HS_VECTORS(float, float)
+HS_VECTORS(long, long) HS_VECTORS(ulong, unsigned long)
+HS_VECTORS(longlong, long long) HS_VECTORS(ulonglong, unsigned long long)
+struct alignas(16) double2 { double x, y; };
+
+struct alignas(4) half2 { half x, y; };
+struct alignas(4) bfloat16x2_t { bfloat16_t x, y; };
+typedef half2 __half2;
+typedef bfloat16x2_t __nv_bfloat162, nv_bfloat162;
+
+template <class To, class From> HS("bitcast") To __hs_bitcast(From value);
+template <class To, class From> HS("convert:") To __hs_convert(From value);
+
+// types.py takes these two enums for the 8-bit floats.
+enum class __hs_e4m3 : uint8_t;
+enum class __hs_e5m2 : uint8_t;
+#define HS_FLOAT8(format) \
+    struct float8_##format##_t { \
+        __hs_##format bits; \
+        float8_##format##_t() = default; \
+        float8_##format##_t(float value) : bits(__hs_convert<__hs_##format>(value)) {} \
+        operator float() const { return __hs_convert<float>(bits); } \
+    }; \
+    struct alignas(2) float8_##format##x2_t { float8_##format##_t x, y; }; \
+    HS_FN float2 __##format##x22float2(float8_##format##x2_t pair) { return {float(pair.x), float(pair.y)}; }
+HS_FLOAT8(e4m3) HS_FLOAT8(e5m2)
+
+typedef uint16_t __asc_fp8x2_storage_t;
+enum __asc_saturation_t { __ASC_NOSAT, __ASC_SATFINITE };
+enum __asc_fp8_interpretation_t { __ASC_E4M3, __ASC_E5M2 };
+HS_FN unsigned __hs_to_fp8(float value, bool saturates, bool is_e4m3) {
+    float top = is_e4m3 ? 448.0f : 57344.0f;
+    if (saturates) value = value > top ? top : value < -top ? -top : value;
+    return is_e4m3 ? __hs_bitcast<uint8_t>(__hs_convert<__hs_e4m3>(value))
+                   : __hs_bitcast<uint8_t>(__hs_convert<__hs_e5m2>(value));
+}
+HS_FN uint16_t __asc_cvt_float2_to_fp8x2(float2 pair, __asc_saturation_t saturation, __asc_fp8_interpretation_t format) {
+    return __hs_to_fp8(pair.x, saturation, !format) | __hs_to_fp8(pair.y, saturation, !format) << 8;
+}
+
+struct float4_e2m1x2_t { uint8_t bits; };
+struct float4_e1m2x2_t { uint8_t bits; };
+struct HS_REFUSED("we have no description of its bits") hifloat8_t { uint8_t bits; };
+struct HS_REFUSED("we have no description of its bits") hifloat8x2_t { uint16_t bits; };

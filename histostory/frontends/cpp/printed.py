@@ -1,0 +1,62 @@
+"""What libclang tells only in the text that it prints for a function, where macros are expanded."""
+
+import re
+
+from histostory.frontends.cpp.clang import K, Node
+
+LOOPS = K.FOR, K.WHILE, K.DO, K.RANGE_FOR
+_LITERAL = re.compile(r"""  "(?:\\.|[^"\\])*"  |  '(?:\\.|[^'\\])*'  """, re.VERBOSE)
+_PRAGMAS = re.compile(r"(?:[ ]*#pragma (?:unroll|nounroll|clang loop).*\n)+")
+_BOUND = re.compile(r"launch_bounds\(")
+
+
+def _parts(text: str, start: int, separator: str) -> list[str]:
+    """The text from `start` to the bracket that closes there, split at its outermost separators."""
+    parts, depth = [""], 0
+    for character in text[start:]:
+        depth += (character in "([{") - (character in ")]}")
+        if depth < 0:
+            break
+        if character == separator and not depth:
+            parts.append("")
+        else:
+            parts[-1] += character
+    return [part.strip() for part in parts]
+
+
+def launch_bound(function: Node) -> str | None:
+    """The first argument of its `__launch_bounds__`."""
+    for declaration in function, function.first_declaration:
+        if found := _BOUND.search(text := declaration.printed):
+            return _parts(text, found.end(), ",")[0]
+    return None
+
+
+class Printed:
+    """Loops are matched with the text by their order, which is that of a walk."""
+
+    def __init__(self, function: Node) -> None:
+        self._text = _LITERAL.sub('""', function.printed)
+        self._nodes = list(dict.fromkeys(function.walk()))
+
+    def for_parts(self, loop: Node) -> list[bool]:
+        """Which of a `for`'s three parts are written."""
+        headers = (
+            _parts(self._text, each.end(), ";") for each in re.finditer(r"\bfor \(", self._text)
+        )
+        number = [each for each in self._nodes if each.kind == K.FOR].index(loop)
+        return list(map(bool, [parts for parts in headers if len(parts) == 3][number]))
+
+    def unroll_factor(self, statement: Node) -> str | None:
+        """The expression after a loop's `#pragma unroll`: 0 for none, and None for no pragma."""
+        marked = [n for n in self._nodes if n.kind == K.ATTRIBUTED and n.children[-1].kind in LOOPS]
+        pragmas = _PRAGMAS.findall(self._text)
+        if len(pragmas) != len(marked):
+            return None
+        pragma = pragmas[marked.index(statement)]
+        if "nounroll" in pragma or "unroll(disable)" in pragma:
+            return "1"
+        if "unroll" not in pragma:
+            return None
+        factor = re.search(r"unroll(?:_count)? ?\((.*)\)", pragma)
+        return "0" if not factor or factor[1] in ("enable", "full") else factor[1]

@@ -1,0 +1,117 @@
+"""Converts a launch's arguments to the parameters that a C++ kernel declares."""
+
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from histostory.errors import Position
+from histostory.ir.numerics import from_double
+from histostory.ir.types import BOOL, POINTER, ArrayOf, Scalar, Type, from_dtype, leaves
+from histostory.runtime.arguments import in_gm, is_array, refuse
+from histostory.simt.memory import Memory
+
+if TYPE_CHECKING:
+    from histostory.frontends.cpp.functions import Parameter
+
+
+class CppArguments:
+    def __init__(self, where: Position, memory: Memory) -> None:
+        self._where, self._memory = where, memory
+        self.inputs: dict[str, Any] = {}
+
+    def add(self, parameter: "Parameter", given: Any) -> None:
+        data = self._bytes(parameter, given)
+        if parameter.type is not POINTER:
+            self.inputs[parameter.name] = np.frombuffer(data, parameter.type.storage)[0]
+
+    def _refuse(self, parameter: "Parameter", reason: str, remedy: str = "") -> NoReturn:
+        refuse(self._where, f"`{parameter.name}` is a `{parameter.written}` and {reason}", remedy)
+
+    def _bytes(self, parameter: "Parameter", given: Any) -> bytes:
+        kind = parameter.type
+        if kind is POINTER:  # it is an input of its own, also inside a struct
+            self.inputs[parameter.name] = np.int64(self._address(parameter, given))
+            return bytes(kind.size)
+        if isinstance(kind, Scalar):
+            return self._number(parameter, kind, given)
+        if isinstance(given, np.ndarray) and not given.ndim:
+            given = given[()]
+        if (
+            isinstance(given, np.void)
+            and (held := from_dtype(given.dtype))
+            and _is_laid_out_like(held, kind)
+        ):
+            return given.tobytes()
+        data = bytearray(kind.size)
+        for (offset, part), value in zip(parameter.parts, self._parts(parameter, given)):
+            data[offset : offset + part.type.size] = self._bytes(part, value)
+        return bytes(data)
+
+    def _parts(self, parameter: "Parameter", given: Any) -> list[Any]:
+        if isinstance(parameter.type, ArrayOf):
+            if not isinstance(given, list | tuple | np.ndarray) or len(given) != len(
+                parameter.parts
+            ):
+                self._refuse(parameter, f"needs a sequence of {len(parameter.parts)}")
+            return list(given)
+        names = [part.name.rpartition(".")[2] for _, part in parameter.parts]
+        if isinstance(given, np.void) and given.dtype.names:
+            given = {name: given[name] for name in given.dtype.names}
+        remedy = f"pass a dict or a NumPy record with the fields {', '.join(names)}"
+        if not isinstance(given, Mapping):
+            self._refuse(parameter, f"is given {_describe(given)}", remedy)
+        for name in sorted(given.keys() ^ set(names), key=str):
+            self._refuse(
+                parameter, f"lacks `{name}`" if name in names else f"has no field `{name}`", remedy
+            )
+        return [given[name] for name in names]
+
+    def _address(self, parameter: "Parameter", given: Any) -> int:
+        if given is None:
+            return 0
+        if not is_array(given):
+            self._refuse(parameter, f"is given {_describe(given)}", "pass a NumPy array, or None")
+        argument, wanted = (
+            in_gm(self._where, parameter.name, given, self._memory),
+            parameter.pointee,
+        )
+        if wanted and not _is_laid_out_like(argument.element, wanted):
+            if {kind for _, kind in leaves(wanted)} != {argument.element}:
+                remedy = f"pass an array of {wanted}, or view it as one"
+                self._refuse(parameter, f"is given an array of {argument.element}", remedy)
+        return argument.buffer.base
+
+    def _number(self, parameter: "Parameter", kind: Scalar, given: Any) -> bytes:
+        if (
+            isinstance(given, np.generic)
+            and given.dtype.kind not in "SUOMmc"
+            and not given.dtype.names
+        ):
+            given = given.item()
+        if not isinstance(given, int | float):
+            self._refuse(parameter, f"is given {_describe(given)}", "pass a number")
+        if kind.is_float:
+            value = from_double(
+                np.float64(given if abs(given) < 1e300 or not isinstance(given, int) else 1e300),
+                kind,
+            )
+            fits = math.isfinite(value) or (isinstance(given, float) and not math.isfinite(given))
+        else:
+            is_whole = isinstance(given, int) or given.is_integer()
+            fits = is_whole and (given in (0, 1) if kind is BOOL else kind.holds(int(given)))
+            value = kind.dtype.type(int(given) if fits else 0)
+        if not fits:
+            self._refuse(parameter, f"cannot hold {given}")
+        return bytes(value.tobytes())
+
+
+def _is_laid_out_like(a: Type, b: Type) -> bool:
+    return a.size == b.size and list(leaves(a)) == list(leaves(b))
+
+
+def _describe(value: object) -> str:
+    return (
+        "None" if value is None else "an array" if is_array(value) else f"a {type(value).__name__}"
+    )

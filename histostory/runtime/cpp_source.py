@@ -1,0 +1,106 @@
+"""A C++ function as a kernel's source."""
+
+import inspect
+import keyword
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from histostory.chips.architecture import Architecture
+from histostory.errors import KernelWarning
+from histostory.frontends.cpp.clang import Node
+from histostory.frontends.cpp.functions import lower_kernel
+from histostory.frontends.cpp.unit import Unit
+from histostory.ir.nodes import Allocation, Operand
+from histostory.ir.opcodes import Space
+from histostory.mte.core import Core
+from histostory.mte.generation import generate
+from histostory.mte.intrinsics import ScalarMachine
+from histostory.runtime.compiled import Compiled
+from histostory.runtime.cpp_arguments import CppArguments
+from histostory.simt.memory import Memory
+
+# The checks word their remedies for Python.
+_FLAG = "AscendC::{}Flag<AscendC::HardEvent::\\1>(id)"
+_IN_ASCEND_C = [
+    (r"asc\.(atomic_\w+|ldcg)\(a\[i\]", r"asc_\1(&a[i]"),
+    (r"asc\.(\w+)", r"asc_\1"),
+    (r'(?:aicore\.)?set_flag\("(\w+)"\)', _FLAG.format("Set")),
+    (r'wait_flag\("(\w+)"\)', _FLAG.format("Wait")),
+    (r"aicore\.set_atomic_add\(\)", "AscendC::SetAtomicAdd<T>()"),
+    (r"aicore\.duplicate", "AscendC::Duplicate"),
+    (r"\(launch_bounds=(\d+)\)", r"with __launch_bounds__(\1)"),
+]
+_IN_CUDA = [(r"asc_atomic_add", "atomicAdd"), (r"\basc_(syncthreads|threadfence|ldcg)", r"__\1")]
+
+
+class CppSource:
+    def __init__(self, units: Sequence[Unit], kernel: Node) -> None:
+        self.unit, self.kernel = next(unit for unit in units if unit.owns(kernel.tree)), kernel
+        self.lowered = lower_kernel(units, kernel)
+        self.name, self.where = kernel.name, self.lowered.program.where
+        self.doc: str | None = None
+        names = [each.name for each in self.lowered.parameters]
+        # A parameter may be called `in` or `lambda`, and one from a pack shares its name.
+        self._names = [
+            f"{name}_{n}"
+            if names.count(name) > 1
+            else f"{name}_"
+            if keyword.iskeyword(name)
+            else name
+            for n, name in enumerate(names)
+        ]
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        self.signature = inspect.Signature([inspect.Parameter(name, kind) for name in self._names])
+        self.reported: set[KernelWarning] = set()
+        self._compiled: dict[Architecture, Compiled] = {}
+        self._generated: tuple[Callable[..., None], list[Operand]] | None = None
+
+    def compiled(self, architecture: Architecture) -> Compiled:
+        if architecture not in self._compiled:
+            self._compiled[architecture] = Compiled(
+                self.lowered.program, architecture, self.lowered.warnings
+            )
+        return self._compiled[architecture]
+
+    def prepare(
+        self, arguments: Mapping[str, Any], memory: Memory, architecture: Architecture
+    ) -> tuple[Compiled, dict[str, Any]]:
+        converted = CppArguments(self.where, memory)
+        for name, parameter in zip(self._names, self.lowered.parameters):
+            converted.add(parameter, arguments[name])
+        return self.compiled(architecture), converted.inputs
+
+    def block_code(
+        self, arguments: Mapping[str, Any], memory: Memory, architecture: Architecture
+    ) -> tuple[Callable[[Core], None], list[KernelWarning]]:
+        compiled, inputs = self.prepare(arguments, memory, architecture)
+        function, operands = self._generated = self._generated or generate(compiled.program)
+        values: dict[Operand, Any] = {}
+        for each in operands:
+            if isinstance(each, Allocation) and each.space is Space.GM:
+                values[each] = memory.in_gm(each.name, each.holds, compiled.contents(each)).base
+            elif isinstance(each, Allocation):
+                values[each] = memory.in_copies(each.name, each.space, each.holds, 1).base
+            elif (name := getattr(each, "name", "")) in inputs:
+                is_whole = inputs[name].dtype.kind in "biu" and hasattr(each.type, "kind")
+                values[each] = inputs[name].item() if is_whole else inputs[name]
+
+        def run(core: Core) -> None:
+            indices = {
+                "blockIdx.x": core.block,
+                "gridDim.x": core.blocks,
+                "gridDim.y": 1,
+                "gridDim.z": 1,
+            }
+            given = (
+                values.get(each, indices.get(getattr(each, "name", ""), 0)) for each in operands
+            )
+            function(ScalarMachine(core, memory), *given)
+
+        return run, compiled.warnings
+
+    def reworded(self, remedy: str) -> str:
+        for pattern, replacement in _IN_ASCEND_C + (_IN_CUDA if self.unit.is_cuda else []):
+            remedy = re.sub(pattern, replacement, remedy)
+        return remedy

@@ -1,0 +1,88 @@
+"""`histostory.load`: a kernel from C++ files."""
+
+import math
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+
+from histostory.chips.ascend950 import ASCEND_950
+from histostory.errors import InputError, KernelError, missing_extra
+from histostory.ir import nodes
+from histostory.runtime.block_level import Machine, machine_for
+from histostory.runtime.kernels import Kernel, MixedKernel, SerialKernel
+
+if TYPE_CHECKING:
+    from histostory.runtime.cpp_source import CppSource
+
+PathLike: TypeAlias = str | os.PathLike[str]
+CPP_SUFFIXES = ".asc", ".cu", ".cuh", ".cpp", ".cc", ".cxx", ".h", ".hpp"
+
+
+def load(
+    path: PathLike | Sequence[PathLike],
+    kernel: str | None = None,
+    *,
+    defines: Mapping[str, object] | None = None,
+    include: Iterable[PathLike] = (),
+) -> Kernel | MixedKernel | SerialKernel:
+    """A kernel from an Ascend C or CUDA file, or from several. Their host code is never run.
+
+    `kernel` is its name, with any template arguments, and may be left out if there is only one.
+    `defines` and `include` are the compiler's -D and -I.
+    """
+    if not find_spec("clang"):
+        raise missing_extra("Reading C++", "libclang==18.1.1", "cpp")
+    from histostory.frontends.cpp.kernels import find_kernel
+    from histostory.frontends.cpp.unit import Unit
+    from histostory.runtime.cpp_source import CppSource
+
+    paths, folders = _paths(path), _paths(include)
+    if not paths:
+        raise InputError("there is no file to load")
+    for folder in folders:
+        if not folder.is_dir():
+            raise InputError(f"the include folder {folder} does not exist")
+    units = [Unit(each, _definitions(defines or {}), folders) for each in paths]
+    found = find_kernel(units, kernel)
+    try:
+        return _launchable(CppSource(units, found))
+    except RecursionError:
+        where = units[0].position(found.place)
+        raise KernelError("compile", "the kernel is nested too deeply", where) from None
+    except KernelError as fault:
+        raise fault.with_traceback(None) from None
+
+
+def _paths(given: PathLike | Iterable[PathLike]) -> list[Path]:
+    return [Path(given)] if isinstance(given, str | os.PathLike) else list(map(Path, given))
+
+
+def _definitions(defines: Mapping[str, object]) -> dict[str, str]:
+    texts = {}
+    for name, value in defines.items():
+        if not str(name).partition("(")[0].isidentifier():
+            raise InputError(f"{name!r} cannot name a macro")
+        texts[name] = (
+            "1" if value is None else str(int(value) if isinstance(value, bool) else value)
+        )
+    return texts
+
+
+def _launchable(source: "CppSource") -> Kernel | MixedKernel | SerialKernel:
+    from histostory.frontends.cpp.kernels import bound_of
+
+    program = source.compiled(ASCEND_950).program
+    machine = machine_for(program, "device" in source.kernel.annotations)
+    if machine is Machine.SERIAL:
+        return SerialKernel(source)
+    if machine is Machine.THREADS:
+        return Kernel(source, bound_of(source.unit, source.kernel))
+    bound = max(source.lowered.bounds)
+    starts = [each for each in nodes.walk(program.body) if isinstance(each, nodes.Threads)]
+    sizes = [
+        math.prod(int(n.value) if isinstance(n, nodes.Const) else bound for n in start.args)
+        for start in starts
+    ]
+    return MixedKernel(source, bound, max(1, *sizes))
