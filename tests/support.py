@@ -3,12 +3,14 @@
 import itertools
 import linecache
 import math
+import tempfile
 import textwrap
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from histostory import KernelError, aicore, asc
+from histostory import KernelError, aicore, asc, load
 from histostory.histogram.target import CASE_FILES
 
 _numbers = itertools.count()
@@ -37,6 +39,22 @@ def simt(body, parameters="a", **names):
 
 def serial(body, parameters="a", **names):
     return _wrapped(f"@aicore.kernel\ndef kernel({parameters}):", body, names)
+
+
+def cpp_file(source, name=None, suffix=".asc", **options):
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, f"kernel{suffix}")).write_text(textwrap.dedent(source), "utf-8")
+        return load(path, name, **options)
+
+
+def cpp(body, parameters="int* a", before="", block_level=False, **options):
+    """A C++ kernel. Without `before` its body starts at line 3. `t` and `g` are as in `simt`."""
+    head = f"__global__ void kernel({parameters}) {{"
+    head += " int t = threadIdx.x, g = blockIdx.x * blockDim.x + t;"
+    if block_level:
+        head = f"__global__ __vector__ void kernel({parameters}) {{"
+    body = textwrap.dedent(body).strip("\n")
+    return cpp_file(f"{textwrap.dedent(before)}\n{head}\n{body}\n}}\n", **options)
 
 
 def fault(launch, *args):

@@ -12,7 +12,7 @@ from histostory.errors import KernelError
 from histostory.ir import nodes
 from histostory.ir.dependence import Dependence
 from histostory.ir.nodes import Operand
-from histostory.ir.opcodes import Hint, Op
+from histostory.ir.opcodes import Hint, Op, Space
 from histostory.ir.types import Scalar, Type, dimensions
 from histostory.simt.affine import at, plain, span
 from histostory.simt.events import Access, Observer, Strand
@@ -104,7 +104,10 @@ class BoundsCheck(Observer):
             subject = f"{instr.type.size} B at {subject}"
         summary = f"{event.verb} of {subject}: {_outside(index, length)}"
         faulty = event.mask.among(wrong)
-        return self._fault(summary, instr, instr.args[0], event.strand, faulty, False)
+        fault = self._fault(summary, instr, instr.args[0], event.strand, faulty, False)
+        if buffer.space is Space.UB and not buffer.size:
+            fault.remedy = "give it a size: with_dynamic_ub(nbytes), or --dynamic-ub"
+        return fault
 
     def _fault(
         self,

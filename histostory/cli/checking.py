@@ -15,6 +15,7 @@ from histostory.histogram.target import CASE_FILES
 from histostory.report import plots, tables
 from histostory.report.document import Document, Line
 from histostory.report.rows import Row
+from histostory.runtime.loading import is_cpp
 
 _CASES = range(len(CASE_FILES))
 _ADDED = "baseline", "SIMT", "float4", "launch"
@@ -39,7 +40,7 @@ def _check_output(session: Session, output: Path, file: Path | None) -> None:
     inputs = [file, session.options.chip, *(data / name for name in FILES if data)]
     if output.exists():
         is_input = any(path and path.exists() and output.samefile(path) for path in inputs)
-        if is_input or output.suffix == ".py":
+        if is_input or output.suffix == ".py" or is_cpp(output):
             raise InputError(f"--output would overwrite {output}, which is source or an input")
 
 

@@ -9,6 +9,7 @@ from histostory import __version__
 from histostory.cli.group import Group
 from histostory.cli.options import (
     CASE,
+    CPP,
     DEVICE,
     LAUNCH,
     PATH,
@@ -23,8 +24,8 @@ if TYPE_CHECKING:
 
 _DISTRIBUTIONS = "uniform", "normal", "skewed", "constant", "edges"
 _TOLERANCE = 2.0
-_file = click.argument("file", type=PATH, required=False, metavar="[FILE.py]")
-_files = click.argument("files", type=PATH, nargs=-1, metavar="[FILE.py]...")
+_file = click.argument("file", type=PATH, required=False, metavar="[FILE]")
+_files = click.argument("files", type=PATH, nargs=-1, metavar="[FILE]...")
 
 
 def _example(*lines: str) -> str:
@@ -63,19 +64,19 @@ def gen_data(**given: Any) -> None:
     making.gen_data(**given)
 
 
-@main.command(epilog=_example("new mine.py --case 1"))
-@click.argument("file", type=PATH, metavar="FILE.py")
+@main.command(epilog=_example("new mine.py --case 1", "new mine.asc --case 3"))
+@click.argument("file", type=PATH, metavar="FILE.py|asc")
 @click.option("--case", type=CASE, default=1, metavar="N", help="Default: 1.")
 def new(file: Path, case: int) -> None:
-    """Write an editable copy of a case."""
+    """Write an editable copy of a case, in Python or in Ascend C."""
     from histostory.cli import making
 
     making.new(file, case)
 
 
-@main.command(epilog=_example("run --case 3 --grid 56", "run mine.py --output y.bin"))
+@main.command(epilog=_example("run --case 3 --grid 56", "run mine.asc --output y.bin"))
 @_file
-@shared("case", "data", *LAUNCH, *DEVICE, "format")
+@shared("case", "data", *LAUNCH, *CPP, *DEVICE, "format")
 @click.option("--output", type=PATH, metavar="Y.bin", help="Write the counts, as raw int32.")
 def run(file: Path | None, case: int | None, output: Path | None, **options: Any) -> bool:
     """Run one kernel, check it, and predict msprof's figures."""
@@ -88,7 +89,7 @@ def run(file: Path | None, case: int | None, output: Path | None, **options: Any
 @_files
 @click.option("--case", "cases", type=CASE, multiple=True, metavar="N", help="Default: all four.")
 @click.option("--actual", type=PATH, metavar="Y.bin", help="Check this output file instead.")
-@shared("data", *LAUNCH, *DEVICE, "format")
+@shared("data", *LAUNCH, *CPP, *DEVICE, "format")
 def verify(
     files: tuple[Path, ...], cases: tuple[int, ...], actual: Path | None, **options: Any
 ) -> bool:
@@ -112,7 +113,7 @@ def verify(
 @click.option(
     "--tolerance", default=_TOLERANCE, callback=percentage, metavar="PERCENT", help="Default: 2."
 )
-@shared("data", *LAUNCH, *DEVICE, "format", "plot")
+@shared("data", *LAUNCH, *CPP, *DEVICE, "format", "plot")
 def compare(
     files: tuple[Path, ...], baseline: Path | None, tolerance: float, **options: Any
 ) -> bool:
@@ -125,17 +126,16 @@ def compare(
 
 
 @main.command(epilog=_example("profile --case 1", "profile --script transpose.py -- 1024"))
-@click.argument("words", nargs=-1, metavar="[FILE.py | -- ARGS...]")
+@click.argument("words", nargs=-1, metavar="[FILE | -- ARGS...]")
 @click.option("--script", type=PATH, metavar="FILE.py", help="Profile every launch of a program.")
-@shared("case", "data", *LAUNCH, *DEVICE, "format", "plot")
+@shared("case", "data", *LAUNCH, *CPP, *DEVICE, "format", "plot")
 def profile(words: tuple[str, ...], script: Path | None, case: int | None, **options: Any) -> bool:
     """Explain why a kernel takes as long as it does."""
     from histostory.cli import profiling
 
     if script:
-        if case is not None or any(
-            options[key] for key in ("data", "grid", "block", "launch_bounds")
-        ):
+        chosen = "data", "grid", "block", "launch_bounds", *CPP
+        if case is not None or any(options[key] for key in chosen):
             raise click.UsageError("--script chooses its own kernels, data and launches")
         return profiling.profile_script(_session(options), script, words)
     if len(words) > 1:
@@ -148,7 +148,7 @@ def profile(words: tuple[str, ...], script: Path | None, case: int | None, **opt
 @sizes("--grid", "grids", "G,...")
 @sizes("--block", "blocks", "T,...")
 @sizes("--launch-bounds", "bounds", "T,...")
-@shared("case", "data", *DEVICE, "format", "plot")
+@shared("case", "data", *CPP, *DEVICE, "format", "plot")
 def sweep(
     file: Path | None,
     case: int | None,

@@ -10,6 +10,7 @@ from histostory.files import check_writable, os_errors, write_all
 from histostory.histogram import generate
 from histostory.histogram.dataset import FILES
 from histostory.histogram.target import CASE_FILES
+from histostory.runtime.loading import is_cpp
 
 
 def gen_data(
@@ -42,7 +43,9 @@ def new(file: Path, case: int) -> None:
     with os_errors(file, "write"):
         if file.is_symlink() or file.exists():
             raise InputError(f"{file} already exists, and `new` never overwrites")
-    write_all({file: CASE_FILES[case].read_bytes()})
+    if is_cpp(file) and file.suffix.lower() != ".asc":
+        raise InputError(f"`new` writes Python or Ascend C, so {file} should end in .py or .asc")
+    write_all({file: CASE_FILES[case].with_suffix(".asc" if is_cpp(file) else ".py").read_bytes()})
     click.echo(
         printable(f"Wrote {file}. Edit it, then: histostory verify {shlex.quote(str(file))}")
     )

@@ -23,12 +23,24 @@ class Options:
     cores: int | None = None
     chip: Path | None = None
     no_checks: bool = False
+    strict: bool = False
+    kernel: str | None = None
+    defines: tuple[tuple[str, str], ...] = ()
+    include: tuple[Path, ...] = ()
+    dynamic_ub: int | None = None
     format: str = "table"
     plot: Path | None = None
 
 
 def _option(name: str, kind: Any, metavar: str, text: str) -> Any:
     return click.option(name, type=kind, metavar=metavar, help=text)
+
+
+def _definitions(
+    context: click.Context, option: click.Parameter, given: tuple[str, ...]
+) -> tuple[tuple[str, str], ...]:
+    parts = (each.partition("=") for each in given)
+    return tuple((name, value if equals else "1") for name, equals, value in parts)
 
 
 _SIZE = click.IntRange(1)  # the chip sets the upper limit
@@ -43,13 +55,28 @@ _SHARED = {
     "checks": click.option(
         "--no-checks", is_flag=True, help="Skip the race and uninitialised checks."
     ),
+    "strict": click.option("--strict", is_flag=True, help="Make a kernel's warnings faults."),
+    "kernel": _option("--kernel", str, "NAME", "C++: which one, with any template arguments."),
+    "defines": click.option(
+        "-D",
+        "defines",
+        multiple=True,
+        callback=_definitions,
+        metavar="NAME=VALUE",
+        help="C++: define a macro.",
+    ),
+    "include": click.option(
+        "-I", "include", type=PATH, multiple=True, metavar="DIR", help="C++: a folder of headers."
+    ),
+    "dynamic_ub": _option("--dynamic-ub", click.IntRange(0), "BYTES", "C++: its dynamic UB."),
     "format": click.option(
         "--format", type=click.Choice(["table", "json", "csv", "markdown"]), default="table"
     ),
     "plot": _option("--plot", PATH, "FILE.png|svg", "Also draw a picture (needs matplotlib)."),
 }
 LAUNCH = "grid", "block", "bounds"
-DEVICE = "cores", "chip", "checks"
+DEVICE = "cores", "chip", "checks", "strict"
+CPP = "kernel", "defines", "include", "dynamic_ub"
 
 
 def shared(*names: str) -> Callable[[_F], _F]:

@@ -40,6 +40,8 @@ def profile_script(session: Session, script: Path, arguments: Sequence[str]) -> 
     imposed: dict[str, object] = {name: value for name, value in given.items() if value is not None}
     if options.no_checks:
         imposed["checks"] = False
+    if options.strict:
+        imposed["strict"] = True
     with session.working(script.name), supervised(launched=profiles.append, device_options=imposed):
         failure = _run_script(script, arguments)
     if isinstance(failure, InputError) and not profiles:

@@ -16,15 +16,18 @@ from histostory.cli.options import Options
 from histostory.errors import printable
 from histostory.histogram import dataset
 from histostory.histogram.check import check
+from histostory.histogram.cpp_target import CppOptions, load_cpp
 from histostory.histogram.dataset import DataSet
 from histostory.histogram.generate import tutorial_data
 from histostory.histogram.target import Target, load_case, load_file
 from histostory.ir.types import Array
-from histostory.report import formats, plots
+from histostory.report import formats, plots, tables
 from histostory.report.document import Document, Line
 from histostory.report.rows import Row
 from histostory.runtime.device import Device
 from histostory.runtime.hooks import supervised
+from histostory.runtime.kernels import MixedKernel
+from histostory.runtime.loading import is_cpp
 
 
 def warn(text: str) -> None:
@@ -47,7 +50,12 @@ def publish(
 class Session:
     def __init__(self, options: Options) -> None:
         self.options = options
-        self.device = Device(chip=options.chip, cores=options.cores, checks=not options.no_checks)
+        self.device = Device(
+            chip=options.chip,
+            cores=options.cores,
+            checks=not options.no_checks,
+            strict=options.strict,
+        )
         limits = self.device.chip.architecture
         for name, size, most in (
             ("--grid", options.grid, limits.most_blocks),
@@ -73,15 +81,17 @@ class Session:
     def target(self, case: int | None, file: Path | None) -> Target:
         """The one target of a command, which must be able to take the launch options."""
         if (case is None) == (file is None):
-            raise click.UsageError("give either --case N or a Python file")
+            raise click.UsageError("give either --case N or a file")
         target = self.targets([] if case is None else [case], [file] if file else [])[0]
         if self.options.block or self.options.launch_bounds:
             require_threads(target)
         return target
 
     def targets(self, cases: Sequence[int], files: Sequence[Path]) -> list[Target]:
+        if self._cpp != CppOptions() and not any(map(is_cpp, files)):
+            raise click.UsageError("--kernel, -D, -I and --dynamic-ub are for a C++ file")
         with self._aside():
-            loaded = [*map(load_case, dict.fromkeys(cases)), *map(load_file, dict.fromkeys(files))]
+            loaded = [*map(load_case, dict.fromkeys(cases)), *map(self._load, dict.fromkeys(files))]
         options, names, targets = self.options, [target.name for target in loaded], []
         for own in loaded:
             target = own.tuned(options.grid, options.block, options.launch_bounds)
@@ -92,6 +102,14 @@ class Session:
                 warn(f"Note: --block raises the launch bound of {target.name} {bounds}.")
             targets.append(target)
         return targets
+
+    @property
+    def _cpp(self) -> CppOptions:
+        given = self.options
+        return CppOptions(given.kernel, dict(given.defines), given.include, given.dynamic_ub)
+
+    def _load(self, file: Path) -> Target:
+        return load_cpp(file, self._cpp) if is_cpp(file) else load_file(file)
 
     @contextmanager
     def _aside(self) -> Iterator[None]:
@@ -144,11 +162,9 @@ class Session:
         self, document: Document, rows: Row | Sequence[Row], faults: Sequence[str] | None = None
     ) -> bool:
         """Print the results, then each fault once. Returns whether all passed."""
-        if isinstance(rows, Row):
-            publish(self.options.format, document, rows.as_dict())
-            rows = [rows]
-        else:
-            publish(self.options.format, document, [row.as_dict() for row in rows])
+        records = rows.as_dict() if isinstance(rows, Row) else [row.as_dict() for row in rows]
+        rows = [rows] if isinstance(rows, Row) else rows
+        publish(self.options.format, [*document, *tables.launch_origins(rows)], records)
         sys.stdout.flush()
         if faults is None:
             faults = [row.fault for row in rows if row.error]
@@ -158,5 +174,8 @@ class Session:
 
 
 def require_threads(target: Target) -> None:
-    if target.block is None:
-        raise click.UsageError(f"{target.name} is MTE+Scalar: it has no block size or launch bound")
+    if target.launch_bounds is None:
+        kind = (
+            "starts its own threads" if isinstance(target.kernel, MixedKernel) else "is MTE+Scalar"
+        )
+        raise click.UsageError(f"{target.name} {kind}: it has no block size or launch bound")

@@ -57,7 +57,7 @@ def _search(session: Session, target: Target) -> list[Row]:
     grids = {max(1, round(cores * share)) for share in (0.25, 0.5, 1, 2)}
     others = [target.tuned(grid, None, None) for grid in sorted(grids - {target.grid})]
     rows = session.check_all([target, *others])
-    if target.block is not None:
+    if target.launch_bounds:
         best, tried = sweeps.best_of(rows), (target.block, target.launch_bounds)
         at_best = replace(target, grid=best.grid if best and best.grid else cores)
         rows += session.check_all([at_best.tuned(None, b, b) for b in _BLOCKS if (b, b) != tried])

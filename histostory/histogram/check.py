@@ -19,7 +19,7 @@ from histostory.runtime.device import Device
 def check(target: Target, data: DataSet, device: Device) -> tuple[Row, Array | None]:
     """The row, and the counts if the kernel ran to its end."""
     arguments = _arguments(data, data.x.copy(), data.binning.bins)
-    launch = (target.grid, device) if target.block is None else (target.grid, target.block, device)
+    launch = *target.shape, device
     profile = counts = None
     with userfile.importable(target.path):
         try:
@@ -39,6 +39,7 @@ def check(target: Target, data: DataSet, device: Device) -> tuple[Row, Array | N
         _measured(target, data, device),
         data.id,
         device.chip.id,
+        {} if target.origins is None else {"launch_from": target.origins},
     )
     return row, counts
 

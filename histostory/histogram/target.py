@@ -1,6 +1,7 @@
 """A histogram kernel and its launch, loaded from a file. The four cases are such files."""
 
 import linecache
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from importlib.resources import files
 from pathlib import Path
@@ -15,7 +16,7 @@ from histostory.runtime.kernels import Kernel, Launchable
 
 CASES_FOLDER = Path(str(files("histostory.cases") / "published.toml")).parent
 CASE_FILES = sorted(CASES_FOLDER.glob("[0-9]_*.py"))
-_PARAMETERS = ("x", "lo", "hi", "y", "n", "bins")
+PARAMETERS = ("x", "lo", "hi", "y", "n", "bins")
 
 
 def tutorial() -> Publication:
@@ -27,20 +28,36 @@ class Target:
     name: str
     path: Path
     kernel: Launchable
-    grid: Shape
-    block: Shape | None  # None for MTE+Scalar
-    launch_bounds: int | None
+    grid: Shape | None  # None if a C++ file does not say, until it is tuned
+    block: Shape | None
+    launch_bounds: int | None  # None for block-level code, whose launch has no block
     case: int | None = None
     retuned: bool = False  # whether the block or the bound differs from the file's
+    origins: Mapping[str, str] | None = None  # where a C++ kernel's grid and block come from
 
     def tuned(self, grid: int | None, block: int | None, launch_bounds: int | None) -> "Target":
         """Under another launch. A block above the kernel's own bound raises the bound."""
         target = replace(self, grid=grid or self.grid)
+        if self.origins is not None:
+            given = {"grid": grid, "block": self.launch_bounds and block}
+            chosen = {part: f"--{part}" for part, size in given.items() if size}
+            target = replace(target, origins={**self.origins, **chosen})
         if self.launch_bounds is None:
             return target
         launch = block or self.block, launch_bounds or max(self.launch_bounds, block or 0)
         retuned = launch != (self.block, self.launch_bounds)
         return replace(target, block=launch[0], launch_bounds=launch[1], retuned=retuned)
+
+    @property
+    def shape(self) -> tuple[Shape, ...]:
+        """What goes between the brackets of a launch."""
+        sizes = {"grid": self.grid, **({"block": self.block} if self.launch_bounds else {})}
+        for part, size in sizes.items():
+            if size is None:
+                summary = f"{self.path} gives no constant {part} for this kernel"
+                remedy = f"pass --{part}, or define a constant {part.upper()}"
+                raise InputError(f"{summary}: {remedy}\n  {self.kernel.source.where}")
+        return tuple(size for size in sizes.values() if size is not None)
 
     @property
     def launchable(self) -> Launchable:
@@ -68,7 +85,7 @@ def load_file(path: Path) -> Target:
 
 
 def _kernel(path: Path, names: dict[str, Any]) -> Launchable:
-    expected = f"histogram({', '.join(_PARAMETERS)})"
+    expected = f"histogram({', '.join(PARAMETERS)})"
     if "histogram" not in names:
         found = [v for v in names.values() if isinstance(v, Launchable)]
         advice = "rename this one, or run a program of any kernels with `profile --script`"
@@ -79,7 +96,7 @@ def _kernel(path: Path, names: dict[str, Any]) -> Launchable:
         remedy = "mark it with @asc.kernel or @aicore.kernel"
         raise InputError(f"{path}:{line}: `histogram` is not a kernel; {remedy}")
     try:
-        kernel.source.signature.bind(*_PARAMETERS)
+        kernel.source.signature.bind(*PARAMETERS)
     except (TypeError, KernelError) as error:
         summary = f"the kernel's signature must be `{expected}`: {error}"
         raise InputError(f"{summary}\n  {kernel.source.where}") from None

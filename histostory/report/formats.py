@@ -142,6 +142,8 @@ def as_csv(records: Sequence[Mapping[str, Any]]) -> str:
         if "error" in row:
             error = row["error"] or dict.fromkeys(ERROR_KEYS)
             row |= {"error" if key == "message" else f"error_{key}": error[key] for key in error}
+        if "warnings" in row:
+            row["warnings"] = "; ".join(each["message"] for each in row["warnings"])
         flat.append({key: _csv_cell(value) for key, value in row.items()})
     out = io.StringIO()
     keys = list(dict.fromkeys(key for row in flat for key in row))
@@ -154,6 +156,8 @@ def as_csv(records: Sequence[Mapping[str, Any]]) -> str:
 def _csv_cell(value: object) -> object:
     if isinstance(value, bool):
         return str(value).lower()
+    if isinstance(value, Mapping):
+        value = "; ".join(f"{key}: {item}" for key, item in value.items())
     if isinstance(value, tuple | list):
         value = " ".join(map(str, value))
     if not isinstance(value, str):

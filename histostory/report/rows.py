@@ -64,6 +64,10 @@ class Row:
             "block": self.block,
             "launch_bounds": self.launch_bounds,
             **{key: getattr(self.profile, key, None) for key in PROFILE_KEYS},
+            "warnings": [
+                {key: getattr(warning, key) for key in ERROR_KEYS}
+                for warning in (self.profile.warnings if self.profile else ())
+            ],
             "measured_us": self.measured_us,
             "data_id": self.data_id,
             "chip_id": self.chip_id,

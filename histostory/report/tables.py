@@ -1,6 +1,7 @@
 """The tables of `run` and `compare`."""
 
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 
 from histostory.report.document import ABSENT, Bar, Document, Line, Table, micros, percent, shape
 from histostory.report.rows import Row
@@ -21,8 +22,20 @@ def status(name: str, passed: bool, step: int | None = None, detail: str = "") -
 
 def launch_of(row: Row) -> str:
     if row.block is None:
-        return f"grid {shape(row.grid)}, MTE+Scalar"
+        has_threads = row.profile and row.profile.registers is not None
+        return f"grid {shape(row.grid)}, {'with its own threads' if has_threads else 'MTE+Scalar'}"
     return f"grid {shape(row.grid)} × block {shape(row.block)}, launch bound {row.launch_bounds}"
+
+
+def launch_origins(rows: Sequence[Row]) -> Document:
+    """For C++ kernels, since a file can give its launch in several ways."""
+    lines: dict[str, Line] = {}
+    for row in rows:
+        if origins := row.extras.get("launch_from"):
+            groups = groupby(origins, origins.get)
+            text = ", ".join(f"{' and '.join(parts)} from {origin}" for origin, parts in groups)
+            lines.setdefault(row.name, Line(f"Launch of {row.name}: {text}"))
+    return list(lines.values())
 
 
 def msprof(row: Row, profile: Profile) -> Document:

@@ -10,6 +10,7 @@ from histostory.chips.architecture import Architecture
 from histostory.errors import KernelWarning
 from histostory.frontends.cpp.clang import Node
 from histostory.frontends.cpp.functions import lower_kernel
+from histostory.frontends.cpp.kernels import Size, written_launch
 from histostory.frontends.cpp.unit import Unit
 from histostory.ir.nodes import Allocation, Operand
 from histostory.ir.opcodes import Space
@@ -99,6 +100,9 @@ class CppSource:
             function(ScalarMachine(core, memory), *given)
 
         return run, compiled.warnings
+
+    def written_launch(self, has_block: bool) -> dict[str, tuple[Size, str]]:
+        return written_launch(self.unit, self.kernel, has_block)
 
     def reworded(self, remedy: str) -> str:
         for pattern, replacement in _IN_ASCEND_C + (_IN_CUDA if self.unit.is_cuda else []):

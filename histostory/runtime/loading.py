@@ -17,7 +17,11 @@ if TYPE_CHECKING:
     from histostory.runtime.cpp_source import CppSource
 
 PathLike: TypeAlias = str | os.PathLike[str]
-CPP_SUFFIXES = ".asc", ".cu", ".cuh", ".cpp", ".cc", ".cxx", ".h", ".hpp"
+_SUFFIXES = ".asc", ".cu", ".cuh", ".cpp", ".cc", ".cxx", ".h", ".hpp"
+
+
+def is_cpp(path: Path) -> bool:
+    return path.suffix.lower() in _SUFFIXES
 
 
 def load(

@@ -72,7 +72,7 @@ class Calls:
         self,
         callee: Node,
         owner: Lvalue | None,
-        given: Sequence[Node],
+        given: Sequence[Node | Lvalue],
         target: Lvalue | None = None,
     ) -> Result:
         context, builder, returned = self._context, self._builder, callee.result_type
@@ -102,8 +102,12 @@ class Calls:
             target, Lvalue(results[0], returned.inner) if returned.is_reference else results[0]
         )
 
-    def _argument(self, parameter: Node, given: Node | None) -> Operand:
+    def _argument(self, parameter: Node, given: Node | Lvalue | None) -> Operand:
         expressions, kind = self._expressions, parameter.type
+        if isinstance(given, Lvalue):
+            if not kind.is_reference:
+                self._objects.copy(copy := self._objects.temporary(kind), given)
+            return given.pointer if kind.is_reference else copy.pointer
         if given is None or (
             given.kind == K.IMPLICIT and not given.children and not given.extent[0].file
         ):

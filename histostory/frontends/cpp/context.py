@@ -7,6 +7,7 @@ from typing import NamedTuple, NoReturn, TypeAlias
 
 from histostory.errors import KernelError, KernelWarning, Position
 from histostory.frontends.cpp.clang import CType, Node
+from histostory.frontends.cpp.closures import Capture
 from histostory.frontends.cpp.damage import Damage
 from histostory.frontends.cpp.types import Types
 from histostory.frontends.cpp.unit import Unit, is_in_prelude
@@ -26,11 +27,6 @@ class Lvalue(NamedTuple):
 
 # What an expression gives: an object, a number or a record's bytes, or for void nothing.
 Result: TypeAlias = Lvalue | Operand | None
-
-
-class Capture(NamedTuple):
-    offset: int  # in the closure
-    by_reference: bool
 
 
 @dataclass
@@ -62,7 +58,6 @@ class Context:
         self._functions: dict[Node, nodes.Function | None] = {}  # None while it is being lowered
         self._specials: dict[str, Special] = {}
         self.statics: dict[object, Allocation] = {}  # globals, UB arrays and strings
-        self.captures: dict[CType, dict[Node | None, Capture]] = {}  # of each closure type
         self.bounds: list[int] = []  # of the functions that are started as threads
         self.warnings: list[KernelWarning] = []
 

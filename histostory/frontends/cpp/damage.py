@@ -17,7 +17,8 @@ _REFERENCES = K.NAME, K.TYPE_REF, K.TEMPLATE_REF
 # The prelude stands in for the standard library's headers and the vendors'.
 _PROVIDED = re.compile(
     r"[^.]*|(simt_api|acl|c_api|utils|sys|cooperative_groups|tiling)/.*|(kernel_operator|cuda\w*|"
-    r"cooperative_groups|device_\w+|vector_\w+|math\w*|std\w+|float|limits|assert|string|unistd)\.h"
+    r"cooperative_groups|device_\w+|vector_\w+|math\w*|std\w+|strings?|"
+    r"float|limits|assert|unistd|fcntl|errno|memory|time)\.h"
 )
 
 

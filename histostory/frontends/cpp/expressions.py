@@ -7,6 +7,7 @@ import numpy as np
 from histostory.frontends.cpp import arithmetic
 from histostory.frontends.cpp.calls import Calls
 from histostory.frontends.cpp.clang import K, Node, T
+from histostory.frontends.cpp.closures import Capture
 from histostory.frontends.cpp.context import Context, Frame, Lvalue, Result
 from histostory.frontends.cpp.objects import Objects
 from histostory.frontends.cpp.statics import Statics
@@ -18,6 +19,7 @@ from histostory.ir.numerics import from_double
 from histostory.ir.opcodes import Op
 from histostory.ir.types import BOOL, INT32, POINTER, Record
 
+_SPECIAL = "hs:special:"
 # Clang's names for what is refused, where those are not the language's.
 _CONSTRUCTS = {
     "CXXNewExpr": "`new`",
@@ -127,6 +129,14 @@ class Expressions:
 
     def _name(self, node: Node) -> Result:
         declaration = node.referenced
+        if declaration in self.frame.variables:
+            return self.frame.variables[declaration]
+        if declaration and declaration.kind == K.VARIABLE and not node.name and not node.operands:
+            if declaration.has("Cursor_hasVarDeclGlobalStorage") or self.frame.closure:
+                self.fail("an anonymous union is not supported here", "give it a name")
+            # An anonymous union, whose declaration libclang hides.
+            local = self.context.local(self.frame, "a union", self.types.of(node.type))
+            return self.frame.variables.setdefault(declaration, Lvalue(local, node.type))
         if declaration is None or not node.name:  # a template's parameter, with its argument inside
             return self.evaluated(node) or self.lower(node.operands[-1])
         if node.type.kind == T.FUNCTION:
@@ -136,6 +146,10 @@ class Expressions:
             )
         if declaration.kind == K.ENUMERATOR:
             return self.constant(node)
+        for note in declaration.annotations:
+            if note.startswith(_SPECIAL):
+                index = self.context.special(note.removeprefix(_SPECIAL))
+                return self.builder.convert(index, self.types.of(node.type))
         return self.variable(declaration, node)
 
     def variable(self, declaration: Node, use: Node | None = None) -> Lvalue | Const:
@@ -144,20 +158,20 @@ class Expressions:
             return found
         if capture := frame.captures.get(declaration):
             kind = declaration.type.inner if declaration.type.is_reference else declaration.type
-            return Lvalue(self._captured(*capture), kind)
+            return Lvalue(self._captured(capture), kind)
         if use and use.type.is_const and not use.type.is_volatile:
             if constant := self.evaluated(use):
                 return constant
         return self.statics.variable(declaration)
 
-    def _captured(self, offset: int, by_reference: bool) -> Operand:
+    def _captured(self, capture: Capture) -> Operand:
         assert self.frame.closure
-        pointer = self.builder.offset(self.frame.closure, offset)
-        return self.builder.load(pointer, POINTER) if by_reference else pointer
+        pointer = self.builder.offset(self.frame.closure, capture.offset)
+        return self.builder.load(pointer, POINTER) if capture.by_reference else pointer
 
     def this(self, node: Node | None = None) -> Operand:
         if capture := self.frame.captures.get(None):
-            return self._captured(*capture)
+            return self._captured(capture)
         if self.frame.this is None:
             self.fail("`this` is not supported here")
         return self.frame.this

@@ -7,11 +7,12 @@ from typing import NamedTuple
 from histostory.errors import KernelError, KernelWarning
 from histostory.frontends.cpp.calls import has_object
 from histostory.frontends.cpp.clang import CType, K, Node, T
+from histostory.frontends.cpp.closures import is_closure
 from histostory.frontends.cpp.context import Context, Frame, Lvalue
 from histostory.frontends.cpp.damage import missing_headers
 from histostory.frontends.cpp.expressions import Expressions
 from histostory.frontends.cpp.statements import Statements
-from histostory.frontends.cpp.types import field_name, is_closure
+from histostory.frontends.cpp.types import field_name
 from histostory.frontends.cpp.unit import Unit, is_in_prelude
 from histostory.ir import nodes
 from histostory.ir.nodes import FALSE, Const, Operand, Text, Value
@@ -94,15 +95,10 @@ def _function(context: Context, definition: Node) -> nodes.Function:
     builder, frame, parameters = context.builder, Frame(definition), list[Value]()
     expressions, returned = Expressions(context, frame), definition.result_type
     with context.at(definition), builder.function_body() as body:
-        for node in definition.walk():  # a variable's type may be a closure that comes later
-            if node.kind == K.LAMBDA and node.type.plain not in context.captures:
-                expressions.objects.lay_out_closure(node)
         if has_object(definition):
             parameters.append(Value(POINTER, "this"))
             if is_closure(owner := definition.parent.type):
-                if owner not in context.captures:
-                    context.fail("a lambda outside a function is not supported")
-                frame.closure, frame.captures = parameters[0], context.captures[owner]
+                frame.closure, frame.captures = parameters[0], context.types.closure(owner).captures
             else:
                 frame.this = parameters[0]
         if returned.kind == T.RECORD:

@@ -114,9 +114,22 @@ def constant_named(unit: Unit, name: str) -> Size | None:
     return None
 
 
-def macro_named(unit: Unit, name: str, beside: Node) -> Size | None:
-    expression = unit.probe(name, beside)[0] if unit.mentions(name) else None
-    return _size(expression) if expression else None
+def written_launch(unit: Unit, kernel: Node, has_block: bool) -> dict[str, tuple[Size, str]]:
+    """The parts of its launch that the files make constant, each with where it was found."""
+    parts = ["grid", "block", "dynamic UB"] if has_block else ["grid", "dynamic UB"]
+    given = [each.sizes for each in launches(unit, kernel) if each.kernel.definition is kernel]
+    found = {}
+    for part, sizes in zip(parts, zip(*given)):
+        if len(set(sizes)) == 1 and sizes[0] is not None:
+            found[part] = sizes[0], "the file's <<<...>>>"
+    for part, name in ("grid", "GRID"), ("grid", "BLOCKS"), ("block", "BLOCK"):
+        if part in parts and part not in found and unit.mentions(name):
+            if (size := constant_named(unit, name)) is None:  # it may be a macro
+                expression, _ = unit.probe(name, kernel)
+                size = _size(expression) if expression else None
+            if size is not None:
+                found[part] = size, f"its constant {name}"
+    return found
 
 
 def launches(unit: Unit, kernel: Node) -> list[Launch]:

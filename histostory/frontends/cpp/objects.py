@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from histostory.frontends.cpp.clang import CType, K, Node, T
-from histostory.frontends.cpp.context import Capture, Lvalue
-from histostory.frontends.cpp.syntax import is_in_ub, text_of, unwrapped
+from histostory.frontends.cpp.context import Lvalue
+from histostory.frontends.cpp.syntax import text_of, unwrapped
 from histostory.frontends.cpp.types import members
 from histostory.ir import nodes
 from histostory.ir.nodes import Const, Operand
-from histostory.ir.types import POINTER, Record, Type, lay_out
+from histostory.ir.types import Record
 
 if TYPE_CHECKING:
     from histostory.frontends.cpp.expressions import Expressions
@@ -52,6 +52,9 @@ class Objects:
         with self._context.at(node):
             if node.kind == K.LIST:
                 self._from_list(target, node)
+            elif node.kind == K.IMPLICIT and not node.children:  # as from `member()`
+                self._builder.store(target.pointer, self._zero(kind))
+                self.default(target)
             elif node.kind == K.LAMBDA:
                 self._closure(target, node)
             elif kind.is_array and (text := text_of(node)) is not None:
@@ -215,34 +218,11 @@ class Objects:
 
     # Lambdas
 
-    def lay_out_closure(self, node: Node) -> list[tuple[Node | None, Node]]:
-        """Each captured variable with its field. A field is where its variable is first named."""
-        kind, names = node.type.plain, dict[int, Node | None]()
-        for each in node.walk():
-            named = each.referenced if each.kind in (K.CAPTURE, K.NAME) else None
-            if named and named.kind in (K.VARIABLE, K.PARAMETER, K.UNEXPOSED_DECL):
-                names.setdefault(each.token, named)
-        captures = [(names.get(field.token), field) for field in kind.fields]
-        # A UB array is one for the block, so there is nothing to capture.
-        captures = [(v, field) for v, field in captures if not (v and is_in_ub(v))]
-        if sum(v is None for v, _ in captures) > 1 or len(dict(captures)) < len(captures):
-            self._context.fail("this lambda's captures are not supported")
-        layout: list[tuple[str, Type]] = [
-            (v.name if v else "this", self._types.of(_held_as(v, f))) for v, f in captures
-        ]
-        record = lay_out("a lambda", layout) if layout else Record("a lambda", (), 1, 1)
-        self._types.known[kind] = record
-        self._context.captures[kind] = {
-            v: Capture(laid.offset, field.type.is_reference or (v is None and laid.type is POINTER))
-            for (v, field), laid in zip(captures, record.fields)
-        }
-        return captures
-
     def _closure(self, target: Lvalue, node: Node) -> None:
         expressions, builder = self._expressions, self._builder
-        for variable, field in self.lay_out_closure(node):
-            offset, by_reference = self._context.captures[node.type.plain][variable]
-            part = Lvalue(builder.offset(target.pointer, offset), _held_as(variable, field))
+        for capture in self._types.closure(node.type).captures.values():
+            variable, field, by_reference = capture.variable, capture.field, capture.by_reference
+            part = Lvalue(builder.offset(target.pointer, capture.offset), capture.type)
             if variable and variable.token == field.token and variable.initializer:  # as in [n = 1]
                 self.initialize(part, variable.initializer)
                 continue
@@ -252,24 +232,14 @@ class Objects:
                 else Lvalue(expressions.this(), field.type)
             )
             if isinstance(source, Const):
-                expressions.write(
-                    copy := self.temporary(field.type.inner if by_reference else field.type), source
-                )
+                copy = self.temporary(field.type.inner if by_reference else field.type)
+                expressions.write(copy, source)
                 source = copy
             if by_reference:
                 builder.store(part.pointer, source.pointer)
             else:
                 self._types.require_bitwise_copy(field.type)
                 self.copy(part, source)
-
-
-def _held_as(variable: Node | None, field: Node) -> CType:
-    """A field that holds an array parameter looks like an array too."""
-    return (
-        variable.type
-        if variable and variable.type.kind == T.POINTER and field.type.is_array
-        else field.type
-    )
 
 
 def _default_of(field: Node) -> Node | None:

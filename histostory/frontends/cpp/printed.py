@@ -7,6 +7,11 @@ from histostory.frontends.cpp.clang import K, Node
 LOOPS = K.FOR, K.WHILE, K.DO, K.RANGE_FOR
 _LITERAL = re.compile(r"""  "(?:\\.|[^"\\])*"  |  '(?:\\.|[^'\\])*'  """, re.VERBOSE)
 _PRAGMAS = re.compile(r"(?:[ ]*#pragma (?:unroll|nounroll|clang loop).*\n)+")
+_OPENINGS: dict[int, tuple[str, tuple[int, ...]]] = {
+    K.FOR: ("for", (K.FOR, K.RANGE_FOR)),
+    K.IF: ("if( constexpr)?", (K.IF,)),
+    K.SWITCH: ("switch", (K.SWITCH,)),
+}
 _BOUND = re.compile(r"launch_bounds\(")
 
 
@@ -33,19 +38,20 @@ def launch_bound(function: Node) -> str | None:
 
 
 class Printed:
-    """Loops are matched with the text by their order, which is that of a walk."""
+    """Statements are matched with the text by their order, which is that of a walk."""
 
     def __init__(self, function: Node) -> None:
         self._text = _LITERAL.sub('""', function.printed)
         self._nodes = list(dict.fromkeys(function.walk()))
 
-    def for_parts(self, loop: Node) -> list[bool]:
-        """Which of a `for`'s three parts are written."""
-        headers = (
-            _parts(self._text, each.end(), ";") for each in re.finditer(r"\bfor \(", self._text)
-        )
-        number = [each for each in self._nodes if each.kind == K.FOR].index(loop)
-        return list(map(bool, [parts for parts in headers if len(parts) == 3][number]))
+    def parts(self, statement: Node) -> list[bool] | None:
+        """Which of the parts in the parentheses of a `for`, an `if` or a `switch` are written."""
+        opening, kinds = _OPENINGS[statement.kind]
+        headers = list(re.finditer(rf"\b{opening} \(", self._text))
+        statements = [each for each in self._nodes if each.kind in kinds]
+        if len(headers) != len(statements):
+            return None
+        return list(map(bool, _parts(self._text, headers[statements.index(statement)].end(), ";")))
 
     def unroll_factor(self, statement: Node) -> str | None:
         """The expression after a loop's `#pragma unroll`: 0 for none, and None for no pragma."""

@@ -9,7 +9,8 @@ from histostory.frontends.cpp.clang import K, Node, T
 from histostory.frontends.cpp.context import Lvalue
 from histostory.frontends.cpp.expressions import Expressions, unsupported
 from histostory.frontends.cpp.printed import LOOPS, Printed
-from histostory.frontends.cpp.syntax import is_constant, is_in_ub, unwrapped
+from histostory.frontends.cpp.ranges import Range
+from histostory.frontends.cpp.syntax import is_constant, is_fixed, is_in_ub
 from histostory.ir.nodes import FULLY, TRUE, Allocation, Const, Label, Operand
 from histostory.ir.opcodes import Op, Space
 from histostory.ir.types import FLOAT64, INT32, POINTER, leaves
@@ -71,28 +72,17 @@ class Statements:
     def _constant(self, variable: Node) -> Lvalue | Const | None:
         """A constant array is a table that all threads share, and a constant double a number."""
         kind, initializer = variable.type, variable.initializer
-        if (
-            not initializer
-            or variable.kind != K.VARIABLE
-            or not (kind.is_const or (kind.is_array and kind.inner.is_const))
-        ):
+        if not initializer or variable.kind != K.VARIABLE or not is_fixed(kind):
             return None
         if (holds := self._types.of(kind)) is FLOAT64:
             return self._expressions.evaluated(initializer) if is_constant(initializer) else None
-        if (
-            not kind.is_array
-            or any(leaf is POINTER for _, leaf in leaves(holds))
-            or not is_constant(initializer)
-        ):
+        if not kind.is_array or not is_constant(initializer):
+            return None
+        if any(leaf is POINTER for _, leaf in leaves(holds)):
             return None
         data = self._expressions.statics.initial_bytes(variable, holds)
-        return (
-            Lvalue(
-                Allocation(variable.name, Space.GM, holds, self._builder.where, data, True), kind
-            )
-            if data
-            else None
-        )
+        table = Allocation(variable.name, Space.GM, holds, self._builder.where, data, True)
+        return Lvalue(table, kind) if data else None
 
     def _bind(self, variable: Node, whole: Lvalue) -> None:
         """`auto [a, b] = ...`"""
@@ -133,15 +123,26 @@ class Statements:
         children = list(node.children)
         variables = [child for child in children if child.kind == K.VARIABLE]
         children = [child for child in children if child.kind != K.VARIABLE]
-        # With an initialiser there is a semicolon between the first two, and else a parenthesis.
-        unit, (first, second) = self._context.unit_of(node), children[:2]
-        between = unit.source(first.place.file)[first.extent[1].offset : second.extent[0].offset]
-        has_more = len(children) > 2 and second.is_expression
-        if not first.is_expression or (has_more and between.lstrip().startswith(b";")):
+        if not children[0].is_expression or (len(children) > 2 and self._has_start(node, children)):
             self.lower(children.pop(0))
+        elif node.kind == K.SWITCH and len(self._written_parts(node)) > 1:  # libclang hides it
+            self._context.fail("a `switch` with an initialiser is not supported", "put it above")
         for variable in variables:
             self.declare(variable)
         return children
+
+    def _has_start(self, node: Node, children: list[Node]) -> bool:
+        """Whether an `if` is `if (first; second) third`, and not `if (first) second else third`."""
+        first, second = (
+            each.is_expression and str(each.type.plain) == "bool" for each in children[:2]
+        )
+        return second and (not first or len(self._written_parts(node)) > 1)
+
+    def _written_parts(self, statement: Node) -> list[bool]:
+        found = self._printed.parts(statement)
+        return found or self._context.fail(
+            "this statement is written in a way that is not supported"
+        )
 
     def _if(self, node: Node) -> None:
         builder, label = self._builder, Label()
@@ -243,7 +244,7 @@ class Statements:
         if len(parts) == 3 and all(part.kind != K.VARIABLE for part in parts):
             return [[part] for part in parts]
         remaining, header = parts[::-1], []
-        for is_written in self._printed.for_parts(node):
+        for is_written in self._written_parts(node):
             header.append([remaining.pop()] if is_written else [])
             if is_written and header[-1][0].kind == K.VARIABLE:
                 header[-1].append(remaining.pop())
@@ -254,54 +255,14 @@ class Statements:
         return Printed(self._frame.declaration)
 
     def _range_for(self, node: Node, unroll: int | None = None) -> None:
-        expressions, builder = self._expressions, self._builder
         variable, subject, body = node.children[-3:]
-        assert variable.initializer
-        named = (each.referenced for each in variable.initializer.walk() if each.kind == K.NAME)
-        iterator = next(each for each in named if each and each.name.startswith("__begin"))
-        if iterator.type.kind != T.POINTER:
-            self._context.fail(
-                "a range `for` is supported only over an array, or with pointers as iterators"
-            )
-        first, last = self._ends(subject, iterator)
-        self._frame.variables[iterator] = place = self._objects.temporary(iterator.type)
-        expressions.write(place, first)
+        walk = Range(self._expressions, variable, subject)
 
         def test(end: Label) -> None:
-            builder.exit_unless(builder.compute(Op.NE, expressions.read(place), last), end)
+            self._builder.exit_unless(walk.has_more(), end)
             self.declare(variable)
 
-        def step(end: Label) -> None:
-            expressions.write(
-                place,
-                arithmetic.moved(
-                    self._context, expressions.read(place), place.type, Const.of(INT32, 1)
-                ),
-            )
-
-        self._loop(body, test, step, unroll)
-
-    def _ends(self, subject: Node, iterator: Node) -> tuple[Operand, Operand]:
-        expressions = self._expressions
-        if str(subject.type.plain).startswith("std::initializer_list"):
-            subject = next(each for each in subject.walk() if each.type.is_array)
-        whole = expressions.lvalue(subject)
-        if whole.type.is_array:
-            return whole.pointer, self._builder.offset(whole.pointer, whole.type.size)
-        # Clang shows the call of begin(), but that of end() only if we write one.
-        kind, unit = whole.type, self._context.unit_of(subject)
-        assert iterator.initializer
-        calls = (
-            unwrapped(iterator.initializer),
-            unit.probe(f"(({kind}*)0)->end()", kind.declaration)[0],
-        )
-        ends = []
-        for call in calls:
-            method = unwrapped(call).referenced if call else None
-            if method is None or method.kind != K.METHOD:
-                self._context.fail(f"a range `for` over a `{kind}` is not supported")
-            ends.append(expressions.read(expressions.calls.call(method, whole, [])))
-        return ends[0], ends[1]
+        self._loop(body, test, lambda end: walk.advance(), unroll)
 
     def _attributed(self, node: Node) -> None:
         inner = node.children[-1]

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from histostory.frontends.cpp.clang import K, Node, T
 from histostory.frontends.cpp.context import Frame, Lvalue
-from histostory.frontends.cpp.syntax import is_in_ub, text_of
+from histostory.frontends.cpp.syntax import is_fixed, is_in_ub, text_of
 from histostory.ir import nodes
 from histostory.ir.interpreter import NotConstantError, run_constant
 from histostory.ir.nodes import Allocation
@@ -36,6 +36,8 @@ class Statics:
                     f"`{declaration.name}` is declared but not defined",
                     "load the file that defines it too",
                 )
+            if not definition.has("Cursor_hasVarDeclGlobalStorage") and not is_fixed(kind):
+                context.fail(f"`{declaration.name}` is declared in a way that is not supported")
             context.require_whole(definition)
             with context.at(definition):
                 context.statics[definition] = self._in_gm(definition)
@@ -57,7 +59,7 @@ class Statics:
     def _in_gm(self, variable: Node) -> Allocation:
         context, kind, name = self._context, variable.type, variable.name
         holds = self._types.held(kind)
-        is_const = kind.is_const or (kind.is_array and kind.inner.is_const)
+        is_const = is_fixed(kind)
         is_on_device = {"device", "gm", "constant"}.intersection(variable.annotations)
         if variable.has("getCursorTLSKind"):
             context.fail("`thread_local` is not supported")

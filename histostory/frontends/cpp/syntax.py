@@ -2,7 +2,7 @@
 
 import codecs
 
-from histostory.frontends.cpp.clang import K, Node, T
+from histostory.frontends.cpp.clang import CType, K, Node, T
 
 _FUNCTIONS = K.FUNCTION, K.METHOD, K.CONSTRUCTOR, K.CONVERSION
 
@@ -52,28 +52,28 @@ def callee_of(call: Node) -> Node | None:
     )
 
 
+def is_fixed(kind: CType) -> bool:
+    return (kind.is_const or (kind.is_array and kind.inner.is_const)) and not kind.is_volatile
+
+
 def is_constant(node: Node) -> bool:
     """Whether an expression names nothing but constants and functions, so changes nothing."""
     for each in node.walk():
         named = each.referenced if each.kind in (K.NAME, K.MEMBER) else None
-        if each.kind in (K.THIS, K.LAMBDA) or (
-            named and named.kind == K.FIELD and not each.operands
-        ):
+        is_own_field = named and named.kind == K.FIELD and not each.operands
+        if each.kind in (K.THIS, K.LAMBDA) or is_own_field:
             return False
         if named and named.kind in (K.VARIABLE, K.PARAMETER, K.UNEXPOSED_DECL):
-            kind = named.type
-            is_fixed = (
-                kind.is_const or (kind.is_array and kind.inner.is_const)
-            ) and not kind.is_volatile
-            if (
-                named.kind == K.PARAMETER
-                or not is_fixed
-                or not (named.initializer or each.evaluate() is not None)
-            ):
+            if not _is_constant_variable(named, each):
                 return False
-            if named.initializer and not named.has("Cursor_hasVarDeclGlobalStorage"):
-                if any(
-                    inner.referenced is named for inner in named.initializer.walk()
-                ) or not is_constant(named.initializer):
-                    return False
     return True
+
+
+def _is_constant_variable(variable: Node, use: Node) -> bool:
+    if variable.kind == K.PARAMETER or not is_fixed(variable.type):
+        return False
+    if (value := variable.initializer) is None:
+        return use.evaluate() is not None
+    if variable.has("Cursor_hasVarDeclGlobalStorage"):
+        return True
+    return all(each.referenced is not variable for each in value.walk()) and is_constant(value)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from histostory.frontends.cpp.clang import CType, K, Node, T
+from histostory.frontends.cpp.closures import Closure, is_closure, lay_out_closure
 from histostory.ir import types
 from histostory.ir.types import POINTER, ArrayOf, Field, Record, Scalar, Type
 
@@ -39,10 +40,6 @@ def members(kind: CType) -> list[Node]:
     return (pattern.definition or pattern).children if pattern else declaration.children
 
 
-def is_closure(kind: CType) -> bool:
-    return kind.kind == T.RECORD and kind.declaration.name.startswith("(lambda at")
-
-
 def field_name(field: Node) -> str:
     """An anonymous struct or union has a name that nobody can write."""
     return field.name if field.name.isidentifier() else f"({field.field_offset})"
@@ -63,13 +60,14 @@ class Types:
         self, fail: Callable[..., NoReturn], require_whole: Callable[[Node], None]
     ) -> None:
         self._fail, self._require_whole = fail, require_whole
-        self.known: dict[CType, Type] = {}
+        self._known: dict[CType, Type] = {}
+        self._closures: dict[CType, Closure | None] = {}
 
     def of(self, kind: CType) -> Type:
         """A reference is held as a pointer."""
-        if (kind := kind.plain) not in self.known:
-            self.known[kind] = self._convert(kind)
-        return self.known[kind]
+        if (kind := kind.plain) not in self._known:
+            self._known[kind] = self._convert(kind)
+        return self._known[kind]
 
     def scalar(self, kind: CType) -> Scalar:
         if not isinstance(found := self.of(kind), Scalar):
@@ -81,6 +79,11 @@ class Types:
         if types.dimensions(found := self.of(kind))[1] is types.FLOAT64:
             self._fail("`double` is not supported: the chip has none", "use float, and write 1.0f")
         return found
+
+    def closure(self, kind: CType) -> Closure:
+        if (kind := kind.plain) not in self._closures:
+            self._closures[kind] = lay_out_closure(kind, self.of)
+        return self._closures[kind] or self._fail("this lambda's captures are not supported")
 
     def _convert(self, kind: CType) -> Type:
         if built_in := _BUILT_IN.get(str(kind)):
@@ -96,7 +99,7 @@ class Types:
             self._require_whole(kind.declaration)
             return self.of(kind.declaration.underlying_type)
         if kind.kind == T.RECORD:
-            return self._record(kind)
+            return self.closure(kind).record if is_closure(kind) else self._record(kind)
         self._fail(f"the type `{kind}` is not supported")
 
     def _record(self, kind: CType) -> Record:

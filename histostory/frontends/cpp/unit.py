@@ -20,6 +20,9 @@ _FLAGS = """-x cuda --cuda-host-only --cuda-path=/nowhere -nocudainc -nocudalib 
 # Without it, a missing header or broken host code would cost us the templates' instantiations.
 _KEEP_GOING = 0x200
 _PROBE = "histostory_probe"
+_BLOCK_LEVEL = re.compile(r"__simt_vf__|__vector__|kernel_operator\.h|asc_simd\.h")
+# The prelude's pragma causes this where a kernel is declared twice. It damages nothing.
+_HARMLESS = "'global' and "
 
 
 class Problem(NamedTuple):
@@ -45,6 +48,7 @@ class Unit:
         self._flags = [
             *_FLAGS.split(),
             *(["-DHS_CUDA"] if self.is_cuda else []),
+            *(["-DHS_BLOCK_LEVEL"] if _BLOCK_LEVEL.search(self._texts[self._name]) else []),
             *(f"-D{name}={value}" for name, value in defines.items()),
             *(f"-I{os.path.abspath(each)}" for each in folders),
             *("-include", str(_PRELUDE / "prelude.h")),
@@ -72,7 +76,7 @@ class Unit:
             problem = Problem(each.spelling, places)
             if each.spelling.endswith("file not found"):
                 self.missing_headers.append(each.spelling.split("'")[1])
-            elif each.severity >= each.Error:
+            elif each.severity >= each.Error and not each.spelling.startswith(_HARMLESS):
                 self._problems[tree].append(problem)
             elif each.option == "-Wundef" and not is_in_prelude(places[0]):
                 self.unset_macros.append(problem)

@@ -9,6 +9,10 @@ HS("machine:wait_flag") void asc_sync_wait(pipe_t from, pipe_t to, event_t id);
 HS("machine:pipe_barrier") void asc_sync_pipe(pipe_t pipe);
 HS_FN void asc_sync() { asc_sync_pipe(PIPE_ALL); }
 HS_FN void asc_init() {}
+#ifdef HS_BLOCK_LEVEL  // elsewhere these names are free for the user's own
+HS("special:blockIdx.x") extern const int64_t block_idx;
+HS("special:gridDim.x") extern const int64_t block_num;
+#endif
 HS_FN int64_t asc_get_block_idx() { return blockIdx.x; }
 HS_FN int64_t asc_get_block_num() { return gridDim.x; }
 

@@ -27,6 +27,17 @@ struct thread_block {
 };
 HS_FN thread_block this_thread_block() { return {}; }
 
+// A tile shuffles a struct one word at a time.
+template <class T, class Shuffle> T __hs_by_word(T value, Shuffle shuffle) {
+    if constexpr (__is_class(T) && sizeof(T) % 4 == 0) {
+        struct Words { unsigned each[sizeof(T) / 4]; } words = __hs_bitcast<Words>(value);
+        for (unsigned& word : words.each) word = shuffle(word);
+        return __hs_bitcast<T>(words);
+    } else {
+        return shuffle(value);
+    }
+}
+
 template <unsigned N, class Parent = void> struct thread_block_tile {
     static_assert(N <= 32 && (N & (N - 1)) == 0, "a tile is supported for 1, 2, 4, 8, 16 or 32 threads");
     unsigned parent_size;
@@ -38,10 +49,10 @@ template <unsigned N, class Parent = void> struct thread_block_tile {
     static unsigned thread_rank() { return laneid() & (N - 1); }
     unsigned meta_group_size() const { return (parent_size + N - 1) / N; }
     unsigned meta_group_rank() const { return __hs_rank() % parent_size / N; }
-    HS_ANY T shfl(T value, int rank) const { return asc_shfl(value, rank, N); }
-    HS_ANY T shfl_up(T value, unsigned delta) const { return asc_shfl_up(value, delta, N); }
-    HS_ANY T shfl_down(T value, unsigned delta) const { return asc_shfl_down(value, delta, N); }
-    HS_ANY T shfl_xor(T value, unsigned mask) const { return asc_shfl_xor(value, mask, N); }
+    HS_ANY T shfl(T value, int rank) const { return __hs_by_word(value, [=](auto v) { return asc_shfl(v, rank, N); }); }
+    HS_ANY T shfl_up(T value, unsigned delta) const { return __hs_by_word(value, [=](auto v) { return asc_shfl_up(v, delta, N); }); }
+    HS_ANY T shfl_down(T value, unsigned delta) const { return __hs_by_word(value, [=](auto v) { return asc_shfl_down(v, delta, N); }); }
+    HS_ANY T shfl_xor(T value, unsigned mask) const { return __hs_by_word(value, [=](auto v) { return asc_shfl_xor(v, mask, N); }); }
     unsigned ballot(int holds) const { return __ballot_sync(__lanes(), holds) >> __first(); }
     int any(int holds) const { return ballot(holds) != 0; }
     int all(int holds) const { return ballot(!holds) == 0; }

@@ -23,6 +23,7 @@ HS_FN void __nanosleep(unsigned) { asc_nop(); }
     HS_ANY HS("atomic:" op) std::remove_cv_t<T> asc_atomic_##ascend(T* address, __VA_ARGS__); \
     HS_ANY HS("atomic:" op) T atomic##cuda(T* address, __VA_ARGS__); \
     HS_ANY HS("atomic:" op) T atomic##cuda##_block(T* address, __VA_ARGS__); \
+    HS_ANY HS("atomic:" op) T atomic##cuda##_system(T* address, __VA_ARGS__); \
     namespace AscendC::Simt { HS_ANY HS("atomic:" op) T Atomic##cuda(T* address, __VA_ARGS__); }
 HS_ATOMIC(add, Add, "ADD", __hs_same<T>) HS_ATOMIC(sub, Sub, "SUB", __hs_same<T>)
 HS_ATOMIC(min, Min, "MIN", __hs_same<T>) HS_ATOMIC(max, Max, "MAX", __hs_same<T>)

@@ -30,8 +30,12 @@ HS_VECTORS(long, long) HS_VECTORS(ulong, unsigned long)
 HS_VECTORS(longlong, long long) HS_VECTORS(ulonglong, unsigned long long)
 struct alignas(16) double2 { double x, y; };
 
-struct alignas(4) half2 { half x, y; };
-struct alignas(4) bfloat16x2_t { bfloat16_t x, y; };
+#ifdef HS_CUDA
+#define HS_PAIR(name, T) struct alignas(4) name { T x, y; name() = default; constexpr name(T x, T y) : x(x), y(y) {} };
+#else
+#define HS_PAIR(name, T) struct alignas(4) name { T x, y; };
+#endif
+HS_PAIR(half2, half) HS_PAIR(bfloat16x2_t, bfloat16_t)
 typedef half2 __half2;
 typedef bfloat16x2_t __nv_bfloat162, nv_bfloat162;
 

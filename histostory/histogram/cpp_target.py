@@ -1,0 +1,41 @@
+"""A histogram kernel from a C++ file, with as much of its launch as the file tells."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, cast
+
+from histostory.errors import InputError
+from histostory.histogram.target import PARAMETERS, Target
+from histostory.ir.types import POINTER
+from histostory.runtime.kernels import Kernel, MixedKernel
+from histostory.runtime.loading import load
+
+if TYPE_CHECKING:
+    from histostory.runtime.cpp_source import CppSource
+
+
+@dataclass(frozen=True)
+class CppOptions:
+    kernel: str | None = None
+    defines: Mapping[str, str] = field(default_factory=dict)
+    include: Sequence[Path] = ()
+    dynamic_ub: int | None = None
+
+
+def load_cpp(path: Path, options: CppOptions) -> Target:
+    kernel = load(path, options.kernel, defines=options.defines, include=options.include)
+    source = cast("CppSource", kernel.source)
+    if [each.type is POINTER for each in source.lowered.parameters] != [True] * 4 + [False] * 2:
+        expected = f"four pointers and two numbers: ({', '.join(PARAMETERS)})"
+        summary = f"`{source.name}` is no histogram kernel, which takes {expected}"
+        remedy = "for any other kernel, use histostory.load in a Python file"
+        raise InputError(f"{summary}; {remedy}\n  {source.where}")
+    written = source.written_launch(has_block=isinstance(kernel, Kernel))
+    sizes = {part: size for part, (size, _) in written.items()}
+    dynamic_ub = sizes.get("dynamic UB") if options.dynamic_ub is None else options.dynamic_ub
+    if isinstance(dynamic_ub, int) and isinstance(kernel, Kernel | MixedKernel):
+        kernel = kernel.with_dynamic_ub(dynamic_ub)
+    origins = {part: origin for part, (_, origin) in written.items() if part != "dynamic UB"}
+    grid, block = sizes.get("grid"), sizes.get("block")
+    return Target(path.stem, path, kernel, grid, block, kernel.launch_bounds, origins=origins)
