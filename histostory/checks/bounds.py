@@ -59,7 +59,7 @@ class BoundsCheck(Observer):
 
     def aligned(self, instr: nodes.Aligned, strand: Strand) -> None:
         pointers, alignment = plain(strand.value(instr.args[0])), instr.element.alignment
-        if faulty := strand.mask.where(pointers % alignment != 0):
+        if faulty := strand.mask.where(pointers & (alignment - 1) != 0):
             pointer = int(at(pointers, faulty.lanes[0]))
             buffer = self._memory.find(pointer)
             start = _first_byte(buffer, pointer - buffer.base)

@@ -140,6 +140,14 @@ class Builder:
         if sum(self._is_new((nodes.Bounds, pair)) for pair in open_pairs):
             self.emit(instr)
 
+    def aligned(self, pointer: Operand, element: Type) -> None:
+        start, instr = pointer, self.definitions.get(pointer)
+        if instr and (distance := nodes.constant_offset(instr)) is not None:
+            start = pointer if distance % element.alignment else instr.args[0]
+        key = nodes.Aligned, start, element.alignment
+        if not isinstance(start, nodes.Allocation) and self._is_new(key):
+            self.emit(nodes.Aligned(self.where, (), (pointer,), element))
+
     def _is_new(self, key: Hashable) -> bool:
         new = key not in self._available
         self._available[key] = True

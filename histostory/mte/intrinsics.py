@@ -77,6 +77,9 @@ class ScalarMachine:
             )
         return buffer, offset
 
+    def aligned(self, instr: nodes.Aligned, pointer: int) -> None:
+        self._locate(f"a {instr.element}", pointer, 0, instr.element.alignment)
+
     def declare(self, instr: nodes.Declare, pointer: int) -> None:
         if (buffer := self._memory.find(pointer)).space is Space.LOCAL and self._core.checks:
             self._written[buffer][:] = bytes(buffer.size)

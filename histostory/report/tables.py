@@ -32,7 +32,7 @@ def launch_origins(rows: Sequence[Row]) -> Document:
     lines: dict[str, Line] = {}
     for row in rows:
         if origins := row.extras.get("launch_from"):
-            groups = groupby(origins, origins.get)
+            groups = groupby(sorted(origins, reverse=True), origins.get)
             text = ", ".join(f"{' and '.join(parts)} from {origin}" for origin, parts in groups)
             lines.setdefault(row.name, Line(f"Launch of {row.name}: {text}"))
     return list(lines.values())

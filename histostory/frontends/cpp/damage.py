@@ -8,7 +8,7 @@ that a kernel reaches is checked, and everything that those name in turn.
 import re
 
 from histostory.errors import KernelError
-from histostory.frontends.cpp.clang import K, Node, Place
+from histostory.frontends.cpp.clang import K, Node
 from histostory.frontends.cpp.unit import Problem, Unit, is_in_prelude
 
 _RECORDS = K.STRUCT, K.CLASS, K.UNION, K.CLASS_TEMPLATE
@@ -24,7 +24,7 @@ _PROVIDED = re.compile(
 
 def refusal(unit: Unit, problem: Problem) -> KernelError:
     places = [place for place in problem.places if not is_in_prelude(place)]
-    where = unit.position(places[0] if places else Place("", 1, 0))
+    where = unit.position(places[0]) if places else unit.start
     remedy = ""
     if re.search("undeclared|unknown type|no (member|template) named", problem.message):
         remedy = "define it with -D or find its header with -I; of the vendors' own functions, "
@@ -36,6 +36,14 @@ def missing_headers(unit: Unit) -> list[str]:
     """A note on those that may have mattered."""
     names = [name for name in dict.fromkeys(unit.missing_headers) if not _PROVIDED.fullmatch(name)]
     return [f"these headers were not found: {', '.join(names)}"] if names else []
+
+
+def require_no_error_directive(unit: Unit) -> None:
+    """One in a header is more likely to be about the host's platform."""
+    for problem in unit.problems(unit.tree):
+        where = unit.position(problem.places[0]) if problem.places else None
+        if where and where.file == unit.start.file and re.match(r"\s*#\s*error", where.text):
+            raise refusal(unit, problem)
 
 
 class Damage:

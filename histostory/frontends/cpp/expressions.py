@@ -202,6 +202,8 @@ class Expressions:
         field = find_field(record, declaration.name) if isinstance(record, Record) else None
         if field is None:
             self.fail(f"the member `{declaration.name}` cannot be reached in this way")
+        if record.alignment > field.type.alignment:  # a compiler may join it with its neighbours
+            self.builder.aligned(owner.pointer, record)
         pointer = self.builder.offset(owner.pointer, field.offset)
         if declaration.type.is_reference:
             pointer = self.builder.load(pointer, POINTER)

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from histostory.chips.ascend950 import ASCEND_950
 from histostory.errors import KernelError, suggestion
-from histostory.frontends.cpp.clang import K, Node, Place, T
-from histostory.frontends.cpp.damage import refusal
+from histostory.frontends.cpp.clang import K, Node, T
+from histostory.frontends.cpp.damage import Damage, refusal, require_no_error_directive
 from histostory.frontends.cpp.printed import launch_bound
 from histostory.frontends.cpp.syntax import is_constant, unwrapped
 from histostory.frontends.cpp.unit import Unit
@@ -38,9 +38,11 @@ def _kernels(unit: Unit) -> Iterator[Node]:
 
 
 def find_kernel(units: Sequence[Unit], wanted: str | None) -> Node:
+    for unit in units:
+        require_no_error_directive(unit)
     found = [(unit, node) for unit in units for node in _kernels(unit)]
     names = [_qualified(node) + ("<...>" if node.kind != K.FUNCTION else "") for _, node in found]
-    start = units[0].position(Place("", 1, 0))._replace(text="")
+    start = units[0].start
     name, bracket, arguments = (wanted or "").strip().partition("<")
     if wanted is not None:
         found = [(u, n) for u, n in found if f"::{_qualified(n)}".endswith(f"::{name.strip()}")]
@@ -67,6 +69,7 @@ def find_kernel(units: Sequence[Unit], wanted: str | None) -> Node:
     named = (each.referenced for each in (address.walk() if address else ()) if each.kind == K.NAME)
     if (instance := next(named, None)) and instance.definition and instance.kind == K.FUNCTION:
         return instance.definition
+    Damage(unit).require_whole(node)
     where = unit.position(node.place)
     end = len(unit.source(where.file))
     if inside := [
@@ -83,7 +86,7 @@ def find_kernel(units: Sequence[Unit], wanted: str | None) -> Node:
 
 def _explain_absence(units: Sequence[Unit]) -> None:
     unit = units[0]
-    start, notes = unit.position(Place("", 1, 0))._replace(text=""), []
+    start, notes = unit.start, []
     for message, places in unit.unset_macros[:1]:
         notes.append(f"{unit.position(places[0]).place}: {message}; define it with -D")
     for problem in unit.problems(unit.tree)[:1]:

@@ -8,7 +8,7 @@ LOOPS = K.FOR, K.WHILE, K.DO, K.RANGE_FOR
 _LITERAL = re.compile(r"""  "(?:\\.|[^"\\])*"  |  '(?:\\.|[^'\\])*'  """, re.VERBOSE)
 _PRAGMAS = re.compile(r"(?:[ ]*#pragma (?:unroll|nounroll|clang loop).*\n)+")
 _OPENINGS: dict[int, tuple[str, tuple[int, ...]]] = {
-    K.FOR: ("for", (K.FOR, K.RANGE_FOR)),
+    **dict.fromkeys((K.FOR, K.RANGE_FOR), ("for", (K.FOR, K.RANGE_FOR))),
     K.IF: ("if( constexpr)?", (K.IF,)),
     K.SWITCH: ("switch", (K.SWITCH,)),
 }

@@ -256,6 +256,8 @@ class Statements:
 
     def _range_for(self, node: Node, unroll: int | None = None) -> None:
         variable, subject, body = node.children[-3:]
+        if len(self._written_parts(node)) > 1:  # libclang hides it
+            self._context.fail("a range `for` with an initialiser is not supported", "put it above")
         walk = Range(self._expressions, variable, subject)
 
         def test(end: Label) -> None:

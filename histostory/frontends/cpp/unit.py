@@ -42,6 +42,7 @@ class Unit:
         self.is_cuda = path.suffix.lower() in (".cu", ".cuh")
         self._name = os.path.abspath(path)
         self._texts = {self._name: _read(path)}
+        self.start = Position(self._name, 1, "")
         self._lines: dict[str, list[str]] = {}
         folder = Path(self._name).parent
         folders = *include, folder, folder / "include", folder.parent / "include"

@@ -77,7 +77,7 @@ class Arrays:
     def reinterpreted(self, array: View, element: Type) -> View:
         builder = self._builder
         if element.alignment > array.element.alignment:
-            builder.emit(nodes.Aligned(builder.where, (), (array.pointer,), element))
+            builder.aligned(array.pointer, element)
         size = builder.compute(Op.MUL, array.shape[0], extent(array.element.size))
         return replace(
             array, element=element, shape=(builder.compute(Op.DIV, size, extent(element.size)),)

@@ -72,9 +72,12 @@ class Rewriter:
             new = copy(instr)
             new.where, new.args = builder.where, args
             new.results = tuple(Value(result.type) for result in instr.results)
-            if not isinstance(new, nodes.Bounds):
+            if isinstance(new, nodes.Aligned):
+                builder.aligned(args[0], new.element)
+            elif isinstance(new, nodes.Bounds):
+                builder.bounds(new)
+            else:
                 return builder.emit(new)
-            builder.bounds(new)
         return ()
 
     def exit(self, label: Label, args: Operands) -> None:
