@@ -43,7 +43,7 @@ def test_every_block_runs(page, tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     for language, block in BLOCK.findall(text_of(page)):
         first, _, rest = block.partition("\n")
-        if named := re.fullmatch(r"# (\w+\.\w+)", first):
+        if named := re.fullmatch(r"(?:#|//) (\w+\.\w+)", first):
             (tmp_path / named[1]).write_text(block, "utf-8")
         elif language == "python":
             (tmp_path / "block.py").write_text(block, "utf-8")

@@ -126,12 +126,10 @@ class Calls:
     def _constructor(self, node: Node, constructor: Node, target: Lvalue) -> Lvalue:
         objects, given = self._objects, node.arguments
         each = [target]
+        if target.type.is_array and not objects.has_defaults(target.type):
+            return target
         while each and each[0].type.is_array:
-            each = (
-                [element for array in each for element in objects.elements(array)]
-                if objects.has_defaults(target.type)
-                else []
-            )
+            each = [element for array in each for element in objects.elements(array)]
         for place in each:
             if not constructor.has("CXXMethod_isDefaulted"):
                 self.construct(constructor, place, given)
@@ -140,9 +138,8 @@ class Calls:
             else:
                 start, end = node.extent
                 written = self._context.unit_of(node).source(end.file)[start.offset : end.offset]
-                if written.endswith((b")", b"}")) or is_in_prelude(
-                    end
-                ):  # `T()` zeroes, `T t;` does not
+                # `T()` zeroes, and `T t;` does not.
+                if written.endswith((b")", b"}")) or is_in_prelude(end):
                     kind = self._context.types.of(place.type)
                     self._builder.store(place.pointer, Const(kind, bytes(kind.size)))
                 objects.default_fields(place, place.type.fields)

@@ -71,10 +71,16 @@ class Damage:
         if node.has("isInvalidDeclaration"):
             where = self._unit.position(node.place)
             raise KernelError("compile", f"`{node.name}` rests on a broken declaration", where)
-        named = [each.referenced for each in node.walk() if each.kind in _REFERENCES]
+        uses = (each for each in node.walk() if each.kind in _REFERENCES)
+        named = [each.referenced for each in uses if not self._is_scope(each)]
         found = [each.definition or each for each in named if each]
         found = [each.parent if each.kind == K.ENUMERATOR else each for each in found]
         return found + self._lost_overloads(node)
+
+    def _is_scope(self, use: Node) -> bool:
+        """A host's class may be broken, and a type or a constant inside it whole."""
+        end, is_record = use.extent[1], use.referenced and use.referenced.kind in _RECORDS
+        return bool(is_record) and self._unit.source(end.file).startswith(b"::", end.offset)
 
     def _lost_overloads(self, function: Node) -> list[Node]:
         """A device function that clang could not declare might have been the better match."""

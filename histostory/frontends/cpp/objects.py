@@ -32,9 +32,11 @@ class Objects:
 
     def elements(self, array: Lvalue) -> Iterator[Lvalue]:
         element = array.type.inner
-        if array.type.length > _MOST_ELEMENTS:
-            self._context.fail(f"initialising a `{array.type}` is not supported: it is too large")
         for index in range(array.type.length):
+            if index > _MOST_ELEMENTS:
+                self._context.fail(
+                    f"initialising a `{array.type}` is not supported: it is too long"
+                )
             yield Lvalue(self._builder.offset(array.pointer, index * element.size), element)
 
     def initialize(self, target: Lvalue, node: Node) -> None:

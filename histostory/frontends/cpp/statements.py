@@ -11,9 +11,10 @@ from histostory.frontends.cpp.expressions import Expressions, unsupported
 from histostory.frontends.cpp.printed import LOOPS, Printed
 from histostory.frontends.cpp.ranges import Range
 from histostory.frontends.cpp.syntax import is_constant, is_fixed, is_in_ub
+from histostory.frontends.cpp.types import has_pointer
 from histostory.ir.nodes import FULLY, TRUE, Allocation, Const, Label, Operand
 from histostory.ir.opcodes import Op, Space
-from histostory.ir.types import FLOAT64, INT32, POINTER, leaves
+from histostory.ir.types import FLOAT64, INT32, POINTER
 
 
 class Statements:
@@ -78,7 +79,7 @@ class Statements:
             return self._expressions.evaluated(initializer) if is_constant(initializer) else None
         if not kind.is_array or not is_constant(initializer):
             return None
-        if any(leaf is POINTER for _, leaf in leaves(holds)):
+        if has_pointer(holds):
             return None
         data = self._expressions.statics.initial_bytes(variable, holds)
         table = Allocation(variable.name, Space.GM, holds, self._builder.where, data, True)

@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING
 from histostory.frontends.cpp.clang import K, Node, T
 from histostory.frontends.cpp.context import Frame, Lvalue
 from histostory.frontends.cpp.syntax import is_fixed, is_in_ub, text_of
+from histostory.frontends.cpp.types import has_pointer
 from histostory.ir import nodes
 from histostory.ir.interpreter import NotConstantError, run_constant
 from histostory.ir.nodes import Allocation
 from histostory.ir.opcodes import Space
-from histostory.ir.types import POINTER, Type, leaves
+from histostory.ir.types import Type
 
 if TYPE_CHECKING:
     from histostory.frontends.cpp.expressions import Expressions
@@ -76,7 +77,7 @@ class Statics:
                 f"`{name}` is filled by the host, whose code is not run",
                 "initialise it, or pass it as an argument",
             )
-        if kind.is_reference or any(leaf is POINTER for _, leaf in leaves(holds)):
+        if kind.is_reference or has_pointer(holds):
             context.fail(f"a pointer in a global, such as `{name}`, is not supported")
         data = self.initial_bytes(variable, holds)
         if data is None:

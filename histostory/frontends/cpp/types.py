@@ -28,6 +28,7 @@ _BUILT_IN: dict[str, Type] = {
     "half2": types.HALF2,
     "bfloat16x2_t": types.BFLOAT16X2,
 }
+_LARGEST = 256 << 20
 REFUSED = "refuse:"  # starts an annotation that says why the prelude only declares something
 
 
@@ -38,6 +39,12 @@ def members(kind: CType) -> list[Node]:
         return declaration.children
     pattern = declaration.template
     return (pattern.definition or pattern).children if pattern else declaration.children
+
+
+def has_pointer(kind: Type) -> bool:
+    element = types.dimensions(kind)[1]
+    fields = element.fields if isinstance(element, Record) else ()
+    return element is POINTER or any(has_pointer(field.type) for field in fields)
 
 
 def field_name(field: Node) -> str:
@@ -94,6 +101,8 @@ class Types:
                 self._fail("a function pointer is not supported", remedy)
             return POINTER
         if kind.is_array and kind.length >= 0:
+            if kind.size > _LARGEST:
+                self._fail(f"a `{kind}` is not supported: it is above {_LARGEST >> 20} MiB")
             return ArrayOf(self.held(kind.inner), kind.length)
         if kind.kind == T.ENUM:
             self._require_whole(kind.declaration)

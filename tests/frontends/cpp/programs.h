@@ -626,6 +626,9 @@ D int tagged(std::true_type) { return 10; }
 D int tagged(std::false_type) { return 20; }
 D int run(int n) {
     using Wide = std::conditional_t<(sizeof(int) > 2), long, short>;
+    int low = 9, high = std::move(n);
+    if (high < low) std::swap(low, high);
+    n = std::clamp(std::forward<int>(high - low), 2, 40);
     return kind(n) + kind(1.0f) + tagged(std::is_same<Wide, long>()) + std::numeric_limits<int8_t>::max() + std::numeric_limits<short>::min()
         + (n < std::numeric_limits<float>::infinity()) + std::min(n, 9) + std::max<int>(n, 20) + std::abs(n - 30) + std::integral_constant<int, 4>{};
 }

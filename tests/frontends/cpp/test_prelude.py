@@ -15,7 +15,7 @@ TILE = "cg::tiled_partition<8>(cg::this_thread_block())"
 INTEGERS = {
     "threadIdx.x - 1 > 100": T == 0,
     "Simt::GetThreadIdx() + Simt::GetThreadNum<0>() + Simt::GetThreadNum<1>()": T + 65,
-    "dim3(threadIdx).x + blockDim.y + gridDim.z + warpSize": T + 34,
+    "uint3(threadIdx).x + blockDim.y + gridDim.z + warpSize": T + 34,
     "__popc(lanemask_lt()) + 100 * __popc(lanemask_ge())": LANE + 100 * (32 - LANE),
     "lanemask_eq() < 0": LANE == 31,
     "asc_shfl(t, 3, 8)": T // 8 * 8 + 3,
@@ -109,7 +109,7 @@ def test_a_memory_function(call, expected):
 
 def test_cuda_has_its_own_layouts_and_names():
     body = """
-        __shared__ float3 points[2];
+        __shared__ alignas(float4) float3 points[2];
         extern __shared__ int rest[];
         half2 pair(1.0f, 2.0f);
         rest[t] = sizeof(points) + int(__hadd2(pair, {pair.y, pair.y}).y);

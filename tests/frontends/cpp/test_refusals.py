@@ -81,8 +81,9 @@ def test_host_code_and_missing_headers_are_ignored():
         #include "lost.h"
         std::vector<float> read(const std::string& path) { goto out; }
         struct Tiling { int n; std::string name() const { return Lost(); } };
+        class Host { std::vector<int> lost; public: typedef int Word; };
         __global__ void fill(int* a, Tiling tiling);
-        __global__ void fill(int* a, Tiling tiling) { a[threadIdx.x] = tiling.n; }
+        __global__ void fill(Host::Word* a, Tiling tiling) { a[threadIdx.x] = tiling.n; }
         int main() { double d = CHECK(aclInit(nullptr)); fill<<<1, 2, 0, lost>>>(p, {1}); }
     """)
     kernel[1, 2](a := ints(2), {"n": 7})

@@ -4,14 +4,20 @@
 enum pipe_t { PIPE_S, PIPE_V, PIPE_MTE2, PIPE_MTE3, PIPE_ALL };
 enum event_t { EVENT_ID0, EVENT_ID1, EVENT_ID2, EVENT_ID3, EVENT_ID4, EVENT_ID5, EVENT_ID6, EVENT_ID7 };
 
-HS("machine:set_flag") void asc_sync_notify(pipe_t from, pipe_t to, event_t id);
-HS("machine:wait_flag") void asc_sync_wait(pipe_t from, pipe_t to, event_t id);
+HS("machine:set_flag") void asc_sync_notify(pipe_t from, pipe_t to, int id);
+HS("machine:wait_flag") void asc_sync_wait(pipe_t from, pipe_t to, int id);
 HS("machine:pipe_barrier") void asc_sync_pipe(pipe_t pipe);
 HS_FN void asc_sync() { asc_sync_pipe(PIPE_ALL); }
 HS_FN void asc_init() {}
+#define ASC_IS_AIV constexpr(true)
+#define ASC_IS_AIC constexpr(false)
+#define ASCEND_IS_AIV ASC_IS_AIV
+#define ASCEND_IS_AIC ASC_IS_AIC
 #ifdef HS_BLOCK_LEVEL  // elsewhere these names are free for the user's own
 HS("special:blockIdx.x") extern const int64_t block_idx;
 HS("special:gridDim.x") extern const int64_t block_num;
+HS_FN int64_t clz(uint64_t value) { return __clz(value); }
+HS_FN int64_t bcnt1(uint64_t value) { return __popc(value); }
 #endif
 HS_FN int64_t asc_get_block_idx() { return blockIdx.x; }
 HS_FN int64_t asc_get_block_num() { return gridDim.x; }
@@ -45,8 +51,8 @@ HS_FN int64_t GetBlockNum() { return gridDim.x; }
 
 // Each is the pipe that sets the flag times four, plus the pipe that waits.
 enum class HardEvent { S_V = 1, S_MTE2, S_MTE3, V_S, V_MTE2 = 6, V_MTE3, MTE2_S, MTE2_V, MTE2_MTE3 = 11, MTE3_S, MTE3_V, MTE3_MTE2 };
-template <HardEvent event> void SetFlag(int id) { asc_sync_notify(pipe_t(int(event) / 4), pipe_t(int(event) % 4), event_t(id)); }
-template <HardEvent event> void WaitFlag(int id) { asc_sync_wait(pipe_t(int(event) / 4), pipe_t(int(event) % 4), event_t(id)); }
+template <HardEvent event> void SetFlag(int id) { asc_sync_notify(pipe_t(int(event) / 4), pipe_t(int(event) % 4), id); }
+template <HardEvent event> void WaitFlag(int id) { asc_sync_wait(pipe_t(int(event) / 4), pipe_t(int(event) % 4), id); }
 template <pipe_t pipe> void PipeBarrier() { asc_sync_pipe(pipe); }
 
 HS_ANY struct GlobalTensor {

@@ -5,9 +5,13 @@ namespace cooperative_groups {
 HS_FN unsigned __hs_rank() { return (threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x; }
 HS_FN unsigned __hs_threads() { return blockDim.x * blockDim.y * blockDim.z; }
 
+enum class group_type : unsigned { thread_block_type, tiled_group_type, coalesced_group_type };
+
 // The whole block if `lanes` is 0, and else those lanes of the caller's warp.
 struct thread_group {
     unsigned lanes;
+    group_type kind = lanes ? group_type::tiled_group_type : group_type::thread_block_type;
+    group_type get_type() const { return kind; }
     void sync() const { lanes ? asc_threadfence_block() : asc_syncthreads(); }
     unsigned size() const { return lanes ? __popc(lanes) : __hs_threads(); }
     unsigned num_threads() const { return size(); }
@@ -89,7 +93,7 @@ struct coalesced_group {
     }
     int any(int holds) const { return __any_sync(lanes, holds); }
     int all(int holds) const { return __all_sync(lanes, holds); }
-    operator thread_group() const { return {lanes}; }
+    operator thread_group() const { return {lanes, group_type::coalesced_group_type}; }
 };
 HS_FN coalesced_group coalesced_threads() { return {asc_activemask(), 1, 0}; }
 template <class Group> coalesced_group binary_partition(const Group& parent, bool side) {

@@ -169,6 +169,7 @@ HS_FN HS("bitcast") float __uint_as_float(unsigned x);
 #define ASCRT_PI_F float(M_PI)
 #define ASCRT_PIO2_F float(M_PI / 2)
 #define ASCRT_PIO4_F float(M_PI / 4)
+#define ASCRT_PIO8_F float(M_PI / 8)
 #define ASCRT_3PIO4_F float(3 * M_PI / 4)
 #define ASCRT_2_OVER_PI_F float(2 / M_PI)
 #define ASCRT_SQRT_2_OVER_PI_F float(M_2_SQRTPI * M_SQRT1_2)

@@ -39,6 +39,10 @@ int cudaConfigureCall(...);
 #define __grid_constant__
 #define __forceinline__ inline
 #define __align__(bytes) __attribute__((aligned(bytes)))
+// Clang does not take alignas after one of the marks above.
+template <class T> constexpr int __hs_alignment() { return alignof(T); }
+template <int bytes> constexpr int __hs_alignment() { return bytes; }
+#define alignas(...) __align__((__hs_alignment<__VA_ARGS__>()))
 #define __launch_bounds__(...) __attribute__((launch_bounds(__VA_ARGS__)))
 #define LAUNCH_BOUND __launch_bounds__
 #define __maxnreg__(n) __launch_bounds__((n) <= 16 ? 2048 : (n) <= 32 ? 1024 : (n) <= 64 ? 512 : 256)

@@ -4,6 +4,8 @@ HS("threads") void __hs_threads(unsigned x, unsigned y, unsigned z, int work);
 template <auto function, class... T> void asc_vf_call(dim3 threads, T... args) {
     __hs_threads(threads.x, threads.y, threads.z, (function(args...), 0));
 }
+template <auto function, class First, class... T, class = std::enable_if_t<__is_pointer(First)>>
+HS_REFUSED("without a number of threads it starts vector (SIMD) code") void asc_vf_call(First, T...);
 
 namespace AscendC {
 

@@ -58,6 +58,7 @@ typedef unsigned long uint64_t, uintptr_t, size_t, ulong;
 
 template <class... T> HS("printf") void printf(const char* format, T... values);
 template <class T, class U> HS("memcpy") void* memcpy(T* target, const U* source, size_t size);
+#define PRINTF printf
 HS_ANY HS("memset") void* memset(T* target, int byte, size_t size);
 #define __builtin_memcpy memcpy
 
@@ -67,6 +68,8 @@ HS("assert") void __hs_fail(const char* words);
 #else
 #define assert(...) ((__VA_ARGS__) ? (void)0 : __hs_fail("the assertion `" #__VA_ARGS__ "` failed"))
 #endif
+#define __builtin_assume assert
+#define __builtin_unreachable() __hs_fail("the kernel reaches __builtin_unreachable")
 #define __trap() __hs_fail("the kernel calls __trap")
 
 #define HS_HEAP HS_REFUSED("the chip has no heap")
@@ -120,6 +123,12 @@ template <> struct numeric_limits<float> {
     static constexpr float infinity() { return INFINITY; }
     static constexpr float quiet_NaN() { return NAN; }
 };
+
+HS_ANY constexpr remove_reference_t<T>&& move(T&& x) { return static_cast<remove_reference_t<T>&&>(x); }
+HS_ANY constexpr T&& forward(remove_reference_t<T>& x) { return static_cast<T&&>(x); }
+HS_ANY void swap(T& a, T& b) { T old = a; a = b; b = old; }
+HS_ANY constexpr const T& clamp(const T& x, const T& low, const T& high) { return x < low ? low : high < x ? high : x; }
+template <class A, class B> struct pair { A first; B second; };
 
 // Only so that a range `for` can go through a list in braces.
 HS_ANY struct initializer_list {

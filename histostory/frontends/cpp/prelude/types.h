@@ -3,11 +3,6 @@
 typedef _Float16 half, __half;
 typedef __bf16 bfloat16_t, __nv_bfloat16, nv_bfloat16;
 
-struct dim3 {
-    unsigned x, y, z;
-    constexpr dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
-};
-
 // On Ascend three fields take the room of four, and every vector is aligned to its size.
 #ifdef HS_CUDA
 #define HS_ALIGN3(T) alignas(T)
@@ -29,6 +24,12 @@ HS_VECTORS(int, int) HS_VECTORS(uint, unsigned) HS_VECTORS(float, float)
 HS_VECTORS(long, long) HS_VECTORS(ulong, unsigned long)
 HS_VECTORS(longlong, long long) HS_VECTORS(ulonglong, unsigned long long)
 struct alignas(16) double2 { double x, y; };
+
+struct dim3 {
+    unsigned x, y, z;
+    constexpr dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
+    constexpr operator uint3() const { return {x, y, z}; }
+};
 
 #ifdef HS_CUDA
 #define HS_PAIR(name, T) struct alignas(4) name { T x, y; name() = default; constexpr name(T x, T y) : x(x), y(y) {} };
