@@ -37,6 +37,13 @@ def is_native(kind: Type) -> bool:
     return isinstance(kind, Scalar) and not kind.is_float
 
 
+def _is_within(narrow: Type, wide: Type) -> bool:
+    assert isinstance(narrow, Scalar) and isinstance(wide, Scalar)
+    return (
+        narrow is BOOL or wide.limits[0] <= narrow.limits[0] <= narrow.limits[1] <= wide.limits[1]
+    )
+
+
 def generate(program: nodes.Program) -> tuple[Callable[..., None], list[Operand]]:
     """A function of the machine and of the inputs, and which operands those inputs are."""
     writer = _Writer()
@@ -121,9 +128,7 @@ class _Writer:
         if isinstance(instr, nodes.Intrinsic) and instr.name in ("GetValue", "SetValue"):
             # These are nearly all that such a kernel does, so they go straight to the tensor.
             tensor, *rest = args
-            if instr.name == "SetValue" and is_native(kind := instr.args[-1].type):
-                rest[-1] = f"{self._constant(kind.storage.type)}({rest[-1]})"
-            method = "get_value" if instr.results else "set_value"
+            method = "get_value" if instr.results else "put"
             call = f"machine.tensors[{tensor}].{method}({', '.join(rest)})"
         else:
             name = instr.name if isinstance(instr, nodes.Intrinsic) else type(instr).__name__
@@ -164,6 +169,8 @@ class _Writer:
         name, kind, text, may_wrap = self.name(result), result.type, None, False
         if op is Op.SELECT:
             text = f"{args[1]} if {args[0]} else {args[2]}"
+        elif op in (Op.AND, Op.OR) and kind is BOOL:
+            text = f"{args[0]} {op.name.lower()} {args[1]}"
         elif op in _SIGNS and isinstance(source, Scalar):
             text = f"{args[0]} {_SIGNS[op]} {args[1]}"
             may_wrap = op in (Op.ADD, Op.SUB, Op.MUL) and is_native(kind)
@@ -172,7 +179,8 @@ class _Writer:
         elif op is Op.OFFSET:
             text, may_wrap = f"{args[0]} + {args[1]} * {args[2]}", True
         elif op is Op.CONVERT and is_native(source) and is_native(kind) and kind is not BOOL:
-            text, may_wrap = f"int({args[0]})" if source is BOOL else args[0], True
+            text = f"int({args[0]})" if source is BOOL else args[0]
+            may_wrap = not _is_within(source, kind)
         elif op is Op.NOT and kind is BOOL:
             text = f"not {args[0]}"
         general = self._general(instr, args)

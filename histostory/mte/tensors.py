@@ -70,7 +70,7 @@ class Tensor:
 
     __setitem__ = __getitem__
 
-    # These two repeat their fast path on purpose: a shared helper would add a call to every access.
+    # `get_value` and `put` repeat their fast path: a helper would add a call to every access.
     def get_value(self, index: int) -> Any:
         """GetValue: one element, as a NumPy scalar."""
         try:
@@ -87,8 +87,10 @@ class Tensor:
 
     def set_value(self, index: int, value: Any) -> None:
         """SetValue."""
-        if type(value) is not self._type:
-            value = self.converted(value)
+        self.put(index, value if type(value) is self._type else self.converted(value))
+
+    def put(self, index: int, value: Any) -> None:
+        """For a value that the buffer's type holds."""
         try:
             plain = self._idle and index >= 0 and self.written[index]
         except (IndexError, TypeError):

@@ -31,7 +31,7 @@ def test_help_waits_for_no_heavy_import():
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("run", "either --case N or a Python file"),
+        ("run", "either --case N or a file"),
         ("run .", "is a folder"),
         ("run --case 4", "--case"),
         ("run --case 1 --grid 65536", "--grid"),

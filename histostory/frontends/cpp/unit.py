@@ -16,7 +16,8 @@ from histostory.frontends.cpp.clang import K, Node, Place, Tree
 _PRELUDE = Path(__file__).with_name("prelude")
 # The target is fixed so that `long` has 64 bits on any host, and no installed toolkit is looked at.
 _FLAGS = """-x cuda --cuda-host-only --cuda-path=/nowhere -nocudainc -nocudalib -nostdinc -std=c++17
---target=x86_64-unknown-linux-gnu -ferror-limit=0 -fno-spell-checking -Wno-everything -Wundef"""
+--target=x86_64-unknown-linux-gnu -ferror-limit=0 -fno-spell-checking -Wno-everything -Wundef
+-fno-builtin-std-move -fno-builtin-std-forward"""
 # Without it, a missing header or broken host code would cost us the templates' instantiations.
 _KEEP_GOING = 0x200
 _PROBE = "histostory_probe"

@@ -126,6 +126,7 @@ template <> struct numeric_limits<float> {
 
 HS_ANY constexpr remove_reference_t<T>&& move(T&& x) { return static_cast<remove_reference_t<T>&&>(x); }
 HS_ANY constexpr T&& forward(remove_reference_t<T>& x) { return static_cast<T&&>(x); }
+HS_ANY constexpr T&& forward(remove_reference_t<T>&& x) { return static_cast<T&&>(x); }
 HS_ANY void swap(T& a, T& b) { T old = a; a = b; b = old; }
 HS_ANY constexpr const T& clamp(const T& x, const T& low, const T& high) { return x < low ? low : high < x ? high : x; }
 template <class A, class B> struct pair { A first; B second; };
