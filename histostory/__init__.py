@@ -4,11 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
-__all__ = ["Device", "KernelError", "Profile", "aicore", "asc", "explain", "load"]
+__all__ = ["Device", "KernelError", "Operator", "Profile", "aicore", "asc", "explain", "load"]
 
 if TYPE_CHECKING:
     from histostory import aicore, asc
     from histostory.errors import KernelError
+    from histostory.harness.operators import Operator
     from histostory.report.explanation import explain
     from histostory.runtime.device import Device
     from histostory.runtime.loading import load
@@ -18,6 +19,7 @@ else:
     _HOMES = {
         "Device": "runtime.device",
         "KernelError": "errors",
+        "Operator": "harness.operators",
         "Profile": "timing.profile",
         "explain": "report.explanation",
         "load": "runtime.loading",

@@ -19,7 +19,9 @@ from pathlib import Path
 import click
 import numpy as np
 
+from histostory.harness.target import check
 from histostory.histogram.generate import BINS, HIGH, LOW, tutorial_data
+from histostory.histogram.problem import Counting
 from histostory.histogram.target import load_case
 from histostory.runtime.device import Device
 
@@ -38,13 +40,10 @@ def best_time(action: Callable[[], object], repeats: int) -> float:
 
 def launch_time(case: int, checks: bool) -> float:
     """One launch from Python: compiling, running, counting and predicting."""
-    target, (lo, hi) = load_case(case), np.array(DATA.binning.ends).reshape(2, 1)
-    configuration = *filter(None, (target.grid, target.block)), Device(checks=checks)
+    target, problem, device = load_case(case), Counting(DATA), Device(checks=checks)
 
     def launch() -> None:
-        y = np.zeros_like(DATA.golden)
-        target.kernel[configuration](DATA.x, lo, hi, y, len(DATA.x), len(y))
-        assert np.array_equal(y, DATA.golden)
+        assert check(target, problem, device)[0].passed
 
     return best_time(launch, 15 if case else 3)
 

@@ -11,6 +11,8 @@ import numpy as np
 import pytest
 
 from histostory import KernelError, aicore, asc, load
+from histostory.harness.target import check
+from histostory.histogram.problem import Counting
 from histostory.histogram.target import CASE_FILES
 
 _numbers = itertools.count()
@@ -65,6 +67,12 @@ def fault(launch, *args):
 
 def ints(size):
     return np.zeros(size, np.int32)
+
+
+def check_histogram(target, data, device):
+    """The row, and the counts if the kernel ran to its end."""
+    row, outcome = check(target, Counting(data), device)
+    return row, outcome and outcome.arguments["y"]
 
 
 def changed_case(case, old, new):

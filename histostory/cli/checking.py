@@ -1,37 +1,68 @@
-"""`run`, `verify` and `compare`: the commands that check histogram kernels."""
+"""`run`, `verify` and `compare`: the commands that check kernels."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
+import click
+
 from histostory.cli.session import Session, warn
+from histostory.cli.targets import is_operator
 from histostory.errors import InputError, plural
 from histostory.files import check_writable, write_all
-from histostory.histogram.baseline import load_baseline
+from histostory.harness.baseline import load_baseline
+from histostory.harness.msprof import Measured, matched, read_msprof
+from histostory.harness.sized import Sized
+from histostory.harness.transfer import check_actual
 from histostory.histogram.dataset import FILES, read_raw
-from histostory.histogram.generate import awkward
 from histostory.histogram.mismatch import mismatch
 from histostory.histogram.rule import MOST_BINS
 from histostory.histogram.target import CASE_FILES
 from histostory.report import plots, tables
 from histostory.report.document import Document, Line
+from histostory.report.measured import against_msprof
 from histostory.report.rows import Row
 from histostory.runtime.loading import is_cpp
+from histostory.runtime.userfile import importable
+from histostory.timing.profile import Profile
 
 _CASES = range(len(CASE_FILES))
 _ADDED = "baseline", "SIMT", "float4", "launch"
 
 
-def run(session: Session, case: int | None, file: Path | None, output: Path | None) -> bool:
+def run(
+    session: Session, case: int | None, file: Path | None, output: Path | None, folder: Path | None
+) -> bool:
     if output:
         _check_output(session, output, file)
+    measured = read_msprof(folder) if folder else []
     target = session.target(case, file)
-    row, counts = session.check(target)
-    if output and counts is not None:
-        write_all({output: counts.astype("<i4").tobytes()})
-    document: Document = [tables.status(row.name, row.passed, target.case), session.heading]
-    if row.profile:
-        document += [Line(f"Launch: {tables.launch_of(row)}"), *tables.msprof(row, row.profile)]
+    if output and is_operator(target):
+        raise click.UsageError("--output is for a histogram's counts; see gen-data --operator")
+    row, outcome = session.check(target)
+    if output and outcome:
+        write_all({output: outcome.arguments["y"].astype("<i4").tobytes()})
+    document: Document = [tables.status(row.name, row.passed, target.case), session.heading(target)]
+    if profile := row.profile:
+        document.append(Line(f"Launch: {tables.launch_of(row)}"))
+        if measured:
+            row = _with_measured(row, profile.launches, measured, document)
+        else:
+            document += tables.msprof(row, profile)
     return session.finish(document, row)
+
+
+def _with_measured(
+    row: Row, launches: Sequence[Profile], measured: Sequence[Measured], document: Document
+) -> Row:
+    chosen = matched([each.analysis.work.name for each in launches], measured)
+    for profile, (name, figures) in zip(launches, chosen):
+        document += against_msprof(profile, name, figures)
+    document.append(
+        Line("msprof's figures are per block: shown are their mean, and the cycles' sum.")
+    )
+    row = replace(row, measured_us=sum(each.figures["task_duration_us"] for each in chosen))
+    return row.adding(measured=[{"name": name, **figures} for name, figures in chosen])
 
 
 def _check_output(session: Session, output: Path, file: Path | None) -> None:
@@ -46,14 +77,15 @@ def _check_output(session: Session, output: Path, file: Path | None) -> None:
 
 def verify(session: Session, cases: Sequence[int], files: Sequence[Path]) -> bool:
     targets = session.targets(cases if cases or files else _CASES, files)
-    # Small sets first: they show a fault sooner, and more clearly.
-    sets = [*awkward(session.data.binning), session.data]
-    document: Document = [session.heading, Line(f"Also: {'; '.join(d.name for d in sets[:-1])}")]
+    others = (each.name for t in targets for each in t.problems if each is not t.problem)
+    document: Document = [session.heading(*targets)]
+    if also := "; ".join(dict.fromkeys(others)):
+        document.append(Line(f"Also: {also}"))
     rows, faults = [], []
     for target in targets:
-        own = [session.check(target, data)[0].adding(data=data.name) for data in sets]
+        own = [session.check(target, each)[0].adding(data=each.name) for each in target.problems]
         failed = [row for row in own if row.error]
-        among = plural(len(own), "data set")
+        among = plural(len(own), target.problem.noun)
         detail = f"on {len(failed)} of {among}" if failed else f"on {among}"
         document.append(tables.status(target.name, not failed, target.case, detail))
         faults += _each_fault_once(failed)
@@ -73,6 +105,16 @@ def _each_fault_once(rows: Sequence[Row]) -> list[str]:
     return faults
 
 
+def verify_operator_output(session: Session, file: Path, folder: Path) -> bool:
+    target = session.target(None, file)
+    if not isinstance(problem := target.problem, Sized):
+        raise click.UsageError("for a histogram, --actual checks an output file and runs no kernel")
+    with session.aside(), importable(target.path):
+        row = Row(target.name, error=check_actual(problem, folder), data_id=problem.id)
+    status = tables.status(row.name, row.passed, detail=f"by the files in {folder}")
+    return session.finish([status, Line(f"Data: {problem}")], [row])
+
+
 def verify_output(session: Session, actual: Path) -> bool:
     data, counts = session.data, read_raw(actual, "<i4", MOST_BINS)
     if len(counts) != len(data.golden):
@@ -86,21 +128,25 @@ def verify_output(session: Session, actual: Path) -> bool:
 def compare(
     session: Session, files: Sequence[Path], baseline_file: Path | None, tolerance: float
 ) -> bool:
-    baseline = load_baseline(baseline_file, session.data.id) if baseline_file else None
-    if baseline and baseline.chips != {session.device.chip.id}:
-        warn("Warning: the baseline was made with other chip constants, so times may differ.")
     targets = session.targets(_CASES, files)
+    if operators := list(filter(is_operator, targets)):
+        if len(operators) < len(targets) - len(_CASES):
+            raise click.UsageError("compare takes operators or histogram kernels, not both at once")
+        targets = operators
+    baseline = None
+    if baseline_file:
+        baseline = load_baseline(baseline_file, {t.name: session.data_id(t) for t in targets})
+        if baseline.chips != {session.device.chip.id}:
+            warn("Warning: the baseline was made with other chip constants, so times may differ.")
     rows = session.check_all(targets)
-    serial = rows[0].time_us
+    first = rows[0].time_us
     rows = [
-        r.adding(speedup=serial / r.time_us if serial and r.time_us and r.passed else None)
+        r.adding(speedup=first / r.time_us if first and r.time_us and r.passed else None)
         for r in rows
     ]
     document: Document = [tables.status(r.name, r.passed, t.case) for r, t in zip(rows, targets)]
-    document += [
-        session.heading,
-        *tables.comparison(rows, dict(zip((r.name for r in rows), _ADDED))),
-    ]
+    added = {} if operators else dict(zip((r.name for r in rows), _ADDED))
+    document += [session.heading(*targets), *tables.comparison(rows, added)]
     faults = [row.fault for row in rows if row.error]
     if baseline:
         regressions = [f"Regression: {text}" for text in baseline.regressions(rows, tolerance)]
@@ -111,5 +157,6 @@ def compare(
         faults += regressions
     passed = session.finish(document, rows, faults)
     if session.options.plot:
-        plots.comparison(rows, "The histogram on a simulated Ascend 950", session.options.plot)
+        subject = "Operators" if operators else "The histogram"
+        plots.comparison(rows, f"{subject} on a simulated Ascend 950", session.options.plot)
     return passed

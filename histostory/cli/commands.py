@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+from click.core import ParameterSource
 
 from histostory import __version__
 from histostory.cli.group import Group
@@ -32,6 +33,11 @@ def _example(*lines: str) -> str:
     return "\b\nExample:\n" + "\n".join(f"  histostory {line}" for line in lines)
 
 
+def _was_given(*names: str) -> bool:
+    source = click.get_current_context().get_parameter_source
+    return any(source(name) is not ParameterSource.DEFAULT for name in names)
+
+
 def _session(options: dict[str, Any]) -> "Session":
     from histostory.cli.session import Session
 
@@ -57,38 +63,51 @@ def main() -> None:
 )
 @click.option("--distribution", type=click.Choice(_DISTRIBUTIONS), help="Default: uniform.")
 @click.option("--from", "source", type=PATH, metavar="FILE", help="Values in .npy or raw float32.")
-def gen_data(**given: Any) -> None:
-    """Write a data set and its golden counts."""
+@click.option("--operator", type=PATH, metavar="TARGET", help="An operator's data instead.")
+def gen_data(operator: Path | None, **given: Any) -> None:
+    """Write a data set and its golden output."""
     from histostory.cli import making
 
-    making.gen_data(**given)
+    if not operator:
+        return making.gen_data(**given)
+    if _was_given(*given.keys() - {"output"}):
+        raise click.UsageError("an operator makes its own data: with --operator give only --output")
+    making.gen_operator_data(operator, given["output"])
 
 
-@main.command(epilog=_example("new mine.py --case 1", "new mine.asc --case 3"))
+@main.command(
+    epilog=_example("new mine.py --case 1", "new mine.asc --case 3", "new op.py --operator")
+)
 @click.argument("file", type=PATH, metavar="FILE.py|asc")
 @click.option("--case", type=CASE, default=1, metavar="N", help="Default: 1.")
-def new(file: Path, case: int) -> None:
-    """Write an editable copy of a case, in Python or in Ascend C."""
+@click.option("--operator", is_flag=True, help="A short operator instead.")
+def new(file: Path, case: int, operator: bool) -> None:
+    """Write a case in Python or Ascend C, or an operator, to edit."""
     from histostory.cli import making
 
-    making.new(file, case)
+    if operator and _was_given("case"):
+        raise click.UsageError("give either --case N or --operator")
+    making.new(file, None if operator else case)
 
 
 @main.command(epilog=_example("run --case 3 --grid 56", "run mine.asc --output y.bin"))
 @_file
 @shared("case", "data", *LAUNCH, *CPP, *DEVICE, "format")
 @click.option("--output", type=PATH, metavar="Y.bin", help="Write the counts, as raw int32.")
-def run(file: Path | None, case: int | None, output: Path | None, **options: Any) -> bool:
+@click.option("--measured", type=PATH, metavar="DIR", help="Show this msprof op output beside it.")
+def run(
+    file: Path | None, case: int | None, output: Path | None, measured: Path | None, **options: Any
+) -> bool:
     """Run one kernel, check it, and predict msprof's figures."""
     from histostory.cli import checking
 
-    return checking.run(_session(options), case, file, output)
+    return checking.run(_session(options), case, file, output, measured)
 
 
 @main.command(epilog=_example("verify mine.py", "verify --actual y.bin --data data"))
 @_files
 @click.option("--case", "cases", type=CASE, multiple=True, metavar="N", help="Default: all four.")
-@click.option("--actual", type=PATH, metavar="Y.bin", help="Check this output file instead.")
+@click.option("--actual", type=PATH, metavar="Y.bin|DIR", help="Check a chip's output instead.")
 @shared("data", *LAUNCH, *CPP, *DEVICE, "format")
 def verify(
     files: tuple[Path, ...], cases: tuple[int, ...], actual: Path | None, **options: Any
@@ -98,6 +117,8 @@ def verify(
 
     if not actual:
         return checking.verify(_session(options), cases, files)
+    if len(files) == 1 and not cases:
+        return checking.verify_operator_output(_session(options), files[0], actual)
     if files or cases:
         raise click.UsageError("--actual checks an output file and runs no kernel")
     return checking.verify_output(_session(options), actual)
@@ -117,7 +138,7 @@ def verify(
 def compare(
     files: tuple[Path, ...], baseline: Path | None, tolerance: float, **options: Any
 ) -> bool:
-    """The tutorial's table for the four cases and any files."""
+    """The tutorial's table for the four cases and any files, or for operators."""
     from histostory.cli import checking
 
     if tolerance != _TOLERANCE and not baseline:

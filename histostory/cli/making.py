@@ -5,12 +5,17 @@ from pathlib import Path
 
 import click
 
+from histostory.cli.options import Options
+from histostory.cli.session import Session
 from histostory.errors import InputError, printable
 from histostory.files import check_writable, os_errors, write_all
+from histostory.harness.sized import Sized
+from histostory.harness.transfer import DESCRIPTION, write_golden
 from histostory.histogram import generate
 from histostory.histogram.dataset import FILES
-from histostory.histogram.target import CASE_FILES
+from histostory.histogram.target import CASE_FILES, CASES_FOLDER
 from histostory.runtime.loading import is_cpp
+from histostory.runtime.userfile import importable
 
 
 def gen_data(
@@ -39,13 +44,26 @@ def gen_data(
         click.echo("Warning: no value is inside the range, so every count is zero.", err=True)
 
 
-def new(file: Path, case: int) -> None:
+def gen_operator_data(file: Path, output: Path) -> None:
+    check_writable(output / DESCRIPTION)
+    target = Session(Options()).target(None, file)
+    if not isinstance(problem := target.problem, Sized):
+        raise InputError(f"{file} has no Operator; for a histogram, leave out --operator")
+    with importable(target.path):
+        write_golden(target, problem, output)
+    click.echo(printable(f"Wrote {output}: {target.name} at {problem}, as {DESCRIPTION} describes"))
+
+
+def new(file: Path, case: int | None) -> None:
+    """Without a case it writes an operator."""
     with os_errors(file, "write"):
         if file.is_symlink() or file.exists():
             raise InputError(f"{file} already exists, and `new` never overwrites")
-    if is_cpp(file) and file.suffix.lower() != ".asc":
-        raise InputError(f"`new` writes Python or Ascend C, so {file} should end in .py or .asc")
-    write_all({file: CASE_FILES[case].with_suffix(".asc" if is_cpp(file) else ".py").read_bytes()})
+    source = CASES_FOLDER / "new_operator.py" if case is None else CASE_FILES[case]
+    if is_cpp(file) and (case is None or file.suffix.lower() != ".asc"):
+        allowed = "an operator is a .py file" if case is None else "a case is .py or .asc"
+        raise InputError(f"`new` cannot write {file}: {allowed}")
+    write_all({file: (source.with_suffix(".asc") if is_cpp(file) else source).read_bytes()})
     click.echo(
         printable(f"Wrote {file}. Edit it, then: histostory verify {shlex.quote(str(file))}")
     )

@@ -2,15 +2,14 @@
 
 import os
 import sys
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
 from histostory.cli.session import Session, warn
 from histostory.errors import InputError, KernelError
 from histostory.report import plots
-from histostory.report.document import Document, Line, micros
-from histostory.report.explanation import details, explanation
+from histostory.report.document import Document
+from histostory.report.explanation import details, explanation, explanations
 from histostory.report.rows import Row
 from histostory.report.tables import status
 from histostory.runtime import userfile
@@ -19,12 +18,12 @@ from histostory.timing.profile import Profile
 
 
 def profile(session: Session, case: int | None, file: Path | None) -> bool:
-    row, _ = session.check(session.target(case, file))
+    row, _ = session.check(target := session.target(case, file))
     document: Document = [status(row.name, False)] if row.error else []
-    document += [*explanation(row), session.heading] if row.profile else []
+    document += [*explanation(row), session.heading(target)] if row.profile else []
     passed = session.finish(document, _detailed(session, row))
     if session.options.plot and row.profile:
-        plots.timelines([row.profile], session.options.plot)
+        plots.timelines(row.profile.launches, session.options.plot)
     return passed
 
 
@@ -47,7 +46,7 @@ def profile_script(session: Session, script: Path, arguments: Sequence[str]) -> 
     if isinstance(failure, InputError) and not profiles:
         raise failure  # it did not get as far as a launch
     rows = [_detailed(session, Row.of(each)) for each in profiles]
-    document = _explained(profiles)
+    document = explanations(profiles)
     if isinstance(failure, KernelError):
         rows.append(Row(script.stem, error=failure, chip_id=session.device.chip.id))
     if not rows and not failure:
@@ -56,20 +55,6 @@ def profile_script(session: Session, script: Path, arguments: Sequence[str]) -> 
     if session.options.plot and profiles:
         plots.timelines(profiles, session.options.plot)
     return passed
-
-
-def _explained(profiles: Sequence[Profile]) -> Document:
-    """Launches of one kernel with the same figures are shown once."""
-    document: Document = []
-    for (_, alike), times in Counter((p.analysis.work.where, p) for p in profiles).items():
-        document += explanation(Row.of(alike))
-        if times > 1:
-            document.append(Line(f"{times:,} launches were like this."))
-        document.append(Line(""))
-    if len(profiles) < 2:
-        return document[:-1]
-    total = micros(sum(each.task_duration_us for each in profiles))
-    return [*document, Line(f"{len(profiles):,} launches: {total} µs predicted in all", "bold")]
 
 
 def _run_script(script: Path, arguments: Sequence[str]) -> Exception | None:

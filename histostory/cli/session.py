@@ -13,21 +13,22 @@ import click
 from rich.console import Console
 
 from histostory.cli.options import Options
-from histostory.errors import printable
+from histostory.cli.targets import load_targets, split
+from histostory.errors import InputError, printable
+from histostory.harness.target import Outcome, Problem, Target, check
 from histostory.histogram import dataset
-from histostory.histogram.check import check
-from histostory.histogram.cpp_target import CppOptions, load_cpp
+from histostory.histogram.cpp_target import CppOptions
 from histostory.histogram.dataset import DataSet
 from histostory.histogram.generate import tutorial_data
-from histostory.histogram.target import Target, load_case, load_file
-from histostory.ir.types import Array
+from histostory.histogram.problem import problems
+from histostory.histogram.target import load_case
 from histostory.report import formats, plots, tables
 from histostory.report.document import Document, Line
 from histostory.report.rows import Row
 from histostory.runtime.device import Device
 from histostory.runtime.hooks import supervised
-from histostory.runtime.kernels import MixedKernel
 from histostory.runtime.loading import is_cpp
+from histostory.runtime.userfile import importable
 
 
 def warn(text: str) -> None:
@@ -74,45 +75,56 @@ class Session:
             warn(f"Note: min = max = {data.binning.lo!s}, so the range is widened by 1 each way.")
         return data
 
-    @property
-    def heading(self) -> Line:
-        return Line(f"Data: {self.data}; {self.device.cores} cores")
+    def heading(self, *targets: Target) -> Line:
+        data = "; ".join(dict.fromkeys(str(target.problem) for target in targets))
+        return Line(f"Data: {data}; {self.device.cores} cores")
 
     def target(self, case: int | None, file: Path | None) -> Target:
         """The one target of a command, which must be able to take the launch options."""
         if (case is None) == (file is None):
             raise click.UsageError("give either --case N or a file")
-        target = self.targets([] if case is None else [case], [file] if file else [])[0]
-        if self.options.block or self.options.launch_bounds:
-            require_threads(target)
+        target, *others = self.targets([] if case is None else [case], [file] if file else [])
+        if others:
+            names = ", ".join(each.name for each in (target, *others))
+            raise InputError(
+                f"{file} has the operators {names}: name one, as in {file}::{target.name}"
+            )
+        target.require(self.options.grid, self.options.block or self.options.launch_bounds)
         return target
 
     def targets(self, cases: Sequence[int], files: Sequence[Path]) -> list[Target]:
-        if self._cpp != CppOptions() and not any(map(is_cpp, files)):
+        if self._cpp != CppOptions() and not any(is_cpp(split(file)[0]) for file in files):
             raise click.UsageError("--kernel, -D, -I and --dynamic-ub are for a C++ file")
-        with self._aside():
-            loaded = [*map(load_case, dict.fromkeys(cases)), *map(self._load, dict.fromkeys(files))]
-        options, names, targets = self.options, [target.name for target in loaded], []
+        with self.aside():
+            loaded = list(map(load_case, dict.fromkeys(cases)))
+            loaded += [t for file in dict.fromkeys(files) for t in load_targets(file, self._cpp)]
+        if self.options.data and any(target.problems for target in loaded):
+            raise click.UsageError("--data is for histograms: an operator makes its own data")
+        options, names, targets = self.options, [target.name for target in loaded], {}
         for own in loaded:
             target = own.tuned(options.grid, options.block, options.launch_bounds)
-            if own.case is None and names.count(own.name) > 1:
-                target = replace(target, name=own.path.as_posix())
+            if own.path and own.case is None and names.count(own.name) > 1:
+                name = f"::{own.name}" if own.problems else ""
+                target = replace(target, name=own.path.as_posix() + name)
+            if not own.problems:
+                target = replace(target, problems=self._histograms, timed=-1)
             if not options.launch_bounds and target.launch_bounds != own.launch_bounds:
                 bounds = f"from {own.launch_bounds} to {target.launch_bounds}"
                 warn(f"Note: --block raises the launch bound of {target.name} {bounds}.")
-            targets.append(target)
-        return targets
+            targets[target.name] = target
+        return list(targets.values())
+
+    @cached_property
+    def _histograms(self) -> list[Problem]:
+        return problems(self.data)
 
     @property
     def _cpp(self) -> CppOptions:
         given = self.options
         return CppOptions(given.kernel, dict(given.defines), given.include, given.dynamic_ub)
 
-    def _load(self, file: Path) -> Target:
-        return load_cpp(file, self._cpp) if is_cpp(file) else load_file(file)
-
     @contextmanager
-    def _aside(self) -> Iterator[None]:
+    def aside(self) -> Iterator[None]:
         """What a user's code prints must not get into JSON, CSV or Markdown."""
         with ExitStack() as stack:
             if self.options.format != "table":
@@ -145,15 +157,18 @@ class Session:
                 stack.enter_context(
                     supervised(progress=lambda done: bar.update(task, completed=done))
                 )
-            stack.enter_context(self._aside())
+            stack.enter_context(self.aside())
             yield
 
     def check(
-        self, target: Target, data: DataSet | None = None, step: str = ""
-    ) -> tuple[Row, Array | None]:
-        data = data or self.data
+        self, target: Target, problem: Problem | None = None, step: str = ""
+    ) -> tuple[Row, Outcome | None]:
         with self.working(f"{step} {target.name}".strip()):
-            return check(target, data, self.device)
+            return check(target, problem or target.problem, self.device)
+
+    def data_id(self, target: Target) -> str:
+        with self.aside(), importable(target.path):
+            return target.problem.id
 
     def check_all(self, targets: Sequence[Target]) -> list[Row]:
         return [self.check(t, step=f"{n}/{len(targets)}")[0] for n, t in enumerate(targets, 1)]
@@ -171,11 +186,3 @@ class Session:
         for fault in dict.fromkeys(faults):
             warn(f"\n{fault}")
         return not faults
-
-
-def require_threads(target: Target) -> None:
-    if target.launch_bounds is None:
-        kind = (
-            "starts its own threads" if isinstance(target.kernel, MixedKernel) else "is MTE+Scalar"
-        )
-        raise click.UsageError(f"{target.name} {kind}: it has no block size or launch bound")

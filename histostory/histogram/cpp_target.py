@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from histostory.errors import InputError
-from histostory.histogram.target import PARAMETERS, Target
+from histostory.harness.target import Target
+from histostory.histogram.target import PARAMETERS
 from histostory.ir.types import POINTER
 from histostory.runtime.kernels import Kernel, MixedKernel
 from histostory.runtime.loading import load
@@ -29,7 +30,7 @@ def load_cpp(path: Path, options: CppOptions) -> Target:
     if [each.type is POINTER for each in source.lowered.parameters] != [True] * 4 + [False] * 2:
         expected = f"four pointers and two numbers: ({', '.join(PARAMETERS)})"
         summary = f"`{source.name}` is no histogram kernel, which takes {expected}"
-        remedy = "for any other kernel, use histostory.load in a Python file"
+        remedy = "for any other kernel, write an Operator: see `new op.py --operator`"
         raise InputError(f"{summary}; {remedy}\n  {source.where}")
     written = source.written_launch(has_block=isinstance(kernel, Kernel))
     sizes = {part: size for part, (size, _) in written.items()}
@@ -38,4 +39,5 @@ def load_cpp(path: Path, options: CppOptions) -> Target:
         kernel = kernel.with_dynamic_ub(dynamic_ub)
     origins = {part: origin for part, (_, origin) in written.items() if part != "dynamic UB"}
     grid, block = sizes.get("grid"), sizes.get("block")
-    return Target(path.stem, path, kernel, grid, block, kernel.launch_bounds, origins=origins)
+    bound = kernel.launch_bounds
+    return Target(path.stem, kernel, source.where, grid, block, bound, path, origins=origins)

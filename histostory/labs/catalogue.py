@@ -1,7 +1,8 @@
 """Every lab and every experiment that the model is fitted to."""
 
-from histostory.histogram.check import check
+from histostory.harness.target import check
 from histostory.histogram.generate import tutorial_data
+from histostory.histogram.problem import Counting
 from histostory.histogram.target import load_case, tutorial
 from histostory.labs import alignment, atomics, determinism, divergence, launch, transpose
 from histostory.labs.experiment import Bench, Experiment, Setup
@@ -15,7 +16,7 @@ LABS = {
 
 def _tutorial(setup: Setup, bench: Bench) -> Profile:
     target = load_case(setup["case"]).tuned(setup["grid"], None, None)
-    row, _ = check(target, tutorial_data(), bench())
+    row, _ = check(target, Counting(tutorial_data()), bench())
     if row.error:
         raise row.error
     assert row.profile

@@ -1,7 +1,7 @@
 """The core that runs one block of an MTE+Scalar kernel: its queues, copies and flags."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,7 @@ from histostory.mte.tensors import Global, Tensor, fail, whole
 from histostory.simt.memory import Buffer
 
 _LONGEST_COPY = 65535
+GmWatcher = Callable[[Buffer, range, str, int, Position], None]
 
 
 class SharedGm:
@@ -60,8 +61,15 @@ class SharedGm:
 
 
 class Core:
-    def __init__(self, block: int, blocks: int, chip: Chip, shared: SharedGm | None) -> None:
-        self.block, self.blocks = block, blocks
+    def __init__(
+        self,
+        block: int,
+        blocks: int,
+        chip: Chip,
+        shared: SharedGm | None,
+        watchers: Sequence[GmWatcher],
+    ) -> None:
+        self.block, self.blocks, self._watchers = block, blocks, watchers
         self.pipes = Pipes()
         self.atomic = False
         self.checks = shared is not None
@@ -78,6 +86,8 @@ class Core:
             raise CapacityError.of_ub(self.ub_bytes, self._ub_limit, caller())
 
     def touch_gm(self, buffer: Buffer, start: int, size: int, kind: str) -> None:
+        for watcher in self._watchers:
+            watcher(buffer, range(start, start + size), kind, self.block, caller())
         if self._shared and buffer.may_change:
             self._shared.touch(self.block, buffer, start, size, kind)
 

@@ -1,11 +1,11 @@
 """Runs an MTE+Scalar kernel: plain Python, one block after another."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 
 from histostory.chips.chip import Chip
 from histostory.errors import KernelError
-from histostory.mte.core import Core, SharedGm
+from histostory.mte.core import Core, GmWatcher, SharedGm
 from histostory.mte.pipes import Trace
 from histostory.mte.tensors import fail
 
@@ -22,13 +22,14 @@ def run_blocks(
     chip: Chip,
     checks: bool,
     progress: Callable[[float], object],
+    watchers: Sequence[GmWatcher],
 ) -> list[Trace]:
     shared, traces = SharedGm() if checks else None, []
     for block in range(blocks):
         progress(block / blocks)
         if shared:
             shared.next_block()
-        core = Core(block, blocks, chip, shared)
+        core = Core(block, blocks, chip, shared, watchers)
         token = _running.set(core)
         try:
             code(core)

@@ -1,6 +1,7 @@
 """Why a launch takes as long as it does: the verdict, the evidence, then what to try."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 from typing import Any
 
@@ -23,29 +24,36 @@ def explain(profile: Profile) -> None:
 
 def details(profile: Profile) -> dict[str, Any]:
     """What `profile` adds to a row's keys."""
-    facts = profile.analysis
     return {
-        "limited_by": facts.limited_by,
-        "busy": dict(facts.busy),
-        "warp_states": _shares(facts.states),
-        "lines": [
-            {"file": where.file, "line": where.line, "time_share": share}
-            for where, share in sorted(facts.lines.items())
-        ],
+        "limited_by": profile.limited_by,
+        "busy": profile.busy,
+        "warp_states": profile.warp_states,
+        "lines": [line._asdict() for line in profile.lines],
         "advice": [
-            {"topic": topic, "file": where.file, "line": where.line, "message": text}
-            for topic, where, text in facts.work.advise(profile)
+            {key: getattr(tip, key) for key in ("topic", "file", "line", "message")}
+            for tip in profile.advice
         ],
     }
 
 
-def _shares(states: Mapping[str, float]) -> dict[str, float]:
-    total = sum(states.values())
-    return {state: max(0.0, warps / total) for state, warps in states.items()} if total else {}
+def explanations(profiles: Sequence[Profile]) -> Document:
+    """Launches of one kernel with the same figures are shown once."""
+    document: Document = []
+    for (_, alike), times in Counter((p.analysis.work.where, p) for p in profiles).items():
+        document += explanation(Row.of(alike))
+        if times > 1:
+            document.append(Line(f"{times:,} launches were like this."))
+        document.append(Line(""))
+    if len(profiles) < 2:
+        return document[:-1]
+    total = micros(sum(each.task_duration_us for each in profiles))
+    return [*document, Line(f"{len(profiles):,} launches: {total} µs predicted in all", "bold")]
 
 
 def explanation(row: Row) -> Document:
     assert row.profile
+    if row.profile.parts:
+        return explanations(row.profile.parts)
     facts = row.profile.analysis
     measured = f" (measured {row.measured_us:g})" if row.measured_us else ""
     document: Document = [
@@ -53,7 +61,7 @@ def explanation(row: Row) -> Document:
             f"{row.name}: {micros(row.time_us)} µs predicted{measured}, {_verdict(facts)}", "bold"
         ),
         Line(_launch(row, facts)),
-        _units_and_states(facts),
+        _units_and_states(row.profile),
     ]
     if facts.states:
         document.append(Line(_schedulers(facts)))
@@ -61,7 +69,7 @@ def explanation(row: Row) -> Document:
         document.append(_source(facts))
     advice = [
         Line(f"- {sentence(topic)} ({where.place}): {text}")
-        for topic, where, text in facts.work.advise(row.profile)
+        for topic, where, text in row.profile.advice
     ]
     return [
         *document,
@@ -90,8 +98,8 @@ def _ranked(shares: Mapping[str, float]) -> list[list[Cell]]:
     return [[name, percent(share, 1), Bar(share, 10)] for name, share in ranked if share >= 0.0005]
 
 
-def _units_and_states(facts: Analysis) -> Table:
-    units, states = _ranked(facts.busy), _ranked(_shares(facts.states))
+def _units_and_states(profile: Profile) -> Table:
+    units, states = _ranked(profile.busy), _ranked(profile.warp_states)
     headers = ["<Speed of light", "Busy", ""]
     if not states:
         return Table(headers, units)

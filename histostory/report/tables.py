@@ -1,5 +1,6 @@
 """The tables of `run` and `compare`."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 
@@ -21,6 +22,9 @@ def status(name: str, passed: bool, step: int | None = None, detail: str = "") -
 
 
 def launch_of(row: Row) -> str:
+    if row.grid is None and row.profile:
+        kernels = Counter(each.analysis.work.name for each in row.profile.launches)
+        return ", ".join(name if n == 1 else f"{n} × {name}" for name, n in kernels.items())
     if row.block is None:
         has_threads = row.profile and row.profile.registers is not None
         return f"grid {shape(row.grid)}, {'with its own threads' if has_threads else 'MTE+Scalar'}"
@@ -68,7 +72,15 @@ def msprof(row: Row, profile: Profile) -> Document:
 
 
 def comparison(rows: Sequence[Row], added: Mapping[str, str]) -> Document:
-    headers = ["<Case", "<Added", "Predicted\nTask µs", "Speed-\nup", "<Main\nbound", "L2\nhits"]
+    """Without `added`, the rows are operators and not the tutorial's cases."""
+    headers = [
+        "<Case" if added else "<Operator",
+        "<Added",
+        "Predicted\nTask µs",
+        "Speed-\nup",
+        "<Main\nbound",
+        "L2\nhits",
+    ]
     headers += ["Measured\nµs", "Error", "<Result"]
     lines = [
         [
@@ -84,7 +96,12 @@ def comparison(rows: Sequence[Row], added: Mapping[str, str]) -> Document:
         ]
         for row in rows
     ]
-    document: Document = [Table(headers, lines)]
+    shown = [
+        n for n, h in enumerate(headers) if added or h not in ("<Added", "Measured\nµs", "Error")
+    ]
+    document: Document = [
+        Table([headers[n] for n in shown], [[line[n] for n in shown] for line in lines])
+    ]
     if gains := {row.name: gain for row in rows if (gain := row.extras["speedup"])}:
         most = max(gains.values())
         bars: list[list[str | Bar]] = [[n, _times(g), Bar(g / most, 44)] for n, g in gains.items()]
@@ -94,4 +111,6 @@ def comparison(rows: Sequence[Row], added: Mapping[str, str]) -> Document:
 
 
 def _times(factor: float | None) -> str:
-    return ABSENT if factor is None else f"{factor:.{0 if factor >= 100 else 1}f}×"
+    if factor is None:
+        return ABSENT
+    return f"{factor:.{0 if factor >= 100 else 2 if factor < 0.95 else 1}f}×"

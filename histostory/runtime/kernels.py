@@ -3,7 +3,7 @@
 import inspect
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
 from functools import partial
@@ -58,6 +58,14 @@ class Source(Protocol):
         """In this source's language."""
 
 
+def report(warnings: Iterable[KernelWarning], profile: Profile, seen: set[KernelWarning]) -> None:
+    for warning in dict.fromkeys(warnings):
+        profile.warnings.append(warning)
+        if warning not in seen:
+            seen.add(warning)
+            print(printable(str(warning)), file=sys.stderr)
+
+
 class Launchable(ABC):
     _SHAPE: tuple[str, ...]
 
@@ -80,7 +88,8 @@ class Launchable(ABC):
 
     def __getitem__(self, launch: Any) -> Callable[..., Profile]:
         given = list(launch) if isinstance(launch, tuple) else [launch]
-        device = given.pop() if given and isinstance(given[-1], Device) else Device()
+        names_one = given and isinstance(given[-1], Device)
+        device = given.pop() if names_one else supervisor().device or Device()
         if len(given) != len(self._SHAPE):
             refuse(self.source.where, "wrong launch configuration", self._usage())
         return partial(self._launch, self._geometry(device, *given), device)
@@ -104,11 +113,7 @@ class Launchable(ABC):
             fault.remedy = self.source.reworded(fault.remedy)
             # It names the kernel's line. The simulator's own frames would only bury that.
             raise fault.with_traceback(None) from fault.__cause__
-        for warning in dict.fromkeys(warnings):
-            profile.warnings.append(warning)
-            if warning not in self.source.reported:
-                self.source.reported.add(warning)
-                print(printable(str(warning)), file=sys.stderr)
+        report(warnings, profile, self.source.reported)
         supervisor().launched(profile)
         return profile
 
@@ -260,5 +265,6 @@ class SerialKernel(Launchable):
         source, chip = self.source, device.chip
         code, known = source.block_code(arguments, memory, chip.architecture)
         warnings += known
-        traces = run_blocks(code, geometry.blocks, chip, device.checks, supervisor().progress)
+        progress, watchers = supervisor().progress, [each.copy for each in supervisor().watchers]
+        traces = run_blocks(code, geometry.blocks, chip, device.checks, progress, watchers)
         return SerialWork(source.name, source.where, geometry, None, None, traces)

@@ -144,6 +144,11 @@ class ThreadedLaunch:
                 compiled.graph.reached(i for i in outer if isinstance(i, nodes.Access))
             )
             observers.append(ScalarCheck({buffer for buffer in touched if buffer.may_change}))
+        reads = (i for i in compiled.graph.instructions if isinstance(i, nodes.Load | nodes.Atomic))
+        read = buffers(compiled.graph.reached(reads)) if supervisor().watchers else set()
+        for watcher in supervisor().watchers:
+            watcher.launch(read, buffers(compiled.written))
+            observers.append(watcher)
         recorder = Recorder(compiled.code, residents, chip, memory.gm_bytes, self._ub_bytes)
         grid = Grid(compiled.program, compiled.layout, memory, residents, self._inputs)
         grid.run([*observers, recorder], device.seed, supervisor().progress)

@@ -1,15 +1,18 @@
 """Runs a Python file of the user's, as they saved it, with its own folder importable."""
 
+import inspect
 import linecache
 import re
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from types import CodeType, ModuleType
+from typing import Any
 
-from histostory.errors import InputError, Position
+from histostory.errors import InputError, KernelError, Position
 from histostory.files import os_errors, read_text, size_of
 
 _CODING = re.compile(rb"(?:.*\n)??[ \t]*#.*?coding[:=][ \t]*([-\w.]+)")
@@ -30,10 +33,10 @@ def compile_file(path: Path) -> CodeType:
         raise failure(path, error) from None
 
 
-def failure(path: Path, error: BaseException) -> InputError:
+def failure(path: Path, error: BaseException, subject: str = "", line: int = 1) -> InputError:
     """An exception from the user's code, with the line of theirs that raised it."""
     folder, frames = str(path.absolute().parent), traceback.walk_tb(error.__traceback__)
-    places = [(frame.f_code.co_filename, line) for frame, line in frames]
+    places = [(frame.f_code.co_filename, number) for frame, number in frames]
     if isinstance(error, SyntaxError) and error.filename:
         places.append((error.filename, error.lineno or 1))
     libraries = (
@@ -41,15 +44,18 @@ def failure(path: Path, error: BaseException) -> InputError:
         *(entry for entry in sys.path if "site-packages" in entry),
     )
     own = [p for p in places if p[0].startswith(folder) and not p[0].startswith(libraries)]
-    file, line = own[-1] if own else (str(path.absolute()), 1)
+    file, line = own[-1] if own else (str(path.absolute()), line)
     reason = error.msg if isinstance(error, SyntaxError) else str(error)
     where = Position.at(file, line)
-    return InputError(f"{path} stopped with {type(error).__name__}: {reason}\n  {where}")
+    return InputError(f"{subject or path} stopped with {type(error).__name__}: {reason}\n  {where}")
 
 
 @contextmanager
-def importable(path: Path) -> Iterator[None]:
+def importable(path: Path | None) -> Iterator[None]:
     """Make the file's neighbours importable, and forget them afterwards: names may recur."""
+    if path is None:
+        yield
+        return
     folder, before = path.resolve().parent, set(sys.modules)
     wrote, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     sys.path.insert(0, str(folder))
@@ -62,6 +68,35 @@ def importable(path: Path) -> Iterator[None]:
             home = str(folder / name.partition(".")[0])
             if str(getattr(sys.modules[name], "__file__", None)).startswith(home):
                 del sys.modules[name]
+
+
+def names_in(path: Path) -> dict[str, Any]:
+    """What the file defines when it is imported."""
+    code = compile_file(path)
+    try:
+        return vars(execute(path, code, "histostory_target"))
+    except (Exception, SystemExit) as error:
+        if isinstance(error, KernelError) and error.kind == "compile":  # of C++ that it loads
+            raise
+        raise failure(path, error) from None
+
+
+def place_of(function: Callable[..., Any]) -> Position:
+    while isinstance(function, partial):
+        function = function.func
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return Position.at(code.co_filename, code.co_firstlineno) if code else Position("?", 1, "")
+
+
+def call(function: Callable[..., Any], /, *args: Any, **named: Any) -> Any:
+    """What it raises becomes bad input at the user's line, unless it is a kernel's fault."""
+    try:
+        return function(*args, **named)
+    except (KernelError, BrokenPipeError, MemoryError):
+        raise
+    except (Exception, SystemExit) as error:
+        where, name = place_of(function), getattr(function, "__name__", "a function")
+        raise failure(Path(where.file), error, f"`{name}`", where.line) from error
 
 
 def execute(path: Path, code: CodeType, name: str) -> ModuleType:

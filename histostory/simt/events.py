@@ -82,6 +82,9 @@ class Observer:
     def access(self, event: Access) -> None:
         """See `Access`."""
 
+    def computed(self, instr: nodes.Compute | nodes.Warp, strand: Strand) -> None:
+        """After it has run. Listening to this slows a kernel down."""
+
     def check(self, instr: nodes.Check, strand: Strand) -> None:
         """The instruction does nothing but this, as do the next three."""
 

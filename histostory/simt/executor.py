@@ -108,7 +108,7 @@ class Executor:
     def _operation(self, instr: Instr) -> Operation | None:
         match instr:
             case nodes.Compute() | nodes.Warp():
-                return computation(instr, self._layout, self._algebra)
+                return self._computation(instr)
             case nodes.Access():
                 return self._accesses.operation(instr)
             case nodes.Check() | nodes.Bounds() | nodes.Aligned():
@@ -128,6 +128,18 @@ class Executor:
             case nodes.Print():
                 return lambda strand: _print(instr, strand)
         return None
+
+    def _computation(self, instr: nodes.Compute | nodes.Warp) -> Operation:
+        compute = computation(instr, self._layout, self._algebra)
+        if not (listeners := self._listeners("computed")):
+            return compute
+
+        def run(strand: Strand) -> None:
+            compute(strand)
+            for listener in listeners:
+                listener(instr, strand)
+
+        return run
 
     def _intrinsic(self, instr: nodes.Intrinsic) -> Operation:
         if not instr.results:

@@ -1,9 +1,9 @@
 """A launch's predicted profile: msprof's figures, and the analysis behind them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, NamedTuple, TypeVar
 
 from histostory.chips.chip import Chip
 from histostory.errors import KernelWarning, Position
@@ -12,12 +12,22 @@ from histostory.simt.lanes import Geometry
 from histostory.timing.registers import Registers
 
 SATURATED = 0.6  # a unit that is busy for this share of the time bounds the kernel
+_PIPES = "vec", "scalar", "mte2", "mte3"
+_Key = TypeVar("_Key")
 
 
 class Advice(NamedTuple):
     topic: str
     where: Position
-    text: str
+    message: str
+
+    @property
+    def file(self) -> str:
+        return self.where.file
+
+    @property
+    def line(self) -> int:
+        return self.where.line
 
 
 @dataclass(frozen=True)
@@ -57,6 +67,17 @@ class LineCounters(NamedTuple):
     atomic_lanes: float | None
 
 
+class LineProfile(NamedTuple):
+    file: str
+    line: int
+    time_share: float
+    # As in `LineCounters`.
+    active_lanes: float | None = None
+    sectors_per_request: float | None = None
+    bank_conflicts: float | None = None
+    atomic_lanes: float | None = None
+
+
 @dataclass(frozen=True)
 class Analysis:
     work: Work
@@ -92,9 +113,84 @@ class Profile:
     # For this package's reports. It changes with the model, so it is not part of the API.
     analysis: Analysis = field(repr=False, compare=False)
     warnings: list[KernelWarning] = field(default_factory=list, repr=False, compare=False)
+    # If it is the sum of several launches, those. `analysis` is then the longest one's.
+    parts: Sequence["Profile"] = field(default=(), repr=False, compare=False)
+    l2_reads: float = field(default=0, repr=False, compare=False)
+
+    @property
+    def launches(self) -> Sequence["Profile"]:
+        return self.parts or [self]
+
+    @property
+    def limited_by(self) -> str:
+        return self.analysis.limited_by
+
+    @property
+    def busy(self) -> dict[str, float]:
+        """For each unit, the share of a block's time."""
+        return self._mean(lambda facts: facts.busy)
+
+    @property
+    def warp_states(self) -> dict[str, float]:
+        """The share of the warps' cycles in each state."""
+        return _shares(self._mean(lambda facts: _shares(facts.states)))
+
+    @property
+    def lines(self) -> list[LineProfile]:
+        longest_last = sorted(self.launches, key=lambda each: each.task_duration_us)
+        counters = {k: v for each in longest_last for k, v in each.analysis.counters.items()}
+        shares = sorted(self._mean(lambda facts: facts.lines).items())
+        return [LineProfile(at.file, at.line, share, *counters.get(at, ())) for at, share in shares]
+
+    @property
+    def advice(self) -> list[Advice]:
+        return list(
+            {tip: None for each in self.launches for tip in each.analysis.work.advise(each)}
+        )
+
+    def _mean(self, figures: Callable[[Analysis], Mapping[_Key, float]]) -> dict[_Key, float]:
+        """Over its launches, by their time."""
+        mean: dict[_Key, float] = {}
+        for each in self.launches:
+            weight = each.task_duration_us / self.task_duration_us
+            for key, figure in figures(each.analysis).items():
+                mean[key] = mean.get(key, 0.0) + float(figure) * weight
+        return mean
+
+
+def _shares(amounts: Mapping[str, float]) -> dict[str, float]:
+    total = sum(amounts.values())
+    return {key: max(0.0, amount / total) for key, amount in amounts.items()} if total else {}
 
 
 PROFILE_KEYS = tuple(key.name for key in fields(Profile) if key.repr)
+
+
+def in_sequence(launches: Sequence[Profile]) -> Profile:
+    """Times add up. The registers and the stack are the largest."""
+    if len(launches) == 1:
+        return launches[0]
+    sums = [key for key in (*PROFILE_KEYS, "l2_reads") if key.endswith(("_us", "cycles", "reads"))]
+    figures: dict[str, Any] = {key: sum(getattr(each, key) for each in launches) for key in sums}
+    pipes = {pipe: figures[f"aiv_{pipe}_time_us"] for pipe in _PIPES}
+    for pipe, time in pipes.items():
+        figures[f"aiv_{pipe}_ratio"] = min(1.0, time / figures["aiv_time_us"])
+    for key in "registers", "stack_bytes":
+        known = (getattr(each, key) for each in launches if each.registers is not None)
+        figures[key] = max(known, default=None)
+    return replace(
+        max(launches, key=lambda each: each.task_duration_us),
+        l2_hit_rate=sum(each.l2_hit_rate * each.l2_reads for each in launches)
+        / figures["l2_reads"],
+        bound=_busiest(pipes),
+        warnings=list({warning: None for each in launches for warning in each.warnings}),
+        parts=launches,
+        **figures,
+    )
+
+
+def _busiest(pipes: Mapping[str, float]) -> str:
+    return max(pipes, key=pipes.__getitem__).replace("vec", "vector")
 
 
 def summarize(
@@ -108,7 +204,7 @@ def summarize(
     """From cycles: the last block's `end`, each block's time, each pipe's mean busy time."""
     chip, registers, mean = analysis.chip, analysis.work.registers, float(blocks.mean())
     figures: dict[str, Any] = {}
-    for pipe in "vec", "scalar", "mte2", "mte3":
+    for pipe in _PIPES:
         figures[f"aiv_{pipe}_time_us"] = pipes.get(pipe, 0.0) / chip.clock_mhz
         figures[f"aiv_{pipe}_ratio"] = min(1.0, pipes.get(pipe, 0.0) / mean)
     # Every core reads the code and the arguments, and all but the first find them in L2.
@@ -118,7 +214,8 @@ def summarize(
         aiv_time_us=mean / chip.clock_mhz,
         aiv_total_cycles=round(float(blocks.sum())),
         l2_hit_rate=max(0.0, 1 - (misses + chip.startup_sectors) / reads),
-        bound=max(pipes, key=pipes.__getitem__).replace("vec", "vector"),
+        bound=_busiest(pipes),
+        l2_reads=reads,
         registers=registers.used if registers else None,
         stack_bytes=registers.stack_bytes if registers else None,
         analysis=analysis,

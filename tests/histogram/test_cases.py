@@ -4,10 +4,10 @@ from math import inf, nan
 
 import numpy as np
 import pytest
+from support import check_histogram as check
 
 from histostory import Device
 from histostory.errors import InputError
-from histostory.histogram.check import check
 from histostory.histogram.dataset import DataSet
 from histostory.histogram.generate import generate
 from histostory.histogram.rule import Binning

@@ -5,11 +5,11 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
+from support import check_histogram as check
 from support import fault, ints, simt
 
 from histostory import Device, asc
 from histostory.chips.chip import builtin_chip
-from histostory.histogram.check import check
 from histostory.histogram.generate import generate
 from histostory.histogram.target import load_case
 

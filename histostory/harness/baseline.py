@@ -1,7 +1,7 @@
 """An earlier `compare --format json`, and what has got worse since."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,7 +31,9 @@ class Baseline:
                 )
 
 
-def load_baseline(path: Path, data_id: str) -> Baseline:
+def load_baseline(path: Path, data_ids: Mapping[str, str]) -> Baseline:
+    """`data_ids` are those of the rows that are about to run, by name."""
+
     def foreign(reason: str) -> InputError:
         return InputError(f"{path} is not a baseline from `compare --format json`: {reason}")
 
@@ -49,8 +51,12 @@ def load_baseline(path: Path, data_id: str) -> Baseline:
         is_time = type(time) in (int, float) and 0 < time < 1e300
         if not is_time and not (time is None and row.get("passed") is False):
             raise foreign(f"row {number} has no positive `task_duration_us`")
-    if any(row["data_id"] != data_id for row in rows):
-        raise InputError(f"the baseline {path} was made with other data; pass the same --data")
+    is_related = any(row["data_id"] in data_ids.values() for row in rows)
+    if not is_related or any(
+        data_ids.get(row["name"], row["data_id"]) != row["data_id"] for row in rows
+    ):
+        remedy = "pass the same --data; for an operator, keep its first size and its `arguments`"
+        raise InputError(f"the baseline {path} was made with other data; {remedy}")
     times = {row["name"]: row.get("task_duration_us") for row in rows}
     if len(times) < len(rows):
         raise foreign("a name appears twice")

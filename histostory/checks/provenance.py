@@ -1,0 +1,132 @@
+"""Watchers that find no fault themselves, but tell where a result came from."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from histostory.errors import Position
+from histostory.ir import nodes
+from histostory.ir.types import Array, Record, Scalar, Type
+from histostory.simt.affine import at, plain
+from histostory.simt.events import Access, Observer, Strand
+from histostory.simt.lanes import Group
+from histostory.simt.memory import Buffer
+
+
+class Watcher(Observer):
+    """It may see several launches, on either machine."""
+
+    def launch(self, read: set[Buffer], written: set[Buffer]) -> None:
+        """Threaded code starts. These are the buffers that it has instructions for."""
+
+    def copy(self, buffer: Buffer, span: range, kind: str, block: int, where: Position) -> None:
+        """An MTE+Scalar kernel's "read", "write" or "atomic add" of some bytes in GM."""
+
+
+class Author(NamedTuple):
+    where: Position
+    name: str  # of the thread
+    place: tuple[int, int, int]  # its launch, its block and its number there
+
+
+def _author(instr: nodes.Instr, group: Group, lane: int, launch: int) -> Author:
+    block = int(group.residents.block[group.slot[lane]])
+    return Author(instr.where, group.name(lane), (launch, block, int(group.thread[lane])))
+
+
+class Stores(Watcher):
+    """Which elements of one of the host's arrays were stored to, and who last stored one."""
+
+    def __init__(self, array: Array, element: int = -1) -> None:
+        self.written = np.zeros(array.size, bool)
+        self.is_read = self.is_writable = False
+        self.author: Author | None = None
+        self._array, self._element, self._launches = array, element, 0
+        self._starts: dict[Buffer, int | None] = {}
+
+    def _start(self, buffer: Buffer) -> int | None:
+        """Of the buffer in the array, in bytes. A launch may be given a part of the array."""
+        if buffer not in self._starts:
+            start = buffer.data.ctypes.data - self._array.ctypes.data
+            self._starts[buffer] = start if np.may_share_memory(buffer.data, self._array) else None
+        return self._starts[buffer]
+
+    def launch(self, read: set[Buffer], written: set[Buffer]) -> None:
+        self._launches += 1
+        self._starts.clear()
+        self.is_read |= any(self._start(buffer) is not None for buffer in read)
+        self.is_writable |= any(self._start(buffer) is not None for buffer in written)
+
+    def access(self, event: Access) -> None:
+        if isinstance(event.instr, nodes.Load) or (start := self._start(event.buffer)) is None:
+            return
+        size, offsets = self._array.itemsize, event.offset.array + start
+        for byte in range(0, event.instr.type.size, size):
+            elements = (offsets + byte) // size
+            self.written[elements[(elements >= 0) & (elements < self._array.size)]] = True
+            if self._element >= 0 and (hits := np.flatnonzero(elements == self._element)).size:
+                lane = event.mask.lanes[hits[-1]]
+                self.author = _author(event.instr, event.mask.group, lane, self._launches)
+
+    def copy(self, buffer: Buffer, span: range, kind: str, block: int, where: Position) -> None:
+        if (start := self._start(buffer)) is None:
+            return
+        self.is_read |= kind != "write"
+        if kind != "read":
+            size, self.is_writable = self._array.itemsize, True
+            first, last = (max(0, start + byte) // size for byte in (span[0], span[-1]))
+            self.written[first : last + 1] = True
+            if first <= self._element <= last:
+                self.author = Author(where, f"block {block}", (self._launches, block, 0))
+
+
+class Birth(NamedTuple):
+    """Of a NaN or an infinity, from operands that were none."""
+
+    author: Author
+    how: str
+    nearness: int
+
+
+class NonFinite(Watcher):
+    """The first of each kind in a suspect thread, or else in its block, or else anywhere."""
+
+    def __init__(self, suspect: tuple[int, int, int]) -> None:
+        self.births: dict[str, Birth] = {}
+        self._suspect, self._launches = suspect, 0
+
+    def launch(self, read: set[Buffer], written: set[Buffer]) -> None:
+        self._launches += 1
+
+    def computed(self, instr: nodes.Compute | nodes.Warp, strand: Strand) -> None:
+        (result,), mask = instr.results, strand.mask
+        for what, test in ("NaN", np.isnan), ("infinity", np.isinf):
+            if (made := _holds(test, strand.value(result), result.type)).any():
+                for arg in instr.args:
+                    given = _holds(test, strand.value(arg), arg.type)
+                    if isinstance(instr, nodes.Warp):  # any lane may have brought it
+                        given = (mask.bits & given).reshape(-1, 32).any(axis=1).repeat(32)
+                    made = made & ~given
+                self._record(instr, strand, np.flatnonzero(mask.bits & made), what)
+
+    def _record(
+        self, instr: nodes.Compute | nodes.Warp, strand: Strand, lanes: Array, what: str
+    ) -> None:
+        group, (launch, block, thread) = strand.group, self._suspect
+        in_block = (group.residents.block[group.slot[lanes]] == block) & (self._launches == launch)
+        nearness = in_block.astype(int) + (in_block & (group.thread[lanes] == thread))
+        if len(lanes) and (what not in self.births or nearness.max() > self.births[what].nearness):
+            lane, detail = lanes[nearness.argmax()], getattr(instr, "detail", None)
+            operands = ", ".join(str(at(strand.value(arg), lane)) for arg in instr.args)
+            how = f"{detail if isinstance(detail, str) else instr.op.name.lower()}({operands})"
+            self.births[what] = Birth(
+                _author(instr, group, lane, self._launches), how, nearness.max()
+            )
+
+
+def _holds(test: np.ufunc, value: Any, kind: Type) -> Any:
+    """For each lane. A record may hold floats in any way, so it is taken to hold none."""
+    if isinstance(kind, Record) and kind.packed:
+        halves = np.ascontiguousarray(value).view(kind.fields[0].type.storage)
+        return test(halves).reshape(-1, 2).any(axis=1)
+    return test(plain(value)) if isinstance(kind, Scalar) and kind.is_float else np.False_

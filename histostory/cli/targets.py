@@ -1,0 +1,39 @@
+"""Turns what a command names into targets: a case, a histogram's file, or operators."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from histostory.errors import InputError, suggestion
+from histostory.harness.operators import Operator
+from histostory.harness.sized import Sized
+from histostory.harness.target import Target
+from histostory.histogram.cpp_target import CppOptions, load_cpp
+from histostory.histogram.target import from_names
+from histostory.runtime import userfile
+from histostory.runtime.loading import is_cpp
+
+
+def is_operator(target: Target) -> bool:
+    return any(isinstance(problem, Sized) for problem in target.problems)
+
+
+def split(given: Path) -> tuple[Path, str | None]:
+    """`FILE.py::name` picks an operator."""
+    file, colons, name = given.name.rpartition("::")
+    return (given.with_name(file), name) if colons and file else (given, None)
+
+
+def load_targets(given: Path, cpp: CppOptions) -> list[Target]:
+    """An operator comes with its problems, and a histogram kernel without."""
+    path, wanted = split(given)
+    if is_cpp(path):
+        return [load_cpp(path, replace(cpp, kernel=wanted or cpp.kernel))]
+    names = userfile.names_in(path)
+    operators = {name: value for name, value in names.items() if isinstance(value, Operator)}
+    if wanted is None and not operators:
+        return [from_names(path, names)]
+    if wanted is not None and wanted not in operators:
+        hint = suggestion(wanted, operators) or f"; it has {', '.join(operators) or 'none'}"
+        raise InputError(f"{path} has no operator `{wanted}`{hint}")
+    chosen = [name for name in operators if wanted in (None, name)]
+    return [replace(operators[name].target(name), path=path) for name in chosen]

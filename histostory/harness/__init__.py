@@ -1,0 +1,1 @@
+"""Runs any kernel on a problem and judges it: what the commands and `Operator` share."""

@@ -1,0 +1,116 @@
+"""`Operator`: a kernel with its arguments and its reference."""
+
+import json
+import math
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from histostory.errors import InputError, KernelWarning, Position
+from histostory.harness import sweep
+from histostory.harness.sized import Sized
+from histostory.harness.target import Target, check
+from histostory.report.rows import Shape
+from histostory.runtime import userfile
+from histostory.runtime.device import Device, is_whole
+from histostory.runtime.kernels import Launchable
+from histostory.timing.profile import Profile
+
+Sizes = int | Iterable[int] | None
+
+
+class Operator:
+    """A kernel, or a function that launches several, with what it takes to check it.
+
+    `arguments(rng, size)` returns the kernel's arguments by name. `reference` gets copies of them,
+    and returns by name the arrays that should have changed, or None for scratch. The first of
+    `sizes` is the one that is timed. `grid` may be a function of `(size, block)`. Floats are
+    compared as by `torch.testing.assert_close`, unless `rtol` or `atol` says otherwise.
+    """
+
+    def __init__(
+        self,
+        kernel: Launchable | Callable[..., object],
+        arguments: Callable[[Any, Any], Mapping[str, Any]],
+        reference: Callable[..., Mapping[str, Any]],
+        *,
+        sizes: Iterable[Any],
+        grid: Shape | Callable[[Any, Any], Any] | None = None,
+        block: Shape | None = None,
+        rtol: float | None = None,
+        atol: float | None = None,
+    ) -> None:
+        caller = sys._getframe(1)
+        self.where = Position.at(caller.f_code.co_filename, caller.f_lineno)
+        self._neighbours = caller.f_globals  # among which it finds its name
+        self.kernel, self.arguments, self.reference = kernel, arguments, reference
+        self.grid = grid if callable(grid) else _shape("grid", grid)
+        self.block, self.rtol, self.atol = _shape("block", block), rtol, atol
+        self.sizes = list(sizes) if isinstance(sizes, Iterable) else []
+        self.reported: set[KernelWarning] = set()
+        for name in "kernel", "arguments", "reference":
+            if not callable(given := getattr(self, name)):
+                raise InputError(f"`{name}` must be a function, not a {type(given).__name__}")
+        if not self.sizes:
+            raise InputError(f"`sizes` must be a list of at least one size, not {sizes!r}")
+        for name, value in ("rtol", rtol), ("atol", atol):
+            if value is not None and not (isinstance(value, int | float) and 0 <= value < math.inf):
+                raise InputError(f"`{name}` must be a number from 0, not {value!r}")
+        self.target().require(grid, block)
+
+    @property
+    def kernel_where(self) -> Position:
+        kernel = self.kernel
+        return kernel.source.where if isinstance(kernel, Launchable) else userfile.place_of(kernel)
+
+    def target(self, name: str | None = None) -> Target:
+        """For this package's commands. It makes its data afresh."""
+        own = (key for key, value in self._neighbours.items() if value is self)
+        name = name or next(own, getattr(self.kernel, "__name__", "operator"))
+        bound = self.kernel.launch_bounds if isinstance(self.kernel, Launchable) else None
+        problems = [Sized(self, size) for size in self.sizes]
+        return Target(name, self.kernel, self.where, self.grid, self.block, bound, None, problems)
+
+    def run(self, size: Any = None, device: Device | None = None) -> Profile:
+        """Run and check one size, by default the first. Raises a `KernelError` if it is wrong."""
+        problem = Sized(self, self.sizes[0] if size is None else size)
+        row, _ = check(self.target(), problem, device or Device())
+        if row.error:
+            row.error.notes.append(f"Data: {problem}")
+            raise row.error.with_traceback(None)
+        assert row.profile
+        return row.profile
+
+    def verify(self, device: Device | None = None) -> None:
+        """Run and check every size."""
+        for size in self.sizes:
+            self.run(size, device)
+
+    def sweep(
+        self, grid: Sizes = None, block: Sizes = None, launch_bounds: Sizes = None
+    ) -> list[dict[str, Any]]:
+        """The rows of `histostory sweep --format json`. With no list it searches."""
+        given = {"grid": grid, "block": block, "launch_bounds": launch_bounds}
+        axes, device = [_axis(name, sizes) for name, sizes in given.items()], Device()
+        rows = sweep.sweep(
+            self.target(),
+            axes,
+            device.cores,
+            lambda targets: [check(each, each.problem, device)[0] for each in targets],
+        )
+        return [json.loads(json.dumps(row.as_dict())) for row in rows]
+
+
+def _shape(name: str, given: Any) -> Shape | None:
+    if given is None or is_whole(given):
+        return None if given is None else int(given)
+    if not isinstance(given, tuple | list) or not all(map(is_whole, given)):
+        raise InputError(f"`{name}` must be an int or a tuple of ints, not {given!r}")
+    return tuple(map(int, given))
+
+
+def _axis(name: str, given: Any) -> list[int]:
+    sizes = [] if given is None else list(given) if isinstance(given, Iterable) else [given]
+    if not all(is_whole(size) and size > 0 for size in sizes):
+        raise InputError(f"`{name}` must be a list of sizes such as [2, 4, 8], not {given!r}")
+    return list(dict.fromkeys(map(int, sizes)))

@@ -1,0 +1,69 @@
+"""A data set as a problem for the harness."""
+
+from bisect import bisect_left
+from typing import Any
+
+import numpy as np
+
+from histostory.chips.chip import load_chip
+from histostory.errors import CapacityError, KernelError
+from histostory.harness.target import Outcome, Problem, Trial
+from histostory.histogram.dataset import DataSet
+from histostory.histogram.generate import awkward
+from histostory.histogram.mismatch import mismatch
+from histostory.histogram.target import PARAMETERS, tutorial
+from histostory.ir.types import Array
+
+
+class Counting(Problem):
+    noun = "data set"
+
+    def __init__(self, data: DataSet) -> None:
+        self._data, self.name = data, data.name
+
+    def __str__(self) -> str:
+        return str(self._data)
+
+    @property
+    def id(self) -> str:
+        return self._data.id
+
+    def _arguments(self, x: Array, bins: int) -> tuple[Any, ...]:
+        binning = self._data.binning
+        lo, hi = (np.array([end], np.float32) for end in (binning.lo, binning.hi))
+        return x.copy(), lo, hi, np.zeros(bins, np.int32), len(x), bins
+
+    def attempt(self, trial: Trial) -> Outcome:
+        data = self._data
+        arguments = dict(zip(PARAMETERS, self._arguments(data.x, data.binning.bins)))
+        try:
+            profile = trial.run(list(arguments.values()), {})
+        except CapacityError as fault:
+            self._say_how_many_bins_fit(fault, trial)
+            raise
+        return Outcome(profile, mismatch(data, arguments["y"], trial.target.where), arguments)
+
+    def _say_how_many_bins_fit(self, fault: KernelError, trial: Trial) -> None:
+        def too_many(bins: int) -> bool:
+            arguments = self._arguments(self._data.x[:0], bins)
+            return not trial.kernel.has_room(trial.target.block, trial.device, *arguments)
+
+        bins = self._data.binning.bins
+        if 0 < (most := bisect_left(range(1, bins + 1), True, key=too_many)) < bins:
+            fault.summary += f": {bins} bins are too many, at most {most} fit"
+            fault.remedy = "use fewer bins, or keep less in UB for each, as a smaller block may"
+
+    def measured_us(self, trial: Trial) -> float | None:
+        """Only if kernel, launch, data and chip are all the published ones."""
+        published = tutorial()
+        if trial.target.retuned or self._data.sums != published.extras["sha256"]:
+            return None
+        if trial.device.chip != load_chip(cores=published.cores):
+            return None
+        setup = {"case": trial.target.case, "grid": trial.grid}
+        return next((each.time_us for each in published.launches if each.setup == setup), None)
+
+
+def problems(data: DataSet) -> list[Problem]:
+    """Small sets first: they show a fault sooner, and more clearly."""
+    return [Counting(each) for each in (*awkward(data.binning), data)]

@@ -1,0 +1,47 @@
+"""A prediction beside what a chip's profiler measured."""
+
+from collections.abc import Mapping
+
+from histostory.report.document import ABSENT, Document, Line, Table, micros, percent
+from histostory.timing.profile import PROFILE_KEYS, Profile
+
+_NAMES = {
+    "task_duration_us": "Task Duration, µs",
+    "aiv_total_cycles": "aiv_total_cycles, all blocks",
+    "l2_hit_rate": "L2 read hit rate",
+}
+
+
+def _shown(key: str, value: float | None) -> str:
+    if value is None or key.endswith("_us"):
+        return micros(value)
+    if key == "l2_hit_rate":
+        return percent(value, 2)
+    return f"{value:,.0f}" if key.endswith("cycles") else f"{value:.3f}"
+
+
+def beside(profile: Profile, measured: Mapping[str, float], every: bool = True) -> Table:
+    """With `every`, also the figures that were not measured."""
+    rows = []
+    for key in PROFILE_KEYS:
+        ours, theirs = getattr(profile, key), measured.get(key)
+        if key.startswith(("task_duration_us", "aiv", "l2")) and (every or theirs is not None):
+            error = percent(ours / theirs - 1, 1, signed=True) if theirs else ABSENT
+            name = _NAMES.get(key, key.replace("_us", ", µs"))
+            rows.append([name, _shown(key, ours), _shown(key, theirs), error])
+    return Table(["<msprof", "Predicted", "Measured", "Error"], rows)
+
+
+def against_msprof(profile: Profile, name: str, measured: Mapping[str, float]) -> Document:
+    work, chip = profile.analysis.work, profile.analysis.chip
+    document: Document = [
+        Line(f"{work.name}, measured as {name}", "bold"),
+        beside(profile, measured),
+    ]
+    if (blocks := measured.get("blocks")) and blocks != work.geometry.blocks:
+        note = f"the chip ran {blocks:g} blocks and we {work.geometry.blocks}; see --grid"
+        document.append(Line(f"Note: {note}."))
+    if (clock := measured.get("clock_mhz")) and clock != chip.clock_mhz:
+        note = f"the chip ran at {clock:g} MHz and we at {chip.clock_mhz:g}; see --chip"
+        document.append(Line(f"Note: {note}."))
+    return document
