@@ -32,7 +32,9 @@ def add_up(words: Array, totals: Array) -> None:
         word = words[32 * warp + lane]
         even += word & EVEN_BYTES
         odd += word >> 8 & EVEN_BYTES
-    even, odd = asc.reduce_add(even), asc.reduce_add(odd)
+    for distance in 16, 8, 4, 2, 1:  # the chip's reduce_add takes no 64-bit integers
+        even += asc.shfl_xor(even, distance)
+        odd += asc.shfl_xor(odd, distance)
     if lane < 8:
         totals[lane] = (odd if lane & 1 else even) >> 16 * (lane >> 1) & 0xFFFF
 

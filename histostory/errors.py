@@ -97,6 +97,12 @@ class CapacityError(KernelError):
         return cls("launch", summary, where, (), "use smaller or fewer UB arrays")
 
 
+def too_long(passes: int, where: Position, notes: Sequence[str]) -> KernelError:
+    summary = f"this loop is still running after {passes:,} passes"
+    remedy = "check its condition; if it does end, raise Device(max_passes=...) or --max-passes"
+    return KernelError("hang", summary, where, notes, remedy)
+
+
 def missing_extra(feature: str, package: str, extra: str) -> InputError:
     return InputError(
         f"{feature} needs {package}: `pip install {package}`, "

@@ -57,6 +57,7 @@ def verified_passes():
         return run
 
     with pytest.MonkeyPatch.context() as patch:
-        for name in "inline promote unroll unroll_by_factors remove_dead_code fold hoist".split():
+        names = "inline promote unroll unroll_by_factors remove_dead_code fold hoist check_shuffles"
+        for name in names.split():
             patch.setattr(passes, name, verifying(getattr(passes, name), name == "inline"))
         yield

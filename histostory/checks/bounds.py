@@ -13,7 +13,7 @@ from histostory.ir import nodes
 from histostory.ir.dependence import Dependence
 from histostory.ir.nodes import Operand
 from histostory.ir.opcodes import Hint, Op, Space
-from histostory.ir.types import Scalar, Type, dimensions
+from histostory.ir.types import Record, Scalar, Type, dimensions
 from histostory.simt.affine import at, plain, span
 from histostory.simt.events import Access, Observer, Strand
 from histostory.simt.lanes import Mask
@@ -100,7 +100,10 @@ class BoundsCheck(Observer):
         length = math.prod(shape)
         index = offset // element.size if offset < 0 else max(offset // element.size, length)
         subject = f"{buffer.name}[{offset // element.size}]"
-        if instr.type.size != element.size:
+        if isinstance(buffer.holds, Record):
+            subject, index, length = f"`{buffer.name}`", offset, buffer.size
+            subject = f"{instr.type.size} B in the {length} B of {subject}"
+        elif instr.type.size != element.size:
             subject = f"{instr.type.size} B at {subject}"
         summary = f"{event.verb} of {subject}: {_outside(index, length)}"
         faulty = event.mask.among(wrong)
@@ -158,7 +161,12 @@ def _cause(
         exact = function(*(number.item() for number in given))
         if not kind.holds(exact) and (exact - result.item()) % (1 << 32) == 0:
             note = f"{given[0]} {sign} {given[1]} overflowed {kind} at {step.where.place}"
-            yield note, "compute the index in a signed 64-bit integer"
+            is_below = exact < 0 and not kind.limits[0]
+            remedy = "compute the index in a signed 64-bit integer"
+            yield (
+                note,
+                "an unsigned number cannot go below 0: test it first" if is_below else remedy,
+            )
 
 
 def _outside(index: int, extent: int) -> str:

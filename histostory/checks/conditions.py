@@ -2,16 +2,34 @@
 
 import numpy as np
 
-from histostory.errors import KernelError
+from histostory.errors import KernelError, KernelWarning
 from histostory.ir import nodes
-from histostory.simt.affine import at
+from histostory.ir.opcodes import WarpOp
+from histostory.simt.affine import at, plain
 from histostory.simt.events import Observer, Strand
 from histostory.simt.lanes import Mask
 
 
 class ConditionCheck(Observer):
-    def __init__(self, undefined_reads: bool) -> None:
-        self._undefined_reads = undefined_reads
+    def __init__(self, undefined_reads: bool, warnings: list[KernelWarning]) -> None:
+        self._undefined_reads, self._warnings = undefined_reads, warnings
+
+    def relax(self) -> None:
+        self._undefined_reads = False
+
+    def watches(self, instr: nodes.Instr) -> bool:
+        if not isinstance(instr, nodes.Warp) or instr.op not in (WarpOp.SHFL_UP, WarpOp.SHFL_DOWN):
+            return False
+        distance = instr.args[1]
+        return not instr.of_flags and not (
+            isinstance(distance, nodes.Const) and distance.value >= 0
+        )
+
+    def computed(self, instr: nodes.Compute | nodes.Warp, strand: Strand) -> None:
+        if strand.mask.where(plain(strand.value(instr.args[1])) < 0):
+            message = "a shuffle's distance is unsigned on the chip; shuffle the other way"
+            if (warning := KernelWarning("arithmetic", message, instr.where)) not in self._warnings:
+                self._warnings.append(warning)
 
     def check(self, instr: nodes.Check, strand: Strand) -> None:
         mask = strand.mask
@@ -26,7 +44,7 @@ class ConditionCheck(Observer):
     def barrier(self, instr: nodes.Instr, mask: Mask) -> None:
         group, arrivals = mask.group, mask.threads_per_slot
         threads = group.residents.threads
-        if (partial := (arrivals != 0) & (arrivals != threads)).any():
+        if (partial := mask.lacking_threads).any():
             slot = int(partial.argmax())
             arrived = arrivals[slot]
             absent = group.name(int(np.argmax(~mask.bits & (group.slot == slot))))

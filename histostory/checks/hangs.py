@@ -1,120 +1,95 @@
-"""Finds a loop that will never end, by watching one of its iterations now and then."""
+"""Words a deadlock, and gives up on a loop that runs for too long."""
 
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
 
-from histostory.errors import KernelError
-from histostory.ir import nodes
-from histostory.ir.dependence import Dependence
-from histostory.ir.nodes import Instr, Loop, Operand, Value
-from histostory.ir.types import Array
+import numpy as np
+
+from histostory.errors import KernelError, Position, plural, too_long
+from histostory.ir.loops import Ending
+from histostory.ir.nodes import Loop
+from histostory.ir.opcodes import Op
 from histostory.simt.affine import plain
-from histostory.simt.events import Access, Observer, Strand
-from histostory.simt.memory import Buffer
+from histostory.simt.events import Deadlock, Observer, Strand
 
-_FIRST_WATCHED = 16
-
-
-class _Ending(NamedTuple):
-    """What can end a loop."""
-
-    parameters: list[Value]
-    buffers: set[Buffer]  # that it reads
-    reads_the_clock: bool
-
-
-class _Watch:
-    """An iteration that changes nothing which could end the loop will repeat for ever."""
-
-    def __init__(self, ending: _Ending, strand: Strand, iterations: int) -> None:
-        self.ending, self.mask, self.iterations = ending, strand.mask, iterations
-        self._before = [strand.value(parameter) for parameter in ending.parameters]
-        self._last_write: tuple[Access, bytes] | None = None  # with what it replaced
-        self._changed = False
-
-    def write(self, event: Access | None) -> None:
-        if self._last_write:
-            earlier, replaced = self._last_write
-            self._changed |= earlier.memory[earlier.index].tobytes() != replaced
-        is_news = event and not self._changed
-        self._last_write = (
-            (event, event.memory[event.index].tobytes()) if event and is_news else None
-        )
-
-    def is_stuck(self, strand: Strand) -> bool:
-        def lanes(value: Any) -> bytes:
-            return self.mask.each(plain(value)).tobytes()
-
-        self.write(None)
-        if self._changed or self.ending.reads_the_clock or strand.mask.count != self.mask.count:
-            return False
-        now = map(strand.value, self.ending.parameters)
-        return all(old is new or lanes(old) == lanes(new) for old, new in zip(self._before, now))
+DEFAULT_PASSES = 1_000_000
+# Work is in units of about a nanosecond of a laptop's time, so no verdict depends on the host.
+_MOST_WORK = 40e9
+_WORK_BETWEEN_REPORTS = 2e8
+_LONGEST_COUNT = 1 << 28
 
 
 class HangCheck(Observer):
-    def __init__(self, reach: Callable[[Operand], set[Buffer]], most_iterations: int) -> None:
-        """`reach` gives the buffers that a pointer may point into."""
-        self._reach, self._most = reach, most_iterations
-        self._endings: dict[Loop, _Ending] = {}
-        self._watches: dict[Loop, _Watch] = {}
+    def __init__(
+        self,
+        endings: Mapping[Loop, Ending],
+        most_passes: int | None,
+        report: Callable[[Position, int], object],
+    ) -> None:
+        """Without `most_passes`, a loop of heavy passes is given fewer."""
+        self._endings, self._report = endings, report
+        self._most_passes = most_passes or DEFAULT_PASSES
+        self._most_work = np.inf if most_passes else _MOST_WORK
+        self._recent: dict[Loop, tuple[int, int]] = {}  # each one's work and iterations
+        self._reported = 0
+        self._sure_to_end: dict[Loop, int] = {}  # by which iteration
 
-    def start(self, slots: Array) -> None:
-        self._watches.clear()
+    def repeat(self, loop: Loop, strand: Strand, iterations: int, work: int) -> None:
+        self._recent[loop] = work, iterations
+        if abs(strand.work - self._reported) > _WORK_BETWEEN_REPORTS:
+            longest = max(self._recent, key=self._recent.__getitem__)
+            self._report(longest.where, self._recent[longest][1])
+            self._recent, self._reported = {}, strand.work
+        if (iterations > self._most_passes or work > self._most_work) and not loop.counted:
+            if iterations > self._sure_to_end.get(loop, 0):
+                if (left := self._passes_left(loop, strand)) is None:
+                    raise too_long(iterations - 1, loop.where, [str(strand.mask)])
+                self._sure_to_end[loop] = iterations + left
 
-    def access(self, event: Access) -> None:
-        if self._watches and not isinstance(event.instr, nodes.Load):
-            for watch in self._watches.values():
-                if event.buffer in watch.ending.buffers:
-                    watch.write(event)
+    def _passes_left(self, loop: Loop, strand: Strand) -> int | None:
+        """If its counter is on its way to a limit that it can reach."""
+        if (stride := self._endings[loop].stride) is None:
+            return None
+        counter, stop, step = (
+            strand.mask.each(plain(strand.value(each))).astype(np.float64)
+            for each in (stride.counter, stride.stop, stride.step)
+        )
+        direction = 1 if stride.op in (Op.LT, Op.LE) else -1
+        left = (stop - counter) / (step * stride.sign)
+        last, (low, high) = (
+            stop + step * stride.sign,
+            getattr(stride.counter.type, "limits", (0, 0)),
+        )
+        is_sure = (step * stride.sign * direction > 0) & (left < _LONGEST_COUNT)
+        return int(left.max()) + 2 if (is_sure & (low <= last) & (last <= high)).all() else None
 
-    def repeat(self, loop: Loop, strand: Strand, iterations: int) -> None:
-        if loop.counted:
-            return
-        watch = self._watches.pop(loop, None)
-        if watch and watch.iterations == iterations - 1 and watch.is_stuck(strand):
-            summary = "nothing in this loop's body can end it"
-            remedy = "change what the condition tests, such as a forgotten increment"
-            raise self._hang(loop, strand, summary, remedy)
-        if iterations > self._most:
-            summary = f"this loop is still running after {self._most:,} passes"
-            remedy = "check its condition, or raise Device(max_passes=...)"
-            raise self._hang(loop, strand, summary, remedy)
-        if iterations == self._most or (
-            iterations >= _FIRST_WATCHED and iterations.bit_count() == 1
-        ):
-            self._watches[loop] = _Watch(self._ending(loop), strand, iterations)
+    def deadlock(self, found: Deadlock) -> None:
+        loop, strand = found.loop, found.strand
+        summary, notes = "nothing in this loop's body can end it", [str(strand.mask)]
+        remedy = "change what the condition tests, such as a forgotten increment"
+        held = [strand.mask.pick(plain(strand.value(p))) for p in self._endings[loop].parameters]
+        if found.is_within_a_warp:
+            raise waits_for_its_own_warp(loop.where, notes)
+        if any("float" in each.dtype.name and np.isnan(each).any() for each in held):
+            summary = "this loop compares a NaN, which equals nothing, so it never ends"
+            remedy = "compare the bits, with asc.bitcast(v, asc.int32), or test for NaN too"
+        elif found.unstarted:
+            slots = strand.group.residents.slots
+            summary = f"this loop waits, and {plural(found.unstarted, 'block')} cannot start"
+            summary += f" until one of the {slots} that the chip holds has ended"
+            remedy = f"launch at most {slots} blocks, or wait only for blocks that started earlier"
+        elif found.barrier:
+            summary = "this loop waits for other threads, which wait for it at a barrier"
+            notes.append(str(found.barrier.where))
+            remedy = "write what it waits for before that barrier, or check what it waits for"
+        elif found.reads_memory:
+            summary = "nothing can end this loop: every other thread has ended, or waits too"
+            remedy = f"check the value that it waits for, or {remedy}"
+        raise KernelError("hang", summary, loop.where, notes, remedy)
 
-    def _hang(self, loop: Loop, strand: Strand, summary: str, remedy: str) -> KernelError:
-        notes = [str(strand.mask)]
-        if self._ending(loop).buffers:
-            notes.append(
-                "spinning on another warp or block is not supported: threads run in lock-step"
-            )
-            remedy += "; to wait, use asc.syncthreads() or a second launch"
-        return KernelError("hang", summary, loop.where, notes, remedy)
 
-    def _ending(self, loop: Loop) -> _Ending:
-        if loop not in self._endings:
-            graph = Dependence([loop])
-            inner = {i.label for i in graph.instructions[1:] if isinstance(i, nodes.Region)}
-            exits = [
-                i for i in graph.instructions if isinstance(i, nodes.Exit) and i.label not in inner
-            ]
-            writes = [i for i in graph.instructions if isinstance(i, nodes.Store | nodes.Atomic)]
-
-            def feeders(instr: Instr) -> Iterable[Instr]:
-                read = self._read_by(instr)
-                return [write for write in writes if read and read & self._reach(write.args[0])]
-
-            behind = graph.behind(exits, feeders)
-            buffers = {b for i in graph.instructions if i in behind for b in self._read_by(i)}
-            is_timed = any(isinstance(each, nodes.Intrinsic) for each in behind)
-            self._endings[loop] = _Ending(
-                [p for p in loop.parameters if p in behind], buffers, is_timed
-            )
-        return self._endings[loop]
-
-    def _read_by(self, instr: Instr) -> set[Buffer]:
-        is_read = isinstance(instr, nodes.Access) and instr.results
-        return self._reach(instr.args[0]) if is_read else set()
+def waits_for_its_own_warp(where: Position, notes: list[str]) -> KernelError:
+    summary = "this loop waits for a lane of its own warp, which need not run until the loop ends"
+    remedy = (
+        "let one lane of each warp wait; or for a lock, do the work and unlock inside the loop, "
+    )
+    return KernelError("hang", summary, where, notes, remedy + "under `if` the lane has won")

@@ -98,6 +98,9 @@ class NonFinite(Watcher):
     def launch(self, read: set[Buffer], written: set[Buffer]) -> None:
         self._launches += 1
 
+    def watches(self, instr: nodes.Instr) -> bool:
+        return isinstance(instr, nodes.Compute | nodes.Warp)
+
     def computed(self, instr: nodes.Compute | nodes.Warp, strand: Strand) -> None:
         (result,), mask = instr.results, strand.mask
         for what, test in ("NaN", np.isnan), ("infinity", np.isinf):

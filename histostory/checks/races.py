@@ -1,28 +1,38 @@
 """The race check. Its verdict does not depend on the lock-step order."""
 
 from array import array
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 
+from histostory.checks import remedies
+from histostory.checks.arms import Arms, Entries
+from histostory.checks.fences import Fences
+from histostory.checks.hangs import waits_for_its_own_warp
+from histostory.checks.order import Order
 from histostory.checks.shadow import OTHER_BLOCK, OTHER_WARP, THREAD_BITS, WHO, WHO_BITS, Shadow
-from histostory.checks.tickets import Tickets
-from histostory.errors import KernelError
+from histostory.checks.stale import CachedLines
+from histostory.errors import KernelError, KernelWarning
 from histostory.ir import nodes
+from histostory.ir.dependence import Dependence
 from histostory.ir.opcodes import Space
-from histostory.ir.types import Array
-from histostory.simt.events import Access, Observer, verb_of
+from histostory.ir.signals import Role, Signals, is_coherent
+from histostory.ir.types import WARP, Array
+from histostory.simt.events import Access, Observer, Strand, verb_of
 from histostory.simt.lanes import Group, Mask, Residents
 from histostory.simt.memory import Buffer
 
-# "overwritten" are the writes whose value is no longer the cell's.
-_CONFLICTS = {
-    "read": ("write", "atomic"),
-    "write": ("read", "atomic", "write", "overwritten"),
-    "atomic": ("write", "read"),
+_OVERWRITTEN = "overwritten"  # the writes whose value is no longer the cell's
+_CONFLICTS: dict[Role, tuple[object, ...]] = {
+    Role.READ: (Role.WRITE, Role.ATOMIC, Role.LOCK),
+    Role.WRITE: (Role.READ, Role.ATOMIC, Role.WRITE, _OVERWRITTEN, Role.TEST, Role.LOCK),
+    Role.ATOMIC: (Role.WRITE, Role.READ),
+    Role.LOCK: (Role.WRITE, Role.READ),
+    Role.TEST: (Role.WRITE,),
+    Role.POLL: (),
 }
-_ATOMIC = "if threads update one element, use an atomic such as asc.atomic_add(a[i], v)"
+_SIGNALS = Role.TEST, Role.LOCK  # which are meant to meet a store that raises a flag
 
 
 class _Touch:
@@ -34,6 +44,8 @@ class _Touch:
         self.parts = event.instr.type.size // shadow.cell
         self.lanes = self._each(event.mask.lanes)
         self.threads = self._each(event.mask.pick(threads))
+        # For a load through the data cache: when each lane's line came there, and what was known.
+        self.cached: tuple[Array, Array] | None = None
 
     def _each(self, values: Array) -> Array:
         return values if self.parts == 1 else values.repeat(self.parts)
@@ -57,133 +69,302 @@ class _Touch:
 
 
 class RaceCheck(Observer):
-    def __init__(self, residents: Residents, has_fences: bool) -> None:
-        self._residents, self._fences = residents, has_fences
+    def __init__(
+        self,
+        residents: Residents,
+        code: tuple[Dependence, Signals, Arms],
+        signal_buffers: set[Buffer],
+        line_bytes: int,
+        warnings: list[KernelWarning],
+    ) -> None:
+        self._residents, (self._graph, self._signals, self._arms) = residents, code
+        self._warnings, self._between = warnings, cache(self._arms.between)
         self._shadows: dict[Buffer, Shadow] = {}
-        self._tickets = Tickets(residents)
+        self._entries = Entries(residents.slots * residents.geometry.warps)
+        self._fences = Fences(residents) if self._signals.fences else None
+        self._order, self._lines = None, CachedLines(residents, line_bytes)
+        if self._fences and signal_buffers:
+            self._order = Order(residents, self._signals, self._fences, signal_buffers)
         self._sites: dict[nodes.Instr, int] = {}
         self._history = array("I", [0])  # the site of the event at each time
+        self._barriers = np.zeros(residents.slots, np.int64)  # the time of each block's last
+        self._is_running = np.zeros(residents.slots, bool)
+        self._is_relaxed = False
 
-    def _tick(self, instr: nodes.Instr) -> int:
-        self._history.append(self._sites.setdefault(instr, len(self._sites)))
+    def _tick(self, instr: nodes.Instr | None) -> int:
+        self._history.append(self._sites.setdefault(instr, len(self._sites)) if instr else 0)
         return len(self._history) - 1
+
+    def _site(self, time: int) -> nodes.Instr:
+        return list(self._sites)[self._history[time]]
 
     def start(self, slots: Array) -> None:
         self._group: Group | None = None
-        self._barriers = np.zeros(len(slots), np.int64)  # the time of each block's last
-        self._all_passed = 0
-        self._shadows = {b: shadow for b, shadow in self._shadows.items() if b.space is Space.GM}
-        self._tickets.start(len(slots))
+        if not self._is_running.any():
+            self._shadows = {b: each for b, each in self._shadows.items() if b.space is Space.GM}
+        self._is_running[slots] = True
+        self._pass(slots, time := self._tick(None))
+        self._lines.empty(slots, time)
+        if self._order:
+            self._order.start(slots, time)
+
+    def finish(self, slots: Array) -> None:
+        self._is_running[slots] = False
+
+    def relax(self) -> None:
+        self._is_relaxed = True
+
+    def _pass(self, slots: Array, time: int) -> None:
+        self._barriers[slots] = time
+        self._all_passed = int(self._barriers[self._is_running].min())
 
     def barrier(self, instr: nodes.Instr, mask: Mask) -> None:
-        arrived = mask.threads_per_slot[: len(self._barriers)] > 0
-        self._barriers[arrived] = self._tick(instr)
-        self._all_passed = int(self._barriers.min())
-        self._tickets.barrier(arrived)
+        self._pass(arrived := mask.threads_per_slot > 0, self._tick(instr))
+        if self._fences:
+            self._fences.barrier(arrived)
+        if self._order:
+            self._order.barrier(arrived)
         for buffer, shadow in self._shadows.items():
             for stamps in shadow.kinds.values():
                 if buffer.space is Space.UB and stamps.latest < self._all_passed:
                     stamps.discard_pending()
 
     def fence(self, instr: nodes.Fence, mask: Mask) -> None:
-        if instr.across_blocks:
-            self._tickets.fence(mask, self._tick(instr), self._barriers)
+        assert self._fences
+        self._fences.fence(mask, instr.across_blocks, self._tick(instr), self._barriers)
+        if self._order and instr.across_blocks:
+            self._order.fence(mask)
+
+    def invalidate(self, instr: nodes.Invalidate, event: Access) -> None:
+        if self._order and instr.entire:
+            self._lines.empty(event.mask.threads_per_slot > 0, self._tick(instr))
+        elif self._order:
+            self._lines.drop(event)
+
+    def watches(self, instr: nodes.Instr) -> bool:
+        return instr in self._arms.timed or bool(
+            self._order and instr in self._signals.comparisons.values()
+        )
+
+    def enter(self, region: nodes.Region, strand: Strand) -> None:
+        self._entries.enter(region, strand.mask, self._tick(region))
+
+    def computed(self, instr: nodes.Compute | nodes.Warp, strand: Strand) -> None:
+        assert self._order and isinstance(instr, nodes.Compute)
+        self._order.compared(instr, strand)
 
     def access(self, event: Access) -> None:
-        buffer, kind, group = event.buffer, event.verb, event.mask.group
-        if not buffer.may_change or buffer.space is Space.LOCAL:
+        buffer, group = event.buffer, event.mask.group
+        if not buffer.may_change or buffer.space is Space.LOCAL or self._is_relaxed:
             return
         if group is not self._group:
             self._group, self._slot = group, group.slot
             self._who: Array = (self._residents.block[group.slot] << THREAD_BITS) + group.thread
-        in_ub = buffer.space is Space.UB
         if buffer not in self._shadows:
-            self._shadows[buffer] = Shadow(buffer, event.step, self._fences)
-        shadow, time = self._shadows[buffer], self._tick(event.instr)
-        touch = _Touch(event, shadow, self._who)
+            self._shadows[buffer] = Shadow(buffer, event.step, keep_all=bool(self._order))
+        shadow, time, role = (
+            self._shadows[buffer],
+            self._tick(event.instr),
+            self._signals.roles[event.instr],
+        )
+        touch, in_ub = _Touch(event, shadow, self._who), buffer.space is Space.UB
+        if order := self._order:
+            if buffer in order.buffers:
+                event.then = lambda: order.accessed(event, time)
+            if role is Role.READ and not in_ub and not is_coherent(event.instr):
+                touch.cached = self._lines.load(
+                    event, time, self._known(event.instr, event.mask.lanes)
+                )
         live = [k for k, s in shadow.kinds.items() if not in_ub or s.latest > self._all_passed]
-        for other in _CONFLICTS[kind]:
-            if other in live:
+        for other in _CONFLICTS[role]:
+            if other in live and not (other in _SIGNALS and event.instr in self._signals.flags):
                 # Stores of one value are harmless.
-                chosen = touch.changes.nonzero()[0] if other == kind else slice(None)
+                chosen = touch.changes.nonzero()[0] if other is role else slice(None)
                 for positions, earlier in shadow.kinds[other].earlier(touch.cells, chosen):
                     self._check_order(touch, positions, earlier)
-        if kind == "write":
+        if role is Role.WRITE:
             self._store(touch, time, live)
-            return
-        shadow.of(kind).note(touch.cells, touch.threads, time)
-        if kind == "atomic" and not in_ub:
-            self._tickets.take(event, event.mask.pick(self._who) + (time << WHO_BITS))
+        elif role is Role.POLL:
+            self._poll(touch, live)
+        else:
+            shadow.of(role).note(touch.cells, touch.threads, time)
 
     def _last_barrier(self, lanes: Array) -> Array:
         return self._barriers.take(self._slot[lanes])
 
-    def _check_order(self, touch: _Touch, positions: Array | slice, earlier: Array) -> None:
-        threads = touch.threads[positions]
-        distance = (earlier ^ threads) & WHO
-        racing = (distance >= OTHER_WARP) & (earlier != 0)
-        if not racing.any():
-            return
-        barriers = self._last_barrier(touch.lanes[positions])
-        racing &= (distance >= OTHER_BLOCK) | (earlier >> WHO_BITS > barriers)
-        if len(far := np.flatnonzero(racing & (distance >= OTHER_BLOCK))):
-            racing[far] = ~self._tickets.orders(earlier[far], threads[far], barriers[far])
-        if racing.any():
-            position = np.arange(len(touch.cells))[positions][racing.argmax()]
-            raise self._race(touch, position, int(earlier[racing.argmax()]))
+    def _known(self, instr: nodes.Instr | None, lanes: Array) -> Array:
+        assert self._order and self._group
+        return self._order.known(instr, self._group.warps).take(lanes // WARP)
 
-    def _store(self, touch: _Touch, time: int, live: list[str]) -> None:
+    def _check_order(self, touch: _Touch, chosen: Array | slice, earlier: Array) -> None:
+        distance = (earlier ^ touch.threads[chosen]) & WHO
+        if not len(suspects := np.flatnonzero((distance != 0) & (earlier != 0))):
+            return
+        instr, positions = touch.event.instr, np.arange(len(touch.cells))[chosen][suspects]
+        earlier, distance, lanes = earlier[suspects], distance[suspects], touch.lanes[positions]
+        racing = earlier >> WHO_BITS > self._last_barrier(lanes)
+        if touch.event.buffer.space is Space.GM:
+            racing |= distance >= OTHER_BLOCK
+        if self._signals.roles[instr] in _SIGNALS and racing.any():
+            times, place = np.unique(earlier >> WHO_BITS, return_inverse=True)
+            racing &= np.array([self._site(time) not in self._signals.flags for time in times])[
+                place
+            ]
+        if self._order and racing.any():
+            ordered = self._order.precedes(earlier, known := self._known(instr, lanes) * racing)
+            if touch.cached:
+                far = ordered & (distance >= OTHER_BLOCK)
+                self._check_freshness(touch, positions[far], earlier[far], known[far])
+            racing &= ~ordered
+        if len(apart := np.flatnonzero(racing & (distance >= OTHER_WARP))):
+            raise self._race(touch, positions[apart[0]], int(earlier[apart[0]]))
+        if racing.any():
+            self._check_lanes(touch, positions[racing], earlier[racing])
+
+    def _check_freshness(
+        self, touch: _Touch, positions: Array, writes: Array, known: Array
+    ) -> None:
+        """These writes come before this load. They must also come before its line's first."""
+        assert self._order and touch.cached
+        loaded, then = (each[positions // touch.parts] for each in touch.cached)
+        stale = (then != known) & ~self._order.precedes(writes, then * (then != known))
+        if stale.any():
+            position, stamp = positions[stale][0], int(writes[stale][0])
+            since = self._site(loaded[stale][0])
+            summary = f"{touch.element(position)} may be stale: another block wrote it, and this "
+            summary += f"one has had its line in the data cache since {since.where.place}"
+            raise self._fault(touch, position, stamp, summary, remedies.FROM_L2)
+
+    def _in_other_arms(self, touch: _Touch, lanes: Array, time: int, rejoins: Any) -> Array:
+        """Which of these lanes are in an arm that is unordered with the access at that time."""
+        regions = self._between(self._site(time), touch.event.instr)
+        starts = (self._entries.times(r, lanes // WARP) for r in regions if isinstance(r, rejoins))
+        return np.asarray(sum((each < time for each in starts), np.zeros(len(lanes), bool)))
+
+    def _check_lanes(self, touch: _Touch, positions: Array, earlier: Array) -> None:
+        """Lanes of one warp, with no barrier between them."""
+        times, lanes = earlier >> WHO_BITS, touch.lanes[positions]
+        for time in np.unique(times).tolist():
+            chosen, other = np.flatnonzero(times == time), self._site(time)
+            if len(apart := chosen[self._in_other_arms(touch, lanes[chosen], time, nodes.Region)]):
+                summary = (
+                    f"two lanes touch {touch.element(positions[apart[0]])} in arms of one branch"
+                )
+                summary += ", which may run in either order"
+                raise self._fault(
+                    touch,
+                    positions[apart[0]],
+                    int(earlier[apart[0]]),
+                    summary,
+                    remedies.AFTER_THE_BRANCH,
+                )
+            if self._fences:
+                theirs = lanes[chosen] // WARP * WARP + earlier[chosen] % WARP
+                chosen = chosen[np.maximum(*map(self._fences.last, (lanes[chosen], theirs))) < time]
+            name, where = touch.event.buffer.name, touch.event.instr.where
+            message = (
+                f"lanes of a warp share an element of `{name}` with {other.where.place}, in an "
+            )
+            message += f"order that the chip does not promise; {remedies.BETWEEN_LANES}"
+            if (
+                len(chosen)
+                and (warning := KernelWarning("race", message, where)) not in self._warnings
+            ):
+                self._warnings.append(warning)
+
+    def _poll(self, touch: _Touch, live: list[object]) -> None:
+        """It must not owe its end to an arm that we happened to run first."""
+        for role in {Role.WRITE, Role.ATOMIC, Role.LOCK}.intersection(live):
+            for chosen, earlier in touch.shadow.kinds[role].earlier(
+                touch.cells, slice(None), False
+            ):
+                lanes, times = touch.lanes[chosen], earlier >> WHO_BITS
+                distance = (earlier ^ touch.threads[chosen]) & WHO
+                near = (
+                    (distance != 0) & (distance < OTHER_WARP) & (times > self._last_barrier(lanes))
+                )
+                for time in np.unique(times[near]).tolist():
+                    own = lanes[near & (times == time)]
+                    if self._in_other_arms(touch, own, time, (nodes.If, nodes.Block)).any():
+                        notes = [
+                            f"in {touch.event.mask.group.name(own[0])}",
+                            str(self._site(time).where),
+                        ]
+                        raise waits_for_its_own_warp(touch.event.instr.where, notes)
+
+    def _store(self, touch: _Touch, time: int, live: list[object]) -> None:
         """Record it, and judge the lanes that store to one cell."""
         shadow, cells, stamps = touch.shadow, touch.cells, touch.threads + (time << WHO_BITS)
-        writes = shadow.of("write")
-        if "write" in live:
+        writes, changed = shadow.of(Role.WRITE), cells[:0]
+        if Role.WRITE in live:
             changed = cells[touch.changes]
-            if len(changed := changed[writes.last[changed] != 0]):
-                shadow.of("overwritten").record(changed, writes.last[changed])
-                shadow.of("overwritten").latest = time
+            if len(replaced := changed[writes.last[changed] != 0]):
+                old, overwritten = writes.last[replaced], shadow.of(_OVERWRITTEN)
+                if (
+                    self._order
+                ):  # all before this store is in order, so need not be asked about again
+                    overwritten.forget(replaced, 0)
+                    writes.forget(replaced, time)
+                overwritten.record(replaced, old)
+                overwritten.latest = time
         writes.latest, kept = time, writes.record(cells, stamps)
-        if not len(losers := np.flatnonzero(kept != stamps)):
-            return
+        if len(losers := np.flatnonzero(kept != stamps)):
+            self._check_together(touch, stamps, kept, losers, Role.READ in live)
+        for role in {Role.READ, Role.ATOMIC}.intersection(live) if self._order else ():
+            shadow.kinds[role].forget(changed, time)
+
+    def _check_together(
+        self, touch: _Touch, stamps: Array, kept: Array, losers: Array, was_read: bool
+    ) -> None:
+        cells, deed = touch.cells, "write different values to"
+        faulty = np.zeros(len(losers), bool)
         if touch.event.value.ndim or touch.parts > 1:
             winners = np.searchsorted(stamps, kept[losers])
-            winners += cells[losers] - cells[winners]
-            if (differ := touch.stored[losers] != touch.stored[winners]).any():
-                position = losers[differ.argmax()]
-                raise self._race(touch, position, int(kept[position]), "write different values to")
-        if "read" in live:
-            read = shadow.kinds["read"].last[cells[losers]]
-            lost = read >> WHO_BITS > self._last_barrier(touch.lanes[losers])
-            lost &= (read ^ stamps[losers]) & WHO < OTHER_WARP
+            faulty = touch.stored[losers] != touch.stored[winners + cells[losers] - cells[winners]]
+        if was_read and not faulty.any():
+            reads, deed = touch.shadow.kinds[Role.READ], "lose an update of"
+            read = reads.last[cells[losers]]
+            faulty = read >> WHO_BITS > self._last_barrier(touch.lanes[losers])
+            faulty &= (read ^ stamps[losers]) & WHO < OTHER_WARP
             # A lone reader matters only if it is one of the storing threads.
             stores = (read & WHO == touch.threads[losers]) | ((read ^ kept[losers]) & WHO == 0)
-            if (lost := lost & (stores | shadow.kinds["read"].several[cells[losers]])).any():
-                position = losers[lost.argmax()]
-                raise self._race(touch, position, int(kept[position]), "lose an update of")
+            faulty &= stores | reads.are_shared(cells[losers])
+        if faulty.any():
+            position = losers[faulty.argmax()]
+            summary = f"two threads {deed} {touch.element(position)} in one instruction"
+            raise self._fault(touch, position, int(kept[position]), summary, remedies.ATOMIC)
 
-    def _race(self, touch: _Touch, position: int, stamp: int, together: str = "") -> KernelError:
-        """`together` is what two lanes of this one store do, if the race is between them."""
-        instr, other = touch.event.instr, list(self._sites)[self._history[stamp >> WHO_BITS]]
-        element, here = touch.element(position), int(touch.lanes[position])
-        there = self._residents.geometry.name(*divmod(stamp & WHO, OTHER_BLOCK))
-        same_line = instr.where == other.where
-        if together:
-            summary, remedy = f"two threads {together} {element} in one instruction", _ATOMIC
-        elif (stamp ^ int(self._who[here])) & WHO >= OTHER_BLOCK:
+    def _race(self, touch: _Touch, position: int, stamp: int) -> KernelError:
+        instr, time, lanes = (
+            touch.event.instr,
+            stamp >> WHO_BITS,
+            touch.lanes[position : position + 1],
+        )
+        block, thread = divmod(stamp & WHO, OTHER_BLOCK)
+        is_far, heard, is_luck = block != self._who[lanes[0]] >> THREAD_BITS, [], False
+        if self._order:
+            heard = list(self._order.heard(int(self._known(instr, lanes)[0]), block, time))
+            is_luck = self._order.precedes(np.array([stamp]), self._known(None, lanes))[0]
+        later = (t for t in range(time, heard[-1].time if heard else time))
+        barrier = next((t for t in later if isinstance(self._site(t), nodes.Barrier)), 0)
+        space, element = touch.event.buffer.space, touch.element(position)
+        pair = remedies.Pair(
+            self._site(time), instr, is_far, space, thread, heard, is_luck, barrier
+        )
+        summary = f"two warps touch {element} with no barrier between them"
+        if is_far:
             summary = f"two blocks touch {element}, and nothing orders them"
-            remedy = "give each block its own elements, or hand over with a second launch, or "
-            remedy += "with asc.threadfence() and then an atomic ticket"
-        else:
-            summary = f"two warps touch {element} with no barrier between them"
-            remedy = "put asc.syncthreads() between the two"
-        if same_line and not together and {type(instr), type(other)} == {nodes.Load, nodes.Store}:
-            remedy = f"{_ATOMIC}; otherwise {remedy}"
-        elif {type(instr), type(other)} == {
-            nodes.Load,
-            nodes.Atomic,
-        } and not touch.event.buffer.pitch:
-            remedy += "; to read while atomics change it, use asc.atomic_add(a[i], 0)"
+        return self._fault(
+            touch, position, stamp, summary, remedies.remedy(pair, self._graph, self._signals)
+        )
+
+    def _fault(
+        self, touch: _Touch, position: int, stamp: int, summary: str, remedy: str
+    ) -> KernelError:
+        instr, other = touch.event.instr, self._site(stamp >> WHO_BITS)
+        there = self._residents.geometry.name(*divmod(stamp & WHO, OTHER_BLOCK))
         notes = [
-            f"  {verb_of(instr)} by {touch.event.mask.group.name(here)}",
+            f"  {verb_of(instr)} by {touch.event.mask.group.name(int(touch.lanes[position]))}",
             str(other.where),
             f"  {verb_of(other)} by {there}",
         ]

@@ -7,7 +7,7 @@ from collections import Counter
 
 import numpy as np
 
-from histostory.errors import KernelError, Position
+from histostory.errors import KernelError, KernelWarning, Position
 from histostory.ir import nodes
 from histostory.ir.types import Array
 from histostory.simt.affine import at
@@ -18,13 +18,22 @@ _SCALAR, _VECTOR, _ALL = 0, 1, 4  # as the prelude numbers the pipes
 
 
 class ScalarCheck(Observer):
-    def __init__(self, watched: set[Buffer]) -> None:
+    def __init__(self, watched: set[Buffer], warnings: list[KernelWarning]) -> None:
         """`watched` are the buffers that the block-level code may touch."""
         self._watched = watched
         self._started: Position | None = None  # the last threads that were not waited for
         self._is_inside = False
         self._touched: dict[tuple[Buffer, bool], Array] = {}  # a flag for each byte, by is_write
         self._flags: Counter[tuple[int, ...]] = Counter()
+        self._setters: dict[tuple[int, ...], nodes.Instr] = {}
+        self._warnings = warnings
+
+    def _warn(self, message: str, instr: nodes.Instr) -> None:
+        self._warnings.append(KernelWarning("pipeline", message, instr.where))
+
+    def finish(self, slots: Array) -> None:
+        for flag in +self._flags:
+            self._warn("a flag is set and never waited for", self._setters[flag])
 
     def start(self, slots: Array) -> None:
         self._touched.clear()
@@ -40,7 +49,12 @@ class ScalarCheck(Observer):
             if "_" in instr.name
         )
         if instr.name == "set_flag":
+            if self._flags[args]:
+                self._warn(
+                    "a flag is set again before its wait, and the chip does not count", instr
+                )
             self._flags[args] += 1
+            self._setters[args] = instr
         elif instr.name == "wait_flag":
             if not self._flags[args]:
                 summary = "a flag is waited for and not set, so the chip would hang"

@@ -21,15 +21,14 @@ _MOST_PENDING = 1 << 20
 
 
 class Stamps:
-    """One kind of access. Per cell: the last, and a rival of it from another warp or block."""
+    """One kind of access. Per cell: the last, one of another lane, and one of another warp."""
 
-    def __init__(self, cells: int, in_ub: bool, keep_all: bool, note_sharing: bool) -> None:
+    def __init__(self, cells: int, in_ub: bool, keep_all: bool) -> None:
         self.last: Array = np.zeros(cells, np.int64)
+        self.mate: Array | None = None
         self.rival: Array | None = None
-        # With `note_sharing`: whether more than one thread has been here.
-        self.several: Array = np.zeros(cells if note_sharing else 0, bool)
-        # Tickets may order some blocks and not others, so then every displaced stamp is kept too.
-        self.displaced = Displaced() if keep_all else None
+        # Signals may order some warps and not others, so then every displaced stamp is kept too.
+        self.displaced = Displaced(cells) if keep_all else None
         self._in_ub = in_ub
         self.latest = 0
         self._pending: list[tuple[Array, Array, int]] = []
@@ -60,10 +59,15 @@ class Stamps:
             distance = (candidates ^ kept) & WHO
             if candidates is previous:
                 distance[previous == 0] = 0
-            if len(self.several):
-                self.several[cells[distance != 0]] = True
-            if len(lanes := (distance >= OTHER_WARP).nonzero()[0]):
-                self._keep_rivals(cells[lanes], candidates[lanes])
+            if not len(lanes := distance.nonzero()[0]):
+                continue
+            is_far = distance[lanes] >= OTHER_WARP
+            if len(near := lanes[~is_far]):
+                if self.mate is None:
+                    self.mate = np.zeros(len(self.last), np.int64)
+                self.mate[cells[near]] = candidates[near]
+            if len(far := lanes[is_far]):
+                self._keep_rivals(cells[far], candidates[far])
         return kept
 
     def _keep_rivals(self, cells: Array, rivals: Array) -> None:
@@ -79,79 +83,108 @@ class Stamps:
             cells, rivals = cells[far], rivals[far]
         self.rival[cells] = rivals
 
-    def earlier(self, cells: Array, chosen: Array | slice) -> Iterator[tuple[Array | slice, Array]]:
+    def earlier(
+        self, cells: Array, chosen: Array | slice, every: bool = True
+    ) -> Iterator[tuple[Array | slice, Array]]:
         """Batches of earlier stamps on the chosen cells, each with its positions in `cells`."""
         self.settle()
         if not len(wanted := cells[chosen]):
             return
-        yield chosen, self.last[wanted]
-        if self.rival is not None:
-            yield chosen, self.rival[wanted]
-            if self.displaced:
-                found, stamps = self.displaced.on(wanted)
-                yield np.arange(len(cells))[chosen][found], stamps
+        for stamps in self._arrays():
+            yield chosen, stamps[wanted]
+        for found, stamps in self.displaced.on(wanted) if self.displaced and every else ():
+            yield np.arange(len(cells))[chosen][found], stamps
+
+    def _arrays(self) -> list[Array]:
+        return [each for each in (self.last, self.rival, self.mate) if each is not None]
+
+    def are_shared(self, cells: Array) -> Array:
+        """Whether more than one thread has been at each."""
+        return np.asarray(sum(each[cells] != 0 for each in self._arrays()) > 1)
+
+    def forget(self, cells: Array, time: int) -> None:
+        """All before this time, or for 0 all before each cell's last."""
+        self.settle()
+        if self.displaced:
+            self.displaced.forgotten[cells] = time or self.last[cells] >> WHO_BITS
+        for stamps in self._arrays():
+            stamps[cells] = 0
 
     def refine(self, factor: int) -> None:
         self.settle()
-        self.last, self.several = self.last.repeat(factor), self.several.repeat(factor)
-        if self.rival is not None:
-            self.rival = self.rival.repeat(factor)
+        self.last = self.last.repeat(factor)
+        self.mate, self.rival = (
+            None if a is None else a.repeat(factor) for a in (self.mate, self.rival)
+        )
         if self.displaced:
             self.displaced.refine(factor)
 
 
 class Displaced:
-    """The last displaced stamp of every warp on each cell."""
+    """The last displaced stamp of every warp on each cell, in a few runs sorted by cell."""
 
-    def __init__(self) -> None:
-        self._cells: Array = np.zeros(0, np.int64)  # sorted
-        self._stamps: Array = np.zeros(0, np.int64)
+    def __init__(self, cells: int) -> None:
+        self.forgotten = np.zeros(cells, np.int64)  # the time before which a cell's are
+        self._runs: list[tuple[Array, Array]] = []  # each less than half as long as the one before
         self._new: list[tuple[Array, Array]] = []
         self._backlog = 0
 
     def add(self, cells: Array, stamps: Array) -> None:
         self._new.append((cells, stamps))
         self._backlog += len(cells) + 64
-        if self._backlog > max(_MOST_PENDING, len(self._cells)):
+        if self._backlog > _MOST_PENDING:
             self._merge()
 
     def _merge(self) -> None:
-        if self._new:
-            cells, stamps = map(np.concatenate, zip((self._cells, self._stamps), *self._new))
-            newest = np.argsort(-stamps)
-            keys = (cells << WHO_BITS) + (stamps & WHO) // WARP
-            kept = newest[np.unique(keys[newest], return_index=True)[1]]
-            self._cells, self._stamps, self._new, self._backlog = cells[kept], stamps[kept], [], 0
+        if not self._new:
+            return
+        size = sum(len(cells) for cells, _ in self._new)
+        while self._runs and len(self._runs[-1][0]) < 2 * size + 1024:
+            self._new.append(self._runs.pop())
+            size += len(self._new[-1][0])
+        cells, stamps = map(np.concatenate, zip(*self._new))
+        newest = np.argsort(-stamps)
+        newest = newest[(stamps >> WHO_BITS >= self.forgotten[cells])[newest]]
+        keys = (cells << WHO_BITS) + (stamps & WHO) // WARP
+        kept = newest[np.unique(keys[newest], return_index=True)[1]]
+        self._runs.append((cells[kept], stamps[kept]))
+        self._new, self._backlog = [], 0
 
-    def on(self, cells: Array) -> tuple[Array, Array]:
+    def on(self, cells: Array) -> Iterator[tuple[Array, Array]]:
         self._merge()
-        first = np.searchsorted(self._cells, cells)
-        counts = np.searchsorted(self._cells, cells, "right") - first
-        positions = np.arange(len(cells)).repeat(counts)
-        entries = np.arange(len(positions)) + (first - np.cumsum(counts) + counts)[positions]
-        return positions, self._stamps[entries]
+        for held, stamps in self._runs:
+            first = np.searchsorted(held, cells)
+            counts = np.searchsorted(held, cells, "right") - first
+            # Many lanes on a cell with many stamps would take too much memory at once.
+            parts = np.cumsum(counts) // _MOST_PENDING
+            for part in np.split(np.arange(len(cells)), np.flatnonzero(np.diff(parts)) + 1):
+                positions, sizes = part.repeat(counts[part]), counts[part]
+                entries = np.arange(len(positions)) + (
+                    first[part] - np.cumsum(sizes) + sizes
+                ).repeat(sizes)
+                is_kept = stamps[entries] >> WHO_BITS >= self.forgotten[cells[positions]]
+                yield positions[is_kept], stamps[entries[is_kept]]
 
     def refine(self, factor: int) -> None:
         self._merge()
-        cells, self._cells = self._cells, self._cells[:0]
-        self._new = [(cells * factor + part, self._stamps) for part in range(factor)]
-        self._stamps = self._stamps[:0]
+        self.forgotten, parts = self.forgotten.repeat(factor), np.arange(factor)
+        self._runs = [
+            ((c[:, None] * factor + parts).ravel(), s.repeat(factor)) for c, s in self._runs
+        ]
 
 
 class Shadow:
     """A buffer's stamps, in cells as wide as the narrowest access so far."""
 
-    def __init__(self, buffer: Buffer, cell: int, fences: bool) -> None:
+    def __init__(self, buffer: Buffer, cell: int, keep_all: bool) -> None:
         self.size, self.cell, self._in_ub = len(buffer.data), cell, buffer.space is Space.UB
-        self._keep_all = fences and not self._in_ub
-        self.kinds: dict[str, Stamps] = {}
+        self._keep_all = keep_all
+        self.kinds: dict[object, Stamps] = {}
 
-    def of(self, kind: str) -> Stamps:
+    def of(self, kind: object) -> Stamps:
         if kind not in self.kinds:
             cells = ceil_div(self.size, self.cell)
-            self.kinds[kind] = Stamps(
-                cells, self._in_ub, self._keep_all, note_sharing=kind == "read"
-            )
+            self.kinds[kind] = Stamps(cells, self._in_ub, self._keep_all)
         return self.kinds[kind]
 
     def cells(self, index: Array, step: int, size: int) -> Array:

@@ -37,6 +37,7 @@ class Architecture:
     bank_bytes: int
     widest_access: int  # bytes that one load or store moves for a lane
 
+    reductions: Collection[Type]
     atomics: Mapping[AtomicOp, Collection[Type]]
     widest_ub_atomic: int
     atomics_without_result: Collection[Type]

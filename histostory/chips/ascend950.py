@@ -68,6 +68,7 @@ ASCEND_950 = Architecture(
     banks=32,
     bank_bytes=8,
     widest_access=8,
+    reductions=(INT32, UINT32, FLOAT32, FLOAT16),
     atomics={
         **dict.fromkeys((AtomicOp.ADD, AtomicOp.SUB, AtomicOp.MIN, AtomicOp.MAX), _WORDS + _HALVES),
         **dict.fromkeys((AtomicOp.EXCH, AtomicOp.CAS), _WORDS),

@@ -1,10 +1,12 @@
 """Refuses a program that needs an instruction which the chip lacks."""
 
+from collections.abc import Iterator
+
 from histostory.chips.architecture import Architecture
-from histostory.errors import KernelError
+from histostory.errors import KernelError, KernelWarning
 from histostory.ir import nodes
 from histostory.ir.dependence import Dependence
-from histostory.ir.opcodes import Hint, Space
+from histostory.ir.opcodes import REDUCTIONS, Hint, Space
 
 _PLACES = {Space.UB: "UB", Space.LOCAL: "the thread's own memory"}
 
@@ -17,6 +19,16 @@ def require_legal(graph: Dependence, architecture: Architecture) -> None:
             # A pointer that may be in several spaces is judged when the kernel runs.
             if len(spaces := graph.spaces(instr.args[0])) == 1:
                 require_space(instr, spaces.pop(), architecture)
+
+
+def doubts(graph: Dependence, architecture: Architecture) -> Iterator[KernelWarning]:
+    """What the chip lacks too, but old programs use."""
+    for instr in graph.instructions:
+        if isinstance(instr, nodes.Warp) and instr.op in REDUCTIONS:
+            if (kind := instr.args[0].type) not in architecture.reductions:
+                allowed = ", ".join(map(str, architecture.reductions))
+                message = f"the chip's {instr.op} takes {allowed}, and not {kind}; use shuffles"
+                yield KernelWarning("compile", message, instr.where)
 
 
 def _require_atomic(instr: nodes.Atomic, architecture: Architecture) -> None:

@@ -25,8 +25,10 @@ class Group(click.Group):
             sys.stdout.flush()
         except BrokenPipeError:
             raise  # click ends quietly
-        except KeyboardInterrupt:
-            _stop(ctx, "Interrupted.", INTERRUPTED)
+        except KeyboardInterrupt as interrupt:
+            _stop(
+                ctx, f"Interrupted: {interrupt}" if interrupt.args else "Interrupted.", INTERRUPTED
+            )
         except KernelError as error:
             _stop(ctx, str(error), FAULT)
         except InputError as error:

@@ -24,6 +24,7 @@ class Options:
     chip: Path | None = None
     no_checks: bool = False
     strict: bool = False
+    max_passes: int | None = None
     kernel: str | None = None
     defines: tuple[tuple[str, str], ...] = ()
     include: tuple[Path, ...] = ()
@@ -56,6 +57,7 @@ _SHARED = {
         "--no-checks", is_flag=True, help="Skip the race and uninitialised checks."
     ),
     "strict": click.option("--strict", is_flag=True, help="Make a kernel's warnings faults."),
+    "passes": _option("--max-passes", _SIZE, "N", "After how many passes a loop is a hang."),
     "kernel": _option("--kernel", str, "NAME", "C++: which one, with any template arguments."),
     "defines": click.option(
         "-D",
@@ -75,7 +77,7 @@ _SHARED = {
     "plot": _option("--plot", PATH, "FILE.png|svg", "Also draw a picture (needs matplotlib)."),
 }
 LAUNCH = "grid", "block", "bounds"
-DEVICE = "cores", "chip", "checks", "strict"
+DEVICE = "cores", "chip", "checks", "strict", "passes"
 CPP = "kernel", "defines", "include", "dynamic_ub"
 
 

@@ -36,6 +36,7 @@ def profile_script(session: Session, script: Path, arguments: Sequence[str]) -> 
     profiles: list[Profile] = []
     options = session.options
     given = {"chip": options.chip and options.chip.absolute(), "cores": options.cores}
+    given["max_passes"] = options.max_passes
     imposed: dict[str, object] = {name: value for name, value in given.items() if value is not None}
     if options.no_checks:
         imposed["checks"] = False

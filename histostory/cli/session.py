@@ -14,7 +14,7 @@ from rich.console import Console
 
 from histostory.cli.options import Options
 from histostory.cli.targets import load_targets, split
-from histostory.errors import InputError, printable
+from histostory.errors import InputError, Position, printable
 from histostory.harness.target import Outcome, Problem, Target, check
 from histostory.histogram import dataset
 from histostory.histogram.cpp_target import CppOptions
@@ -26,7 +26,7 @@ from histostory.report import formats, plots, tables
 from histostory.report.document import Document, Line
 from histostory.report.rows import Row
 from histostory.runtime.device import Device
-from histostory.runtime.hooks import supervised
+from histostory.runtime.hooks import loop_status, supervised
 from histostory.runtime.loading import is_cpp
 from histostory.runtime.userfile import importable
 
@@ -56,6 +56,7 @@ class Session:
             cores=options.cores,
             checks=not options.no_checks,
             strict=options.strict,
+            max_passes=options.max_passes,
         )
         limits = self.device.chip.architecture
         for name, size, most in (
@@ -154,9 +155,16 @@ class Session:
                     redirect_stdout=sys.stdout.isatty(),
                 )
                 task = stack.enter_context(bar).add_task(printable(label), total=1)
-                stack.enter_context(
-                    supervised(progress=lambda done: bar.update(task, completed=done))
-                )
+
+                def looping(where: Position, passes: int) -> None:
+                    bar.update(
+                        task, description=f"{printable(label)}: {loop_status(where, passes)}"
+                    )
+
+                def progress(done: float) -> None:
+                    bar.update(task, completed=done)
+
+                stack.enter_context(supervised(progress=progress, looping=looping))
             stack.enter_context(self.aside())
             yield
 

@@ -31,6 +31,10 @@ class Baseline:
                 )
 
 
+def _own(name: str) -> str:
+    return name.rpartition("::")[2]
+
+
 def load_baseline(path: Path, data_ids: Mapping[str, str]) -> Baseline:
     """`data_ids` are those of the rows that are about to run, by name."""
 
@@ -51,6 +55,14 @@ def load_baseline(path: Path, data_ids: Mapping[str, str]) -> Baseline:
         is_time = type(time) in (int, float) and 0 < time < 1e300
         if not is_time and not (time is None and row.get("passed") is False):
             raise foreign(f"row {number} has no positive `task_duration_us`")
+    # A row's name has its file before it only while another operator has the same name.
+    for row in rows:
+        alike = [name for name in data_ids if _own(name) == _own(row["name"])]
+        namesakes = [each for each in rows if _own(each["name"]) == _own(row["name"])]
+        if row["name"] not in data_ids and "::" not in row["name"] and len(alike) > 1:
+            raise InputError(f"the baseline's `{row['name']}` may be any of {', '.join(alike)}")
+        if len(alike) == len(namesakes) == 1:
+            row["name"] = alike[0]
     is_related = any(row["data_id"] in data_ids.values() for row in rows)
     if not is_related or any(
         data_ids.get(row["name"], row["data_id"]) != row["data_id"] for row in rows

@@ -1,6 +1,7 @@
 """Runs a kernel again, to find the line behind a wrong element."""
 
 import io
+import re
 from collections.abc import Callable, Mapping
 from contextlib import redirect_stdout
 from typing import Any
@@ -9,10 +10,10 @@ import numpy as np
 
 from histostory.checks.provenance import NonFinite, Stores, Watcher
 from histostory.errors import KernelError
-from histostory.harness.arguments import arrays_in
+from histostory.harness.arguments import arrays_in, bytes_of
 from histostory.harness.difference import element_name, is_float
 from histostory.harness.target import Trial
-from histostory.ir.types import Array
+from histostory.ir.types import GARBAGE, Array
 
 
 def blame(
@@ -25,6 +26,7 @@ def blame(
     """Add to the fault who stored the first wrong element, and what made a NaN or an infinity."""
     array = arrays_in(arguments := fresh(), trial.target.where)[name]
     first = int(wrong.argmax())
+    was_undefined = (bytes_of(array)[first] == GARBAGE).all()
     _replay(trial, arguments, stores := Stores(array, first))
     label, author = element_name(name, array.shape, first), stores.author
     if author is None:
@@ -33,6 +35,8 @@ def blame(
     else:
         fault.where = author.where
         fault.notes.insert(0, f"  {author.name} stored {label} here")
+        if was_undefined and re.search(r"atomic|[-+|]=", author.where.text, re.IGNORECASE):
+            fault.remedy = f"`{name}` starts undefined: if the kernel adds to it, use np.zeros"
     if is_float(array.dtype):
         strange = wrong.ravel() & stores.written & ~np.isfinite(array).ravel()
         if strange.any():

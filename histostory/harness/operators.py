@@ -4,6 +4,8 @@ import json
 import math
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from histostory.errors import InputError, KernelWarning, Position
@@ -73,18 +75,23 @@ class Operator:
 
     def run(self, size: Any = None, device: Device | None = None) -> Profile:
         """Run and check one size, by default the first. Raises a `KernelError` if it is wrong."""
-        problem = Sized(self, self.sizes[0] if size is None else size)
-        row, _ = check(self.target(), problem, device or Device())
-        if row.error:
-            row.error.notes.append(f"Data: {problem}")
-            raise row.error.with_traceback(None)
-        assert row.profile
-        return row.profile
+        profile = self._check([self.sizes[0] if size is None else size], device)
+        assert profile
+        return profile
 
     def verify(self, device: Device | None = None) -> None:
         """Run and check every size."""
-        for size in self.sizes:
-            self.run(size, device)
+        self._check(self.sizes, device)
+
+    def _check(self, sizes: list[Any], device: Device | None) -> Profile | None:
+        """Returns the last one's profile."""
+        target = replace(self.target(), problems=[Sized(self, sizes[0])])
+        for problem in chain(target.problems, (Sized(self, size) for size in sizes[1:])):
+            row, _ = check(target, problem, device or Device())
+            if row.error:
+                row.error.notes.append(f"Data: {problem}")
+                raise row.error.with_traceback(None)
+        return row.profile
 
     def sweep(
         self, grid: Sizes = None, block: Sizes = None, launch_bounds: Sizes = None

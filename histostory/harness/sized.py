@@ -122,6 +122,7 @@ class Sized(Problem):
                 reference, f"returns `{name}` with the shape {array.shape}, not {like.shape}"
             )
         is_number = array.dtype.kind in "biu" or (is_float(array.dtype) and is_float(like.dtype))
+        is_number = is_number or array.dtype == like.dtype  # which the launch will judge
         if array.dtype.names != like.dtype.names or not (is_number or like.dtype.names):
             self._refuse(reference, f"returns `{name}` as {array.dtype}, and it is {like.dtype}")
         with np.errstate(all="ignore"):
@@ -182,7 +183,7 @@ class Sized(Problem):
         for name, stores in lucky.items():
             before, where = self.before[name], self._operator.kernel_where
             if luck := left_alone(name, before, stores, where):
-                if trial.device.strict or not may_be_meant(before, stores, expected):
+                if trial.device.strict or not profile or not may_be_meant(before, stores, expected):
                     return Outcome(profile, luck, arguments)
                 warning = KernelWarning(luck.kind, f"{luck.summary}; {luck.remedy}", where)
                 report([warning], profile, self._operator.reported)

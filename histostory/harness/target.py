@@ -19,7 +19,7 @@ from histostory.timing.profile import Profile, in_sequence
 class Outcome(NamedTuple):
     """Of a kernel that ran to its end."""
 
-    profile: Profile
+    profile: Profile | None  # None if a function had nothing to launch
     error: KernelError | None
     arguments: Mapping[str, Any]
 
@@ -114,7 +114,7 @@ class Trial(NamedTuple):
 
     def run(
         self, args: Sequence[Any], named: Mapping[str, Any], watchers: Sequence[Watcher] = ()
-    ) -> Profile:
+    ) -> Profile | None:
         target, profiles, outer = self.target, list[Profile](), supervisor().launched
         with supervised(device=self.device, watchers=watchers, launched=profiles.append):
             if target.has_grid:
@@ -122,11 +122,9 @@ class Trial(NamedTuple):
                 self.kernel[shape](*args, **named)
             else:
                 userfile.call(self.kernel, *args, **named)
-        if not profiles:
-            raise InputError(f"{target.name} launched no kernel\n  {target.where}")
         for profile in profiles:
             outer(profile)
-        return in_sequence(profiles)
+        return in_sequence(profiles) if profiles else None
 
 
 def check(target: Target, problem: Problem, device: Device) -> tuple[Row, Outcome | None]:
@@ -142,4 +140,6 @@ def check(target: Target, problem: Problem, device: Device) -> tuple[Row, Outcom
         facts = problem.measured_us(trial), problem.id, device.chip.id
     launch = trial.grid, target.block, target.launch_bounds
     profile = outcome.profile if outcome else None
+    if outcome and not profile and target.problems and problem is target.problem:
+        raise InputError(f"{target.name} launched no kernel, so it has no time\n  {target.where}")
     return Row(target.name, profile, error, *launch, *facts, extras), outcome

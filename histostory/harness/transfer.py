@@ -11,7 +11,8 @@ from histostory.files import os_errors, read_text, size_of, write_all
 from histostory.harness.arguments import bytes_of, flattened
 from histostory.harness.sized import Sized
 from histostory.harness.target import Target
-from histostory.ir.types import Array
+from histostory.ir.types import INT32, Array
+from histostory.runtime.kernels import Launchable
 
 DESCRIPTION = "operator.json"
 
@@ -20,12 +21,16 @@ def write_golden(target: Target, problem: Sized, folder: Path) -> None:
     """Raw, little-endian and in C order. An output also has an input file: how it starts."""
     files: dict[Path, bytes | memoryview] = {}
     described: dict[str, Any] = {}
+    first_names: dict[int, str] = {}
+    declared = target.kernel.source.declared if isinstance(target.kernel, Launchable) else {}
     for name, value in flattened(problem.given).items():
         if (array := problem.before.get(name)) is None:
-            described[name] = _scalar(value)
+            described[name] = _scalar(value, declared.get(name))
             continue
         kind = array.dtype.descr if array.dtype.names else array.dtype.name
         described[name] = {"type": kind, "shape": array.shape, "input": f"input/{name}.bin"}
+        if (twin := first_names.setdefault(id(value), name)) != name:
+            described[name]["same_as"] = twin
         files[folder / described[name]["input"]] = bytes_of(array).reshape(-1).data
         if (golden := problem.expected.get(name)) is not None:
             described[name]["golden"] = f"output/golden_{name}.bin"
@@ -36,8 +41,11 @@ def write_golden(target: Target, problem: Sized, folder: Path) -> None:
     write_all({**files, folder / DESCRIPTION: f"{text}\n".encode()})
 
 
-def _scalar(value: Any) -> dict[str, Any]:
+def _scalar(value: Any, declared: str | None) -> dict[str, Any]:
     kind = str(value.dtype) if isinstance(value, np.generic) else type(value).__name__
+    if type(value) in (int, float):  # as a Python kernel takes them
+        kind = "float32" if kind == "float" else "int32" if INT32.holds(value) else "int64"
+    kind = declared or kind
     value = value.item() if isinstance(value, np.generic) else value
     is_plain = value is None or (isinstance(value, int | float) and np.isfinite(float(value)))
     return {"type": kind, "value": value if is_plain else str(getattr(value, "__name__", value))}

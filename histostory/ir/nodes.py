@@ -140,6 +140,7 @@ class Compute(Instr):
 @dataclass(eq=False)
 class Warp(Instr):
     op: WarpOp
+    of_flags: bool = False  # a shuffle of bools, in which a lane that is not active gives false
 
 
 @dataclass(eq=False)

@@ -190,6 +190,14 @@ def round_up(size: int, step: int) -> int:
     return ceil_div(size, step) * step
 
 
+def firsts(keys: Array) -> Array:
+    """Where each run of equal keys starts."""
+    new = np.empty(len(keys), bool)
+    new[:1] = True
+    np.not_equal(keys[1:], keys[:-1], out=new[1:])
+    return new.nonzero()[0]
+
+
 def lay_out(name: str, members: Iterable[tuple[str, Type]], alignment: int = 1) -> Record:
     """A record with C's layout, aligned to its widest member or to `alignment` if that is more."""
     fields, size = [], 0

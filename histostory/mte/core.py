@@ -1,14 +1,15 @@
 """The core that runs one block of an MTE+Scalar kernel: its queues, copies and flags."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from histostory.chips.chip import Chip
-from histostory.errors import CapacityError, Position
+from histostory.errors import CapacityError, KernelWarning, Position
 from histostory.ir.types import Array, Scalar, round_up
+from histostory.mte.loops import Patience
 from histostory.mte.pipes import (
     MTE2,
     MTE3,
@@ -21,9 +22,11 @@ from histostory.mte.pipes import (
     caller,
 )
 from histostory.mte.tensors import Global, Tensor, fail, whole
+from histostory.mte.uses import Uses, waiting_for
 from histostory.simt.memory import Buffer
 
-_LONGEST_COPY = 65535
+_LONGEST_COPY, _MOST_BUFFERS = 2_097_151, 64
+_ADDABLE = "int8", "int16", "int32", "float16", "bfloat16", "float32"
 GmWatcher = Callable[[Buffer, range, str, int, Position], None]
 
 
@@ -60,16 +63,23 @@ class SharedGm:
             self._fresh.append(((buffer, kind), span))
 
 
+class Launch(NamedTuple):
+    """What its blocks share."""
+
+    blocks: int
+    chip: Chip
+    shared: SharedGm | None  # None without the checks
+    watchers: Sequence[GmWatcher]
+    warnings: list[KernelWarning]
+    patience: Patience
+
+
 class Core:
-    def __init__(
-        self,
-        block: int,
-        blocks: int,
-        chip: Chip,
-        shared: SharedGm | None,
-        watchers: Sequence[GmWatcher],
-    ) -> None:
-        self.block, self.blocks, self._watchers = block, blocks, watchers
+    def __init__(self, block: int, launch: Launch) -> None:
+        self.block = block
+        self.blocks, chip, shared, self._watchers, self._warnings, self.patience = launch
+        self.buffers = 0
+        self._in_gm: dict[Buffer, Uses] = defaultdict(Uses)
         self.pipes = Pipes()
         self.atomic = False
         self.checks = shared is not None
@@ -85,7 +95,27 @@ class Core:
         if self.ub_bytes > self._ub_limit:
             raise CapacityError.of_ub(self.ub_bytes, self._ub_limit, caller())
 
-    def touch_gm(self, buffer: Buffer, start: int, size: int, kind: str) -> None:
+    def warn(self, message: str, where: Position | None = None) -> None:
+        if (warning := KernelWarning("pipeline", message, where or caller())) not in self._warnings:
+            self._warnings.append(warning)
+
+    def finish(self) -> None:
+        for (flag, _), unanswered in self.pipes.flags.items():
+            for _, where in list(unanswered)[:1]:
+                self.warn(
+                    f"the flag {flag} is set and never waited for, so a later kernel finds it",
+                    where,
+                )
+        self.pipes.record()
+
+    def touch_gm(
+        self, buffer: Buffer, start: int, size: int, kind: str, pipe: str = SCALAR
+    ) -> None:
+        if use := self._in_gm[buffer].rival(self.pipes, pipe, kind, range(start, start + size)):
+            element = buffer.part_at(max(start, use.span.start), 1)
+            summary = f"a {kind} of {element} does not wait for this block's {use.kind} of it"
+            summary += f" on {use.pipe}"
+            fail("pipeline", summary, f"between the two, {waiting_for(use.pipe, pipe)}", use.where)
         for watcher in self._watchers:
             watcher(buffer, range(start, start + size), kind, self.block, caller())
         if self._shared and buffer.may_change:
@@ -125,9 +155,18 @@ class Core:
         address = place.argument.buffer.address + place.start * place.data.itemsize
         sector = self._sector
         sectors = range(address // sector, (address + size - 1) // sector + 1)
-        tensor.hand_to(Operation(MTE2 if inward else MTE3, where, size, sectors, atomic), inward)
-        kind = "read" if inward else "atomic add" if atomic else "write"
-        self.touch_gm(place.argument.buffer, place.start * place.data.itemsize, size, kind)
+        operation = Operation(MTE2 if inward else MTE3, where, size, sectors, atomic)
+        use = tensor.hand_to(operation, "write" if inward else "read", range(start, start + count))
+        kind, first = (
+            "read" if inward else "atomic add" if atomic else "write",
+            place.start * place.data.itemsize,
+        )
+        self.touch_gm(place.argument.buffer, first, size, kind, use.pipe)
+        self._in_gm[place.argument.buffer].append(
+            use._replace(kind=kind, span=range(first, first + size))
+        )
+        if atomic and tensor.data.dtype.name not in _ADDABLE:
+            self.warn(f"the chip's atomic copies add {', '.join(_ADDABLE)}, and not {tensor.kind}")
         part = slice(start, start + count)
         if inward:
             tensor.data[part] = place.data[:count]
@@ -148,19 +187,25 @@ class Core:
             fail("compile", "duplicate fills a buffer from a queue")
         count = len(tensor) if count is None else count
         self._require_room(tensor, start, count)
-        tensor.hand_to(Operation(VECTOR, caller(), count * tensor.kind.size), writing=True)
+        tensor.hand_to(
+            Operation(VECTOR, caller(), count * tensor.kind.size),
+            "write",
+            range(start, start + count),
+        )
         tensor.data[start : start + count] = tensor.converted(value)
         tensor.written[start : start + count] = b"\1" * count
 
     def set_flag(self, flag: str, number: int = 0) -> None:
-        self.pipes.flags[flag, number].append(self.pipes.clock(_ends(flag)[0]))
+        if self.pipes.flags[flag, number]:
+            self.warn(f"the flag {flag} is set again before its wait, and the chip does not count")
+        self.pipes.flags[flag, number].append((self.pipes.clock(_ends(flag)[0]), caller()))
 
     def wait_flag(self, flag: str, number: int = 0) -> None:
         waiter = _ends(flag)[1]
         if not self.pipes.flags[flag, number]:
             summary = f"the flag {flag} is waited for and not set, so the chip would hang"
             fail("pipeline", summary, f'call aicore.set_flag("{flag}") first')
-        self.pipes.wait(waiter, self.pipes.flags[flag, number].popleft())
+        self.pipes.wait(waiter, self.pipes.flags[flag, number].popleft()[0])
 
     def pipe_barrier(self, pipes: Sequence[str]) -> None:
         """What these pipes do next waits for all that they were given so far."""
@@ -182,6 +227,11 @@ class BufferQueue:
         if length < 0 or buffers < 1:
             fail("launch", f"a queue cannot have {buffers} buffers of {length} elements")
         core.reserve(max(length, 1) * kind.size, buffers)
+        core.buffers += buffers
+        if core.buffers > _MOST_BUFFERS:
+            core.warn(
+                f"the chip allows {_MOST_BUFFERS} buffers in a kernel; use fewer and larger ones"
+            )
         self._core, self._kind, self._length = core, kind, length
         self._free: deque[Clock] = deque({} for _ in range(buffers))
         self._queued: deque[tuple[Tensor, Clock]] = deque()
@@ -211,11 +261,12 @@ class BufferQueue:
             remedy = "the order is alloc, enqueue, dequeue, free"
             fail("pipeline", f"{action} of a buffer that {state}", remedy, freed)
         self._held.remove(tensor)
-        return {pipe: use[0] for pipe, use in tensor.uses.items()}
+        return {use.pipe: use.number for use in tensor.uses}
 
     def enqueue(self, tensor: Tensor) -> None:
         """EnQue."""
         self._queued.append((tensor, self._take_back(tensor, "enqueue")))
+        tensor.enqueue()
 
     def dequeue(self) -> Tensor:
         """DeQue. It waits for what was done to the buffer before it was enqueued."""
@@ -223,6 +274,7 @@ class BufferQueue:
             fail("pipeline", "dequeue on an empty queue", "enqueue a buffer first")
         tensor, ready = self._queued.popleft()
         self._core.pipes.wait(SCALAR, ready)
+        tensor.enqueued = None
         self._held.add(tensor)
         return tensor
 

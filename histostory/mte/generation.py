@@ -118,6 +118,9 @@ class _Writer:
                 self._exit(instr, within)
             elif isinstance(instr, nodes.Repeat) and isinstance(within, nodes.Loop):
                 self._assign(instr, within.parameters, instr.args)
+                self._line(
+                    instr, "if (passes := passes + 1) >= look: look = machine.look(passes, loop)"
+                )
             elif isinstance(instr, nodes.Check):
                 given = ", ".join([self._constant(instr), *args[1:]])
                 self._line(instr, f"if not {args[0]}: machine.fail({given})")
@@ -147,6 +150,8 @@ class _Writer:
             return
         if isinstance(region, nodes.Loop):
             self._assign(region, region.parameters, region.args)
+            if not any(isinstance(each, nodes.Loop) for each in self._open):
+                self._line(region, f"passes, look, loop = 0, 1, {self._constant(region.where)}")
         self._open.append(region)
         with self._under(region, "while True:"):
             self.body(region.body, region)

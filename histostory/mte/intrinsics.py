@@ -31,6 +31,7 @@ class _Numbered(dict[int, Any]):
 class ScalarMachine:
     def __init__(self, core: Core, memory: Memory) -> None:
         self._core, self._memory = core, memory
+        self.look = core.patience.next_look
         self._queues, self.tensors = _Numbered(), _Numbered()
         self._only_tensors: dict[int, int] = {}  # of each TBuf
         self._written: dict[Buffer, bytearray] = {}
@@ -166,6 +167,12 @@ class ScalarMachine:
             self._core.copy(tensor, place, size // kind.size, start)
         else:
             self._core.copy(place, tensor, size // kind.size, start)
+
+    def round_down(self, instr: nodes.Intrinsic, size: int) -> int:
+        self._core.warn(
+            "DataCopy moves whole multiples of 32 B and drops the rest; use DataCopyPad"
+        )
+        return size - size % self._core.ub_alignment
 
     def set_atomic(self, instr: nodes.Intrinsic, adds: bool) -> None:
         self._core.atomic = bool(adds)

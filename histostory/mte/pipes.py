@@ -1,8 +1,10 @@
 """One core's four pipes: what each was given to do, and what each has waited for."""
 
 import sys
+import traceback
 from collections import defaultdict, deque
 from dataclasses import dataclass, field
+from types import FrameType
 from typing import NamedTuple, TypeAlias
 
 from histostory.errors import Position
@@ -22,12 +24,28 @@ _EXACT_ACCESSES, _SAMPLE_EVERY = 4096, 61
 def caller() -> Position:
     """The line of the kernel that called into the device."""
     frame = sys._getframe(1)
-    while frame.f_back and str(frame.f_globals.get("__name__")).startswith(_DEVICE_MODULES):
+    while frame.f_back and _is_ours(frame, _DEVICE_MODULES):
         frame = frame.f_back
+    return _position(frame, frame.f_lineno)
+
+
+def interrupted_at(interrupt: BaseException) -> Position:
+    frames = list(traceback.walk_tb(interrupt.__traceback__))
+    theirs = [
+        each for each in frames if not _is_ours(each[0], (*_DEVICE_MODULES, "histostory.runtime."))
+    ]
+    return _position(*(theirs or frames)[-1])
+
+
+def _is_ours(frame: FrameType, modules: tuple[str, ...]) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith(modules)
+
+
+def _position(frame: FrameType, line: int) -> Position:
     if positions := frame.f_globals.get(POSITIONS):
-        where: Position = positions[frame.f_lineno]
+        where: Position = positions[line]
         return where
-    return Position.at(frame.f_code.co_filename, frame.f_lineno)
+    return Position.at(frame.f_code.co_filename, line)
 
 
 class Operation(NamedTuple):
@@ -60,7 +78,8 @@ class Pipes:
         self.next_sample = 1
         self._sampled = self._traced = 0
         self._knows: dict[str, Clock] = {pipe: dict.fromkeys(PIPES, 0) for pipe in PIPES}
-        self.flags: dict[tuple[str, int], deque[Clock]] = defaultdict(deque)
+        self._own = dict.fromkeys(PIPES, 0)  # how many of its own each knows to be over
+        self.flags: dict[tuple[str, int], deque[tuple[Clock, Position]]] = defaultdict(deque)
 
     def count_access(self) -> None:
         self.accesses += 1
@@ -91,8 +110,12 @@ class Pipes:
 
     def wait(self, pipe: str, until: Clock) -> None:
         self.record(Wait(pipe, until))
+        self._own[pipe] = max(self._own[pipe], until.get(pipe, 0))
         for other, done in until.items():
             self._knows[pipe][other] = max(self._knows[pipe][other], done)
 
     def has_seen(self, pipe: str, other: str, number: int) -> bool:
-        return number <= max(self._knows[pipe][other], self._knows[SCALAR][other])
+        """Even two copies on one pipe may overtake each other."""
+        is_copy = pipe == other and pipe in (MTE2, MTE3)
+        own = self._own[pipe] if is_copy else self._knows[pipe][other]
+        return number <= max(own, self._knows[SCALAR][other])

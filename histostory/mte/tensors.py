@@ -9,6 +9,7 @@ from histostory.errors import KernelError, Position
 from histostory.ir.numerics import conversion
 from histostory.ir.types import FLOAT64, GARBAGE, Array, Scalar, from_dtype
 from histostory.mte.pipes import SCALAR, VECTOR, Operation, Pipes, caller
+from histostory.mte.uses import Use, Uses, waiting_for
 from histostory.simt.memory import Argument
 
 
@@ -58,8 +59,8 @@ class Tensor:
         self.data: Array = np.full(length * dtype.itemsize, GARBAGE, np.uint8).view(dtype)
         self.written = bytearray([not checks]) * length
         self.freed: Position | None = None
-        # The last operation of each pipe on this buffer: its number, its line, whether it wrote.
-        self.uses: dict[str, tuple[int, Position, bool]] = {}
+        self.enqueued: Position | None = None
+        self.uses = Uses()
         self._idle = True  # alive, and no other pipe may be at work on it
 
     def __len__(self) -> int:
@@ -117,37 +118,43 @@ class Tensor:
 
     def _check(self, index: Any, value: Any) -> None:
         """The slow path of a get, or with a `value` of a set."""
-        self.claim(SCALAR, writing=False)
-        if not 0 <= whole(index, "an index") < self._length:
+        span = range(whole(index, "an index"), index + 1)
+        self.claim(SCALAR, "read", span)
+        if not 0 <= index < self._length:
             remedy = "test the index first"
             fail("bounds", f"index {index} of a buffer is outside 0 to {self._length - 1}", remedy)
         if value is None:
             self.require_written(index, index + 1)
-        elif value != self.data[index]:
-            self.claim(SCALAR, writing=True)
-        self._idle = all(self._pipes.has_seen(SCALAR, p, use[0]) for p, use in self.uses.items())
+        elif self.enqueued or value != self.data[index]:
+            self.claim(SCALAR, "write", span)
+        self._idle = not self.uses and not self.enqueued
 
     def require_written(self, start: int, stop: int) -> None:
         if (index := self.written.find(0, start, stop)) >= 0:
             summary = f"element {index} of a buffer is read, and this block has not written it"
             fail("uninitialized", summary, "UB starts undefined: fill it with aicore.duplicate")
 
-    def claim(self, pipe: str, writing: bool) -> None:
-        """Fault unless `pipe` may use the buffer now."""
+    def claim(self, pipe: str, kind: str, span: range) -> None:
+        """Fault unless `pipe` may use these elements now."""
         if self.freed:
             fail("pipeline", "a buffer is used after it was freed", "alloc again", self.freed)
-        for other, (number, where, wrote) in self.uses.items():
-            if (wrote or writing) and not self._pipes.has_seen(pipe, other, number):
-                work = "duplicate" if other == VECTOR else "copy"
-                summary = f"a buffer is used before its {work} on {other} was waited for"
-                flag = f'"{other}_{pipe}"'
-                remedy = f"enqueue and dequeue it, or set_flag({flag}) and then wait_flag({flag})"
-                fail("pipeline", summary, remedy, where)
+        if use := self.uses.rival(self._pipes, pipe, kind, span):
+            work = "duplicate" if use.pipe == VECTOR else "copy"
+            summary = f"a buffer is used before its {work} on {use.pipe} was waited for"
+            by_queue = "dequeue it" if self.enqueued else "enqueue and dequeue it"
+            fail("pipeline", summary, f"{by_queue}, or {waiting_for(use.pipe, pipe)}", use.where)
+        if self.enqueued and kind == "write":
+            remedy = "write it before enqueue, or after dequeue"
+            fail("pipeline", "a buffer is written while it is enqueued", remedy, self.enqueued)
 
-    def hand_to(self, operation: Operation, writing: bool) -> None:
-        self.claim(operation.pipe, writing)
-        self.uses[operation.pipe] = self._pipes.issue(operation), operation.where, writing
-        self._idle = False
+    def hand_to(self, operation: Operation, kind: str, span: range) -> Use:
+        self.claim(operation.pipe, kind, span)
+        number, self._idle = self._pipes.issue(operation), False
+        self.uses.append(Use(operation.pipe, number, operation.where, kind, span))
+        return self.uses[-1]
+
+    def enqueue(self) -> None:
+        self.enqueued, self._idle = caller(), False
 
     def release(self) -> None:
         self.freed, self._idle = caller(), False

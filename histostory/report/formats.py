@@ -144,6 +144,9 @@ def as_csv(records: Sequence[Mapping[str, Any]]) -> str:
             row |= {"error" if key == "message" else f"error_{key}": error[key] for key in error}
         if "warnings" in row:
             row["warnings"] = "; ".join(each["message"] for each in row["warnings"])
+        for figures in row.pop("measured", []):
+            for key, value in figures.items():
+                row.setdefault(f"msprof_{key}", []).append(value)
         flat.append({key: _csv_cell(value) for key, value in row.items()})
     out = io.StringIO()
     keys = list(dict.fromkeys(key for row in flat for key in row))

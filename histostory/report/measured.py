@@ -38,6 +38,8 @@ def against_msprof(profile: Profile, name: str, measured: Mapping[str, float]) -
         Line(f"{work.name}, measured as {name}", "bold"),
         beside(profile, measured),
     ]
+    if work.name not in name:
+        document.append(Line(f"Note: msprof's kernel is not called {work.name}. Is it this one?"))
     if (blocks := measured.get("blocks")) and blocks != work.geometry.blocks:
         note = f"the chip ran {blocks:g} blocks and we {work.geometry.blocks}; see --grid"
         document.append(Line(f"Note: {note}."))

@@ -93,7 +93,7 @@ def _why_slower(row: Row, best: Row) -> str | None:
         return None
     facts, fewer = row.profile.analysis, best.profile.analysis.work.geometry.blocks
     blocks, cores = facts.work.geometry.blocks, facts.chip.cores
-    if blocks <= fewer:
+    if blocks <= fewer or micros(row.time_us) == micros(best.time_us):
         return None
     if blocks <= cores:
         return (

@@ -4,13 +4,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from histostory.checks.arms import Arms
 from histostory.chips.architecture import Architecture
-from histostory.chips.legality import require_legal
+from histostory.chips.legality import doubts, require_legal
 from histostory.errors import KernelWarning
 from histostory.ir import nodes
 from histostory.ir.dependence import Dependence
+from histostory.ir.loops import Ending
 from histostory.ir.nodes import Program
 from histostory.ir.passes import optimize
+from histostory.ir.signals import Signals
 from histostory.ir.types import Array
 from histostory.simt.layout import Layout
 from histostory.timing.code import Code
@@ -32,9 +35,16 @@ class Compiled:
         self.written = self.graph.reached(
             i for i in self.graph.instructions if isinstance(i, nodes.Store | nodes.Atomic)
         )
+        loops = (each for each in self.graph.instructions if isinstance(each, nodes.Loop))
+        self.endings = {loop: Ending(loop, self.graph) for loop in loops}
+        self.counter_steps = {
+            step for each in self.endings.values() for step in each.counter_steps()
+        }
+        self.signals, self.arms = Signals(self.graph, self.endings), Arms(self.graph)
         clocks = [i for i in self.graph.instructions if getattr(i, "name", "") == "clock"]
         self.warnings = [
             *warnings,
+            *doubts(self.graph, architecture),
             *(KernelWarning("compile", _CLOCK, i.where) for i in clocks[:1]),
         ]
         self._contents: dict[nodes.Allocation, Array] = {}

@@ -3,17 +3,18 @@
 import inspect
 import keyword
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from histostory.chips.architecture import Architecture
 from histostory.errors import KernelWarning
 from histostory.frontends.cpp.clang import Node
-from histostory.frontends.cpp.functions import lower_kernel
+from histostory.frontends.cpp.functions import Parameter, lower_kernel
 from histostory.frontends.cpp.kernels import Size, written_launch
 from histostory.frontends.cpp.unit import Unit
 from histostory.ir.nodes import Allocation, Operand
 from histostory.ir.opcodes import Space
+from histostory.ir.types import POINTER, Scalar
 from histostory.mte.core import Core
 from histostory.mte.generation import generate
 from histostory.mte.intrinsics import ScalarMachine
@@ -25,7 +26,8 @@ from histostory.simt.memory import Memory
 _FLAG = "AscendC::{}Flag<AscendC::HardEvent::\\1>(id)"
 _IN_ASCEND_C = [
     (r"asc\.(atomic_\w+|ldcg)\(a\[i\]", r"asc_\1(&a[i]"),
-    (r"asc\.(\w+)", r"asc_\1"),
+    (r"asc\.bitcast\(v, asc\.int32\)", "__float_as_int(v)"),
+    (r"\basc\.(?!struct)([a-z]\w+)", r"asc_\1"),
     (r'(?:aicore\.)?set_flag\("(\w+)"\)', _FLAG.format("Set")),
     (r'wait_flag\("(\w+)"\)', _FLAG.format("Wait")),
     (r"aicore\.set_atomic_add\(\)", "AscendC::SetAtomicAdd<T>()"),
@@ -33,6 +35,13 @@ _IN_ASCEND_C = [
     (r"\(launch_bounds=(\d+)\)", r"with __launch_bounds__(\1)"),
 ]
 _IN_CUDA = [(r"asc_atomic_add", "atomicAdd"), (r"\basc_(syncthreads|threadfence|ldcg)", r"__\1")]
+
+
+def _numbers_in(parameters: Iterable[Parameter]) -> Iterator[tuple[str, str]]:
+    for each in parameters:
+        if isinstance(each.type, Scalar) and each.type is not POINTER:
+            yield each.name, str(each.type)
+        yield from _numbers_in(part for _, part in each.parts)
 
 
 class CppSource:
@@ -53,6 +62,7 @@ class CppSource:
         ]
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
         self.signature = inspect.Signature([inspect.Parameter(name, kind) for name in self._names])
+        self.declared = dict(_numbers_in(self.lowered.parameters))
         self.reported: set[KernelWarning] = set()
         self._compiled: dict[Architecture, Compiled] = {}
         self._generated: tuple[Callable[..., None], list[Operand]] | None = None

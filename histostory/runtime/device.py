@@ -4,6 +4,7 @@ import os
 
 import numpy as np
 
+from histostory.checks.hangs import DEFAULT_PASSES
 from histostory.chips.chip import load_chip
 from histostory.errors import InputError
 from histostory.runtime.hooks import supervisor
@@ -18,7 +19,8 @@ class Device:
 
     `chip` is a TOML file whose keys override the built-in ones. `seed` shuffles the order of
     atomics that meet on one address. `checks=False` drops the race and uninitialised-read checks.
-    A while loop that runs more than `max_passes` times is a hang. With `strict`, a warning is a
+    A loop that runs more than `max_passes` times is a hang, unless it counts towards a limit; the
+    default is a million, or as many as take about a minute. With `strict`, a warning is a
     fault.
     """
 
@@ -29,17 +31,25 @@ class Device:
         cores: int | None = None,
         seed: int = 0,
         checks: bool = True,
-        max_passes: int = 1_000_000,
+        max_passes: int | None = None,
         strict: bool = False,
     ) -> None:
-        for name, value, least in ("seed", seed, 0), ("max_passes", max_passes, 1):
+        imposed = supervisor().device_options
+        limit = imposed.get("max_passes", max_passes)
+        passes = DEFAULT_PASSES if limit is None else limit
+        for name, value, least in ("seed", seed, 0), ("max_passes", passes, 1):
             if not is_whole(value) or value < least:
                 raise InputError(f"`{name}` must be a whole number from {least}, not {value!r}")
-        imposed = supervisor().device_options
         self.chip = load_chip(imposed.get("chip", chip), imposed.get("cores", cores))
         self.checks = bool(imposed.get("checks", checks))
         self.strict = bool(imposed.get("strict", strict))
-        self.seed, self.max_passes = int(seed), int(max_passes)
+        self.seed, self.max_passes = int(seed), int(passes)
+        self._is_patient = limit is not None
+
+    @property
+    def pass_limit(self) -> int | None:
+        """None unless the user has set one."""
+        return self.max_passes if self._is_patient or self.max_passes != DEFAULT_PASSES else None
 
     @property
     def cores(self) -> int:

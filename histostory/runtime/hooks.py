@@ -1,18 +1,23 @@
 """How a command watches and steers launches that it does not make itself."""
 
+import sys
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from histostory.checks.provenance import Watcher
+from histostory.errors import Position, printable
 from histostory.timing.profile import Profile
 
 if TYPE_CHECKING:
     from histostory.runtime.device import Device
 
+_QUIET_SECONDS = 2
 
-def _nothing(value: object) -> None:
+
+def _nothing(*values: object) -> None:
     pass
 
 
@@ -20,6 +25,7 @@ def _nothing(value: object) -> None:
 class Supervisor:
     progress: Callable[[float], object] = _nothing  # the share of the running launch that is done
     launched: Callable[[Profile], object] = _nothing  # hears of every launch that succeeds
+    looping: Callable[[Position, int], object] = _nothing  # now and then: a loop and its passes
     device_options: Mapping[str, Any] = field(default_factory=dict)  # replace a new Device's own
     device: "Device | None" = None  # for a launch that names none
     watchers: Sequence[Watcher] = ()
@@ -40,3 +46,29 @@ def supervised(**changes: Any) -> Iterator[None]:
         yield
     finally:
         _supervisors.pop()
+
+
+def loop_status(where: Position, passes: int) -> str:
+    return printable(f"{where.place} has looped {passes:,} times")
+
+
+@contextmanager
+def sign_of_life() -> Iterator[None]:
+    """On a terminal, a launch that takes seconds shows where it is, unless a command does that."""
+    start, shown = time.monotonic(), ""
+
+    def show(where: Position, passes: int) -> None:
+        nonlocal shown
+        if time.monotonic() - start > _QUIET_SECONDS:
+            shown = loop_status(where, passes).ljust(len(shown))
+            print(shown, end="\r", file=sys.stderr, flush=True)
+
+    if supervisor().looping is not _nothing or not (sys.stderr and sys.stderr.isatty()):
+        yield
+        return
+    try:
+        with supervised(looping=show):
+            yield
+    finally:
+        if shown:
+            print(" " * len(shown), end="\r", file=sys.stderr, flush=True)

@@ -14,12 +14,13 @@ import numpy as np
 from histostory.chips.architecture import Architecture
 from histostory.chips.ascend950 import ASCEND_950
 from histostory.errors import CapacityError, KernelError, KernelWarning, Position, printable
-from histostory.mte.core import Core
+from histostory.mte.core import Core, Launch, SharedGm
+from histostory.mte.loops import Patience
 from histostory.mte.serial import run_blocks
 from histostory.runtime.arguments import by_name, dimensions, refuse
 from histostory.runtime.compiled import Compiled
 from histostory.runtime.device import Device, is_whole
-from histostory.runtime.hooks import supervisor
+from histostory.runtime.hooks import sign_of_life, supervisor
 from histostory.runtime.threaded import ThreadedLaunch
 from histostory.simt.lanes import Geometry
 from histostory.simt.memory import Memory
@@ -37,6 +38,7 @@ class Source(Protocol):
     name: str
     doc: str | None
     reported: set[KernelWarning]  # each goes to stderr once
+    declared: dict[str, str]  # the types of the numbers among its parameters, if it fixes them
 
     @property
     def where(self) -> Position: ...
@@ -103,9 +105,12 @@ class Launchable(ABC):
 
     def _launch(self, geometry: Geometry, device: Device, /, *args: Any, **named: Any) -> Profile:
         try:
-            with self._memory(device) as memory:
+            with self._memory(device) as memory, sign_of_life():
                 warnings: list[KernelWarning] = []
                 work = self._run(geometry, device, self._by_name(args, named), memory, warnings)
+                warnings = [
+                    each._replace(message=self.source.reworded(each.message)) for each in warnings
+                ]
                 if warnings and device.strict:
                     raise KernelError(*warnings[0])
                 profile = work.predict(device.chip)
@@ -203,7 +208,12 @@ class _Threaded(Launchable):
         registers = Registers(launch.compiled.code.registers, cap, launch.stack_bytes)
         warnings += launch.compiled.warnings
         return SimtWork(
-            source.name, source.where, geometry, self._bound, registers, launch.run(memory)
+            source.name,
+            source.where,
+            geometry,
+            self._bound,
+            registers,
+            launch.run(memory, warnings),
         )
 
 
@@ -265,6 +275,11 @@ class SerialKernel(Launchable):
         source, chip = self.source, device.chip
         code, known = source.block_code(arguments, memory, chip.architecture)
         warnings += known
-        progress, watchers = supervisor().progress, [each.copy for each in supervisor().watchers]
-        traces = run_blocks(code, geometry.blocks, chip, device.checks, progress, watchers)
+        watchers, shared = (
+            [each.copy for each in supervisor().watchers],
+            SharedGm() if device.checks else None,
+        )
+        patience = Patience(device.pass_limit, supervisor().looping)
+        launch = Launch(geometry.blocks, chip, shared, watchers, warnings, patience)
+        traces = run_blocks(code, launch, supervisor().progress)
         return SerialWork(source.name, source.where, geometry, None, None, traces)

@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
@@ -34,7 +35,8 @@ def load(
     """A kernel from an Ascend C or CUDA file, or from several. Their host code is never run.
 
     `kernel` is its name, with any template arguments, and may be left out if there is only one.
-    `defines` and `include` are the compiler's -D and -I.
+    `defines` and `include` are the compiler's -D and -I. A relative path that is not in the working
+    folder is looked for beside the caller's file.
     """
     if not find_spec("clang"):
         raise missing_extra("Reading C++", "libclang==18.1.1", "cpp")
@@ -42,7 +44,8 @@ def load(
     from histostory.frontends.cpp.unit import Unit
     from histostory.runtime.cpp_source import CppSource
 
-    paths, folders = _paths(path), _paths(include)
+    home = Path(sys._getframe(1).f_globals.get("__file__", "")).parent
+    paths, folders = _paths(path, home), _paths(include, home)
     if not paths:
         raise InputError("there is no file to load")
     for folder in folders:
@@ -59,8 +62,10 @@ def load(
         raise fault.with_traceback(None) from None
 
 
-def _paths(given: PathLike | Iterable[PathLike]) -> list[Path]:
-    return [Path(given)] if isinstance(given, str | os.PathLike) else list(map(Path, given))
+def _paths(given: PathLike | Iterable[PathLike], home: Path) -> list[Path]:
+    paths = [Path(given)] if isinstance(given, str | os.PathLike) else list(map(Path, given))
+    exists = os.path.exists
+    return [home / each if not exists(each) and exists(home / each) else each for each in paths]
 
 
 def _definitions(defines: Mapping[str, object]) -> dict[str, str]:

@@ -16,6 +16,7 @@ from histostory.frontends.python.values import Static
 from histostory.ir.numerics import conversion
 from histostory.ir.types import INT32, INT64, Scalar, Type
 from histostory.mte.core import Core
+from histostory.mte.loops import loops_in, watching
 from histostory.mte.tensors import Global
 from histostory.runtime.arguments import in_gm, is_array, refuse
 from histostory.runtime.compiled import Compiled
@@ -35,6 +36,7 @@ class PythonSource:
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = Function(function)
         self.name, self.doc = function.__name__, function.__doc__
+        self.declared: dict[str, str] = {}
         self.reported: set[KernelWarning] = set()
         self._versions: dict[Hashable, tuple[Compiled, Reads]] = {}
 
@@ -94,9 +96,12 @@ class PythonSource:
                 value = np.float32(value)
             bound.arguments[name] = Global(value) if isinstance(value, Argument) else value
 
+        loops = loops_in(python)
+
         def run(core: Core) -> None:
             try:
-                python(*bound.args, **bound.kwargs)
+                with watching(loops, core.patience):
+                    python(*bound.args, **bound.kwargs)
             except KernelError as error:
                 error.where = error.where or self._line_of(error)
                 raise

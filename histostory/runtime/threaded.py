@@ -1,18 +1,19 @@
 """One launch on the lock-step machine: its memory, its observers, and its counts."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from histostory.checks.bounds import BoundsCheck
 from histostory.checks.conditions import ConditionCheck
+from histostory.checks.counters import CounterCheck
 from histostory.checks.hangs import HangCheck
 from histostory.checks.races import RaceCheck
 from histostory.checks.scalar import ScalarCheck
 from histostory.checks.undefined import UndefinedCheck
-from histostory.errors import CapacityError, KernelError
+from histostory.errors import CapacityError, KernelError, KernelWarning
 from histostory.ir import nodes
 from histostory.ir.folding import evaluated
 from histostory.ir.nodes import Allocation, Const, Operand, Special
@@ -23,9 +24,12 @@ from histostory.runtime.compiled import Compiled
 from histostory.runtime.device import Device
 from histostory.runtime.hooks import supervisor
 from histostory.simt.events import Observer
+from histostory.simt.executor import Executor
 from histostory.simt.grid import Grid, dimension
 from histostory.simt.lanes import Geometry, Residents
 from histostory.simt.memory import Buffer, Memory
+from histostory.simt.scheduler import Scheduler
+from histostory.simt.waiting import Waiting
 from histostory.timing.counts import Counts
 from histostory.timing.recorder import Recorder
 
@@ -118,7 +122,7 @@ class ThreadedLaunch:
                 buffer = memory.in_copies(each.name, Space.LOCAL, each.holds, copies)
             self._inputs[each] = np.int64(buffer.base)
 
-    def run(self, memory: Memory) -> Counts:
+    def run(self, memory: Memory, warnings: list[KernelWarning]) -> Counts:
         compiled, device, chip = self.compiled, self._device, self._device.chip
         residents = Residents(self._geometry, chip.resident_blocks(self._geometry.blocks))
         self._allocate(memory, residents)
@@ -128,28 +132,42 @@ class ThreadedLaunch:
 
         for buffer in set(memory.buffers) - buffers(compiled.written):
             buffer.may_change = False  # and what nobody writes cannot race
-        observers: list[Observer] = [
-            BoundsCheck(compiled.graph, compiled.layout, memory, chip.architecture),
-            ConditionCheck(undefined_reads=device.checks),
-            HangCheck(lambda pointer: buffers(compiled.graph.targets(pointer)), device.max_passes),
-        ]
+        recorder = Recorder(compiled.code, residents, chip, memory.gm_bytes, self._ub_bytes)
+        observers = [*self._checks(memory, residents, buffers, warnings), recorder]
+        program, graph, layout = compiled.program, compiled.graph, compiled.layout
+        waiting = Waiting(
+            compiled.endings, compiled.signals.waiting, lambda p: buffers(graph.targets(p))
+        )
+        grid = Grid(
+            program, layout, memory, residents, self._inputs, observers, supervisor().progress
+        )
+        executor = Executor(program.body, layout, memory, observers, waiting, device.seed)
+        Scheduler(grid, executor, layout, waiting, observers).run()
+        return recorder.result()
+
+    def _checks(
+        self,
+        memory: Memory,
+        residents: Residents,
+        buffers: Callable[[Iterable[Operand]], set[Buffer]],
+        warnings: list[KernelWarning],
+    ) -> Iterator[Observer]:
+        compiled, device, graph = self.compiled, self._device, self.compiled.graph
+        architecture = device.chip.architecture
+        yield BoundsCheck(graph, compiled.layout, memory, architecture)
+        yield ConditionCheck(device.checks, warnings)
+        yield CounterCheck(compiled.counter_steps)
+        yield HangCheck(compiled.endings, device.pass_limit, supervisor().looping)
         if device.checks:
-            has_fences = any(
-                isinstance(instr, nodes.Fence) for instr in compiled.graph.instructions
-            )
-            observers += [RaceCheck(residents, has_fences), UndefinedCheck(residents.slots)]
+            code, signals = (graph, compiled.signals, compiled.arms), compiled.signals.number
+            holders = {buffer for buffer in buffers(graph.reached(signals)) if buffer.may_change}
+            yield RaceCheck(residents, code, holders, architecture.sector_bytes, warnings)
+            yield UndefinedCheck(residents.slots)
         outer = list(outside_threads(compiled.program.body))
         if device.checks and any(isinstance(instr, nodes.Threads) for instr in outer):
-            touched = buffers(
-                compiled.graph.reached(i for i in outer if isinstance(i, nodes.Access))
-            )
-            observers.append(ScalarCheck({buffer for buffer in touched if buffer.may_change}))
-        reads = (i for i in compiled.graph.instructions if isinstance(i, nodes.Load | nodes.Atomic))
-        read = buffers(compiled.graph.reached(reads)) if supervisor().watchers else set()
+            touched = buffers(graph.reached(i for i in outer if isinstance(i, nodes.Access)))
+            yield ScalarCheck({buffer for buffer in touched if buffer.may_change}, warnings)
         for watcher in supervisor().watchers:
-            watcher.launch(read, buffers(compiled.written))
-            observers.append(watcher)
-        recorder = Recorder(compiled.code, residents, chip, memory.gm_bytes, self._ub_bytes)
-        grid = Grid(compiled.program, compiled.layout, memory, residents, self._inputs)
-        grid.run([*observers, recorder], device.seed, supervisor().progress)
-        return recorder.result()
+            reads = (i for i in graph.instructions if isinstance(i, nodes.Load | nodes.Atomic))
+            watcher.launch(buffers(graph.reached(reads)), buffers(compiled.written))
+            yield watcher

@@ -97,6 +97,8 @@ class Accesses:
 
     def _load(self, event: Access) -> Any:
         self._announce(event)
+        if event.then:
+            event.then()
         if not event.place.scale:
             return event.memory[event.place.shift // event.step].copy()
         return event.mask.spread(event.memory[event.index])
@@ -105,7 +107,10 @@ class Accesses:
         event.value = event.mask.pick(value)
         self._announce(event)
         event.buffer.before_write(event.instr.where)
+        event.found = event.memory[event.index] if event.then else None
         event.memory[event.index] = event.value
+        if event.then:
+            event.then()
 
     def _atomic(self, event: Access, *values: Any) -> Any:
         instr, mask = event.instr, event.mask
@@ -114,7 +119,11 @@ class Accesses:
             event.order = self._random.permutation(mask.count)
         self._announce(event)
         event.buffer.before_write(instr.where)
-        found = atomics.apply(instr.op, event, [mask.each(value) for value in values])
+        if event.then and event.order is None:
+            event.order = np.arange(mask.count)
+        found = event.found = atomics.apply(instr.op, event, [mask.each(v) for v in values])
+        if event.then:
+            event.then()
         return mask.spread(found) if instr.results and found is not None else None
 
 

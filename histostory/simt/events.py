@@ -1,9 +1,9 @@
 """What the executor tells its observers. Each event is for all active lanes at once."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from histostory.ir import nodes
 from histostory.ir.types import Array
@@ -15,12 +15,13 @@ from histostory.simt.memory import Buffer
 class Strand:
     """Warps that are at one place in the program, with their values."""
 
-    __slots__ = "group", "mask", "slots", "step", "values"
+    __slots__ = "group", "mask", "slots", "step", "values", "work"
 
     def __init__(self, group: Group, values: list[Any], slots: Mapping[nodes.Operand, int]) -> None:
         self.group, self.values, self.slots = group, values, slots
         self.mask: Mask = group.everyone
         self.step = 0
+        self.work = 0  # about the nanoseconds that simulating it has taken
 
     def value(self, operand: nodes.Operand) -> Any:
         return self.values[self.slots[operand]]
@@ -47,6 +48,9 @@ class Access:
         self.place = offset  # the same in the buffer's data, where every owner has its own copy
         self.value: Any = None  # what a store writes
         self.order: Array | None = None  # in which the lanes' atomics are served, if that matters
+        # An observer may ask to be called once it has happened, with what each active lane found.
+        self.then: Callable[[], None] | None = None
+        self.found: Any = None
 
     @cached_property
     def step(self) -> int:
@@ -72,6 +76,17 @@ def verb_of(instr: nodes.Instr) -> str:
     return "read" if isinstance(instr, nodes.Load) else "write"
 
 
+class Deadlock(NamedTuple):
+    """No warp can go on, and this loop is one of those that wait."""
+
+    loop: nodes.Loop
+    strand: Strand
+    reads_memory: bool
+    unstarted: int = 0  # blocks
+    barrier: nodes.Instr | None = None  # at which others wait
+    is_within_a_warp: bool = False
+
+
 class Observer:
     def start(self, slots: Array) -> None:
         """New blocks are in these slots."""
@@ -82,8 +97,14 @@ class Observer:
     def access(self, event: Access) -> None:
         """See `Access`."""
 
+    def watches(self, instr: nodes.Instr) -> bool:
+        """Whether the next two events are wanted for this instruction. They slow a kernel down."""
+        return False
+
     def computed(self, instr: nodes.Compute | nodes.Warp, strand: Strand) -> None:
-        """After it has run. Listening to this slows a kernel down."""
+        """After it has run."""
+
+    def enter(self, region: nodes.Region, strand: Strand) -> None: ...
 
     def check(self, instr: nodes.Check, strand: Strand) -> None:
         """The instruction does nothing but this, as do the next three."""
@@ -107,8 +128,13 @@ class Observer:
 
     def barrier(self, instr: nodes.Instr, mask: Mask) -> None: ...
 
-    def repeat(self, loop: nodes.Loop, strand: Strand, iterations: int) -> None:
-        """A loop is about to start again, with its parameters set."""
+    def repeat(self, loop: nodes.Loop, strand: Strand, iterations: int, work: int) -> None:
+        """A loop is about to start again, with its parameters set. `work` is its own so far."""
+
+    def relax(self) -> None:
+        """The launch is lost. What follows only tries what would have happened, so is no fault."""
+
+    def deadlock(self, found: Deadlock) -> None: ...
 
     def finish(self, slots: Array) -> None:
         """The blocks in these slots have ended."""

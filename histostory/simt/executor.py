@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from histostory.errors import Position
 from histostory.ir import nodes
 from histostory.ir.nodes import Body, Instr, Label, Operand
 from histostory.simt.accesses import Accesses
@@ -20,10 +21,14 @@ from histostory.simt.events import Observer, Segment, Strand
 from histostory.simt.layout import Layout
 from histostory.simt.memory import Memory
 from histostory.simt.operations import Operation, computation
+from histostory.simt.strands import Stop
 from histostory.simt.threads import thread_starter
+from histostory.simt.waiting import Waiting
 
 Step: TypeAlias = Callable[[Strand], int]
-_DONE = -1
+_DONE, _PAUSED = -1, -2
+# The simulator's cost of an instruction: a fixed part in lanes, and how much dearer an access is.
+_FIXED_WORK, _ACCESS_WORK = 2000, 12
 _TICK = 100  # cycles from one reading of the clock to the next
 
 
@@ -34,7 +39,9 @@ class _Frame:
     region: nodes.Region | None
     entered: int
     left: int
-    extra: int  # for a branch, the lanes that wait for the second arm; for a loop, its iterations
+    # For a branch, the lanes that wait for the second arm. For a loop, its iterations, and in the
+    # slot after that the strand's work when it began.
+    extra: int
     head: int = _DONE  # the first step of its body
     orelse: int = _DONE  # the step that starts the second arm
     end: int = _DONE  # the step at which those who left it go on
@@ -42,29 +49,53 @@ class _Frame:
 
 class Executor:
     def __init__(
-        self, body: Body, layout: Layout, memory: Memory, observers: Sequence[Observer], seed: int
+        self,
+        body: Body,
+        layout: Layout,
+        memory: Memory,
+        observers: Sequence[Observer],
+        waiting: Waiting,
+        seed: int,
     ) -> None:
-        self._layout, self._memory, self._observers = layout, memory, observers
+        self._layout, self._memory, self._waiting = layout, memory, waiting
+        self._observers = [*observers, waiting]
         self._algebra = Algebra()
         self._accesses = Accesses(memory, layout, self._algebra, self._listeners("access"), seed)
         self._steps: list[Step] = []
+        self._lines: dict[int, Position] = {}  # of the steps that compute
         self._ticks = 0
         self._frames: dict[Label, _Frame] = {}
+        self._masks: list[int] = []  # the slots of the regions around what is being flattened
+        self._stop: Stop | None = None
         self.slots_needed = layout.size
+        self.is_split = False  # whether a block's other warps may be in other strands
         self._flatten(body, _Frame(None, 0, 0, 0), lambda: _DONE)
         self._steps.append(lambda strand: _DONE)
 
-    def run(self, strand: Strand) -> None:
+    def run(self, strand: Strand) -> Stop | None:
+        """Returns where it paused, unless it has ended."""
         steps, step = self._steps, strand.step
-        while step != _DONE:
-            step = steps[step](strand)
+        try:
+            while step >= 0:
+                step = steps[step](strand)
+        except KeyboardInterrupt as interrupt:
+            if earlier := [each for each in self._lines if each <= step]:
+                interrupt.args = (f"the kernel was at {self._lines[earlier[-1]]}",)
+            raise
+        if step == _DONE or self._stop is None:
+            return None
+        strand.step = self._stop.step
+        return self._stop
 
-    def _listeners(self, event: str) -> list[Callable[..., None]]:
+    def iterations(self, strand: Strand, stop: Stop) -> int:
+        assert isinstance(stop.instr, nodes.Loop)
+        return int(strand.values[self._frames[stop.instr.label].extra])
+
+    def _listeners(self, event: str, watched: Instr | None = None) -> list[Callable[..., None]]:
         """The observers' methods for an event, leaving out those that do nothing."""
         nothing = getattr(Observer, event)
-        return [
-            getattr(o, event) for o in self._observers if getattr(type(o), event) is not nothing
-        ]
+        observers = (each for each in self._observers if not watched or each.watches(watched))
+        return [getattr(o, event) for o in observers if getattr(type(o), event) is not nothing]
 
     def _slots(self, operands: Sequence[Operand]) -> list[int]:
         return [self._layout.slots[operand] for operand in operands]
@@ -84,15 +115,17 @@ class Executor:
             elif isinstance(instr, nodes.Exit):
                 self._exit(instr, abandon)
             elif isinstance(instr, nodes.Repeat):
-                self._repeat(instr, frame)
+                self._repeat(instr, frame, abandon)
             elif isinstance(instr, nodes.Barrier):
-                self._barrier(instr)
+                self._barrier(instr, abandon)
         self._segment(straight)
 
     def _segment(self, instructions: list[Instr]) -> None:
-        if all(isinstance(instr, nodes.Exit | nodes.Block) for instr in instructions):
-            return
         operations = [each for instr in instructions if (each := self._operation(instr))]
+        if not operations and all(isinstance(i, nodes.Exit | nodes.Block) for i in instructions):
+            return
+        weight = 1 + sum(_ACCESS_WORK if isinstance(i, nodes.Access) else 1 for i in instructions)
+        self._lines[len(self._steps)] = instructions[0].where
         segment, listeners = Segment(instructions), self._listeners("execute")
         following = len(self._steps) + 1
 
@@ -101,6 +134,7 @@ class Executor:
                 listener(segment, strand.mask)
             for operation in operations:
                 operation(strand)
+            strand.work += weight * (_FIXED_WORK + strand.group.size)
             return following
 
         self._steps.append(run)
@@ -125,13 +159,15 @@ class Executor:
                 )
             case nodes.Intrinsic():
                 return self._intrinsic(instr)
+            case nodes.Region() if listeners := self._listeners("enter", instr):
+                return self._telling("enter", lambda strand: [(instr, strand)], listeners)
             case nodes.Print():
                 return lambda strand: _print(instr, strand)
         return None
 
     def _computation(self, instr: nodes.Compute | nodes.Warp) -> Operation:
         compute = computation(instr, self._layout, self._algebra)
-        if not (listeners := self._listeners("computed")):
+        if not (listeners := self._listeners("computed", instr)):
             return compute
 
         def run(strand: Strand) -> None:
@@ -156,8 +192,13 @@ class Executor:
 
         return run
 
-    def _telling(self, event: str, details: Callable[[Strand], list[Any]]) -> Operation:
-        listeners = self._listeners(event)
+    def _telling(
+        self,
+        event: str,
+        details: Callable[[Strand], list[Any]],
+        chosen: list[Callable[..., None]] | None = None,
+    ) -> Operation:
+        listeners = chosen or self._listeners(event)
 
         def run(strand: Strand) -> None:
             for arguments in details(strand):
@@ -166,10 +207,14 @@ class Executor:
 
         return run
 
-    def _barrier(self, instr: Instr) -> None:
+    def _barrier(self, instr: Instr, abandon: Callable[[], int]) -> None:
         listeners, following = self._listeners("barrier"), len(self._steps) + 1
+        stop = Stop(instr, len(self._steps), abandon, tuple(self._masks))
 
         def run(strand: Strand) -> int:
+            if self.is_split and strand.mask.lacking_threads.any():
+                self._stop = stop
+                return _PAUSED
             for listener in listeners:
                 listener(instr, strand.mask)
             return following
@@ -196,13 +241,17 @@ class Executor:
             self._steps.append(run)
 
         switch(begin=True)
-        self._barrier(region)
+        self._masks.append(outer)
+        self._barrier(region, abandon)
         self._region(region, abandon)
-        self._barrier(region)
+        self._barrier(region, abandon)
+        self._masks.pop()
         switch(begin=False)
 
     def _region(self, region: nodes.Region, abandon: Callable[[], int]) -> None:
-        first, self.slots_needed = self.slots_needed, self.slots_needed + 3
+        first, self.slots_needed = self.slots_needed, self.slots_needed + 4
+        depth = len(self._masks)
+        self._masks += range(first, first + (3 if isinstance(region, nodes.If) else 2))
         frame = self._frames[region.label] = _Frame(region, first, first + 1, first + 2)
         frame.head = len(self._steps) + 1
         if isinstance(region, nodes.If):
@@ -215,6 +264,7 @@ class Executor:
             self._enter(region, frame)
             self._flatten(region.body, frame, lambda: frame.end)
         frame.end = len(self._steps)
+        del self._masks[depth:]
         self._end(region, frame, abandon)
 
     def _enter(self, region: nodes.Region, frame: _Frame) -> None:
@@ -224,6 +274,7 @@ class Executor:
         def run(strand: Strand) -> int:
             values = strand.values
             values[frame.entered], values[frame.left], values[frame.extra] = strand.mask, None, 0
+            values[frame.extra + 1] = strand.work
             for target, source in moves:
                 values[target] = values[source]
             return frame.head
@@ -301,10 +352,12 @@ class Executor:
 
         self._steps.append(run)
 
-    def _repeat(self, instr: nodes.Repeat, frame: _Frame) -> None:
+    def _repeat(self, instr: nodes.Repeat, frame: _Frame, abandon: Callable[[], int]) -> None:
         loop, listeners = frame.region, self._listeners("repeat")
         assert isinstance(loop, nodes.Loop)
         targets, sources = self._slots(loop.parameters), self._slots(instr.args)
+        stop = Stop(loop, frame.head, abandon, tuple(self._masks))
+        must_pause = self._waiting.must_pause if self._waiting.may_pause(loop) else None
 
         def run(strand: Strand) -> int:
             values = strand.values
@@ -312,7 +365,10 @@ class Executor:
                 values[target] = value
             values[frame.extra] = iterations = values[frame.extra] + 1
             for listener in listeners:
-                listener(loop, strand, iterations)
+                listener(loop, strand, iterations, strand.work - values[frame.extra + 1])
+            if must_pause and must_pause(loop, strand, iterations):
+                self._stop = stop
+                return _PAUSED
             return frame.head
 
         self._steps.append(run)

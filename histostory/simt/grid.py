@@ -1,4 +1,4 @@
-"""Runs a program over its grid. As many blocks run together as the chip has room for."""
+"""Starts the blocks of a grid, as many together as the chip has room for."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -11,7 +11,6 @@ from histostory.ir.nodes import Const, Operand
 from histostory.ir.types import GARBAGE, WARP, Array, Scalar
 from histostory.simt.affine import Affine, lifted
 from histostory.simt.events import Observer, Strand
-from histostory.simt.executor import Executor
 from histostory.simt.lanes import Geometry, Group, Mask, Residents
 from histostory.simt.layout import Layout
 from histostory.simt.memory import Memory
@@ -31,43 +30,54 @@ class Grid:
         memory: Memory,
         residents: Residents,
         inputs: Mapping[Operand, Any],
+        observers: Sequence[Observer],
+        progress: Callable[[float], object],
     ) -> None:
         """`inputs` has the values of the parameters, the allocations and the arrays' shapes."""
-        self._program, self._layout, self._memory = program, layout, memory
-        self._residents, self._geometry, self._inputs = residents, residents.geometry, inputs
-
-    def run(
-        self, observers: Sequence[Observer], seed: int, progress: Callable[[float], object]
-    ) -> None:
+        self._layout, self._memory, self._inputs = layout, memory, inputs
+        self.residents, self._geometry = residents, residents.geometry
+        self._observers, self._progress = observers, progress
+        self._is_block_level = any(isinstance(i, nodes.Threads) for i in nodes.walk(program.body))
+        self._is_running = np.zeros(residents.slots, bool)
+        self._group: Group | None = None
+        self._values: list[Any] = []
+        self.unstarted = self._geometry.blocks
         # glibc hands large blocks back to the system, and then faults them in again page by page,
         # until it has seen a larger one freed. So show it one.
         np.empty(30 << 20, np.uint8)
-        executor = Executor(self._program.body, self._layout, self._memory, observers, seed)
-        residents, geometry = self._residents, self._geometry
-        slots = np.zeros(0, int)
-        is_block_level = any(isinstance(i, nodes.Threads) for i in nodes.walk(self._program.body))
-        for first in range(0, geometry.blocks, residents.slots):
-            progress(first / geometry.blocks)
-            if (count := min(residents.slots, geometry.blocks - first)) != len(slots):
-                slots, group = np.arange(count), Group(residents, np.arange(count * geometry.warps))
-                values = self._first_values(group, executor.slots_needed)
-            residents.block[slots] = first + slots
-            if first:
-                self._spoil(slots)
-            for observer in observers:
-                observer.start(slots)
-            strand = Strand(group, self._for_blocks(values, group, first), self._layout.slots)
-            if is_block_level:
-                strand.mask = Mask(group, group.thread == 0)
-            executor.run(strand)
-            for observer in observers:
-                observer.finish(slots)
+
+    def replace(self, slots: Array, size: int) -> Strand | None:
+        """The blocks in these slots have ended. Start any next, with room for `size` values."""
+        if len(ended := slots[self._is_running[slots]]):
+            self._is_running[ended] = False
+            for observer in self._observers:
+                observer.finish(ended)
+        if not len(slots := slots[: self.unstarted]):
+            return None
+        first, is_round = self._geometry.blocks - self.unstarted, not self._is_running.any()
+        self._progress(first / self._geometry.blocks)
+        warps = (len(slots) if is_round else self.residents.slots) * self._geometry.warps
+        if (group := self._group) is None or len(group.warps) != warps:
+            group = self._group = Group(self.residents, np.arange(warps))
+            self._values = self._first_values(group, size)
+        self.unstarted -= len(slots)
+        self.residents.block[slots], self._is_running[slots] = first + np.arange(len(slots)), True
+        if first:
+            self._spoil(slots)
+        for observer in self._observers:
+            observer.start(slots)
+        strand = Strand(group, self._for_blocks(group, first, is_round), self._layout.slots)
+        if self._is_block_level:
+            strand.mask = Mask(group, group.thread == 0)
+        if not is_round:
+            strand.mask = Mask(group, strand.mask.bits & np.isin(group.slot, slots))
+        return strand
 
     def _spoil(self, slots: Array) -> None:
         """A block must not find what the one before it left in UB."""
         for buffer in self._memory.buffers:
             if buffer.pitch and len(buffer.data):
-                buffer.data.reshape(self._residents.slots, -1)[slots] = GARBAGE
+                buffer.data.reshape(self.residents.slots, -1)[slots] = GARBAGE
 
     def _first_values(self, group: Group, size: int) -> list[Any]:
         """As for the first blocks of the grid."""
@@ -78,22 +88,22 @@ class Grid:
             elif operand in self._inputs:
                 value = self._inputs[operand]
             else:
-                value = self._special(operand, group, 0)
+                value = self._special(operand, group, group.slot)
             values[self._layout.slots[operand]] = value
         return values
 
-    def _for_blocks(self, first_values: list[Any], group: Group, first: int) -> list[Any]:
-        values = list(first_values)
+    def _for_blocks(self, group: Group, first: int, is_round: bool) -> list[Any]:
+        values = list(self._values)
         for operand in self._layout.inputs:
             if first and isinstance(operand, nodes.Special) and operand.name[:-2] == "blockIdx":
                 old = values[slot := self._layout.slots[operand]]
-                if type(old) is Affine and self._geometry.grid[1:] == (1, 1):
+                if is_round and type(old) is Affine and self._geometry.grid[1:] == (1, 1):
                     values[slot] = Affine(old.pattern, 1, first, old.type)
                 else:
-                    values[slot] = self._special(operand, group, first)
+                    values[slot] = self._special(operand, group, self.residents.block[group.slot])
         return values
 
-    def _special(self, special: nodes.Value, group: Group, first: int) -> Any:
+    def _special(self, special: nodes.Value, group: Group, blocks: Array) -> Any:
         name, kind, geometry = special.name, special.type, self._geometry
         assert isinstance(kind, Scalar)
         if (size := dimension(name, geometry)) is not None:
@@ -105,7 +115,7 @@ class Grid:
             dims = geometry.block if in_block else geometry.grid
             if dims[axis] == 1:
                 return kind.dtype.type(0)
-            linear = group.thread if in_block else group.slot + first
+            linear = group.thread if in_block else blocks
             lanes = linear // math.prod(dims[:axis]) % dims[axis]
         lanes = lanes.astype(kind.dtype)
         return lifted(lanes, kind) if special in self._layout.affine else lanes

@@ -136,6 +136,12 @@ class Mask:
         group = self.group
         return np.bincount(group.warp_slot, self.lanes_per_warp, group.residents.slots).astype(int)
 
+    @property
+    def lacking_threads(self) -> Array:
+        """For each slot, whether only some of its block are active."""
+        present = self.threads_per_slot
+        return np.asarray((present != 0) & (present != self.group.residents.threads))
+
     def pick(self, value: Any) -> Any:
         """The active lanes' values. What all threads share stays a scalar."""
         return value if self.full or not value.ndim else value.take(self.lanes)

@@ -40,6 +40,8 @@ class Layout:
                 if arg not in graph.definition and arg not in self.slots:
                     self.inputs.append(arg)
                     self.slots[arg] = self.new_slot()
+        self.alive: dict[Instr, list[Value]] = {}  # at each barrier, and at the top of each loop
+        self._alive: dict[Value, None] = {}
         self._assign(body)
 
     def new_slot(self) -> int:
@@ -51,8 +53,13 @@ class Layout:
             for value in nodes.defined_by(instr):
                 reusable = self._free and value not in self.kept
                 self.slots[value] = self._free.pop() if reusable else self.new_slot()
+                self._alive[value] = None
+            if isinstance(instr, nodes.Loop | nodes.Barrier | nodes.Threads):
+                self.alive[instr] = list(self._alive)
             for inner in instr.bodies:
                 self._assign(inner)
+            for value in self._dying[instr]:
+                del self._alive[value]
             self._free += [self.slots[v] for v in self._dying[instr] if v not in self.kept]
 
 

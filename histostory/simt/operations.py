@@ -24,7 +24,7 @@ def computation(instr: nodes.Compute | nodes.Warp, layout: Layout, algebra: Alge
     result, slots = instr.results[0], [layout.slots[arg] for arg in instr.args]
     target, kind = layout.slots[result], result.type
     if isinstance(instr, nodes.Warp):
-        across = warp.function_for(instr.op, kind)
+        across = warp.function_for(instr, kind)
 
         def run_across(strand: Strand) -> None:
             values = strand.values

@@ -47,7 +47,7 @@ def thread_starter(region: nodes.Threads, layout: Layout) -> Operation:
         for special in indices:
             put(special, given[special.name[:-2]]["xyz".index(special.name[-1])])
         strand.mask = Mask(group, starting & (thread < x * y * z))
-        slots = group.slot[::lanes]
+        slots = np.flatnonzero(strand.mask.threads_per_slot)
         group.residents.threads[slots] = strand.mask.threads_per_slot[slots]
 
     return start

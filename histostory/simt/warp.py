@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from histostory.ir.evaluate import function_of
-from histostory.ir.nodes import Const
+from histostory.ir.nodes import Const, Warp
 from histostory.ir.opcodes import REDUCTIONS, Op, WarpOp
 from histostory.ir.types import WARP, Array, Scalar, Type
 
@@ -65,7 +65,17 @@ def _reduce(op: Op, kind: Scalar, active: Array, value: Any) -> Array:
     return rows.repeat(WARP)
 
 
-def function_for(op: WarpOp, kind: Type) -> Callable[..., Any]:
+def _shuffle_flags(op: WarpOp, active: Array, flags: Any, operand: Any, width: Any) -> Any:
+    # In a warp that is wholly active or wholly idle, the next number's bits are 0 or 1.
+    if not flags.ndim and flags and (np.packbits(active).view(np.uint32) + 1).max() <= 1:
+        return flags
+    return _shuffle(op, np.False_, active, flags, operand, width)
+
+
+def function_for(instr: Warp, kind: Type) -> Callable[..., Any]:
+    op = instr.op
+    if instr.of_flags:
+        return partial(_shuffle_flags, op)
     if op in _SOURCES:
         return partial(_shuffle, op, Const.garbage(kind).value)
     if op in REDUCTIONS:
@@ -74,5 +84,5 @@ def function_for(op: WarpOp, kind: Type) -> Callable[..., Any]:
     if op is WarpOp.ANY:
         return lambda active, vote: _ballot(active, vote) != 0
     if op is WarpOp.ALL:
-        return lambda active, vote: _ballot(active, ~vote) == 0
+        return lambda active, vote: _ballot(active, ~vote) == 0 if vote.ndim else vote
     return _ballot

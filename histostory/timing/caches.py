@@ -12,8 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from histostory.ir.types import Array
-from histostory.timing.coalescing import firsts
+from histostory.ir.types import Array, firsts
 
 _NEVER = -(1 << 60)
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from histostory.ir.types import WARP, Array
+from histostory.ir.types import WARP, Array, firsts
 from histostory.simt.lanes import Mask
 
 _ROW_SHIFT = 40
@@ -46,14 +46,6 @@ class Rows:
         self.lanes: Array = lanes[active]
         self.warp: Array = np.concatenate([mask.group.warps for mask in masks])[active]
         self.in_group: Array = active - every.starts.repeat(self.runs.lengths)
-
-
-def firsts(keys: Array) -> Array:
-    """Where each run of equal keys starts."""
-    new = np.empty(len(keys), bool)
-    new[:1] = True
-    np.not_equal(keys[1:], keys[:-1], out=new[1:])
-    return new.nonzero()[0]
 
 
 def _sorted_by_row(keys: Array, lanes: Array) -> Array:

@@ -32,7 +32,8 @@ from histostory import Device
         ("i = t\nwhile i < 9: a[t] += 1", "hang", 5, "forgotten increment"),
         ("i = t\nwhile i < 9: asc.atomic_add(a[0], 1)", "hang", 5, "forgotten increment"),
         ("while t < 9:\n    for i in range(t):\n        if i > 3: break", "hang", 4, "nothing in"),
-        ("while asc.atomic_add(a[0], 0) == 0: pass", "hang", 4, "spinning on another warp"),
+        ("while asc.atomic_add(a[0], 0) == 0: pass", "hang", 4, "every other thread has ended"),
+        ("if t < 5: a[t] = asc.shfl(t, 20)", "uninitialized", 4, "inactive"),
     ],
 )
 def test_a_fault_has_its_kind_line_and_cause(body, kind, line, words):
@@ -49,7 +50,7 @@ def test_a_fault_has_its_kind_line_and_cause(body, kind, line, words):
         "for i in range(3):\n    if i > 0: a[t] += 6 // i",
         "u = asc.ubuf((2, 64), asc.int32)\nrow = u[t]\nif t < 2: row[t] = 1\na[t] = 1",
         "if t < 5: v = 1\nif t < 5: a[t] = v",
-        "if t < 5: a[t] = asc.shfl(t, 20)",
+        "if t < 5:\n    v = asc.shfl_down(t, 1)\n    if t < 4: a[t] = v",
         "while a[t] < 300: a[t] += 1",
         "while a[t] < 99:\n    for i in range(t + 9):\n        if i > 1: break\n        a[t] += 1",
         "i = 0\nwhile True:\n    i += 1\n    if i > 300: break\na[t] = i",

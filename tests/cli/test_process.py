@@ -84,5 +84,8 @@ def test_ctrl_c_stops_a_running_kernel_cleanly(tmp_path):
     ) as process:
         assert process.stdout.readline() == b"running\n"
         process.send_signal(signal.SIGINT)
-        assert process.communicate() == (b"", b"Interrupted.\n")
+        output, errors = process.communicate()
+        assert not output
+        assert errors.startswith(b"Interrupted: the kernel was at k.py:")
+        assert errors.count(b"\n") == 1
     assert process.returncode == 130

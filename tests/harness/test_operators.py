@@ -255,3 +255,29 @@ def test_a_profile_has_the_details_as_attributes():
     assert any(tip.line == 4 and tip.topic and tip.message for tip in profile.advice)
     assert sum(profile.warp_states.values()) == pytest.approx(1)
     assert profile.limited_by and 0 < max(profile.busy.values()) <= 1
+
+
+def test_a_function_may_launch_nothing_at_a_size_that_is_not_timed():
+    kernel = simt(DOUBLE, "x, y")
+
+    def launch(x, y):
+        if len(x):
+            kernel[2, 64](x, y)
+
+    Operator(launch, arguments, doubled, sizes=[100, 0]).verify()
+    with pytest.raises(InputError, match="launched no kernel"):
+        Operator(launch, arguments, doubled, sizes=[0]).run()
+
+
+def test_adding_to_an_undefined_output_is_told_to_zero_it():
+    def make(rng, size):
+        return {"x": np.ones(size, np.int32), "y": np.empty(size, np.int32)}
+
+    adding = operator("if g < len(x): asc.atomic_add(y[g], 2)", make)
+    assert "np.zeros" in fault(adding.run).remedy
+
+
+def test_a_choice_between_temporaries_stays_in_registers():
+    kernel = cpp("float2 v = t & 1 ? make_float2(1, 2) : make_float2(3, 4); a[t] = v.x + v.y;")
+    assert kernel[1, 2](a := np.zeros(2, np.int32)).stack_bytes == 0
+    assert a.tolist() == [7, 3]

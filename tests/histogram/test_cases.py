@@ -86,7 +86,7 @@ def test_any_size_range_bins_and_launch_follows_the_rule(case, seed):
     assert counts.tolist() == one_by_one(data.x, low, high, bins)
 
 
-@pytest.mark.parametrize(("case", "most"), [*zip(CASES, [16383, 1720, 1720, 3448])])
+@pytest.mark.parametrize(("case", "most"), [*zip(CASES, [30704, 1720, 1720, 3448])])
 def test_too_many_bins_says_how_many_fit(case, most):
     def error(bins):
         return check(case.tuned(1, None, None), generate(size=9, bins=bins), Device())[0].error

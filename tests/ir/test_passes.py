@@ -75,7 +75,7 @@ def test_promotion_keeps_a_flag_for_a_variable_that_may_be_undefined():
           yield 1, true
         else
           yield 1802201963, false
-        check.uninitialized %2
+        check.uninitialized %2, %v
         bounds 0 < a.shape[0]
         store %a, %v
     """)

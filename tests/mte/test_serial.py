@@ -19,11 +19,7 @@ LOADED = f"{START}aicore.data_copy_pad(u, a, 8); q.enqueue(u); u = q.dequeue()\n
         ('aicore.set_flag("MTE9_S")', "pipeline", "no flag"),
         (f"{START}q.alloc()", "pipeline", "no buffer free"),
         (f"{START}q.dequeue()", "pipeline", "empty queue"),
-        (
-            "aicore.data_copy_pad(aicore.Queue(np.int32, 16384).alloc(), a, 16384)",
-            "pipeline",
-            "65535 B",
-        ),
+        (f"{START}aicore.data_copy_pad(u, a, 524288)", "pipeline", "2097151 B"),
         ("aicore.Queue(np.int32, 32000, buffers=2)", "launch", "248 KiB"),
         (f"{LOADED}u.get_value(8)", "bounds", "index 8"),
         (f"{LOADED}u.set_value(-1, 0)", "bounds", "index -1"),

@@ -7,7 +7,7 @@ that a kernel reaches is checked, and everything that those name in turn.
 
 import re
 
-from histostory.errors import KernelError
+from histostory.errors import KernelError, suggestion
 from histostory.frontends.cpp.clang import K, Node
 from histostory.frontends.cpp.unit import Problem, Unit, is_in_prelude
 
@@ -25,11 +25,16 @@ _PROVIDED = re.compile(
 def refusal(unit: Unit, problem: Problem) -> KernelError:
     places = [place for place in problem.places if not is_in_prelude(place)]
     where = unit.position(places[0]) if places else unit.start
-    remedy = ""
+    summary, remedy = problem.message, ""
     if re.search("undeclared|unknown type|no (member|template) named", problem.message):
         remedy = "define it with -D or find its header with -I; of the vendors' own functions, "
         remedy += "those for SIMT are known, and not the vector (SIMD) or Cube ones"
-    return KernelError("compile", problem.message, where, missing_headers(unit), remedy)
+        if unknown := re.search(r"undeclared identifier '(\w+)'$", problem.message):
+            names = re.findall(
+                r"[A-Za-z_]\w+", unit.source(unit.start.file).decode(errors="replace")
+            )
+            summary += suggestion(unknown[1], set(names) - {unknown[1]}, 0.8)
+    return KernelError("compile", summary, where, missing_headers(unit), remedy)
 
 
 def missing_headers(unit: Unit) -> list[str]:

@@ -323,11 +323,13 @@ class Expressions:
         if node.type.kind == T.VOID:
             self._choice(node, self.discard)
             return None
-        if (
-            node.type.kind == T.RECORD
-            or node.type.is_array
-            or all(map(_is_lvalue, node.operands[1:]))
-        ):
+        is_lvalue = all(map(_is_lvalue, node.operands[1:]))
+        if node.type.kind == T.RECORD and not is_lvalue:
+            # A pointer to either of two temporaries would keep both out of the registers.
+            target = self.objects.temporary(node.type)
+            self._choice(node, lambda arm: self.objects.initialize(target, arm))
+            return target
+        if node.type.kind == T.RECORD or node.type.is_array or is_lvalue:
             return Lvalue(self._choice(node, lambda arm: self.lvalue(arm).pointer)[0], node.type)
         return self._choice(node, self.value)[0]
 

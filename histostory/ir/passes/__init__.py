@@ -5,6 +5,7 @@ A pass takes a program and returns one. If it has nothing to do, it returns the 
 
 from histostory.ir.nodes import Program
 from histostory.ir.passes.dead_code import remove_dead_code
+from histostory.ir.passes.definedness import check_shuffles
 from histostory.ir.passes.fold import fold
 from histostory.ir.passes.hoist import hoist
 from histostory.ir.passes.inline import inline
@@ -25,4 +26,4 @@ def optimize(program: Program) -> Program:
             break
         program = remove_dead_code(changed)
     program = hoist(fold(program))
-    return remove_dead_code(fold(hoist(unroll_by_factors(program))))
+    return remove_dead_code(check_shuffles(fold(hoist(unroll_by_factors(program)))))

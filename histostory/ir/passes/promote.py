@@ -160,14 +160,17 @@ class _Promoter(Rewriter):
             self._copies[load.results[0]] = flags
         else:
             for _, piece, defined in flags:
-                self._require(piece, defined)
+                self._require(piece, defined, *([parts[0][1]] if len(parts) == 1 else []))
         return self.builder.pack(parts, load.type)
 
-    def _require(self, piece: _Piece, defined: Operand) -> None:
+    def _require(self, piece: _Piece, defined: Operand, *value: Operand) -> None:
+        """With the value, the check can follow it through a shuffle."""
         if defined != TRUE:
             name = piece.local.name + path_to(piece.local.holds, piece.offset, piece.type.size)
             text = nodes.Text(f"`{name}` is read before this thread has assigned it")
-            self.builder.check(defined, "uninitialized", text, remedy="assign it on every path")
+            self.builder.check(
+                defined, "uninitialized", text, *value, remedy="assign it on every path"
+            )
 
     def _store(self, store: Instr, value: Operand) -> None:
         offset, pieces = self._touched[store]

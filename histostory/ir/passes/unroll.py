@@ -5,6 +5,7 @@ from typing import NamedTuple
 from histostory.ir import nodes
 from histostory.ir.dependence import Dependence
 from histostory.ir.folding import evaluated
+from histostory.ir.loops import Ending
 from histostory.ir.nodes import FULLY, Const, Label, Loop, Operand, Program, Value
 from histostory.ir.opcodes import Op, Space
 from histostory.ir.passes.rewriter import Operands, Rewriter
@@ -22,7 +23,7 @@ def unroll(program: Program) -> Program:
     chosen: dict[Loop, int] = {}
     for loop in reversed(graph.instructions):
         if isinstance(loop, Loop) and not any(each in chosen for each in nodes.walk(loop.body)):
-            if (trips := _trips(loop, _most_trips(loop, graph))) is not None:
+            if (trips := _trips(loop, _most_trips(loop, graph), graph)) is not None:
                 chosen[loop] = trips
     return _Unroller(program, chosen).run() if chosen else program
 
@@ -65,20 +66,27 @@ def _indexes_a_local(loop: Loop, graph: Dependence) -> bool:
     return False
 
 
-def _trips(loop: Loop, most: int) -> int | None:
+def _trips(loop: Loop, most: int, graph: Dependence) -> int | None:
     """After how many iterations constants alone end the loop, if that is at most `most`."""
-    args = loop.args
+    args, wrapped = loop.args, set[nodes.Instr]()
     for trips in range(most + 1):
-        outcome = _iterate(
-            loop, {p: a for p, a in zip(loop.parameters, args) if isinstance(a, Const)}
-        )
+        known: dict[Operand, Const] = {
+            p: a for p, a in zip(loop.parameters, args) if isinstance(a, Const)
+        }
+        outcome = _iterate(loop, known, wrapped)
+        if (
+            outcome is True
+            and wrapped
+            and not wrapped.isdisjoint(Ending(loop, graph).counter_steps())
+        ):
+            return None  # that is a fault, which only a loop that stays one will show
         if isinstance(outcome, bool):
             return trips if outcome else None
         args = outcome
     return None
 
 
-def _iterate(loop: Loop, known: dict[Operand, Const]) -> Operands | bool:
+def _iterate(loop: Loop, known: dict[Operand, Const], wrapped: set[nodes.Instr]) -> Operands | bool:
     """The next iteration's arguments; True if this one must leave, False if nothing tells."""
     has_constant_test = False
     for instr in loop.body:
@@ -89,6 +97,12 @@ def _iterate(loop: Loop, known: dict[Operand, Const]) -> Operands | bool:
             continue
         if isinstance(instr, nodes.Compute):
             known[instr.results[0]] = evaluated(instr.op, args, instr.results[0].type, instr.detail)
+            if instr.op in (Op.ADD, Op.SUB, Op.ADVANCE) and getattr(
+                args[0].type, "is_integer", False
+            ):
+                numbers = [int(each.value) for each in args if isinstance(each, Const)]
+                if abs(int(known[instr.results[0]].value) - numbers[0]) != abs(numbers[-1]):
+                    wrapped.add(instr)
         elif isinstance(instr, nodes.If):
             arm, has_constant_test = instr.body if args[0] == nodes.TRUE else instr.orelse, True
             if _leaves(arm, instr):

@@ -106,3 +106,21 @@ def test_a_fault_in_the_pipeline_has_its_line(old, new, kind, line, words):
     error = fault(serial(DOUBLING.replace(old, new))[2], ints(32))
     assert (error.kind, error.line) == (kind, line)
     assert words in str(error)
+
+
+def test_a_tiling_struct_copies_in_blocks_and_a_copy_that_rounds_down_warns():
+    body = """
+        using namespace AscendC;
+        REGISTER_TILING_DEFAULT(Tiling);
+        GET_TILING_DATA(plan, tiling);
+        TPipe pipe; TQueBind<TPosition::VECIN, TPosition::VECOUT, 1> q;
+        pipe.InitBuffer(q, 1, AlignUp(60, 32));
+        auto u = q.AllocTensor<int>();
+        DataCopy(u, GlobalTensor<int>{a}, DataCopyParams{2, 1, 1, 0});
+        q.EnQue(u); u = q.DeQue<int>();
+        DataCopy(GlobalTensor<int>{a}, u, plan.count);
+    """
+    kernel = cpp(body, "int* a, GM_ADDR tiling", "struct Tiling { int count; };", block_level=True)
+    assert not kernel[1](a := np.arange(24, dtype=np.int32), np.int32([16])).warnings
+    assert a[:16].tolist() == [*range(8), *range(16, 24)]
+    assert "DataCopyPad" in kernel[1](a, np.int32([13])).warnings[0].message

@@ -32,6 +32,7 @@ HS_ANY HS("machine:GetValue") T __hs_get_value(int tensor, int64_t index);
 HS_ANY HS("machine:SetValue") void __hs_set_value(int tensor, int64_t index, T value);
 HS_ANY HS("machine:Duplicate") void __hs_duplicate(int tensor, int64_t start, int64_t count, T value);
 HS("machine:DataCopy") void __hs_copy(bool inward, int tensor, int64_t start, const void* gm, uint32_t bytes);
+HS("machine:round_down") uint32_t __hs_rounded_down(uint32_t bytes);
 HS("machine:SetAtomicAdd") void __hs_set_atomic(bool adds);
 HS("unsupported") void __hs_unsupported(const char* what);
 
@@ -71,6 +72,9 @@ HS_ANY struct LocalTensor {
     T GetValue(uint32_t index) const { return __hs_get_value<T>(tensor, start + int32_t(index)); }
     void SetValue(uint32_t index, T value) const { __hs_set_value(tensor, start + int32_t(index), value); }
     LocalTensor operator[](uint32_t offset) const { return {tensor, start + offset}; }
+    template <class... A> HS_REFUSED("use GetValue and SetValue") T& operator()(A...) const;
+    template <class... A> HS_REFUSED("a LocalTensor has no address here: use GetValue and SetValue") uint64_t GetPhyAddr(A...) const;
+    template <class U> HS_REFUSED("a LocalTensor keeps its type here") LocalTensor<U> ReinterpretCast() const;
 };
 
 enum class TPosition { GM, VECIN, VECOUT, VECCALC };
@@ -82,6 +86,7 @@ template <TPosition, int depth> struct TQue {
     HS_ANY LocalTensor<T> DeQue() { return {__hs_dequeue(queue, T()), 0}; }
     HS_ANY void FreeTensor(const LocalTensor<T>& buffer) { __hs_free(queue, buffer.tensor); }
 };
+template <TPosition from, TPosition, int depth> using TQueBind = TQue<from, depth>;
 template <TPosition = TPosition::VECCALC> struct TBuf {
     int queue;
     HS_ANY LocalTensor<T> Get() { return {__hs_get(queue, T()), 0}; }
@@ -93,6 +98,8 @@ struct TPipe {
     template <HardEvent> static int8_t FetchEventID() { return 0; }
 };
 HS_FN TPipe* GetTPipePtr() { return nullptr; }
+HS_FN constexpr uint32_t DivCeil(uint32_t a, uint32_t b) { return (a + b - 1) / b; }
+HS_FN constexpr uint32_t AlignUp(uint32_t a, uint32_t b) { return DivCeil(a, b) * b; }
 
 template <class Size> struct __hs_copy_params {
     uint16_t blockCount = 1;
@@ -126,11 +133,26 @@ void DataCopyPad(const GlobalTensor<T>& to, const LocalTensor<T>& from, const __
     __hs_copy_blocks(false, from, to.start, shape);
 }
 // It moves whole multiples of 32 B, and drops the rest.
-HS_ANY void DataCopy(const LocalTensor<T>& to, const GlobalTensor<T>& from, uint32_t count) { __hs_copy(true, to.tensor, to.start, from.start, count * sizeof(T) / 32 * 32); }
-HS_ANY void DataCopy(const GlobalTensor<T>& to, const LocalTensor<T>& from, uint32_t count) { __hs_copy(false, from.tensor, from.start, to.start, count * sizeof(T) / 32 * 32); }
+HS_FN uint32_t __hs_whole(uint32_t bytes) { return bytes % 32 ? __hs_rounded_down(bytes) : bytes; }
+HS_ANY void DataCopy(const LocalTensor<T>& to, const GlobalTensor<T>& from, uint32_t count) { __hs_copy(true, to.tensor, to.start, from.start, __hs_whole(count * sizeof(T))); }
+HS_ANY void DataCopy(const GlobalTensor<T>& to, const LocalTensor<T>& from, uint32_t count) { __hs_copy(false, from.tensor, from.start, to.start, __hs_whole(count * sizeof(T))); }
+// Here the length and both gaps are in units of 32 B.
+HS_ANY void DataCopy(const LocalTensor<T>& to, const GlobalTensor<T>& from, const DataCopyParams& shape) {
+    __hs_copy_blocks(true, to, from.start, DataCopyExtParams{shape.blockCount, shape.blockLen * 32u, shape.srcStride * 32u, shape.dstStride});
+}
+HS_ANY void DataCopy(const GlobalTensor<T>& to, const LocalTensor<T>& from, const DataCopyParams& shape) {
+    __hs_copy_blocks(false, from, to.start, DataCopyExtParams{shape.blockCount, shape.blockLen * 32u, shape.srcStride, shape.dstStride * 32u});
+}
+template <class T, class Size> HS_REFUSED("a copy from UB to UB runs on the vector (SIMD) unit") void DataCopy(const LocalTensor<T>&, const LocalTensor<T>&, Size);
 HS_ANY void Duplicate(const LocalTensor<T>& to, const __hs_same<T>& value, int32_t count) { __hs_duplicate(to.tensor, to.start, count, value); }
 HS_ANY void SetAtomicAdd() { __hs_set_atomic(true); }
 HS_FN void SetAtomicNone() { __hs_set_atomic(false); }
 HS_FN void DisableDmaAtomic() { __hs_set_atomic(false); }
 
 }  // namespace AscendC
+
+using AscendC::GetTPipePtr;
+// The host would define these, for the struct that it registers.
+#define REGISTER_TILING_DEFAULT(type) using __hs_tiling = type
+#define GET_TILING_DATA_WITH_STRUCT(type, name, pointer) const type name = *(const type*)(pointer)
+#define GET_TILING_DATA(name, pointer) GET_TILING_DATA_WITH_STRUCT(__hs_tiling, name, pointer)

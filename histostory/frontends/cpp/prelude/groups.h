@@ -31,6 +31,31 @@ struct thread_block {
 };
 HS_FN thread_block this_thread_block() { return {}; }
 
+// The blocks' steps add up to the top bit, which therefore flips when the last has arrived.
+__gm__ unsigned __hs_grid_arrivals;
+struct grid_group {
+    static bool is_valid() { return true; }
+    static dim3 block_index() { return blockIdx; }
+    static dim3 dim_blocks() { return gridDim; }
+    static dim3 group_dim() { return gridDim; }
+    static unsigned long long num_blocks() { return gridDim.x * gridDim.y * gridDim.z; }
+    static unsigned long long block_rank() { return (blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x; }
+    static unsigned long long size() { return num_blocks() * __hs_threads(); }
+    static unsigned long long num_threads() { return size(); }
+    static unsigned long long thread_rank() { return block_rank() * __hs_threads() + __hs_rank(); }
+    static void sync() {
+        asc_syncthreads();
+        if (__hs_rank() == 0) {
+            asc_threadfence();
+            unsigned step = block_rank() ? 1 : 0x80000001 - num_blocks();
+            unsigned before = asc_atomic_add(&__hs_grid_arrivals, step);
+            while (!((asc_ldcg(&__hs_grid_arrivals) ^ before) >> 31)) {}
+        }
+        asc_syncthreads();
+    }
+};
+HS_FN grid_group this_grid() { return {}; }
+
 // A tile shuffles a struct one word at a time.
 template <class T, class Shuffle> T __hs_by_word(T value, Shuffle shuffle) {
     if constexpr (__is_class(T) && sizeof(T) % 4 == 0) {

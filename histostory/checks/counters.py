@@ -1,0 +1,53 @@
+"""Finds a signed loop counter that overflows. On the chip the loop would go on from the far end."""
+
+import operator
+from collections.abc import Callable, Collection
+from typing import Any
+
+import numpy as np
+
+from histostory.errors import KernelError
+from histostory.ir import nodes
+from histostory.ir.opcodes import Op
+from histostory.simt.affine import at, plain, span
+from histostory.simt.events import Observer, Strand
+
+_EXACT: dict[Op, Callable[..., Any]] = {
+    Op.ADD: operator.add,
+    Op.SUB: operator.sub,
+    Op.MUL: operator.mul,
+    Op.SHL: lambda value, count: value * 2.0 ** np.minimum(count, 64),
+    Op.ADVANCE: lambda counter, stop, step: counter + step,
+    Op.CONVERT: lambda value: value,
+}
+
+
+def _signed(value: Any) -> Any:
+    """C++ adds an unsigned step to a signed counter as unsigned, and converts the sum back."""
+    value = plain(value)
+    return value.view(f"i{value.itemsize}") if value.dtype.kind == "u" else value
+
+
+class CounterCheck(Observer):
+    def __init__(self, steps: Collection[nodes.Instr]) -> None:
+        self._steps = steps
+
+    def watches(self, instr: nodes.Instr) -> bool:
+        return instr in self._steps
+
+    def computed(self, instr: nodes.Compute | nodes.Warp, strand: Strand) -> None:
+        assert isinstance(instr, nodes.Compute)
+        limit, values = (
+            1 << (8 * instr.results[0].type.size - 1),
+            list(map(strand.value, instr.args)),
+        )
+        if instr.op not in (Op.MUL, Op.SHL):
+            ends = [span(each) for each in (values[::2] if instr.op is Op.ADVANCE else values)]
+            if sum(max(-each[0], each[1]) if each else limit for each in ends) < limit:
+                return
+        exact = _EXACT[instr.op](*(_signed(each).astype(np.float64) for each in values))
+        if faulty := strand.mask.where((exact < -limit) | (exact > float(limit - 1))):
+            number = at(exact, faulty.lanes[0])
+            summary = f"a loop's counter overflows {limit.bit_length()} bits, at {number:,.0f}"
+            remedy = "count in a 64-bit integer, or leave the loop before the last step"
+            raise KernelError("arithmetic", summary, instr.where, [str(faulty)], remedy)

@@ -1,0 +1,82 @@
+"""Says why nothing orders two accesses, and what would."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from histostory.checks.order import Release
+from histostory.ir import nodes
+from histostory.ir.dependence import Dependence
+from histostory.ir.opcodes import Space
+from histostory.ir.signals import Signals, is_coherent
+from histostory.ir.types import WARP
+
+ATOMIC = "if threads update one element, use an atomic such as asc.atomic_add(a[i], v)"
+BETWEEN_LANES = "put asc.threadfence_block() between the two, or use a shuffle"
+AFTER_THE_BRANCH = "move one of the two below the branch, with asc.threadfence_block() before it"
+FROM_L2 = "load it with asc.ldcg(a[i]), which goes past the cache"
+_TICKET = "asc.threadfence() and then an atomic ticket"
+
+
+class Pair(NamedTuple):
+    """Two accesses that race, and what was on the way between them."""
+
+    earlier: nodes.Instr
+    later: nodes.Instr
+    across_blocks: bool
+    space: Space
+    thread: int  # that made the earlier one
+    heard: Sequence[Release]  # its block's signals since then, which the later one depends on
+    is_luck: bool  # a signal that the later one does not depend on came between them
+    barrier: int  # the time of the first barrier after the earlier one, if it is known
+
+
+def remedy(pair: Pair, graph: Dependence, signals: Signals) -> str:
+    kinds = {type(pair.earlier), type(pair.later)}
+    load = pair.later if isinstance(pair.later, nodes.Load) else pair.earlier
+    if isinstance(load, nodes.Load) and not is_coherent(load):
+        atomics = [i for i in graph.instructions if isinstance(i, nodes.Atomic)]
+        own = (i for i in atomics if graph.targets(i.args[0]) & graph.targets(load.args[0]))
+        if nodes.Atomic in kinds and load in graph.behind(own):
+            return _peek(pair.space, "to look before an atomic")
+        plain = (e for loop, e in signals.endings.items() if loop not in signals.waiting)
+        if any(load in ending.polls and not ending.loop.counted for ending in plain):
+            return _peek(pair.space, "to wait for a flag")
+    ordering = _ordering(pair, signals)
+    if pair.earlier.where == pair.later.where and kinds == {nodes.Load, nodes.Store}:
+        return ordering if pair.heard else f"{ATOMIC}; otherwise {ordering}"
+    return ordering
+
+
+def _peek(space: Space, purpose: str) -> str:
+    past_the_cache = " or asc.ldcg(a[i])" if space is Space.GM else ""
+    return f"{purpose}, read it with asc.atomic_add(a[i], 0){past_the_cache}"
+
+
+def _ordering(pair: Pair, signals: Signals) -> str:
+    fence = "asc.threadfence()" if pair.across_blocks else "asc.threadfence_block()"
+    first, is_relied_on = f"the access at {pair.earlier.where.place}", signals.usable[pair.later]
+    has_fence = any(each.across_blocks or not pair.across_blocks for each in signals.fences)
+    if pair.is_luck or (has_fence and not is_relied_on and signals.has_tickets):
+        test = "let the ticket's value decide who goes on, as in `if ticket == gridDim.x - 1`"
+        return f"a ticket or a flag orders only what depends on it: {test}"
+    if not is_relied_on or (not has_fence and not pair.across_blocks and not signals.waiting):
+        if not pair.across_blocks:
+            return "put asc.syncthreads() between the two"
+        handover = "a ticket that this block tests" if has_fence else _TICKET
+        own = "give each block its own elements"
+        return f"{own}, or hand over with a second launch, or with {handover}"
+    if not has_fence:
+        weak = "asc.threadfence_block() reaches only its own block: " if signals.fences else ""
+        return f"{weak}put {fence} between {first} and the ticket or flag that follows it"
+    if any(release.first // WARP == pair.thread // WARP for release in pair.heard):
+        return f"the thread that makes {first} must call {fence} after it and before the signal"
+    if pair.heard:
+        if pair.barrier and pair.barrier < pair.heard[-1].time:
+            return f"a fence covers other warps only after a barrier: call {fence} after it"
+        barrier = f"put asc.syncthreads() between {first} and the signal"
+        return (
+            f"the signal does not wait for other warps: {barrier}, ahead of a lone thread's fence"
+        )
+    needed = f"{fence} and a signal must follow it, and the test must wait for every such signal"
+    other = "" if pair.across_blocks else "; or put asc.syncthreads() between the two"
+    return f"nothing that is tested here shows that {first} is over: {needed}{other}"

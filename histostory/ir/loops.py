@@ -1,0 +1,120 @@
+"""What can end a loop, and which of its parameters count."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from histostory.ir import nodes
+from histostory.ir.dependence import Dependence
+from histostory.ir.nodes import Compute, Instr, Loop, Operand, Value
+from histostory.ir.opcodes import Op
+from histostory.ir.types import Scalar
+
+STEPS = Op.ADD, Op.SUB, Op.MUL, Op.SHL, Op.ADVANCE, Op.CONVERT
+_ORDERINGS = Op.LT, Op.LE, Op.GT, Op.GE, Op.WITHIN
+
+
+class Stride(NamedTuple):
+    """A loop that starts by testing `counter op stop`, and adds or subtracts a fixed step."""
+
+    counter: Value
+    op: Op
+    stop: Operand
+    step: Operand
+    sign: int
+
+
+class Ending:
+    def __init__(self, loop: Loop, whole: Dependence) -> None:
+        self.loop, self._whole, self._graph = loop, whole, Dependence([loop])
+        code = self._graph.instructions
+        inner = {each.label for each in code[1:] if isinstance(each, nodes.Region)}
+        exits = [each for each in code if isinstance(each, nodes.Exit) and each.label not in inner]
+        writes = [each for each in code if isinstance(each, nodes.Store | nodes.Atomic)]
+
+        def feeders(instr: Instr) -> Iterable[Instr]:
+            read = self._read_by(instr)
+            return [each for each in writes if read and read & whole.targets(each.args[0])]
+
+        self._behind = self._graph.behind(exits, feeders)
+        self.parameters = [each for each in loop.parameters if each in self._behind]
+        self.reads = [each for each in code if each in self._behind and self._read_by(each)]
+        self.reads_the_clock = any(isinstance(each, nodes.Intrinsic) for each in self._behind)
+
+    def _read_by(self, instr: Instr) -> frozenset[Operand]:
+        is_read = isinstance(instr, nodes.Access) and instr.results
+        return self._whole.targets(instr.args[0]) if is_read else frozenset()
+
+    @property
+    def polls(self) -> list[Instr]:
+        """The reads of one address again and again."""
+        return [read for read in self.reads if self.is_fixed(read.args[0])]
+
+    def is_fixed(self, value: Operand) -> bool:
+        """Whether it is the same in every iteration."""
+        source = self._graph.definition.get(value)
+        return not source or (isinstance(source, Compute) and all(map(self.is_fixed, source.args)))
+
+    def _uncast(self, value: Operand) -> Operand:
+        source = self._graph.definition.get(value)
+        is_cast = isinstance(source, Compute) and source.op is Op.CONVERT
+        return self._uncast(source.args[0]) if source and is_cast else value
+
+    def counter_steps(self) -> Iterator[Compute]:
+        """What advances the signed integers that it compares with a limit."""
+        last = self.loop.body[-1]
+        tests = (i for i in self._behind if isinstance(i, Compute) and i.op in _ORDERINGS)
+        if self.loop.counted:  # its own counter ends it, whatever else it may compare
+            tests = (i for i in self.loop.body[:1] if isinstance(i, Compute))
+        compared = {self._uncast(arg) for test in tests for arg in test.args}
+        for parameter, following in zip(self.loop.parameters, last.args):
+            kind = parameter.type
+            is_signed = isinstance(kind, Scalar) and kind.is_integer and kind.limits[0] < 0
+            if is_signed and isinstance(last, nodes.Repeat):
+                chain = self._chain(parameter, following)
+                if not compared.isdisjoint(chain):
+                    sources = (self._graph.definition[value] for value in chain)
+                    yield from (s for s in sources if isinstance(s, Compute) and s.op in STEPS)
+
+    def _chain(self, parameter: Value, following: Operand) -> set[Operand]:
+        """The integers on the way from a parameter to its next value."""
+        sources: dict[Operand, Iterable[Operand]] = {}
+        pending = [following]
+        while pending:
+            if (value := pending.pop()) not in sources and value is not parameter:
+                instr, is_whole = self._graph.definition.get(value), _is_integer(value)
+                sources[value] = self._graph.choices.get(value, ()) if instr else ()
+                if is_whole and isinstance(instr, Compute) and instr.op in (*STEPS, Op.SELECT):
+                    sources[value] = instr.args
+                pending += sources[value]
+        chain: set[Operand] = {parameter}
+        while new := {v for v, args in sources.items() if not chain.isdisjoint(args)} - chain:
+            chain |= new
+        return chain
+
+    @cached_property
+    def stride(self) -> Stride | None:
+        code = (each for each in self.loop.body if not isinstance(each, Compute))
+        branch, last = next(code), self.loop.body[-1]
+        if not isinstance(branch, nodes.If) or branch.orelse[-1] not in self.loop.label.exits:
+            return None
+        test = self._graph.definition.get(branch.args[0])
+        if not isinstance(test, Compute) or test.op not in _ORDERINGS:
+            return None
+        counter = self._uncast(test.args[0])
+        if not isinstance(counter, Value) or counter not in self.loop.parameters:
+            return None
+        step = self._graph.definition.get(
+            self._uncast(last.args[self.loop.parameters.index(counter)])
+        )
+        if not isinstance(step, Compute) or step.op not in (Op.ADD, Op.SUB):
+            return None
+        if self._uncast(step.args[0]) is not counter or not _is_integer(counter):
+            return None
+        if any(each in self._graph.definition for each in (test.args[1], step.args[1])):
+            return None
+        return Stride(counter, test.op, test.args[1], step.args[1], -1 if step.op is Op.SUB else 1)
+
+
+def _is_integer(value: Operand) -> bool:
+    return isinstance(value.type, Scalar) and value.type.is_integer

@@ -1,0 +1,156 @@
+"""Decides which warps run next.
+
+All resident blocks start as one strand, and most kernels end that way. When a loop waits for other
+threads, its warps step aside and the rest go on. They come together again at barriers.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from histostory.errors import KernelError
+from histostory.ir import nodes
+from histostory.ir.types import WARP, Array
+from histostory.simt.events import Deadlock, Observer, Strand
+from histostory.simt.executor import Executor
+from histostory.simt.grid import Grid
+from histostory.simt.layout import Layout
+from histostory.simt.strands import Stop, lanes_of, merge, split
+from histostory.simt.waiting import Waiting
+
+
+@dataclass
+class _Parked:
+    strand: Strand
+    epoch: int  # at which it last found that it cannot go on
+
+
+class Scheduler:
+    def __init__(
+        self,
+        grid: Grid,
+        executor: Executor,
+        layout: Layout,
+        waiting: Waiting,
+        observers: Sequence[Observer],
+    ) -> None:
+        self._grid, self._executor, self._layout = grid, executor, layout
+        self._waiting, self._observers = waiting, observers
+        self._ready: list[Strand] = []
+        self._stuck: dict[Stop, _Parked] = {}
+        self._turns: dict[Stop, Strand] = {}  # in a loop that is busy, and has had its turn
+        self._held: dict[Stop, Strand] = {}  # at a barrier
+        self._epoch = 0  # counts the runs that may have changed something
+
+    def run(self) -> None:
+        while self._advance() or self._start_blocks() or self._give_a_turn():
+            pass
+        if self._stuck:
+            self._deadlock()
+        for stop, strand in self._held.items():  # the others have ended, or are at another barrier
+            for observer in self._observers:
+                observer.barrier(stop.instr, strand.mask)
+
+    def _advance(self) -> bool:
+        if self._ready:
+            self._run(self._ready.pop(), None)
+        elif stop := next((s for s, p in self._stuck.items() if p.epoch != self._epoch), None):
+            self._run(self._stuck.pop(stop).strand, stop)
+        else:
+            return self._pass_a_barrier()
+        return True
+
+    def _give_a_turn(self) -> bool:
+        if stop := next(iter(self._turns), None):
+            self._run(self._turns.pop(stop), stop)
+        return stop is not None
+
+    def _run(self, strand: Strand, start: Stop | None) -> None:
+        iterations = self._executor.iterations(strand, start) if start else 0
+        self._waiting.resume(strand, start.instr if start else None, iterations)
+        stop = self._executor.run(strand)
+        self._epoch += self._waiting.has_moved
+        if stop is None:
+            return
+        loop, is_stuck = stop.instr, self._waiting.is_stuck
+        if isinstance(loop, nodes.Loop) and is_stuck and not self._waiting.buffers(loop):
+            self._report(Deadlock(loop, strand, reads_memory=False))
+        strand = self._detach(strand, stop, (strand.mask.lanes_per_warp > 0).repeat(WARP))
+        if isinstance(loop, nodes.Loop) and is_stuck:
+            parked = self._stuck.setdefault(stop, _Parked(strand, self._epoch))
+            kept = parked.strand  # and if that is an older one, its epoch has both look again
+        else:
+            kept = (self._turns if isinstance(loop, nodes.Loop) else self._held).setdefault(
+                stop, strand
+            )
+        if kept is not strand:
+            merge(kept, strand, stop, self._layout)
+
+    def _detach(self, strand: Strand, stop: Stop, lanes: Array) -> Strand:
+        strand, rest = split(strand, stop, lanes)
+        if rest:
+            self._ready.append(rest)
+            self._executor.is_split = True
+        return strand
+
+    def _pass_a_barrier(self) -> bool:
+        for stop, strand in self._held.items():
+            complete = strand.mask.threads_per_slot == strand.group.residents.threads
+            if complete.any():
+                passing, rest = split(self._held.pop(stop), stop, complete[strand.group.slot])
+                self._ready.append(passing)
+                if rest:
+                    self._held[stop] = rest
+                return True
+        return False
+
+    def _paused(self) -> list[tuple[Stop, Strand]]:
+        stuck = ((stop, parked.strand) for stop, parked in self._stuck.items())
+        return [*stuck, *self._turns.items(), *self._held.items()]
+
+    def _start_blocks(self) -> bool:
+        """On the cores whose blocks have ended."""
+        busy = np.zeros(self._grid.residents.slots, bool)
+        for stop, strand in self._paused():
+            busy[strand.group.slot[lanes_of(strand, stop)]] = True
+        self._executor.is_split = bool(busy.any())
+        if new := self._grid.replace(np.flatnonzero(~busy), self._executor.slots_needed):
+            self._ready.append(new)
+        return new is not None
+
+    def _deadlock(self) -> None:
+        stop, parked = next(iter(self._stuck.items()))
+        assert isinstance(stop.instr, nodes.Loop)
+        is_held = bool(self._held) and not self._grid.unstarted
+        found = Deadlock(stop.instr, parked.strand, True, self._grid.unstarted)
+        if is_held:
+            found = found._replace(barrier=next(iter(self._held)).instr)
+        self._report(self._among_lanes() or found)
+
+    def _among_lanes(self) -> Deadlock | None:
+        """Try whether a loop would end if the other lanes of its warps did not wait for it."""
+        stuck, self._stuck = self._stuck, {}
+        spinning = {s: self._detach(p.strand, s, p.strand.mask.bits) for s, p in stuck.items()}
+        if not self._ready:
+            return None
+        with suppress(KernelError):  # lanes that run apart may do anything
+            for observer in self._observers:
+                observer.relax()
+            while self._advance():
+                pass
+        for stop, strand in spinning.items():
+            assert isinstance(stop.instr, nodes.Loop)
+            before = strand.mask
+            self._waiting.resume(strand, stop.instr, self._executor.iterations(strand, stop))
+            with suppress(KernelError):
+                if self._executor.run(strand) is stop and not self._waiting.has_moved:
+                    continue
+            strand.mask = before
+            return Deadlock(stop.instr, strand, True, is_within_a_warp=True)
+        return None
+
+    def _report(self, deadlock: Deadlock) -> None:
+        for observer in self._observers:
+            observer.deadlock(deadlock)
