@@ -1,9 +1,9 @@
-"""Times simulators on the tutorial's kernel and data, as multiples of numpy.histogram's time.
+"""Times launches of many shapes, as multiples of numpy.histogram's time on the tutorial's data.
 
-    python scripts/benchmark.py [--skip-others]
+    python scripts/benchmark.py [--skip-others] [NAME...]
 
-Numba's CUDA simulator and Oclgrind (with pyopencl) are timed where they are installed. They take
-a minute. Every run's counts are checked.
+Give parts of names to time only those. Numba's CUDA simulator and Oclgrind (with pyopencl) are timed
+where they are installed, and take a minute. Every run's result is checked.
 """
 
 import os
@@ -11,54 +11,50 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from importlib.util import find_spec
+from itertools import chain
 from pathlib import Path
 
 import click
 import numpy as np
+from launches import LAUNCHES
 
-from histostory.harness.target import check
 from histostory.histogram.generate import BINS, HIGH, LOW, tutorial_data
-from histostory.histogram.problem import Counting
-from histostory.histogram.target import load_case
-from histostory.runtime.device import Device
 
 OTHERS = Path(__file__).with_name("other_simulators.py")
 DATA = tutorial_data()
 
 
-def best_time(action: Callable[[], object], repeats: int) -> float:
-    times = []
-    for _ in range(repeats):
+def best_time(action: Callable[[], object]) -> float:
+    """Of as many runs as fit into a few seconds."""
+    times: list[float] = []
+    while sum(times) < 3 and len(times) < 50:
         start = time.perf_counter()
         action()
         times.append(time.perf_counter() - start)
     return min(times)
 
 
-def launch_time(case: int, checks: bool) -> float:
-    """One launch from Python: compiling, running, counting and predicting."""
-    target, problem, device = load_case(case), Counting(DATA), Device(checks=checks)
-
-    def launch() -> None:
-        assert check(target, problem, device)[0].passed
-
-    return best_time(launch, 15 if case else 3)
+def unit() -> float:
+    return best_time(partial(np.histogram, DATA.x, BINS, (LOW, HIGH)))
 
 
 def output_of(*command: object) -> str:
     return subprocess.check_output(list(map(str, command)), text=True)
 
 
-def ours() -> Iterator[tuple[str, float]]:
-    for case in range(4):
-        yield f"case {case}", launch_time(case, checks=True)
-        yield f"case {case}, no checks", launch_time(case, checks=False)
-    for word in "compare", "--help":
-        process = partial(output_of, sys.executable, "-m", "histostory", word)
-        yield f"histostory {word}, whole process", best_time(process, 5)
+def ours(wanted: Sequence[str]) -> Iterator[tuple[str, float]]:
+    processes = {
+        f"histostory {word}, whole process": partial(
+            partial, output_of, sys.executable, "-m", "histostory", word
+        )
+        for word in ("compare", "--help")
+    }
+    for name, prepare in {**LAUNCHES, **processes}.items():
+        if not wanted or any(part in name for part in wanted):
+            yield name, best_time(prepare())
 
 
 def others() -> Iterator[tuple[str, float]]:
@@ -78,12 +74,12 @@ def others() -> Iterator[tuple[str, float]]:
 
 @click.command(context_settings={"help_option_names": ["-h", "--help"]}, help=__doc__)
 @click.option("--skip-others", is_flag=True, help="Time histostory alone.")
-def main(skip_others: bool) -> None:
-    unit = best_time(partial(np.histogram, DATA.x, BINS, (LOW, HIGH)), 100)
-    click.echo(f"numpy.histogram takes {unit * 1000:.1f} ms on {os.cpu_count()} cores.")
-    for group in (ours,) if skip_others else (ours, others):
-        for name, seconds in group():
-            click.echo(f"{name:36}{seconds:9.3f} s{seconds / unit:9.1f}×")
+@click.argument("names", nargs=-1)
+def main(skip_others: bool, names: Sequence[str]) -> None:
+    click.echo(f"numpy.histogram takes {unit() * 1000:.1f} ms on {os.cpu_count()} cores.")
+    for name, seconds in chain(ours(names), () if skip_others or names else others()):
+        # The unit is taken again each time, since a machine's speed drifts.
+        click.echo(f"{name:36}{seconds:9.3f} s{seconds / unit():9.1f}×")
 
 
 if __name__ == "__main__":

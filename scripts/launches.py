@@ -18,6 +18,7 @@ from histostory.labs import hash_lookup
 Launch = Callable[[], object]
 EXAMPLES = Path(__file__).parents[1] / "examples"
 TILE = 32
+SWEPT = dict.fromkeys(("softmax", "rmsnorm", "sum_by_key"), "tuned") | {"embedding": "gather_tuned"}
 
 
 def histogram(
@@ -96,8 +97,8 @@ def last_block(blocks: int) -> Launch:
     return launch
 
 
-def sweep(example: str, name: str) -> Launch:
-    operator: Operator = runpy.run_path(str(EXAMPLES / f"{example}.py"))[name]
+def sweep(name: str) -> Launch:
+    operator: Operator = runpy.run_path(str(EXAMPLES / f"{name}.py"))[SWEPT[name]]
 
     def launch() -> None:
         assert any(row["best"] for row in operator.sweep())
@@ -117,6 +118,5 @@ LAUNCHES: dict[str, Callable[[], Launch]] = {
     "last of 6,000 blocks": partial(last_block, 6000),
     "last of 60,000 blocks": partial(last_block, 60_000),
     "hash lookup": lambda: partial(hash_lookup.launch, {"record_bytes": 8}, Device),
-    "sweep softmax": partial(sweep, "softmax", "tuned"),
-    "sweep rmsnorm": partial(sweep, "rmsnorm", "tuned"),
+    **{f"sweep {name}": partial(sweep, name) for name in SWEPT},
 }

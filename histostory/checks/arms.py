@@ -72,7 +72,7 @@ class Entries:
     def enter(self, region: Instr, mask: Mask, time: int) -> None:
         if region not in self._times:
             self._times[region] = np.zeros(self._warps, np.int64)
-        self._times[region][: len(mask.lanes_per_warp)][mask.lanes_per_warp > 0] = time
+        self._times[region][mask.group.warps[mask.lanes_per_warp > 0]] = time
 
     def times(self, region: Instr, warps: Array) -> Array:
         return self._times[region][warps] if region in self._times else np.zeros(len(warps), int)

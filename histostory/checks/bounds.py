@@ -14,8 +14,8 @@ from histostory.ir.dependence import Dependence
 from histostory.ir.nodes import Operand
 from histostory.ir.opcodes import Hint, Op, Space
 from histostory.ir.types import Record, Scalar, Type, dimensions
-from histostory.simt.affine import at, plain, span
-from histostory.simt.events import Access, Observer, Strand
+from histostory.simt.affine import at, plain
+from histostory.simt.events import Access, Listener, Observer, Strand
 from histostory.simt.lanes import Mask
 from histostory.simt.layout import Layout
 from histostory.simt.memory import Buffer, Memory
@@ -37,9 +37,6 @@ class BoundsCheck(Observer):
 
     def bounds(self, instr: nodes.Bounds, strand: Strand) -> None:
         for index, extent in instr.pairs:
-            indices, extents = span(strand.value(index)), span(strand.value(extent))
-            if indices and extents and indices[0] >= 0 and indices[1] < extents[0]:
-                continue
             given, limit = plain(strand.value(index)), plain(strand.value(extent))
             if faulty := strand.mask.where((given < 0) | (given >= limit)):
                 lane = int(faulty.lanes[0])
@@ -66,6 +63,10 @@ class BoundsCheck(Observer):
             summary = f"a {instr.element} view at {start} is not aligned to {alignment} B"
             remedy = f"start the view at a multiple of {alignment} B"
             raise KernelError("bounds", summary, instr.where, [str(faulty)], remedy)
+
+    def on_access(self, instr: nodes.Access, buffer: Buffer) -> Listener | None:
+        is_special = instr.hint is not Hint.NONE or isinstance(instr, nodes.Atomic)
+        return self.access if is_special and len(self._graph.spaces(instr.args[0])) > 1 else None
 
     def access(self, event: Access) -> None:
         instr, offset, buffer = event.instr, event.offset, event.buffer

@@ -37,13 +37,12 @@ class CounterCheck(Observer):
 
     def computed(self, instr: nodes.Compute | nodes.Warp, strand: Strand) -> None:
         assert isinstance(instr, nodes.Compute)
-        limit, values = (
-            1 << (8 * instr.results[0].type.size - 1),
-            list(map(strand.value, instr.args)),
-        )
-        if instr.op not in (Op.MUL, Op.SHL):
-            ends = [span(each) for each in (values[::2] if instr.op is Op.ADVANCE else values)]
-            if sum(max(-each[0], each[1]) if each else limit for each in ends) < limit:
+        limit, values = 1 << (8 * instr.results[0].type.size - 1), [*map(strand.value, instr.args)]
+        if instr.op is not Op.MUL and instr.op is not Op.SHL:
+            reach = 0
+            for each in values[::2] if instr.op is Op.ADVANCE else values:
+                reach += max(-ends[0], ends[1]) if (ends := span(each)) else limit
+            if reach < limit:
                 return
         exact = _EXACT[instr.op](*(_signed(each).astype(np.float64) for each in values))
         if faulty := strand.mask.where((exact < -limit) | (exact > float(limit - 1))):

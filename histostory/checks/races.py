@@ -1,7 +1,7 @@
 """The race check. Its verdict does not depend on the lock-step order."""
 
 from array import array
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -13,13 +13,14 @@ from histostory.checks.hangs import waits_for_its_own_warp
 from histostory.checks.order import Order
 from histostory.checks.shadow import OTHER_BLOCK, OTHER_WARP, THREAD_BITS, WHO, WHO_BITS, Shadow
 from histostory.checks.stale import CachedLines
+from histostory.checks.touch import Touch
 from histostory.errors import KernelError, KernelWarning
 from histostory.ir import nodes
 from histostory.ir.dependence import Dependence
 from histostory.ir.opcodes import Space
 from histostory.ir.signals import Role, Signals, is_coherent
 from histostory.ir.types import WARP, Array
-from histostory.simt.events import Access, Observer, Strand, verb_of
+from histostory.simt.events import Access, Listener, Observer, Strand, verb_of
 from histostory.simt.lanes import Group, Mask, Residents
 from histostory.simt.memory import Buffer
 
@@ -35,49 +36,16 @@ _CONFLICTS: dict[Role, tuple[object, ...]] = {
 _SIGNALS = Role.TEST, Role.LOCK  # which are meant to meet a store that raises a flag
 
 
-class _Touch:
-    """An access cell by cell. Its arrays have a position for each cell of each active lane."""
-
-    def __init__(self, event: Access, shadow: Shadow, threads: Array) -> None:
-        self.event, self.shadow = event, shadow
-        self.cells = shadow.cells(event.index, event.step, event.instr.type.size)
-        self.parts = event.instr.type.size // shadow.cell
-        self.lanes = self._each(event.mask.lanes)
-        self.threads = self._each(event.mask.pick(threads))
-        # For a load through the data cache: when each lane's line came there, and what was known.
-        self.cached: tuple[Array, Array] | None = None
-
-    def _each(self, values: Array) -> Array:
-        return values if self.parts == 1 else values.repeat(self.parts)
-
-    def _in_cells(self, values: Array) -> Array:
-        size = self.shadow.cell
-        return np.ascontiguousarray(values).view(f"{'u' if size in (1, 2, 4, 8) else 'V'}{size}")
-
-    @cached_property
-    def stored(self) -> Array:
-        return self._in_cells(np.broadcast_to(self.event.value, len(self.event.index)))
-
-    @cached_property
-    def changes(self) -> Any:
-        return self._in_cells(self.event.memory[self.event.index]) != self.stored
-
-    def element(self, position: int) -> str:
-        return self.event.buffer.part_at(
-            int(self.cells[position]) * self.shadow.cell, self.shadow.cell
-        )
-
-
 class RaceCheck(Observer):
     def __init__(
         self,
         residents: Residents,
-        code: tuple[Dependence, Signals, Arms],
+        code: tuple[Dependence, Signals, Arms, set[nodes.Instr]],
         signal_buffers: set[Buffer],
         line_bytes: int,
         warnings: list[KernelWarning],
     ) -> None:
-        self._residents, (self._graph, self._signals, self._arms) = residents, code
+        self._residents, (self._graph, self._signals, self._arms, self._harmless) = residents, code
         self._warnings, self._between = warnings, cache(self._arms.between)
         self._shadows: dict[Buffer, Shadow] = {}
         self._entries = Entries(residents.slots * residents.geometry.warps)
@@ -153,6 +121,11 @@ class RaceCheck(Observer):
         assert self._order and isinstance(instr, nodes.Compute)
         self._order.compared(instr, strand)
 
+    def on_access(self, instr: nodes.Access, buffer: Buffer) -> Listener | None:
+        if buffer.space is Space.UB and instr in self._harmless and not self._order:
+            return None
+        return self.access if buffer.may_change and buffer.space is not Space.LOCAL else None
+
     def access(self, event: Access) -> None:
         buffer, group = event.buffer, event.mask.group
         if not buffer.may_change or buffer.space is Space.LOCAL or self._is_relaxed:
@@ -160,14 +133,13 @@ class RaceCheck(Observer):
         if group is not self._group:
             self._group, self._slot = group, group.slot
             self._who: Array = (self._residents.block[group.slot] << THREAD_BITS) + group.thread
-        if buffer not in self._shadows:
-            self._shadows[buffer] = Shadow(buffer, event.step, keep_all=bool(self._order))
-        shadow, time, role = (
-            self._shadows[buffer],
-            self._tick(event.instr),
-            self._signals.roles[event.instr],
-        )
-        touch, in_ub = _Touch(event, shadow, self._who), buffer.space is Space.UB
+        if (shadow := self._shadows.get(buffer)) is None:
+            shadow = self._shadows[buffer] = Shadow(buffer, event.step, bool(self._order))
+        shadow.admit(event.step)
+        time, role = self._tick(event.instr), self._signals.roles[event.instr]
+        in_ub = buffer.space is Space.UB
+        live = [k for k, s in shadow.kinds.items() if not in_ub or s.latest > self._all_passed]
+        touch = Touch(event, shadow, self._who)
         if order := self._order:
             if buffer in order.buffers:
                 event.then = lambda: order.accessed(event, time)
@@ -175,7 +147,6 @@ class RaceCheck(Observer):
                 touch.cached = self._lines.load(
                     event, time, self._known(event.instr, event.mask.lanes)
                 )
-        live = [k for k, s in shadow.kinds.items() if not in_ub or s.latest > self._all_passed]
         for other in _CONFLICTS[role]:
             if other in live and not (other in _SIGNALS and event.instr in self._signals.flags):
                 # Stores of one value are harmless.
@@ -187,7 +158,7 @@ class RaceCheck(Observer):
         elif role is Role.POLL:
             self._poll(touch, live)
         else:
-            shadow.of(role).note(touch.cells, touch.threads, time)
+            shadow.of(role).note(touch, time)
 
     def _last_barrier(self, lanes: Array) -> Array:
         return self._barriers.take(self._slot[lanes])
@@ -196,7 +167,9 @@ class RaceCheck(Observer):
         assert self._order and self._group
         return self._order.known(instr, self._group.warps).take(lanes // WARP)
 
-    def _check_order(self, touch: _Touch, chosen: Array | slice, earlier: Array) -> None:
+    def _check_order(self, touch: Touch, chosen: Array | slice, earlier: Array) -> None:
+        if not np.count_nonzero(earlier):
+            return
         distance = (earlier ^ touch.threads[chosen]) & WHO
         if not len(suspects := np.flatnonzero((distance != 0) & (earlier != 0))):
             return
@@ -221,9 +194,7 @@ class RaceCheck(Observer):
         if racing.any():
             self._check_lanes(touch, positions[racing], earlier[racing])
 
-    def _check_freshness(
-        self, touch: _Touch, positions: Array, writes: Array, known: Array
-    ) -> None:
+    def _check_freshness(self, touch: Touch, positions: Array, writes: Array, known: Array) -> None:
         """These writes come before this load. They must also come before its line's first."""
         assert self._order and touch.cached
         loaded, then = (each[positions // touch.parts] for each in touch.cached)
@@ -235,13 +206,14 @@ class RaceCheck(Observer):
             summary += f"one has had its line in the data cache since {since.where.place}"
             raise self._fault(touch, position, stamp, summary, remedies.FROM_L2)
 
-    def _in_other_arms(self, touch: _Touch, lanes: Array, time: int, rejoins: Any) -> Array:
+    def _in_other_arms(self, touch: Touch, lanes: Array, time: int, rejoins: Any) -> Array:
         """Which of these lanes are in an arm that is unordered with the access at that time."""
         regions = self._between(self._site(time), touch.event.instr)
-        starts = (self._entries.times(r, lanes // WARP) for r in regions if isinstance(r, rejoins))
+        warps = touch.event.mask.group.warps[lanes // WARP]
+        starts = (self._entries.times(r, warps) for r in regions if isinstance(r, rejoins))
         return np.asarray(sum((each < time for each in starts), np.zeros(len(lanes), bool)))
 
-    def _check_lanes(self, touch: _Touch, positions: Array, earlier: Array) -> None:
+    def _check_lanes(self, touch: Touch, positions: Array, earlier: Array) -> None:
         """Lanes of one warp, with no barrier between them."""
         times, lanes = earlier >> WHO_BITS, touch.lanes[positions]
         for time in np.unique(times).tolist():
@@ -272,7 +244,7 @@ class RaceCheck(Observer):
             ):
                 self._warnings.append(warning)
 
-    def _poll(self, touch: _Touch, live: list[object]) -> None:
+    def _poll(self, touch: Touch, live: list[object]) -> None:
         """It must not owe its end to an arm that we happened to run first."""
         for role in {Role.WRITE, Role.ATOMIC, Role.LOCK}.intersection(live):
             for chosen, earlier in touch.shadow.kinds[role].earlier(
@@ -292,7 +264,7 @@ class RaceCheck(Observer):
                         ]
                         raise waits_for_its_own_warp(touch.event.instr.where, notes)
 
-    def _store(self, touch: _Touch, time: int, live: list[object]) -> None:
+    def _store(self, touch: Touch, time: int, live: list[object]) -> None:
         """Record it, and judge the lanes that store to one cell."""
         shadow, cells, stamps = touch.shadow, touch.cells, touch.threads + (time << WHO_BITS)
         writes, changed = shadow.of(Role.WRITE), cells[:0]
@@ -307,14 +279,14 @@ class RaceCheck(Observer):
                     writes.forget(replaced, time)
                 overwritten.record(replaced, old)
                 overwritten.latest = time
-        writes.latest, kept = time, writes.record(cells, stamps)
-        if len(losers := np.flatnonzero(kept != stamps)):
+        writes.latest, kept = time, writes.record(cells, stamps, touch.is_distinct)
+        if kept is not stamps and len(losers := np.flatnonzero(kept != stamps)):
             self._check_together(touch, stamps, kept, losers, Role.READ in live)
         for role in {Role.READ, Role.ATOMIC}.intersection(live) if self._order else ():
             shadow.kinds[role].forget(changed, time)
 
     def _check_together(
-        self, touch: _Touch, stamps: Array, kept: Array, losers: Array, was_read: bool
+        self, touch: Touch, stamps: Array, kept: Array, losers: Array, was_read: bool
     ) -> None:
         cells, deed = touch.cells, "write different values to"
         faulty = np.zeros(len(losers), bool)
@@ -334,7 +306,7 @@ class RaceCheck(Observer):
             summary = f"two threads {deed} {touch.element(position)} in one instruction"
             raise self._fault(touch, position, int(kept[position]), summary, remedies.ATOMIC)
 
-    def _race(self, touch: _Touch, position: int, stamp: int) -> KernelError:
+    def _race(self, touch: Touch, position: int, stamp: int) -> KernelError:
         instr, time, lanes = (
             touch.event.instr,
             stamp >> WHO_BITS,
@@ -359,7 +331,7 @@ class RaceCheck(Observer):
         )
 
     def _fault(
-        self, touch: _Touch, position: int, stamp: int, summary: str, remedy: str
+        self, touch: Touch, position: int, stamp: int, summary: str, remedy: str
     ) -> KernelError:
         instr, other = touch.event.instr, self._site(stamp >> WHO_BITS)
         there = self._residents.geometry.name(*divmod(stamp & WHO, OTHER_BLOCK))

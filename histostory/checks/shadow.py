@@ -4,12 +4,15 @@ A stamp is one int64: the time of the access, then the block, then the thread. Z
 """
 
 import math
+from collections import deque
 from collections.abc import Iterator
+from typing import Protocol
 
 import numpy as np
 
 from histostory.ir.opcodes import Space
 from histostory.ir.types import WARP, Array, ceil_div
+from histostory.simt.affine import Pattern
 from histostory.simt.memory import Buffer
 
 THREAD_BITS, WHO_BITS = 11, 27
@@ -18,6 +21,19 @@ WHO = (1 << WHO_BITS) - 1
 OTHER_WARP, OTHER_BLOCK = WARP, 1 << THREAD_BITS
 
 _MOST_PENDING = 1 << 20
+
+
+class Noted(Protocol):
+    """An access that is yet to be recorded."""
+
+    pattern: Pattern
+
+    @property
+    def cells(self) -> Array: ...
+    @property
+    def threads(self) -> Array: ...
+    @property
+    def is_distinct(self) -> bool: ...
 
 
 class Stamps:
@@ -31,31 +47,39 @@ class Stamps:
         self.displaced = Displaced(cells) if keep_all else None
         self._in_ub = in_ub
         self.latest = 0
-        self._pending: list[tuple[Array, Array, int]] = []
-        self._backlog = 0
+        self.discard_pending()
 
-    def note(self, cells: Array, who: Array, time: int) -> None:
+    def note(self, touch: "Noted", time: int) -> None:
         """Record later. In UB a barrier usually comes first, and nothing need be recorded."""
         self.latest = time
-        self._pending.append((cells, who, time))
-        self._backlog += len(cells) + 64
+        self._pending.append((touch, time))
+        # A pattern that comes again takes no more room, until its cells are worked out.
+        is_new = "cells" in vars(touch) or touch.pattern not in self._patterns
+        self._patterns.add(touch.pattern)
+        self._backlog += 128 + is_new * len(touch.pattern.values)
         if self._backlog > _MOST_PENDING:
             self.settle()
 
     def discard_pending(self) -> None:
-        self._pending, self._backlog = [], 0
+        self._pending, self._patterns = deque[tuple[Noted, int]](), set[Pattern]()
+        self._backlog = 0
 
     def settle(self) -> None:
-        for cells, who, time in self._pending:
-            self.record(cells, who + (time << WHO_BITS))
+        if not self._pending:
+            return
+        while self._pending:
+            touch, time = self._pending.popleft()
+            self.record(touch.cells, touch.threads + (time << WHO_BITS), touch.is_distinct)
         self.discard_pending()
 
-    def record(self, cells: Array, stamps: Array) -> Array:
+    def record(self, cells: Array, stamps: Array, is_distinct: bool = False) -> Array:
         """Returns the stamp that each lane's cell ends with: another's, where lanes collide."""
         previous = self.last[cells]
         self.last[cells] = stamps
-        kept: Array = self.last[cells]
-        for candidates in (previous, stamps) if previous.any() else (stamps,):
+        kept: Array = stamps if is_distinct else self.last[cells]
+        for candidates in previous, stamps:
+            if candidates is kept or (candidates is previous and not np.count_nonzero(previous)):
+                continue
             distance = (candidates ^ kept) & WHO
             if candidates is previous:
                 distance[previous == 0] = 0
@@ -187,12 +211,16 @@ class Shadow:
             self.kinds[kind] = Stamps(cells, self._in_ub, self._keep_all)
         return self.kinds[kind]
 
-    def cells(self, index: Array, step: int, size: int) -> Array:
-        """The cells of each lane's element, lane after lane."""
-        if (finer := math.gcd(self.cell, step)) != self.cell:
+    def admit(self, step: int) -> None:
+        """Make the cells narrow enough for addresses that are `step` bytes apart."""
+        if step % self.cell:
+            finer = math.gcd(self.cell, step)
             for stamps in self.kinds.values():
                 stamps.refine(self.cell // finer)
             self.cell = finer
+
+    def cells(self, index: Array, step: int, size: int) -> Array:
+        """The cells of each lane's element, lane after lane."""
         if size == self.cell:
             return index
         cells: Array = (index * (step // self.cell))[:, None] + np.arange(size // self.cell)

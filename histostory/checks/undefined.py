@@ -9,7 +9,7 @@ from histostory.errors import KernelError
 from histostory.ir import nodes
 from histostory.ir.opcodes import Space
 from histostory.ir.types import UINT8, Array, ArrayOf, Type, has_union, leaves
-from histostory.simt.events import Access, Observer
+from histostory.simt.events import Access, Listener, Observer
 from histostory.simt.lanes import Mask
 from histostory.simt.memory import Buffer, strided
 
@@ -50,6 +50,9 @@ class UndefinedCheck(Observer):
                 self._complete.add(buffer)
         self._changed.clear()
 
+    def on_access(self, instr: nodes.Access, buffer: Buffer) -> Listener | None:
+        return None if buffer.space is Space.GM else self.access
+
     def access(self, event: Access) -> None:
         buffer, instr = event.buffer, event.instr
         if buffer.space is Space.GM or buffer in self._complete:
@@ -57,12 +60,12 @@ class UndefinedCheck(Observer):
         if buffer not in self._written:
             self._written[buffer] = np.zeros(len(buffer.data), bool)
         whole, filled = _bytes_of(instr.type)
-        flags = strided(self._written[buffer], whole.dtype, event.step)
+        flags, index = event.within(strided(self._written[buffer], whole.dtype, event.step))
         if isinstance(instr, nodes.Store):
-            flags[event.index] = whole
+            flags[index] = whole
             if buffer.space is Space.UB:
                 self._changed.add(buffer)
-        elif not ((found := flags[event.index]) == whole).all():
+        elif not ((found := flags[index]) == whole).all():
             missing = filled > found[:, None].view(bool)
             is_copy = (
                 isinstance(instr, nodes.Load) and instr.copying and buffer.space is Space.LOCAL

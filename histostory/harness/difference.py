@@ -35,6 +35,10 @@ class Tolerance(NamedTuple):
             return np.asarray(np.any(parts, axis=0))
         with np.errstate(all="ignore"):
             wrong = np.array(got != expected)
+            if got.dtype == expected.dtype == np.float32 and wrong.ndim:
+                # Most are well inside the tolerance, which single precision is enough to show.
+                rtol, atol = self.of(got.dtype)
+                wrong &= ~(np.abs(got - expected) < 0.99 * (atol + rtol * np.abs(expected)))
             if is_float(got.dtype):
                 a, b = (each[wrong].astype(np.float64) for each in (got, expected))
                 wrong[wrong] = ~np.isclose(a, b, *self.of(got.dtype), equal_nan=True)

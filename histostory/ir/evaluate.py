@@ -14,7 +14,7 @@ from histostory.ir import numerics
 from histostory.ir.maths import ROUTINES
 from histostory.ir.numerics import bits
 from histostory.ir.opcodes import Op, Rounding
-from histostory.ir.types import FLOAT64, Kind, Record, Scalar, Type
+from histostory.ir.types import FLOAT64, UINT64, Kind, Record, Scalar, Type
 
 Function: TypeAlias = Callable[..., Any]
 
@@ -48,9 +48,11 @@ def _upper_product(a: Any, b: Any) -> Any:
 
 
 def _select(test: Any, yes: Any, no: Any) -> Any:
-    if test.ndim and 0 < np.count_nonzero(test) < len(test):
+    if not test.ndim:
+        return yes if test else no
+    if 0 < (count := np.count_nonzero(test)) < len(test):
         return np.where(test, yes, no)
-    return yes if (test[0] if test.ndim else test) else no
+    return yes if count else no
 
 
 def _within(counter: Any, stop: Any, step: Any) -> Any:
@@ -58,7 +60,7 @@ def _within(counter: Any, stop: Any, step: Any) -> Any:
 
 
 def _advance(counter: Any, stop: Any, step: Any) -> Any:
-    following = counter + step.astype(counter.dtype)
+    following = counter + (step if step.dtype is counter.dtype else step.astype(counter.dtype))
     return _select((following < counter) == (step > 0), stop, following)
 
 
@@ -90,7 +92,7 @@ _ANY_TYPE: dict[Op, Function] = {
     Op.FFS: lambda value: _popc(value ^ np.subtract(value, 1)) * (value != 0),
     Op.CLZ: _clz,
     Op.SELECT: _select,
-    Op.OFFSET: lambda base, index, stride: base + index.astype(np.int64) * stride,
+    Op.OFFSET: lambda base, index, stride: base + stride * index,
     Op.WITHIN: _within,
     Op.ADVANCE: _advance,
 }
@@ -106,7 +108,7 @@ def function_of(op: Op, operands: tuple[Type, ...], result: Type, detail: Hashab
     first: Any = operands[0] if operands else None
     if op is Op.EXTRACT:
         assert isinstance(detail, int)
-        return _extraction(first.size, detail, result)
+        return _extraction(detail, result)
     if op is Op.PACK:
         assert isinstance(detail, tuple)
         return _packing(detail, result)
@@ -118,6 +120,8 @@ def function_of(op: Op, operands: tuple[Type, ...], result: Type, detail: Hashab
         return numerics.conversion(first, result, detail)
     if op is Op.MATH:
         return _routine(str(detail), first)
+    if op is Op.OFFSET and operands[1] is UINT64:  # which NumPy would multiply as a float
+        return lambda base, index, stride: base + stride * index.astype(np.int64)
     if op is Op.DIV and first.kind is Kind.UNSIGNED:
         return operator.floordiv
     return _FLOATS[op] if first.is_float and op in _FLOATS else _ANY_TYPE[op]
@@ -139,24 +143,16 @@ def _bytes_of(value: Any) -> Any:
     return np.asarray(value)[..., None].view(np.uint8)
 
 
-def _extraction(size: int, offset: int, result: Type) -> Function:
-    layout: Any = {
-        "names": ["part"],
-        "formats": [result.storage],
-        "offsets": [offset],
-        "itemsize": size,
-    }
-    window = np.dtype(layout)
-    return lambda value: np.asarray(value).view(window)["part"].copy()[()]
+def _extraction(offset: int, result: Type) -> Function:
+    return lambda value: np.asarray(value).getfield(result.storage, offset).copy()[()]
 
 
 def _packing(offsets: tuple[int, ...], result: Type) -> Function:
     def pack(*parts: Any) -> Any:
-        shape = np.broadcast_shapes(*(part.shape for part in parts))
-        packed = np.zeros((*shape, result.size), np.uint8)
+        packed = np.zeros(max((part.shape for part in parts), default=()), result.storage)
         for offset, part in zip(offsets, parts):
-            packed[..., offset : offset + part.dtype.itemsize] = _bytes_of(part)
-        return packed.view(result.storage)[..., 0][()]
+            packed.getfield(part.dtype, offset)[...] = part
+        return packed[()]
 
     return pack
 

@@ -74,7 +74,8 @@ class Ending:
                 chain = self._chain(parameter, following)
                 if not compared.isdisjoint(chain):
                     sources = (self._graph.definition[value] for value in chain)
-                    yield from (s for s in sources if isinstance(s, Compute) and s.op in STEPS)
+                    steps = (s for s in sources if isinstance(s, Compute) and s.op in STEPS)
+                    yield from (step for step in steps if not nodes.is_unit_step(step))
 
     def _chain(self, parameter: Value, following: Operand) -> set[Operand]:
         """The integers on the way from a parameter to its next value."""

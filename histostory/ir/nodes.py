@@ -338,6 +338,12 @@ def constant_offset(instr: Instr | None) -> int | None:
     return None
 
 
+def is_unit_step(instr: Instr) -> bool:
+    """Whether it adds 1 to a counter that is short of its stop, which cannot overflow."""
+    is_advance = isinstance(instr, Compute) and instr.op is Op.ADVANCE
+    return is_advance and instr.args[2] == Const.of(instr.args[0].type, 1)
+
+
 def is_jump(instr: Instr, within: Region | None) -> bool:
     """Whether it skips something, unlike the exit that merely ends an arm or a block."""
     if not isinstance(instr, Exit):

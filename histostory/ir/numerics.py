@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from histostory.ir.opcodes import Rounding
-from histostory.ir.types import BOOL, FLOAT32, FLOAT64, Scalar
+from histostory.ir.types import BOOL, FLOAT32, FLOAT64, Scalar, extremes
 
 
 def bits(value: Any) -> Any:
@@ -25,11 +25,20 @@ def choose(test: Any, yes: Any, no: Any) -> Any:
 
 def minimum(a: Any, b: Any) -> Any:
     """Of floats. Equal operands differ at most in a zero's sign, which NumPy leaves to chance."""
+    if _are_ordered(found := np.minimum(a, b)):
+        return found
     return choose(a == b, (bits(a) | bits(b)).view(a.dtype), choose((a < b) | (b != b), a, b))
 
 
 def maximum(a: Any, b: Any) -> Any:
+    if _are_ordered(found := np.maximum(a, b)):
+        return found
     return choose(a == b, (bits(a) & bits(b)).view(a.dtype), choose((a > b) | (b != b), a, b))
+
+
+def _are_ordered(found: Any) -> bool:
+    """Whether it has no zero and no NaN."""
+    return bool((np.abs(found) > 0).all())
 
 
 def round_half_away(value: Any) -> Any:
@@ -67,7 +76,8 @@ def conversion(source: Scalar, target: Scalar, rounding: Rounding | None) -> Cal
 def _saturated(value: Any, target: Scalar) -> Any:
     """Float to integer truncates and saturates, and NaN gives 0."""
     low, high = target.limits
-    if low <= float(value.min()) and float(value.max()) < high:
+    least, most = extremes(value) if value.ndim else (float(value),) * 2
+    if low <= least and most < high:
         return value.astype(target.dtype)
     wide = np.nan_to_num(value.astype(np.float64), nan=0.0)
     inside = np.clip(wide, low, math.nextafter(high + 1, 0)).astype(target.dtype)

@@ -190,6 +190,12 @@ def round_up(size: int, step: int) -> int:
     return ceil_div(size, step) * step
 
 
+def extremes(values: Array) -> tuple[Any, Any]:
+    """The least and the greatest as Python's numbers; NaN if there is one."""
+    # In short arrays `argmin` takes a third of the time of `min`.
+    return values.item(values.argmin()), values.item(values.argmax())
+
+
 def firsts(keys: Array) -> Array:
     """Where each run of equal keys starts."""
     new = np.empty(len(keys), bool)

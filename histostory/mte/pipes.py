@@ -18,7 +18,7 @@ Clock: TypeAlias = dict[str, int]
 POSITIONS = "__positions__"
 _DEVICE_MODULES = "histostory.mte.", "histostory.aicore"
 # Finding the caller's line costs more than a get, so after the first few it is sampled.
-_EXACT_ACCESSES, _SAMPLE_EVERY = 4096, 61
+_EXACT_ACCESSES, _SAMPLE_EVERY = 4096, 251
 
 
 def caller() -> Position:

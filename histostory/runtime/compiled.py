@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from histostory.checks.arms import Arms
+from histostory.checks.phases import harmless_in_ub
 from histostory.chips.architecture import Architecture
 from histostory.chips.legality import doubts, require_legal
 from histostory.errors import KernelWarning
@@ -41,6 +42,7 @@ class Compiled:
             step for each in self.endings.values() for step in each.counter_steps()
         }
         self.signals, self.arms = Signals(self.graph, self.endings), Arms(self.graph)
+        self.harmless = harmless_in_ub(self.program.body, self.graph, self.signals)
         clocks = [i for i in self.graph.instructions if getattr(i, "name", "") == "clock"]
         self.warnings = [
             *warnings,

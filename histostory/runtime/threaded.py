@@ -159,7 +159,8 @@ class ThreadedLaunch:
         yield CounterCheck(compiled.counter_steps)
         yield HangCheck(compiled.endings, device.pass_limit, supervisor().looping)
         if device.checks:
-            code, signals = (graph, compiled.signals, compiled.arms), compiled.signals.number
+            code = graph, compiled.signals, compiled.arms, compiled.harmless
+            signals = compiled.signals.number
             holders = {buffer for buffer in buffers(graph.reached(signals)) if buffer.may_change}
             yield RaceCheck(residents, code, holders, architecture.sector_bytes, warnings)
             yield UndefinedCheck(residents.slots)

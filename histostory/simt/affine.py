@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from histostory.ir.types import INT64, Array, Scalar, Type
+from histostory.ir.types import INT64, Array, Scalar, Type, extremes
 from histostory.simt.lanes import Mask
 
 _SAFE = 1 << 62  # sums of patterns stay below it, and so cannot wrap
@@ -24,10 +24,28 @@ _REMEMBERED = 24  # patterns: about as many as one loop uses
 class Pattern:
     """An integer for each lane. All are from `low` to `high`, which need not be reached."""
 
-    __slots__ = "high", "low", "values"
+    __slots__ = "_rises", "_scaled", "high", "low", "values"
 
     def __init__(self, values: Array, low: int, high: int) -> None:
         self.values, self.low, self.high = values, low, high
+        self._scaled: tuple[int, Array] | None = None
+        self._rises: bool | None = None
+
+    def times(self, factor: int) -> Array:
+        """As int64."""
+        if factor == 1 and self.values.dtype == np.int64:
+            return self.values
+        if self._scaled is None or self._scaled[0] != factor:
+            values = self.values.astype(np.int64)
+            self._scaled = factor, values if factor == 1 else np.multiply(values, factor, values)
+        return self._scaled[1]
+
+    @property
+    def rises(self) -> bool:
+        """Whether each lane's is above the one before, so that no two are equal."""
+        if self._rises is None:
+            self._rises = bool((self.values[1:] > self.values[:-1]).all())
+        return self._rises
 
 
 class Affine:
@@ -35,22 +53,24 @@ class Affine:
 
     def __init__(self, pattern: Pattern, scale: int, shift: int, type: Scalar) -> None:
         self.pattern, self.scale, self.shift, self.type = pattern, scale, shift, type
-        ends = pattern.low * scale + shift, pattern.high * scale + shift
-        self.low, self.high = ends if scale >= 0 else ends[::-1]
+        if scale >= 0:
+            self.low, self.high = pattern.low * scale + shift, pattern.high * scale + shift
+        else:
+            self.low, self.high = pattern.high * scale + shift, pattern.low * scale + shift
         self._array: Array | None = None
 
     @property
     def array(self) -> Array:
         if self._array is None:
-            self._array = self.divided(1).astype(self.type.dtype, copy=False)
+            is_plain = self.scale == 1 and not self.shift
+            values = self.pattern.values if is_plain else self.divided(1)
+            self._array = values.astype(self.type.dtype, copy=False)
         return self._array
 
     def divided(self, step: int) -> Array:
         """Each lane's value over `step`, which must divide the scale and the shift."""
-        values, scale, shift = self.pattern.values, self.scale // step, self.shift // step
-        if scale != 1:
-            values = np.multiply(values, scale, dtype=np.int64)
-        return np.add(values, shift, dtype=np.int64) if shift else values
+        values = self.pattern.times(self.scale // step)
+        return values + self.shift // step if self.shift else values
 
 
 def plain(value: Any) -> Any:
@@ -66,7 +86,7 @@ def lifted(value: Any, kind: Type) -> Any:
     """An array as an `Affine` or a scalar, unless its numbers are too large for that."""
     if type(value) is not np.ndarray or not isinstance(kind, Scalar):
         return value
-    low, high = int(value.min()), int(value.max())
+    low, high = extremes(value)
     if low == high:
         return value[0]
     if low <= -_SAFE or high >= _SAFE:
@@ -92,12 +112,34 @@ def span(value: Any) -> tuple[int, int] | None:
     return None if value.ndim else (int(value), int(value))
 
 
+def is_below(index: Any, extent: Any) -> bool:
+    """Whether it is plain without a look at the lanes that 0 <= index < extent."""
+    if type(extent) is Affine or extent.ndim:
+        return False
+    if type(index) is Affine:
+        return index.low >= 0 and index.high < int(extent)
+    return not index.ndim and 0 <= int(index) < int(extent)
+
+
 class Algebra:
     """Operations that keep the form. It remembers the patterns that it made last."""
 
     def __init__(self) -> None:
         self._sum = lru_cache(_REMEMBERED)(_sum)
         self._picked = lru_cache(_REMEMBERED)(_picked)
+        self.below = lru_cache(_REMEMBERED)(_below)
+        self._parted: dict[tuple[Mask, int], tuple[Array, Mask | None, Mask | None]] = {}
+
+    def parted(self, mask: Mask, condition: Array) -> tuple[Mask | None, Mask | None]:
+        """The lanes where it holds and the others: the same objects as the last time, if any."""
+        if (key := (mask, id(condition))) not in self._parted:
+            taken = mask.where(condition)
+            if taken is None or taken is mask:
+                return taken, None if taken else mask
+            if len(self._parted) >= _REMEMBERED:
+                self._parted.clear()
+            self._parted[key] = condition, taken, mask.without(taken)  # which keeps its id taken
+        return self._parted[key][1:]
 
     def combined(self, a: Any, b: Any, factor: int, kind: Scalar) -> Any:
         """`a + b × factor`; None if some lane might wrap, or if an operand is a plain array."""
@@ -123,26 +165,29 @@ class Algebra:
             return None
         return result
 
-    def active(self, value: Any, mask: Mask, kind: Scalar) -> Affine:
-        """The active lanes' values. If all share one, the scale is 0."""
+    def active(self, value: Any, mask: Mask, kind: Scalar, origin: int = 0) -> Affine:
+        """The active lanes' values, less `origin`. If all share one, the scale is 0."""
+        if type(value) is Affine:
+            pattern = value.pattern if mask.full else self._picked(value.pattern, mask)
+            return Affine(pattern, value.scale, value.shift - origin, kind)
         if type(value) is np.ndarray:
-            return exactly(mask.pick(value), kind)
-        if type(value) is not Affine:
-            return Affine(self._picked(None, mask), 0, int(value), kind)
-        if mask.full:
-            return value
-        return Affine(self._picked(value.pattern, mask), value.scale, value.shift, kind)
+            return exactly(mask.pick(value) - origin, kind)
+        return Affine(self._picked(None, mask), 0, int(value) - origin, kind)
 
 
 def _sum(a: Pattern, m: int, b: Pattern, n: int) -> Pattern | None:
     left, right = Affine(a, m, 0, INT64), Affine(b, n, 0, INT64)
     if max(-left.low, left.high, abs(m)) + max(-right.low, right.high, abs(n)) >= _SAFE:
         return None
-    values = np.add(left.divided(1), right.divided(1), dtype=np.int64)
-    return Pattern(values, left.low + right.low, left.high + right.high)
+    return Pattern(a.times(m) + b.times(n), left.low + right.low, left.high + right.high)
+
+
+def _below(pattern: Pattern, limit: int) -> Array:
+    return pattern.values < limit
 
 
 def _picked(pattern: Pattern | None, mask: Mask) -> Pattern:
     if pattern is None:
         return Pattern(np.zeros(mask.count, np.int64), 0, 0)
-    return Pattern(pattern.values.take(mask.lanes), pattern.low, pattern.high)
+    values = pattern.values.take(mask.lanes)
+    return Pattern(values, *extremes(values))  # idle lanes often hold what would be out of bounds

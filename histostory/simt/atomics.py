@@ -1,5 +1,6 @@
 """Applies many lanes' atomics as if one after another."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -27,12 +28,12 @@ def order_matters(instr: nodes.Atomic) -> bool:
     return bool(instr.results) or instr.op not in _UFUNCS or not is_integer
 
 
-def apply(op: AtomicOp, event: Access, values: list[Array]) -> Array | None:
+def apply(op: AtomicOp, event: Access, given: Sequence[Any]) -> Array | None:
     """Returns what each active lane found, if the event has an order."""
     if event.order is None:
-        _UFUNCS[op].at(event.memory, event.index, values[0])
+        _UFUNCS[op].at(*event.within(event.memory), event.mask.pick(given[0]))
         return None
-    kind = event.instr.type
+    kind, values = event.instr.type, [event.mask.each(value) for value in given]
     if not isinstance(kind, Record) or op not in _UFUNCS:
         return _in_order(op, event.memory, event.index, values, event.order)
     half = kind.fields[0].type.storage

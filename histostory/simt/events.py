@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from histostory.ir import nodes
 from histostory.ir.types import Array
@@ -39,23 +39,27 @@ class Segment:
 class Access:
     """A load, a store or an atomic on one buffer, about to happen."""
 
+    value: Any = None  # what a store writes
+    order: Array | None = None  # in which the lanes' atomics are served, if that matters
+    # An observer may ask to be called once it has happened, with what each active lane found.
+    then: Callable[[], None] | None = None
+    found: Any = None
+
     def __init__(
-        self, instr: nodes.Access, strand: Strand, mask: Mask, buffer: Buffer, offset: Affine
+        self,
+        instr: nodes.Access,
+        strand: Strand,
+        mask: Mask,
+        buffer: Buffer,
+        offset: Affine,
+        place: Affine,
     ) -> None:
         self.instr, self.strand, self.mask, self.buffer = instr, strand, mask, buffer
         # Of each active lane, in bytes. If its range reaches outside the buffer, some lane does.
         self.offset = offset
-        self.place = offset  # the same in the buffer's data, where every owner has its own copy
-        self.value: Any = None  # what a store writes
-        self.order: Array | None = None  # in which the lanes' atomics are served, if that matters
-        # An observer may ask to be called once it has happened, with what each active lane found.
-        self.then: Callable[[], None] | None = None
-        self.found: Any = None
-
-    @cached_property
-    def step(self) -> int:
-        """The bytes in which `index` counts: the element's size, unless the addresses forbid it."""
-        return math.gcd(self.instr.type.size, self.place.scale, self.place.shift)
+        self.place = place  # the same in the buffer's data, where every owner has its own copy
+        # The bytes in which `index` counts: the element's size, unless the addresses forbid it.
+        self.step = math.gcd(instr.type.size, place.scale, place.shift)
 
     @cached_property
     def index(self) -> Array:
@@ -65,9 +69,24 @@ class Access:
     def memory(self) -> Array:
         return self.buffer.elements(self.instr.type.storage, self.step)
 
+    def within(self, elements: Array) -> tuple[Array, Array]:
+        """`elements[index]` as a window and an index that the next iteration can use again."""
+        place, step = self.place, self.step
+        if 0 <= place.shift <= place.low:
+            return elements[place.shift // step :], place.pattern.times(place.scale // step)
+        return elements, self.index
+
+    def read(self) -> Array:
+        window, index = self.within(self.memory)
+        found: Array = window[index]
+        return found
+
     @property
     def verb(self) -> str:
         return verb_of(self.instr)
+
+
+Listener: TypeAlias = Callable[[Access], None]
 
 
 def verb_of(instr: nodes.Instr) -> str:
@@ -97,6 +116,13 @@ class Observer:
     def access(self, event: Access) -> None:
         """See `Access`."""
 
+    def on_access(self, instr: nodes.Access, buffer: Buffer) -> Listener | None:
+        """What to call for each access of this instruction that is aligned and in this buffer.
+
+        It is asked once. Any other access goes to `access`.
+        """
+        return None if type(self).access is Observer.access else self.access
+
     def watches(self, instr: nodes.Instr) -> bool:
         """Whether the next two events are wanted for this instruction. They slow a kernel down."""
         return False
@@ -107,9 +133,10 @@ class Observer:
     def enter(self, region: nodes.Region, strand: Strand) -> None: ...
 
     def check(self, instr: nodes.Check, strand: Strand) -> None:
-        """The instruction does nothing but this, as do the next three."""
+        """Unless its test is plainly true. The instruction does no more, nor do the next three."""
 
-    def bounds(self, instr: nodes.Bounds, strand: Strand) -> None: ...
+    def bounds(self, instr: nodes.Bounds, strand: Strand) -> None:
+        """Unless the ranges of the indices show that all is well."""
 
     def aligned(self, instr: nodes.Aligned, strand: Strand) -> None: ...
 

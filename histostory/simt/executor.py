@@ -7,7 +7,6 @@ their arm. So a strand is only data, and can stop at any step.
 
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,35 +15,22 @@ from histostory.errors import Position
 from histostory.ir import nodes
 from histostory.ir.nodes import Body, Instr, Label, Operand
 from histostory.simt.accesses import Accesses
-from histostory.simt.affine import Algebra, at, lifted, plain
+from histostory.simt.affine import Affine, Algebra, at, is_below, lifted, plain
 from histostory.simt.events import Observer, Segment, Strand
+from histostory.simt.frames import DONE, Frame
 from histostory.simt.layout import Layout
 from histostory.simt.memory import Memory
+from histostory.simt.narrowing import is_closed
 from histostory.simt.operations import Operation, computation
 from histostory.simt.strands import Stop
 from histostory.simt.threads import thread_starter
 from histostory.simt.waiting import Waiting
 
 Step: TypeAlias = Callable[[Strand], int]
-_DONE, _PAUSED = -1, -2
+_PAUSED = -2
 # The simulator's cost of an instruction: a fixed part in lanes, and how much dearer an access is.
 _FIXED_WORK, _ACCESS_WORK = 2000, 12
 _TICK = 100  # cycles from one reading of the clock to the next
-
-
-@dataclass
-class _Frame:
-    """A region's slots and steps."""
-
-    region: nodes.Region | None
-    entered: int
-    left: int
-    # For a branch, the lanes that wait for the second arm. For a loop, its iterations, and in the
-    # slot after that the strand's work when it began.
-    extra: int
-    head: int = _DONE  # the first step of its body
-    orelse: int = _DONE  # the step that starts the second arm
-    end: int = _DONE  # the step at which those who left it go on
 
 
 class Executor:
@@ -57,20 +43,22 @@ class Executor:
         waiting: Waiting,
         seed: int,
     ) -> None:
+        # The record of fences knows lanes by their place in the whole group.
+        self._may_narrow = not any(isinstance(each, nodes.Fence) for each in nodes.walk(body))
         self._layout, self._memory, self._waiting = layout, memory, waiting
         self._observers = [*observers, waiting]
         self._algebra = Algebra()
-        self._accesses = Accesses(memory, layout, self._algebra, self._listeners("access"), seed)
+        self._accesses = Accesses(memory, layout, self._algebra, self._observers, seed)
         self._steps: list[Step] = []
         self._lines: dict[int, Position] = {}  # of the steps that compute
         self._ticks = 0
-        self._frames: dict[Label, _Frame] = {}
+        self._frames: dict[Label, Frame] = {}
         self._masks: list[int] = []  # the slots of the regions around what is being flattened
         self._stop: Stop | None = None
         self.slots_needed = layout.size
         self.is_split = False  # whether a block's other warps may be in other strands
-        self._flatten(body, _Frame(None, 0, 0, 0), lambda: _DONE)
-        self._steps.append(lambda strand: _DONE)
+        self._flatten(body, Frame(None, 0, 0, 0), lambda: DONE)
+        self._steps.append(lambda strand: DONE)
 
     def run(self, strand: Strand) -> Stop | None:
         """Returns where it paused, unless it has ended."""
@@ -82,7 +70,7 @@ class Executor:
             if earlier := [each for each in self._lines if each <= step]:
                 interrupt.args = (f"the kernel was at {self._lines[earlier[-1]]}",)
             raise
-        if step == _DONE or self._stop is None:
+        if step == DONE or self._stop is None:
             return None
         strand.step = self._stop.step
         return self._stop
@@ -100,7 +88,7 @@ class Executor:
     def _slots(self, operands: Sequence[Operand]) -> list[int]:
         return [self._layout.slots[operand] for operand in operands]
 
-    def _flatten(self, body: Body, frame: _Frame, abandon: Callable[[], int]) -> None:
+    def _flatten(self, body: Body, frame: Frame, abandon: Callable[[], int]) -> None:
         """`abandon` gives the step at which to go on once no lane is left in this body."""
         straight: list[Instr] = []
         for instr in body:
@@ -145,8 +133,12 @@ class Executor:
                 return self._computation(instr)
             case nodes.Access():
                 return self._accesses.operation(instr)
-            case nodes.Check() | nodes.Bounds() | nodes.Aligned():
-                return self._telling(type(instr).__name__.lower(), lambda s: [(instr, s)])
+            case nodes.Bounds():
+                return self._bounds(instr)
+            case nodes.Check():
+                return self._check(instr)
+            case nodes.Aligned():
+                return self._telling("aligned", lambda s: [(instr, s)])
             case nodes.Fence():
                 return self._telling("fence", lambda s: [(instr, s.mask)])
             case nodes.Declare():
@@ -174,6 +166,25 @@ class Executor:
             compute(strand)
             for listener in listeners:
                 listener(instr, strand)
+
+        return run
+
+    def _check(self, instr: nodes.Check) -> Operation:
+        test, tell = self._slots(instr.args)[0], self._telling("check", lambda s: [(instr, s)])
+        return lambda strand: None if strand.values[test] is np.True_ else tell(strand)
+
+    def _bounds(self, instr: nodes.Bounds) -> Operation:
+        pairs = [self._slots(pair) for pair in instr.pairs]
+        tell = self._telling("bounds", lambda strand: [(instr, strand)])
+
+        def run(strand: Strand) -> None:
+            values = strand.values
+            for index, extent in pairs:
+                if not is_below(lanes := values[index], values[extent]):
+                    if type(lanes) is Affine:  # idle lanes are often past the end
+                        lanes = self._algebra.active(lanes, strand.mask, lanes.type)
+                    if not is_below(lanes, values[extent]):
+                        return tell(strand)
 
         return run
 
@@ -249,10 +260,10 @@ class Executor:
         switch(begin=False)
 
     def _region(self, region: nodes.Region, abandon: Callable[[], int]) -> None:
-        first, self.slots_needed = self.slots_needed, self.slots_needed + 4
+        first, self.slots_needed = self.slots_needed, self.slots_needed + 5
         depth = len(self._masks)
         self._masks += range(first, first + (3 if isinstance(region, nodes.If) else 2))
-        frame = self._frames[region.label] = _Frame(region, first, first + 1, first + 2)
+        frame = self._frames[region.label] = Frame(region, first, first + 1, first + 2)
         frame.head = len(self._steps) + 1
         if isinstance(region, nodes.If):
             self._branch(region, frame)
@@ -267,42 +278,43 @@ class Executor:
         del self._masks[depth:]
         self._end(region, frame, abandon)
 
-    def _enter(self, region: nodes.Region, frame: _Frame) -> None:
+    def _enter(self, region: nodes.Region, frame: Frame) -> None:
         parameters = region.parameters if isinstance(region, nodes.Loop) else ()
         moves = list(zip(self._slots(parameters), self._slots(region.args)))
 
         def run(strand: Strand) -> int:
             values = strand.values
             values[frame.entered], values[frame.left], values[frame.extra] = strand.mask, None, 0
-            values[frame.extra + 1] = strand.work
+            values[frame.extra + 1], values[frame.extra + 2] = strand.work, None
             for target, source in moves:
                 values[target] = values[source]
             return frame.head
 
         self._steps.append(run)
 
-    def _branch(self, instr: nodes.If, frame: _Frame) -> None:
-        (test,) = self._slots(instr.args)
+    def _branch(self, instr: nodes.If, frame: Frame) -> None:
+        (test,), parted = self._slots(instr.args), self._algebra.parted
         skips_body, skips_orelse = (
             not instr.results and arm[0] in instr.label.exits for arm in instr.bodies
         )
 
         def run(strand: Strand) -> int:
             values, mask = strand.values, strand.mask
-            taken = mask.where(values[test])
+            if (condition := values[test]).ndim:
+                taken, others = parted(mask, condition)
+            else:
+                taken, others = (mask, None) if condition else (None, mask)
             if skips_body if taken is mask else taken is None and skips_orelse:
                 return frame.end + 1
-            values[frame.entered], values[frame.left] = mask, None
+            values[frame.entered], values[frame.left], values[frame.extra] = mask, None, others
             if taken is None:
-                values[frame.extra] = mask
                 return frame.orelse
-            values[frame.extra] = None if taken is mask else mask.without(taken)
             strand.mask = taken
             return frame.head
 
         self._steps.append(run)
 
-    def _second_arm(self, frame: _Frame) -> None:
+    def _second_arm(self, frame: Frame) -> None:
         def run(strand: Strand) -> int:
             values = strand.values
             waiting, values[frame.extra] = values[frame.extra], None
@@ -319,28 +331,21 @@ class Executor:
         moves = list(zip(self._slots(frame.region.results), self._slots(instr.args)))
 
         def run(strand: Strand) -> int:
-            values, mask = strand.values, strand.mask
-            if (earlier := values[frame.left]) is None:
-                values[frame.left] = mask
-                for target, source in moves:
-                    values[target] = values[source]
-                return abandon()
-            entered = values[frame.entered]
-            is_last = earlier.count + mask.count == entered.count
-            values[frame.left] = entered if is_last else earlier.joined(mask)
-            for target, source in moves:
-                if values[target] is not values[source]:
-                    new, old = plain(values[source]), plain(values[target])
-                    values[target] = np.where(mask.bits, new, old)
+            values = strand.values
+            frame.leave(values, strand.mask, [(target, values[source]) for target, source in moves])
             return abandon()
 
         self._steps.append(run)
 
-    def _end(self, region: nodes.Region, frame: _Frame, abandon: Callable[[], int]) -> None:
+    def _end(self, region: nodes.Region, frame: Frame, abandon: Callable[[], int]) -> None:
         layout = self._layout
         indices = [(layout.slots[r], r.type) for r in region.results if r in layout.affine]
 
+        is_loop, results = isinstance(region, nodes.Loop), self._slots(region.results)
+
         def run(strand: Strand) -> int:
+            if is_loop:
+                frame.widen(strand, results)
             values = strand.values
             left, values[frame.left], values[frame.entered] = values[frame.left], None, None
             if left is None:
@@ -352,23 +357,33 @@ class Executor:
 
         self._steps.append(run)
 
-    def _repeat(self, instr: nodes.Repeat, frame: _Frame, abandon: Callable[[], int]) -> None:
+    def _repeat(self, instr: nodes.Repeat, frame: Frame, abandon: Callable[[], int]) -> None:
         loop, listeners = frame.region, self._listeners("repeat")
         assert isinstance(loop, nodes.Loop)
         targets, sources = self._slots(loop.parameters), self._slots(instr.args)
         stop = Stop(loop, frame.head, abandon, tuple(self._masks))
         must_pause = self._waiting.must_pause if self._waiting.may_pause(loop) else None
+        loops = (each for each in nodes.walk([loop]) if isinstance(each, nodes.Loop))
+        narrows = (
+            self._may_narrow and is_closed(loop) and not any(map(self._waiting.may_wait, loops))
+        )
+        moves = list(zip(targets, sources))
+        if not set(targets).isdisjoint(sources):  # as in a swap, all are read before any is written
+            spare = range(self.slots_needed, self.slots_needed + len(moves))
+            moves, self.slots_needed = [*zip(spare, sources), *zip(targets, spare)], spare.stop
 
         def run(strand: Strand) -> int:
             values = strand.values
-            for target, value in zip(targets, [values[source] for source in sources]):
-                values[target] = value
+            for target, source in moves:
+                values[target] = values[source]
             values[frame.extra] = iterations = values[frame.extra] + 1
             for listener in listeners:
                 listener(loop, strand, iterations, strand.work - values[frame.extra + 1])
             if must_pause and must_pause(loop, strand, iterations):
                 self._stop = stop
                 return _PAUSED
+            if narrows and iterations % 8 == 7:  # no such iteration is being watched for a hang
+                frame.narrow(strand)
             return frame.head
 
         self._steps.append(run)

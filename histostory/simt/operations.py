@@ -9,7 +9,7 @@ import numpy as np
 from histostory.ir import nodes
 from histostory.ir.evaluate import function_of
 from histostory.ir.opcodes import Op
-from histostory.ir.types import Scalar
+from histostory.ir.types import Scalar, ceil_div
 from histostory.simt import warp
 from histostory.simt.affine import Affine, Algebra, lifted, plain, span
 from histostory.simt.events import Strand
@@ -33,8 +33,32 @@ def computation(instr: nodes.Compute | nodes.Warp, layout: Layout, algebra: Alge
         return run_across
 
     function = function_of(instr.op, tuple(arg.type for arg in instr.args), kind, instr.detail)
-    if result in layout.affine or not layout.affine.isdisjoint(instr.args):
-        function = _on_affine(instr, function, result in layout.affine, algebra)
+    op = instr.op
+    if nodes.is_unit_step(instr):
+        function, op, slots = operator.add, Op.ADD, slots[::2]
+    if result not in layout.affine and layout.affine.isdisjoint(instr.args):
+        return _plain_operation(function, slots, target)
+    is_index, shortcut = result in layout.affine, _shortcut(op, instr, layout, algebra)
+    operands = operator.itemgetter(*slots) if len(slots) > 1 else lambda held: (held[slots[0]],)
+
+    def run(strand: Strand) -> None:
+        """It tries first not to touch the lanes."""
+        values = strand.values
+        args = operands(values)
+        for arg in args:
+            if type(arg) is Affine:
+                if shortcut and (found := shortcut(*args)) is not None:
+                    values[target] = found
+                    return
+                args = [each.array if type(each) is Affine else each for each in args]
+                break
+        found = function(*args)
+        values[target] = lifted(found, kind) if is_index and type(found) is np.ndarray else found
+
+    return run
+
+
+def _plain_operation(function: Callable[..., Any], slots: list[int], target: int) -> Operation:
     if len(slots) == 2:
         left, right = slots
 
@@ -51,25 +75,16 @@ def computation(instr: nodes.Compute | nodes.Warp, layout: Layout, algebra: Alge
     return run
 
 
-def _on_affine(
-    instr: nodes.Compute, function: Callable[..., Any], is_index: bool, algebra: Algebra
-) -> Callable[..., Any]:
-    """`function` for operands that may be affine. It tries first not to touch the lanes."""
-    kind, shortcut = instr.results[0].type, None
+def _shortcut(
+    op: Op, instr: nodes.Compute, layout: Layout, algebra: Algebra
+) -> Callable[..., Any] | None:
+    result = instr.results[0]
     if all(map(is_whole, instr.args)):
-        if instr.op in ORDERINGS:
-            shortcut = _ordering(instr.op)
-        elif instr.op in LINEAR and is_index and isinstance(kind, Scalar):
-            shortcut = _linear(instr.op, kind, algebra)
-
-    def run(*args: Any) -> Any:
-        if Affine in map(type, args):
-            if shortcut and (result := shortcut(*args)) is not None:
-                return result
-            args = tuple(map(plain, args))
-        return lifted(function(*args), kind) if is_index else function(*args)
-
-    return run
+        if op in ORDERINGS:
+            return _ordering(op, algebra)
+        if op in LINEAR and result in layout.affine and isinstance(result.type, Scalar):
+            return _linear(op, result.type, algebra)
+    return None
 
 
 def _is_shared(value: Any) -> bool:
@@ -107,7 +122,7 @@ def _linear(op: Op, kind: Scalar, algebra: Algebra) -> Callable[..., Any]:
     return shortcuts[op]
 
 
-def _ordering(op: Op) -> Callable[..., Any]:
+def _ordering(op: Op, algebra: Algebra) -> Callable[..., Any]:
     """A comparison that the operands' ranges decide for all lanes at once."""
 
     def decide(a: Any, b: Any, step: Any = None) -> Any:
@@ -116,8 +131,10 @@ def _ordering(op: Op) -> Callable[..., Any]:
             return None
         compare = _COMPARE[op if step is None else Op.LT if step > 0 else Op.GT]
         outcome = compare(left[0], right[1])
-        if outcome != compare(left[1], right[0]):
-            return None
-        return np.True_ if outcome else np.False_
+        if outcome == compare(left[1], right[0]):
+            return np.True_ if outcome else np.False_
+        if compare is operator.lt and _is_shared(b) and a.scale > 0:
+            return algebra.below(a.pattern, ceil_div(right[0] - a.shift, a.scale))
+        return None
 
     return decide

@@ -6,7 +6,7 @@ from typing import Any
 from histostory.ir import nodes
 from histostory.ir.loops import Ending
 from histostory.simt.affine import plain
-from histostory.simt.events import Access, Observer, Strand
+from histostory.simt.events import Access, Listener, Observer, Strand
 from histostory.simt.memory import Buffer
 
 _FIRST_WATCHED = 16  # of a loop that reads no signal
@@ -66,6 +66,10 @@ class Waiting(Observer):
     def may_pause(self, loop: nodes.Loop) -> bool:
         return not loop.counted or loop in self._polling
 
+    def may_wait(self, loop: nodes.Loop) -> bool:
+        """Whether it can pause and go on later, and not only be found to hang."""
+        return loop in self._polling or (not loop.counted and bool(self.buffers(loop)))
+
     def buffers(self, loop: nodes.Loop) -> set[Buffer]:
         """Those in which a write could end it."""
         if loop not in self._buffers:
@@ -91,6 +95,12 @@ class Waiting(Observer):
 
     def watches(self, instr: nodes.Instr) -> bool:
         return isinstance(instr, nodes.Loop) and self.may_pause(instr)
+
+    def on_access(self, instr: nodes.Access, buffer: Buffer) -> Listener | None:
+        if isinstance(instr, nodes.Load):
+            return None
+        pausing = filter(self.may_pause, self._endings)
+        return self.access if any(buffer in self.buffers(loop) for loop in pausing) else None
 
     def access(self, event: Access) -> None:
         if self._watches and not isinstance(event.instr, nodes.Load):

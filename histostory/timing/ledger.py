@@ -11,7 +11,7 @@ import numpy as np
 
 from histostory.errors import Position
 from histostory.ir import nodes
-from histostory.ir.types import Array
+from histostory.ir.types import Array, firsts
 from histostory.simt.lanes import Residents
 from histostory.timing.counts import PER_WARP, Metric, Stretch
 
@@ -44,7 +44,7 @@ class Ledger:
         self._closed: list[_Closed] = []
 
     def site(self, slot: int, where: Position) -> int:
-        return self._sites.setdefault((int(self.opening[slot]), where), len(self._sites))
+        return self._sites.setdefault((self.opening.item(slot), where), len(self._sites))
 
     def close(self, slots: Array, barrier: nodes.Instr | None) -> None:
         """These blocks pass a barrier, or without one end."""
@@ -81,6 +81,9 @@ class Ledger:
     def add_to_sites(self, metric: Metric, sites: Array, amounts: Array | None) -> None:
         if (missing := len(self._sites) - self._by_site.shape[1]) > 0:
             self._by_site = np.hstack([self._by_site, np.zeros((len(Metric), missing))])
+        if amounts is not None and len(sites) > 1000:  # they come in long runs, which sum faster
+            starts = firsts(sites)
+            sites, amounts = sites[starts], np.add.reduceat(amounts, starts, dtype=float)
         self._by_site[metric] += np.bincount(sites, amounts, len(self._sites))
 
     def note_stores(self, cells: Array, sites: Array) -> None:

@@ -10,8 +10,9 @@ from histostory.errors import Position
 from histostory.ir import nodes
 from histostory.ir.opcodes import Space
 from histostory.ir.types import Array
-from histostory.simt.events import Access, Observer, Segment
+from histostory.simt.events import Access, Listener, Observer, Segment, Strand
 from histostory.simt.lanes import Mask, Residents
+from histostory.simt.memory import Buffer
 from histostory.timing.coalescing import Addresses, Rows
 from histostory.timing.code import Code
 from histostory.timing.counts import Counts, Metric
@@ -55,8 +56,8 @@ class Recorder(Observer):
         # How often each thing ran: (segment or instruction, mask, moment) -> [times, sites].
         self._runs: dict[tuple[Segment | nodes.Instr, Mask, int], list[int]] = {}
         self._ub_shapes = Shapes(self._architecture.bank_bytes)
-        # By shape, the banks by which it is moved, moment and site.
-        self._ub_accesses: Counter[tuple[int, int, int, int]] = Counter()
+        # For a shape, a moment and a site: how often it was moved by each number of banks.
+        self._ub_accesses: dict[tuple[int, int, int], list[int]] = {}
         self._weight = 0
 
     def result(self) -> Counts:
@@ -83,27 +84,33 @@ class Recorder(Observer):
         self._count_if_heavy()
 
     def access(self, event: Access) -> None:
-        instr, mask = event.instr, event.mask
+        if listener := self.on_access(event.instr, event.buffer):
+            listener(event)
+
+    def on_access(self, instr: nodes.Access, buffer: Buffer) -> Listener | None:
         if instr.ghost:
-            return
-        if event.buffer.space is not Space.UB:
-            self._traffic.access(event, self._ledger.site(mask.first_slot, instr.where))
-        elif isinstance(instr, nodes.Atomic):
-            self.execute(instr, mask)
-        else:
-            self._ub_access(event)
-        self._count_if_heavy()
+            return None
+        if buffer.space is not Space.UB:
+            return self._traffic.listener(instr, buffer, self._count_if_heavy)
+        if isinstance(instr, nodes.Atomic):
+            return lambda event: self.execute(instr, event.mask)
+        return self._ub_access
 
     def _ub_access(self, event: Access) -> None:
         instr, mask = event.instr, event.mask
+        self._count_if_heavy()
         if instr in self._code.ub_waits:
             self.execute(instr, mask)
-        site = self._ledger.site(mask.first_slot, instr.where)
+        site, accesses = self._ledger.site(mask.first_slot, instr.where), self._ub_accesses
         for start in range(0, instr.type.size, self._architecture.access_width(instr.type)):
             shape, words = self._ub_shapes.find(event.offset, start, mask)
-            self._ub_accesses[
-                shape, words % (self._architecture.banks // 2), self._ledger.moment, site
-            ] += 1
+            if (key := (shape, self._ledger.moment, site)) not in accesses:
+                accesses[key] = [0] * (self._architecture.banks // 2)
+                self._weight += 32 + 4 * len(mask.group.warps)
+            accesses[key][words % len(accesses[key])] += 1
+
+    def repeat(self, loop: nodes.Loop, strand: Strand, iterations: int, work: int) -> None:
+        self._traffic.end_groups()
 
     def fence(self, instr: nodes.Fence, mask: Mask) -> None:
         if instr.across_blocks:
@@ -212,15 +219,16 @@ class Recorder(Observer):
         ledger, architecture, rows = self._ledger, self._architecture, Rows(self._ub_shapes.masks)
         addresses = Addresses(rows, self._ub_shapes.addresses)
         loads = addresses.bank_loads(architecture.banks, architecture.bank_bytes)
-        shape, moved, moment, site = np.array(list(self._ub_accesses)).T
-        times = np.array(list(self._ub_accesses.values()))
-        # A round serves the banks' two halves in turn, so it matters where an access starts.
-        halves = np.zeros((architecture.banks // 2, loads.shape[1]), np.uint8)
-        for banks in np.unique(moved):
-            halves[banks] = np.roll(loads, banks, axis=0).reshape(2, len(halves), -1).max(1).sum(0)
+        shape, moment, site = np.array(list(self._ub_accesses)).T
+        moved = np.array(list(self._ub_accesses.values()))
         access, row = rows.runs.expand(shape)
-        cells, rounds = ledger.cells(moment[access], rows.warp[row]), halves[moved[access], row]
-        ledger.add(Metric.UB_HALF_ROUNDS, cells, site[access], rounds * times[access])
+        # A round serves the banks' two halves in turn, so it matters where an access starts.
+        rounds, twice = np.zeros(len(row)), np.concatenate([loads, loads])
+        for banks in np.flatnonzero(moved.any(axis=0)):
+            turned = twice[len(loads) - banks :][: len(loads)].reshape(2, len(loads) // 2, -1)
+            rounds += turned.max(axis=1).sum(axis=0)[row] * moved[:, banks][access]
+        cells, times = ledger.cells(moment[access], rows.warp[row]), moved.sum(axis=1)
+        ledger.add(Metric.UB_HALF_ROUNDS, cells, site[access], rounds)
         conflicts = np.add.reduceat(loads.max(axis=0) - 1, rows.runs.starts, dtype=np.int64)
         ledger.add_to_sites(Metric.BANK_CONFLICTS, site, conflicts[shape] * times)
         ledger.add_to_sites(Metric.UB_REQUESTS, site, rows.runs.lengths[shape] * times)

@@ -29,5 +29,4 @@ class Shapes:
             self.masks.append(mask)
             self.addresses.append(addresses)
             self.weight += len(mask.bits)
-        self.weight += 16 + 4 * len(mask.group.warps)  # each warp makes a request
         return number, periods

@@ -1,7 +1,9 @@
 """Counts what accesses to GM and to the stack ask of the caches, and what they wait for."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from enum import IntEnum
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -11,8 +13,9 @@ from histostory.ir import nodes
 from histostory.ir.opcodes import Hint, Space
 from histostory.ir.types import INT64, WARP, Array, ceil_div
 from histostory.simt.affine import Affine, Pattern, exactly
-from histostory.simt.events import Access
+from histostory.simt.events import Access, Listener
 from histostory.simt.lanes import Group, Mask
+from histostory.simt.memory import Buffer
 from histostory.timing.caches import L2, DataCaches
 from histostory.timing.coalescing import Addresses, Rows, Runs
 from histostory.timing.counts import Metric
@@ -48,7 +51,7 @@ class _Events(NamedTuple):
     wait: Array  # where its group's levels start, or -1
 
 
-@dataclass
+@dataclass(slots=True)
 class _Wait:
     """Loads that a warp waits for together, as long as for the farthest of them."""
 
@@ -56,7 +59,6 @@ class _Wait:
     moment: int
     site: int
     start: int = 0  # among the batch's levels
-    loads: set[nodes.Instr] = field(default_factory=set)
     charged: Array | None = None  # each warp's level, if an earlier batch has counted it
 
 
@@ -77,11 +79,12 @@ class Traffic:
         self._l2 = L2(self._sectors, (chip.l2_mib << 20) // self._sector)
         self._queues: Array | None = None
         self._open: dict[int, _Wait] = {}
+        self._stacks = lru_cache(4)(_stacks)
         self._restart()
 
     def _restart(self) -> None:
         self.shapes = Shapes(self._sector)
-        self._events: list[tuple[int, ...]] = []
+        self._events: list[int] = []  # the fields of `_Events`, event after event
         self._waits: list[_Wait] = []
         self._levels = 0
         for wait in self._open.values():
@@ -98,26 +101,44 @@ class Traffic:
 
     # Taking notes
 
-    def access(self, event: Access, site: int) -> None:
-        instr, offset, size = event.instr, event.offset, event.instr.type.size
-        kind, width = self._kind(instr), self._architecture.access_width(instr.type)
-        wait = self._wait(instr, event.mask, site) if kind <= _Kind.UNCACHED_LOAD else -1
-        if event.buffer.space is Space.LOCAL:
-            width = min(width, _WORD)
-            parts, times = [_on_the_stack(event, start) for start in range(0, size, width)], 1
-        elif size == width or (event.step == size and self._sector % size == 0):
+    def listener(self, instr: nodes.Access, buffer: Buffer, then: Callable[[], None]) -> Listener:
+        ledger, sector, size = self._ledger, self._sector, instr.type.size
+        kind, width = int(self._kind(instr)), self._architecture.access_width(instr.type)
+        group = self._groups[instr] if isinstance(instr, nodes.Load) else None
+        is_stack = buffer.space is Space.LOCAL
+        width = min(width, _WORD) if is_stack else width
+        starts = range(0, size, width)
+
+        def note(event: Access) -> None:
+            mask, lanes, shapes = event.mask, event.offset, self.shapes
+            site, wait = ledger.site(mask.first_slot, instr.where), -1
+            if group is not None:
+                if (shared := self._open.get(group)) is None or shared.group is not mask.group:
+                    shared = self._open[group] = _Wait(mask.group, ledger.moment, site)
+                    self._add_wait(shared)
+                wait = shared.start
             # An element inside one sector touches the same sectors with each of its instructions.
-            parts, times = [(offset, 0)], size // width
-        else:
-            parts, times = [(offset, start) for start in range(0, size, width)], 1
-        for lanes, start in parts:
-            shape, sector = self.shapes.find(lanes, event.buffer.address + start, event.mask)
-            # A request may have as many sectors as the lanes' addresses spread over.
-            spread = (lanes.high - lanes.low) // self._sector * len(event.mask.group.warps)
-            self.shapes.weight += 2 * min(event.mask.count, spread)
-            self._events.append(
-                (kind, shape, sector, self._ledger.moment, site, width, times, wait)
-            )
+            is_whole = size == width or (not is_stack and event.step == size and not sector % size)
+            for start in (0,) if is_whole else starts:
+                if is_stack:
+                    lanes, start = self._on_the_stack(event, start), 0
+                shape, first = shapes.find(lanes, buffer.address + start, mask)
+                # Each warp makes a request, of as many sectors as the addresses spread over.
+                warps, spread = len(mask.group.warps), (lanes.high - lanes.low) // sector
+                shapes.weight += 16 + 4 * warps + (spread and 2 * min(mask.count, spread * warps))
+                times = len(starts) if is_whole else 1
+                self._events += kind, shape, first, ledger.moment, site, width, times, wait
+            then()
+
+        return note
+
+    def _on_the_stack(self, event: Access, start: int) -> Affine:
+        """A warp's stacks are interleaved word by word, so lanes with one index share a sector."""
+        first, offset = self._stacks(event.mask, event.buffer.pitch), event.offset
+        word, byte = divmod((offset.array if offset.scale else offset.shift) + start, _WORD)
+        if offset.scale:
+            return exactly(first.array + word * (WARP * _WORD) + byte, INT64)
+        return Affine(first.pattern, first.scale, first.shift + word * WARP * _WORD + byte, INT64)
 
     def _kind(self, instr: nodes.Access) -> _Kind:
         if isinstance(instr, nodes.Load):
@@ -128,14 +149,6 @@ class Traffic:
             return _Kind.USED_ATOMIC if instr.results else _Kind.ATOMIC
         return _Kind.CACHED_STORE if instr.hint is Hint.CACHED else _Kind.STORE
 
-    def _wait(self, load: nodes.Instr, mask: Mask, site: int) -> int:
-        wait = self._open.get(number := self._groups[load])
-        if wait is None or load in wait.loads or wait.group is not mask.group:
-            wait = self._open[number] = _Wait(mask.group, self._ledger.moment, site)
-            self._add_wait(wait)
-        wait.loads.add(load)
-        return wait.start
-
     def _add_wait(self, wait: _Wait) -> None:
         wait.start = self._levels
         self._levels += len(wait.group.warps)
@@ -144,7 +157,8 @@ class Traffic:
     def fence(self, mask: Mask, site: int) -> None:
         nowhere = Affine(Pattern(np.zeros(mask.count, np.int64), 0, 0), 0, 0, INT64)
         shape, _ = self.shapes.find(nowhere, 0, mask)
-        self._events.append((_Kind.FENCE, shape, 0, self._ledger.moment, site, 0, 0, -1))
+        self.shapes.weight += 16 + 4 * len(mask.group.warps)
+        self._events += _Kind.FENCE, shape, 0, self._ledger.moment, site, 0, 0, -1
 
     def end_groups(self) -> None:
         self._open.clear()
@@ -190,23 +204,18 @@ class Traffic:
                 self._ledger.add(metric, cells, sites, change)
 
 
-def _on_the_stack(event: Access, start: int) -> tuple[Affine, int]:
-    """A warp's stacks are interleaved word by word, so lanes with one index share a sector."""
-    warp, lane = np.divmod(event.mask.pick(event.mask.group.lane), WARP)
-    word, byte = np.divmod(event.offset.array + start, _WORD)
-    return exactly(
-        warp * (WARP * event.buffer.pitch) + (word * WARP + lane) * _WORD + byte, INT64
-    ), 0
+def _stacks(mask: Mask, pitch: int) -> Affine:
+    """Where each active lane's first word is."""
+    warp, lane = np.divmod(mask.pick(mask.group.lane), WARP)
+    return exactly(warp * (WARP * pitch) + lane * _WORD, INT64)
 
 
 class _Batch:
     """Events, their requests (one for each warp), and those requests' sectors."""
 
-    def __init__(
-        self, ledger: Ledger, shapes: Shapes, events: list[tuple[int, ...]], sector: int
-    ) -> None:
+    def __init__(self, ledger: Ledger, shapes: Shapes, events: list[int], sector: int) -> None:
         self._ledger, self._sector_bytes = ledger, sector
-        self.events = _Events(*np.array(events).T)
+        self.events = _Events(*np.array(events).reshape(-1, len(_Events._fields)).T)
         self.rows = Rows(shapes.masks)
         self._addresses = Addresses(self.rows, shapes.addresses)
         sector_row, sectors, self._sector_starts = self._addresses.distinct(sector)
