@@ -2,8 +2,8 @@
 
     python scripts/benchmark.py [--skip-others] [NAME...]
 
-Give parts of names to time only those. Numba's CUDA simulator and Oclgrind (with pyopencl) are timed
-where they are installed, and take a minute. Every run's result is checked.
+Give parts of names to time only those. Numba's CUDA simulator and Oclgrind (with pyopencl) are
+timed where they are installed, and take a minute. Every run's result is checked.
 """
 
 import os
@@ -19,7 +19,7 @@ from pathlib import Path
 
 import click
 import numpy as np
-from launches import LAUNCHES
+from launches import LAUNCHES, Launch
 
 from histostory.histogram.generate import BINS, HIGH, LOW, tutorial_data
 
@@ -46,13 +46,13 @@ def output_of(*command: object) -> str:
 
 
 def ours(wanted: Sequence[str]) -> Iterator[tuple[str, float]]:
+    def process(word: str) -> Launch:
+        return partial(output_of, sys.executable, "-m", "histostory", word)
+
     processes = {
-        f"histostory {word}, whole process": partial(
-            partial, output_of, sys.executable, "-m", "histostory", word
-        )
-        for word in ("compare", "--help")
+        f"histostory {w}, whole process": partial(process, w) for w in ("compare", "--help")
     }
-    for name, prepare in {**LAUNCHES, **processes}.items():
+    for name, prepare in (LAUNCHES | processes).items():
         if not wanted or any(part in name for part in wanted):
             yield name, best_time(prepare())
 
