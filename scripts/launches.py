@@ -13,7 +13,7 @@ from histostory.histogram.cpp_target import CppOptions, load_cpp
 from histostory.histogram.generate import generate
 from histostory.histogram.problem import Counting
 from histostory.histogram.target import CASE_FILES, load_case
-from histostory.labs import hash_lookup
+from histostory.labs import hash_tables
 
 Launch = Callable[[], object]
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -117,6 +117,6 @@ LAUNCHES: dict[str, Callable[[], Launch]] = {
     "one thread, 200,000 floats": partial(lone_sum, 200_000),
     "last of 6,000 blocks": partial(last_block, 6000),
     "last of 60,000 blocks": partial(last_block, 60_000),
-    "hash lookup": lambda: partial(hash_lookup.launch, {"record_bytes": 8}, Device),
+    "hash lookup": lambda: partial(hash_tables.look_up, {"record_bytes": 8}, Device),
     **{f"sweep {name}": partial(sweep, name) for name in SWEPT},
 }

@@ -1,18 +1,24 @@
 """Type alignment: the same bytes, copied with wider or narrower instructions."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from histostory import asc
-from histostory.labs.experiment import Bench, Experiment, Lesson, Setup, expect, table, total
+from histostory.labs.experiment import (
+    Bench,
+    Experiment,
+    Lesson,
+    Setup,
+    expect,
+    extrapolated,
+    table,
+    total,
+)
 from histostory.report.document import ABSENT, Line, Table
 from histostory.report.rows import Row
 from histostory.timing.counts import Metric
 from histostory.timing.profile import Profile
-from histostory.timing.works import SimtWork
 
-_PUBLISHED_BYTES, _BYTES = 512 << 20, 2 << 20
+_PUBLISHED_BYTES, _BYTES = 512 << 20, 1 << 19
 
 
 @asc.kernel(launch_bounds=2048)
@@ -27,15 +33,15 @@ def _launch(setup: Setup, bench: Bench) -> Profile:
     record = asc.struct(fields)
     if setup["aligned"]:
         record = asc.struct(fields, align=record.itemsize)
-    source = np.random.default_rng(0).integers(0, 256, _BYTES, np.uint8)
-    target = np.zeros_like(source)
-    n = _BYTES // record.itemsize
-    facts = copy[1, 2048, bench()](target.view(record), source.view(record), n).analysis
-    expect(target, source, "the copy")
-    work = facts.work
-    assert isinstance(work, SimtWork)
-    work = replace(work, counts=work.counts.scaled(_PUBLISHED_BYTES / _BYTES))
-    return work.predict(facts.chip)
+
+    def run(size: int) -> Profile:
+        source = np.random.default_rng(0).integers(0, 256, size, np.uint8)
+        target, n = np.zeros_like(source), size // record.itemsize
+        profile = copy[1, 2048, bench()](target.view(record), source.view(record), n)
+        expect(target, source, "the copy")
+        return profile
+
+    return extrapolated(run, _BYTES, _PUBLISHED_BYTES)
 
 
 EXPERIMENTS = (Experiment.named("aligned_types", _launch),)
@@ -62,7 +68,7 @@ def lesson(bench: Bench) -> Lesson:
     return Lesson(
         rows,
         [
-            Line("One block of 2048 threads copies 2 MiB of records; times are scaled to 512 MiB."),
+            Line("One block of 2048 threads copies 512 MiB of records, extrapolated from 1 MiB."),
             table(rows, counters),
             Table(["<Unaligned / aligned", "Predicted", "Measured"], ratios),
         ],

@@ -10,6 +10,7 @@ from histostory.labs.experiment import (
     Lesson,
     Setup,
     expect,
+    global_thread,
     table,
     total,
     work_of,
@@ -20,11 +21,6 @@ from histostory.timing.counts import Metric
 from histostory.timing.profile import Profile
 
 _BINS, _BYTES = 256, 262144
-
-
-@asc.function
-def global_thread() -> int:
-    return asc.blockIdx.x * asc.blockDim.x + asc.threadIdx.x
 
 
 @asc.function

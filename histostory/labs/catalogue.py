@@ -4,7 +4,16 @@ from histostory.harness.target import check
 from histostory.histogram.generate import tutorial_data
 from histostory.histogram.problem import Counting
 from histostory.histogram.target import load_case, tutorial
-from histostory.labs import alignment, atomics, determinism, divergence, launch, transpose
+from histostory.labs import (
+    alignment,
+    atomics,
+    determinism,
+    divergence,
+    hash_tables,
+    launch,
+    streams,
+    transpose,
+)
 from histostory.labs.experiment import Bench, Experiment, Setup
 from histostory.timing.profile import Profile
 
@@ -25,5 +34,9 @@ def _tutorial(setup: Setup, bench: Bench) -> Profile:
 
 EXPERIMENTS: tuple[Experiment, ...] = (
     Experiment("tutorial", tutorial(), _tutorial),
-    *(experiment for lab in LABS.values() for experiment in lab.EXPERIMENTS),
+    *(
+        experiment
+        for lab in (*LABS.values(), streams, hash_tables)
+        for experiment in lab.EXPERIMENTS
+    ),
 )

@@ -6,7 +6,16 @@ import numpy as np
 
 from histostory import asc
 from histostory.ir.types import Array
-from histostory.labs.experiment import Bench, Experiment, Lesson, expect, table, work_of
+from histostory.labs.experiment import (
+    Bench,
+    Experiment,
+    Lesson,
+    Setup,
+    expect,
+    global_thread,
+    table,
+    work_of,
+)
 from histostory.report.document import Line, Table
 from histostory.report.rows import Row
 from histostory.timing.profile import Profile
@@ -96,8 +105,31 @@ def _sum(kernel: str, bench: Bench, seed: int = 0) -> tuple[Profile, np.float32]
     return profile, result[0]
 
 
+@asc.kernel
+def integer_sum(x: asc.Array, result: asc.Array) -> None:
+    t, sums, own = asc.threadIdx.x, asc.ubuf(1024, asc.int32), x[global_thread()]
+    distance = asc.blockDim.x // 2
+    while distance > 0:
+        sums[t] = own
+        asc.syncthreads()
+        if t < distance:
+            own += sums[t + distance]
+        asc.syncthreads()
+        distance //= 2
+    if t == 0:
+        asc.atomic_add(result[0], own)
+
+
+def _integers(setup: Setup, bench: Bench) -> Profile:
+    x, result = np.arange(4096, dtype=np.int32), np.zeros(1, np.int32)
+    profile = integer_sum[4, 1024, bench()](x, result)
+    expect(result[0], x.sum(), "the sum")
+    return profile
+
+
 EXPERIMENTS = (
     Experiment.named("deterministic_reduce", lambda setup, bench: _sum(setup["kernel"], bench)[0]),
+    Experiment.named("reduce_sum", _integers),
 )
 
 

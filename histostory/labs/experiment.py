@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from histostory import asc
 from histostory.chips.chip import load_chip
 from histostory.errors import KernelError
 from histostory.histogram.published import Publication, read_publication
@@ -23,32 +24,58 @@ Setup = Mapping[str, Any]
 Bench = Callable[..., Device]
 
 
+PUBLISHED = Path(__file__).with_name("published")
+
+
 @dataclass(frozen=True)
 class Experiment:
     name: str
     publication: Publication
     launch: Callable[[Setup, Bench], Profile]  # raises if the kernel's result is wrong
+    is_slow: bool = False
 
     @classmethod
-    def named(cls, name: str, launch: Callable[[Setup, Bench], Profile]) -> "Experiment":
-        return cls(name, read_publication(Path(__file__).with_name(f"{name}.toml")), launch)
+    def named(
+        cls, name: str, launch: Callable[[Setup, Bench], Profile], is_slow: bool = False
+    ) -> "Experiment":
+        return cls(name, read_publication(PUBLISHED / f"{name}.toml"), launch, is_slow)
 
-    def bench(self, bench: Bench) -> Bench:
-        return partial(bench, cores=self.publication.cores)
+    def bench(self, bench: Bench, setup: Setup | None = None) -> Bench:
+        return partial(bench, cores=(setup or {}).get("cores", self.publication.cores))
 
-    def run(self, bench: Bench = Device) -> list[Row]:
+    def run(self, bench: Bench = Device, for_lesson: bool = False) -> list[Row]:
         rows = []
         for published in self.publication.launches:
-            row = Row.of(self.launch(published.setup, self.bench(bench)))
-            row = replace(row, name=published.name, measured_us=published.time_us)
-            rows.append(row.adding(experiment=self.name))
+            if published.setup.get("in_lesson", True) or not for_lesson:
+                row = Row.of(self.launch(published.setup, self.bench(bench, published.setup)))
+                row = replace(row, name=published.name, measured_us=published.time_us)
+                rows.append(row.adding(experiment=self.name))
         return rows
 
     def lesson_rows(self, bench: Bench) -> list[Row]:
-        """As `run`, but on another chip than the published one there is no measurement to show."""
+        """On another chip than the published one there is no measurement to show."""
+        rows = self.run(bench, for_lesson=True)
         if self.bench(bench)().chip == load_chip(cores=self.publication.cores):
-            return self.run(bench)
-        return [replace(row, measured_us=None) for row in self.run(bench)]
+            return rows
+        return [replace(row, measured_us=None) for row in rows]
+
+
+def extrapolated(run: Callable[[int], Profile], small: int, size: int) -> Profile:
+    """For a size that is too large to run, from the counts at `small` and twice that."""
+    first, second = (run(n).analysis for n in (small, 2 * small))
+    assert isinstance(first.work, SimtWork) and isinstance(second.work, SimtWork)
+    counts = first.work.counts.toward(second.work.counts, size / small - 1)
+    return replace(second.work, counts=counts).predict(second.chip)
+
+
+@asc.function
+def global_thread() -> int:
+    return asc.blockIdx.x * asc.blockDim.x + asc.threadIdx.x
+
+
+@asc.function
+def all_threads() -> int:
+    return asc.gridDim.x * asc.blockDim.x
 
 
 @dataclass(frozen=True)

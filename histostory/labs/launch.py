@@ -1,5 +1,8 @@
 """Launch shapes: what a block costs when it does nothing, and blocks against cores."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from histostory import asc
@@ -8,7 +11,10 @@ from histostory.labs.experiment import (
     Experiment,
     Lesson,
     Setup,
+    all_threads,
     expect,
+    extrapolated,
+    global_thread,
     table,
     total,
     work_of,
@@ -19,6 +25,7 @@ from histostory.timing.counts import Metric
 from histostory.timing.profile import Profile
 
 _SOURCE = 2_100_000
+_WARM = 288 * 2048  # gathers, after which L2 holds the whole source
 
 
 @asc.kernel(launch_bounds=2048)
@@ -26,30 +33,65 @@ def empty() -> None:
     pass
 
 
+@asc.function
+def fetch(source: asc.Array, index: asc.Array, out: asc.Array, size: int, i: int) -> None:
+    j = index[i]
+    if j >= size:
+        j = 0
+    out[i] = source[j]
+
+
 @asc.kernel(launch_bounds=2048)
 def gather(source: asc.Array, index: asc.Array, out: asc.Array, size: int, n: int) -> None:
-    first = asc.blockIdx.x * asc.blockDim.x + asc.threadIdx.x
-    for i in range(first, n, asc.gridDim.x * asc.blockDim.x):
-        j = index[i]
-        if j >= size:
-            j = 0
-        out[i] = source[j]
+    for i in range(global_thread(), n, all_threads()):
+        fetch(source, index, out, size, i)
 
 
-def _launch(setup: Setup, bench: Bench) -> Profile:
-    launch = setup["grid"], setup["block"], bench()
-    if "size" not in setup:
-        return empty[launch]()
+@asc.kernel(launch_bounds=2048)
+def gather_one(source: asc.Array, index: asc.Array, out: asc.Array, size: int, n: int) -> None:
+    if global_thread() < n:
+        fetch(source, index, out, size, global_thread())
+
+
+@asc.kernel(launch_bounds=2048)
+def gather_part(source: asc.Array, index: asc.Array, out: asc.Array, size: int, n: int) -> None:
+    part = (n + asc.gridDim.x - 1) // asc.gridDim.x
+    start = asc.blockIdx.x * part
+    for i in range(start + asc.threadIdx.x, min(start + part, n), asc.blockDim.x):
+        fetch(source, index, out, size, i)
+
+
+def _gathered(launch: Callable[..., Profile], size: int, n: int) -> Profile:
     random = np.random.default_rng(0)
-    source = random.random(_SOURCE, np.float32)
-    index = random.integers(0, _SOURCE, setup["size"], np.uint32)
-    out = np.zeros(len(index), np.float32)
-    profile = gather[launch](source, index, out, _SOURCE, len(index))
+    source, index = random.random(size, np.float32), random.integers(0, size, n, np.uint32)
+    profile = launch(source, index, out := np.zeros(n, np.float32), size, n)
     expect(out, source[index], "the gather")
     return profile
 
 
-EXPERIMENTS = (Experiment.named("grid_dim_config", _launch),)
+def _launch(setup: Setup, bench: Bench) -> Profile:
+    shape = setup["grid"], setup["block"], bench()
+    if "size" not in setup:
+        return empty[shape]()
+    run = partial(_gathered, (gather if setup.get("loop", True) else gather_one)[shape], _SOURCE)
+    if setup["size"] > _SOURCE:
+        return extrapolated(run, _WARM, setup["size"])
+    return run(setup["size"])
+
+
+def _in_parts(setup: Setup, bench: Bench) -> Profile:
+    return _gathered(gather_part[setup["grid"], 2048, bench()], 1_100_000, setup["size"])
+
+
+def _from_a_small_table(setup: Setup, bench: Bench) -> Profile:
+    return _gathered(gather_one[64, 1024, bench()], 8192, 65536)
+
+
+EXPERIMENTS = (
+    Experiment.named("grid_dim_config", _launch),
+    Experiment.named("simt_grid_config_pure", _in_parts),
+    Experiment.named("simt_gather_with_ub", _from_a_small_table),
+)
 
 
 def lesson(bench: Bench) -> Lesson:

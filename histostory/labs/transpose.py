@@ -98,7 +98,36 @@ def double(source: Array, out: Array, width: int, height: int) -> None:
         turn ^= 1
 
 
-_KERNELS = {kernel.__name__: kernel for kernel in (copy, direct, pairs, pair_loop, tiles, double)}
+@asc.function
+def own_element() -> tuple[int, int]:
+    return asc.blockIdx.y * _TILE + asc.threadIdx.y, asc.blockIdx.x * _TILE + asc.threadIdx.x
+
+
+@asc.kernel
+def tile_copy(source: Array, out: Array, width: int, height: int) -> None:
+    row, column = own_element()
+    out[row * width + column] = source[row * width + column]
+
+
+@asc.kernel
+def tile_direct(source: Array, out: Array, width: int, height: int) -> None:
+    row, column = own_element()
+    out[column * height + row] = source[row * width + column]
+
+
+@asc.kernel
+def one_tile(source: Array, out: Array, width: int, height: int, columns: int) -> None:
+    tile, x, y = asc.ubuf((_TILE, columns), asc.float32), asc.threadIdx.x, asc.threadIdx.y
+    row, column = own_element()
+    tile[y, x] = source[row * width + column]
+    asc.syncthreads()
+    out[(asc.blockIdx.x * _TILE + y) * height + asc.blockIdx.y * _TILE + x] = tile[x, y]
+
+
+_KERNELS = {
+    kernel.__name__: kernel
+    for kernel in (copy, direct, pairs, pair_loop, tiles, double, tile_copy, tile_direct, one_tile)
+}
 
 
 def _launch(setup: Setup, bench: Bench) -> Profile:
@@ -106,8 +135,9 @@ def _launch(setup: Setup, bench: Bench) -> Profile:
     out, block = np.zeros_like(source), tuple(setup["block"])
     kernel = _KERNELS[setup["kernel"]].with_launch_bounds(int(np.prod(block)))
     options = {"columns": setup["columns"]} if "columns" in setup else {}
-    profile = kernel[setup["grid"], block, bench()](source, out, _SIDE, _SIDE, **options)
-    wanted = source if setup["kernel"] == "copy" else source.reshape(_SIDE, _SIDE).T.ravel()
+    grid = tuple(np.ravel(setup["grid"]).tolist())
+    profile = kernel[grid, block, bench()](source, out, _SIDE, _SIDE, **options)
+    wanted = source if "copy" in setup["kernel"] else source.reshape(_SIDE, _SIDE).T.ravel()
     expect(out, wanted, "the matrix")
     return profile
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from enum import IntEnum, auto
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -88,16 +89,19 @@ class Counts:
     def total(self) -> Array:
         return sum(self.lines.values(), np.zeros(len(Metric)))
 
-    def scaled(self, factor: float) -> "Counts":
-        """As if every loop ran `factor` times as long, on that much more data."""
+    def toward(self, other: "Counts", steps: float) -> "Counts":
+        """These, plus `steps` times the difference to the same launch with longer loops."""
+
+        def moved(ours: Any, theirs: Any) -> Any:
+            return np.maximum(ours + steps * (theirs - ours), 0)
+
         stretches = tuple(
-            replace(stretch, total=stretch.total * factor, longest=stretch.longest * factor)
-            for stretch in self.stretches
+            replace(a, total=moved(a.total, b.total), longest=moved(a.longest, b.longest))
+            for a, b in zip(self.stretches, other.stretches, strict=True)
         )
         return replace(
-            self,
+            other,
             stretches=stretches,
-            sites={site: counts * factor for site, counts in self.sites.items()},
-            footprint=round(self.footprint * factor),
-            queues=self.queues * factor,
+            sites={site: moved(self.sites[site], row) for site, row in other.sites.items()},
+            footprint=round(moved(self.footprint, other.footprint)),
         )
