@@ -4,7 +4,8 @@ import codecs
 import os
 import shutil
 import stat
-import tempfile
+import sys
+import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -73,21 +74,40 @@ def write_all(contents: Mapping[Path, bytes | memoryview]) -> None:
                     continue
                 target = path.resolve()
                 target.parent.mkdir(parents=True, exist_ok=True)
-                aside = Path(tempfile.mkdtemp(prefix=".writing-", dir=target.parent))
-                cleanup.callback(shutil.rmtree, aside, ignore_errors=True)
+                aside = staged[target] = target.with_name(f".writing-{uuid.uuid4().hex}")
+                for _ in range(2):  # a signal may cut the first short
+                    cleanup.callback(shutil.rmtree, aside, ignore_errors=True)
+                aside.mkdir()
                 (aside / "new").write_bytes(data)
-                staged[target] = aside
+        if len(staged) > 1:
+            cleanup.enter_context(_alone_in(os.path.commonpath(list(staged))))
         for path, aside in staged.items():
             with os_errors(path, "write"):
                 undo.callback(_put_back, path, aside)
-                if path.exists():
-                    path.replace(aside / "old")
+                if path.exists():  # and it goes on existing, for whoever else is looking
+                    shutil.copymode(path, aside / "new")
+                    shutil.copy2(path, aside / "old")
                 (aside / "new").replace(path)
         undo.pop_all()
 
 
+@contextmanager
+def _alone_in(folder: str) -> Iterator[None]:
+    """So that two writers of one set of files do not leave a mixture. Windows has no such lock."""
+    with ExitStack() as stack:
+        if sys.platform != "win32":
+            import fcntl
+
+            with suppress(OSError):  # nor have some network drives
+                stack.callback(os.close, handle := os.open(folder, os.O_RDONLY))
+                fcntl.flock(handle, fcntl.LOCK_EX)
+        yield
+
+
 def _put_back(path: Path, aside: Path) -> None:
+    if (aside / "new").exists():
+        return
     if (aside / "old").exists():
         (aside / "old").replace(path)
-    elif not (aside / "new").exists():
+    else:
         path.unlink()

@@ -8,7 +8,7 @@ from histostory.files import write_all
 
 @pytest.mark.parametrize("failure", [KeyboardInterrupt(), OSError(28, "No space left on device")])
 @pytest.mark.parametrize(
-    ("step", "turn"), [("write_bytes", 0), ("write_bytes", 2), *(("replace", n) for n in range(5))]
+    ("step", "turn"), [("write_bytes", 0), ("write_bytes", 2), *(("replace", n) for n in range(3))]
 )
 def test_writing_is_all_or_nothing(tmp_path, monkeypatch, failure, step, turn):
     for name in "ac":

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from histostory.cli.options import Options
-from histostory.cli.session import Session
+from histostory.cli.session import Session, warn
 from histostory.errors import InputError, printable
 from histostory.files import check_writable, os_errors, write_all
 from histostory.harness.sized import Sized
@@ -14,6 +14,7 @@ from histostory.harness.transfer import DESCRIPTION, write_golden
 from histostory.histogram import generate
 from histostory.histogram.dataset import FILES
 from histostory.histogram.target import CASE_FILES, CASES_FOLDER
+from histostory.histogram.values import read_values
 from histostory.runtime.loading import is_cpp
 from histostory.runtime.userfile import importable
 
@@ -27,7 +28,10 @@ def gen_data(
     high: float | None,
     distribution: str | None,
     source: Path | None,
+    dtype: str | None,
 ) -> None:
+    if dtype and not source:
+        raise click.UsageError("--dtype is the type of the raw file that --from names")
     if source and (size is not None or distribution):
         raise click.UsageError(
             "--from takes all of a file's values: drop --size and --distribution"
@@ -35,7 +39,7 @@ def gen_data(
     for name in FILES:
         check_writable(output / name)
     if source:
-        data = generate.from_file(source, bins, low, high)
+        data = generate.from_values(read_values(source, dtype, warn), source, bins, low, high)
     else:
         data = generate.generate(distribution or "uniform", seed, size, bins, low, high)
     data.save(output)

@@ -50,11 +50,13 @@ class DataSet:
 
 
 def read_raw(path: Path, dtype: str, most: int) -> Array:
-    size, name = size_of(path), np.dtype(dtype).name
-    if size % 4:
+    size, name, width = size_of(path), np.dtype(dtype).name, np.dtype(dtype).itemsize
+    if size % width:
         raise InputError(f"{path} has {size:,} B, no whole number of {name}: is it cut short?")
-    if size // 4 > most:
-        raise InputError(f"{path} holds {size // 4:,} {name} values, above the limit of {most:,}")
+    if size // width > most:
+        raise InputError(
+            f"{path} holds {size // width:,} {name} values, above the limit of {most:,}"
+        )
     with os_errors(path, "read"):
         return np.fromfile(path, dtype).astype(name, copy=False)
 

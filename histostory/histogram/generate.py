@@ -1,18 +1,15 @@
 """Makes data sets: from a distribution, from a user's file, and the awkward ones of `verify`."""
 
-import re
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from tokenize import TokenError
 
 import numpy as np
 from numpy.random import Generator, default_rng
 
 from histostory.errors import InputError
-from histostory.files import os_errors, size_of
-from histostory.histogram.dataset import DataSet, read_raw
-from histostory.histogram.rule import MOST_VALUES, Binning, check_size, chunks
+from histostory.histogram.dataset import DataSet
+from histostory.histogram.rule import Binning, check_size, chunks
 from histostory.ir.types import Array
 
 # The tutorial's data.
@@ -24,8 +21,6 @@ _DRAWS: dict[str, Callable[[Generator, float, float, int], Array]] = {
     "skewed": lambda rng, lo, hi, n: lo + (hi - lo) * rng.random(n) ** 4,
     "constant": lambda rng, lo, hi, n: np.full(n, (lo + hi) / 2),
 }
-_TEXT = re.compile(rb"(\xef\xbb\xbf)?[\t -~]*[\n\r,][\t\n\r -~]*")
-_PICKLE = re.compile(rb"\x80[\x04\x05]\x95....\0\0\0\0|\x80[\x02\x03]c[\w.]+\n", re.DOTALL)
 
 
 def generate(
@@ -84,8 +79,7 @@ def awkward(binning: Binning) -> list[DataSet]:
     ]
 
 
-def from_file(path: Path, bins: int, low: float | None, high: float | None) -> DataSet:
-    x = _read_values(path)
+def from_values(x: Array, path: Path, bins: int, low: float | None, high: float | None) -> DataSet:
     if low is None or high is None:
         finite: list[float] = []
         for part in chunks(x):
@@ -100,34 +94,3 @@ def from_file(path: Path, bins: int, low: float | None, high: float | None) -> D
         return DataSet(str(path), x, Binning.checked(low, high, bins))
     except InputError as error:
         raise InputError(f"{error}, with the values of {path} taken as float32") from None
-
-
-def _read_values(path: Path) -> Array:
-    size_of(path)
-    with os_errors(path, "read"), path.open("rb") as file:
-        head = file.read(1024)
-    if head.startswith(np.lib.format.MAGIC_PREFIX):
-        return _read_npy(path)
-    if path.suffix.lower() in (".npy", ".npz") or head.startswith(b"PK\x03\x04"):
-        found = "a zip archive" if head.startswith(b"PK") else "empty, a pickle or another format"
-        raise InputError(f"{path} is not a .npy file but {found}; save one array with numpy.save")
-    if _PICKLE.match(head) or path.suffix.lower() in (".pkl", ".pickle"):
-        raise InputError(f"{path} is a pickle, not .npy or raw float32; save it with numpy.save")
-    if _TEXT.fullmatch(head) or path.suffix.lower() in (".csv", ".tsv", ".txt", ".json"):
-        raise InputError(f"{path} is text, not .npy or raw float32; save it with numpy.save")
-    return read_raw(path, "<f4", MOST_VALUES)
-
-
-def _read_npy(path: Path) -> Array:
-    with os_errors(path, "read"):
-        try:
-            stored = np.load(path, mmap_mode="r", allow_pickle=False)
-        except (ValueError, EOFError, OverflowError, SyntaxError, TokenError) as error:
-            pickled = "object" in str(error).lower()
-            cause = "holds pickled objects, not numbers" if pickled else "is cut short or damaged"
-            raise InputError(f"{path} {cause} ({error})") from None
-    if stored.dtype.kind not in "biuf":
-        raise InputError(f"{path} holds {stored.dtype}, not real numbers")
-    check_size(stored.size)
-    with np.errstate(over="ignore"):
-        return np.array(stored, np.float32, order="C").reshape(-1)

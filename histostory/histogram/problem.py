@@ -1,6 +1,7 @@
 """A data set as a problem for the harness."""
 
 from bisect import bisect_left
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -53,15 +54,15 @@ class Counting(Problem):
             fault.summary += f": {bins} bins are too many, at most {most} fit"
             fault.remedy = "use fewer bins, or keep less in UB for each, as a smaller block may"
 
-    def measured_us(self, trial: Trial) -> float | None:
+    def published(self, trial: Trial) -> Mapping[str, float]:
         """Only if kernel, launch, data and chip are all the published ones."""
-        published = tutorial()
-        if trial.target.retuned or self._data.sums != published.extras["sha256"]:
-            return None
-        if trial.device.chip != load_chip(cores=published.cores):
-            return None
-        setup = {"case": trial.target.case, "grid": trial.grid}
-        return next((each.time_us for each in published.launches if each.setup == setup), None)
+        published, setup = tutorial(), {"case": trial.target.case, "grid": trial.grid}
+        is_same = not trial.target.retuned and self._data.sums == published.extras["sha256"]
+        if is_same and trial.device.chip == load_chip(cores=published.cores):
+            for each in published.launches:
+                if each.setup == setup:
+                    return {"task_duration_us": each.time_us, **each.also}
+        return {}
 
 
 def problems(data: DataSet) -> list[Problem]:
