@@ -10,7 +10,7 @@ from histostory import asc
 from histostory.asc import Array
 
 GRID = 56  # one block for each core
-BLOCK = 896  # the best that a sweep of this constant finds, although it spills
+BLOCK = 512  # the largest at which it does not spill
 # Vectors per thread between two flushes. A byte must hold a thread's count, and 16 bits a block's.
 ROUND = 15
 EVEN_BYTES = 0x00FF_00FF_00FF_00FF

@@ -1,13 +1,23 @@
-"""A simulated Ascend 950 that runs kernels, catches their bugs and predicts their profile."""
+"""A simulated Ascend 950 or H100 that runs kernels, catches their bugs and predicts their time."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
-__all__ = ["Device", "KernelError", "Operator", "Profile", "aicore", "asc", "explain", "load"]
+__version__ = "0.2.0"
+__all__ = [
+    "Device",
+    "KernelError",
+    "Operator",
+    "Profile",
+    "aicore",
+    "asc",
+    "explain",
+    "hopper",
+    "load",
+]
 
 if TYPE_CHECKING:
-    from histostory import aicore, asc
+    from histostory import aicore, asc, hopper
     from histostory.errors import KernelError
     from histostory.harness.operators import Operator
     from histostory.report.explanation import explain

@@ -1,14 +1,17 @@
-"""Refits the chip file to the published measurements, and reports how well the fit generalises.
+"""Refits the chip file to the published measurements, and again with each experiment left out.
 
     python scripts/calibrate.py [--output FILE.toml]
 
 Every launch runs once. Counts hold no costs, so each trial only repeats the prediction.
+`histostory accuracy --all` then reports the errors.
 """
 
+import json
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,88 +20,87 @@ import click
 import numpy as np
 from scipy.optimize import approx_fprime, least_squares
 
-from histostory.chips.chip import CHIP_FILE, PLAUSIBLE, Chip, builtin_chip
+from histostory.chips.chip import CHIP_FILE, PLAUSIBLE, builtin_chip
 from histostory.files import write_all
-from histostory.histogram.published import Measurement
 from histostory.ir.types import Array
-from histostory.labs import transpose
+from histostory.labs.accuracy import FOLDS_FILE, Sample
 from histostory.labs.catalogue import EXPERIMENTS
-from histostory.labs.transpose import BankProbe
-from histostory.runtime.device import Device
-from histostory.timing.profile import Profile, Work
+from histostory.labs.probes import Probe, probes
+from histostory.timing.confidence import CAUSES, shares_of, widening
 
 LOW, HIGH = np.log(np.array(list(PLAUSIBLE.values())).T)
 # Every fit starts from the middle of each plausible range, so a left-out experiment leaves no trace
 # through the starting values. The range is also a prior, four standard deviations wide, weighed
 # against measurements that repeat within about 7 %.
 MIDDLE, PULL = (LOW + HIGH) / 2, 0.07 / ((HIGH - LOW) / 4)
-TUTORIAL_WEIGHT = 3.0  # its table is the product's first promise
-SECONDARY_WEIGHT = 0.5  # of block times, pipe times and hit rates, beside the Task Duration
-PROBE_WEIGHT = 0.25  # the five bank-conflict probes repeat just two observations
+TUTORIAL_WEIGHT = 8.0  # its table is the product's first promise
+SECONDARY_WEIGHT = 0.4  # of block times, pipe times and hit rates, beside the Task Duration
+PROBE_WEIGHT = 0.3
+FITTED_FIGURES = "aiv_time_us", "aiv_scalar_time_us", "aiv_mte2_time_us", "l2_hit_rate"
 # Repeats of a short launch differ by about this much, so its relative error says less.
 JITTER_US = 1.0
 # The model has kinks where one limit takes over from another. Coarse slopes step over them.
-STEPS = 0.1, -0.02, 0.002
+STEPS = 0.2, -0.1, 0.03, -0.01
+HELD = 0.8
 
 
-def chip_with(constants: Mapping[str, Any]) -> Chip:
-    return replace(builtin_chip(), **constants)
-
-
-@dataclass(frozen=True)
-class Sample:
-    experiment: str
-    published: Measurement
-    work: Work
-    cores: int
-
-    def predicted(self, constants: Mapping[str, float]) -> Profile:
-        return self.work.predict(chip_with({**constants, "cores": self.cores}))
-
-    def error(self, constants: Mapping[str, float]) -> float:
-        return abs(self.predicted(constants).task_duration_us / self.published.time_us - 1)
-
-
-def record() -> list[Sample]:
-    samples = []
-    for experiment in EXPERIMENTS:
-        publication = experiment.publication
-        for published, row in zip(publication.launches, experiment.run()):
-            assert row.profile
-            work = row.profile.analysis.work
-            samples.append(Sample(experiment.name, published, work, publication.cores))
-    return samples
-
-
-def named(logarithms: Array) -> dict[str, float]:
+def named(logarithms: Array) -> dict[str, Any]:
     return dict(zip(PLAUSIBLE, np.exp(logarithms).tolist()))
 
 
-def residuals(logarithms: Array, samples: Sequence[Sample], probes: Sequence[BankProbe]) -> Array:
+def residuals(logarithms: Array, samples: Sequence[Sample], probes: Sequence[Probe]) -> Array:
     constants, misses = named(logarithms), []
+    sizes = Counter(sample.experiment for sample in samples)
     for sample in samples:
         profile, published = sample.predicted(constants), sample.published
-        weight = TUTORIAL_WEIGHT if sample.experiment == "tutorial" else 1.0
-        figures = [("task_duration_us", published.time_us, weight)]
-        figures += [(key, value, SECONDARY_WEIGHT) for key, value in published.also.items()]
-        for key, measured, weight in figures:
-            slack = JITTER_US * (key == "task_duration_us")
-            misses.append(weight * np.log((getattr(profile, key) + slack) / (measured + slack)))
-    chip = chip_with(constants)
-    misses += [PROBE_WEIGHT * np.log(p.cycles(chip) / p.measured_cycles) for p in probes]
+        # An experiment's launches share their errors, so many of them say little more than few.
+        weight = min(1.5, (6 / sizes[sample.experiment]) ** (1 / 3))
+        weight = TUTORIAL_WEIGHT if sample.experiment == "tutorial" else weight
+        ratio = (profile.task_duration_us + JITTER_US) / (published.time_us + JITTER_US)
+        misses.append(weight * np.log(ratio))
+        for key in filter(published.also.get, FITTED_FIGURES):
+            misses.append(SECONDARY_WEIGHT * np.log(getattr(profile, key) / published.also[key]))
+    chip = replace(builtin_chip(), **constants)
+    misses += [PROBE_WEIGHT * np.log(max(p.predicted_ns(chip), 1) / p.measured_ns) for p in probes]
     return np.concatenate([misses, PULL * (logarithms - MIDDLE)])
 
 
-def fit(samples: Sequence[Sample], without: str | None = None) -> dict[str, float]:
+def fit(
+    samples: Sequence[Sample], probes: Sequence[Probe], without: str | None = None
+) -> dict[str, float]:
     kept = [sample for sample in samples if sample.experiment != without]
-    probes = [] if without == transpose.EXPERIMENTS[0].name else [*transpose.bank_probes(Device())]
     misses, found = partial(residuals, samples=kept, probes=probes), MIDDLE
     for step in STEPS:
-        slopes = partial(approx_fprime, f=misses, epsilon=step)
-        found = least_squares(
-            misses, found, slopes, (LOW, HIGH), loss="soft_l1", f_scale=0.1, ftol=1e-4
-        ).x
+        slopes = approx_fprime(found, misses, step)  # they take most of the time, so are kept
+        options = {"loss": "soft_l1", "f_scale": 0.1, "ftol": 1e-3, "max_nfev": 10}
+        found = least_squares(misses, found, partial(_copy, slopes), (LOW, HIGH), **options).x
     return {name: float(f"{value:.3g}") for name, value in named(found).items()}
+
+
+def _copy(slopes: Array, _: Array) -> Array:
+    return slopes.copy()
+
+
+def spreads(
+    samples: Sequence[Sample], folds: Mapping[str, Mapping[str, float]]
+) -> dict[str, float]:
+    """For each cause, the left-out error that four in five stay within.
+
+    A launch counts by its share of that cause, and each experiment counts once.
+    """
+    sizes, errors, weights = Counter(sample.experiment for sample in samples), [], []
+    for sample in samples:
+        profile = sample.predicted(folds[sample.experiment])
+        time, facts = profile.task_duration_us, profile.analysis
+        shares = shares_of(facts.causes, time, facts.chip)
+        errors.append(abs(np.log(time / sample.published.time_us)) / widening(len(facts.caveats)))
+        weights.append([shares[cause] / sizes[sample.experiment] for cause in CAUSES])
+    return {
+        f"{cause}_error": round(
+            float(np.quantile(errors, HELD, weights=own, method="inverted_cdf")), 3
+        )
+        for cause, own in zip(CAUSES, np.array(weights).T)
+    }
 
 
 def rewritten(text: str, constants: Mapping[str, float]) -> str:
@@ -107,40 +109,49 @@ def rewritten(text: str, constants: Mapping[str, float]) -> str:
     return text
 
 
-def report(
-    samples: Sequence[Sample], best: dict[str, float], folds: dict[str, dict[str, float]]
-) -> None:
-    click.echo(f"{'Experiment':28}{'Launches':>9}{'Fitted':>9}{'Left out':>10}")
-    for name in *folds, "all":
-        own = [sample for sample in samples if name in (sample.experiment, "all")]
-        fitted = np.mean([sample.error(best) for sample in own])
-        left_out = np.mean([sample.error(folds[sample.experiment]) for sample in own])
-        click.echo(f"{name:28}{len(own):9}{fitted:9.1%}{left_out:10.1%}")
-    click.echo(f"\n{'Constant':24}{'Value':>7}  Determined by")
+def as_toml(folds: Mapping[str, Mapping[str, float]]) -> str:
+    keys = json.dumps(list(next(iter(folds.values()))))
+    rows = (f"{name} = {json.dumps(list(own.values()))}" for name, own in folds.items())
+    head = "# Written by scripts/calibrate.py: the chip's keys when an experiment is left out."
+    return "\n".join([head, f"keys = {keys}", "", "[without]", *rows, ""])
+
+
+def report(samples: Sequence[Sample], probes: Sequence[Probe], best: Mapping[str, float]) -> None:
+    """A source determines a constant if one of its figures moves by 2 % when that rises by half."""
+
+    def figures(constants: Mapping[str, Any]) -> Array:
+        chip, profiles = replace(builtin_chip(), **constants), []
+        for sample in samples:
+            profile, keys = sample.predicted(constants), FITTED_FIGURES
+            also = (getattr(profile, key) if sample.published.also.get(key) else 1 for key in keys)
+            profiles.append([profile.task_duration_us, *also])
+        return np.array(profiles + [[each.predicted_ns(chip), 1, 1, 1, 1] for each in probes])
+
+    sources = np.array([each.experiment for each in samples] + ["microbenchmarks"] * len(probes))
+    usual = figures(best)
     for constant, value in best.items():
-        # An experiment determines a constant if its times move by 2 % when that rises by half.
-        nudged = {**best, constant: value * 1.5}
-        users = {s.experiment for s in samples if _moves(s, best, nudged) > 0.02}
-        verdict = f"{len(users)} experiments" if users else "none: it is hardly constrained"
-        verdict = f"{users.pop()} alone" if len(users) == 1 else verdict
-        click.echo(f"{constant:24}{value:7.3g}  {verdict}")
-
-
-def _moves(sample: Sample, before: Mapping[str, float], after: Mapping[str, float]) -> float:
-    a, b = sample.predicted(before), sample.predicted(after)
-    keys = "task_duration_us", *sample.published.also
-    return float(max(abs(getattr(b, key) / getattr(a, key) - 1) for key in keys))
+        moved = abs(figures({**best, constant: value * 1.5}) / usual - 1).max(axis=1) > 0.02
+        users = set(sources[moved].tolist())
+        verdict = f"{users.pop()} alone" if len(users) == 1 else f"{len(users)} sources"
+        click.echo(f"{constant:26}{value:8.3g}  {verdict}")
 
 
 @click.command(context_settings={"help_option_names": ["-h", "--help"]}, help=__doc__)
 @click.option("--output", type=click.Path(dir_okay=False, path_type=Path), default=CHIP_FILE)
 def main(output: Path) -> None:
-    samples, names = record(), [experiment.name for experiment in EXPERIMENTS]
+    samples = [each for experiment in EXPERIMENTS for each in experiment.samples(experiment.run())]
+    names, micro = [experiment.name for experiment in EXPERIMENTS], probes()
     with ProcessPoolExecutor() as pool:
-        best, *folds = pool.map(partial(fit, samples), [None, *names])
-    report(samples, best, dict(zip(names, folds)))
-    write_all({output: rewritten(CHIP_FILE.read_text("utf-8"), best).encode()})
-    click.echo(f"\nWrote {output}")
+        best, *others = pool.map(partial(fit, samples, micro), [None, *names])
+    folds = dict(zip(names, others))
+    report(samples, micro, best)
+    whole = {
+        name: own | spreads([each for each in samples if each.experiment != name], folds)
+        for name, own in folds.items()
+    }
+    text = rewritten(CHIP_FILE.read_text("utf-8"), best | spreads(samples, folds))
+    write_all({output: text.encode(), output.with_name(FOLDS_FILE.name): as_toml(whole).encode()})
+    click.echo(f"\nWrote {output}, and {FOLDS_FILE.name} beside it")
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from histostory import KernelError, aicore, asc, load
+from histostory import KernelError, aicore, asc, hopper, load
 from histostory.harness.target import check
 from histostory.histogram.problem import Counting
 from histostory.histogram.target import CASE_FILES
@@ -22,7 +22,7 @@ def define(source, **names):
     """Run `source` as a module would be run, and return its names."""
     source, file = textwrap.dedent(source), f"/kernels/kernel{next(_numbers)}.py"
     linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
-    names = {"asc": asc, "aicore": aicore, "np": np, "math": math, **names}
+    names = {"asc": asc, "aicore": aicore, "hopper": hopper, "np": np, "math": math, **names}
     exec(compile(source, file, "exec"), names)
     return names
 

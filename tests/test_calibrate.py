@@ -3,9 +3,11 @@ from pathlib import Path
 
 import pytest
 
-from histostory.chips.chip import CHIP_FILE, builtin_chip, load_chip
+from histostory.chips.chip import CHIP_FILE, PLAUSIBLE, builtin_chip, load_chip
 from histostory.histogram.published import Measurement
-from histostory.labs import launch, transpose
+from histostory.labs import launch
+from histostory.labs.accuracy import Sample, folds
+from histostory.labs.catalogue import EXPERIMENTS
 
 
 def test_the_fit_recovers_a_constant_and_writes_a_chip_file(tmp_path):
@@ -14,10 +16,16 @@ def test_the_fit_recovers_a_constant_and_writes_a_chip_file(tmp_path):
     for grid in 1, 500, 4000:  # on a chip whose dispatcher takes 25 ns for each block
         recording = launch.empty[grid, 32]().analysis.work
         measured = Measurement("empty", 1 + 0.025 * grid, {}, {})
-        samples.append(script["Sample"]("made up", measured, recording, 64))
-    fitted = script["fit"](samples, without=transpose.EXPERIMENTS[0].name)
+        samples.append(Sample("made up", measured, recording, 4096))
+    samples.append(Sample("left out", Measurement("empty", 1e6, {}, {}), recording, 64))
+    fitted = script["fit"](samples, [], without="left out")
     (path := tmp_path / "chip.toml").write_text(
         script["rewritten"](CHIP_FILE.read_text("utf-8"), fitted), "utf-8"
     )
     assert load_chip(path).dispatch_ns == pytest.approx(25, rel=0.03)
     assert load_chip(path).cores == builtin_chip().cores
+
+
+def test_every_experiment_has_been_left_out_of_a_fit_of_every_constant():
+    assert list(folds()) == [experiment.name for experiment in EXPERIMENTS]
+    assert all(own.keys() >= PLAUSIBLE.keys() for own in folds().values())

@@ -81,14 +81,21 @@ def test_the_language_means_what_it_did():
 
 def test_the_baseline_is_still_compared_row_by_row(cli, files, tmp_path):
     words = "compare", "serial.py", "tuned.py", "--data", "data", "--baseline", "baseline.json"
-    assert "No kernel is more than 50%" in cli(*words, "--tolerance", 50).stdout
+    # The model has been refitted since, which doubles some of these short launches.
+    assert "No kernel is more than 150%" in cli(*words, "--tolerance", 150).stdout
     (tmp_path / "slow.toml").write_text("clock_mhz = 100")
     complaints = cli(*words, "--chip", "slow.toml", code=1).stderr
     for row in json.loads((RELEASED / "baseline.json").read_text("utf-8")):
         assert f"Regression: {row['name']} is predicted" in complaints
 
 
-def test_the_chip_file_opens_whole():
-    chip = Device(chip=RELEASED / "chip.toml").chip
-    keys = tomli.loads((RELEASED / "chip.toml").read_text("utf-8"))
+def test_the_chip_file_opens_whole_and_warns_of_its_retired_keys(files, tmp_path, capsys):
+    chip = Device(chip=tmp_path / "chip.toml").chip
+    keys, warning = (
+        tomli.loads((RELEASED / "chip.toml").read_text("utf-8")),
+        capsys.readouterr().err,
+    )
+    for name in "branch_cycles", "miss_slots", "write_back_share":
+        assert f"`{name}`" in warning
+        del keys[name]
     assert {name: getattr(chip, name) for name in keys} == keys

@@ -10,6 +10,7 @@ from histostory.chips.architecture import Architecture
 from histostory.chips.legality import require_space
 from histostory.errors import KernelError
 from histostory.ir import nodes
+from histostory.ir.clusters import unmapped
 from histostory.ir.dependence import Dependence
 from histostory.ir.nodes import Operand
 from histostory.ir.opcodes import Hint, Op, Space
@@ -52,14 +53,14 @@ class BoundsCheck(Observer):
         indices = [int(at(strand.value(index), lane)) for index, _ in instr.pairs]
         if instr.name:
             return f"{instr.name}{indices}"
-        return _element_name(buffer, pointer - buffer.base, instr.element, indices)
+        return _element_name(buffer, unmapped(pointer - buffer.base)[1], instr.element, indices)
 
     def aligned(self, instr: nodes.Aligned, strand: Strand) -> None:
         pointers, alignment = plain(strand.value(instr.args[0])), instr.element.alignment
         if faulty := strand.mask.where(pointers & (alignment - 1) != 0):
             pointer = int(at(pointers, faulty.lanes[0]))
             buffer = self._memory.find(pointer)
-            start = _first_byte(buffer, pointer - buffer.base)
+            start = _first_byte(buffer, unmapped(pointer - buffer.base)[1])
             summary = f"a {instr.element} view at {start} is not aligned to {alignment} B"
             remedy = f"start the view at a multiple of {alignment} B"
             raise KernelError("bounds", summary, instr.where, [str(faulty)], remedy)

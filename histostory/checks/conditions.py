@@ -11,7 +11,10 @@ from histostory.simt.lanes import Mask
 
 
 class ConditionCheck(Observer):
-    def __init__(self, undefined_reads: bool, warnings: list[KernelWarning]) -> None:
+    def __init__(
+        self, undefined_reads: bool, returned_arrive: bool, warnings: list[KernelWarning]
+    ) -> None:
+        self._returned_arrive = returned_arrive
         self._undefined_reads, self._warnings = undefined_reads, warnings
 
     def relax(self) -> None:
@@ -42,16 +45,18 @@ class ConditionCheck(Observer):
             raise KernelError(instr.kind, summary, instr.where, [str(faulty)], instr.remedy)
 
     def barrier(self, instr: nodes.Instr, mask: Mask) -> None:
-        group, arrivals = mask.group, mask.threads_per_slot
-        threads = group.residents.threads
-        if (partial := mask.lacking_threads).any():
-            slot = int(partial.argmax())
-            arrived = arrivals[slot]
-            absent = group.name(int(np.argmax(~mask.bits & (group.slot == slot))))
-            raise KernelError(
-                "barrier",
-                f"only {arrived} of a block's {threads[slot]} threads reach this syncthreads",
-                instr.where,
-                [f"{absent} took another path or returned, so the chip would deadlock"],
-                "move the barrier out of the branch or loop, and do not return before it",
-            )
+        if not (partial := mask.lacking(instr)).any():
+            return
+        group, slot = mask.group, int(partial.argmax())
+        arrived, threads = (each[slot] for each in mask.arrivals(instr))
+        whose, name, size = "block", "syncthreads", 1
+        if getattr(instr, "across_cluster", False):
+            whose, name, size = "cluster", "barrier", group.geometry.cluster
+        missing = group.everyone.bits & ~mask.bits & ~group.residents.has_returned(group)
+        absent = group.name(int(np.argmax(missing & (group.slot // size == slot // size))))
+        summary = f"only {arrived} of a {whose}'s {threads} threads reach this {name}"
+        how, remedy = "took another path", "move the barrier out of the branch or loop"
+        if not self._returned_arrive:
+            how, remedy = f"{how} or returned", f"{remedy}, and do not return before it"
+        note = f"{absent} {how}, so the chip {'may' if self._returned_arrive else 'would'} deadlock"
+        raise KernelError("barrier", summary, instr.where, [note], remedy)

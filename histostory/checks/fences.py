@@ -39,9 +39,11 @@ class Fences:
         self._is_new = np.zeros(slots, bool)
         self._shared: dict[bytes, Array] = {}  # blocks in lock-step have equal ones
 
-    def last(self, lanes: Array) -> Array:
-        """The time of each resident lane's last fence."""
-        return np.asarray(self._lanes[BLOCK].take(lanes))
+    def last_met(self, ours: Array, theirs: Array) -> Array:
+        """For two resident lanes in lock-step, the last fence of either."""
+        return np.asarray(
+            np.maximum(self._lanes[BLOCK].take(ours), self._lanes[BLOCK].take(theirs))
+        )
 
     def fence(self, mask: Mask, across_blocks: bool, time: int, barriers: Array) -> None:
         warps = np.flatnonzero(mask.lanes_per_warp)

@@ -1,7 +1,5 @@
 """The race check. Its verdict does not depend on the lock-step order."""
 
-from array import array
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -9,18 +7,21 @@ import numpy as np
 from histostory.checks import remedies
 from histostory.checks.arms import Arms, Entries
 from histostory.checks.fences import Fences
-from histostory.checks.hangs import waits_for_its_own_warp
+from histostory.checks.history import History
+from histostory.checks.lanes import LaneCheck, Syncs
 from histostory.checks.order import Order
 from histostory.checks.shadow import OTHER_BLOCK, OTHER_WARP, THREAD_BITS, WHO, WHO_BITS, Shadow
 from histostory.checks.stale import CachedLines
 from histostory.checks.touch import Touch
+from histostory.chips.architecture import Architecture
 from histostory.errors import KernelError, KernelWarning
 from histostory.ir import nodes
 from histostory.ir.dependence import Dependence
 from histostory.ir.opcodes import Space
 from histostory.ir.signals import Role, Signals, is_coherent
 from histostory.ir.types import WARP, Array
-from histostory.simt.events import Access, Listener, Observer, Strand, verb_of
+from histostory.simt.affine import plain
+from histostory.simt.events import Access, Listener, Observer, Strand
 from histostory.simt.lanes import Group, Mask, Residents
 from histostory.simt.memory import Buffer
 
@@ -42,36 +43,38 @@ class RaceCheck(Observer):
         residents: Residents,
         code: tuple[Dependence, Signals, Arms, set[nodes.Instr]],
         signal_buffers: set[Buffer],
-        line_bytes: int,
+        architecture: Architecture,
         warnings: list[KernelWarning],
     ) -> None:
         self._residents, (self._graph, self._signals, self._arms, self._harmless) = residents, code
-        self._warnings, self._between = warnings, cache(self._arms.between)
+        self._history, self._cluster = History(), residents.geometry.cluster
+        self._tick, self._site, self._fault = (
+            self._history.tick,
+            self._history.site,
+            self._history.fault,
+        )
         self._shadows: dict[Buffer, Shadow] = {}
         self._entries = Entries(residents.slots * residents.geometry.warps)
         self._fences = Fences(residents) if self._signals.fences else None
-        self._order, self._lines = None, CachedLines(residents, line_bytes)
+        self._syncs = Syncs(residents) if architecture.has_independent_lanes else None
+        ordering = self._syncs or self._fences
+        self._lanes = LaneCheck(self._history, self._arms, self._entries, ordering, warnings)
+        self._order, self._lines = None, CachedLines(residents, architecture.sector_bytes)
         if self._fences and signal_buffers:
             self._order = Order(residents, self._signals, self._fences, signal_buffers)
-        self._sites: dict[nodes.Instr, int] = {}
-        self._history = array("I", [0])  # the site of the event at each time
-        self._barriers = np.zeros(residents.slots, np.int64)  # the time of each block's last
+        # The time of each block's last barrier, and of its last with the whole cluster.
+        self._barriers, self._gatherings = np.zeros((2, residents.slots), np.int64)
         self._is_running = np.zeros(residents.slots, bool)
         self._is_relaxed = False
-
-    def _tick(self, instr: nodes.Instr | None) -> int:
-        self._history.append(self._sites.setdefault(instr, len(self._sites)) if instr else 0)
-        return len(self._history) - 1
-
-    def _site(self, time: int) -> nodes.Instr:
-        return list(self._sites)[self._history[time]]
+        # Signals and clusters order some warps and not others, so no access can stand for another.
+        self._keeps_all = bool(self._order) or self._cluster > 1
 
     def start(self, slots: Array) -> None:
         self._group: Group | None = None
         if not self._is_running.any():
             self._shadows = {b: each for b, each in self._shadows.items() if b.space is Space.GM}
         self._is_running[slots] = True
-        self._pass(slots, time := self._tick(None))
+        self._pass(slots, time := self._tick(None), True)
         self._lines.empty(slots, time)
         if self._order:
             self._order.start(slots, time)
@@ -82,12 +85,15 @@ class RaceCheck(Observer):
     def relax(self) -> None:
         self._is_relaxed = True
 
-    def _pass(self, slots: Array, time: int) -> None:
+    def _pass(self, slots: Array, time: int, across_cluster: bool) -> None:
         self._barriers[slots] = time
-        self._all_passed = int(self._barriers[self._is_running].min())
+        if across_cluster or self._cluster == 1:
+            self._gatherings[slots] = time
+        self._all_passed = int(self._gatherings[self._is_running].min())
 
     def barrier(self, instr: nodes.Instr, mask: Mask) -> None:
-        self._pass(arrived := mask.threads_per_slot > 0, self._tick(instr))
+        arrived = mask.threads_per_slot > 0
+        self._pass(arrived, self._tick(instr), getattr(instr, "across_cluster", False))
         if self._fences:
             self._fences.barrier(arrived)
         if self._order:
@@ -97,9 +103,12 @@ class RaceCheck(Observer):
                 if buffer.space is Space.UB and stamps.latest < self._all_passed:
                     stamps.discard_pending()
 
-    def fence(self, instr: nodes.Fence, mask: Mask) -> None:
+    def fence(self, instr: nodes.Fence, strand: Strand) -> None:
         assert self._fences
-        self._fences.fence(mask, instr.across_blocks, self._tick(instr), self._barriers)
+        mask, time = strand.mask, self._tick(instr)
+        self._fences.fence(mask, instr.across_blocks, time, self._barriers)
+        if self._syncs and instr.args:
+            self._syncs.note(mask, mask.each(plain(strand.value(instr.args[0]))), time)
         if self._order and instr.across_blocks:
             self._order.fence(mask)
 
@@ -122,7 +131,7 @@ class RaceCheck(Observer):
         self._order.compared(instr, strand)
 
     def on_access(self, instr: nodes.Access, buffer: Buffer) -> Listener | None:
-        if buffer.space is Space.UB and instr in self._harmless and not self._order:
+        if buffer.space is Space.UB and instr in self._harmless and not self._keeps_all:
             return None
         return self.access if buffer.may_change and buffer.space is not Space.LOCAL else None
 
@@ -134,7 +143,7 @@ class RaceCheck(Observer):
             self._group, self._slot = group, group.slot
             self._who: Array = (self._residents.block[group.slot] << THREAD_BITS) + group.thread
         if (shadow := self._shadows.get(buffer)) is None:
-            shadow = self._shadows[buffer] = Shadow(buffer, event.step, bool(self._order))
+            shadow = self._shadows[buffer] = Shadow(buffer, event.step, self._keeps_all)
         shadow.admit(event.step)
         time, role = self._tick(event.instr), self._signals.roles[event.instr]
         in_ub = buffer.space is Space.UB
@@ -176,7 +185,12 @@ class RaceCheck(Observer):
         instr, positions = touch.event.instr, np.arange(len(touch.cells))[chosen][suspects]
         earlier, distance, lanes = earlier[suspects], distance[suspects], touch.lanes[positions]
         racing = earlier >> WHO_BITS > self._last_barrier(lanes)
-        if touch.event.buffer.space is Space.GM:
+        in_gm = touch.event.buffer.space is Space.GM
+        if self._cluster > 1:
+            is_mate = self._are_mates(earlier, self._who[lanes])
+            unmet = earlier >> WHO_BITS > self._gatherings[self._slot[lanes]]
+            racing |= (distance >= OTHER_BLOCK) & np.where(is_mate, unmet, in_gm)
+        elif in_gm:
             racing |= distance >= OTHER_BLOCK
         if self._signals.roles[instr] in _SIGNALS and racing.any():
             times, place = np.unique(earlier >> WHO_BITS, return_inverse=True)
@@ -192,7 +206,13 @@ class RaceCheck(Observer):
         if len(apart := np.flatnonzero(racing & (distance >= OTHER_WARP))):
             raise self._race(touch, positions[apart[0]], int(earlier[apart[0]]))
         if racing.any():
-            self._check_lanes(touch, positions[racing], earlier[racing])
+            self._lanes.check(touch, positions[racing], earlier[racing])
+
+    def _are_mates(self, a: Any, b: Any) -> Any:
+        """Whether two stamps are of one cluster."""
+        return (a & WHO) // OTHER_BLOCK // self._cluster == (
+            b & WHO
+        ) // OTHER_BLOCK // self._cluster
 
     def _check_freshness(self, touch: Touch, positions: Array, writes: Array, known: Array) -> None:
         """These writes come before this load. They must also come before its line's first."""
@@ -206,63 +226,13 @@ class RaceCheck(Observer):
             summary += f"one has had its line in the data cache since {since.where.place}"
             raise self._fault(touch, position, stamp, summary, remedies.FROM_L2)
 
-    def _in_other_arms(self, touch: Touch, lanes: Array, time: int, rejoins: Any) -> Array:
-        """Which of these lanes are in an arm that is unordered with the access at that time."""
-        regions = self._between(self._site(time), touch.event.instr)
-        warps = touch.event.mask.group.warps[lanes // WARP]
-        starts = (self._entries.times(r, warps) for r in regions if isinstance(r, rejoins))
-        return np.asarray(sum((each < time for each in starts), np.zeros(len(lanes), bool)))
-
-    def _check_lanes(self, touch: Touch, positions: Array, earlier: Array) -> None:
-        """Lanes of one warp, with no barrier between them."""
-        times, lanes = earlier >> WHO_BITS, touch.lanes[positions]
-        for time in np.unique(times).tolist():
-            chosen, other = np.flatnonzero(times == time), self._site(time)
-            if len(apart := chosen[self._in_other_arms(touch, lanes[chosen], time, nodes.Region)]):
-                summary = (
-                    f"two lanes touch {touch.element(positions[apart[0]])} in arms of one branch"
-                )
-                summary += ", which may run in either order"
-                raise self._fault(
-                    touch,
-                    positions[apart[0]],
-                    int(earlier[apart[0]]),
-                    summary,
-                    remedies.AFTER_THE_BRANCH,
-                )
-            if self._fences:
-                theirs = lanes[chosen] // WARP * WARP + earlier[chosen] % WARP
-                chosen = chosen[np.maximum(*map(self._fences.last, (lanes[chosen], theirs))) < time]
-            name, where = touch.event.buffer.name, touch.event.instr.where
-            message = (
-                f"lanes of a warp share an element of `{name}` with {other.where.place}, in an "
-            )
-            message += f"order that the chip does not promise; {remedies.BETWEEN_LANES}"
-            if (
-                len(chosen)
-                and (warning := KernelWarning("race", message, where)) not in self._warnings
-            ):
-                self._warnings.append(warning)
-
     def _poll(self, touch: Touch, live: list[object]) -> None:
-        """It must not owe its end to an arm that we happened to run first."""
         for role in {Role.WRITE, Role.ATOMIC, Role.LOCK}.intersection(live):
-            for chosen, earlier in touch.shadow.kinds[role].earlier(
-                touch.cells, slice(None), False
-            ):
-                lanes, times = touch.lanes[chosen], earlier >> WHO_BITS
-                distance = (earlier ^ touch.threads[chosen]) & WHO
-                near = (
-                    (distance != 0) & (distance < OTHER_WARP) & (times > self._last_barrier(lanes))
-                )
-                for time in np.unique(times[near]).tolist():
-                    own = lanes[near & (times == time)]
-                    if self._in_other_arms(touch, own, time, (nodes.If, nodes.Block)).any():
-                        notes = [
-                            f"in {touch.event.mask.group.name(own[0])}",
-                            str(self._site(time).where),
-                        ]
-                        raise waits_for_its_own_warp(touch.event.instr.where, notes)
+            for _, earlier in touch.shadow.kinds[role].earlier(touch.cells, slice(None), False):
+                times, distance = earlier >> WHO_BITS, (earlier ^ touch.threads) & WHO
+                near = (distance != 0) & (distance < OTHER_WARP)
+                near &= times > self._last_barrier(touch.lanes)
+                self._lanes.poll(touch, touch.lanes[near], times[near])
 
     def _store(self, touch: Touch, time: int, live: list[object]) -> None:
         """Record it, and judge the lanes that store to one cell."""
@@ -307,37 +277,20 @@ class RaceCheck(Observer):
             raise self._fault(touch, position, int(kept[position]), summary, remedies.ATOMIC)
 
     def _race(self, touch: Touch, position: int, stamp: int) -> KernelError:
-        instr, time, lanes = (
-            touch.event.instr,
-            stamp >> WHO_BITS,
-            touch.lanes[position : position + 1],
-        )
-        block, thread = divmod(stamp & WHO, OTHER_BLOCK)
+        instr, time, lanes = touch.event.instr, stamp >> WHO_BITS, touch.lanes[position:][:1]
+        (block, thread), element = divmod(stamp & WHO, OTHER_BLOCK), touch.element(position)
         is_far, heard, is_luck = block != self._who[lanes[0]] >> THREAD_BITS, [], False
         if self._order:
             heard = list(self._order.heard(int(self._known(instr, lanes)[0]), block, time))
             is_luck = self._order.precedes(np.array([stamp]), self._known(None, lanes))[0]
-        later = (t for t in range(time, heard[-1].time if heard else time))
+        later = range(time, heard[-1].time if heard else time)
         barrier = next((t for t in later if isinstance(self._site(t), nodes.Barrier)), 0)
-        space, element = touch.event.buffer.space, touch.element(position)
-        pair = remedies.Pair(
-            self._site(time), instr, is_far, space, thread, heard, is_luck, barrier
-        )
+        space, other = touch.event.buffer.space, self._site(time)
+        pair = remedies.Pair(other, instr, is_far, space, thread, heard, is_luck, barrier)
         summary = f"two warps touch {element} with no barrier between them"
+        remedy = remedies.remedy(pair, self._graph, self._signals)
         if is_far:
             summary = f"two blocks touch {element}, and nothing orders them"
-        return self._fault(
-            touch, position, stamp, summary, remedies.remedy(pair, self._graph, self._signals)
-        )
-
-    def _fault(
-        self, touch: Touch, position: int, stamp: int, summary: str, remedy: str
-    ) -> KernelError:
-        instr, other = touch.event.instr, self._site(stamp >> WHO_BITS)
-        there = self._residents.geometry.name(*divmod(stamp & WHO, OTHER_BLOCK))
-        notes = [
-            f"  {verb_of(instr)} by {touch.event.mask.group.name(int(touch.lanes[position]))}",
-            str(other.where),
-            f"  {verb_of(other)} by {there}",
-        ]
-        return KernelError("race", summary, instr.where, notes, remedy)
+            if self._are_mates(stamp, self._who[lanes[0]]):
+                remedy = "put hopper.cluster_sync() between the two, or use atomics for both"
+        return self._fault(touch, position, stamp, summary, remedy)

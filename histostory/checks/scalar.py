@@ -12,6 +12,7 @@ from histostory.ir import nodes
 from histostory.ir.types import Array
 from histostory.simt.affine import at
 from histostory.simt.events import Access, Observer, Strand
+from histostory.simt.lanes import Mask
 from histostory.simt.memory import Buffer
 
 _SCALAR, _VECTOR, _ALL = 0, 1, 4  # as the prelude numbers the pipes
@@ -39,8 +40,8 @@ class ScalarCheck(Observer):
         self._touched.clear()
         self._flags.clear()
 
-    def threads(self, instr: nodes.Threads, begin: bool) -> None:
-        self._is_inside, self._started = begin, instr.where
+    def threads(self, instr: nodes.Threads, mask: Mask | None) -> None:
+        self._is_inside, self._started = bool(mask), instr.where
 
     def intrinsic(self, instr: nodes.Intrinsic, strand: Strand) -> None:
         args = tuple(

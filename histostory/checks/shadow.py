@@ -15,7 +15,7 @@ from histostory.ir.types import WARP, Array, ceil_div
 from histostory.simt.affine import Pattern
 from histostory.simt.memory import Buffer
 
-THREAD_BITS, WHO_BITS = 11, 27
+THREAD_BITS, WHO_BITS = 11, 31
 WHO = (1 << WHO_BITS) - 1
 # Two stamps XORed and masked with WHO reach these values when their warps or blocks differ.
 OTHER_WARP, OTHER_BLOCK = WARP, 1 << THREAD_BITS

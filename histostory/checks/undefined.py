@@ -86,5 +86,8 @@ def _fault(event: Access, missing: Array) -> KernelError:
             "UB starts undefined, not zeroed: write it first, then asc.syncthreads()",
         )
     summary = f"{event.verb} of {part}, which this {owner} has not written"
+    if lane in event.remote:
+        summary = f"{event.verb} of another block's {part}, which nobody has written"
+        remedy = "UB starts undefined, not zeroed: write it first, then hopper.cluster_sync()"
     notes = [str(event.mask.among(lanes))]
     return KernelError("uninitialized", summary, event.instr.where, notes, remedy)

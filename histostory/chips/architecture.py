@@ -1,5 +1,6 @@
 """The form of a chip's description: what its design fixes, so that no chip file can change it."""
 
+import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,12 +11,15 @@ from histostory.ir.types import Type
 
 
 class Cost(NamedTuple):
-    """What a warp executes: plain instructions, long ones (a division, exp), lane exchanges."""
+    """What a warp executes."""
 
     plain: int = 1
-    long: int = 0
-    exchanges: int = 0
+    special: int = 0  # on the unit for division, exp, log and square roots
+    exchanges: int = 0  # between lanes
+    branches: int = 0
     scratch: int = 0  # registers that it needs while it runs
+    slow_above: float = 0  # a routine takes its slow path for an argument above this
+    is_guess: bool = False  # no measurement says what it costs
 
 
 FREE, PLAIN = Cost(0), Cost()
@@ -24,8 +28,19 @@ FREE, PLAIN = Cost(0), Cost()
 @dataclass(frozen=True, eq=False)
 class Architecture:
     name: str
+    words: Mapping[str, str]  # its maker's, for Ascend's
+    caveats: tuple[str, ...]  # of every prediction for it
     most_blocks: int
+    largest_grid: tuple[int, int, int]
     most_threads: int
+    largest_block: tuple[int, int, int]
+    largest_cluster: int  # 0 if it has none
+    blocks_per_core: Callable[[int, int, int], int]  # from threads, registers and bytes of UB
+    has_pipes: bool  # for MTE+Scalar kernels, and block-level code that starts threads
+    # Then an exchange between lanes needs a syncwarp, one lane may wait for another, and a thread
+    # that has returned counts as arrived at a barrier.
+    has_independent_lanes: bool
+    float_lanes: int  # multiply-adds that a core does in a cycle
     default_launch_bounds: int
     registers_per_core: int
     most_registers: int  # of one thread
@@ -35,6 +50,10 @@ class Architecture:
     ub_alignment: int
     banks: int
     bank_bytes: int
+    banks_take_turns: bool  # whether a round serves their two halves one after the other
+    cache_word_bytes: int  # that the data cache passes to a lane at once
+    waits_for_stores: bool  # whether a barrier and a block's end do
+    keeps_stores: bool  # whether they stay in L2 until the launch is over, if there is room
     widest_access: int  # bytes that one load or store moves for a lane
 
     reductions: Collection[Type]
@@ -47,7 +66,15 @@ class Architecture:
 
     def register_cap(self, launch_bounds: int) -> int:
         """The core's registers, shared by the bound rounded up to a power of two."""
-        return min(self.most_registers, self.registers_per_core >> (launch_bounds - 1).bit_length())
+        threads = min(launch_bounds, self.most_threads)
+        return min(self.most_registers, self.registers_per_core >> (threads - 1).bit_length())
+
+    def reworded(self, text: str) -> str:
+        """In its maker's words. A user's names, in backticks or before an index, stay."""
+        if not self.words:
+            return text
+        pattern = rf"`[^`]*`|(?<![\w.])({'|'.join(self.words)})(?![\w\[]|\.\w)"
+        return re.sub(pattern, lambda found: self.words.get(found[0], found[0]), text)
 
     def access_width(self, kind: Type) -> int:
         return min(kind.alignment, self.widest_access)

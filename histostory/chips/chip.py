@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import sys
 from collections.abc import Mapping
 from dataclasses import astuple, dataclass, field, fields, replace
 from functools import cache
@@ -13,10 +14,16 @@ import tomli
 
 from histostory.chips.architecture import Architecture
 from histostory.chips.ascend950 import ASCEND_950
-from histostory.errors import InputError, suggestion
+from histostory.chips.h100 import H100
+from histostory.errors import InputError, printable, suggestion
 from histostory.files import read_text
 
+ARCHITECTURES = {"ascend950": ASCEND_950, "h100": H100}
+_NAMES = ", ".join(ARCHITECTURES)
 CHIP_FILE = Path(__file__).with_name("ascend950.toml")
+
+# Fitted keys of earlier releases. The mechanisms that they priced are gone.
+_RETIRED = "branch_cycles", "miss_slots", "write_back_share"
 
 
 def _documented(low: float, high: float) -> Any:
@@ -49,38 +56,63 @@ class Chip:
     block_switch_ns: float = _fitted(100, 2000)
     block_setup_ns: float = _fitted(50, 500)
     cold_start_ns: float = _fitted(100, 1500)
+    first_touch_ns: float = _fitted(50, 2000)
     startup_sectors: float = _fitted(10, 300)
-    warp_start_cycles: float = _fitted(1, 32)
-    alu_latency_cycles: float = _fitted(2, 20)
-    branch_cycles: float = _fitted(5, 100)
+    call_ns: float = _fitted(100, 300)
+    warp_start_cycles: float = _fitted(0.5, 16)
+    issue_cycles: float = _fitted(1, 4)
+    special_cycles: float = _fitted(2, 8)
+    slow_path_instructions: float = _fitted(100, 3000)
+    alu_latency_cycles: float = _fitted(1, 12)
+    jump_cycles: float = _fitted(3, 60)
+    fork_instructions: float = _fitted(0.5, 8)
+    split_instructions: float = _fitted(4, 80)
+    access_cycles: float = _fitted(2, 20)
     barrier_cycles: float = _fitted(10, 400)
+    queueing_factor: float = _fitted(0.5, 4)
+    convoy_share: float = _fitted(0.1, 1)
     ub_latency_cycles: float = _fitted(5, 150)
     ub_pass_cycles: float = _fitted(0.5, 4)
     ub_atomic_lane_cycles: float = _fitted(0.5, 4)
     cache_pass_cycles: float = _fitted(0.5, 4)
-    miss_slots: float = _fitted(32, 512)
+    miss_cycles: float = _fitted(1, 16)
+    miss_delay_cycles: float = _fitted(4, 80)
+    fetch_sector_cycles: float = _fitted(1, 8)
+    fetch_from_gm_cycles: float = _fitted(0.1, 4)
     store_sector_cycles: float = _fitted(1, 8)
     partial_write_cycles: float = _fitted(0.5, 16)
     l2_latency_cycles: float = _fitted(100, 600)
     gm_latency_cycles: float = _fitted(300, 1200)
+    gm_queue_cycles: float = _fitted(10, 600)
+    gm_write_factor: float = _fitted(1, 3)
     atomic_add_ns: float = _fitted(10, 100)
     atomic_fetch_ns: float = _fitted(50, 400)
     atomic_transit_ns: float = _fitted(5, 100)
     atomic_send_ns: float = _fitted(2, 40)
-    write_back_share: float = _fitted(0.05, 1)
+    atomic_slots: float = _fitted(2, 16)
     scalar_access_cycles: float = _fitted(5, 60)
+
+    launch_error: float = _documented(0, 10)
+    core_error: float = _documented(0, 10)
+    memory_error: float = _documented(0, 10)
+    atomics_error: float = _documented(0, 10)
+
+    remote_latency_cycles: float = field(default=0, metadata={"allowed": (0, 1e9)})
+    remote_sector_cycles: float = field(default=0, metadata={"allowed": (0, 1e9)})
+    base: str = "ascend950"
 
     @property
     def architecture(self) -> Architecture:
-        return ASCEND_950
-
-    def resident_blocks(self, blocks: int) -> int:
-        """How many of a grid's blocks run at the same time: one on each core."""
-        return min(blocks, self.cores)
+        return ARCHITECTURES[self.base]
 
     @property
     def id(self) -> str:
-        return hashlib.sha256(repr([float(v) for v in astuple(self)]).encode()).hexdigest()[:12]
+        numbers = [value if isinstance(value, str) else float(value) for value in astuple(self)]
+        return hashlib.sha256(repr(numbers).encode()).hexdigest()[:12]
+
+    @property
+    def peak_gflops(self) -> float:
+        return 2 * self.architecture.float_lanes * self.cores * self.clock_mhz / 1000
 
     def cycles(self, nanoseconds: float) -> float:
         return nanoseconds * self.clock_mhz / 1000
@@ -101,19 +133,36 @@ PLAUSIBLE: dict[str, tuple[float, float]] = {
 
 
 @cache
-def builtin_chip() -> Chip:
-    return Chip(**tomli.loads(CHIP_FILE.read_text("utf-8")))
+def builtin_chip(name: str = "ascend950") -> Chip:
+    return Chip(**tomli.loads(CHIP_FILE.with_stem(name).read_text("utf-8")), base=name)
 
 
 def load_chip(path: str | os.PathLike[str] | None = None, cores: int | None = None) -> Chip:
+    """`path` is a chip file, or the name of a built-in chip."""
     chip = builtin_chip()
-    if path is not None:
+    if path is not None and (name := os.fspath(path).lower()) in ARCHITECTURES:
+        chip = builtin_chip(name)
+    elif path is not None:
+        if not Path(path).suffix and not os.path.exists(path):
+            raise InputError(f"{path} is no chip file, and no built-in chip ({_NAMES})")
         try:
             overrides = tomli.loads(read_text(Path(path)))
         except (tomli.TOMLDecodeError, RecursionError) as error:
             raise InputError(f"{path} is not valid TOML: {error}") from None
+        if (base := str(overrides.pop("base", chip.base)).lower()) not in ARCHITECTURES:
+            raise InputError(f"{path}: `base` must be one of {_NAMES}, not {base!r}")
+        chip = builtin_chip(base)
+        if retired := tuple(key for key in _RETIRED if overrides.pop(key, None) is not None):
+            _warn_once(os.fspath(path), retired)
         chip = _overridden(chip, overrides, f"{path}: ")
     return chip if cores is None else _overridden(chip, {"cores": cores}, "")
+
+
+@cache
+def _warn_once(path: str, retired: tuple[str, ...]) -> None:
+    keys = ", ".join(f"`{key}`" for key in retired)
+    text = f"Warning: {path}: the model no longer has {keys}, which it ignores. The file's other "
+    print(printable(text + "fitted keys may suit it badly: keep only your own."), file=sys.stderr)
 
 
 def _overridden(chip: Chip, overrides: Mapping[str, Any], origin: str) -> Chip:

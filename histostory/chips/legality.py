@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from histostory.chips.architecture import Architecture
 from histostory.errors import KernelError, KernelWarning
 from histostory.ir import nodes
+from histostory.ir.clusters import uses_clusters
 from histostory.ir.dependence import Dependence
 from histostory.ir.opcodes import REDUCTIONS, Hint, Space
 
@@ -13,6 +14,10 @@ _PLACES = {Space.UB: "UB", Space.LOCAL: "the thread's own memory"}
 
 def require_legal(graph: Dependence, architecture: Architecture) -> None:
     for instr in graph.instructions:
+        if not architecture.largest_cluster and uses_clusters(instr):
+            summary = f"the {architecture.name} has no clusters: its blocks share only GM"
+            remedy = 'run it with --chip h100 or Device(chip="h100")'
+            raise KernelError("compile", summary, instr.where, remedy=remedy)
         if isinstance(instr, nodes.Atomic):
             _require_atomic(instr, architecture)
         if isinstance(instr, nodes.Access | nodes.Invalidate):

@@ -26,8 +26,12 @@ from histostory.runtime.loading import is_cpp
 from histostory.runtime.userfile import importable
 from histostory.timing.profile import Profile
 
-_CASES = range(len(CASE_FILES))
 _ADDED = "baseline", "SIMT", "float4", "launch"
+
+
+def _cases(session: Session) -> range:
+    """Case 0 needs a Scalar unit."""
+    return range(0 if session.device.chip.architecture.has_pipes else 1, len(CASE_FILES))
 
 
 def run(
@@ -35,6 +39,8 @@ def run(
 ) -> bool:
     if output:
         _check_output(session, output, file)
+    if folder and not session.device.chip.architecture.has_pipes:
+        raise click.UsageError("--measured reads msprof's files, which are from an Ascend chip")
     measured = read_msprof(folder) if folder else []
     target = session.target(case, file)
     if output and is_operator(target):
@@ -48,7 +54,8 @@ def run(
         if measured:
             row = _with_measured(row, profile.launches, measured, document)
         else:
-            document += tables.msprof(row, profile)
+            document += tables.figures_of(row, profile)
+            row = row.adding(published=row.published) if len(row.published) > 1 else row
     return session.finish(document, row)
 
 
@@ -58,6 +65,7 @@ def _with_measured(
     chosen = matched([each.analysis.work.name for each in launches], measured)
     for profile, (name, figures) in zip(launches, chosen):
         document += against_msprof(profile, name, figures)
+    document += tables.caveats([row])
     document.append(
         Line("msprof's figures are per block: shown are their mean, and the cycles' sum.")
     )
@@ -76,7 +84,7 @@ def _check_output(session: Session, output: Path, file: Path | None) -> None:
 
 
 def verify(session: Session, cases: Sequence[int], files: Sequence[Path]) -> bool:
-    targets = session.targets(cases if cases or files else _CASES, files)
+    targets = session.targets(cases if cases or files else _cases(session), files)
     others = (each.name for t in targets for each in t.problems if each is not t.problem)
     document: Document = [session.heading(*targets)]
     if also := "; ".join(dict.fromkeys(others)):
@@ -128,9 +136,9 @@ def verify_output(session: Session, actual: Path) -> bool:
 def compare(
     session: Session, files: Sequence[Path], baseline_file: Path | None, tolerance: float
 ) -> bool:
-    targets = session.targets(_CASES, files)
+    targets = session.targets(_cases(session), files)
     if operators := list(filter(is_operator, targets)):
-        if len(operators) < len(targets) - len(_CASES):
+        if len(operators) < len(targets) - len(_cases(session)):
             raise click.UsageError("compare takes operators or histogram kernels, not both at once")
         targets = operators
     baseline = None
@@ -145,7 +153,7 @@ def compare(
         for r in rows
     ]
     document: Document = [tables.status(r.name, r.passed, t.case) for r, t in zip(rows, targets)]
-    added = {} if operators else dict(zip((r.name for r in rows), _ADDED))
+    added = {} if operators else {t.name: _ADDED[t.case] for t in targets if t.case is not None}
     document += [session.heading(*targets), *tables.comparison(rows, added)]
     faults = [row.fault for row in rows if row.error]
     if baseline:
@@ -158,5 +166,9 @@ def compare(
     passed = session.finish(document, rows, faults)
     if session.options.plot:
         subject = "Operators" if operators else "The histogram"
-        plots.comparison(rows, f"{subject} on a simulated Ascend 950", session.options.plot)
+        plots.comparison(
+            rows,
+            f"{subject} on a simulated {session.device.chip.architecture.name}",
+            session.options.plot,
+        )
     return passed

@@ -24,6 +24,9 @@ if TYPE_CHECKING:
     from histostory.cli.session import Session
 
 _DISTRIBUTIONS = "uniform", "normal", "skewed", "constant", "edges"
+_RAW_TYPES = [f"float{n}" for n in (16, 32, 64)] + [
+    f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)
+]
 _TOLERANCE = 2.0
 _file = click.argument("file", type=PATH, required=False, metavar="[FILE]")
 _files = click.argument("files", type=PATH, nargs=-1, metavar="[FILE]...")
@@ -49,7 +52,7 @@ def _session(options: dict[str, Any]) -> "Session":
 )
 @click.version_option(__version__, prog_name="histostory")
 def main() -> None:
-    """Learn and tune SIMT kernels on a simulated Ascend 950. Every time is a prediction."""
+    """Learn and tune SIMT kernels on a simulated Ascend 950 or H100. Times are predictions."""
 
 
 @main.command("gen-data", epilog=_example("gen-data --output data --distribution skewed --bins 64"))
@@ -62,7 +65,13 @@ def main() -> None:
     "--max", "high", type=float, metavar="HI", help="Default: 10, or the file's greatest."
 )
 @click.option("--distribution", type=click.Choice(_DISTRIBUTIONS), help="Default: uniform.")
-@click.option("--from", "source", type=PATH, metavar="FILE", help="Values in .npy or raw float32.")
+@click.option("--from", "source", type=PATH, metavar="FILE", help="Values in a .npy or raw file.")
+@click.option(
+    "--dtype",
+    type=click.Choice(_RAW_TYPES),
+    metavar="TYPE",
+    help="Of a raw file, such as int32. Default: float32.",
+)
 @click.option("--operator", type=PATH, metavar="TARGET", help="An operator's data instead.")
 def gen_data(operator: Path | None, **given: Any) -> None:
     """Write a data set and its golden output."""
@@ -212,7 +221,7 @@ def occupancy(
 
 @main.command(epilog=_example("lab transpose"))
 @click.argument("name", required=False)
-@shared(*DEVICE, "format")
+@shared(*DEVICE, "format", "plot")
 def lab(name: str | None, **options: Any) -> bool:
     """Run a lesson; without a name, list them."""
     from histostory.cli import lessons
@@ -221,9 +230,10 @@ def lab(name: str | None, **options: Any) -> bool:
 
 
 @main.command(epilog=_example("accuracy --plot accuracy.png"))
+@click.option("--all", "everything", is_flag=True, help="Also the launches that take long.")
 @shared("chip", "checks", "format", "plot")
-def accuracy(**options: Any) -> bool:
-    """Predicted against measured, for the launches that the model is fitted to."""
-    from histostory.cli import lessons
+def accuracy(everything: bool, **options: Any) -> bool:
+    """Predicted against measured, for every published launch."""
+    from histostory.cli.accuracy import accuracy
 
-    return lessons.accuracy(_session(options))
+    return accuracy(_session(options), everything)

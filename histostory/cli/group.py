@@ -3,14 +3,24 @@
 import contextlib
 import io
 import os
+import signal
 import sys
+import threading
 from typing import Any, NoReturn
 
 import click
 
 from histostory.errors import InputError, KernelError, printable
 
-FAULT, BAD_INPUT, INTERRUPTED = 1, 2, 130
+FAULT, BAD_INPUT, INTERRUPTED, TERMINATED = 1, 2, 130, 143
+
+
+class _Terminated(KeyboardInterrupt):
+    """So that SIGTERM tidies up as Ctrl-C does."""
+
+
+def _terminate(number: int, frame: object) -> NoReturn:
+    raise _Terminated
 
 
 class Group(click.Group):
@@ -20,11 +30,16 @@ class Group(click.Group):
                 setattr(sys, name, io.StringIO())
             elif isinstance(stream, io.TextIOWrapper):
                 stream.reconfigure(errors="backslashreplace")
+        if threading.current_thread() is threading.main_thread():
+            before = signal.signal(signal.SIGTERM, _terminate)
+            ctx.call_on_close(lambda: signal.signal(signal.SIGTERM, before))
         try:
             passed = super().invoke(ctx)
             sys.stdout.flush()
         except BrokenPipeError:
             raise  # click ends quietly
+        except _Terminated:
+            _stop(ctx, "Terminated.", TERMINATED)
         except KeyboardInterrupt as interrupt:
             _stop(
                 ctx, f"Interrupted: {interrupt}" if interrupt.args else "Interrupted.", INTERRUPTED

@@ -10,7 +10,15 @@ import click
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
-PATH = click.Path(path_type=Path, readable=False)
+
+class _Path(click.Path):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if value == "":  # as from a shell variable that is not set; Path would make it "."
+            self.fail("the path is empty", param, ctx)
+        return super().convert(value, param, ctx)
+
+
+PATH = _Path(path_type=Path, readable=False)
 CASE = click.IntRange(0, 3)
 
 
@@ -51,8 +59,8 @@ _SHARED = {
     "grid": _option("--grid", _SIZE, "G", "Blocks to launch."),
     "block": _option("--block", _SIZE, "T", "Threads per block; raises the bound if need be."),
     "bounds": _option("--launch-bounds", _SIZE, "T", "The launch bound, which caps registers."),
-    "cores": _option("--cores", int, "N", "The chip's vector cores. Default: as published."),
-    "chip": _option("--chip", PATH, "FILE.toml", "Keys that override the built-in chip's."),
+    "cores": _option("--cores", int, "N", "The chip's cores or SMs. Default: as published."),
+    "chip": _option("--chip", PATH, "h100|FILE.toml", "Another chip, or keys that override one."),
     "checks": click.option(
         "--no-checks", is_flag=True, help="Skip the race and uninitialised checks."
     ),

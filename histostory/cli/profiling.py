@@ -35,7 +35,7 @@ def _detailed(session: Session, row: Row) -> Row:
 def profile_script(session: Session, script: Path, arguments: Sequence[str]) -> bool:
     profiles: list[Profile] = []
     options = session.options
-    given = {"chip": options.chip and options.chip.absolute(), "cores": options.cores}
+    given = {"chip": _from_anywhere(options.chip), "cores": options.cores}
     given["max_passes"] = options.max_passes
     imposed: dict[str, object] = {name: value for name, value in given.items() if value is not None}
     if options.no_checks:
@@ -56,6 +56,11 @@ def profile_script(session: Session, script: Path, arguments: Sequence[str]) -> 
     if session.options.plot and profiles:
         plots.timelines(profiles, session.options.plot)
     return passed
+
+
+def _from_anywhere(chip: Path | None) -> Path | None:
+    """A script may change its folder."""
+    return chip.absolute() if chip and chip.is_file() else chip
 
 
 def _run_script(script: Path, arguments: Sequence[str]) -> Exception | None:

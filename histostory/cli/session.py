@@ -78,7 +78,9 @@ class Session:
 
     def heading(self, *targets: Target) -> Line:
         data = "; ".join(dict.fromkeys(str(target.problem) for target in targets))
-        return Line(f"Data: {data}; {self.device.cores} cores")
+        architecture, cores = self.device.chip.architecture, self.device.cores
+        chip = f"{cores} cores" if architecture.has_pipes else f"{architecture.name}, {cores} SMs"
+        return Line(f"Data: {data}; {chip}")
 
     def target(self, case: int | None, file: Path | None) -> Target:
         """The one target of a command, which must be able to take the launch options."""

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from histostory.chips.chip import builtin_chip
 from histostory.chips.occupancy import h100_occupancy
 from histostory.cli.session import Session, publish, warn
 from histostory.harness.sweep import sweep as try_launches
@@ -19,7 +20,7 @@ def sweep(
     bounds: Sequence[int],
 ) -> bool:
     axes, target = (grids, blocks, bounds), session.target(case, file)
-    rows = try_launches(target, axes, session.device.cores, session.check_all)
+    rows = try_launches(target, axes, session.device.chip, session.check_all)
     document = [Line(target.name, "bold"), session.heading(target)]
     if not bounds and len({row.launch_bounds for row in rows}) > 1 and any(axes):
         warn(f"Note: a block above the launch bound of {target.launch_bounds} raises the bound.")
@@ -40,5 +41,6 @@ def occupancy(
     record = {key: getattr(result, key) for key in ("blocks_per_sm", "occupancy", "limiters")}
     if cluster:
         record["clusters_at_most"] = residency.clusters(result, cluster)
-    ascend = residency.on_ascend(threads, registers, shared, cluster, session.device.chip)
+    chip = session.device.chip if session.device.chip.architecture.has_pipes else builtin_chip()
+    ascend = residency.on_ascend(threads, registers, shared, cluster, chip)
     publish(session.options.format, residency.on_h100(result, cluster) + ascend, record)

@@ -6,7 +6,7 @@ from histostory.checks.provenance import Stores
 from histostory.errors import KernelError, Position
 from histostory.harness import difference
 from histostory.harness.arguments import bytes_of
-from histostory.ir.types import Array
+from histostory.ir.types import GARBAGE, Array
 
 
 def left_alone(name: str, before: Array, stores: Stores, where: Position) -> KernelError | None:
@@ -24,4 +24,4 @@ def may_be_meant(before: Array, stores: Stores, expected: Mapping[str, Array | N
     """One value all over may be a background, like the zeros behind a compaction's survivors."""
     elements, outputs = bytes_of(before), sum(each is not None for each in expected.values())
     did_work = stores.written.any() or (stores.is_writable and outputs > 1)
-    return bool(did_work and (elements == elements[0]).all())
+    return bool(did_work and (elements == elements[0]).all() and (elements != GARBAGE).any())

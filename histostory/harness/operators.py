@@ -102,7 +102,7 @@ class Operator:
         rows = sweep.sweep(
             self.target(),
             axes,
-            device.cores,
+            device.chip,
             lambda targets: [check(each, each.problem, device)[0] for each in targets],
         )
         return [json.loads(json.dumps(row.as_dict())) for row in rows]

@@ -41,9 +41,9 @@ class Problem(ABC):
     def grid_by(self, rule: Callable[..., Any], block: Shape | None) -> Shape:
         raise NotImplementedError
 
-    def measured_us(self, trial: "Trial") -> float | None:
-        """The published time, if there is one."""
-        return None
+    def published(self, trial: "Trial") -> Mapping[str, float]:
+        """The figures of this very launch on a chip, by their profile keys."""
+        return {}
 
 
 @dataclass(frozen=True)
@@ -137,9 +137,10 @@ def check(target: Target, problem: Problem, device: Device) -> tuple[Row, Outcom
             error = outcome.error
         except KernelError as fault:
             error = fault
-        facts = problem.measured_us(trial), problem.id, device.chip.id
+        published = problem.published(trial)
+        facts = published.get("task_duration_us"), problem.id, device.chip.id
     launch = trial.grid, target.block, target.launch_bounds
     profile = outcome.profile if outcome else None
     if outcome and not profile and target.problems and problem is target.problem:
         raise InputError(f"{target.name} launched no kernel, so it has no time\n  {target.where}")
-    return Row(target.name, profile, error, *launch, *facts, extras), outcome
+    return Row(target.name, profile, error, *launch, *facts, extras, published), outcome

@@ -10,6 +10,7 @@ from histostory.ir.opcodes import Op, Space
 from histostory.ir.types import POINTER
 
 _HIDING = Op.CONVERT, Op.PACK, Op.EXTRACT
+_OWN = "threadIdx", "laneid"
 
 
 class Dependence:
@@ -70,6 +71,27 @@ class Dependence:
             # What a loop or an exit hands on is needed only if its receiver is.
             if not isinstance(item, nodes.Loop | nodes.Exit | nodes.Repeat):
                 pending += item.args
+        return found
+
+    @cached_property
+    def varying(self) -> set[Operand]:
+        """The values that a compiler cannot show to be the same in all lanes of a warp."""
+        users: dict[Operand, list[Operand]] = defaultdict(list)
+        pending: list[Operand] = []
+        for instr in self.instructions:
+            for arg in () if isinstance(instr, nodes.Loop) else instr.args:
+                users[arg] += instr.results
+            if isinstance(instr, nodes.Atomic):
+                pending += instr.results
+        for receiver, choices in self.choices.items():
+            for choice in choices:
+                users[choice].append(receiver)
+        pending += (v for v in users if isinstance(v, nodes.Special) and v.name.startswith(_OWN))
+        found: set[Operand] = set()
+        while pending:
+            if (value := pending.pop()) not in found:
+                found.add(value)
+                pending += users[value]
         return found
 
     def origins(self, pointer: Operand) -> frozenset[Operand] | None:

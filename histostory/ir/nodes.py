@@ -4,11 +4,11 @@ Every value is assigned once. Control flow is a tree of regions, and a value is 
 rest of the body that defines it: an `Exit` hands values out of a region, as its results.
 """
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -180,12 +180,15 @@ class Declare(Instr):
     """Of the allocation `args[0]`. In UB, `args[1:]` is its shape; a local becomes undefined."""
 
 
+@dataclass(eq=False)
 class Barrier(Instr):
-    pass
+    across_cluster: bool = False
 
 
 @dataclass(eq=False)
 class Fence(Instr):
+    """With an argument it is also a syncwarp, of the lanes in that mask."""
+
     across_blocks: bool
 
 
@@ -298,12 +301,18 @@ class Call(Instr):
     function: Function
 
 
+class Unrolling(NamedTuple):
+    copies: int
+    is_whole: bool  # whether no loop is left
+
+
 @dataclass(frozen=True, eq=False)
 class Program:
     name: str
     where: Position
     parameters: tuple[Value, ...]
     body: Body
+    unrolled: Mapping[Position, Unrolling] = field(default_factory=dict)
 
 
 def walk(body: Body) -> Iterator[Instr]:

@@ -82,7 +82,9 @@ class _Printer:
             case nodes.Invalidate(entire=True):
                 return f"{word}.entire {args}"
             case nodes.Fence(across_blocks=False):
-                return f"{word}.block"
+                return f"{word}.block {args}".strip()
+            case nodes.Barrier(across_cluster=True):
+                return f"{word}.cluster"
             case nodes.Declare(args=(Allocation() as allocation, *_)):
                 return f"{word} {args} [{allocation.space} {allocation.holds}]"
             case nodes.Check():

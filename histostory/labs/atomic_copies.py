@@ -11,6 +11,7 @@ from histostory.report.document import Document, Line, Table, micros
 from histostory.report.rows import Row
 
 _CORES, _SHARE, _BINS = 8, 512, 16
+_CELLS = 48  # of a timeline
 
 
 def _synchronize(flag: str) -> None:
@@ -78,4 +79,21 @@ def demonstrate(bench: Bench) -> tuple[list[Row], Document]:
         lines.append([name, *times, str(y.sum()), "right" if correct else "wrong"])
     headers = ["<Atomic copy", "Predicted\nMTE3 µs", "Predicted\nTask µs", "Counted", "<Counts"]
     title = f"MTE+Scalar: {_CORES} cores count {len(x)} values. No times are published for these."
-    return rows, [Line(title), Table(headers, lines)]
+    reading = "A long MTE3 beside a Scalar unit that is done is what contention looks like."
+    return rows, [Line(title), Table(headers, lines), _timelines(rows[:2]), Line(reading)]
+
+
+def _timelines(rows: list[Row]) -> Table:
+    """The pipes of block 0, on one axis."""
+    profiles = {row.name: row.profile.analysis.timeline for row in rows if row.profile}
+    edges = np.linspace(0, max(each.end.max() for each in profiles.values()), _CELLS + 1)
+    lines = []
+    for name, (_, pipes, row, start, end) in profiles.items():
+        assert not isinstance(pipes, int)
+        for pipe in "Scalar", "MTE3":
+            own = row == pipes.index(pipe)
+            busy = ((start[own, None] < edges[1:]) & (end[own, None] > edges[:-1])).any(axis=0)
+            lines.append(
+                [name if pipe == "Scalar" else "", pipe, "".join(np.where(busy, "█", "·"))]
+            )
+    return Table(["<Timeline", "<Pipe", f"<Block 0, from 0 to {micros(edges[-1])} µs"], lines)

@@ -131,4 +131,5 @@ def lesson(bench: Bench) -> Lesson:
         "GM atomics queue per 128 B sector, so neighbouring counters contend as if they were one, "
         "and a used result or 64 bits makes every lane a slow round of its own. A UB atomic costs "
         "a lane a cycle or two. So add up in UB, and send GM one increment per block.",
+        copies[:2],
     )

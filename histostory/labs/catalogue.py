@@ -7,20 +7,20 @@ from histostory.histogram.target import load_case, tutorial
 from histostory.labs import (
     alignment,
     atomics,
+    clusters,
     determinism,
     divergence,
     hash_tables,
     launch,
+    occupancy,
     streams,
     transpose,
 )
 from histostory.labs.experiment import Bench, Experiment, Setup
 from histostory.timing.profile import Profile
 
-LABS = {
-    module.__name__.rpartition(".")[2]: module
-    for module in (alignment, atomics, determinism, divergence, transpose, launch)
-}
+_ON_ASCEND = alignment, atomics, determinism, divergence, transpose, launch
+LABS = {module.__name__.rpartition(".")[2]: module for module in (*_ON_ASCEND, occupancy, clusters)}
 
 
 def _tutorial(setup: Setup, bench: Bench) -> Profile:
@@ -34,9 +34,5 @@ def _tutorial(setup: Setup, bench: Bench) -> Profile:
 
 EXPERIMENTS: tuple[Experiment, ...] = (
     Experiment("tutorial", tutorial(), _tutorial),
-    *(
-        experiment
-        for lab in (*LABS.values(), streams, hash_tables)
-        for experiment in lab.EXPERIMENTS
-    ),
+    *(experiment for lab in (*_ON_ASCEND, streams, hash_tables) for experiment in lab.EXPERIMENTS),
 )

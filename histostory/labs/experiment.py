@@ -1,6 +1,6 @@
 """An experiment: published launches, and the code that repeats each on the simulated device."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -12,7 +12,8 @@ from histostory import asc
 from histostory.chips.chip import load_chip
 from histostory.errors import KernelError
 from histostory.histogram.published import Publication, read_publication
-from histostory.report.document import Bar, Cell, Document, Table, micros, percent
+from histostory.labs.accuracy import Sample
+from histostory.report.document import Cell, Document, Table, micros, percent, spread
 from histostory.report.rows import Row
 from histostory.runtime.device import Device
 from histostory.timing.counts import Metric
@@ -52,6 +53,13 @@ class Experiment:
                 rows.append(row.adding(experiment=self.name))
         return rows
 
+    def samples(self, rows: Sequence[Row]) -> Iterator[Sample]:
+        """From what `run` returned."""
+        for published, row in zip(self.publication.launches, rows):
+            assert row.profile
+            facts = row.profile.analysis
+            yield Sample(self.name, published, facts.work, facts.chip.cores)
+
     def lesson_rows(self, bench: Bench) -> list[Row]:
         """On another chip than the published one there is no measurement to show."""
         rows = self.run(bench, for_lesson=True)
@@ -83,6 +91,7 @@ class Lesson:
     rows: list[Row]
     evidence: Document
     moral: str
+    timelines: Sequence[Row] = ()  # that its picture shows, in place of all rows' times
 
 
 def expect(actual: Any, wanted: Any, what: str, tolerance: float = 0) -> None:
@@ -105,7 +114,6 @@ def total(row: Row, count: Metric) -> float:
 
 def table(rows: Sequence[Row], counters: Mapping[str, Callable[[Row], str]]) -> Table:
     """Predicted beside measured, with the counters that tell the variants apart."""
-    longest = max(row.time_us or 0 for row in rows)
     lines: list[list[Cell]] = [
         [
             row.name,
@@ -113,8 +121,10 @@ def table(rows: Sequence[Row], counters: Mapping[str, Callable[[Row], str]]) -> 
             micros(row.measured_us),
             percent(row.miss, signed=True),
             micros(row.time_us),
-            Bar((row.time_us or 0) / longest, 8),
+            spread(row.profile),
         ]
         for row in rows
     ]
-    return Table(["<Variant", *counters, "Measured\nµs", "Error", "Predicted\nµs", ""], lines)
+    return Table(
+        ["<Variant", *counters, "Measured\nµs", "Error", "Predicted\nµs", "Range\nµs"], lines
+    )

@@ -1,13 +1,11 @@
 """A matrix transpose, step by step: coalescing, bank conflicts, padding, double buffering."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
 from histostory import asc
 from histostory.asc import Array
-from histostory.chips.chip import Chip
 from histostory.labs.experiment import (
     Bench,
     Experiment,
@@ -22,7 +20,7 @@ from histostory.report.document import ABSENT, Line, Table, percent
 from histostory.report.rows import Row
 from histostory.runtime.device import Device
 from histostory.timing.counts import Metric
-from histostory.timing.profile import Profile, Work
+from histostory.timing.profile import Profile
 
 _SIDE, _TILE, _PADDED, _LOADS = 1024, 32, 34, 100
 
@@ -151,32 +149,20 @@ def strided_loads(out: Array, stride: int, loads: bool) -> None:
     words = asc.ubuf(32 * 128, asc.float32)
     index, total = stride * asc.laneid(), 0.0
     words[index] = 1.0
+    asc.syncthreads()
     if loads:
         for _ in _UNROLLED:
             total += words[index]
     out[asc.laneid()] = total
 
 
-class BankProbe(NamedTuple):
-    stride: int
-    measured_cycles: int
-    without: Work
-    loading: Work
-
-    def cycles(self, chip: Chip) -> int:
-        """What the loads add to the kernel."""
-        return (
-            self.loading.predict(chip).aiv_total_cycles
-            - self.without.predict(chip).aiv_total_cycles
-        )
-
-
-def bank_probes(device: Device) -> Iterator[BankProbe]:
+def bank_probes(device: Device) -> Iterator[tuple[int, int, Profile, Profile]]:
+    """For each stride: the measured cycles, and the launches without and with the loads."""
     published, out = EXPERIMENTS[0].publication.extras["bank_conflict"], np.zeros(32, np.float32)
     for stride, cycles in zip(published["strides"], published["cycles"]):
-        runs = [strided_loads[1, 32, device](out, stride, loads) for loads in (False, True)]
+        without, loading = (strided_loads[1, 32, device](out, stride, on) for on in (False, True))
         expect(out, np.full(32, _LOADS), "the sum")
-        yield BankProbe(stride, cycles, *(run.analysis.work for run in runs))
+        yield stride, cycles, without, loading
 
 
 def lesson(bench: Bench) -> Lesson:
@@ -191,11 +177,11 @@ def lesson(bench: Bench) -> Lesson:
         "Stack\nB": lambda row: str(work_of(row).registers.stack_bytes),
     }
     banks = []
-    for probe in bank_probes(device := bench()):
-        cycles, measured = probe.cycles(device.chip), probe.measured_cycles
+    for stride, measured, without, loading in bank_probes(bench()):
+        cycles = loading.aiv_total_cycles - without.aiv_total_cycles
         against = [str(measured), percent(cycles / measured - 1, signed=True)]
         banks.append(
-            [str(probe.stride), *(against if rows[0].measured_us else [ABSENT] * 2), str(cycles)]
+            [str(stride), *(against if rows[0].measured_us else [ABSENT] * 2), str(cycles)]
         )
     return Lesson(
         rows,

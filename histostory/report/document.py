@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from histostory.report.rows import Shape
+from histostory.timing.profile import Profile
 
 ABSENT = "-"
 
@@ -44,6 +45,14 @@ Document: TypeAlias = list[Line | Table]
 
 def micros(time: float | None) -> str:
     return ABSENT if time is None else f"{time:.{1 if time >= 10 else 2}f}"
+
+
+def spread(profile: Profile | None) -> str:
+    """Its range, in no more digits than that deserves."""
+    if profile is None:
+        return ABSENT
+    ends = profile.task_duration_low_us, profile.task_duration_high_us
+    return "-".join(f"{end:.1f}" if end < 9.95 else f"{float(f'{end:.3g}'):.0f}" for end in ends)
 
 
 def percent(share: float | None, digits: int = 0, signed: bool = False) -> str:

@@ -8,11 +8,12 @@ from typing import Any
 from rich.text import Text
 
 from histostory.errors import Position
+from histostory.ir.types import ceil_div
 from histostory.report import formats
 from histostory.report.document import Bar, Cell, Document, Line, Table, micros, percent, sentence
 from histostory.report.rows import Row
-from histostory.report.tables import launch_of
-from histostory.timing.profile import Analysis, LineCounters, Profile
+from histostory.report.tables import caveats, launch_of, range_of
+from histostory.timing.profile import Analysis, LineCounters, Profile, Roofline, in_sequence
 
 _MOST_LINES, _SOURCE_WIDTH = 8, 36
 
@@ -29,6 +30,11 @@ def details(profile: Profile) -> dict[str, Any]:
         "busy": profile.busy,
         "warp_states": profile.warp_states,
         "lines": [line._asdict() for line in profile.lines],
+        "roofline": profile.roofline and profile.roofline._asdict(),
+        "unrolled": [
+            {"file": where.file, "line": where.line, "copies": copies, "whole": is_whole}
+            for where, (copies, is_whole) in sorted(profile.unrolled.items())
+        ],
         "advice": [
             {key: getattr(tip, key) for key in ("topic", "file", "line", "message")}
             for tip in profile.advice
@@ -46,8 +52,9 @@ def explanations(profiles: Sequence[Profile]) -> Document:
         document.append(Line(""))
     if len(profiles) < 2:
         return document[:-1]
-    total = micros(sum(each.task_duration_us for each in profiles))
-    return [*document, Line(f"{len(profiles):,} launches: {total} µs predicted in all", "bold")]
+    whole = in_sequence(profiles)
+    total = f"{len(profiles):,} launches: {micros(whole.task_duration_us)} µs predicted in all"
+    return [*document, Line(total, "bold"), range_of(whole)]
 
 
 def explanation(row: Row) -> Document:
@@ -61,14 +68,24 @@ def explanation(row: Row) -> Document:
             f"{row.name}: {micros(row.time_us)} µs predicted{measured}, {_verdict(facts)}", "bold"
         ),
         Line(_launch(row, facts)),
+        range_of(row.profile),
+        *caveats([row]),
         _units_and_states(row.profile),
     ]
     if facts.states:
         document.append(Line(_schedulers(facts)))
+    if roofline := row.profile.roofline:
+        document.append(Line(_roofline(roofline)))
     if facts.lines:
         document.append(_source(facts))
+    if unrolled := facts.work.unrolled:
+        ways = (
+            f"{where.place} {'whole,' if is_whole else 'by'} {copies}{' times' if is_whole else ''}"
+            for where, (copies, is_whole) in sorted(unrolled.items())
+        )
+        document.append(Line(f"Loops unrolled: {'; '.join(ways)}."))
     advice = [
-        Line(f"- {sentence(topic)} ({where.place}): {text}")
+        Line(f"- {sentence(facts.chip.architecture.reworded(topic))} ({where.place}): {text}")
         for topic, where, text in row.profile.advice
     ]
     return [
@@ -86,8 +103,12 @@ def _verdict(facts: Analysis) -> str:
 
 
 def _launch(row: Row, facts: Analysis) -> str:
-    used = min(facts.work.geometry.blocks, facts.chip.cores)
-    text = f"{sentence(launch_of(row))}; {used} of {facts.chip.cores} cores"
+    used, architecture = min(facts.work.geometry.blocks, facts.chip.cores), facts.chip.architecture
+    text = (
+        f"{sentence(launch_of(row))}; {used} of {facts.chip.cores} {architecture.reworded('cores')}"
+    )
+    if not architecture.has_pipes and row.profile:
+        text += f"; occupancy {percent(row.profile.occupancy)}"
     if registers := facts.work.registers:
         text += f"; about {registers.used} registers"
     return text
@@ -108,11 +129,21 @@ def _units_and_states(profile: Profile) -> Table:
 
 
 def _schedulers(facts: Analysis) -> str:
-    active = sum(facts.states.values()) / facts.chip.schedulers
-    eligible = (facts.states["Selected"] + facts.states["Not Selected"]) / facts.chip.schedulers
+    blocks = min(facts.per_core, ceil_div(facts.work.geometry.blocks, facts.chip.cores))
+    share = blocks / facts.chip.schedulers
+    active = sum(facts.states.values()) * share
+    eligible = (facts.states["Selected"] + facts.states["Not Selected"]) * share
     return (
         f"Warps per scheduler: {active:.2f} active = {eligible:.2f} eligible + "
         f"{active - eligible:.2f} stalled"
+    )
+
+
+def _roofline(roofline: Roofline) -> str:
+    intensity, gflops, roof, peak = roofline
+    return (
+        f"Roofline: {intensity:.3g} FLOP/B and {gflops:,.1f} GFLOP/s, {gflops / roof:.1%} of the "
+        f"{'memory' if roof < peak else 'compute'} roof of {roof:,.0f}"
     )
 
 

@@ -5,11 +5,12 @@ import io
 import json
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from rich import box
-from rich.cells import cell_len
-from rich.console import Console
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.measure import Measurement, measure_renderables
 from rich.table import Table as RichTable
 from rich.text import Text
 
@@ -18,9 +19,20 @@ from histostory.report.document import Bar, Cell, Document, Line, Table
 from histostory.report.rows import ERROR_KEYS
 
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|~&$#]|(?<![^\W_])_|_(?![^\W_])")
-_ASCII = str.maketrans({"µ": "u", "×": "x", "…": "~", "█": "#", **dict.fromkeys("▏▎▍▌▋▊▉", "|")})
+_ASCII = str.maketrans(
+    {
+        "µ": "u",
+        "×": "x",
+        "…": "~",
+        "█": "#",
+        "·": ".",
+        "²": "^2",
+        "⁸": "8",
+        **dict.fromkeys("▏▎▍▌▋▊▉", "|"),
+    }
+)
 _STYLES = {"PASSED": "green", "FAILED": "bold red", "best": "bold green"}
-_WIDEST_WORD, _NARROWEST_BAR, _NARROWEST_CONSOLE = 19, 4, 20
+_NARROWEST_CONSOLE = 20
 
 
 def show(document: Document) -> None:
@@ -43,70 +55,51 @@ def _text(text: str, style: str, console: Console) -> Text:
     return Text(text.translate(_ASCII) if console.options.ascii_only else text, style)
 
 
-def _layout(table: Table, console: Console) -> tuple[list[int], int]:
-    """Column widths and their gap. Words wrap and bars shrink; numbers overflow instead."""
-    widths, narrowest = [], []
-    for index, header in enumerate(table.headers):
-        title, cells = header.removeprefix("<").split("\n"), [row[index] for row in table.rows]
-        column = [_cell(cell, console).plain for cell in cells]
-        widths.append(max(map(cell_len, title + column)))
-        if header[:1] == "<":
-            words = [min(cell_len(word), _WIDEST_WORD) for text in column for word in text.split()]
-            narrowest.append(max([*map(cell_len, title), *words]))
-        else:
-            narrowest.append(
-                min(widths[-1], _NARROWEST_BAR) if _is_left(table, index) else widths[-1]
-            )
-    gap = 2 if sum(widths) + 2 * (len(widths) - 1) <= console.width else 1
-    while sum(widths) + gap * (len(widths) - 1) > console.width and widths != narrowest:
-        widths[max(range(len(widths)), key=lambda i: widths[i] - narrowest[i])] -= 1
-    return widths, gap
+@dataclass(frozen=True)
+class _ShrinkingBar:
+    """All of a column's bars are scaled alike, so that the longest fits."""
+
+    bar: Bar
+    longest: int
+
+    def __rich_measure__(self, console: Console, options: ConsoleOptions) -> Measurement:
+        return Measurement(1, self.longest)
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        width = int(self.bar.width * min(1, options.max_width / self.longest))
+        yield _text(str(Bar(self.bar.share, width)), "cyan", console)
 
 
 def _rich_table(table: Table, console: Console) -> RichTable:
-    widths, gap = _layout(table, console)
-    headers = [header.removeprefix("<") for header in table.headers]
-    rich = RichTable(
-        box=box.SIMPLE_HEAD,
-        show_header=any(headers),
-        show_edge=False,
-        padding=0,
-        width=sum(widths) + gap * (len(widths) - 1),
-    )
-    columns = []
-    for index, (header, width) in enumerate(zip(headers, widths)):
-        left, spare = _is_left(table, index), (gap - 1) * (index > 0)
-        rich.add_column(
-            _indented(_text(header, "", console), spare * left),
-            justify="left" if left else "right",
-            width=width + spare,
-            overflow="fold",
-        )
-        cells = _shrunk([row[index] for row in table.rows], width)
-        columns.append([_indented(_cell(cell, console), spare * left) for cell in cells])
+    """Words wrap and bars shrink; numbers overflow instead."""
+    headers, columns = [header.removeprefix("<") for header in table.headers], []
+    rich = RichTable(box=box.SIMPLE_HEAD, show_header=any(headers), show_edge=False, pad_edge=False)
+    for index, header in enumerate(headers):
+        cells, title = [row[index] for row in table.rows], _text(header, "", console)
+        longest = max([1, *(len(str(cell)) for cell in cells if isinstance(cell, Bar))])
+        shown = [
+            _ShrinkingBar(c, longest) if isinstance(c, Bar) else _cell(c, console) for c in cells
+        ]
+        if _is_left(table, index):
+            rich.add_column(title, overflow="fold")
+        else:
+            width = measure_renderables(console, console.options, [title, *shown]).maximum
+            rich.add_column(title, justify="right", no_wrap=True, min_width=width)
+        columns.append(shown)
     for row in zip(*columns):
         rich.add_row(*row)
+    rich.padding = 0, 0, 0, 1
+    if console.measure(rich, options=console.options.update_width(10_000)).maximum > console.width:
+        rich.padding = 0
     return rich
-
-
-def _shrunk(cells: list[Cell], width: int) -> list[Cell]:
-    """With the bars scaled so that the longest fits."""
-    longest = max((len(str(cell)) for cell in cells if isinstance(cell, Bar)), default=0)
-    scale = min(1, width / (longest or 1))
-    return [Bar(c.share, int(c.width * scale)) if isinstance(c, Bar) else c for c in cells]
 
 
 def _is_left(table: Table, column: int) -> bool:
     return table.headers[column][:1] == "<" or any(isinstance(r[column], Bar) for r in table.rows)
 
 
-def _indented(text: Text, spaces: int) -> Text:
-    return Text("\n".join(" " * spaces + line for line in text.plain.split("\n")), text.style)
-
-
-def _cell(cell: Cell, console: Console) -> Text:
-    style = "cyan" if isinstance(cell, Bar) else _STYLES.get(cell, "")
-    return _text(str(cell).replace("\n", "\\n").expandtabs(4), style, console)
+def _cell(cell: str, console: Console) -> Text:
+    return _text(cell.replace("\n", "\\n").expandtabs(4), _STYLES.get(cell, ""), console)
 
 
 def as_markdown(document: Document) -> str:
@@ -144,6 +137,8 @@ def as_csv(records: Sequence[Mapping[str, Any]]) -> str:
             row |= {"error" if key == "message" else f"error_{key}": error[key] for key in error}
         if "warnings" in row:
             row["warnings"] = "; ".join(each["message"] for each in row["warnings"])
+        if "caveats" in row:
+            row["caveats"] = " ".join(row["caveats"])
         for figures in row.pop("measured", []):
             for key, value in figures.items():
                 row.setdefault(f"msprof_{key}", []).append(value)

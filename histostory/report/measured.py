@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from histostory.report.document import ABSENT, Document, Line, Table, micros, percent
+from histostory.report.document import ABSENT, Document, Line, Table, micros, percent, spread
 from histostory.timing.profile import PROFILE_KEYS, Profile
 
 _NAMES = {
@@ -20,12 +20,11 @@ def _shown(key: str, value: float | None) -> str:
     return f"{value:,.0f}" if key.endswith("cycles") else f"{value:.3f}"
 
 
-def beside(profile: Profile, measured: Mapping[str, float], every: bool = True) -> Table:
-    """With `every`, also the figures that were not measured."""
+def beside(profile: Profile, measured: Mapping[str, float]) -> Table:
     rows = []
     for key in PROFILE_KEYS:
         ours, theirs = getattr(profile, key), measured.get(key)
-        if key.startswith(("task_duration_us", "aiv", "l2")) and (every or theirs is not None):
+        if key.startswith(("task_duration_us", "aiv", "l2")):
             error = percent(ours / theirs - 1, 1, signed=True) if theirs else ABSENT
             name = _NAMES.get(key, key.replace("_us", ", µs"))
             rows.append([name, _shown(key, ours), _shown(key, theirs), error])
@@ -37,6 +36,7 @@ def against_msprof(profile: Profile, name: str, measured: Mapping[str, float]) -
     document: Document = [
         Line(f"{work.name}, measured as {name}", "bold"),
         beside(profile, measured),
+        Line(f"The predicted range is {spread(profile)} µs."),
     ]
     if work.name not in name:
         document.append(Line(f"Note: msprof's kernel is not called {work.name}. Is it this one?"))

@@ -2,7 +2,8 @@
 
 import io
 import warnings
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 from itertools import cycle
@@ -13,8 +14,9 @@ import numpy as np
 
 from histostory.errors import InputError, missing_extra, printable
 from histostory.files import check_writable, write_all
-from histostory.report.document import micros, shape
+from histostory.report.document import micros, sentence, shape, spread
 from histostory.report.rows import Row
+from histostory.report.tables import launch_of
 from histostory.timing.profile import Profile
 
 _BLUE, _PALE, _ORANGE, _GREEN = "#3b6fb6", "#9dbbe3", "#e08a1e", "#3d9960"
@@ -54,19 +56,30 @@ def _plain_logarithm(axis: Any) -> None:
     axis.set_minor_formatter("")
 
 
+def _legend_below(axes: Any, marks: Mapping[str, Any]) -> None:
+    """Outside the axes, where no mark of it can be taken for a figure."""
+    place = {"loc": "outside lower center", "ncols": 3, "frameon": False}
+    axes.figure.legend(marks.values(), marks.keys(), **place)
+
+
 def _bars(rows: Sequence[Row], labels: Sequence[str], title: str, path: Path, log: bool) -> None:
     best = min((row.time_us for row in rows if row.passed and row.time_us), default=None)
-    with _figure(path, min(1.4 + 0.42 * len(rows), 60)) as (axes,):
+    marks = {}
+    with _figure(path, min(1.8 + 0.42 * len(rows), 60)) as (axes,):
         for place, row in enumerate(rows):
-            if not (row.passed and row.time_us):
+            if not (row.passed and row.time_us and row.profile):
                 axes.text(0.01, place, "failed", va="center", transform=axes.get_yaxis_transform())
                 continue
             axes.barh(place, row.time_us, 0.6, color=_GREEN if row.time_us == best else _BLUE)
-            end = max(row.time_us, row.measured_us or 0), place
+            ends = row.profile.task_duration_low_us, row.profile.task_duration_high_us
+            (line,) = axes.plot(ends, (place, place), color="0.2", marker="|", linewidth=1)
+            marks["range, four times in five"] = line
+            end = max(ends[1], row.measured_us or 0), place
             axes.annotate(micros(row.time_us), end, (8, 0), textcoords="offset points", va="center")
         if measured := [(r.measured_us, place) for place, r in enumerate(rows) if r.measured_us]:
-            axes.scatter(*zip(*measured), color=_ORANGE, marker="D", zorder=3, label="measured")
-            axes.legend(loc="lower right", frameon=False)
+            marks["measured"] = axes.scatter(*zip(*measured), color=_ORANGE, marker="D", zorder=3)
+        if marks:
+            _legend_below(axes, marks)
         if log and best:
             axes.set_xscale("log")
             _plain_logarithm(axes.xaxis)
@@ -74,7 +87,10 @@ def _bars(rows: Sequence[Row], labels: Sequence[str], title: str, path: Path, lo
         axes.margins(x=0.12)
         axes.set_yticks(range(len(rows)), [printable(label)[-40:] for label in labels])
         axes.set_ylim(len(rows) - 0.5, -0.5)
-        axes.set(title=title, xlabel=f"Predicted Task Duration, µs{' (log scale)' if log else ''}")
+        label = f"Predicted Task Duration, µs{' (log scale)' if log else ''}"
+        for profile in filter(None, (row.profile for row in rows[:1])):
+            label = profile.analysis.chip.architecture.reworded(label)
+        axes.set(title=title, xlabel=label)
 
 
 def comparison(rows: Sequence[Row], title: str, path: Path) -> None:
@@ -90,30 +106,65 @@ def sweep(rows: Sequence[Row], path: Path) -> None:
 
 
 def accuracy(rows: Sequence[Row], path: Path) -> None:
-    with _figure(path, 6.5) as (axes,):
-        times = [row.measured_us for row in rows if row.measured_us]
-        span = np.array([min(times) / 2, max(times) * 2])
-        axes.fill_between(span, span * 0.8, span * 1.2, color="0.88", label="within 20 %")
-        axes.plot(span, span, color="0.5", linewidth=0.6)
-        for name, marker in zip(
-            dict.fromkeys(r.extras["experiment"] for r in rows), cycle("os^vDP")
-        ):
-            points = [(r.measured_us, r.time_us) for r in rows if r.extras["experiment"] == name]
-            axes.scatter(*zip(*points), s=24, marker=marker, label=name, zorder=3)
-        axes.set(xscale="log", yscale="log", xlabel="Measured, µs", ylabel="Predicted, µs")
+    """Each prediction is from a fit that has not seen its experiment."""
+    experiments: dict[str, list[Row]] = defaultdict(list)
+    for row in rows:
+        if "left_out_us" in row.extras:
+            experiments[row.extras["experiment"]].append(row)
+    with _figure(path, 7.5) as (axes,):
+        axes.axhline(1, color="0.5", linewidth=0.6)
+        marks = {}
+        for (name, own), marker in zip(experiments.items(), cycle("os^vDP*")):
+            measured = np.array([row.measured_us for row in own])
+            ours, low, high = (
+                np.array([row.extras[f"left_out_{key}"] for row in own]) / measured
+                for key in ("us", "low_us", "high_us")
+            )
+            axes.vlines(measured, low, high, color="0.8", linewidth=0.8)
+            marks[name] = axes.scatter(measured, ours, s=24, marker=marker, zorder=3)
+        axes.set(xscale="log", yscale="log", xlabel="Measured Task Duration, µs")
+        axes.set(ylabel="Predicted / measured, with its range", yticks=[0.25, 0.5, 0.7, 1, 1.4, 2])
+        launches = sum(map(len, experiments.values()))
         axes.set_title(
-            f"Task Duration of {len(rows)} published launches, to which the model is fitted"
+            f"{launches} published launches, each with its experiment left out of the fit"
         )
         _plain_logarithm(axes.xaxis)
         _plain_logarithm(axes.yaxis)
-        axes.legend(frameon=False)
+        _legend_below(axes, marks)
+
+
+def _roofline(axes: Any, profiles: Mapping[int, Profile]) -> None:
+    chip = next(iter(profiles.values())).analysis.chip
+    intensities = [ridge := chip.peak_gflops / chip.gm_gb_per_s]
+    for number, profile in profiles.items():
+        if point := profile.roofline:
+            ends = profile.task_duration_low_us, profile.task_duration_high_us
+            rates = [point.gflops * profile.task_duration_us / end for end in ends]
+            name = f"{number + 1}, " if len(profiles) > 1 else ""
+            label = name + printable(profile.analysis.work.name)
+            (dot,) = axes.plot(*point[:2], "o", label=label)
+            axes.plot([point.flops_per_byte] * 2, rates, color=dot.get_color(), marker="_")
+            intensities.append(point.flops_per_byte)
+    along = np.array([min(intensities) / 4, ridge, max(intensities) * 4])
+    axes.plot(along, np.minimum(along * chip.gm_gb_per_s, chip.peak_gflops), color="0.3")
+    axes.set(xscale="log", yscale="log", title=f"Roofline of the {chip.architecture.name}")
+    axes.set(xlabel=chip.architecture.reworded("FLOP per byte of GM"), ylabel="Predicted GFLOP/s")
+    _plain_logarithm(axes.xaxis)
+    _plain_logarithm(axes.yaxis)
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
 
 
 def timelines(profiles: Sequence[Profile], path: Path) -> None:
     """Of the longest few launches: blocks on cores, or the pipes of an MTE+Scalar kernel."""
-    shown = sorted(profiles, key=lambda profile: -profile.task_duration_us)[:_MOST_TIMELINES]
-    with _figure(path, 4 * len(shown), len(shown)) as panels:
-        for axes, profile in zip(panels, shown):
+    longest = sorted(range(len(profiles)), key=lambda n: -profiles[n].task_duration_us)
+    shown = sorted(longest[:_MOST_TIMELINES])
+    count = len(shown) + any(profiles[number].roofline for number in shown)
+    with _figure(path, 3.6 * count, count) as panels:
+        if count > len(shown):
+            _roofline(panels[-1], {number: profiles[number] for number in shown})
+        for axes, number in zip(panels, shown):
+            profile = profiles[number]
+            reworded = profile.analysis.chip.architecture.reworded
             title, names, row, start, end = profile.analysis.timeline
             rows = names if isinstance(names, int) else len(names)
             for index in range(rows):
@@ -122,8 +173,13 @@ def timelines(profiles: Sequence[Profile], path: Path) -> None:
                 outline = 0 if isinstance(names, int) else 0.5  # so that a short copy shows
                 axes.broken_barh(spans, (index - 0.4, 0.8), color=colours, linewidth=outline)
             if isinstance(names, int):
-                axes.set_ylabel("Core")
+                axes.set_ylabel(sentence(reworded("core")))
             else:
                 axes.set_yticks(range(rows), names)
-            axes.set(title=f"{profile.analysis.work.name}: {title}", xlabel="Predicted time, µs")
+            row_of, first = Row.of(profile), f"Launch {number + 1}, " if len(profiles) > 1 else ""
+            time = f"{micros(row_of.time_us)} µs predicted, range {spread(profile)}"
+            heading = (
+                f"{first}{printable(row_of.name)}: {reworded(title)}\n{launch_of(row_of)}; {time}"
+            )
+            axes.set(title=heading, xlabel="Predicted time, µs")
             axes.set(ylim=(rows - 0.5, -0.5), xlim=(0, None))

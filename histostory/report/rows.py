@@ -23,6 +23,7 @@ class Row:
     data_id: str | None = None
     chip_id: str | None = None
     extras: Mapping[str, Any] = field(default_factory=dict)
+    published: Mapping[str, float] = field(default_factory=dict)  # by the profile's keys
 
     @classmethod
     def of(cls, profile: Profile) -> "Row":
@@ -68,6 +69,7 @@ class Row:
                 {key: getattr(warning, key) for key in ERROR_KEYS}
                 for warning in (self.profile.warnings if self.profile else ())
             ],
+            "caveats": self.profile.caveats if self.profile else [],
             "measured_us": self.measured_us,
             "data_id": self.data_id,
             "chip_id": self.chip_id,

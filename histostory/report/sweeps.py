@@ -14,9 +14,10 @@ from histostory.report.document import (
     percent,
     sentence,
     shape,
+    spread,
 )
 from histostory.report.rows import Row
-from histostory.report.tables import FITTED, PREDICTED, launch_of
+from histostory.report.tables import FITTED, PREDICTED, caveats, launch_of, too_close
 from histostory.timing.dispatch import rounds_of
 
 _HEAVY_SPILL_BYTES = 32
@@ -49,6 +50,7 @@ def _cells(row: Row) -> dict[str, str]:
         "Measured\nµs": micros(row.measured_us),
         "Error": percent(row.miss, 1, signed=True),
         "Predicted\nµs": micros(row.time_us),
+        "Range\nµs": spread(profile),
     }
 
 
@@ -62,15 +64,18 @@ def sweep_table(rows: Sequence[Row], registers: bool) -> Document:
     longest = max(row.time_us or 0 for row in rows)
     lines: list[list[Cell]] = []
     for row, own in zip(rows, cells):
-        bar = Bar((row.time_us or 0) / (longest or 1), 6 if registers else 16)
-        lines.append(
-            [*(own[header] for header in headers), bar, "best" if row is best else _failure(row)]
+        bars = [] if registers else [Bar((row.time_us or 0) / (longest or 1), 10)]
+        mark = (
+            "best" if row is best else "close" if best and too_close(row, best) else _failure(row)
         )
-    document: Document = [Table([*headers, "", "<"], lines)]
+        lines.append([*(own[header] for header in headers), *bars, mark])
+    document: Document = [Table([*headers, *([] if registers else [""]), "<"], lines)]
     if best:
         document.append(
             Line(f"Best: {launch_of(best)}, {micros(best.time_us)} µs predicted.", "bold")
         )
+        if any(line[-1] == "close" for line in lines):
+            document.append(Line("Those marked close differ from it by too little to trust."))
         document += map(Line, dict.fromkeys(filter(None, (_why_slower(row, best) for row in rows))))
     reasons: dict[str, list[Row]] = defaultdict(list)
     for row in rows:
@@ -79,7 +84,7 @@ def sweep_table(rows: Sequence[Row], registers: bool) -> Document:
     for reason, (first, *others) in reasons.items():
         more = f" (and {len(others)} more)" if others else ""
         document.append(Line(f"{sentence(launch_of(first))}{more}: {reason}."))
-    return [*document, Line(FITTED if "Error" in headers else PREDICTED)]
+    return [*document, *caveats(rows), Line(FITTED if "Error" in headers else PREDICTED)]
 
 
 def _failure(row: Row) -> str:
@@ -95,7 +100,7 @@ def _why_slower(row: Row, best: Row) -> str | None:
     blocks, cores = facts.work.geometry.blocks, facts.chip.cores
     if blocks <= fewer or micros(row.time_us) == micros(best.time_us):
         return None
-    if blocks <= cores:
+    if blocks <= cores or facts.per_core > 1:
         return (
             f"Grid {blocks} loses: its extra blocks cost more to start and finish than they save."
         )

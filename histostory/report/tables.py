@@ -1,12 +1,23 @@
 """The tables of `run` and `compare`."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 
-from histostory.report.document import ABSENT, Bar, Document, Line, Table, micros, percent, shape
+from histostory.report.document import (
+    ABSENT,
+    Bar,
+    Document,
+    Line,
+    Table,
+    micros,
+    percent,
+    shape,
+    spread,
+)
+from histostory.report.measured import beside
 from histostory.report.rows import Row
-from histostory.timing.profile import Profile
+from histostory.timing.profile import Profile, are_too_close
 
 FITTED = "Times are predicted by a model fitted to published figures, these among them."
 PREDICTED = "Times are predicted by a model fitted to published figures, not measured."
@@ -28,7 +39,32 @@ def launch_of(row: Row) -> str:
     if row.block is None:
         has_threads = row.profile and row.profile.registers is not None
         return f"grid {shape(row.grid)}, {'with its own threads' if has_threads else 'MTE+Scalar'}"
-    return f"grid {shape(row.grid)} × block {shape(row.block)}, launch bound {row.launch_bounds}"
+    text = f"grid {shape(row.grid)} × block {shape(row.block)}, launch bound {row.launch_bounds}"
+    cluster = row.profile.analysis.work.geometry.cluster if row.profile else 1
+    return f"{text}, clusters of {cluster}" if cluster > 1 else text
+
+
+def caveats(rows: Sequence[Row]) -> Document:
+    """Each once, with the names of its rows where there are others."""
+    names: dict[str, dict[str, None]] = defaultdict(dict)
+    for row in rows:
+        for text in row.profile.caveats if row.profile else ():
+            names[text][row.name] = None
+    every = len({row.name for row in rows})
+    return [
+        Line(f"Caveat{'' if len(own) == every else ' for ' + ', '.join(own)}: {text}")
+        for text, own in names.items()
+    ]
+
+
+def range_of(profile: Profile) -> Line:
+    return Line(f"The chip's time should be within {spread(profile)} µs, four times in five.")
+
+
+def too_close(a: Row, b: Row) -> bool:
+    return bool(
+        a.passed and b.passed and a.profile and b.profile and are_too_close(a.profile, b.profile)
+    )
 
 
 def launch_origins(rows: Sequence[Row]) -> Document:
@@ -42,7 +78,26 @@ def launch_origins(rows: Sequence[Row]) -> Document:
     return list(lines.values())
 
 
-def msprof(row: Row, profile: Profile) -> Document:
+def _is_ascend(row: Row) -> bool:
+    return not row.profile or row.profile.analysis.chip.architecture.has_pipes
+
+
+def _as_in_nsight(row: Row, profile: Profile) -> Document:
+    figures = [
+        ["Duration, µs", micros(profile.task_duration_us)],
+        ["Bound by", profile.limited_by],
+        ["Theoretical occupancy", percent(profile.occupancy, 1)],
+        ["L2 hit rate", percent(profile.l2_hit_rate, 2)],
+        ["Registers (estimate)", str(profile.registers)],
+        ["Stack bytes (estimate)", str(profile.stack_bytes)],
+    ]
+    return [Table(["<H100", "Predicted"], figures), range_of(profile), *caveats([row])]
+
+
+def figures_of(row: Row, profile: Profile) -> Document:
+    """Those that the chip's own profiler would show."""
+    if not _is_ascend(row):
+        return _as_in_nsight(row, profile)
     lines: list[list[str | Bar]] = [
         ["Task Duration", micros(profile.task_duration_us), "", ""],
         ["aiv_time", micros(profile.aiv_time_us), "", ""],
@@ -58,10 +113,10 @@ def msprof(row: Row, profile: Profile) -> Document:
     if profile.registers is not None:
         facts.append(["Registers (estimate)", str(profile.registers)])
         facts.append(["Stack bytes (estimate)", str(profile.stack_bytes)])
-    document: Document = [
-        Table(["<msprof", "Predicted µs", "Ratio", ""], lines),
-        Table(["<", ""], facts),
-    ]
+    figures = Table(["<msprof", "Predicted µs", "Ratio", ""], lines)
+    if len(row.published) > 1:
+        figures, facts = beside(profile, row.published), facts[2:]
+    document: Document = [figures, Table(["<", ""], facts), range_of(profile), *caveats([row])]
     if row.measured_us:
         error = percent(row.miss, 1, signed=True)
         document += [
@@ -73,10 +128,11 @@ def msprof(row: Row, profile: Profile) -> Document:
 
 def comparison(rows: Sequence[Row], added: Mapping[str, str]) -> Document:
     """Without `added`, the rows are operators and not the tutorial's cases."""
+    is_ascend = all(map(_is_ascend, rows))
     headers = [
         "<Case" if added else "<Operator",
-        "<Added",
-        "Predicted\nTask µs",
+        "Predicted\nTask µs" if is_ascend else "Predicted\nµs",
+        "Range\nµs",
         "Speed-\nup",
         "<Main\nbound",
         "L2\nhits",
@@ -85,10 +141,10 @@ def comparison(rows: Sequence[Row], added: Mapping[str, str]) -> Document:
     lines = [
         [
             row.name,
-            added.get(row.name, ABSENT),
             micros(row.time_us),
+            spread(row.profile),
             _times(row.extras["speedup"]),
-            row.profile.bound if row.profile else ABSENT,
+            getattr(row.profile, "bound" if is_ascend else "limited_by", ABSENT),
             percent(row.profile.l2_hit_rate if row.profile else None, 1),
             micros(row.measured_us),
             percent(row.miss, 1, signed=True),
@@ -96,16 +152,24 @@ def comparison(rows: Sequence[Row], added: Mapping[str, str]) -> Document:
         ]
         for row in rows
     ]
-    shown = [
-        n for n, h in enumerate(headers) if added or h not in ("<Added", "Measured\nµs", "Error")
-    ]
+    # The lines above the table give the verdicts too, and the tutorial's has no room for them.
+    hidden = ["<Result"] if added and is_ascend else ["Measured\nµs", "Error"]
+    shown = [n for n, header in enumerate(headers) if header not in hidden]
     document: Document = [
         Table([headers[n] for n in shown], [[line[n] for n in shown] for line in lines])
     ]
     if gains := {row.name: gain for row in rows if (gain := row.extras["speedup"])}:
         most = max(gains.values())
-        bars: list[list[str | Bar]] = [[n, _times(g), Bar(g / most, 44)] for n, g in gains.items()]
-        document.append(Table(["<", "", ""], bars))
+        bars: list[list[str | Bar]] = [
+            [name, *([added.get(name, "")] if added else []), _times(gain), Bar(gain / most, 40)]
+            for name, gain in gains.items()
+        ]
+        document.append(Table(["<", *(["<"] if added else []), "", ""], bars))
+    passed = (row for row in rows if row.passed)
+    for a, b in pairwise(sorted(passed, key=lambda row: (row.data_id or "", row.time_us or 0))):
+        if a.data_id == b.data_id and too_close(a, b):
+            document.append(Line(f"{a.name} and {b.name} differ by too little to trust."))
+    document += caveats(rows)
     measured = any(row.measured_us for row in rows)
     return [*document, Line(FITTED if measured else PREDICTED)]
 

@@ -19,7 +19,7 @@ def refuse(where: Position, summary: str, remedy: str = "") -> NoReturn:
     raise KernelError("launch", summary, where, remedy=remedy)
 
 
-def dimensions(where: Position, what: str, given: Any, most: int) -> Dims:
+def dimensions(where: Position, what: str, given: Any, most: int, largest: Dims) -> Dims:
     sizes = given if isinstance(given, tuple) else (given,)
     if not 1 <= len(sizes) <= 3 or not all(map(is_whole, sizes)):
         refuse(where, f"the {what} must be an int or a tuple of up to three, not {given!r}")
@@ -29,7 +29,11 @@ def dimensions(where: Position, what: str, given: Any, most: int) -> Dims:
     if (total := math.prod((x, y, z))) > most:
         unit = "blocks" if what == "grid" else "threads"
         remedy = "cover the rest with a grid-stride loop"
-        refuse(where, f"a {what} of {total} {unit} is above the limit of {most}", remedy)
+        whose = "the simulator's" if most < largest[0] else "the"
+        refuse(where, f"a {what} of {total} {unit} is above {whose} limit of {most}", remedy)
+    for axis, size, limit in zip("xyz", (x, y, z), largest):
+        if size > limit:
+            refuse(where, f"the {what} is {size} in {axis}, above the limit of {limit}")
     return x, y, z
 
 

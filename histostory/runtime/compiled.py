@@ -10,10 +10,10 @@ from histostory.chips.architecture import Architecture
 from histostory.chips.legality import doubts, require_legal
 from histostory.errors import KernelWarning
 from histostory.ir import nodes
+from histostory.ir.clusters import uses_clusters
 from histostory.ir.dependence import Dependence
 from histostory.ir.loops import Ending
 from histostory.ir.nodes import Program
-from histostory.ir.passes import optimize
 from histostory.ir.signals import Signals
 from histostory.ir.types import Array
 from histostory.simt.layout import Layout
@@ -28,7 +28,7 @@ class Compiled:
     def __init__(
         self, program: Program, architecture: Architecture, warnings: Sequence[KernelWarning] = ()
     ) -> None:
-        self.program = optimize(program)
+        self.program = program
         self.graph = Dependence(self.program.body)
         require_legal(self.graph, architecture)
         self.layout = Layout(self.program.body, self.graph)
@@ -43,6 +43,7 @@ class Compiled:
         }
         self.signals, self.arms = Signals(self.graph, self.endings), Arms(self.graph)
         self.harmless = harmless_in_ub(self.program.body, self.graph, self.signals)
+        self.uses_clusters = any(map(uses_clusters, self.graph.instructions))
         clocks = [i for i in self.graph.instructions if getattr(i, "name", "") == "clock"]
         self.warnings = [
             *warnings,

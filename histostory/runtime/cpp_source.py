@@ -14,6 +14,7 @@ from histostory.frontends.cpp.kernels import Size, written_launch
 from histostory.frontends.cpp.unit import Unit
 from histostory.ir.nodes import Allocation, Operand
 from histostory.ir.opcodes import Space
+from histostory.ir.passes import optimize
 from histostory.ir.types import POINTER, Scalar
 from histostory.mte.core import Core
 from histostory.mte.generation import generate
@@ -25,6 +26,8 @@ from histostory.simt.memory import Memory
 # The checks word their remedies for Python.
 _FLAG = "AscendC::{}Flag<AscendC::HardEvent::\\1>(id)"
 _IN_ASCEND_C = [
+    (r"hopper\.syncwarp", "__syncwarp"),
+    (r"hopper\.cluster_sync", "cluster.sync"),
     (r"asc\.(atomic_\w+|ldcg)\(a\[i\]", r"asc_\1(&a[i]"),
     (r"asc\.bitcast\(v, asc\.int32\)", "__float_as_int(v)"),
     (r"\basc\.(?!struct)([a-z]\w+)", r"asc_\1"),
@@ -48,6 +51,7 @@ class CppSource:
     def __init__(self, units: Sequence[Unit], kernel: Node) -> None:
         self.unit, self.kernel = next(unit for unit in units if unit.owns(kernel.tree)), kernel
         self.lowered = lower_kernel(units, kernel)
+        self.program = optimize(self.lowered.program)
         self.name, self.where = kernel.name, self.lowered.program.where
         self.doc: str | None = None
         names = [each.name for each in self.lowered.parameters]
@@ -70,7 +74,7 @@ class CppSource:
     def compiled(self, architecture: Architecture) -> Compiled:
         if architecture not in self._compiled:
             self._compiled[architecture] = Compiled(
-                self.lowered.program, architecture, self.lowered.warnings
+                self.program, architecture, self.lowered.warnings
             )
         return self._compiled[architecture]
 

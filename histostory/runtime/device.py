@@ -15,10 +15,10 @@ def is_whole(value: object) -> bool:
 
 
 class Device:
-    """A simulated Ascend 950PR.
+    """A simulated Ascend 950PR, or with `chip="h100"` an H100.
 
-    `chip` is a TOML file whose keys override the built-in ones. `seed` shuffles the order of
-    atomics that meet on one address. `checks=False` drops the race and uninitialised-read checks.
+    `chip` may also be a TOML file whose keys override a built-in chip's. `seed` shuffles the order
+    of atomics that meet on one address. `checks=False` drops the race and uninitialised checks.
     A loop that runs more than `max_passes` times is a hang, unless it counts towards a limit; the
     default is a million, or as many as take about a minute. With `strict`, a warning is a
     fault.

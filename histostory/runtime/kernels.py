@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
+from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
@@ -13,6 +14,7 @@ import numpy as np
 
 from histostory.chips.architecture import Architecture
 from histostory.chips.ascend950 import ASCEND_950
+from histostory.chips.h100 import H100
 from histostory.errors import CapacityError, KernelError, KernelWarning, Position, printable
 from histostory.mte.core import Core, Launch, SharedGm
 from histostory.mte.loops import Patience
@@ -98,24 +100,32 @@ class Launchable(ABC):
 
     def _geometry(self, device: Device, grid: Any, block: Any = 1) -> Geometry:
         where, architecture = self.source.where, device.chip.architecture
+        if len(self._SHAPE) == 1 and not architecture.has_pipes:
+            summary = f"the {architecture.name} has no Scalar unit to run a block-level kernel"
+            raise KernelError("compile", summary, where, remedy="write a SIMT kernel")
         return Geometry(
-            dimensions(where, "grid", grid, architecture.most_blocks),
-            dimensions(where, "block", block, architecture.most_threads),
+            dimensions(where, "grid", grid, architecture.most_blocks, architecture.largest_grid),
+            dimensions(
+                where, "block", block, architecture.most_threads, architecture.largest_block
+            ),
         )
 
     def _launch(self, geometry: Geometry, device: Device, /, *args: Any, **named: Any) -> Profile:
+        def reworded(text: str) -> str:
+            return device.chip.architecture.reworded(self.source.reworded(text))
+
         try:
             with self._memory(device) as memory, sign_of_life():
                 warnings: list[KernelWarning] = []
                 work = self._run(geometry, device, self._by_name(args, named), memory, warnings)
-                warnings = [
-                    each._replace(message=self.source.reworded(each.message)) for each in warnings
-                ]
+                warnings = [each._replace(message=reworded(each.message)) for each in warnings]
                 if warnings and device.strict:
                     raise KernelError(*warnings[0])
                 profile = work.predict(device.chip)
         except KernelError as fault:
-            fault.remedy = self.source.reworded(fault.remedy)
+            fault.remedy = reworded(fault.remedy)
+            if fault.kind != "assert":  # whose words are the user's
+                fault.summary = device.chip.architecture.reworded(fault.summary)
             # It names the kernel's line. The simulator's own frames would only bury that.
             raise fault.with_traceback(None) from fault.__cause__
         report(warnings, profile, self.source.reported)
@@ -207,13 +217,11 @@ class _Threaded(Launchable):
         cap = device.chip.architecture.register_cap(self._bound)
         registers = Registers(launch.compiled.code.registers, cap, launch.stack_bytes)
         warnings += launch.compiled.warnings
+        counts, code = launch.run(memory, warnings, registers), launch.compiled.code
         return SimtWork(
-            source.name,
-            source.where,
-            geometry,
-            self._bound,
-            registers,
-            launch.run(memory, warnings),
+            *(source.name, source.where, geometry, self._bound, registers, counts),
+            *(sorted(code.guesses), sorted(code.swaps), launch.has_waited),
+            unrolled=launch.compiled.program.unrolled,
         )
 
 
@@ -221,6 +229,7 @@ class Kernel(_Threaded):
     """A SIMT kernel: `kernel[grid, block](*args)` or `kernel[grid, block, device](*args)`."""
 
     _SHAPE = "grid", "block"
+    _cluster = 1
 
     @property
     def launch_bounds(self) -> int:
@@ -232,13 +241,22 @@ class Kernel(_Threaded):
         other._bound = self._checked(launch_bounds)
         return other
 
+    def with_cluster(self, blocks: int) -> "Kernel":
+        """The same kernel in clusters of so many blocks, along x. Only the H100 has them."""
+        if not is_whole(blocks) or not 1 <= blocks <= H100.largest_cluster:
+            summary = f"a cluster has from 1 to {H100.largest_cluster} blocks, not {blocks!r}"
+            refuse(self.source.where, summary)
+        other = copy(self)
+        other._cluster = int(blocks)
+        return other
+
     def _geometry(self, device: Device, grid: Any, block: Any = 1) -> Geometry:
         geometry = super()._geometry(device, grid, block)
         if (threads := geometry.threads) > self._bound:
             summary = f"a block of {threads} threads is above the launch bound {self._bound}"
             remedy = f"use a smaller block, or raise the bound (launch_bounds={threads})"
             refuse(self.source.where, summary, self.source.reworded(remedy))
-        return geometry
+        return replace(geometry, cluster=self._cluster)
 
 
 class MixedKernel(_Threaded):

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, TypeAlias
 from histostory.chips.ascend950 import ASCEND_950
 from histostory.errors import InputError, KernelError, missing_extra
 from histostory.ir import nodes
+from histostory.ir.clusters import uses_clusters
 from histostory.runtime.block_level import Machine, machine_for
 from histostory.runtime.kernels import Kernel, MixedKernel, SerialKernel
 
@@ -80,14 +81,18 @@ def _definitions(defines: Mapping[str, object]) -> dict[str, str]:
 
 
 def _launchable(source: "CppSource") -> Kernel | MixedKernel | SerialKernel:
-    from histostory.frontends.cpp.kernels import bound_of
+    from histostory.frontends.cpp.kernels import bound_of, cluster_of
 
-    program = source.compiled(ASCEND_950).program
+    program = source.program
+    if not source.unit.is_cuda and not any(map(uses_clusters, nodes.walk(program.body))):
+        source.compiled(ASCEND_950)  # what that chip lacks is a fault of the file
     machine = machine_for(program, "device" in source.kernel.annotations)
     if machine is Machine.SERIAL:
         return SerialKernel(source)
     if machine is Machine.THREADS:
-        return Kernel(source, bound_of(source.unit, source.kernel))
+        kernel = Kernel(source, bound_of(source.unit, source.kernel))
+        size = cluster_of(source.unit, source.kernel)
+        return kernel if size is None else kernel.with_cluster(size)
     bound = max(source.lowered.bounds)
     starts = [each for each in nodes.walk(program.body) if isinstance(each, nodes.Threads)]
     sizes = [

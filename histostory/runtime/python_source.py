@@ -14,6 +14,7 @@ from histostory.frontends.python.host import Reads, type_named, typed_number
 from histostory.frontends.python.source import Function
 from histostory.frontends.python.values import Static
 from histostory.ir.numerics import conversion
+from histostory.ir.passes import optimize
 from histostory.ir.types import INT32, INT64, Scalar, Type
 from histostory.mte.core import Core
 from histostory.mte.loops import loops_in, watching
@@ -149,5 +150,5 @@ class PythonSource:
             program, reads = lower_kernel(self.function, types)
             if len(self._versions) >= _MOST_VERSIONS:
                 self._versions.clear()
-            self._versions[key] = Compiled(program, architecture), reads
+            self._versions[key] = Compiled(optimize(program), architecture), reads
         return self._versions[key][0]

@@ -7,24 +7,27 @@ from typing import Any
 import numpy as np
 
 from histostory.checks.bounds import BoundsCheck
+from histostory.checks.clusters import ClusterCheck
 from histostory.checks.conditions import ConditionCheck
 from histostory.checks.counters import CounterCheck
 from histostory.checks.hangs import HangCheck
 from histostory.checks.races import RaceCheck
 from histostory.checks.scalar import ScalarCheck
 from histostory.checks.undefined import UndefinedCheck
-from histostory.errors import CapacityError, KernelError, KernelWarning
+from histostory.chips.occupancy import PORTABLE_CLUSTER
+from histostory.errors import CapacityError, KernelError, KernelWarning, plural
 from histostory.ir import nodes
 from histostory.ir.folding import evaluated
 from histostory.ir.nodes import Allocation, Const, Operand, Special
 from histostory.ir.opcodes import Space
 from histostory.ir.types import UINT8, ArrayOf, Type, array_of, round_up
+from histostory.runtime.arguments import refuse
 from histostory.runtime.block_level import outside_threads
 from histostory.runtime.compiled import Compiled
 from histostory.runtime.device import Device
 from histostory.runtime.hooks import supervisor
 from histostory.simt.events import Observer
-from histostory.simt.executor import Executor
+from histostory.simt.executor import Executor, Rules
 from histostory.simt.grid import Grid, dimension
 from histostory.simt.lanes import Geometry, Residents
 from histostory.simt.memory import Buffer, Memory
@@ -32,6 +35,7 @@ from histostory.simt.scheduler import Scheduler
 from histostory.simt.waiting import Waiting
 from histostory.timing.counts import Counts
 from histostory.timing.recorder import Recorder
+from histostory.timing.registers import Registers
 
 
 class ThreadedLaunch:
@@ -58,6 +62,7 @@ class ThreadedLaunch:
         self._types: dict[Allocation, Type] = {}  # of the UB arrays
         self._ub_bytes = self._size_ub(dynamic_ub)
         self.stack_bytes = self._size_stack()
+        self.has_waited = False
 
     def _size_ub(self, dynamic_ub: int) -> int:
         chip, total = self._device.chip, dynamic_ub
@@ -122,9 +127,27 @@ class ThreadedLaunch:
                 buffer = memory.in_copies(each.name, Space.LOCAL, each.holds, copies)
             self._inputs[each] = np.int64(buffer.base)
 
-    def run(self, memory: Memory, warnings: list[KernelWarning]) -> Counts:
+    def _residents(self, registers: Registers, warnings: list[KernelWarning]) -> Residents:
+        chip, geometry, where = self._device.chip, self._geometry, self.compiled.program.where
+        per_core = chip.architecture.blocks_per_core(
+            geometry.threads, registers.used, self._ub_bytes
+        )
+        size, room = geometry.cluster, chip.cores * per_core
+        if size > max(1, chip.architecture.largest_cluster):
+            summary = f"the {chip.architecture.name} has no clusters: its blocks share only GM"
+            raise KernelError("compile", summary, where, remedy="run it with --chip h100")
+        if geometry.grid[0] % size:
+            refuse(where, f"a grid of {geometry.grid[0]} is no multiple of the cluster of {size}")
+        if room < size:
+            refuse(where, f"the chip has room for {plural(room, 'such block')}, and needs {size}")
+        if size > PORTABLE_CLUSTER:
+            message = f"a cluster above {PORTABLE_CLUSTER} blocks needs the non-portable opt-in"
+            warnings.append(KernelWarning("launch", message, where))
+        return Residents(geometry, min(geometry.blocks, room - room % size), per_core)
+
+    def run(self, memory: Memory, warnings: list[KernelWarning], registers: Registers) -> Counts:
         compiled, device, chip = self.compiled, self._device, self._device.chip
-        residents = Residents(self._geometry, chip.resident_blocks(self._geometry.blocks))
+        residents = self._residents(registers, warnings)
         self._allocate(memory, residents)
 
         def buffers(roots: Iterable[Operand]) -> set[Buffer]:
@@ -132,7 +155,9 @@ class ThreadedLaunch:
 
         for buffer in set(memory.buffers) - buffers(compiled.written):
             buffer.may_change = False  # and what nobody writes cannot race
-        recorder = Recorder(compiled.code, residents, chip, memory.gm_bytes, self._ub_bytes)
+        recorder = Recorder(
+            compiled.code, residents, chip, (memory.gm_bytes, self._ub_bytes, registers.cap)
+        )
         observers = [*self._checks(memory, residents, buffers, warnings), recorder]
         program, graph, layout = compiled.program, compiled.graph, compiled.layout
         waiting = Waiting(
@@ -141,8 +166,11 @@ class ThreadedLaunch:
         grid = Grid(
             program, layout, memory, residents, self._inputs, observers, supervisor().progress
         )
-        executor = Executor(program.body, layout, memory, observers, waiting, device.seed)
-        Scheduler(grid, executor, layout, waiting, observers).run()
+        is_free = chip.architecture.has_independent_lanes
+        rules = Rules(device.seed, compiled.uses_clusters, returned_arrive=is_free)
+        executor = Executor(program.body, layout, memory, observers, waiting, rules)
+        (scheduler := Scheduler(grid, executor, layout, waiting, observers)).run(is_free)
+        self.has_waited = scheduler.has_waited
         return recorder.result()
 
     def _checks(
@@ -155,14 +183,16 @@ class ThreadedLaunch:
         compiled, device, graph = self.compiled, self._device, self.compiled.graph
         architecture = device.chip.architecture
         yield BoundsCheck(graph, compiled.layout, memory, architecture)
-        yield ConditionCheck(device.checks, warnings)
+        yield ConditionCheck(device.checks, architecture.has_independent_lanes, warnings)
+        if residents.geometry.cluster > 1:
+            yield ClusterCheck(residents)
         yield CounterCheck(compiled.counter_steps)
         yield HangCheck(compiled.endings, device.pass_limit, supervisor().looping)
         if device.checks:
             code = graph, compiled.signals, compiled.arms, compiled.harmless
             signals = compiled.signals.number
             holders = {buffer for buffer in buffers(graph.reached(signals)) if buffer.may_change}
-            yield RaceCheck(residents, code, holders, architecture.sector_bytes, warnings)
+            yield RaceCheck(residents, code, holders, architecture, warnings)
             yield UndefinedCheck(residents.slots)
         outer = list(outside_threads(compiled.program.body))
         if device.checks and any(isinstance(instr, nodes.Threads) for instr in outer):

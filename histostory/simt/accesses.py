@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from histostory.errors import KernelError
 from histostory.ir import nodes
+from histostory.ir.clusters import unmapped
 from histostory.ir.opcodes import Space
-from histostory.ir.types import INT64, POINTER, UINT8
+from histostory.ir.types import INT64, POINTER, UINT8, Array
 from histostory.simt import atomics
 from histostory.simt.affine import Affine, Algebra, exactly, lifted, plain
 from histostory.simt.events import Access, Listener, Observer, Strand
@@ -26,9 +28,10 @@ class Accesses:
         algebra: Algebra,
         observers: Sequence[Observer],
         seed: int,
+        maps: bool,
     ) -> None:
         self._memory, self._layout, self._algebra = memory, layout, algebra
-        self._observers = observers
+        self._observers, self._maps = observers, maps
         self._random = np.random.default_rng(seed)
         self._owners = lru_cache(8)(_owners)
 
@@ -85,8 +88,11 @@ class Accesses:
             buffer = self._memory.find(int(pointers[waiting.argmax()]))
             chosen = waiting & self._memory.belongs(pointers, buffer)
             part = mask if chosen.all() else mask.among(chosen)
-            offset = exactly(pointers[chosen] - buffer.base, INT64)
-            events.append(self._event(instr, strand, part, buffer, offset))
+            offsets = pointers[chosen] - buffer.base
+            if self._maps and offsets.max() > buffer.size:
+                events.append(_in_the_cluster(instr, strand, part, buffer, offsets))
+            else:
+                events.append(self._event(instr, strand, part, buffer, exactly(offsets, INT64)))
             waiting &= ~chosen
         return events
 
@@ -137,6 +143,21 @@ class Accesses:
         if event.then:
             event.then()
         return mask.spread(found) if instr.results and found is not None else None
+
+
+def _in_the_cluster(
+    instr: nodes.Access, strand: Strand, mask: Mask, buffer: Buffer, offsets: Array
+) -> Access:
+    slots, size = mask.pick(mask.group.slot), mask.group.geometry.cluster
+    ranks, offsets = unmapped(offsets)
+    if (wrong := ranks >= (size if buffer.space is Space.UB else 0)).any():
+        summary = "only a pointer into the block's own UB can be mapped to another block"
+        raise KernelError("bounds", summary, instr.where, [str(mask.among(wrong))])
+    owners = np.where(ranks < 0, slots, slots - slots % size + ranks)
+    places = (exactly(each, INT64) for each in (offsets, offsets + owners * buffer.pitch))
+    event = Access(instr, strand, mask, buffer, *places)
+    event.owners = owners
+    return event
 
 
 def _owners(group: Group, space: Space) -> Any:

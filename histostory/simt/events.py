@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from histostory.ir import nodes
 from histostory.ir.types import Array
 from histostory.simt.affine import Affine
@@ -39,6 +41,7 @@ class Segment:
 class Access:
     """A load, a store or an atomic on one buffer, about to happen."""
 
+    owners: Array | None = None  # for a mapped pointer, the slot whose UB each active lane is in
     value: Any = None  # what a store writes
     order: Array | None = None  # in which the lanes' atomics are served, if that matters
     # An observer may ask to be called once it has happened, with what each active lane found.
@@ -80,6 +83,13 @@ class Access:
         window, index = self.within(self.memory)
         found: Array = window[index]
         return found
+
+    @property
+    def remote(self) -> Array:
+        """Which of the active lanes are in another block's UB."""
+        if self.owners is None:
+            return np.zeros(0, np.int64)
+        return np.flatnonzero(self.owners != self.mask.pick(self.mask.group.slot))
 
     @property
     def verb(self) -> str:
@@ -148,10 +158,10 @@ class Observer:
 
     def intrinsic(self, instr: nodes.Intrinsic, strand: Strand) -> None: ...
 
-    def threads(self, instr: nodes.Threads, begin: bool) -> None:
-        """Block-level code starts its threads, or they have ended. Both are barriers too."""
+    def threads(self, instr: nodes.Threads, mask: Mask | None) -> None:
+        """Block-level code starts these threads, or they have ended. Both are barriers too."""
 
-    def fence(self, instr: nodes.Fence, mask: Mask) -> None: ...
+    def fence(self, instr: nodes.Fence, strand: Strand) -> None: ...
 
     def barrier(self, instr: nodes.Instr, mask: Mask) -> None: ...
 

@@ -5,23 +5,21 @@ keeps in the strand's values which lanes entered it, which have left it, and whi
 their arm. So a strand is only data, and can stop at any step.
 """
 
-import sys
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
-
-import numpy as np
+from typing import NamedTuple, TypeAlias
 
 from histostory.errors import Position
 from histostory.ir import nodes
 from histostory.ir.nodes import Body, Instr, Label, Operand
 from histostory.simt.accesses import Accesses
-from histostory.simt.affine import Affine, Algebra, at, is_below, lifted, plain
+from histostory.simt.affine import Algebra, lifted
 from histostory.simt.events import Observer, Segment, Strand
 from histostory.simt.frames import DONE, Frame
+from histostory.simt.instructions import Instructions
 from histostory.simt.layout import Layout
 from histostory.simt.memory import Memory
 from histostory.simt.narrowing import is_closed
-from histostory.simt.operations import Operation, computation
+from histostory.simt.returns import Returns
 from histostory.simt.strands import Stop
 from histostory.simt.threads import thread_starter
 from histostory.simt.waiting import Waiting
@@ -30,7 +28,12 @@ Step: TypeAlias = Callable[[Strand], int]
 _PAUSED = -2
 # The simulator's cost of an instruction: a fixed part in lanes, and how much dearer an access is.
 _FIXED_WORK, _ACCESS_WORK = 2000, 12
-_TICK = 100  # cycles from one reading of the clock to the next
+
+
+class Rules(NamedTuple):
+    seed: int  # for the order of atomics
+    maps: bool  # whether a pointer may be into another block's UB
+    returned_arrive: bool  # whether a thread that has returned counts as arrived at a barrier
 
 
 class Executor:
@@ -41,24 +44,31 @@ class Executor:
         memory: Memory,
         observers: Sequence[Observer],
         waiting: Waiting,
-        seed: int,
+        rules: Rules,
     ) -> None:
+        self._returns = Returns(body if rules.returned_arrive else [])
         # The record of fences knows lanes by their place in the whole group.
         self._may_narrow = not any(isinstance(each, nodes.Fence) for each in nodes.walk(body))
-        self._layout, self._memory, self._waiting = layout, memory, waiting
-        self._observers = [*observers, waiting]
-        self._algebra = Algebra()
-        self._accesses = Accesses(memory, layout, self._algebra, self._observers, seed)
+        self._layout, self._waiting, self._algebra = layout, waiting, Algebra()
+        observers = [*observers, waiting]
+        accesses = Accesses(memory, layout, self._algebra, observers, rules.seed, rules.maps)
+        self._instructions = Instructions(layout, memory, self._algebra, accesses, observers)
+        self._listeners = self._instructions.listeners
         self._steps: list[Step] = []
         self._lines: dict[int, Position] = {}  # of the steps that compute
-        self._ticks = 0
         self._frames: dict[Label, Frame] = {}
         self._masks: list[int] = []  # the slots of the regions around what is being flattened
         self._stop: Stop | None = None
         self.slots_needed = layout.size
         self.is_split = False  # whether a block's other warps may be in other strands
         self._flatten(body, Frame(None, 0, 0, 0), lambda: DONE)
-        self._steps.append(lambda strand: DONE)
+
+        def end(strand: Strand) -> int:
+            if rules.returned_arrive and self.is_split:
+                strand.group.residents.retire(strand.mask)
+            return DONE
+
+        self._steps.append(end)
 
     def run(self, strand: Strand) -> Stop | None:
         """Returns where it paused, unless it has ended."""
@@ -78,12 +88,6 @@ class Executor:
     def iterations(self, strand: Strand, stop: Stop) -> int:
         assert isinstance(stop.instr, nodes.Loop)
         return int(strand.values[self._frames[stop.instr.label].extra])
-
-    def _listeners(self, event: str, watched: Instr | None = None) -> list[Callable[..., None]]:
-        """The observers' methods for an event, leaving out those that do nothing."""
-        nothing = getattr(Observer, event)
-        observers = (each for each in self._observers if not watched or each.watches(watched))
-        return [getattr(o, event) for o in observers if getattr(type(o), event) is not nothing]
 
     def _slots(self, operands: Sequence[Operand]) -> list[int]:
         return [self._layout.slots[operand] for operand in operands]
@@ -109,8 +113,10 @@ class Executor:
         self._segment(straight)
 
     def _segment(self, instructions: list[Instr]) -> None:
-        operations = [each for instr in instructions if (each := self._operation(instr))]
-        if not operations and all(isinstance(i, nodes.Exit | nodes.Block) for i in instructions):
+        operations = [
+            each for instr in instructions if (each := self._instructions.operation(instr))
+        ]
+        if all(isinstance(i, nodes.Exit | nodes.Block) for i in instructions):
             return
         weight = 1 + sum(_ACCESS_WORK if isinstance(i, nodes.Access) else 1 for i in instructions)
         self._lines[len(self._steps)] = instructions[0].where
@@ -127,103 +133,12 @@ class Executor:
 
         self._steps.append(run)
 
-    def _operation(self, instr: Instr) -> Operation | None:
-        match instr:
-            case nodes.Compute() | nodes.Warp():
-                return self._computation(instr)
-            case nodes.Access():
-                return self._accesses.operation(instr)
-            case nodes.Bounds():
-                return self._bounds(instr)
-            case nodes.Check():
-                return self._check(instr)
-            case nodes.Aligned():
-                return self._telling("aligned", lambda s: [(instr, s)])
-            case nodes.Fence():
-                return self._telling("fence", lambda s: [(instr, s.mask)])
-            case nodes.Declare():
-                find, start = self._memory.find, instr.args[0]
-                return self._telling("declare", lambda s: [(find(int(s.value(start))), s.mask)])
-            case nodes.Invalidate():
-                addresses = self._accesses.addresses
-                return self._telling(
-                    "invalidate", lambda s: [(instr, a) for a in addresses(instr, s)]
-                )
-            case nodes.Intrinsic():
-                return self._intrinsic(instr)
-            case nodes.Region() if listeners := self._listeners("enter", instr):
-                return self._telling("enter", lambda strand: [(instr, strand)], listeners)
-            case nodes.Print():
-                return lambda strand: _print(instr, strand)
-        return None
-
-    def _computation(self, instr: nodes.Compute | nodes.Warp) -> Operation:
-        compute = computation(instr, self._layout, self._algebra)
-        if not (listeners := self._listeners("computed", instr)):
-            return compute
-
-        def run(strand: Strand) -> None:
-            compute(strand)
-            for listener in listeners:
-                listener(instr, strand)
-
-        return run
-
-    def _check(self, instr: nodes.Check) -> Operation:
-        test, tell = self._slots(instr.args)[0], self._telling("check", lambda s: [(instr, s)])
-        return lambda strand: None if strand.values[test] is np.True_ else tell(strand)
-
-    def _bounds(self, instr: nodes.Bounds) -> Operation:
-        pairs = [self._slots(pair) for pair in instr.pairs]
-        tell = self._telling("bounds", lambda strand: [(instr, strand)])
-
-        def run(strand: Strand) -> None:
-            values = strand.values
-            for index, extent in pairs:
-                if not is_below(lanes := values[index], values[extent]):
-                    if type(lanes) is Affine:  # idle lanes are often past the end
-                        lanes = self._algebra.active(lanes, strand.mask, lanes.type)
-                    if not is_below(lanes, values[extent]):
-                        return tell(strand)
-
-        return run
-
-    def _intrinsic(self, instr: nodes.Intrinsic) -> Operation:
-        if not instr.results:
-            return self._telling("intrinsic", lambda strand: [(instr, strand)])
-        target, dtype = self._layout.slots[instr.results[0]], instr.results[0].type.storage
-
-        def run(strand: Strand) -> None:
-            if instr.name == "clock":  # times are predicted afterwards, so it can only tick
-                self._ticks += _TICK
-                strand.values[target] = dtype.type(self._ticks)
-            else:
-                spaces = self._memory.spaces(plain(strand.value(instr.args[0])))
-                strand.values[target] = spaces.astype(dtype)[()]
-
-        return run
-
-    def _telling(
-        self,
-        event: str,
-        details: Callable[[Strand], list[Any]],
-        chosen: list[Callable[..., None]] | None = None,
-    ) -> Operation:
-        listeners = chosen or self._listeners(event)
-
-        def run(strand: Strand) -> None:
-            for arguments in details(strand):
-                for listener in listeners:
-                    listener(*arguments)
-
-        return run
-
     def _barrier(self, instr: Instr, abandon: Callable[[], int]) -> None:
         listeners, following = self._listeners("barrier"), len(self._steps) + 1
         stop = Stop(instr, len(self._steps), abandon, tuple(self._masks))
 
         def run(strand: Strand) -> int:
-            if self.is_split and strand.mask.lacking_threads.any():
+            if self.is_split and strand.mask.lacking(instr).any():
                 self._stop = stop
                 return _PAUSED
             for listener in listeners:
@@ -246,7 +161,7 @@ class Executor:
                 else:
                     strand.mask = strand.values[outer]
                 for listener in listeners:
-                    listener(region, begin)
+                    listener(region, strand.mask if begin else None)
                 return following
 
             self._steps.append(run)
@@ -298,12 +213,16 @@ class Executor:
             not instr.results and arm[0] in instr.label.exits for arm in instr.bodies
         )
 
+        others_return = self._returns.only_returns(instr.orelse)
+
         def run(strand: Strand) -> int:
             values, mask = strand.values, strand.mask
             if (condition := values[test]).ndim:
                 taken, others = parted(mask, condition)
             else:
                 taken, others = (mask, None) if condition else (None, mask)
+            if others_return and others:
+                strand.group.residents.retire(others)
             if skips_body if taken is mask else taken is None and skips_orelse:
                 return frame.end + 1
             values[frame.entered], values[frame.left], values[frame.extra] = mask, None, others
@@ -330,8 +249,12 @@ class Executor:
         assert frame.region
         moves = list(zip(self._slots(frame.region.results), self._slots(instr.args)))
 
+        returns = self._returns.only_returns([instr])
+
         def run(strand: Strand) -> int:
             values = strand.values
+            if returns:
+                strand.group.residents.retire(strand.mask)
             frame.leave(values, strand.mask, [(target, values[source]) for target, source in moves])
             return abandon()
 
@@ -387,9 +310,3 @@ class Executor:
             return frame.head
 
         self._steps.append(run)
-
-
-def _print(instr: nodes.Print, strand: Strand) -> None:
-    values = [strand.value(arg) for arg in instr.args]
-    lines = (instr.text.render([at(value, lane) for value in values]) for lane in strand.mask.lanes)
-    sys.stdout.write("".join(lines))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from histostory.ir import nodes
+from histostory.ir import clusters, nodes
 from histostory.ir.nodes import Const, Operand
 from histostory.ir.types import GARBAGE, WARP, Array, Scalar
 from histostory.simt.affine import Affine, lifted
@@ -18,7 +18,11 @@ from histostory.simt.memory import Memory
 
 def dimension(name: str, geometry: Geometry) -> int | None:
     """The value of `blockDim.x` and the like."""
-    dims = {"blockDim": geometry.block, "gridDim": geometry.grid}.get(name[:-2])
+    dims = {
+        "blockDim": geometry.block,
+        "gridDim": geometry.grid,
+        "clusterDim": (geometry.cluster, 1, 1),
+    }.get(name[:-2])
     return dims and dims["xyz".index(name[-1])]
 
 
@@ -61,7 +65,8 @@ class Grid:
             group = self._group = Group(self.residents, np.arange(warps))
             self._values = self._first_values(group, size)
         self.unstarted -= len(slots)
-        self.residents.block[slots], self._is_running[slots] = first + np.arange(len(slots)), True
+        self.residents.begin(slots, first)
+        self._is_running[slots] = True
         if first:
             self._spoil(slots)
         for observer in self._observers:
@@ -110,6 +115,8 @@ class Grid:
             return kind.dtype.type(size)
         if name == "laneid":
             lanes = group.lane % WARP
+        elif name == clusters.RANK:
+            lanes = group.slot % geometry.cluster
         else:
             in_block, axis = name.startswith("threadIdx"), "xyz".index(name[-1])
             dims = geometry.block if in_block else geometry.grid

@@ -16,6 +16,7 @@ Dims: TypeAlias = tuple[int, int, int]
 class Geometry:
     grid: Dims
     block: Dims
+    cluster: int = 1  # blocks in each, along x
 
     @cached_property
     def blocks(self) -> int:
@@ -48,10 +49,35 @@ def _coordinates(index: int, dims: Dims) -> str:
 class Residents:
     """The blocks that are on the chip. Each is in a slot, which owns its UB and its stacks."""
 
-    def __init__(self, geometry: Geometry, slots: int) -> None:
-        self.geometry, self.slots = geometry, slots
+    def __init__(self, geometry: Geometry, slots: int, per_core: int = 1) -> None:
+        """Slots go round the cores, and a cluster's are side by side."""
+        self.geometry, self.slots, self.per_core = geometry, slots, per_core
         self.block: Array = np.full(slots, -1)  # in each slot
-        self.threads: Array = np.full(slots, geometry.threads)  # that block-level code has started
+        self.threads: Array = np.full(slots, geometry.threads)  # that a barrier waits for
+        self._has_returned: Array | None = None
+
+    def begin(self, slots: Array, first: int) -> None:
+        self.block[slots] = first + np.arange(len(slots))
+        if self._has_returned is not None:
+            self._has_returned.reshape(self.slots, -1)[slots] = False
+            self.threads[slots] = self.geometry.threads
+
+    def retire(self, mask: "Mask") -> None:
+        """No barrier need wait for these threads."""
+        if self._has_returned is None:
+            self._has_returned = np.zeros(self.slots * self.geometry.lanes, bool)
+        lanes = mask.pick(mask.group.lane)
+        new = lanes[~self._has_returned[lanes]]
+        self._has_returned[new] = True
+        self.threads -= np.bincount(new // self.geometry.lanes, minlength=self.slots)
+
+    def has_returned(self, group: "Group") -> Any:
+        return np.False_ if self._has_returned is None else self._has_returned[group.lane]
+
+    def by_cluster(self, amounts: Array) -> Array:
+        """For each slot, the sum over its cluster."""
+        size = self.geometry.cluster
+        return np.asarray(amounts.reshape(-1, size).sum(axis=1).repeat(size))
 
 
 class Group:
@@ -136,11 +162,17 @@ class Mask:
         group = self.group
         return np.bincount(group.warp_slot, self.lanes_per_warp, group.residents.slots).astype(int)
 
-    @property
-    def lacking_threads(self) -> Array:
-        """For each slot, whether only some of its block are active."""
-        present = self.threads_per_slot
-        return np.asarray((present != 0) & (present != self.group.residents.threads))
+    def arrivals(self, barrier: object) -> tuple[Array, Array]:
+        """For each slot: the threads that are at its barrier, and those that must come."""
+        residents, own = self.group.residents, self.threads_per_slot
+        if getattr(barrier, "across_cluster", False):
+            return residents.by_cluster(own), residents.by_cluster(residents.threads)
+        return own, residents.threads
+
+    def lacking(self, barrier: object) -> Array:
+        """For each slot, whether only some have come."""
+        present, expected = self.arrivals(barrier)
+        return np.asarray((present != 0) & (present != expected))
 
     def pick(self, value: Any) -> Any:
         """The active lanes' values. What all threads share stays a scalar."""

@@ -43,9 +43,12 @@ class Scheduler:
         self._turns: dict[Stop, Strand] = {}  # in a loop that is busy, and has had its turn
         self._held: dict[Stop, Strand] = {}  # at a barrier
         self._epoch = 0  # counts the runs that may have changed something
+        self.has_waited = False
 
-    def run(self) -> None:
-        while self._advance() or self._start_blocks() or self._give_a_turn():
+    def run(self, lanes_may_part: bool) -> None:
+        steps = [self._advance, self._start_blocks, self._give_a_turn]
+        steps += [self._part_lanes] if lanes_may_part else []
+        while any(step() for step in steps):
             pass
         if self._stuck:
             self._deadlock()
@@ -67,6 +70,12 @@ class Scheduler:
             self._run(self._turns.pop(stop), stop)
         return stop is not None
 
+    def _part_lanes(self) -> bool:
+        """Only when nothing else can go on, since lanes that have parted meet at barriers alone."""
+        for stop, parked in self._stuck.items():
+            parked.strand = self._detach(parked.strand, stop, parked.strand.mask.bits)
+        return bool(self._ready)
+
     def _run(self, strand: Strand, start: Stop | None) -> None:
         iterations = self._executor.iterations(strand, start) if start else 0
         self._waiting.resume(strand, start.instr if start else None, iterations)
@@ -79,6 +88,7 @@ class Scheduler:
             self._report(Deadlock(loop, strand, reads_memory=False))
         strand = self._detach(strand, stop, (strand.mask.lanes_per_warp > 0).repeat(WARP))
         if isinstance(loop, nodes.Loop) and is_stuck:
+            self.has_waited = True
             parked = self._stuck.setdefault(stop, _Parked(strand, self._epoch))
             kept = parked.strand  # and if that is an older one, its epoch has both look again
         else:
@@ -97,7 +107,8 @@ class Scheduler:
 
     def _pass_a_barrier(self) -> bool:
         for stop, strand in self._held.items():
-            complete = strand.mask.threads_per_slot == strand.group.residents.threads
+            present, expected = strand.mask.arrivals(stop.instr)
+            complete = (present == expected) & (present > 0)
             if complete.any():
                 passing, rest = split(self._held.pop(stop), stop, complete[strand.group.slot])
                 self._ready.append(passing)
@@ -115,6 +126,7 @@ class Scheduler:
         busy = np.zeros(self._grid.residents.slots, bool)
         for stop, strand in self._paused():
             busy[strand.group.slot[lanes_of(strand, stop)]] = True
+        busy = self._grid.residents.by_cluster(busy) > 0
         self._executor.is_split = bool(busy.any())
         if new := self._grid.replace(np.flatnonzero(~busy), self._executor.slots_needed):
             self._ready.append(new)

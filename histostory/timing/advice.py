@@ -1,60 +1,116 @@
 """Advice computed from a launch's counters. A kernel with nothing wrong gets none."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
+import numpy as np
+
+from histostory.chips.chip import Chip
+from histostory.chips.occupancy import WARPS_PER_SM
 from histostory.errors import Position, plural
-from histostory.ir.types import WARP
+from histostory.ir.types import WARP, Array
 from histostory.mte.pipes import MTE2, Operation, Trace
 from histostory.timing.counts import Counts, Metric, active_lanes
 from histostory.timing.dispatch import rounds_of
 from histostory.timing.profile import SATURATED, Advice, Analysis, Profile, Work
 from histostory.timing.registers import Registers
 
-_SMALL_BLOCK = 256  # threads: a core could hold eight times as many
 _NOTABLE = 0.1  # a line is worth changing if it takes this share of the time
 
 
 def about_the_grid(profile: Profile) -> Iterator[Advice]:
+    """By the work that each core gets, however many blocks that is."""
     facts = profile.analysis
     blocks, cores, where = facts.work.geometry.blocks, facts.chip.cores, facts.work.where
-    working = blocks * (profile.aiv_time_us - facts.startup_us) / (cores * profile.task_duration_us)
-    if blocks > 4 * cores and working < SATURATED:
+    work, longest = facts.block_us, float(facts.block_us.max())
+    # What every block does, even one that finds no work, is no reason to share anything out.
+    spare = work - work.min()
+    hard_at_work = round(spare.sum() / spare.max()) if spare.max() > 0.6 * longest else blocks
+    is_long = longest > 3 * facts.startup_us and longest > profile.task_duration_us / 2
+    if is_long and hard_at_work < min(blocks, cores / 2):
+        text = (
+            f"The work is in about {hard_at_work} of the {blocks:,} blocks: the longest takes "
+            f"{longest:.3g} µs, and the median {np.median(work):.2g}. Share it out evenly over "
+            f"{cores} blocks or more, as by giving a block to each row where a thread has one now."
+        )
+        yield Advice("uneven blocks", where, text)
+        return
+    places = facts.places
+    working = work.sum() / (places * profile.task_duration_us)
+    if blocks > 4 * places and not _has_no_room(facts) and working < 0.75 and not is_long:
         text = (
             f"Starting and switching {blocks:,} blocks takes {1 - working:.0%} of the cores' time. "
-            f"Launch {cores} and loop."
+            f"Launch {places} and loop."
         )
         yield Advice("short blocks", where, text)
         return
-    if profile.aiv_time_us < 4 * facts.startup_us:
-        return  # too little work for more cores to matter
-    if max(facts.busy.get(f"{unit} bandwidth", 0) for unit in ("L2", "GM")) > 0.8:
-        return  # more cores would share the same bandwidth
-    rounds, last = rounds_of(blocks, cores)
+    if longest < 3 * facts.startup_us or _has_no_room(facts):
+        return  # too little work for more cores to matter, or they would only share the same
+    rounds, last = rounds_of(blocks, places)
     if rounds == 1 and cores - blocks >= cores / 4:
         text = (
             f"{cores - blocks} of {cores} cores are idle. A grid of {cores} would share the work, "
             "though not what every block repeats."
         )
         yield Advice("idle cores", where, text)
-    elif rounds > 1 and last <= cores / 2 and (cores - last) / (rounds * cores) >= _NOTABLE:
+    elif rounds > 1 and last <= places / 2 and (places - last) / (rounds * places) >= _NOTABLE:
         text = (
-            f"{blocks} blocks take {rounds} rounds on {cores} cores, and the last keeps only "
-            f"{last} busy. Use a multiple of {cores}."
+            f"{blocks} blocks take {rounds} rounds on {cores} cores, and the last has only "
+            f"{last} of {places}. Use a multiple of {places}."
         )
         yield Advice("last round", where, text)
 
 
-def about_the_block(profile: Profile) -> Iterator[Advice]:
-    facts = profile.analysis
-    geometry, busiest = facts.work.geometry, max(facts.busy.values())
-    waits = facts.states["Long Scoreboard"] > sum(facts.states.values()) / 2
-    long = profile.aiv_time_us > 10 * facts.startup_us
-    if geometry.threads <= _SMALL_BLOCK and busiest < SATURATED / 2 and waits and long:
+def _has_no_room(facts: Analysis) -> bool:
+    """Whether something that all cores share is full."""
+    bandwidth = max(facts.busy.get(f"{unit} bandwidth", 0) for unit in ("L2", "GM"))
+    return bandwidth > 0.75 or facts.contention > SATURATED
+
+
+def about_latency(profile: Profile, counts: Counts) -> Iterator[Advice]:
+    """A core that waits for memory needs more of it under way: more warps, or wider loads."""
+    facts, total = profile.analysis, counts.total
+    work, busiest = facts.work, max(facts.busy.values())
+    waiting = facts.states["Long Scoreboard"] + facts.states["LG Throttle"]
+    is_long = facts.block_us.max() > 4 * facts.startup_us
+    if not is_long or _has_no_room(facts) or waiting < sum(facts.states.values()) / 2:
+        return
+    architecture, threads = facts.chip.architecture, work.geometry.threads
+    fits = work.registers and work.registers.needed <= architecture.register_cap(2 * threads)
+    is_shared = total[Metric.ITERATIONS] >= 2 * work.geometry.blocks * work.geometry.warps
+    resident = (
+        min(facts.per_core, -(-work.geometry.blocks // facts.chip.cores)) * work.geometry.warps
+    )
+    if architecture.blocks_per_core(WARP, 0, 0) > 1:
+        if busiest < SATURATED and resident <= WARPS_PER_SM // 2:
+            remedy = "Launch more blocks."
+            if work.geometry.blocks >= facts.places:
+                remedy = "`histostory occupancy` shows which resource allows no more."
+            text = f"A core holds {resident} of {WARPS_PER_SM} warps, too few to hide GM's latency."
+            yield Advice("few warps", work.where, f"{text} {remedy}")
+    elif busiest < SATURATED and fits and 2 * threads <= architecture.most_threads and is_shared:
         text = (
-            f"A core runs one block at a time, and {plural(geometry.warps, 'warp')} cannot hide "
-            f"GM's latency: no unit is above {busiest:.0%} busy. Use a larger block."
+            f"A core runs one block at a time, and {plural(work.geometry.warps, 'warp')} cannot "
+            f"hide GM's latency: no unit is above {busiest:.0%} busy. Use a larger block."
         )
-        yield Advice("few warps", facts.work.where, text)
+        yield Advice("few warps", work.where, text)
+    others = max(share for unit, share in facts.busy.items() if unit != "cache misses")
+    loads = [where for where, line in counts.lines.items() if _has_narrow_loads(line, facts.chip)]
+    if sum(facts.lines.get(each, 0) for each in loads) >= 3 * _NOTABLE and others < SATURATED:
+        text = (
+            "A warp waits for GM after asking it for little. Load 16 B for each lane, as a float4, "
+            "or several elements before the first is used."
+        )
+        if is_shared:
+            yield Advice("narrow loads", max(loads, key=facts.lines.__getitem__), text)
+
+
+def _has_narrow_loads(line: Array, chip: Chip) -> bool:
+    """Whether they are coalesced, and one wait brings at most 8 B for each lane."""
+    waits = line[Metric.L2_WAITS] + line[Metric.GM_WAITS]
+    is_coalesced = line[Metric.SECTORS] <= 2 * line[Metric.FEWEST_SECTORS]
+    fetched = line[Metric.L2_READS] * chip.architecture.sector_bytes
+    is_wide = fetched > 8 * WARP * waits
+    return bool(line[Metric.MISSES] and is_coalesced and active_lanes(line) > 16 and not is_wide)
 
 
 def about_the_stack(work: Work, registers: Registers) -> Iterator[Advice]:
@@ -73,12 +129,15 @@ def about_the_stack(work: Work, registers: Registers) -> Iterator[Advice]:
         yield Advice("stack arrays", work.where, text)
 
 
-def about_lines(facts: Analysis, counts: Counts) -> Iterator[Advice]:
-    """Each topic once, at the costliest line that earns it."""
+def about_lines(facts: Analysis, counts: Counts, swaps: Collection[Position]) -> Iterator[Advice]:
+    """Each topic once, at the costliest line that earns it. `swaps` have a CAS or an exchange."""
     found: dict[str, Advice] = {}
     for where in sorted(counts.lines, key=lambda line: -facts.lines.get(line, 0)):
         if facts.lines.get(where, 0) >= _NOTABLE:
-            for topic, text in _about_a_line(facts, counts, where):
+            for topic, text in (
+                *_about_a_line(facts, counts, where),
+                *_about_atomics(facts, counts, where, where in swaps),
+            ):
                 found.setdefault(topic, Advice(topic, where, text))
     yield from found.values()
 
@@ -94,27 +153,11 @@ def _about_a_line(facts: Analysis, counts: Counts, where: Position) -> Iterator[
         )
     if line[Metric.BANK_CONFLICTS] > line[Metric.UB_REQUESTS]:
         rounds_per_access = 1 + line[Metric.BANK_CONFLICTS] / line[Metric.UB_REQUESTS]
+        bank = facts.chip.architecture.bank_bytes
         yield (
             "bank conflicts",
-            f"A UB access takes {rounds_per_access:.1f} rounds of the banks. Pad each row by 8 B "
-            "(32 floats to 34).",
-        )
-    if line[Metric.UB_ATOMIC_LANES] and facts.busy["UB atomics"] >= SATURATED:
-        yield (
-            "hot atomics",
-            f"UB serves atomics lane by lane, and is busy with them for "
-            f"{facts.busy['UB atomics']:.0%} of the time. Do fewer on each core: use more cores, "
-            "or combine updates, or give each thread counts of its own.",
-        )
-    if line[Metric.GM_ATOMICS] and facts.busy["GM atomics"] >= SATURATED / 2:
-        rounds = plural(int(counts.queues.sum(axis=1).max()), "round")
-        cheaper = (
-            " A 32-bit add whose result is unused is cheaper." if line[Metric.FETCH_ROUNDS] else ""
-        )
-        yield (
-            "hot atomics",
-            f"GM atomics queue per 128 B sector, and the busiest serves {rounds}. Add up in UB "
-            f"first, or spread the counters over sectors.{cheaper}",
+            f"A UB access takes {rounds_per_access:.1f} rounds of the banks. Pad each row by "
+            f"{bank} B (32 floats to {32 + bank // 4}).",
         )
     # Few lanes in one guarded step are ordinary; they matter when the whole kernel is like that.
     lanes = min(WARP, counts.geometry.threads)
@@ -123,6 +166,44 @@ def _about_a_line(facts: Analysis, counts: Counts, where: Position) -> Iterator[
             "divergence",
             f"Only {active_lanes(line):.0f} of {WARP} lanes are active. Give the lanes of a warp "
             "the same path and the same number of iterations.",
+        )
+
+
+def _about_atomics(
+    facts: Analysis, counts: Counts, where: Position, swaps: bool
+) -> Iterator[tuple[str, str]]:
+    line = counts.lines[where]
+    if line[Metric.UB_ATOMIC_LANES] and facts.busy["UB atomics"] >= SATURATED:
+        yield (
+            "hot atomics",
+            f"UB serves atomics lane by lane, and is busy with them for "
+            f"{facts.busy['UB atomics']:.0%} of the time. Do fewer on each core: use more cores, "
+            "or combine updates, or give each thread counts of its own.",
+        )
+    if not line[Metric.GM_ATOMICS]:
+        return
+    # Without contention, a sector still serves one instruction's lanes in turn.
+    rounds, sector = counts.queues.sum(axis=1).max(), facts.chip.architecture.sector_bytes
+    if facts.contention >= SATURATED / 2 and rounds > 2 * WARP:
+        remedy = "Add up in UB first, or spread the counters over sectors."
+        if swaps:
+            remedy = "Let one lane try for its whole warp, or spread the words over sectors."
+        elif line[Metric.FETCH_ROUNDS]:
+            remedy += " A 32-bit add whose result is unused is cheaper."
+        busiest = plural(int(rounds), "round")
+        yield (
+            "hot atomics",
+            f"GM atomics queue per {sector} B sector, and the busiest serves {busiest}. {remedy}",
+        )
+    elif (
+        line[Metric.FETCH_ROUNDS] > 4 * line[Metric.GM_ATOMICS]
+        and facts.busy["GM atomics"] > _NOTABLE
+    ):
+        cheaper = "" if swaps else " A 32-bit add, min or max whose result is unused goes at once."
+        yield (
+            "slow atomics",
+            f"A sector serves this atomic lane by lane.{cheaper} Where no other thread has the "
+            "element, load and store it.",
         )
 
 

@@ -81,6 +81,7 @@ class DataCaches(_Caches):
 
     def __init__(self, cores: int, capacity: int) -> None:
         super().__init__(cores, capacity)
+        self.cores = cores
         self._keys, *self._stamps = np.zeros((3, 0), np.int64)
 
     def read(self, core: Array, sector: Array, event: Array) -> Outcome:
@@ -118,6 +119,16 @@ class L2(_Caches):
     def __init__(self, sectors: int, capacity: int) -> None:
         super().__init__(1, capacity)
         self._stamps = np.full((2, sectors), _NEVER)
+        self._is_dirty = np.zeros(sectors, bool)
+
+    def write(self, sector: Array) -> Array:
+        """Whether each is the first write to its sector."""
+        is_first, clean = np.zeros(len(sector), bool), np.flatnonzero(~self._is_dirty[sector])
+        if len(clean):
+            order = clean[_stable_order(sector[clean])]
+            is_first[order[firsts(sector[order])]] = True
+            self._is_dirty[sector[clean]] = True
+        return is_first
 
     @property
     def footprint(self) -> int:

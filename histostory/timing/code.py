@@ -1,17 +1,41 @@
 """What the timing model knows of a kernel before it runs."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
 from histostory.chips.architecture import Architecture
+from histostory.errors import Position
+from histostory.ir import nodes
 from histostory.ir.dependence import Dependence
-from histostory.ir.nodes import Access, Body, Instr, allocations
-from histostory.ir.opcodes import Space
-from histostory.timing.effort import LoadGroups, efforts
+from histostory.ir.nodes import Access, Body, Instr, Operand, allocations
+from histostory.ir.opcodes import AtomicOp, Op, Space
+from histostory.ir.types import Array, Scalar
+from histostory.timing.counts import Metric
+from histostory.timing.effort import LoadGroups, efforts, fused
 from histostory.timing.registers import registers_needed
+
+_ARITHMETIC = Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.MIN, Op.MAX, Op.MATH
+
+
+class Charge(NamedTuple):
+    """What running some instructions once adds: [line, metric]."""
+
+    lines: list[Position]
+    per_warp: Array
+    per_lane: Array
+
+    @classmethod
+    def at(cls, lines: list[Position]) -> "Charge":
+        return cls(lines, *np.zeros((2, len(lines), len(Metric))))
 
 
 class Code:
     def __init__(self, body: Body, graph: Dependence, architecture: Architecture) -> None:
-        self.efforts = efforts(body, architecture)
-        self.registers = registers_needed(body, graph, architecture)
+        self._efforts = efforts(body, fused(graph), architecture)
+        self._varying = graph.varying
+        self.registers, self._in_loops = registers_needed(body, graph, architecture)
         # The stack is in GM, so its loads go the same way.
         self.gm_groups = LoadGroups(body, graph, {Space.GM, Space.LOCAL}).of
         reached = graph.reached(
@@ -24,3 +48,62 @@ class Code:
         for load, group in LoadGroups(body, graph, {Space.UB}).of.items():
             first.setdefault(group, load)
         self.ub_waits = set(first.values())  # each pays for its whole group
+        self.starts_threads = any(isinstance(each, nodes.Threads) for each in graph.instructions)
+        self.guesses = {i.where for i, effort in self._efforts.items() if effort.cost.is_guess}
+        atomics = (each for each in graph.instructions if isinstance(each, nodes.Atomic))
+        self.swaps = {each.where for each in atomics if each.op in (AtomicOp.CAS, AtomicOp.EXCH)}
+        # The sine and the cosine of one angle share their slow path.
+        angles: dict[Operand, tuple[Instr, float]] = {}
+        for instr, (cost, _) in self._efforts.items():
+            if cost.slow_above:
+                angles.setdefault(instr.args[0], (instr, cost.slow_above))
+        self.slow_above = dict(angles.values())
+        self._charges: dict[tuple[Instr, int], Charge] = {}
+
+    def charge(self, segment: Sequence[Instr], cap: int) -> Charge:
+        """For issuing instructions that run one after another, with at most `cap` registers."""
+        if (key := (segment[0], cap)) not in self._charges:
+            issued = [instr for instr in segment if instr in self._efforts or _flops(instr)]
+            charge = Charge.at(list(dict.fromkeys(instr.where for instr in issued)))
+            for instr in issued:
+                line = charge.lines.index(instr.where)
+                charge.per_lane[line, Metric.FLOPS] += _flops(instr)
+                if instr in self._efforts:
+                    self._issue(instr, charge.per_warp[line], cap)
+            charge.per_lane[:, Metric.LANES] = charge.per_warp[:, Metric.INSTRUCTIONS]
+            self._charges[key] = charge
+        return self._charges[key]
+
+    def _issue(self, instr: Instr, line: Array, cap: int) -> None:
+        cost, chained = self._efforts[instr]
+        line[Metric.PLAIN] += cost.plain
+        line[Metric.CHAINED] += chained
+        line[Metric.SPECIAL] += cost.special
+        line[Metric.BRANCHES] += cost.branches
+        line[Metric.FORKS] += cost.branches and cost.branches * (instr.args[0] in self._varying)
+        line[Metric.SPLITS] += isinstance(instr, nodes.Loop) and _may_split(instr, self._varying)
+        if isinstance(instr, nodes.Repeat):
+            line[Metric.ITERATIONS] += 1
+            line[Metric.SPILLED] += max(0, self._in_loops.get(instr, 0) - cap)
+        line[Metric.INSTRUCTIONS] += cost.plain + cost.special
+        line[Metric.ACCESSES] += cost.plain if isinstance(instr, Access) else cost.exchanges
+        line[Metric.UB_WAITS] += cost.exchanges
+        line[Metric.UB_HALF_ROUNDS] += 2 * cost.exchanges
+
+
+def _flops(instr: Instr) -> int:
+    """For one lane. A maths routine counts as one, and `fma` as two."""
+    if not isinstance(instr, nodes.Compute) or instr.ghost or instr.op not in _ARITHMETIC:
+        return 0
+    kind = instr.results[0].type
+    numbers = kind.is_float if isinstance(kind, Scalar) else 2  # a packed pair
+    return numbers * (2 if instr.detail == "fma" else 1)
+
+
+def _may_split(loop: nodes.Loop, varying: set[Operand]) -> bool:
+    """Whether some lanes of a warp might leave it before the others."""
+    code = list(nodes.walk(loop.body))
+    inner = {each.label for each in code if isinstance(each, nodes.Region)}
+    branches = (each for each in code if isinstance(each, nodes.If) and each.args[0] in varying)
+    ends = (arm[-1] for branch in branches for arm in branch.bodies)
+    return any(isinstance(end, nodes.Exit) and end.label not in inner for end in ends)

@@ -17,16 +17,25 @@ class Metric(IntEnum):
 
     PLAIN = 0  # instructions issued
     CHAINED = auto()  # those on the longest chain of dependent instructions
-    LONG = auto()  # divisions and maths routines
+    SPECIAL = auto()  # divisions, exponentials, logarithms and square roots
+    SLOW_PATHS = auto()  # of maths routines
+    BRANCHES = auto()
+    FORKS = auto()  # branches at which the lanes might have parted
+    SPLITS = auto()  # loops that the lanes might have left at different times
     ITERATIONS = auto()  # of loops
+    SPILLED = auto()  # the registers that those loops lack, summed over the iterations
+    STARTS = auto()  # of the warp: with its block, or by a VF call
+    ACCESSES = auto()  # loads, stores, atomics and shuffles
     UB_HALF_ROUNDS = auto()  # a round serves the banks' two halves in turn, and skips an idle one
     UB_ATOMIC_LANES = auto()
     CACHE_TRANSFERS = auto()  # sectors touched, times the 4 B words that a lane moves
+    MISSES = auto()  # loads that miss the data cache
     L2_READS = auto()  # sectors that miss the data cache
     L2_WRITES = auto()
     PARTIAL_WRITES = auto()  # sectors in which a store fills only part of a word
     GM_READS = auto()  # sectors that miss L2
     GM_WRITES = auto()  # sectors that a store brings into L2
+    GM_REWRITES = auto()  # sectors that came from GM, and are then written
     UB_WAITS = auto()  # groups of loads by the farthest place that they reach; also shuffles
     CACHE_WAITS = auto()
     L2_WAITS = auto()
@@ -36,6 +45,8 @@ class Metric(IntEnum):
     FETCH_ROUNDS = auto()
     REPLAYS = auto()  # add rounds after an instruction's first
     ATOMIC_SECTORS = auto()
+    REMOTE_SECTORS = auto()  # of another block's UB
+    REMOTE_WAITS = auto()
 
     INSTRUCTIONS = auto()
     LANES = auto()  # active in those instructions
@@ -45,9 +56,27 @@ class Metric(IntEnum):
     UB_REQUESTS = auto()
     BANK_CONFLICTS = auto()
     ATOMIC_LANES = auto()
+    FLOPS = auto()
 
 
 PER_WARP = int(Metric.INSTRUCTIONS)
+
+# Only to tell which warp of a block takes longest. Any other event is about one cycle.
+_ROUGH_CYCLES = {
+    **dict.fromkeys((Metric.PLAIN, Metric.CHAINED, Metric.SPECIAL, Metric.L2_READS), 3),
+    **dict.fromkeys((Metric.ACCESSES, Metric.L2_WRITES, Metric.PARTIAL_WRITES), 4),
+    **dict.fromkeys(
+        (Metric.BRANCHES, Metric.SPLITS, Metric.MISSES, Metric.UB_WAITS, Metric.CACHE_WAITS), 12
+    ),
+    **dict.fromkeys(
+        (Metric.REPLAYS, Metric.L2_WAITS, Metric.REMOTE_WAITS, Metric.FETCH_ROUNDS), 200
+    ),
+    **dict.fromkeys((Metric.GM_WAITS, Metric.SLOW_PATHS), 500),
+}
+
+
+def rough_cycles(metric: Metric) -> int:
+    return _ROUGH_CYCLES.get(metric, 1)
 
 
 def active_lanes(counts: Array) -> float:
@@ -63,7 +92,7 @@ class Stretch:
     barrier: Position | None  # the one that ends it
     repeats: Array  # [block]
     total: Array  # [block, metric], over the block's warps
-    longest: Array  # [block, metric], of the warp that had most
+    longest: Array  # [block, metric], of the warp that takes longest, by `rough_cycles`
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +105,8 @@ class Counts:
     footprint: int  # sectors of GM touched
     # For the busiest sectors of GM atomics: [sector, (add rounds, fetch rounds)].
     queues: Array
+    starts_threads: bool  # whether its block-level code does, and the starts are counted
+    per_core: int  # blocks that a core has room for
 
     @cached_property
     def lines(self) -> dict[Position, Array]:
@@ -85,7 +116,7 @@ class Counts:
             lines[where] = lines.get(where, 0) + counts
         return lines
 
-    @property
+    @cached_property
     def total(self) -> Array:
         return sum(self.lines.values(), np.zeros(len(Metric)))
 

@@ -1,4 +1,4 @@
-"""Blocks onto cores: a serial dispatcher, and one block per core at a time."""
+"""Blocks onto cores: a serial dispatcher, and so many places for blocks on each core."""
 
 import heapq
 
@@ -21,10 +21,10 @@ def startup(blocks: int, chip: Chip) -> Array:
     return cycles
 
 
-def schedule(durations: Array, chip: Chip) -> tuple[Array, Array]:
-    """Each block's core and starting cycle."""
+def schedule(durations: Array, chip: Chip, per_core: int = 1) -> tuple[Array, Array]:
+    """Each block's place and starting cycle. Places go round the cores."""
     interval, switch = chip.cycles(chip.dispatch_ns), chip.cycles(chip.block_switch_ns)
-    free = [(0.0, core) for core in range(chip.cores)]
+    free = [(0.0, core) for core in range(chip.cores * per_core)]
     cores, starts, now = [], [], 0.0
     for duration in durations.tolist():
         ready, core = free[0]

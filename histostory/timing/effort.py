@@ -1,5 +1,6 @@
 """What a warp executes for each instruction, how much of that waits, and which loads overlap."""
 
+from collections import Counter
 from collections.abc import Callable, Hashable
 from itertools import count
 from typing import NamedTuple
@@ -9,6 +10,10 @@ from histostory.ir import nodes
 from histostory.ir.dependence import Dependence
 from histostory.ir.nodes import Body, Const, Instr, Operand
 from histostory.ir.opcodes import Op, Space
+from histostory.ir.types import ceil_div
+
+# Each load that is under way holds registers. No more than these were ever measured together.
+_MOST_LOADS = 8
 
 
 class Effort(NamedTuple):
@@ -33,7 +38,23 @@ def bases(graph: Dependence) -> dict[Operand, Hashable]:
     return found
 
 
-def efforts(body: Body, architecture: Architecture) -> dict[Instr, Effort]:
+def fused(graph: Dependence) -> set[Instr]:
+    """Instructions that a compiler merges into their only user, or their only operand's source."""
+    uses = Counter(arg for instr in graph.instructions if not instr.ghost for arg in instr.args)
+    found: set[Instr] = set()
+    for instr in graph.instructions:
+        if isinstance(instr, nodes.Compute) and instr.op in (Op.ADD, Op.SUB, Op.SELECT):
+            sources = (graph.definition.get(arg) for arg in instr.args[-2:] if uses[arg] == 1)
+            near = (s for s in sources if s and graph.parent[s] is graph.parent[instr])
+            ops = {each.op: each for each in near if isinstance(each, nodes.Compute)}
+            if instr.op is not Op.SELECT and Op.MUL in ops:
+                found.add(instr)  # a multiply-add
+            elif instr.op is Op.SELECT and ops.keys() & {Op.ADD, Op.SUB, Op.MUL}:
+                found.add(instr)  # the operation runs under a predicate
+    return found
+
+
+def efforts(body: Body, free: set[Instr], architecture: Architecture) -> dict[Instr, Effort]:
     """Between two branches, independent instructions issue while another's result is awaited."""
     found: dict[Instr, Effort] = {}
     ready: dict[Operand, int] = {}
@@ -41,14 +62,16 @@ def efforts(body: Body, architecture: Architecture) -> dict[Instr, Effort]:
     for instr in body:
         if instr.ghost:
             continue
-        cost = _cost(instr, architecture)
-        done = max((ready.get(arg, 0) for arg in instr.args), default=0) + cost.plain
-        if cost != FREE or isinstance(instr, nodes.Repeat):
+        cost = FREE if instr in free else _cost(instr, architecture)
+        # A routine has about two chains side by side.
+        steps = ceil_div(cost.plain, 2) + cost.special
+        done = max((ready.get(arg, 0) for arg in instr.args), default=0) + steps
+        if cost != FREE or isinstance(instr, nodes.Loop | nodes.Repeat):
             found[instr] = Effort(cost, max(0, done - longest))
         longest = max(longest, done)
-        if isinstance(instr, nodes.Region | nodes.Barrier):
+        if cost.branches or isinstance(instr, nodes.Region | nodes.Barrier):
             for inner in instr.bodies:
-                found |= efforts(inner, architecture)
+                found |= efforts(inner, free, architecture)
             ready, longest = {}, 0
         else:
             ready |= dict.fromkeys(instr.results, done)
@@ -60,8 +83,9 @@ def _cost(instr: Instr, architecture: Architecture) -> Cost:
         return architecture.cost(instr)
     if isinstance(instr, nodes.Access):
         return Cost(architecture.accesses(instr.type))
-    is_issued = isinstance(instr, nodes.If | nodes.Barrier | nodes.Fence | nodes.Invalidate)
-    return PLAIN if is_issued else FREE
+    if isinstance(instr, nodes.If):
+        return Cost(branches=1)
+    return PLAIN if isinstance(instr, nodes.Barrier | nodes.Fence | nodes.Invalidate) else FREE
 
 
 class LoadGroups:
@@ -74,6 +98,7 @@ class LoadGroups:
     def __init__(self, body: Body, graph: Dependence, spaces: set[Space]) -> None:
         self.of: dict[Instr, int] = {}
         self._graph, self._spaces, self._numbers = graph, spaces, count()
+        self._sizes: Counter[int] = Counter()
         self._restart()
         self._visit(body)
 
@@ -97,7 +122,10 @@ class LoadGroups:
                 spaces = self._graph.spaces(instr.args[0]) & self._spaces
                 if spaces and isinstance(instr, nodes.Load):
                     depth += 1
-                    self.of[instr] = self._open.setdefault(depth, next(self._numbers))
+                    if depth not in self._open or self._sizes[self._open[depth]] == _MOST_LOADS:
+                        self._open[depth] = next(self._numbers)
+                    self.of[instr] = self._open[depth]
+                    self._sizes[self._open[depth]] += 1
                     self._read |= spaces
                 elif spaces & self._read:
                     self._boundary()

@@ -13,7 +13,9 @@ from histostory.errors import Position
 from histostory.ir import nodes
 from histostory.ir.types import Array, firsts
 from histostory.simt.lanes import Residents
-from histostory.timing.counts import PER_WARP, Metric, Stretch
+from histostory.timing.counts import PER_WARP, Metric, Stretch, rough_cycles
+
+_TOO_CLOSE = 32  # cycles, for rough ones to tell which of two warps is slower
 
 
 class _Closed(NamedTuple):
@@ -24,7 +26,8 @@ class _Closed(NamedTuple):
 
 
 class Ledger:
-    def __init__(self, residents: Residents) -> None:
+    def __init__(self, residents: Residents, waits_for_stores: bool) -> None:
+        self._waits_for_stores = waits_for_stores
         self._residents, self._warps = residents, residents.geometry.warps
         self._barriers: dict[nodes.Instr, int] = {}
         self.opening = np.zeros(residents.slots, np.int64)  # each slot's last barrier
@@ -105,15 +108,16 @@ class Ledger:
         self._storing = storing[still_open].ravel()
         # A barrier, or the block's end, waits for stores to land.
         storing[still_open] = -1
-        landing = np.flatnonzero(storing >= 0)
+        landing = np.flatnonzero((storing >= 0) & self._waits_for_stores)
         self.add(Metric.L2_WAITS, landing, storing.ravel()[landing])
 
         total, longest = np.zeros((2, self.intervals, PER_WARP))
-        for metric, sums in self._by_cell.items():
-            rows = np.zeros((self.intervals, self._warps))
-            rows.ravel()[: len(sums)] = sums
-            total[:, metric], longest[:, metric] = rows.sum(axis=1), rows.max(axis=1)
-            self._by_cell[metric] = rows[still_open].ravel()
+        rows = np.zeros((len(self._by_cell), self.intervals, self._warps))
+        for row, (metric, sums) in zip(rows, self._by_cell.items()):
+            row.ravel()[: len(sums)] = sums
+            self._by_cell[metric] = row[still_open].ravel()
+        metrics = list(self._by_cell)
+        total[:, metrics], longest[:, metrics] = rows.sum(axis=2).T, _slowest(rows, metrics).T
         self._file(total, longest)
         self._restart()
 
@@ -151,3 +155,13 @@ class Ledger:
     def sites(self) -> dict[tuple[int, Position], Array]:
         self.add_to_sites(Metric.PLAIN, np.zeros(0, int), None)
         return {site: self._by_site[:, self._sites[site]] for site in sorted(self._sites)}
+
+
+def _slowest(rows: Array, metrics: list[Metric]) -> Array:
+    """From [metric, interval, warp]: the counts of the slowest warp, and of any just like it."""
+    cycles = [float(rough_cycles(metric)) for metric in metrics]
+    warps = np.einsum("m,miw", cycles, rows).argmax(axis=1)
+    slowest: Array = rows[:, np.arange(len(warps)), warps]
+    beyond = np.maximum(rows - slowest[..., None], 0)
+    beyond *= np.einsum("m,miw", cycles, beyond) <= _TOO_CLOSE
+    return np.asarray(slowest + beyond.max(axis=2))

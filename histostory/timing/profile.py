@@ -1,14 +1,18 @@
 """A launch's predicted profile: msprof's figures, and the analysis behind them."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple, TypeVar
 
 from histostory.chips.chip import Chip
+from histostory.chips.occupancy import WARPS_PER_SM
 from histostory.errors import KernelWarning, Position
+from histostory.ir.nodes import Unrolling
 from histostory.ir.types import Array
 from histostory.simt.lanes import Geometry
+from histostory.timing.confidence import shares_of, spread
 from histostory.timing.registers import Registers
 
 SATURATED = 0.6  # a unit that is busy for this share of the time bounds the kernel
@@ -40,9 +44,14 @@ class Work(ABC):
     # Both are None for a kernel without threads.
     launch_bounds: int | None
     registers: Registers | None
+    unrolled: Mapping[Position, Unrolling] = field(default_factory=dict, kw_only=True)
 
     @abstractmethod
     def predict(self, chip: Chip) -> "Profile": ...
+
+    @abstractmethod
+    def caveats(self) -> list[str]:
+        """Why its time is less sure than that of the launches which the model was tried on."""
 
     @abstractmethod
     def advise(self, profile: "Profile") -> Iterator[Advice]: ...
@@ -87,8 +96,28 @@ class Analysis:
     states: Mapping[str, float]  # the mean number of a block's warps in each state
     lines: Mapping[Position, float]  # shares of the blocks' time after their start-up
     counters: Mapping[Position, LineCounters]
+    # The cycles of the core that ends last, by cause. The rest of the time is the launch's own.
+    causes: Mapping[str, float]
+    caveats: Sequence[str]
+    contention: float  # the share of the time for which one sector serves GM atomics
+    block_us: Array  # each block's time after its start-up
     startup_us: float  # of the mean block
     timeline: Timeline
+    per_core: int = 1  # blocks that a core has room for
+    flops: float = 0
+    gm_bytes: float = 0  # read from there, or written
+
+    @property
+    def places(self) -> int:
+        """The blocks that the chip has room for."""
+        return self.chip.cores * self.per_core
+
+
+class Roofline(NamedTuple):
+    flops_per_byte: float
+    gflops: float  # predicted
+    roof_gflops: float  # the most at that intensity
+    peak_gflops: float
 
 
 @dataclass(frozen=True)
@@ -110,6 +139,10 @@ class Profile:
     bound: str
     registers: int | None
     stack_bytes: int | None
+    # The range that should hold the chip's time four times in five.
+    task_duration_low_us: float
+    task_duration_high_us: float
+    occupancy: float | None  # the warps that a core has room for, over the most that it can hold
     # For this package's reports. It changes with the model, so it is not part of the API.
     analysis: Analysis = field(repr=False, compare=False)
     warnings: list[KernelWarning] = field(default_factory=list, repr=False, compare=False)
@@ -122,13 +155,35 @@ class Profile:
         return self.parts or [self]
 
     @property
+    def caveats(self) -> list[str]:
+        """Why its range is wider than usual."""
+        texts = {text: None for each in self.launches for text in each.analysis.caveats}
+        return list(map(self.analysis.chip.architecture.reworded, texts))
+
+    @property
+    def roofline(self) -> Roofline | None:
+        """None unless it computes with floats and moves bytes in GM."""
+        chip, facts = self.analysis.chip, [each.analysis for each in self.launches]
+        flops, moved = sum(f.flops for f in facts), sum(f.gm_bytes for f in facts)
+        if not flops or not moved:
+            return None
+        roof = min(chip.peak_gflops, flops / moved * chip.gm_gb_per_s)
+        return Roofline(flops / moved, flops / self.task_duration_us / 1000, roof, chip.peak_gflops)
+
+    @property
+    def unrolled(self) -> dict[Position, Unrolling]:
+        """The loops that our compiler unrolled, as the vendor's probably does."""
+        return {k: v for each in self.launches for k, v in each.analysis.work.unrolled.items()}
+
+    @property
     def limited_by(self) -> str:
         return self.analysis.limited_by
 
     @property
     def busy(self) -> dict[str, float]:
         """For each unit, the share of a block's time."""
-        return self._mean(lambda facts: facts.busy)
+        reworded = self.analysis.chip.architecture.reworded
+        return {reworded(unit): share for unit, share in self._mean(lambda f: f.busy).items()}
 
     @property
     def warp_states(self) -> dict[str, float]:
@@ -144,9 +199,9 @@ class Profile:
 
     @property
     def advice(self) -> list[Advice]:
-        return list(
-            {tip: None for each in self.launches for tip in each.analysis.work.advise(each)}
-        )
+        reworded = self.analysis.chip.architecture.reworded
+        tips = {tip: None for each in self.launches for tip in each.analysis.work.advise(each)}
+        return [Advice(topic, where, reworded(text)) for topic, where, text in tips]
 
     def _mean(self, figures: Callable[[Analysis], Mapping[_Key, float]]) -> dict[_Key, float]:
         """Over its launches, by their time."""
@@ -189,6 +244,12 @@ def in_sequence(launches: Sequence[Profile]) -> Profile:
     )
 
 
+def are_too_close(a: Profile, b: Profile) -> bool:
+    """Whether the chip might rank them the other way. Variants share most of their error."""
+    widths = (math.log(each.task_duration_high_us / each.task_duration_us) for each in (a, b))
+    return abs(math.log(a.task_duration_us / b.task_duration_us)) < sum(widths) / 6
+
+
 def _busiest(pipes: Mapping[str, float]) -> str:
     return max(pipes, key=pipes.__getitem__).replace("vec", "vector")
 
@@ -209,13 +270,20 @@ def summarize(
         figures[f"aiv_{pipe}_ratio"] = min(1.0, pipes.get(pipe, 0.0) / mean)
     # Every core reads the code and the arguments, and all but the first find them in L2.
     reads += chip.startup_sectors * min(len(blocks), chip.cores)
+    time = float(end) / chip.clock_mhz + chip.launch_ns / 1000
+    factor = spread(shares_of(analysis.causes, time, chip), len(analysis.caveats), chip)
     return Profile(
-        task_duration_us=float(end) / chip.clock_mhz + chip.launch_ns / 1000,
+        task_duration_us=time,
+        task_duration_low_us=time / factor,
+        task_duration_high_us=time * factor,
         aiv_time_us=mean / chip.clock_mhz,
         aiv_total_cycles=round(float(blocks.sum())),
         l2_hit_rate=max(0.0, 1 - (misses + chip.startup_sectors) / reads),
         bound=_busiest(pipes),
         l2_reads=reads,
+        occupancy=analysis.per_core * analysis.work.geometry.warps / WARPS_PER_SM
+        if registers
+        else None,
         registers=registers.used if registers else None,
         stack_bytes=registers.stack_bytes if registers else None,
         analysis=analysis,

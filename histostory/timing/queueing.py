@@ -5,38 +5,24 @@ import numpy as np
 from histostory.ir.types import Array
 
 
-def residence(
-    demand: Array, delay: Array, customers: Array, visits: Array, private: Array
-) -> Array:
-    """The time that a customer spends at each queue, waiting and served: [network, queue].
+def waiting(own: Array, everyone: Array, weight: Array, delay: Array) -> Array:
+    """How long one customer waits at each queue: [network, queue].
 
-    `demand` is one customer's service time at each queue and `delay` its time outside them,
-    both summed over its `visits` to them. Only the `private` queues see its network's bursts.
+    `own` is its service time there, `everyone` that of all customers, and `delay` its time outside
+    the queues. If the others keep a server busy for the share u, it waits `weight` × u / (1 - u):
+    with `weight` = `own`, that is Schweitzer's approximation. The cycle time that follows is the
+    root of a convex function, so Newton's method reaches it from below.
     """
-    steady = _steady(demand, delay, customers)
-    # All customers leave a barrier together, so on the first visit they queue for the slowest
-    # server with nothing to overlap: the last one waits for all the others.
-    burst = (customers - 1) * demand[:, private].max(axis=1)
-    queued = np.maximum(steady - demand, 0)
-    waited = queued.sum(axis=1)
-    more = np.maximum(burst - waited, 0) / visits
-    result: Array = steady + more[:, None] * queued / np.maximum(waited, 1e-9)[:, None]
-    return result
-
-
-def _steady(demand: Array, delay: Array, customers: Array) -> Array:
-    """Schweitzer's approximation: an arrival finds (N - 1) / N of the mean queue.
-
-    The cycle time T then solves T = delay + sum(d / (1 - (N - 1) d / T)). That is convex, so
-    Newton's method reaches it from below.
-    """
-    others = (customers - 1)[:, None] * demand
-    cycle = np.maximum(delay + demand.sum(axis=1), customers * demand.max(axis=1)) + 1e-9
+    others, alone = np.maximum(everyone - own, 0), delay + own.sum(axis=1)
+    cycle = np.maximum(alone, everyone.max(axis=1)) * (1 + 1e-9) + 1e-9
     for _ in range(100):
         free = cycle[:, None] - others
-        times: Array = demand * cycle[:, None] / free
-        step = (delay + times.sum(axis=1) - cycle) / (1 + (demand * others / free**2).sum(axis=1))
+        waits: Array = weight * others / free
+        step = (alone + waits.sum(axis=1) - cycle) / (1 + (waits / free).sum(axis=1))
         if (step <= 1e-11 * cycle).all():
             break
         cycle = cycle + np.maximum(step, 0)
-    return times
+    # No cycle is shorter than the busiest server takes for everyone.
+    rest = np.maximum(everyone.max(axis=1) - alone - waits.sum(axis=1), 0)
+    waits[np.arange(len(waits)), everyone.argmax(axis=1)] += rest
+    return waits

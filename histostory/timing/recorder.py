@@ -1,63 +1,50 @@
 """The observer that counts a SIMT launch. It takes notes, and counts them in bulk."""
 
-from collections import Counter
-from collections.abc import Hashable
-
 import numpy as np
 
 from histostory.chips.chip import Chip
-from histostory.errors import Position
 from histostory.ir import nodes
 from histostory.ir.opcodes import Space
-from histostory.ir.types import Array
+from histostory.ir.types import WARP, Array
 from histostory.simt.events import Access, Listener, Observer, Segment, Strand
 from histostory.simt.lanes import Mask, Residents
 from histostory.simt.memory import Buffer
-from histostory.timing.coalescing import Addresses, Rows
-from histostory.timing.code import Code
+from histostory.timing.banks import Banks
+from histostory.timing.coalescing import Rows
+from histostory.timing.code import Charge, Code
 from histostory.timing.counts import Counts, Metric
 from histostory.timing.ledger import Ledger
-from histostory.timing.shapes import Shapes
 from histostory.timing.traffic import Traffic
 
 # Notes are counted when they weigh this much. It bounds the memory, and changes no count.
 BATCH = 1 << 20
-
-
-class _Charge:
-    """What running some instructions once adds, line by line: [line, metric]."""
-
-    def __init__(self, per_warp: dict[Position, Array], per_lane: dict[Position, Array]) -> None:
-        self.lines = list(per_warp)
-        self.per_warp = np.array(list(per_warp.values())).reshape(-1, len(Metric))
-        self.per_lane = np.array(list(per_lane.values())).reshape(-1, len(Metric))
-
-
-def _row(amounts: dict[Metric, int]) -> Array:
-    row = np.zeros(len(Metric))
-    row[list(amounts)] = list(amounts.values())
-    return row
+_ADDS: dict[type, Metric] = {
+    nodes.Compute: Metric.SLOW_PATHS,
+    nodes.Threads: Metric.STARTS,
+    nodes.Barrier: Metric.REMOTE_WAITS,
+}
 
 
 class Recorder(Observer):
     def __init__(
-        self, code: Code, residents: Residents, chip: Chip, gm_bytes: int, ub_bytes: int
+        self, code: Code, residents: Residents, chip: Chip, sizes: tuple[int, int, int]
     ) -> None:
+        """`sizes` are the bytes of GM, a block's bytes of UB, and the registers of a thread."""
+        gm_bytes, ub_bytes, self._cap = sizes
         self._code, self._residents, self._ub_bytes = code, residents, ub_bytes
         self._architecture = chip.architecture
-        self._ledger = Ledger(residents)
+        self._ledger = Ledger(residents, chip.architecture.waits_for_stores)
+        cores = min(residents.slots, chip.cores)
         self._traffic = Traffic(
-            self._ledger, code.gm_groups, chip, (residents.slots, gm_bytes, ub_bytes)
+            self._ledger, code.gm_groups, chip, (cores, gm_bytes, ub_bytes * residents.per_core)
         )
-        self._charges: dict[Hashable, _Charge] = {}
+        self._charges: dict[Segment | nodes.Instr, Charge] = {}
         self._restart()
 
     def _restart(self) -> None:
         # How often each thing ran: (segment or instruction, mask, moment) -> [times, sites].
         self._runs: dict[tuple[Segment | nodes.Instr, Mask, int], list[int]] = {}
-        self._ub_shapes = Shapes(self._architecture.bank_bytes)
-        # For a shape, a moment and a site: how often it was moved by each number of banks.
-        self._ub_accesses: dict[tuple[int, int, int], list[int]] = {}
+        self._banks: dict[int, Banks] = {}  # by their width
         self._weight = 0
 
     def result(self) -> Counts:
@@ -70,6 +57,8 @@ class Recorder(Observer):
             self._ub_bytes,
             traffic.footprint,
             traffic.busiest_queues(),
+            self._code.starts_threads,
+            self._residents.per_core,
         )
 
     # Taking notes
@@ -86,6 +75,8 @@ class Recorder(Observer):
     def access(self, event: Access) -> None:
         if listener := self.on_access(event.instr, event.buffer):
             listener(event)
+            if len(event.remote):
+                self._remote_access(event)
 
     def on_access(self, instr: nodes.Access, buffer: Buffer) -> Listener | None:
         if instr.ghost:
@@ -101,21 +92,33 @@ class Recorder(Observer):
         self._count_if_heavy()
         if instr in self._code.ub_waits:
             self.execute(instr, mask)
-        site, accesses = self._ledger.site(mask.first_slot, instr.where), self._ub_accesses
-        for start in range(0, instr.type.size, self._architecture.access_width(instr.type)):
-            shape, words = self._ub_shapes.find(event.offset, start, mask)
-            if (key := (shape, self._ledger.moment, site)) not in accesses:
-                accesses[key] = [0] * (self._architecture.banks // 2)
-                self._weight += 32 + 4 * len(mask.group.warps)
-            accesses[key][words % len(accesses[key])] += 1
+        word = max(self._architecture.bank_bytes, self._architecture.access_width(instr.type))
+        if word not in self._banks:
+            self._banks[word] = Banks(self._ledger, self._architecture, word)
+        self._weight += self._banks[word].note(
+            event, self._ledger.site(mask.first_slot, instr.where)
+        )
+
+    def _remote_access(self, event: Access) -> None:
+        """It crosses to the other core, sector by sector."""
+        ledger, group, instr = self._ledger, event.mask.group, event.instr
+        warps = group.warps[event.mask.lanes[event.remote] // WARP]
+        sectors = event.place.array[event.remote] // self._architecture.sector_bytes
+        warps, sizes = np.unique(np.unique(warps << 32 | sectors) >> 32, return_counts=True)
+        cells = ledger.cells(np.full(len(warps), ledger.moment), warps)
+        sites = np.full(len(warps), ledger.site(event.mask.first_slot, instr.where))
+        ledger.add(Metric.REMOTE_SECTORS, cells, sites, sizes)
+        if instr in self._code.ub_waits or (isinstance(instr, nodes.Atomic) and instr.results):
+            ledger.add(Metric.REMOTE_WAITS, cells, sites)
 
     def repeat(self, loop: nodes.Loop, strand: Strand, iterations: int, work: int) -> None:
         self._traffic.end_groups()
 
-    def fence(self, instr: nodes.Fence, mask: Mask) -> None:
+    def fence(self, instr: nodes.Fence, strand: Strand) -> None:
+        mask = strand.mask
         if instr.across_blocks:
             self._traffic.fence(mask, self._ledger.site(mask.first_slot, instr.where))
-        else:
+        elif not (instr.args and self._architecture.has_independent_lanes):
             self.execute(instr, mask)
 
     def invalidate(self, instr: nodes.Invalidate, event: Access) -> None:
@@ -123,6 +126,8 @@ class Recorder(Observer):
         self._traffic.invalidate(event, instr.entire)
 
     def barrier(self, instr: nodes.Instr, mask: Mask) -> None:
+        if getattr(instr, "across_cluster", False):
+            self.execute(instr, mask)
         self._close(np.flatnonzero(mask.threads_per_slot), instr)
 
     def finish(self, slots: Array) -> None:
@@ -134,49 +139,44 @@ class Recorder(Observer):
         self._weight += 256 + 16 * len(slots) * self._residents.geometry.warps
         self._count_if_heavy()
 
-    def _charge(self, thing: Segment | nodes.Instr) -> _Charge:
+    def watches(self, instr: nodes.Instr) -> bool:
+        return instr in self._code.slow_above
+
+    def computed(self, instr: nodes.Compute | nodes.Warp, strand: Strand) -> None:
+        angles = np.abs(strand.value(instr.args[0]).astype(np.float32))
+        if slow := strand.mask.where(angles > self._code.slow_above[instr]):
+            self.execute(instr, slow)
+
+    def threads(self, instr: nodes.Threads, mask: Mask | None) -> None:
+        if mask:
+            self.execute(instr, mask)
+
+    def _charge(self, thing: Segment | nodes.Instr) -> Charge:
+        """For a lone instruction, what it adds to being issued."""
         if thing not in self._charges:
             if isinstance(thing, Segment):
-                self._charges[thing] = self._issuing(thing)
-            else:  # what a load, an atomic or a fence in UB adds to being issued
-                lanes = int(isinstance(thing, nodes.Atomic))
-                per_warp = {Metric.UB_WAITS: int(not lanes or bool(thing.results))}
-                per_lane = {Metric.UB_ATOMIC_LANES: lanes, Metric.ATOMIC_LANES: lanes}
-                self._charges[thing] = _Charge(
-                    {thing.where: _row(per_warp)}, {thing.where: _row(per_lane)}
-                )
+                charge = self._code.charge(thing.instructions, self._cap)
+            elif isinstance(thing, nodes.Atomic):
+                charge = Charge.at([thing.where])
+                charge.per_warp[0, Metric.UB_WAITS] = len(thing.results)
+                charge.per_lane[0, [Metric.UB_ATOMIC_LANES, Metric.ATOMIC_LANES]] = 1
+            else:
+                charge = Charge.at([thing.where])
+                charge.per_warp[0, _ADDS.get(type(thing), Metric.UB_WAITS)] = 1
+            self._charges[thing] = charge
         return self._charges[thing]
-
-    def _issuing(self, segment: Segment) -> _Charge:
-        lines: dict[Position, Counter[Metric]] = {}
-        for instr in segment.instructions:
-            if effort := self._code.efforts.get(instr):
-                line, cost = lines.setdefault(instr.where, Counter()), effort.cost
-                line[Metric.PLAIN] += cost.plain
-                line[Metric.CHAINED] += effort.chained
-                line[Metric.LONG] += cost.long
-                line[Metric.UB_WAITS] += cost.exchanges
-                line[Metric.ITERATIONS] += isinstance(instr, nodes.Repeat)
-                line[Metric.INSTRUCTIONS] += cost.plain + cost.long
-        return _Charge(
-            {where: _row(line) for where, line in lines.items()},
-            {
-                where: _row({Metric.LANES: line[Metric.INSTRUCTIONS]})
-                for where, line in lines.items()
-            },
-        )
 
     # Counting them
 
     def _count_if_heavy(self) -> None:
-        if self._weight + self._ub_shapes.weight + self._traffic.shapes.weight > BATCH:
+        if self._weight + self._traffic.shapes.weight > BATCH:
             self._count()
 
     def _count(self) -> None:
         if self._runs:
             self._count_runs()
-        if self._ub_accesses:
-            self._count_banks()
+        for banks in self._banks.values():
+            banks.count()
         self._traffic.count()
         self._ledger.settle()
         self._restart()
@@ -214,21 +214,3 @@ class Recorder(Observer):
                 ledger.add_to_cells(
                     metric, cells, amounts * rows.lanes[row] if by_lanes else amounts
                 )
-
-    def _count_banks(self) -> None:
-        ledger, architecture, rows = self._ledger, self._architecture, Rows(self._ub_shapes.masks)
-        addresses = Addresses(rows, self._ub_shapes.addresses)
-        loads = addresses.bank_loads(architecture.banks, architecture.bank_bytes)
-        shape, moment, site = np.array(list(self._ub_accesses)).T
-        moved = np.array(list(self._ub_accesses.values()))
-        access, row = rows.runs.expand(shape)
-        # A round serves the banks' two halves in turn, so it matters where an access starts.
-        rounds, twice = np.zeros(len(row)), np.concatenate([loads, loads])
-        for banks in np.flatnonzero(moved.any(axis=0)):
-            turned = twice[len(loads) - banks :][: len(loads)].reshape(2, len(loads) // 2, -1)
-            rounds += turned.max(axis=1).sum(axis=0)[row] * moved[:, banks][access]
-        cells, times = ledger.cells(moment[access], rows.warp[row]), moved.sum(axis=1)
-        ledger.add(Metric.UB_HALF_ROUNDS, cells, site[access], rounds)
-        conflicts = np.add.reduceat(loads.max(axis=0) - 1, rows.runs.starts, dtype=np.int64)
-        ledger.add_to_sites(Metric.BANK_CONFLICTS, site, conflicts[shape] * times)
-        ledger.add_to_sites(Metric.UB_REQUESTS, site, rows.runs.lengths[shape] * times)

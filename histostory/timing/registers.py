@@ -37,10 +37,13 @@ class Registers(NamedTuple):
         return self.spill_bytes + round_up(self.array_bytes, 8)
 
 
-def registers_needed(body: Body, graph: Dependence, architecture: Architecture) -> int:
+def registers_needed(
+    body: Body, graph: Dependence, architecture: Architecture
+) -> tuple[int, dict[Instr, int]]:
+    """In the whole kernel, and in each loop by its last instruction."""
     liveness = _Liveness(graph, architecture)
     liveness.body(body, 0)
-    return OVERHEAD + liveness.most
+    return OVERHEAD + liveness.most, {end: OVERHEAD + n for end, n in liveness.in_loops.items()}
 
 
 class _Liveness:
@@ -52,6 +55,7 @@ class _Liveness:
         self._size = 0
         self._labels: dict[Label, tuple[nodes.Region, int]] = {}  # and what is live after each
         self.most = 0
+        self.in_loops: dict[Instr, int] = {}
 
     def _bits(self, operands: Iterable[Operand]) -> int:
         bits = 0
@@ -96,7 +100,9 @@ class _Liveness:
             self._labels[instr.label] = instr, live
         if isinstance(instr, nodes.Loop):
             start = self.body(instr.body, 0, instr) & ~self._bits(instr.parameters)
+            outside, self.most = self.most, 0
             self.body(instr.body, start, instr)
+            self.in_loops[instr.body[-1]], self.most = self.most, max(self.most, outside)
             return start | self._handed(instr.parameters, instr)
         if isinstance(instr, nodes.Region):
             live = 0

@@ -106,6 +106,10 @@ def predict_serial(work: Work, traces: list[Trace], chip: Chip) -> Profile:
         states={},
         lines={where: cycles / everything for where, cycles in lines.items()},
         counters={},
+        causes={"core": busy[SCALAR] - startup.mean(), "memory": durations.mean() - busy[SCALAR]},
+        caveats=work.caveats(),
+        contention=0,
+        block_us=(durations - startup) / chip.clock_mhz,
         startup_us=float(startup.mean()) / chip.clock_mhz,
         timeline=Timeline("the pipes of block 0", list(shares), rows.astype(int), *times),
     )

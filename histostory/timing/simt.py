@@ -1,16 +1,15 @@
-"""The time of a SIMT launch: a queueing network per stretch, blocks on cores, chip-wide limits."""
+"""The time of a SIMT launch: its stretches, its blocks on cores, and the chip-wide limits."""
 
 from collections import defaultdict
-from dataclasses import dataclass
 
 import numpy as np
 
 from histostory.chips.chip import Chip
 from histostory.errors import Position
 from histostory.ir.types import WARP, Array
-from histostory.timing import dispatch
-from histostory.timing.costs import QUEUES, SERVER, Place, cost_table, first_events
-from histostory.timing.counts import PER_WARP, Counts, Metric, Stretch, active_lanes
+from histostory.timing import atomics, dispatch
+from histostory.timing.costs import Place, cost_table
+from histostory.timing.counts import PER_WARP, Counts, Metric, active_lanes
 from histostory.timing.profile import (
     SATURATED,
     Analysis,
@@ -20,8 +19,8 @@ from histostory.timing.profile import (
     Work,
     summarize,
 )
-from histostory.timing.queueing import residence
 from histostory.timing.registers import Registers
+from histostory.timing.stretches import SHARED, TINY, Timed, time_stretches
 
 # Nsight Compute's names for a warp that is at each place.
 _STATES = {
@@ -35,47 +34,50 @@ _STATES = {
     Place.L2: "LG Throttle",
     Place.GM: "LG Throttle",
     Place.GM_ATOMICS: "LG Throttle",
+    Place.CLUSTER: "MIO Throttle",
     Place.ALU_DELAY: "Wait",
+    Place.BRANCH_DELAY: "Branch Resolving",
     Place.UB_DELAY: "Short Scoreboard",
     Place.MEMORY_DELAY: "Long Scoreboard",
 }
-# Cores are out of step with each other, so what they share sees no bursts.
-_SHARED = [Place.L2, Place.GM]
-_PRIVATE = np.setdiff1d(SERVER, SERVER[_SHARED])
-_GROUPS = {"instruction issue": "compute", "UB atomics": "atomics", "GM atomics": "atomics"}
-_TINY = 1e-30
-_MEMBERS = np.eye(SERVER.max() + 1)[SERVER]  # [queue, server]
-_WAITS = [Metric.CACHE_WAITS, Metric.L2_WAITS, Metric.GM_WAITS]
-_ROUNDS = [Metric.ADD_ROUNDS, Metric.FETCH_ROUNDS]
-
-
-@dataclass
-class _Timed:
-    """One stretch in every block, in cycles."""
-
-    stretch: Stretch
-    demand: Array  # [block, place], of all warps together
-    spent: Array  # [block, place], by one working warp, queueing included
-    working: Array  # [block], how many warps of the longest kind would do that work
-    barriers: Array  # [block]
-
-    @property
-    def cycles(self) -> Array:
-        total: Array = self.spent.sum(axis=1) + self.barriers
-        return total
+_GROUPS = {
+    "instruction issue": "compute",
+    "special functions": "compute",
+    "UB atomics": "atomics",
+    "GM atomics": "atomics",
+}
+_MOVED = [Metric.GM_READS, Metric.GM_WRITES, Metric.GM_REWRITES]
+_CAUSES = {
+    "core": [
+        Place.ISSUE,
+        Place.MATH,
+        Place.UB,
+        Place.CLUSTER,
+        Place.ALU_DELAY,
+        Place.BRANCH_DELAY,
+        Place.UB_DELAY,
+    ],
+    "atomics": [Place.UB_ATOMICS, Place.GM_ATOMICS],
+    "memory": [Place.CACHE, Place.MISSES, Place.STORES, Place.L2, Place.GM, Place.MEMORY_DELAY],
+}
 
 
 def predict_simt(work: Work, counts: Counts, registers: Registers, chip: Chip) -> Profile:
-    table, first = cost_table(counts, registers, chip), first_events(counts, registers, chip)
-    timed = [_time(stretch, first, counts, table, chip) for stretch in counts.stretches]
+    table = cost_table(counts, registers, chip)
+    timed = time_stretches(counts, table, chip)
     startup = dispatch.startup(work.geometry.blocks, chip)
+    # Whatever the bandwidth, the first load must come back, and then the last store must land.
+    ramp = startup[0]
+    if counts.total[Metric.GM_WAITS]:
+        timed[0].spent[: chip.cores, Place.MEMORY_DELAY] += chip.cycles(chip.first_touch_ns)
+        ramp += chip.cycles(chip.first_touch_ns) + chip.gm_latency_cycles + chip.l2_latency_cycles
     totals = counts.total[:PER_WARP]
-    limits = {place: startup[0] + (totals @ table)[place] for place in _SHARED}
+    limits = {place: ramp + (totals @ table)[place] for place in SHARED}
     limits[Place.GM_ATOMICS] = startup[0] + _atomics_end(timed, counts, chip)
 
     def placed() -> tuple[Array, Array, Array]:
         durations = startup + sum(each.cycles for each in timed)
-        return durations, *dispatch.schedule(durations, chip)
+        return durations, *dispatch.schedule(durations, chip, counts.per_core)
 
     durations, cores, starts = placed()
     place = max(limits, key=limits.__getitem__)
@@ -83,7 +85,7 @@ def predict_simt(work: Work, counts: Counts, registers: Registers, chip: Chip) -
         _hold_back(timed, place, late, cores)
         durations, cores, starts = placed()
     end = max(limits[place], float((starts + durations).max()))
-    running = max(float((durations - startup).sum()), _TINY)
+    running = max(float((durations - startup).sum()), TINY)
     busy = _busy(timed, durations)
     spans = starts / chip.clock_mhz, (starts + durations) / chip.clock_mhz
     facts = Analysis(
@@ -94,50 +96,25 @@ def predict_simt(work: Work, counts: Counts, registers: Registers, chip: Chip) -
         states={state: cycles / running for state, cycles in _states(timed, counts, chip).items()},
         lines={line: c / running for line, c in _lines(timed, counts, table, work.where).items()},
         counters={line: _counters(each) for line, each in counts.lines.items()},
+        causes=_causes(timed, cores == cores[(starts + durations).argmax()]),
+        caveats=[*chip.architecture.caveats, *work.caveats()],
+        contention=atomics.busiest(counts, chip) / end,
+        block_us=(durations - startup) / chip.clock_mhz,
         startup_us=float(startup.mean()) / chip.clock_mhz,
-        timeline=Timeline("blocks on cores", chip.cores, cores, *spans),
+        timeline=Timeline("blocks on cores", chip.cores, cores % chip.cores, *spans),
+        per_core=counts.per_core,
+        flops=float(counts.total[Metric.FLOPS]),
+        gm_bytes=float(counts.total[_MOVED].sum()) * chip.architecture.sector_bytes,
     )
     pipes = {"vec": running / len(durations), "scalar": float(startup.mean())}
     reads, misses = float(totals[Metric.L2_READS]), float(totals[Metric.GM_READS])
     return summarize(facts, end, durations, pipes, reads, misses)
 
 
-def _time(stretch: Stretch, first: Array, counts: Counts, table: Array, chip: Chip) -> _Timed:
-    total, longest = stretch.total.astype(float), stretch.longest.astype(float)
-    if not stretch.opening:
-        total += np.outer(stretch.repeats, first) * counts.geometry.warps
-        longest += np.outer(stretch.repeats, first)
-    path = table.sum(axis=1)
-    working = np.maximum(total @ path / np.maximum(longest @ path, _TINY), 1)
-    # Which block is first to ask for a sector is chance, so the misses are spread over the reads.
-    reads = total[:, Metric.L2_READS]
-    total[:, Metric.GM_READS] = reads * total[:, Metric.GM_READS].sum() / max(reads.sum(), _TINY)
-    demand = total @ table
-    for place in _SHARED:
-        demand[:, place] = dispatch.shared(demand[:, place], chip)
-    spent = demand / working[:, None]
-    served = spent[:, :QUEUES] @ _MEMBERS
-    rounds = np.maximum(longest[:, _WAITS].sum(axis=1), longest[:, Metric.ITERATIONS])
-    visits = np.maximum(rounds / np.maximum(stretch.repeats, 1), 1)
-    slowdown = residence(served, spent[:, QUEUES:].sum(axis=1), working, visits, _PRIVATE)
-    spent[:, :QUEUES] *= (slowdown / np.maximum(served, _TINY))[:, SERVER]
-    barriers = stretch.repeats.astype(float) * chip.barrier_cycles * bool(stretch.barrier)
-    return _Timed(stretch, demand, spent, working, barriers)
-
-
-def _atomics_end(timed: list[_Timed], counts: Counts, chip: Chip) -> float:
-    """When the busiest sector lets the last GM atomic through.
-
-    A core has one instruction's atomics under way at a time. So besides its own rounds it waits
-    for the other cores' rounds at that sector.
-    """
-    service = np.array([chip.cycles(chip.atomic_add_ns), chip.cycles(chip.atomic_fetch_ns)])
-    own = sum(each.stretch.total[:, _ROUNDS] @ service for each in timed)
-    assert isinstance(own, np.ndarray)
-    if not own.any():
+def _atomics_end(timed: list[Timed], counts: Counts, chip: Chip) -> float:
+    """When the busiest sector lets the last GM atomic through."""
+    if not (own := atomics.by_block(counts, chip)).any():
         return 0.0
-    cores = min(chip.cores, own.sum() / own.max())
-    busiest = (counts.queues @ service).max()
     first, lead = int(np.argmax(own > 0)), 0.0
     for each in timed:
         longest = each.stretch.longest[first]
@@ -147,22 +124,32 @@ def _atomics_end(timed: list[_Timed], counts: Counts, chip: Chip) -> float:
             lead += other_work / issued
             break
         lead += other_work
-    return float(lead + max(busiest, own.sum() / cores + busiest * (1 - 1 / cores)))
+    return float(lead + atomics.duration(counts, chip))
 
 
-def _hold_back(timed: list[_Timed], place: Place, late: float, cores: Array) -> None:
+def _hold_back(timed: list[Timed], place: Place, late: float, cores: Array) -> None:
     """Spread a wait for a chip-wide unit over the blocks and stretches that use it."""
     use = sum(each.demand[:, place] for each in timed)
-    share = late / max(np.bincount(cores, use).max(), _TINY)
+    share = late / max(np.bincount(cores, use).max(), TINY)
     for each in timed:
         each.spent[:, place] += each.demand[:, place] * share
         each.demand[:, place] += each.demand[:, place] * share
 
 
-def _busy(timed: list[_Timed], durations: Array) -> dict[str, float]:
-    demand = np.sum([each.demand.sum(axis=0) for each in timed], axis=0) / durations.sum()
+def _causes(timed: list[Timed], blocks: Array) -> dict[str, float]:
+    spent = np.sum([each.spent[blocks].sum(axis=0) for each in timed], axis=0)
+    causes = {cause: float(spent[places].sum()) for cause, places in _CAUSES.items()}
+    causes["core"] += sum(float(each.barriers[blocks].sum()) for each in timed)
+    return causes
+
+
+def _busy(timed: list[Timed], durations: Array) -> dict[str, float]:
+    demand = (
+        np.sum([each.demand.sum(axis=0) * each.sharing for each in timed], axis=0) / durations.sum()
+    )
     units = {
-        "instruction issue": demand[Place.ISSUE] + demand[Place.MATH],
+        "instruction issue": demand[Place.ISSUE],
+        "special functions": demand[Place.MATH],
         "UB access": demand[Place.UB],
         "UB atomics": demand[Place.UB_ATOMICS],
         "data cache": demand[Place.CACHE],
@@ -172,10 +159,12 @@ def _busy(timed: list[_Timed], durations: Array) -> dict[str, float]:
         "GM bandwidth": demand[Place.GM],
         "GM atomics": demand[Place.GM_ATOMICS],
     }
+    if demand[Place.CLUSTER]:
+        units["between cores"] = demand[Place.CLUSTER]
     return {unit: min(1.0, float(share)) for unit, share in units.items()}
 
 
-def _states(timed: list[_Timed], counts: Counts, chip: Chip) -> dict[str, float]:
+def _states(timed: list[Timed], counts: Counts, chip: Chip) -> dict[str, float]:
     """Warp-cycles in each state. A warp that has finished the kernel is in none."""
     states: dict[str, float] = defaultdict(float)
     for each in timed:
@@ -184,18 +173,16 @@ def _states(timed: list[_Timed], counts: Counts, chip: Chip) -> dict[str, float]
         if each.stretch.barrier:
             everyone = counts.geometry.warps * each.cycles.sum()
             states["Barrier"] += max(0.0, float(everyone - each.working @ each.spent.sum(axis=1)))
-        # A warp is Selected for the first cycle of each instruction, and Waits for the rest.
-        for place in Place.ISSUE, Place.MATH:
-            served = float(each.demand[:, place].sum())
-            issued = served * chip.schedulers
-            states[_STATES[place]] -= served
-            states["Selected"] += issued
-            states["Wait"] += served - issued
+        # A warp is Selected while it is served, and Waits for the rest of an instruction.
+        served = float(each.demand[:, Place.ISSUE].sum())
+        states[_STATES[Place.ISSUE]] -= served
+        states["Selected"] += served * chip.schedulers
+        states["Wait"] += served - served * chip.schedulers
     return states
 
 
 def _lines(
-    timed: list[_Timed], counts: Counts, table: Array, default: Position
+    timed: list[Timed], counts: Counts, table: Array, default: Position
 ) -> dict[Position, float]:
     """The time at each place goes to the lines in proportion to what they ask of it."""
     cycles: dict[Position, float] = defaultdict(float)
@@ -208,7 +195,7 @@ def _lines(
         lines = {where: row for (after, where), row in counts.sites.items() if after == opening}
         asked = np.array([row[:PER_WARP] for row in lines.values()]).reshape(-1, PER_WARP) @ table
         everyone = asked.sum(axis=0)
-        for line, share in zip(lines, asked / np.maximum(everyone, _TINY) @ at_places):
+        for line, share in zip(lines, asked / np.maximum(everyone, TINY) @ at_places):
             cycles[line] += float(share)
         cycles[default] += float(at_places[everyone <= 0].sum())  # starting warps, and spills
     return cycles

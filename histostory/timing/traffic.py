@@ -30,8 +30,8 @@ _WAITS = Metric.CACHE_WAITS, Metric.L2_WAITS, Metric.GM_WAITS  # at the levels 1
 class _Kind(IntEnum):
     LOAD = 0
     UNCACHED_LOAD = 1
-    STORE = 2
-    CACHED_STORE = 3
+    UNCACHED_STORE = 2
+    STORE = 3
     MERGED_ATOMIC = 4  # GM serves its lanes together where their addresses differ
     ATOMIC = 5
     USED_ATOMIC = 6
@@ -70,12 +70,12 @@ class Traffic:
         chip: Chip,
         sizes: tuple[int, int, int],
     ) -> None:
-        """`sizes` are the resident blocks, the bytes of GM, and a block's bytes of UB."""
+        """`sizes` are the cores in use, the bytes of GM, and a core's bytes of UB."""
         self._ledger, self._groups, self._architecture = ledger, groups, chip.architecture
-        slots, gm_bytes, ub_bytes = sizes
+        self._cores, gm_bytes, ub_bytes = sizes
         self._sector = chip.architecture.sector_bytes
         self._sectors = gm_bytes // self._sector + 1
-        self._caches = DataCaches(slots, chip.data_cache_bytes(ub_bytes) // self._sector)
+        self._caches = DataCaches(self._cores, chip.data_cache_bytes(ub_bytes) // self._sector)
         self._l2 = L2(self._sectors, (chip.l2_mib << 20) // self._sector)
         self._queues: Array | None = None
         self._open: dict[int, _Wait] = {}
@@ -147,7 +147,7 @@ class Traffic:
             if self._architecture.merges(instr):
                 return _Kind.MERGED_ATOMIC
             return _Kind.USED_ATOMIC if instr.results else _Kind.ATOMIC
-        return _Kind.CACHED_STORE if instr.hint is Hint.CACHED else _Kind.STORE
+        return _Kind.UNCACHED_STORE if instr.hint is Hint.BYPASS else _Kind.STORE
 
     def _add_wait(self, wait: _Wait) -> None:
         wait.start = self._levels
@@ -166,14 +166,16 @@ class Traffic:
     def invalidate(self, event: Access, entire: bool) -> None:
         """All earlier events must have been counted."""
         sectors = (event.buffer.address + event.offset.array) // self._sector
-        self._caches.drop(event.mask.pick(event.mask.group.slot), None if entire else sectors)
+        self._caches.drop(
+            event.mask.pick(event.mask.group.slot) % self._cores, None if entire else sectors
+        )
 
     # Counting them
 
     def count(self) -> None:
         if self._events:
             batch = _Batch(self._ledger, self.shapes, self._events, self._sector)
-            batch.count_requests()
+            batch.count_requests(self._architecture.cache_word_bytes)
             levels = batch.count_caches(self._caches, self._l2)
             if (batch.events.kind >= _Kind.MERGED_ATOMIC).any():
                 if self._queues is None:
@@ -225,7 +227,7 @@ class _Batch:
         self._kind, self._site = self.events.kind[self.event], self.events.site[self.event]
         self._warp = self.rows.warp[self.row]
         self._cell = ledger.cells(self.events.moment[self.event], self._warp)
-        self._core = self._warp // shapes.masks[0].group.geometry.warps
+        self._slot = self._warp // shapes.masks[0].group.geometry.warps
 
         self._request, self._piece = self._sector_runs.expand(self.row)
         self._sector = sectors[self._piece] + self.events.sector[self.event][self._request]
@@ -234,14 +236,14 @@ class _Batch:
         if len(requests):
             self._ledger.add(metric, self._cell[requests], self._site[requests], amounts)
 
-    def count_requests(self) -> None:
-        chosen = np.flatnonzero(self._kind <= _Kind.CACHED_STORE)
+    def count_requests(self, word: int) -> None:
+        chosen = np.flatnonzero(self._kind <= _Kind.STORE)
         row, event = self.row[chosen], self.event[chosen]
         width, times = self.events.width[event], self.events.times[event]
         touched = self._sector_runs.lengths[row] * times
-        is_store = self._kind[chosen] >= _Kind.STORE
+        is_store = self._kind[chosen] >= _Kind.UNCACHED_STORE
         # A store passes twice: into the cache, and out again on its way through to L2.
-        self._add(Metric.CACHE_TRANSFERS, chosen, touched * ceil_div(width, _WORD) * (1 + is_store))
+        self._add(Metric.CACHE_TRANSFERS, chosen, touched * ceil_div(width, word) * (1 + is_store))
         self._add(Metric.SECTORS, chosen, touched)
         self._add(Metric.GM_REQUESTS, chosen, times)
         fewest = ceil_div(self.rows.lanes[row] * width * times, self._sector_bytes) * times
@@ -257,8 +259,10 @@ class _Batch:
         """Returns how far each request goes: 1 to the data cache, 2 to L2, 3 to GM."""
         request, sector = self._request, self._sector
         kind, event = self._kind[request], self.event[request]
-        cached = np.flatnonzero((kind == _Kind.LOAD) | (kind == _Kind.CACHED_STORE))
-        near = caches.read(self._core[request[cached]], sector[cached], event[cached])
+        cached = np.flatnonzero((kind == _Kind.LOAD) | (kind == _Kind.STORE))
+        near = caches.read(
+            self._slot[request[cached]] % caches.cores, sector[cached], event[cached]
+        )
         is_load = kind[cached] == _Kind.LOAD
         fetches, waits = kind != _Kind.FENCE, kind != _Kind.FENCE
         fetches[cached[is_load]], waits[cached[is_load]] = (
@@ -268,22 +272,27 @@ class _Batch:
 
         onward = np.flatnonzero(waits)
         far = l2.touch(sector[onward], event[onward])
-        is_store = (kind == _Kind.STORE) | (kind == _Kind.CACHED_STORE)
+        is_store = (kind == _Kind.STORE) | (kind == _Kind.UNCACHED_STORE)
         filled = onward[far.fetches]
         self._add(Metric.L2_READS, request[fetches & ~is_store])
         self._add(Metric.GM_READS, request[filled[~is_store[filled]]])
-        self._add(Metric.GM_WRITES, request[filled[is_store[filled]]])
+        is_written = np.flatnonzero(kind[onward] >= _Kind.UNCACHED_STORE)
+        dirtied = is_written[l2.write(sector[onward[is_written]]) | far.fetches[is_written]]
+        is_fresh = far.fetches[dirtied] & is_store[onward[dirtied]]
+        self._add(Metric.GM_WRITES, request[onward[dirtied[is_fresh]]])
+        self._add(Metric.GM_REWRITES, request[onward[dirtied[~is_fresh]]])
 
         levels = np.ones(len(self.event), np.int8)
         levels[request[onward]] = 2
         levels[request[onward[far.misses]]] = 3
+        self._add(Metric.MISSES, np.flatnonzero((self._kind <= _Kind.UNCACHED_LOAD) & (levels > 1)))
         self._note_stores(levels)
         return levels
 
     def _note_stores(self, levels: Array) -> None:
         """A store lands while its warp waits for a later load that misses, or at a fence."""
         kind = self._kind
-        stores = (kind == _Kind.STORE) | (kind == _Kind.CACHED_STORE)
+        stores = (kind == _Kind.STORE) | (kind == _Kind.UNCACHED_STORE)
         waits = ((kind <= _Kind.UNCACHED_LOAD) & (levels > 1)) | (kind == _Kind.FENCE)
         chosen = np.flatnonzero(stores | waits)
         self._ledger.note_stores(self._cell[chosen], np.where(stores, self._site, -1)[chosen])

@@ -13,7 +13,7 @@ from histostory.histogram.target import tutorial
 KEYS = """task_duration_us aiv_time_us aiv_total_cycles aiv_vec_time_us aiv_vec_ratio
 aiv_scalar_time_us aiv_scalar_ratio aiv_mte2_time_us aiv_mte2_ratio aiv_mte3_time_us aiv_mte3_ratio
 l2_hit_rate bound registers stack_bytes name passed error grid block launch_bounds measured_us
-warnings data_id chip_id""".split()
+warnings data_id chip_id task_duration_low_us task_duration_high_us caveats occupancy""".split()
 EXAMPLE = Path(__file__).parents[2] / "examples" / "beyond_the_tutorial.py"
 
 
@@ -173,3 +173,16 @@ def test_other_data_is_refused_and_another_chip_warned_of(cli, baseline):
 def test_a_baseline_that_is_not_ours_is_refused(cli, small, text):
     Path("old.json").write_text(text)
     assert "is not a baseline" in cli.refuses("compare", "--baseline", "old.json", *small)
+
+
+def test_run_shows_every_published_column_beside_ours(cli):
+    lines = cli("run", "--case", 3).stdout.splitlines()
+    for figure in "39.0", "1,985,459", "36.5", "0.935", "0.80", "0.020", "8.60%":
+        assert any(figure in line and line.endswith("%") for line in lines)
+
+
+def test_compare_gives_ranges_and_says_what_is_too_close(cli, small):
+    write(3, name="twin.py")
+    shown = " ".join(cli("compare", "twin.py", *small).stdout.split())
+    assert "Range" in shown
+    assert "3_advanced_tuning and twin differ by too little to trust" in shown

@@ -139,3 +139,23 @@ def test_a_plot_shows_its_rows(cli, small, words, labels):
 def test_without_matplotlib_a_plot_says_how_to_install_it(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
     assert "pip install" in cli.refuses("compare", "--plot", "a.png")
+
+
+def test_a_sweep_marks_what_is_too_close_to_its_best(cli):
+    lines = cli("sweep", "--case", 3, "--grid", "8,55,56").stdout.splitlines()
+    marks = [line.split()[-1] for line in lines if "█" in line]
+    assert sorted(marks[1:]) == ["best", "close"]
+    assert marks[0] not in ("best", "close")
+
+
+def test_a_scripts_panels_are_in_its_order_and_tell_its_launches_apart(cli):
+    kernel = "from histostory import asc\n@asc.kernel\ndef idle():\n    pass\n"
+    Path("s.py").write_text(kernel + "idle[1, 32]()\nidle[200, 32]()\n")
+    cli("profile", "--script", "s.py", "--plot", "p.svg")
+    text = Path("p.svg").read_text("utf-8")
+    assert (
+        text.index("Launch 1")
+        < text.index("grid 1 ×")
+        < text.index("Launch 2")
+        < text.index("grid 200")
+    )

@@ -124,7 +124,7 @@ def given(make_y):
     ("body", "make_y", "factor"),
     [
         ("if g < 90: y[g] = 2 * x[g]", lambda x: 2 * x, 2),
-        ("if g < 90: y[g] = 0", np.empty_like, 0),
+        ("if g < 90: y[g] = 0", lambda x: np.empty_like(x), 0),
         ("pass", np.zeros_like, 0),
         ("if g > 999: y[g] = 0", np.zeros_like, 0),
     ],

@@ -1,26 +1,46 @@
-"""The model against the launches that it is fitted to. One test, since they take seconds."""
+"""The model against the published launches. One test, since they take many seconds."""
 
 import re
+from collections import defaultdict
 from itertools import groupby, permutations
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, median
 
 import pytest
 
+PAGE = (Path(__file__).parents[2] / "docs" / "timing-model.md").read_text("utf-8")
+
+
+def error(row, key="task_duration_us"):
+    return abs(row[key] / row["measured_us"] - 1)
+
 
 def test_predictions_agree_with_the_hardware(cli, tmp_path):
-    rows = cli.json("accuracy", "--plot", "accuracy.png")
-    assert len(rows) == 62
+    everything = cli.json("accuracy", "--plot", "accuracy.png")
     assert (tmp_path / "accuracy.png").read_bytes().startswith(b"\x89PNG")
-
-    def error(row):
-        return abs(row["task_duration_us"] / row["measured_us"] - 1)
+    rows, streams = ([r for r in everything if r["chip"] == chip] for chip in ("ascend950", "h100"))
+    assert (len(rows), len(streams)) == (135, 21)
+    by_experiment = defaultdict(list)
+    for row in rows:
+        by_experiment[row["experiment"]].append(row)
 
     assert fmean(map(error, rows)) <= 0.10
-    assert max(error(row) for row in rows if row["experiment"] == "tutorial") <= 0.05
-    page = (Path(__file__).parents[2] / "docs" / "timing-model.md").read_text("utf-8")
-    documented = re.search(r"\| all \| 62 \| ([\d.]+) %", page)[1]
-    assert 100 * fmean(map(error, rows)) == pytest.approx(float(documented), abs=0.1)
+    assert max(map(error, by_experiment["tutorial"])) <= 0.05
+    left_out = {n: fmean(error(r, "left_out_us") for r in own) for n, own in by_experiment.items()}
+    assert fmean(left_out.values()) <= 0.15
+    for name, own in by_experiment.items():
+        documented = re.search(
+            rf"\| {name} \| {len(own)} \| ([\d.]+) % \| ([\d.]+) %", PAGE
+        ).groups()
+        found = 100 * left_out[name], 100 * fmean(map(error, own))
+        assert found == pytest.approx(tuple(map(float, documented)), abs=0.1)
+
+    assert (
+        fmean(r["left_out_low_us"] <= r["measured_us"] <= r["left_out_high_us"] for r in rows) > 0.8
+    )
+    assert median(row["task_duration_high_us"] / row["task_duration_low_us"] for row in rows) <= 1.9
+    plain, atomic = (by_experiment["inplace_add_atomic"][start::2] for start in (0, 1))
+    assert all(a["task_duration_us"] <= p["task_duration_us"] for a, p in zip(atomic, plain))
     misranked = [
         (slow["name"], fast["name"])
         for _, variants in groupby(rows, lambda row: row["experiment"])
@@ -29,3 +49,8 @@ def test_predictions_agree_with_the_hardware(cli, tmp_path):
         and slow["task_duration_us"] <= fast["task_duration_us"]
     ]
     assert not misranked
+
+    assert fmean(abs(row["gb_per_s"] / row["measured_gb_per_s"] - 1) for row in streams) <= 0.15
+    loads = [row for row in streams if row["name"].startswith("load")]
+    assert [row["gb_per_s"] for row in loads] == sorted(row["gb_per_s"] for row in loads)
+    assert loads[-1]["occupancy"] == 1 == 64 * loads[0]["occupancy"]

@@ -3,7 +3,6 @@
 import pytest
 
 from histostory import Device
-from histostory.chips.chip import builtin_chip
 from histostory.labs.catalogue import LABS
 from histostory.labs.transpose import bank_probes
 
@@ -25,6 +24,7 @@ def test_alignment_pays_for_every_record(cli):
     times = list(times_of(cli, "alignment").values())
     assert len(times) == 14
     assert all(loose > tight for loose, tight in zip(times[::2], times[1::2]))
+    assert times[8] > 1.1 * times[9]  # 2 × u32, which gains 22 % on the chip
 
 
 def test_one_atomic_copy_per_core_wins_and_the_total_is_wrong(cli):
@@ -52,9 +52,29 @@ def test_only_the_transpose_that_spills_on_the_chip_spills_here(cli):
 
 
 def test_the_bank_rule_explains_the_probes():
-    for probe in bank_probes(Device()):
-        assert probe.cycles(builtin_chip()) == pytest.approx(probe.measured_cycles, rel=0.2)
+    for _, measured, without, loading in bank_probes(Device()):
+        cycles = loading.aiv_total_cycles - without.aiv_total_cycles
+        assert cycles == pytest.approx(measured, rel=0.2)
 
 
 def test_another_chip_is_shown_no_measurements(cli):
     assert not any(row["measured_us"] for row in cli.json("lab", "launch", "--cores", 8))
+
+
+def test_a_lab_refuses_the_other_chip(cli):
+    assert "for the Ascend 950" in cli.refuses("lab", "launch", "--chip", "h100")
+    assert "for the H100" in cli.refuses("lab", "clusters", "--chip", "ascend950")
+
+
+def test_a_cluster_takes_the_queue_away_from_global_memory(cli):
+    times = times_of(cli, "clusters")
+    assert list(times) == ["global atomics", "a cluster of 2", "a cluster of 4"]
+    assert times["a cluster of 2"] < times["global atomics"] / 2
+
+
+def test_the_atomics_lab_shows_mte3_at_work_long_after_scalar(cli):
+    lines = [
+        line for line in cli("lab", "atomics").stdout.splitlines() if "·" in line or "██" in line
+    ]
+    scalar, each, _, once = (line.count("█") for line in lines)
+    assert each > 5 * scalar > 5 * once > 0

@@ -9,6 +9,11 @@ from histostory import Device
 SIZE = 1 << 17
 SWEEP = "for i in range(g, len(a), asc.gridDim.x * asc.blockDim.x):\n    "
 COPY = f"{SWEEP}b[i] = a[i]"
+WIDE = SWEEP.replace("len(a)", "len(a) // 4") + "b.view(asc.int4)[i] = a.view(asc.int4)[i]"
+ROW = "for i in range({0} * 8192 + {1}, ({0} + 1) * 8192, {2}): b[i] = a[i]"
+THREAD_PER_ROW = "if g < 8:\n    " + ROW.format("g", 0, 1)
+BLOCK_PER_ROW = ROW.format("asc.blockIdx.x", "t", "asc.blockDim.x")
+OWN = "v = asc.local(16, int)\nfor k in range({}): v[k] = k + g\nb[g] = v[3]"
 CROWDED = f"{SWEEP}b[i] = " + " + ".join(f"a[i] * (g ^ {k})" for k in range(16))
 TILE = "u = asc.ubuf((512, {}), asc.int32)\nfor k in range(len(a) >> 10):\n    u[t, k & 31] = k"
 COUNTED = "u = asc.ubuf(512, asc.int32)\nu[t] = 0\n" + SWEEP
@@ -46,7 +51,17 @@ PAIRS = [
     ("idle cores", 2, launch(COPY, grid=1), launch(COPY)),
     ("last round", 2, launch(COPY, grid=5), launch(COPY, grid=8)),
     ("short blocks", 2, launch(COPY, grid=512), launch(COPY)),
-    ("few warps", 2, launch(COPY, block=128), launch(COPY)),
+    ("few warps", 2, launch(COPY, block=128), launch(COPY, 4, 2048, 2048)),
+    ("narrow loads", 5, launch(COPY, block=1024, bound=1024), launch(WIDE, 4, 1024, 1024)),
+    ("uneven blocks", 2, launch(THREAD_PER_ROW, grid=8), launch(BLOCK_PER_ROW, grid=8)),
+    ("stack arrays", 2, launch(OWN.format("a[g] + 16")), launch(OWN.format(16))),
+    ("slow atomics", 5, launch(f"{SWEEP}asc.atomic_sub(b[i], 1)"), launch(f"{SWEEP}b[i] -= 1")),
+    (
+        "hot atomics",
+        4,
+        launch("asc.atomic_cas(b[0], 0, 1)"),
+        launch("if t % 32 == 0: asc.atomic_cas(b[g], 0, 1)"),
+    ),
     ("spills", 2, launch(CROWDED, bound=2048), launch(CROWDED)),
     ("uncoalesced access", 5, launch(f"{SWEEP}b[i * 33 % len(a)] = a[i]"), launch(COPY)),
     ("bank conflicts", 6, launch(TILE.format(32)), launch(TILE.format(34))),
@@ -65,8 +80,8 @@ PAIRS = [
     (
         "divergence",
         5,
-        launch(LOOP.format("300 * (t % 32 == 0)")),
-        launch(LOOP.format("300 + g - g")),
+        launch(LOOP.format("320 * (t % 32 == 0)")),
+        launch(LOOP.format("10 + g - g")),
     ),
     ("Scalar pipe", 6, tiles(2000), tiles(1)),
     ("no overlap", 5, tiles(30), tiles(20, ahead=True)),
@@ -75,9 +90,37 @@ PAIRS = [
 
 
 @pytest.mark.parametrize(("topic", "line", "earns", "mended"), PAIRS, ids=[p[0] for p in PAIRS])
-def test_advice_goes_to_the_line_that_earns_it_and_to_no_sound_kernel(topic, line, earns, mended):
-    assert (topic, line) in [(advice.topic, advice.where.line) for advice in advise(earns())]
-    assert advise(mended()) == []
+def test_advice_goes_to_the_line_that_earns_it_and_following_it_helps(topic, line, earns, mended):
+    before, after = earns(), mended()
+    assert (topic, line) in [(advice.topic, advice.where.line) for advice in advise(before)]
+    assert topic not in [advice.topic for advice in advise(after)]
+    assert after.task_duration_us < 0.9 * before.task_duration_us
+
+
+def test_a_sound_kernel_gets_no_advice():
+    assert advise(launch(WIDE, 4, 1024, 1024)()) == []
+
+
+def test_a_larger_block_helps_where_it_is_advised():
+    few, more = (launch(COPY, block=block)().task_duration_us for block in (128, 256))
+    assert more < 0.7 * few
+
+
+def test_atomics_without_contention_are_not_hot():
+    for atomic in "add", "sub":
+        advice = advise(launch(f"{SWEEP}asc.atomic_{atomic}(b[i], a[i])")())
+        assert "hot atomics" not in [each.topic for each in advice]
+
+
+def test_a_cas_is_not_told_to_add_up():
+    (advice,) = advise(launch("asc.atomic_cas(b[0], 0, 1)")())
+    assert "Add up" not in advice.message
+
+
+def test_one_long_block_among_many_is_not_blamed_on_starting_them():
+    topics = [each.topic for each in advise(launch(THREAD_PER_ROW, grid=64, block=32)())]
+    assert "uneven blocks" in topics
+    assert "short blocks" not in topics
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 from support import check_histogram as check
-from support import fault, ints, simt
+from support import cpp, fault, ints, simt
 
 from histostory import Device, asc
 from histostory.chips.chip import builtin_chip
@@ -89,8 +89,9 @@ def test_a_second_pass_is_cheap_until_the_data_cache_overflows():
 @pytest.mark.parametrize("case", range(3))
 def test_half_the_data_takes_about_half_the_time(case):
     size = 1_000_000 if case else 40_000
-    whole, half = (histogram_time(case, generate(size=n)) for n in (size, size // 2))
-    assert 0.5 < half / whole < 0.55  # zeroing and adding up do not shrink
+    whole, half, none = (histogram_time(case, generate(size=n)) for n in (size, size // 2, 1))
+    assert none < 0.15 * whole  # zeroing and adding up do not shrink
+    assert (half - none) / (whole - none) == pytest.approx(0.5, abs=0.01)
 
 
 @pytest.mark.parametrize("case", range(4))
@@ -125,3 +126,85 @@ def test_a_constant_choice_is_charged_for_one_arm():
         return time(simt(f"{SWEEP} a[i] = {value}", SLOW=False), 4, 256, np.ones(1 << 16, "f4"))
 
     assert cost("math.exp(a[i]) / 3 if SLOW else a[i] + 1") == cost("a[i] + 1")
+
+
+def test_an_uncontended_atomic_add_is_no_slower_than_load_add_store():
+    plain, atomic = (
+        time(simt(f"{SWEEP} {body}", "a, b"), 56, 1024, ints(1 << 19), ints(1 << 19))
+        for body in ("b[i] += a[i]", "asc.atomic_add(b[i], a[i])")
+    )
+    assert atomic <= plain
+
+
+def test_add_min_and_max_have_a_cheap_form_and_sub_has_none():
+    add, least, most, sub = (
+        time(simt(f"asc.atomic_{op}(a[g], 1)"), 56, 1024, ints(56 * 1024))
+        for op in ("add", "min", "max", "sub")
+    )
+    assert add == least == most < sub / 3
+
+
+def test_independent_warps_overlap():
+    chase = "if t == 0:\n    p = 0\n    for k in range(n): p = a[p]\n    b[t] = p\n"
+    count = "if t >= 32:\n    v = t\n    for k in range(10 * n): v = v * v + k\n    b[t] = v\n"
+    a = np.random.default_rng(0).permutation(200_000).astype(np.int32)
+    *apart, together = (
+        time(simt(body, "a, b, n"), 1, 1024, a, ints(1024), 100)
+        for body in (chase, count, chase + count)
+    )
+    assert max(apart) < 1.5 * min(apart)
+    assert together == pytest.approx(max(apart), rel=0.15)
+
+
+def test_a_constant_loop_has_no_cliff_where_it_gets_too_long_to_unroll_whole():
+    profiles = [
+        simt(f"s = 0\nfor k in range({n}): s += a[t + k * 32]\na[t] = s")[1, 32](ints(4096))
+        for n in range(32, 110, 3)
+    ]
+    assert {each.is_whole for p in profiles for each in p.unrolled.values()} == {True, False}
+    assert all(1 < b.task_duration_us / a.task_duration_us < 1.2 for a, b in pairwise(profiles))
+
+
+def test_a_core_keeps_its_data_cache_from_block_to_block():
+    kernel = simt("if a[t * 32]: a[0] = 1")
+    one, four = (kernel[n, 256, Device(cores=1)](ints(8192)).l2_reads for n in (1, 4))
+    assert one == four
+
+
+def test_a_sine_of_a_large_angle_is_slow_and_says_so():
+    kernel = simt("a[g] = math.sin(a[g])").with_launch_bounds(512)
+    small, large = (kernel[1, 512](np.full(512, x, np.float32)) for x in (7e4, 8e4))
+    assert large.task_duration_us > 2 * small.task_duration_us
+    assert small.caveats == []
+    assert "slow path" in large.caveats[0]
+
+
+def test_a_caveat_widens_the_range():
+    usual, doubtful = (
+        simt(f"a[g] = math.{name}(a[g])")[1, 32](np.ones(32, np.float32))
+        for name in ("exp", "gamma")
+    )
+    assert usual.task_duration_low_us < usual.task_duration_us < usual.task_duration_high_us
+    widths = [each.task_duration_high_us / each.task_duration_low_us for each in (usual, doubtful)]
+    assert doubtful.caveats
+    assert widths[1] > 1.1 * widths[0]
+
+
+def test_a_launch_that_waits_in_a_loop_has_a_caveat():
+    wait = "if g == 0:\n    while asc.atomic_add(a[0], 0) == 0: pass\n"
+    wait += "elif g == 32: asc.atomic_add(a[0], 1)"
+    assert "wait for each other" in simt(wait)[1, 64](ints(1)).caveats[0]
+
+
+def test_each_vf_call_has_a_cost():
+    def calls(count):
+        before = "__simt_vf__ inline void put(__ubuf__ int* u) { u[threadIdx.x] = 1; }"
+        body = "__ubuf__ int u[32];" + "asc_vf_call<put>(dim3(32), u);" * count
+        return cpp(body, before=before, block_level=True)[1](ints(1)).task_duration_us
+
+    assert (calls(11) - calls(1)) / 10 == pytest.approx(0.196, rel=0.25)  # as measured
+
+
+def test_a_range_for_leaves_an_array_in_registers():
+    body = "int v[4] = {t, g, 1, 2}; for (int each : v) a[t] += each;"
+    assert cpp(body)[1, 32](ints(32)).stack_bytes == 0

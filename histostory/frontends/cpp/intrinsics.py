@@ -10,7 +10,7 @@ from histostory.frontends.cpp.context import Result
 from histostory.frontends.cpp.kernels import bound_of
 from histostory.frontends.cpp.printf import printf
 from histostory.frontends.cpp.syntax import callee_of, text_of
-from histostory.ir import nodes
+from histostory.ir import clusters, nodes
 from histostory.ir.nodes import FALSE, Const, Label, Operand, Text, Value
 from histostory.ir.opcodes import SHUFFLES, AtomicOp, Hint, Op, Rounding, WarpOp
 from histostory.ir.types import INT32, UINT8, UINT64, ArrayOf, Record, Scalar, Type
@@ -98,6 +98,11 @@ def _store(hint: str, call: Call) -> None:
     call.expressions.builder.store(*call.args, hint=Hint[hint])
 
 
+def _cluster_map(call: Call) -> Operand:
+    (pointer, rank), context = call.args, call.expressions.context
+    return clusters.mapped(context.builder, pointer, rank, context.special(clusters.SIZE))
+
+
 def _fail(kind: str, ending: str, call: Call) -> None:
     words = (text_of(call.node.arguments[0]) or b"").decode("utf-8", "replace")
     call.expressions.builder.check(FALSE, kind, Text(words + ending))
@@ -176,7 +181,9 @@ _TABLE: dict[str, Callable[..., Any]] = {
     "store": _store,
     "drop": lambda what, call: call.emit(nodes.Invalidate, *call.args, entire=what == "all"),
     "barrier": lambda call: call.emit(nodes.Barrier),
-    "fence": lambda reach, call: call.emit(nodes.Fence, across_blocks=reach == "grid"),
+    "fence": lambda reach, call: call.emit(nodes.Fence, *call.args, across_blocks=reach == "grid"),
+    "cluster_barrier": lambda call: call.emit(nodes.Barrier, across_cluster=True),
+    "cluster_map": _cluster_map,
     "special": lambda name, call: call.converted(
         call.expressions.context.special(name), call.result
     ),

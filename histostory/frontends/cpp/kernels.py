@@ -8,7 +8,7 @@ from histostory.chips.ascend950 import ASCEND_950
 from histostory.errors import KernelError, suggestion
 from histostory.frontends.cpp.clang import K, Node, T
 from histostory.frontends.cpp.damage import Damage, refusal, require_no_error_directive
-from histostory.frontends.cpp.printed import launch_bound
+from histostory.frontends.cpp.printed import attribute
 from histostory.frontends.cpp.syntax import is_constant, unwrapped
 from histostory.frontends.cpp.unit import Unit
 
@@ -96,15 +96,30 @@ def _explain_absence(units: Sequence[Unit]) -> None:
 
 def bound_of(unit: Unit, function: Node) -> int:
     """Its `__launch_bounds__`."""
-    if (text := launch_bound(function)) is None:
+    given = attribute(function, "launch_bounds(")
+    if not given:
         return ASCEND_950.default_launch_bounds
+    return _number(unit, function, given[0], "the launch bound")
+
+
+def cluster_of(unit: Unit, function: Node) -> int | None:
+    """Its `__cluster_dims__`."""
+    given = attribute(function, "cluster_dims(")
+    sizes = [_number(unit, function, text, "the cluster size") for text in given]
+    if set(sizes[1:]) - {1}:
+        summary = "a cluster is supported only along x, as in `__cluster_dims__(4, 1, 1)`"
+        raise KernelError("compile", summary, unit.position(function.place))
+    return sizes[0] if sizes else None
+
+
+def _number(unit: Unit, function: Node, text: str, what: str) -> int:
     if number := re.fullmatch(r"(\d+)U?L*", text):
         return int(number[1])
     if (value := constant_named(unit, text)) is None:
         expression, _ = unit.probe(text, function)
         value = _size(expression) if expression else None
     if not isinstance(value, int):
-        summary = f"the launch bound `{text}` cannot be evaluated"
+        summary = f"{what} `{text}` cannot be evaluated"
         raise KernelError("compile", summary, unit.position(function.place))
     return value
 

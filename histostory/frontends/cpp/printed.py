@@ -12,7 +12,6 @@ _OPENINGS: dict[int, tuple[str, tuple[int, ...]]] = {
     K.IF: ("if( constexpr)?", (K.IF,)),
     K.SWITCH: ("switch", (K.SWITCH,)),
 }
-_BOUND = re.compile(r"launch_bounds\(")
 
 
 def _parts(text: str, start: int, separator: str) -> list[str]:
@@ -29,12 +28,12 @@ def _parts(text: str, start: int, separator: str) -> list[str]:
     return [part.strip() for part in parts]
 
 
-def launch_bound(function: Node) -> str | None:
-    """The first argument of its `__launch_bounds__`."""
+def attribute(function: Node, opening: str) -> list[str]:
+    """The arguments of an attribute, such as that behind `__launch_bounds__`, if it has it."""
     for declaration in function, function.first_declaration:
-        if found := _BOUND.search(text := declaration.printed):
-            return _parts(text, found.end(), ",")[0]
-    return None
+        if (start := (text := declaration.printed).find(opening)) >= 0:
+            return _parts(text, start + len(opening), ",")
+    return []
 
 
 class Printed:

@@ -25,9 +25,11 @@ class Range:
             subject = next(each for each in subject.walk() if each.type.is_array)
         whole, objects = expressions.lvalue(subject), expressions.objects
         self._at = expressions.frame.variables[iterator] = objects.temporary(iterator.type)
-        if whole.type.is_array:
+        self._array = whole if whole.type.is_array else None
+        if self._array:  # a counter shows the passes that the loop is constant, as pointers do not
             expressions.write(self._at, whole.pointer)
-            self._end: Result = expressions.builder.offset(whole.pointer, whole.type.size)
+            self._count = expressions.context.local(expressions.frame, "a counter", INT32)
+            expressions.builder.store(self._count, Const.of(INT32, 0))
             return
         assert iterator.initializer
         expressions.write(self._at, expressions.read(self._call(iterator.initializer, whole)))
@@ -48,6 +50,9 @@ class Range:
 
     def has_more(self) -> Operand:
         expressions, at = self._expressions, self._at
+        if self._array:
+            count, length = expressions.builder.load(self._count, INT32), self._array.type.length
+            return expressions.builder.compute(Op.LT, count, Const.of(INT32, length))
         if at.type.kind == T.POINTER:
             return expressions.builder.compute(Op.NE, *map(expressions.read, (at, self._end)))
         found = self._call(self._written(f"*({at.type}*)0 != {self._end_text}"), at, self._end)
@@ -58,7 +63,10 @@ class Range:
         if at.type.kind != T.POINTER:
             self._call(self._written(f"++*({at.type}*)0"), at)
             return
-        one = Const.of(INT32, 1)
-        expressions.write(
-            at, arithmetic.moved(expressions.context, expressions.read(at), at.type, one)
-        )
+        builder, start, steps = expressions.builder, expressions.read(at), Const.of(INT32, 1)
+        if self._array:
+            count = builder.compute(Op.ADD, builder.load(self._count, INT32), steps)
+            builder.store(self._count, count)
+            expressions.write(at, builder.offset(self._array.pointer, count, at.type.inner.size))
+        else:
+            expressions.write(at, arithmetic.moved(expressions.context, start, at.type, steps))

@@ -134,7 +134,8 @@ class Expressions:
                 return found
             names = ["x", "y", "z"] if isinstance(owner.thing, Dim3) else _exports(owner.thing)
         if name == "syncwarp":
-            self.fail("there is no `syncwarp`", "delete it: a warp runs in lock-step")
+            remedy = "an Ascend warp runs in lock-step; for the H100 there is hopper.syncwarp()"
+            self.fail("`asc` has no `syncwarp`", remedy)
         if name == "cast":
             self.fail(
                 "there is no `cast`",

@@ -1,8 +1,9 @@
-"""Lowers the functions of `asc`. The table at the end has a row for each."""
+"""Lowers the functions of `asc` and `hopper`. The table at the end has a row for each."""
 
 import ast
 import math
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from histostory.frontends.python.arrays import Place, whole
 from histostory.frontends.python.context import Context
 from histostory.frontends.python.rules import is_packed
 from histostory.frontends.python.values import NOTHING, Expr, View, describe
-from histostory.ir import nodes
+from histostory.ir import clusters, nodes
 from histostory.ir.nodes import TRUE, Allocation, Const, Operand, Value
 from histostory.ir.opcodes import (
     BIT_COUNTS,
@@ -178,6 +179,19 @@ def _bitcast(call: Call, value: Expr, kind: Expr) -> Expr:
     return call.context.builder.extract(value, 0, target)
 
 
+def _syncwarp(call: Call) -> None:
+    builder = call.context.builder
+    builder.emit(nodes.Fence(builder.where, (), (_FULL_MASK,), across_blocks=False))
+
+
+def _cluster_map(call: Call, array: Expr, rank: Expr) -> Expr:
+    context = call.context
+    if not isinstance(array, View):
+        context.rules.fail(f"`hopper.cluster_map` needs a UB array, not {describe(array)}")
+    rank, size = context.rules.wide(rank, "a rank"), context.special(clusters.SIZE)
+    return replace(array, pointer=clusters.mapped(context.builder, array.pointer, rank, size))
+
+
 def _unroll(call: Call, *args: Expr) -> None:
     call.context.rules.fail(f"{call.title} is supported only as the subject of a for loop")
 
@@ -205,4 +219,9 @@ _TABLE: dict[str, Callable[..., Expr | None]] = {
     "fma": _fma,
     "rsqrt": _rsqrt,
     "bitcast": _bitcast,
+    "syncwarp": _syncwarp,
+    "cluster_rank": lambda call: call.context.special(clusters.RANK),
+    "cluster_size": lambda call: call.context.special(clusters.SIZE),
+    "cluster_sync": partial(_emit, nodes.Barrier, across_cluster=True),
+    "cluster_map": _cluster_map,
 }

@@ -99,7 +99,7 @@ class Builtin:
     """A name of the language. Its Python body is only a signature for editors and the compiler."""
 
     def __init__(self, stub: Callable[..., Any]) -> None:
-        self.name = f"asc.{stub.__name__}"
+        self.name = f"{stub.__module__.rpartition('.')[2]}.{stub.__name__}"
         self.__name__, self.__doc__ = stub.__name__, stub.__doc__
         self.__signature__ = inspect.signature(stub)
 

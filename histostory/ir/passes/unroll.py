@@ -1,19 +1,21 @@
-"""Unrolls loops: whole if they are constant and short, and by a factor where the source asks."""
+"""Unrolls loops: whole if constant and short, else by a factor if constant or if asked to."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from histostory.ir import nodes
 from histostory.ir.dependence import Dependence
 from histostory.ir.folding import evaluated
 from histostory.ir.loops import Ending
-from histostory.ir.nodes import FULLY, Const, Label, Loop, Operand, Program, Value
+from histostory.ir.nodes import FULLY, Const, Label, Loop, Operand, Program, Unrolling, Value
 from histostory.ir.opcodes import Op, Space
 from histostory.ir.passes.rewriter import Operands, Rewriter
-from histostory.ir.types import INT64, UINT64
+from histostory.ir.types import INT64, UINT64, Scalar, ceil_div
 
 # The instructions that a loop may grow to. A compiler goes much further to keep an array in
 # registers, and further still when it is told to.
 _BUDGET, _BUDGET_FOR_REGISTERS, _BUDGET_WHEN_ASKED = 300, 4096, 16384
+_USUAL_FACTOR = 8  # for a constant loop that is too long to unroll whole
 _OVERHEAD = 2  # of an iteration's test, branch and increment, what unrolling is sure to save
 
 
@@ -25,12 +27,36 @@ def unroll(program: Program) -> Program:
         if isinstance(loop, Loop) and not any(each in chosen for each in nodes.walk(loop.body)):
             if (trips := _trips(loop, _most_trips(loop, graph), graph)) is not None:
                 chosen[loop] = trips
-    return _Unroller(program, chosen).run() if chosen else program
+    return _Unroller(program, chosen, {}).run() if chosen else program
 
 
 def unroll_by_factors(program: Program) -> Program:
-    asked = any(isinstance(i, Loop) and (i.unroll or 1) > 1 for i in nodes.walk(program.body))
-    return _Unroller(program, {}, by_factors=True).run() if asked else program
+    loops = (each for each in nodes.walk(program.body) if isinstance(each, Loop))
+    factors = {loop: factor for loop in loops if (factor := _factor(loop)) > 1}
+    return _Unroller(program, {}, factors).run() if factors else program
+
+
+def _factor(loop: Loop) -> int:
+    if loop.unroll:
+        return min(loop.unroll, _BUDGET_WHEN_ASKED // _size(loop))
+    is_innermost = not any(isinstance(instr, Loop) for instr in nodes.walk(loop.body))
+    if not is_innermost or _constant_trips(loop) is None:
+        return 1
+    return min(_USUAL_FACTOR, _BUDGET // _size(loop))
+
+
+def _constant_trips(loop: Loop) -> int | None:
+    """Of a loop that counts from one constant to another, and stays within its type."""
+    if (counter := _counter(loop)) is None:
+        return None
+    ends, op = (loop.args[counter.position], counter.test.args[1], counter.step), counter.test.op
+    if len(numbers := [int(each.value) for each in ends if isinstance(each, Const)]) < 3:
+        return None
+    (start, stop, step), kind = numbers, ends[0].type
+    if not step or (op is not Op.WITHIN and (step > 0) != (op in (Op.LT, Op.LE))):
+        return None
+    trips = max(0, ceil_div(stop - start + (op is Op.LE) - (op is Op.GE), step))
+    return trips if isinstance(kind, Scalar) and kind.holds(start + trips * step) else None
 
 
 def _size(loop: Loop) -> int:
@@ -154,9 +180,11 @@ def _counter(loop: Loop) -> _Counter | None:
 
 
 class _Unroller(Rewriter):
-    def __init__(self, program: Program, trips: dict[Loop, int], by_factors: bool = False) -> None:
-        super().__init__(program)
-        self._trips, self._by_factors = trips, by_factors
+    def __init__(self, program: Program, trips: dict[Loop, int], factors: dict[Loop, int]) -> None:
+        notes = {loop.where: Unrolling(n, True) for loop, n in trips.items() if n > 1}
+        notes |= {loop.where: Unrolling(n, False) for loop, n in factors.items()}
+        super().__init__(replace(program, unrolled={**program.unrolled, **notes}))
+        self._trips, self._factors = trips, factors
 
     def _iteration(self, loop: Loop, args: Operands, start: int = 0) -> Operands:
         """Emit one iteration from an instruction on, and return the next one's arguments."""
@@ -166,10 +194,7 @@ class _Unroller(Rewriter):
         return self.operands(loop.body[-1].args) if repeats else ()
 
     def loop(self, instr: Loop, initial: Operands) -> Operands:
-        builder = self.builder
-        factor = (
-            min(instr.unroll or 1, _BUDGET_WHEN_ASKED // _size(instr)) if self._by_factors else 1
-        )
+        builder, factor = self.builder, self._factors.get(instr, 1)
         if instr not in self._trips and factor <= 1:
             return super().loop(instr, initial)
         label = self.relabel(instr.label)
@@ -177,19 +202,25 @@ class _Unroller(Rewriter):
             if instr in self._trips:
                 for _ in range(self._trips[instr] + 1):  # the last only leaves
                     initial = self._iteration(instr, initial)
+            elif (trips := _constant_trips(instr)) is not None:
+                for _ in range(trips % factor):
+                    initial = self._iteration(instr, initial)
+                self._repeated(instr, initial, factor, tests=1)
             elif counter := _counter(instr):
                 self._repeated(instr, self._untested(instr, initial, counter, factor), 1)
             else:
                 self._repeated(instr, initial, factor)
         return builder.block(label, code)
 
-    def _repeated(self, loop: Loop, initial: Operands, copies: int) -> None:
-        """A loop with several copies of the body, each with its test."""
+    def _repeated(self, loop: Loop, initial: Operands, copies: int, tests: int = 0) -> None:
+        """A loop with several copies of the body, each with its test unless `tests` are enough."""
         label, parameters = Label(), [Value(each.type) for each in loop.parameters]
         with self.builder.nested() as code:
             args: Operands = tuple(parameters)
-            for _ in range(copies):
-                args = self._iteration(loop, args)
+            for copy in range(copies):
+                if is_untested := 0 < tests <= copy:
+                    self.values[loop.body[0].results[0]] = nodes.TRUE
+                args = self._iteration(loop, args, start=2 if is_untested else 0)
             self.builder.repeat(args)
         self.builder.where = loop.where
         self.builder.loop(label, code, parameters, initial, 1, loop.counted)

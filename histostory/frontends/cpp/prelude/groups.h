@@ -12,7 +12,7 @@ struct thread_group {
     unsigned lanes;
     group_type kind = lanes ? group_type::tiled_group_type : group_type::thread_block_type;
     group_type get_type() const { return kind; }
-    void sync() const { lanes ? asc_threadfence_block() : asc_syncthreads(); }
+    void sync() const { lanes ? __syncwarp(lanes) : asc_syncthreads(); }
     unsigned size() const { return lanes ? __popc(lanes) : __hs_threads(); }
     unsigned num_threads() const { return size(); }
     unsigned thread_rank() const { return lanes ? __popc(lanes & lanemask_lt()) : __hs_rank(); }
@@ -56,6 +56,25 @@ struct grid_group {
 };
 HS_FN grid_group this_grid() { return {}; }
 
+// Clusters are rows of blocks along x.
+HS_FN HS("special:clusterRank") unsigned __hs_cluster_rank();
+HS_FN HS("special:clusterDim.x") unsigned __hs_cluster_size();
+HS_FN HS("cluster_barrier") void __hs_cluster_sync();
+HS_ANY HS("cluster_map") T* __hs_cluster_map(T* address, int rank);
+struct cluster_group {
+    static void sync() { __hs_cluster_sync(); }
+    static unsigned block_rank() { return __hs_cluster_rank(); }
+    static unsigned num_blocks() { return __hs_cluster_size(); }
+    static dim3 block_index() { return dim3(block_rank(), 0, 0); }
+    static dim3 dim_blocks() { return dim3(num_blocks()); }
+    static dim3 dim_threads() { return dim3(num_blocks() * blockDim.x, blockDim.y, blockDim.z); }
+    static unsigned num_threads() { return num_blocks() * __hs_threads(); }
+    static unsigned size() { return num_threads(); }
+    static unsigned thread_rank() { return block_rank() * __hs_threads() + __hs_rank(); }
+    HS_ANY static T* map_shared_rank(T* address, int rank) { return __hs_cluster_map(address, rank); }
+};
+HS_FN cluster_group this_cluster() { return {}; }
+
 // A tile shuffles a struct one word at a time.
 template <class T, class Shuffle> T __hs_by_word(T value, Shuffle shuffle) {
     if constexpr (__is_class(T) && sizeof(T) % 4 == 0) {
@@ -72,7 +91,7 @@ template <unsigned N, class Parent = void> struct thread_block_tile {
     unsigned parent_size;
     static unsigned __first() { return laneid() & -N; }
     static unsigned __lanes() { return ~0u >> (32 - N) << __first(); }
-    static void sync() { asc_threadfence_block(); }
+    static void sync() { __syncwarp(N == 32 ? ~0u : __lanes()); }
     static constexpr unsigned size() { return N; }
     static constexpr unsigned num_threads() { return N; }
     static unsigned thread_rank() { return laneid() & (N - 1); }
@@ -102,7 +121,7 @@ HS_FN int __hs_member(unsigned lanes, unsigned rank) {
 struct coalesced_group {
     unsigned lanes, groups, group;
     unsigned __lanes() const { return lanes; }
-    void sync() const { asc_threadfence_block(); }
+    void sync() const { __syncwarp(lanes); }
     unsigned size() const { return __popc(lanes); }
     unsigned num_threads() const { return size(); }
     unsigned thread_rank() const { return __popc(lanes & lanemask_lt()); }

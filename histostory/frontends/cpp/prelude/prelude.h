@@ -44,6 +44,8 @@ template <class T> constexpr int __hs_alignment() { return alignof(T); }
 template <int bytes> constexpr int __hs_alignment() { return bytes; }
 #define alignas(...) __align__((__hs_alignment<__VA_ARGS__>()))
 #define __launch_bounds__(...) __attribute__((launch_bounds(__VA_ARGS__)))
+#define HS_TEXT(...) #__VA_ARGS__
+#define __cluster_dims__(...) __attribute__((annotate("cluster_dims(" HS_TEXT(__VA_ARGS__) ")")))
 #define LAUNCH_BOUND __launch_bounds__
 #define __maxnreg__(n) __launch_bounds__((n) <= 16 ? 2048 : (n) <= 32 ? 1024 : (n) <= 64 ? 512 : 256)
 #define GM_ADDR __gm__ uint8_t*

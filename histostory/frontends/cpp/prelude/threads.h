@@ -11,8 +11,9 @@ HS_FN HS("fence:block") void asc_threadfence_block();
 #define __threadfence asc_threadfence
 #define __threadfence_system asc_threadfence
 #define __threadfence_block asc_threadfence_block
-// The vendor's own groups of less than a warp synchronise in this way.
-HS_FN void __syncwarp(unsigned = ~0u) { asc_threadfence_block(); }
+// On Ascend it is a fence, as the vendor's own groups of less than a warp synchronise.
+HS_FN HS("fence:warp") void __hs_syncwarp(unsigned mask);
+HS_FN void __syncwarp(unsigned mask = ~0u) { __hs_syncwarp(mask); }
 
 HS_FN HS("machine:clock") uint64_t clock();
 HS_FN HS("machine:clock") long long clock64();

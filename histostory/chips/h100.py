@@ -1,0 +1,56 @@
+"""NVIDIA's H100 SXM. h100.toml has the numbers that may be changed."""
+
+from histostory.chips.architecture import Architecture
+from histostory.chips.ascend950 import ASCEND_950
+from histostory.chips.instructions import cost
+from histostory.chips.occupancy import h100_occupancy
+from histostory.ir.types import INT64, UINT64
+
+H100 = Architecture(
+    name="H100",
+    words={
+        "a UB": "a shared memory",
+        "UB": "shared memory",
+        "GM": "global memory",
+        "A core": "An SM",
+        "a core": "an SM",
+        "cores": "SMs",
+        "core": "SM",
+        "data cache": "L1 cache",
+        "Task Duration": "Duration",
+        "Task": "time",
+    },
+    caveats=(
+        "On the H100 only streams were checked against a chip: atomics, barriers, arithmetic, "
+        "clusters and a launch's fixed time were not.",
+    ),
+    most_blocks=1 << 20,  # the simulator's limit; the chip's is only that of each dimension
+    largest_grid=((1 << 31) - 1, 65535, 65535),
+    most_threads=1024,
+    largest_block=(1024, 1024, 64),
+    largest_cluster=16,
+    blocks_per_core=lambda *block: h100_occupancy(*block).blocks_per_sm,
+    has_pipes=False,
+    has_independent_lanes=True,
+    float_lanes=128,
+    default_launch_bounds=1024,
+    registers_per_core=65536,
+    most_registers=255,
+    sector_bytes=32,
+    gm_alignment=256,
+    ub_alignment=16,
+    banks=32,
+    bank_bytes=4,
+    banks_take_turns=False,
+    cache_word_bytes=16,
+    waits_for_stores=False,
+    keeps_stores=False,
+    widest_access=16,
+    # Where it lacks one of Ascend's, a few shuffles or a CAS loop do the same.
+    reductions=(*ASCEND_950.reductions, INT64, UINT64),
+    atomics=ASCEND_950.atomics,
+    widest_ub_atomic=8,
+    atomics_without_result=(),
+    merges=lambda atomic: not atomic.results,
+    cost=cost,
+)

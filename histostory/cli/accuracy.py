@@ -1,0 +1,144 @@
+"""`accuracy`: repeats the published launches, and says how far off the model is."""
+
+from collections import defaultdict
+from statistics import fmean
+
+import click
+
+from histostory.cli.lessons import bench_of
+from histostory.cli.session import Session, warn
+from histostory.labs import occupancy
+from histostory.labs.accuracy import APART, Sample, Score, folds, score
+from histostory.labs.catalogue import EXPERIMENTS
+from histostory.labs.probes import probes
+from histostory.report import plots
+from histostory.report.document import Cell, Document, Line, Table, micros, percent, spread
+from histostory.report.rows import Row
+from histostory.runtime.device import Device
+from histostory.timing.profile import Profile
+
+_WARNING = (
+    "A left-out error flatters, since the model's form was chosen with all of these in view. In "
+    "the one blind test so far, an earlier model missed by 47.5 %, against 13 % left out."
+)
+
+
+def accuracy(session: Session, everything: bool) -> bool:
+    if not session.device.chip.architecture.has_pipes:
+        if session.options.plot:
+            raise click.UsageError("--plot draws left-out errors, and the H100 has none")
+        return session.finish(*_on_the_h100(session, bench_of(session, occupancy.CHIP)()))
+    if session.options.chip:
+        warn("Note: the fitted figures are for your chip file; the measurements are of a real 950.")
+    chosen = [each for each in EXPERIMENTS if everything or not each.is_slow]
+    rows: list[Row] = []
+    samples: list[Sample] = []
+    left_out: list[Profile] = []
+    details: Document = []
+    for number, experiment in enumerate(chosen, 1):
+        with session.working(f"{number}/{len(chosen)} {experiment.name}"):
+            own = experiment.run(bench_of(session))
+        samples += (new := list(experiment.samples(own)))
+        left_out += (unseen := [each.predicted(folds()[experiment.name]) for each in new])
+        rows += (_detailed(*each, experiment.publication.source) for each in zip(own, unseen))
+        details += [Line(experiment.name, "bold"), _launches(own, unseen)]
+    fitted = score(samples, (row.profile for row in rows if row.profile))
+    document = [*_summary(score(samples, left_out), fitted), *details, *_microbenchmarks(session)]
+    if slow := [each.name for each in EXPERIMENTS if each not in chosen]:
+        document.insert(1, Line(f"Not run, as it takes long: {', '.join(slow)}. Add --all."))
+    document.append(
+        Line("Random inputs are regenerated, and the longest streams are extrapolated.")
+    )
+    device = Device(chip=occupancy.CHIP, checks=session.device.checks)
+    other, streams = _on_the_h100(session, device)
+    passed = session.finish(document + other, rows + streams)
+    if session.options.plot:
+        plots.accuracy(rows, session.options.plot)
+    return passed
+
+
+def _on_the_h100(session: Session, device: Device) -> tuple[Document, list[Row]]:
+    with session.working("gpu_stream"):
+        rows = occupancy.streams(device)
+    document: Document = [Line("H100: streams, apart from the figures for Ascend", "bold")]
+    document.append(occupancy.bandwidths(rows))
+    if misses := [abs(1 / (1 + row.miss) - 1) for row in rows if row.miss is not None]:
+        text = f"Mean error: {fmean(misses):.1%}. Three constants were set to this very table."
+        document.append(Line(text))
+    return document, [r.adding(chip="h100", error_percent=r.miss and 100 * r.miss) for r in rows]
+
+
+def _detailed(row: Row, unseen: Profile, source: str) -> Row:
+    return row.adding(
+        chip="ascend950",
+        error_percent=100 * (row.miss or 0),
+        source=source,
+        left_out_us=unseen.task_duration_us,
+        left_out_low_us=unseen.task_duration_low_us,
+        left_out_high_us=unseen.task_duration_high_us,
+    )
+
+
+def _summary(unseen: Score, fitted: Score) -> Document:
+    def both(figure: str, digits: int = 1) -> list[Cell]:
+        return [percent(getattr(each, figure), digits) for each in (unseen, fitted)]
+
+    def right(pairs: list[bool]) -> str:
+        return f"{sum(pairs)} of {len(pairs)}"
+
+    headline = f"Mean error on an experiment that the fit has not seen: {unseen.by_experiment:.1%}"
+    rows: list[list[Cell]] = [
+        ["Mean error, each experiment counting once", *both("by_experiment")],
+        ["Mean error, each launch counting once", *both("by_launch")],
+        [
+            f"Faster variant picked, {APART - 1:.0%} apart",
+            right(unseen.ranked),
+            right(fitted.ranked),
+        ],
+        ["The same, unless called too close", right(unseen.trusted), right(fitted.trusted)],
+        ["The range holds the chip's time", *both("held", 0)],
+        ["Its high / low, for the median launch", f"{unseen.width:.2f}", f"{fitted.width:.2f}"],
+    ]
+    experiments: list[list[Cell]] = [
+        [name, str(len(errors)), percent(fmean(errors), 1), percent(fmean(fitted.errors[name]), 1)]
+        for name, errors in unseen.errors.items()
+    ]
+    return [
+        Line(headline, "bold"),
+        Table(["<Ascend 950", "Left out", "Fitted"], rows),
+        Line(_WARNING),
+        Table(["<Experiment", "Launches", "Left out", "Fitted"], experiments),
+    ]
+
+
+def _launches(rows: list[Row], unseen: list[Profile]) -> Table:
+    lines: list[list[Cell]] = [
+        [
+            row.name,
+            micros(row.measured_us),
+            micros(row.time_us),
+            spread(row.profile),
+            percent(row.miss, 1, signed=True),
+            percent(other.task_duration_us / (row.measured_us or 1) - 1, 1, signed=True),
+        ]
+        for row, other in zip(rows, unseen)
+    ]
+    headers = ["<Launch", "Measured\nµs", "Predicted\nµs", "Range\nµs", "Error", "Left\nout"]
+    return Table(headers, lines)
+
+
+def _microbenchmarks(session: Session) -> Document:
+    errors: dict[str, list[float]] = defaultdict(list)
+    with session.working("microbenchmarks"):
+        for probe in probes():
+            errors[probe.group].append(
+                probe.predicted_ns(session.device.chip) / probe.measured_ns - 1
+            )
+    rows: list[list[Cell]] = [
+        [name, str(len(own)), percent(fmean(map(abs, own)), 1), percent(max(own, key=abs), 0, True)]
+        for name, own in errors.items()
+    ]
+    return [
+        Line("Inside one core, which every fit has seen", "bold"),
+        Table(["<Microbenchmark", "Figures", "Mean error", "Worst"], rows),
+    ]

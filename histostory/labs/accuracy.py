@@ -1,0 +1,76 @@
+"""How well the model does on launches that a fit has not seen."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from itertools import combinations
+from statistics import fmean, median
+from typing import Any, NamedTuple
+
+import tomli
+
+from histostory.chips.chip import CHIP_FILE, builtin_chip
+from histostory.histogram.published import Measurement
+from histostory.timing.profile import Profile, Work, are_too_close
+
+FOLDS_FILE = CHIP_FILE.with_name("left_out.toml")
+APART = 1.05  # of two times on the chip, from which on one launch counts as the faster
+# Launches that differ in one of these do different work, and so are no variants of each other.
+_PROBLEM = "size", "cores", "fields", "dim", "product", "active"
+
+
+class Sample(NamedTuple):
+    """A published launch, and what it did on the simulated device."""
+
+    experiment: str
+    published: Measurement
+    work: Work
+    cores: int
+
+    def predicted(self, constants: Mapping[str, Any]) -> Profile:
+        return self.work.predict(replace(builtin_chip(), cores=self.cores, **constants))
+
+
+@cache
+def folds() -> dict[str, dict[str, float]]:
+    """For each experiment, the constants that scripts/calibrate.py finds without it."""
+    table = tomli.loads(FOLDS_FILE.read_text("utf-8"))
+    return {name: dict(zip(table["keys"], values)) for name, values in table["without"].items()}
+
+
+class Score(NamedTuple):
+    errors: dict[str, list[float]]  # absolute and relative, by experiment
+    ranked: list[bool]  # for each pair of variants, whether the faster is predicted faster
+    trusted: list[bool]  # the same for the pairs that are not called too close
+    held: float  # the share of the launches whose range holds the chip's time
+    width: float  # high / low of the median launch
+
+    @property
+    def by_experiment(self) -> float:
+        return fmean(map(fmean, self.errors.values()))
+
+    @property
+    def by_launch(self) -> float:
+        return fmean(error for own in self.errors.values() for error in own)
+
+
+def score(samples: Sequence[Sample], profiles: Iterable[Profile]) -> Score:
+    errors, held, widths = defaultdict(list), [], []
+    variants: dict[str, list[tuple[float, Profile]]] = defaultdict(list)
+    for (experiment, published, _, _), profile in zip(samples, profiles):
+        low, high = profile.task_duration_low_us, profile.task_duration_high_us
+        errors[experiment].append(abs(profile.task_duration_us / published.time_us - 1))
+        held.append(low <= published.time_us <= high)
+        widths.append(high / low)
+        problem = str([experiment, *map(published.setup.get, _PROBLEM)])
+        variants[problem].append((published.time_us, profile))
+    pairs = [
+        ((a < b) == (ours.task_duration_us < theirs.task_duration_us), are_too_close(ours, theirs))
+        for own in variants.values()
+        for (a, ours), (b, theirs) in combinations(own, 2)
+        if abs(math.log(a / b)) > math.log(APART)
+    ]
+    ranked, trusted = [right for right, _ in pairs], [right for right, close in pairs if not close]
+    return Score(dict(errors), ranked, trusted, fmean(held), median(widths))

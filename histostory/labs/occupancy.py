@@ -1,0 +1,120 @@
+"""Occupancy on the H100: bandwidth grows with the warps in flight, until memory is the limit."""
+
+from dataclasses import replace
+
+import numpy as np
+import tomli
+
+from histostory import asc
+from histostory.chips.chip import load_chip
+from histostory.labs.experiment import PUBLISHED, Bench, Lesson, expect, global_thread
+from histostory.report.document import ABSENT, Bar, Cell, Document, Line, Table, percent
+from histostory.report.rows import Row
+from histostory.runtime.device import Device
+from histostory.timing.profile import Profile
+
+CHIP = PUBLISHED / "gh200.toml"
+_ELEMENTS, _SM_BYTES, _RESERVED = 1 << 28, 228 << 10, 1024
+
+
+@asc.kernel
+def store(a: asc.Array, b: asc.Array) -> None:
+    a[global_thread()] = 6
+
+
+@asc.kernel
+def load(a: asc.Array, b: asc.Array) -> None:
+    if b[global_thread()] == 0:  # never, but the load must be made
+        a[global_thread()] = 6
+
+
+@asc.kernel
+def scale(a: asc.Array, b: asc.Array) -> None:
+    a[global_thread()] = 2 * b[global_thread()]
+
+
+_KERNELS = {"store": (store, 8), "load": (load, 8), "scale": (scale, 16)}  # bytes for a thread
+
+
+def _stream(name: str, threads: int, blocks: int, device: Device) -> Profile:
+    """Two and four rounds of blocks give the time of each further one."""
+    kernel = _KERNELS[name][0].with_dynamic_ub(_SM_BYTES // blocks - _RESERVED)
+    at_once, profiles = device.cores * blocks, []
+    for grid in 2 * at_once, 4 * at_once:
+        a, b = np.zeros(grid * threads, np.int64), np.full(grid * threads, 3)
+        profiles.append(kernel[grid, threads, device](a, b))
+        expect(a, np.full(len(a), 0 if name == "load" else 6), "the stream")
+    short, long = profiles
+    more = (
+        (_ELEMENTS / threads / at_once - 4)
+        / 2
+        * (1 - short.task_duration_us / long.task_duration_us)
+    )
+    keys = "task_duration_us", "task_duration_low_us", "task_duration_high_us"
+    return replace(long, **{key: getattr(long, key) * (1 + more) for key in keys})
+
+
+def streams(device: Device) -> list[Row]:
+    published, rows = tomli.loads((PUBLISHED / "gpu_stream.toml").read_text("utf-8")), []
+    for name, (_, moved) in _KERNELS.items():
+        for (threads, blocks), rate in zip(published["shapes"], published[name]):
+            profile, size = _stream(name, threads, blocks, device), moved * _ELEMENTS / 1000
+            measured = rate if device.chip == load_chip(CHIP) else None
+            row = replace(
+                Row.of(profile), name=f"{name}, {threads} × {blocks}", grid=_ELEMENTS // threads
+            )
+            rows.append(
+                replace(row, measured_us=measured and size / measured).adding(
+                    experiment="gpu_stream",
+                    source=published["source"],
+                    gb_per_s=size / profile.task_duration_us,
+                    measured_gb_per_s=measured,
+                )
+            )
+    return rows
+
+
+def bandwidths(rows: list[Row]) -> Table:
+    lines: list[list[Cell]] = []
+    for row in rows:
+        assert row.profile
+        profile, ours, theirs = row.profile, row.extras["gb_per_s"], row.extras["measured_gb_per_s"]
+        most, ends = (
+            profile.analysis.chip.gm_gb_per_s,
+            (profile.task_duration_high_us, profile.task_duration_low_us),
+        )
+        spread = "-".join(f"{min(most, ours * profile.task_duration_us / end):.0f}" for end in ends)
+        against = [str(theirs), percent(ours / theirs - 1, signed=True)] if theirs else [ABSENT] * 2
+        lines.append(
+            [
+                row.name,
+                percent(profile.occupancy),
+                profile.limited_by,
+                *against,
+                f"{ours:.0f}",
+                spread,
+                Bar(ours / most, 6),
+            ]
+        )
+    headers = [
+        "<Stream, threads\n× blocks per SM",
+        "Occu-\npancy",
+        "<Bound\nby",
+        "Measured\nGB/s",
+        "Error",
+    ]
+    return Table([*headers, "Predicted\nGB/s", "Range\nGB/s", ""], lines)
+
+
+def lesson(bench: Bench) -> Lesson:
+    rows = streams(device := bench())
+    text = "Each thread handles one 8 B element of 2²⁸ and ends, on memory of "
+    evidence: Document = [Line(f"{text}{device.chip.gm_gb_per_s:g} GB/s."), bandwidths(rows)]
+    return Lesson(
+        rows,
+        evidence,
+        "A warp that has one load under way gets 256 B for each trip to memory, so at first the "
+        "bandwidth is proportional to the warps that an SM holds. As memory fills, each trip takes "
+        "longer and the curve bends. Nobody waits for a store, so stores reach the limit sooner. "
+        "Occupancy is only one way to have more bytes under way: wider loads are another.",
+    )

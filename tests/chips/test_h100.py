@@ -1,0 +1,162 @@
+"""The H100's own rules: limits, resident blocks, sectors, banks and independent lanes."""
+
+import numpy as np
+import pytest
+from support import cpp, fault, ints, simt
+
+from histostory import Device, asc
+from histostory.chips.occupancy import h100_occupancy
+from histostory.errors import InputError
+
+H100 = Device(chip="h100")
+TRANSPOSE = """
+    u, x, y = asc.ubuf((32, pitch), asc.int32), asc.threadIdx.x, asc.threadIdx.y
+    u[y, x] = a[32 * y + x]
+    asc.syncthreads()
+    b[32 * y + x] = u[x, y]
+"""
+EXCHANGE = "u = asc.ubuf(64, asc.int32)\nu[t] = t\n{}\na[t] = u[t ^ {}]"
+
+
+def conflicts(profile):
+    return sum(line.bank_conflicts or 0 for line in profile.lines)
+
+
+def test_the_simt_cases_pass_in_nvidias_words(cli):
+    assert [row["passed"] for row in cli.json("compare", "--chip", "h100")] == [True] * 3
+    shown = "".join(cli(word, "--case", 3, "--chip", "h100").stdout for word in ("run", "profile"))
+    assert all(word in shown for word in ("SMs", "shared memory", "ccupancy", "Roofline"))
+    assert not any(word in shown for word in ("UB", "aiv_", "mte", "cores", "Task"))
+    assert "no Scalar unit" in cli("run", "--case", 0, "--chip", "h100", code=1).stderr
+
+
+def test_a_users_names_keep_their_words():
+    kernel = simt("UB = asc.ubuf(4, asc.int32)\ncores[t] = UB[t]", "cores")
+    assert "UB[0]" in fault(kernel[1, 1, H100], ints(1)).summary
+    assert "cores[1]" in fault(simt("cores[t] = 0", "cores")[1, 2, H100], ints(1)).summary
+
+
+@pytest.mark.parametrize(("device", "cured"), [(H100, 33), (Device(), 34)])
+def test_each_chip_has_its_own_padding(device, cured):
+    kernel, a = simt(TRANSPOSE, "a, b, pitch"), np.arange(1024, dtype=np.int32)
+    found = {p: conflicts(kernel[1, (32, 32), device](a, ints(1024), p)) for p in (32, 33, 34)}
+    assert [pitch for pitch, count in found.items() if not count] == [cured]
+
+
+def test_wide_accesses_that_are_side_by_side_do_not_conflict():
+    kernel = simt("u = asc.ubuf(64, asc.int4)\nu[t * n] = asc.int4(t, t, t, t)", "n")
+    assert [conflicts(kernel[1, 32, H100](n)) for n in (1, 2)] == [0, 4]
+
+
+def test_a_sector_has_32_bytes():
+    (line,) = (each for each in simt("a[t] = 1")[1, 32, H100](ints(32)).lines if each.line == 4)
+    assert line.sectors_per_request == 4
+
+
+@pytest.mark.parametrize(("threads", "shared"), [(32, 0), (256, 40_000), (1024, 0), (96, 200_000)])
+def test_an_sm_holds_as_many_blocks_as_the_occupancy_rules_allow(threads, shared):
+    meet = "if t == 0:\n    asc.atomic_add(a[0], 1)\n"
+    meet += "    while asc.atomic_add(a[0], 0) < asc.gridDim.x: pass"
+    kernel, device = simt(meet).with_dynamic_ub(shared), Device(chip="h100", cores=3)
+    profile = kernel[1, threads, device](ints(1))
+    allowed = h100_occupancy(threads, profile.registers, shared)
+    assert profile.occupancy == allowed.occupancy
+    kernel[3 * allowed.blocks_per_sm, threads, device](ints(1))
+    assert fault(kernel[3 * allowed.blocks_per_sm + 1, threads, device], ints(1)).kind == "hang"
+
+
+def test_its_limits():
+    kernel = simt("if t == 0: asc.atomic_add(a[0], 1)").with_launch_bounds(2048)
+    kernel[70_000, 32, H100](count := ints(1))
+    assert count[0] == 70_000
+    for grid, block in (1, 1025), ((1, 65536), 32), (1, (1, 1, 65)), (1 << 21, 32):
+        assert fault(kernel.__getitem__, (grid, block, H100)).kind == "launch"
+    assert "shared memory" in fault(kernel.with_dynamic_ub(228 << 10)[1, 32, H100], count).summary
+
+
+def test_a_chip_file_may_be_based_on_it(tmp_path):
+    (path := tmp_path / "mine.toml").write_text('base = "h100"\ncores = 114\ngm_gb_per_s = 2000')
+    chip = Device(chip=path).chip
+    assert (chip.cores, chip.gm_gb_per_s, chip.clock_mhz) == (114, 2000, 1980)
+    path.write_text('base = "a100"')
+    for wrong in path, "a100":
+        with pytest.raises(InputError, match="h100"):
+            Device(chip=wrong)
+
+
+@pytest.mark.parametrize("between", ["pass", "asc.threadfence_block()", "v = asc.shfl(t, 0)"])
+def test_an_exchange_between_lanes_needs_a_syncwarp(between):
+    found = fault(simt(EXCHANGE.format(between, 1))[1, 64, H100], ints(64))
+    assert (found.kind, found.line) == ("race", 7)
+    assert "hopper.syncwarp()" in found.remedy
+
+
+@pytest.mark.parametrize("device", [H100, Device(strict=True)])
+def test_a_syncwarp_orders_a_warp_and_no_more(device):
+    simt(EXCHANGE.format("hopper.syncwarp()", 1))[1, 64, device](a := ints(64))
+    assert (a == np.arange(64) ^ 1).all()
+    assert fault(simt(EXCHANGE.format("hopper.syncwarp()", 32))[1, 64, device], a).kind == "race"
+
+
+def test_a_syncwarp_orders_only_the_lanes_in_its_mask():
+    body = (
+        "__shared__ int u[32]; u[t] = t; __syncwarp(t < 16 ? 0xffff : 0xffff0000); a[t] = u[t ^ n];"
+    )
+    kernel = cpp(body, "int* a, int n", suffix=".cu")
+    kernel[1, 32, H100](ints(32), 8)
+    assert "__syncwarp()" in fault(kernel[1, 32, H100], ints(32), 16).remedy
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "if g >= n: return\nu[t] = g\nasc.syncthreads()\na[g] = u[0]",
+        "if g < n:\n    u[t] = g\n    asc.syncthreads()\n    a[g] = u[0]",
+        "u[t] = g\nfor k in range(3):\n    asc.syncthreads()\n    if g >= n: return\na[g] = u[0]",
+    ],
+)
+def test_a_thread_that_has_returned_counts_as_arrived(body):
+    kernel = simt("u = asc.ubuf(1024, asc.int32)\n" + body, "a, n")
+    kernel[5, 1024, Device(chip="h100", cores=1)](a := ints(4200), 4200)
+    assert (a == np.arange(4200) // 1024 * 1024).all()
+    assert fault(kernel[5, 1024], a, 4200).kind == "barrier"
+
+
+def test_a_thread_that_skips_a_barrier_and_goes_on_does_not():
+    kernel = simt("if t < 16: asc.syncthreads()\na[t] = 1")
+    assert fault(kernel[1, 64, H100], ints(64)).kind == "barrier"
+
+
+def test_a_lane_may_wait_for_another_of_its_warp():
+    kernel = simt("""
+        while asc.atomic_cas(a[0], 0, 1) != 0: pass
+        asc.threadfence()
+        asc.stcg(a[1], asc.ldcg(a[1]) + 1)
+        asc.threadfence()
+        asc.atomic_exch(a[0], 0)
+    """)
+    kernel[2, 40, H100](a := ints(2))
+    assert a[1] == 80
+    assert fault(kernel[2, 40], ints(2)).kind == "hang"
+    assert fault(simt("while asc.atomic_add(a[0], 0) == 0: pass")[1, 32, H100], a).kind == "hang"
+
+
+@pytest.mark.parametrize("device", [H100, Device()])
+def test_the_roofline_counts_flops_and_bytes(device):
+    kernel, (x, y) = simt("y[g] = 2 * x[g] + 1", "x, y"), np.ones((2, 1 << 16), np.float32)
+    roofline = kernel[64, 1024, device](x, y).roofline
+    assert roofline.flops_per_byte == 2 / 8
+    assert roofline.gflops < roofline.roof_gflops == device.chip.gm_gb_per_s / 4
+    assert simt("a[t] = t")[1, 32, device](ints(32)).roofline is None
+    assert H100.chip.peak_gflops == pytest.approx(67_000, rel=0.01)  # as NVIDIA states it
+
+
+def test_a_loop_spends_cycles_resolving_branches():
+    kernel = simt("for k in range(len(a)): a[k] = k")
+    assert kernel[1, 1, H100](ints(100)).warp_states["Branch Resolving"] > 0.05
+
+
+def test_more_blocks_never_beat_the_bandwidth():
+    x = np.zeros(1 << 20, asc.float4)
+    time = simt("if a[g].x: a[g].y = 1")[4096, 256, H100](x).task_duration_us
+    assert 1 < time / (x.nbytes / H100.chip.gm_gb_per_s / 1000) < 1.8
