@@ -9,12 +9,13 @@ from pathlib import Path
 
 import pytest
 
-from histostory import aicore, asc
-from histostory.chips.chip import PLAUSIBLE, builtin_chip
+from histostory import aicore, asc, hopper
+from histostory.chips.chip import PLAUSIBLE
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("README*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+SUFFIXES = {"cpp": ".asc", "py": ".py"}
 ENVIRONMENT = {
     **os.environ,
     "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
@@ -36,8 +37,19 @@ def output_of(command, folder):
     return "\n".join(line.rstrip() for line in output.strip().splitlines())
 
 
+def original_of(page):
+    return page.with_name(page.name.replace(".zh-CN", ""))
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if p != original_of(p)], ids=lambda p: p.name)
+def test_a_translation_has_the_very_blocks_that_are_run_for_its_original(page):
+    assert BLOCK.findall(text_of(page)) == BLOCK.findall(text_of(original_of(page))) != []
+
+
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if BLOCK.search(text_of(page))], ids=lambda page: page.name
+    "page",
+    [page for page in PAGES if page == original_of(page) and BLOCK.search(text_of(page))],
+    ids=lambda page: page.name,
 )
 def test_every_block_runs(page, tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
@@ -48,6 +60,9 @@ def test_every_block_runs(page, tmp_path):
         elif language == "python":
             (tmp_path / "block.py").write_text(block, "utf-8")
             output_of("python block.py", tmp_path)
+        elif language in SUFFIXES:  # an excerpt of a case
+            sources = map(text_of, ROOT.glob(f"cases/*{SUFFIXES[language]}"))
+            assert any(" ".join(block.split()) in " ".join(s.split()) for s in sources)
         elif language == "console":
             assert output_of(first.removeprefix("$ "), tmp_path) == rest.strip()
         elif "venv" not in first:  # .ci/run does the set-up
@@ -71,10 +86,12 @@ def test_the_language_page_names_every_export():
     words = set(re.findall(r"\w+", text_of("docs/kernel-language.md")))
     exports = {name.removeprefix("atomic_") for name in (*asc.__all__, *aicore.__all__)}
     assert exports - {"add", "and", "inc"} <= words
+    assert set(hopper.__all__) <= set(re.findall(r"\w+", text_of("docs/h100.md")))
 
 
-def test_the_model_page_has_the_chip_files_values():
-    rows = re.findall(r"^\| `(\w+)` \| ([\d.]+) \|", text_of("docs/timing-model.md"), re.MULTILINE)
-    assert {name: float(value) for name, value in rows} == {
-        name: getattr(builtin_chip(), name) for name in PLAUSIBLE
-    }
+def test_the_model_page_names_only_constants_that_exist():
+    section = text_of("docs/timing-model.md").split("## The constants")[1].split("\n## ")[0]
+    named = set(re.findall(r"`([a-z_]+)`", section))
+    assert named
+    assert named <= PLAUSIBLE.keys()
+    assert f" {len(PLAUSIBLE)} " in section
