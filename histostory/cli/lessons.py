@@ -46,8 +46,8 @@ def lab(session: Session, name: str | None) -> bool:
     document = [Line(topics[name], "bold"), *lesson.evidence, Line(note), Line("Lesson", "bold")]
     passed = session.finish([*document, Line(lesson.moral)], lesson.rows)
     if path := session.options.plot:
-        if lesson.timelines:
-            plots.timelines([row.profile for row in lesson.timelines if row.profile], path)
+        if lesson.draw:
+            lesson.draw(path)
         else:
             plots.comparison(lesson.rows, f"The {name} lab", path)
     return passed

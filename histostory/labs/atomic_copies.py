@@ -88,7 +88,7 @@ def _timelines(rows: list[Row]) -> Table:
     profiles = {row.name: row.profile.analysis.timeline for row in rows if row.profile}
     edges = np.linspace(0, max(each.end.max() for each in profiles.values()), _CELLS + 1)
     lines = []
-    for name, (_, pipes, row, start, end) in profiles.items():
+    for name, (_, pipes, row, start, end, _) in profiles.items():
         assert not isinstance(pipes, int)
         for pipe in "Scalar", "MTE3":
             own = row == pipes.index(pipe)

@@ -1,5 +1,7 @@
 """Atomics: in GM or UB, on one sector or many, with the result used or not."""
 
+from functools import partial
+
 import numpy as np
 
 from histostory import asc
@@ -15,6 +17,7 @@ from histostory.labs.experiment import (
     total,
     work_of,
 )
+from histostory.report import plots
 from histostory.report.document import Line
 from histostory.report.rows import Row
 from histostory.timing.counts import Metric
@@ -131,5 +134,5 @@ def lesson(bench: Bench) -> Lesson:
         "GM atomics queue per 128 B sector, so neighbouring counters contend as if they were one, "
         "and a used result or 64 bits makes every lane a slow round of its own. A UB atomic costs "
         "a lane a cycle or two. So add up in UB, and send GM one increment per block.",
-        copies[:2],
+        partial(plots.timelines, [row.profile for row in copies[:2] if row.profile]),
     )

@@ -91,7 +91,7 @@ class Lesson:
     rows: list[Row]
     evidence: Document
     moral: str
-    timelines: Sequence[Row] = ()  # that its picture shows, in place of all rows' times
+    draw: Callable[[Path], None] | None = None  # its picture, if not the rows' times
 
 
 def expect(actual: Any, wanted: Any, what: str, tolerance: float = 0) -> None:

@@ -1,6 +1,7 @@
 """Occupancy on the H100: bandwidth grows with the warps in flight, until memory is the limit."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import tomli
@@ -8,6 +9,7 @@ import tomli
 from histostory import asc
 from histostory.chips.chip import load_chip
 from histostory.labs.experiment import PUBLISHED, Bench, Lesson, expect, global_thread
+from histostory.report import plots
 from histostory.report.document import ABSENT, Bar, Cell, Document, Line, Table, percent
 from histostory.report.rows import Row
 from histostory.runtime.device import Device
@@ -56,6 +58,7 @@ def _stream(name: str, threads: int, blocks: int, device: Device) -> Profile:
 
 def streams(device: Device) -> list[Row]:
     published, rows = tomli.loads((PUBLISHED / "gpu_stream.toml").read_text("utf-8")), []
+    most = device.chip.gm_gb_per_s
     for name, (_, moved) in _KERNELS.items():
         for (threads, blocks), rate in zip(published["shapes"], published[name]):
             profile, size = _stream(name, threads, blocks, device), moved * _ELEMENTS / 1000
@@ -68,6 +71,8 @@ def streams(device: Device) -> list[Row]:
                     experiment="gpu_stream",
                     source=published["source"],
                     gb_per_s=size / profile.task_duration_us,
+                    low_gb_per_s=min(most, size / profile.task_duration_high_us),
+                    high_gb_per_s=min(most, size / profile.task_duration_low_us),
                     measured_gb_per_s=measured,
                 )
             )
@@ -79,11 +84,7 @@ def bandwidths(rows: list[Row]) -> Table:
     for row in rows:
         assert row.profile
         profile, ours, theirs = row.profile, row.extras["gb_per_s"], row.extras["measured_gb_per_s"]
-        most, ends = (
-            profile.analysis.chip.gm_gb_per_s,
-            (profile.task_duration_high_us, profile.task_duration_low_us),
-        )
-        spread = "-".join(f"{min(most, ours * profile.task_duration_us / end):.0f}" for end in ends)
+        spread = f"{row.extras['low_gb_per_s']:.0f}-{row.extras['high_gb_per_s']:.0f}"
         against = [str(theirs), percent(ours / theirs - 1, signed=True)] if theirs else [ABSENT] * 2
         lines.append(
             [
@@ -93,7 +94,7 @@ def bandwidths(rows: list[Row]) -> Table:
                 *against,
                 f"{ours:.0f}",
                 spread,
-                Bar(ours / most, 6),
+                Bar(ours / profile.analysis.chip.gm_gb_per_s, 6),
             ]
         )
     headers = [
@@ -117,4 +118,5 @@ def lesson(bench: Bench) -> Lesson:
         "bandwidth is proportional to the warps that an SM holds. As memory fills, each trip takes "
         "longer and the curve bends. Nobody waits for a store, so stores reach the limit sooner. "
         "Occupancy is only one way to have more bytes under way: wider loads are another.",
+        partial(plots.bandwidths, rows),
     )

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib import import_module
-from itertools import cycle
+from itertools import cycle, groupby
 from pathlib import Path
 from typing import Any
 
@@ -83,7 +83,7 @@ def _bars(rows: Sequence[Row], labels: Sequence[str], title: str, path: Path, lo
         if log and best:
             axes.set_xscale("log")
             _plain_logarithm(axes.xaxis)
-            axes.set_xlim(10 ** np.floor(np.log10(best / 2)), axes.get_xlim()[1] * 1.8)
+            axes.set_xlim(10 ** np.floor(np.log10(best / 2)), axes.get_xlim()[1] * 2.2)
         axes.margins(x=0.12)
         axes.set_yticks(range(len(rows)), [printable(label)[-40:] for label in labels])
         axes.set_ylim(len(rows) - 0.5, -0.5)
@@ -103,6 +103,24 @@ def sweep(rows: Sequence[Row], path: Path) -> None:
         for row in rows
     ]
     _bars(rows, labels, f"{printable(rows[0].name)} by launch", path, False)
+
+
+def bandwidths(rows: Sequence[Row], path: Path) -> None:
+    """A curve for each stream, against occupancy."""
+    with _figure(path, 5) as (axes,):
+        marks = {}
+        for name, group in groupby(rows, lambda row: row.name.partition(",")[0]):
+            own = [(row.profile, row.extras) for row in group if row.profile]
+            along = [100 * (profile.occupancy or 0) for profile, _ in own]
+            (line,) = axes.plot(along, [extras["gb_per_s"] for _, extras in own])
+            marks[f"{name}, predicted"], colour = line, line.get_color()
+            ends = ([extras[f"{end}_gb_per_s"] for _, extras in own] for end in ("low", "high"))
+            axes.fill_between(along, *ends, color=colour, alpha=0.08, linewidth=0)
+            if all(theirs := [extras["measured_gb_per_s"] for _, extras in own]):
+                marks[f"{name}, measured"] = axes.scatter(along, theirs, color=colour, marker="D")
+        axes.set(xlabel="Occupancy, %", ylabel="GB/s, with the range shaded", xlim=0, ylim=0)
+        axes.set_title("Bandwidth against occupancy")
+        _legend_below(axes, marks)
 
 
 def accuracy(rows: Sequence[Row], path: Path) -> None:
@@ -165,13 +183,14 @@ def timelines(profiles: Sequence[Profile], path: Path) -> None:
         for axes, number in zip(panels, shown):
             profile = profiles[number]
             reworded = profile.analysis.chip.architecture.reworded
-            title, names, row, start, end = profile.analysis.timeline
+            title, names, row, start, end, layers = profile.analysis.timeline
             rows = names if isinstance(names, int) else len(names)
-            for index in range(rows):
+            for index in np.unique(row):
                 spans = list(zip(start[row == index], (end - start)[row == index]))
                 colours = [_BLUE, _PALE]  # in turn, to tell one span from the next
                 outline = 0 if isinstance(names, int) else 0.5  # so that a short copy shows
-                axes.broken_barh(spans, (index - 0.4, 0.8), color=colours, linewidth=outline)
+                top = index % rows - 0.4 + 0.8 * (index // rows) / layers
+                axes.broken_barh(spans, (top, 0.8 / layers), color=colours, linewidth=outline)
             if isinstance(names, int):
                 axes.set_ylabel(sentence(reworded("core")))
             else:

@@ -65,6 +65,7 @@ class Timeline(NamedTuple):
     row: Array
     start: Array
     end: Array
+    layers: int = 1  # blocks that a core holds at once; `row` goes round the cores for each
 
 
 class LineCounters(NamedTuple):

@@ -101,7 +101,9 @@ def predict_simt(work: Work, counts: Counts, registers: Registers, chip: Chip) -
         contention=atomics.busiest(counts, chip) / end,
         block_us=(durations - startup) / chip.clock_mhz,
         startup_us=float(startup.mean()) / chip.clock_mhz,
-        timeline=Timeline("blocks on cores", chip.cores, cores % chip.cores, *spans),
+        timeline=Timeline(
+            "blocks on cores", chip.cores, cores, spans[0], spans[1], counts.per_core
+        ),
         per_core=counts.per_core,
         flops=float(counts.total[Metric.FLOPS]),
         gm_bytes=float(counts.total[_MOVED].sum()) * chip.architecture.sector_bytes,

@@ -78,3 +78,12 @@ def test_the_atomics_lab_shows_mte3_at_work_long_after_scalar(cli):
     ]
     scalar, each, _, once = (line.count("█") for line in lines)
     assert each > 5 * scalar > 5 * once > 0
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [("occupancy", "load, measured"), ("atomics", "MTE3"), ("divergence", "The divergence lab")],
+)
+def test_a_lab_draws_what_it_is_about(cli, tmp_path, name, words):
+    cli.json("lab", name, "--plot", "lab.svg")
+    assert words in (tmp_path / "lab.svg").read_text("utf-8")
