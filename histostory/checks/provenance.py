@@ -6,6 +6,7 @@ import numpy as np
 
 from histostory.errors import Position
 from histostory.ir import nodes
+from histostory.ir.opcodes import AtomicOp
 from histostory.ir.types import Array, Record, Scalar, Type
 from histostory.simt.affine import at, plain
 from histostory.simt.events import Access, Observer, Strand
@@ -41,6 +42,8 @@ class Stores(Watcher):
         self.written = np.zeros(array.size, bool)
         self.is_read = self.is_writable = False
         self.author: Author | None = None
+        self.builds_on_it = False  # whether that element was read or added to before any store
+        self.is_summed = False  # whether its last change was an atomic add
         self._array, self._element, self._launches = array, element, 0
         self._starts: dict[Buffer, int | None] = {}
 
@@ -58,26 +61,34 @@ class Stores(Watcher):
         self.is_writable |= any(self._start(buffer) is not None for buffer in written)
 
     def access(self, event: Access) -> None:
-        if isinstance(event.instr, nodes.Load) or (start := self._start(event.buffer)) is None:
+        instr, is_load = event.instr, isinstance(event.instr, nodes.Load)
+        if (is_load and self._element < 0) or (start := self._start(event.buffer)) is None:
             return
         size, offsets = self._array.itemsize, event.offset.array + start
-        for byte in range(0, event.instr.type.size, size):
+        for byte in range(0, instr.type.size, size):
             elements = (offsets + byte) // size
-            self.written[elements[(elements >= 0) & (elements < self._array.size)]] = True
+            if not is_load:
+                self.written[elements[(elements >= 0) & (elements < self._array.size)]] = True
             if self._element >= 0 and (hits := np.flatnonzero(elements == self._element)).size:
-                lane = event.mask.lanes[hits[-1]]
-                self.author = _author(event.instr, event.mask.group, lane, self._launches)
+                self.builds_on_it |= not self.author and not isinstance(instr, nodes.Store)
+                if not is_load:
+                    lane = event.mask.lanes[hits[-1]]
+                    self.author = _author(instr, event.mask.group, lane, self._launches)
+                    self.is_summed = isinstance(instr, nodes.Atomic) and instr.op is AtomicOp.ADD
 
     def copy(self, buffer: Buffer, span: range, kind: str, block: int, where: Position) -> None:
         if (start := self._start(buffer)) is None:
             return
         self.is_read |= kind != "write"
+        size = self._array.itemsize
+        first, last = (max(0, start + byte) // size for byte in (span[0], span[-1]))
+        if is_hit := first <= self._element <= last:
+            self.builds_on_it |= not self.author and kind != "write"
         if kind != "read":
-            size, self.is_writable = self._array.itemsize, True
-            first, last = (max(0, start + byte) // size for byte in (span[0], span[-1]))
-            self.written[first : last + 1] = True
-            if first <= self._element <= last:
+            self.is_writable = self.written[first : last + 1] = True
+            if is_hit:
                 self.author = Author(where, f"block {block}", (self._launches, block, 0))
+                self.is_summed = kind != "write"
 
 
 class Birth(NamedTuple):

@@ -258,14 +258,14 @@ class RaceCheck(Observer):
     def _check_together(
         self, touch: Touch, stamps: Array, kept: Array, losers: Array, was_read: bool
     ) -> None:
-        cells, deed = touch.cells, "write different values to"
+        cells, deed, remedy = touch.cells, "write different values to", remedies.ONE_WRITER
         faulty = np.zeros(len(losers), bool)
         if touch.event.value.ndim or touch.parts > 1:
             winners = np.searchsorted(stamps, kept[losers])
             faulty = touch.stored[losers] != touch.stored[winners + cells[losers] - cells[winners]]
         if was_read and not faulty.any():
             reads, deed = touch.shadow.kinds[Role.READ], "lose an update of"
-            read = reads.last[cells[losers]]
+            read, remedy = reads.last[cells[losers]], remedies.ATOMIC
             faulty = read >> WHO_BITS > self._last_barrier(touch.lanes[losers])
             faulty &= (read ^ stamps[losers]) & WHO < OTHER_WARP
             # A lone reader matters only if it is one of the storing threads.
@@ -274,7 +274,7 @@ class RaceCheck(Observer):
         if faulty.any():
             position = losers[faulty.argmax()]
             summary = f"two threads {deed} {touch.element(position)} in one instruction"
-            raise self._fault(touch, position, int(kept[position]), summary, remedies.ATOMIC)
+            raise self._fault(touch, position, int(kept[position]), summary, remedy)
 
     def _race(self, touch: Touch, position: int, stamp: int) -> KernelError:
         instr, time, lanes = touch.event.instr, stamp >> WHO_BITS, touch.lanes[position:][:1]

@@ -11,6 +11,7 @@ from histostory.ir.signals import Signals, is_coherent
 from histostory.ir.types import WARP
 
 ATOMIC = "if threads update one element, use an atomic such as asc.atomic_add(a[i], v)"
+ONE_WRITER = f"let only one of them store; {ATOMIC}"
 BETWEEN_LANES = "put asc.threadfence_block() between the two, or use a shuffle"
 AFTER_THE_BRANCH = "move one of the two below the branch, with asc.threadfence_block() before it"
 FROM_L2 = "load it with asc.ldcg(a[i]), which goes past the cache"

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from histostory.cli.session import Session
 
 _DISTRIBUTIONS = "uniform", "normal", "skewed", "constant", "edges"
-_RAW_TYPES = [f"float{n}" for n in (16, 32, 64)] + [
+_RAW_TYPES = ["bfloat16", "float16", "float32", "float64"] + [
     f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)
 ]
 _TOLERANCE = 2.0

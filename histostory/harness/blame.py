@@ -1,7 +1,6 @@
 """Runs a kernel again, to find the line behind a wrong element."""
 
 import io
-import re
 from collections.abc import Callable, Mapping
 from contextlib import redirect_stdout
 from typing import Any
@@ -35,8 +34,13 @@ def blame(
     else:
         fault.where = author.where
         fault.notes.insert(0, f"  {author.name} stored {label} here")
-        if was_undefined and re.search(r"atomic|[-+|]=", author.where.text, re.IGNORECASE):
+        if was_undefined and stores.builds_on_it:
             fault.remedy = f"`{name}` starts undefined: if the kernel adds to it, use np.zeros"
+        elif stores.is_summed and is_float(array.dtype):
+            fault.remedy = (
+                "float atomics add in any order: if the error is as small as rounding, "
+                "give the Operator a larger rtol or atol"
+            )
     if is_float(array.dtype):
         strange = wrong.ravel() & stores.written & ~np.isfinite(array).ravel()
         if strange.any():

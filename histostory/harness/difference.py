@@ -78,6 +78,8 @@ def pattern(wrong: Array) -> str | None:
                 return words
     if words := _run(where, wrong.size, "element"):
         return words
+    if count == 1:
+        return None
     # A few of the bad elements are often right by chance.
     if wrong.ndim > 1:
         for noun, axis in ("row", 1), ("column", 0):

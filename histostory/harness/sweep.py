@@ -8,11 +8,13 @@ from itertools import product
 from histostory.chips.chip import Chip
 from histostory.errors import InputError
 from histostory.harness.target import Target
-from histostory.report.rows import Row
+from histostory.report.rows import Row, Shape
 from histostory.report.sweeps import best_of, register_verdict
+from histostory.report.tables import too_close
 
 _MOST_COMBINATIONS = 256
 _BLOCKS = 128, 256, 512, 1024, 2048
+_SMALL_BLOCKS = 64, 32  # slow to simulate, so tried only while smaller is better
 
 CheckAll = Callable[[Sequence[Target]], list[Row]]
 
@@ -39,14 +41,24 @@ def _search(target: Target, chip: Chip, check: CheckAll) -> list[Row]:
     grids = {max(1, round(cores * share)) for share in shares}
     others = sorted(grids - {target.grid}) if isinstance(target.grid, int) else []
     rows = check([target, *(target.tuned(grid, None, None) for grid in others)])
-    if isinstance(target.block, int):
-        best, tried = best_of(rows), (target.block, target.launch_bounds)
-        at_best = replace(target, grid=best.grid if best else cores) if others else target
-        rows += check(
-            [
-                at_best.tuned(None, b, b)
-                for b in _BLOCKS
-                if (b, b) != tried and b <= architecture.most_threads
-            ]
-        )
+    if not isinstance(target.block, int):
+        return rows
+    at_best = replace(target, grid=_best_grid(rows, cores)) if others else target
+
+    def try_blocks(*blocks: int) -> None:
+        new = (b for b in blocks if (b, b) != (target.block, target.launch_bounds))
+        rows.extend(check([at_best.tuned(None, b, b) for b in new]))
+
+    try_blocks(*(block for block in _BLOCKS if block <= architecture.most_threads))
+    for block in _SMALL_BLOCKS:
+        if (best := best_of(rows)) and best.block == 2 * block:
+            try_blocks(block)
     return rows
+
+
+def _best_grid(rows: Sequence[Row], cores: int) -> Shape | None:
+    """Where grids tie, the work is too little for them, and smaller blocks will need every core."""
+    best = best_of(rows)
+    if best is None or any(row.grid == cores and too_close(row, best) for row in rows):
+        return max(cores, best.grid) if best and isinstance(best.grid, int) else cores
+    return best.grid

@@ -17,7 +17,8 @@ _OTHER_FORMATS = ".csv", ".tsv", ".txt", ".log", ".json", ".pkl", ".pickle", ".p
 _OTHER_TYPE = re.compile(
     r"(?<![a-z])(u?int\d*|[iu](8|16|32|64)|(b?f|fp|b?float)(16|64)|double|half)(?![a-z\d])"
 )
-_ADVICE = "Give its type with --dtype, or save the values with numpy.save"
+_FOR_TEXT = 'If it is text, convert it first: numpy.save("x.npy", numpy.loadtxt(...))'
+_ADVICE = f"If it is raw, give its type with --dtype. {_FOR_TEXT}"
 
 
 def read_values(path: Path, dtype: str | None, tell: Callable[[str], None]) -> Array:
@@ -32,7 +33,9 @@ def read_values(path: Path, dtype: str | None, tell: Callable[[str], None]) -> A
         found = "empty, a zip archive or another format"
         raise InputError(f"{path} is not a .npy file but {found}; save one array with numpy.save")
     elif dtype:
-        stored = read_raw(path, np.dtype(dtype).newbyteorder("<").str, MOST_VALUES)
+        stored = _read_as(path, dtype)
+        if path.suffix.lower() in _OTHER_FORMATS:
+            tell(f"Warning: {path} is read as raw bytes, in spite of its name. {_FOR_TEXT}.")
     elif size % 4:
         raise InputError(
             f"{path} has {size:,} B, no whole number of float32: is it cut short? {_ADVICE}"
@@ -44,6 +47,12 @@ def read_values(path: Path, dtype: str | None, tell: Callable[[str], None]) -> A
             tell(f"Warning: that seems unlikely, since {doubt}. {_ADVICE}.")
     with np.errstate(over="ignore"):
         return np.array(stored, np.float32, order="C").reshape(-1)
+
+
+def _read_as(path: Path, dtype: str) -> Array:
+    if dtype == "bfloat16":  # the upper half of a float32
+        return (read_raw(path, "<u2", MOST_VALUES).astype(np.uint32) << 16).view(np.float32)
+    return read_raw(path, np.dtype(dtype).newbyteorder("<").str, MOST_VALUES)
 
 
 def _doubt_in_the_name(path: Path) -> str | None:

@@ -61,10 +61,11 @@ def sweep_table(rows: Sequence[Row], registers: bool) -> Document:
     headers = [
         h for h in cells[0] if not h.startswith(hidden) and any(c[h] != ABSENT for c in cells)
     ]
-    longest = max(row.time_us or 0 for row in rows)
+    times = [(row.time_us or 0) if row.passed else 0 for row in rows]
+    longest = max(times)
     lines: list[list[Cell]] = []
-    for row, own in zip(rows, cells):
-        bars = [] if registers else [Bar((row.time_us or 0) / (longest or 1), 10)]
+    for row, own, time in zip(rows, cells, times):
+        bars = [] if registers else [Bar(time / (longest or 1), 10)]
         mark = (
             "best" if row is best else "close" if best and too_close(row, best) else _failure(row)
         )

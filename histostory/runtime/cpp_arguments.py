@@ -79,7 +79,7 @@ class CppArguments:
         )
         if wanted and not _is_laid_out_like(argument.element, wanted):
             if {kind for _, kind in leaves(wanted)} != {argument.element}:
-                remedy = f"pass an array of {wanted}, or view it as one"
+                remedy = f"pass an array of {wanted}: astype() converts, and view() keeps the bits"
                 self._refuse(parameter, f"is given an array of {argument.element}", remedy)
         return argument.buffer.base
 

@@ -48,8 +48,8 @@ def about_the_grid(profile: Profile) -> Iterator[Advice]:
     rounds, last = rounds_of(blocks, places)
     if rounds == 1 and cores - blocks >= cores / 4:
         text = (
-            f"{cores - blocks} of {cores} cores are idle. A grid of {cores} would share the work, "
-            "though not what every block repeats."
+            f"{cores - blocks} of {cores} cores are idle. Share the work over a grid of {cores}, "
+            "with smaller blocks if threads would be left without any."
         )
         yield Advice("idle cores", where, text)
     elif rounds > 1 and last <= places / 2 and (places - last) / (rounds * places) >= _NOTABLE:
@@ -115,10 +115,12 @@ def _has_narrow_loads(line: Array, chip: Chip) -> bool:
 
 def about_the_stack(work: Work, registers: Registers) -> Iterator[Advice]:
     if registers.spilled:
+        is_full = 2 * work.geometry.threads > (work.launch_bounds or 0)
+        lower = "the block and its bound" if is_full else "the bound"
         text = (
             f"An estimated {registers.needed} registers are needed and the launch bound "
             f"{work.launch_bounds} allows {registers.cap}, so {registers.spill_bytes} B go to a "
-            "stack in GM. Lower the bound, or keep fewer values alive."
+            f"stack in GM. Lower {lower}, or keep fewer values alive."
         )
         yield Advice("spills", work.where, text)
     if registers.array_bytes:
@@ -174,11 +176,12 @@ def _about_atomics(
 ) -> Iterator[tuple[str, str]]:
     line = counts.lines[where]
     if line[Metric.UB_ATOMIC_LANES] and facts.busy["UB atomics"] >= SATURATED:
+        more = "use more cores, or " if counts.geometry.blocks < facts.chip.cores else ""
         yield (
             "hot atomics",
             f"UB serves atomics lane by lane, and is busy with them for "
-            f"{facts.busy['UB atomics']:.0%} of the time. Do fewer on each core: use more cores, "
-            "or combine updates, or give each thread counts of its own.",
+            f"{facts.busy['UB atomics']:.0%} of the time. Do fewer on each core: {more}"
+            "combine updates, or give each thread counts of its own.",
         )
     if not line[Metric.GM_ATOMICS]:
         return

@@ -128,6 +128,18 @@ NORMAL = np.random.default_rng(0).standard_normal(1000)
 LOG = "温度记录，单位：摄氏度\n" + "".join(f"{value:7.3f}\n" for value in NORMAL)
 
 
+def test_raw_bfloat16_is_read(cli):
+    Path("x.bin").write_bytes(bytes.fromhex("40400000c0bf"))
+    cli("gen-data", "--from", "x.bin", "--dtype", "bfloat16")
+    assert load(Path("data")).x.tolist() == [3, 0, -1.5]
+
+
+@pytest.mark.parametrize("words", [(), ("--dtype", "float32")])
+def test_text_is_told_how_to_convert_it(cli, words):
+    Path("x.csv").write_text("1.5\n2.5\n")
+    assert "numpy.loadtxt" in cli("gen-data", "--from", "x.csv", *words).stderr
+
+
 @pytest.mark.parametrize("kind", ["int8", "uint16", "int32", "int64", "float16", "float64"])
 def test_a_raw_file_is_read_as_its_dtype(cli, kind):
     np.array([3, 0, 8], kind).tofile("x.bin")

@@ -277,6 +277,23 @@ def test_adding_to_an_undefined_output_is_told_to_zero_it():
     assert "np.zeros" in fault(adding.run).remedy
 
 
+@pytest.mark.parametrize(("store", "is_told"), [("y[i] += 3", True), ("y[i] = 3; i += 1", False)])
+def test_only_a_kernel_that_builds_on_its_output_is_told_to_zero_it(store, is_told):
+    def make(rng, size):
+        return {"x": np.ones(size, np.int32), "y": np.empty(size, np.int32)}
+
+    error = fault(operator(f"i = g\nif i < len(x): {store}", make).run)
+    assert ("np.zeros" in error.remedy) == is_told
+
+
+def test_a_wrong_sum_of_float_atomics_is_told_of_their_order():
+    def make(rng, size):
+        return {"x": np.ones(size, np.float32), "y": np.zeros(size, np.float32)}
+
+    summing = operator("if g < len(x): asc.atomic_add(y[g], 2.001)", make)
+    assert "rtol" in fault(summing.run).remedy
+
+
 def test_a_choice_between_temporaries_stays_in_registers():
     kernel = cpp("float2 v = t & 1 ? make_float2(1, 2) : make_float2(3, 4); a[t] = v.x + v.y;")
     assert kernel[1, 2](a := np.zeros(2, np.int32)).stack_bytes == 0
