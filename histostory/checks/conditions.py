@@ -1,10 +1,11 @@
-"""Finds a `Check` instruction that fails, and a barrier that only some of a block reach."""
+"""Finds a `Check` instruction that fails, and a barrier or a meeting that only some reach."""
 
 import numpy as np
 
 from histostory.errors import KernelError, KernelWarning
 from histostory.ir import nodes
 from histostory.ir.opcodes import WarpOp
+from histostory.ir.types import WARP
 from histostory.simt.affine import at, plain
 from histostory.simt.events import Observer, Strand
 from histostory.simt.lanes import Mask
@@ -12,9 +13,9 @@ from histostory.simt.lanes import Mask
 
 class ConditionCheck(Observer):
     def __init__(
-        self, undefined_reads: bool, returned_arrive: bool, warnings: list[KernelWarning]
+        self, undefined_reads: bool, are_free: bool, warnings: list[KernelWarning]
     ) -> None:
-        self._returned_arrive = returned_arrive
+        self._are_free = are_free
         self._undefined_reads, self._warnings = undefined_reads, warnings
 
     def relax(self) -> None:
@@ -44,6 +45,22 @@ class ConditionCheck(Observer):
             summary = instr.text.render(values) or "the assertion failed"
             raise KernelError(instr.kind, summary, instr.where, [str(faulty)], instr.remedy)
 
+    def meeting(self, instr: nodes.Meeting, strand: Strand) -> None:
+        if not self._are_free:
+            return
+        mask, members = strand.mask, plain(strand.value(instr.args[0]))
+        if strangers := mask.where(members >> mask.group.thread % WARP & 1 == 0):
+            summary, remedy = "a lane is not in its own mask", "name every lane that makes the call"
+            raise KernelError("barrier", summary, instr.where, [str(strangers)], remedy)
+        if not mask.full and (absent := mask.absentees(members)).any():
+            lane = int(np.flatnonzero(absent)[0])
+            other = lane - lane % WARP + int(absent[lane]).bit_length() - 1
+            summary = "only some of the lanes that it waits for reach this warp function"
+            note = f"{mask.group.name(other)} took another path, and has not returned"
+            remedy = "move it out of the branch or loop, or name in its mask only the lanes that "
+            remedy += "come; calls in different branches do not meet here"
+            raise KernelError("barrier", summary, instr.where, [note], remedy)
+
     def barrier(self, instr: nodes.Instr, mask: Mask) -> None:
         if not (partial := mask.lacking(instr)).any():
             return
@@ -56,7 +73,7 @@ class ConditionCheck(Observer):
         absent = group.name(int(np.argmax(missing & (group.slot // size == slot // size))))
         summary = f"only {arrived} of a {whose}'s {threads} threads reach this {name}"
         how, remedy = "took another path", "move the barrier out of the branch or loop"
-        if not self._returned_arrive:
+        if not self._are_free:
             how, remedy = f"{how} or returned", f"{remedy}, and do not return before it"
-        note = f"{absent} {how}, so the chip {'may' if self._returned_arrive else 'would'} deadlock"
+        note = f"{absent} {how}, so the chip {'may' if self._are_free else 'would'} deadlock"
         raise KernelError("barrier", summary, instr.where, [note], remedy)

@@ -65,7 +65,7 @@ class RaceCheck(Observer):
         # The time of each block's last barrier, and of its last with the whole cluster.
         self._barriers, self._gatherings = np.zeros((2, residents.slots), np.int64)
         self._is_running = np.zeros(residents.slots, bool)
-        self._is_relaxed = False
+        self._is_relaxed, self._fence_empties_cache = False, architecture.fence_empties_cache
         # Signals and clusters order some warps and not others, so no access can stand for another.
         self._keeps_all = bool(self._order) or self._cluster > 1
 
@@ -111,6 +111,8 @@ class RaceCheck(Observer):
             self._syncs.note(mask, mask.each(plain(strand.value(instr.args[0]))), time)
         if self._order and instr.across_blocks:
             self._order.fence(mask)
+            if self._fence_empties_cache:
+                self._lines.empty(mask.threads_per_slot > 0, time)
 
     def invalidate(self, instr: nodes.Invalidate, event: Access) -> None:
         if self._order and instr.entire:
@@ -242,9 +244,7 @@ class RaceCheck(Observer):
             changed = cells[touch.changes]
             if len(replaced := changed[writes.last[changed] != 0]):
                 old, overwritten = writes.last[replaced], shadow.of(_OVERWRITTEN)
-                if (
-                    self._order
-                ):  # all before this store is in order, so need not be asked about again
+                if self._order:  # all before this store is in order, and can be forgotten
                     overwritten.forget(replaced, 0)
                     writes.forget(replaced, time)
                 overwritten.record(replaced, old)

@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 from histostory.ir import nodes
 from histostory.ir.opcodes import AtomicOp
-from histostory.ir.types import Type
+from histostory.ir.types import WARP, Type, round_up
+
+_FEWEST_REGISTERS = 16
 
 
 class Cost(NamedTuple):
@@ -20,6 +22,14 @@ class Cost(NamedTuple):
     scratch: int = 0  # registers that it needs while it runs
     slow_above: float = 0  # a routine takes its slow path for an argument above this
     is_guess: bool = False  # no measurement says what it costs
+
+
+class RegisterHints(NamedTuple):
+    """What a C++ kernel's attributes say besides its launch bound."""
+
+    has_bound: bool = True  # if not, it takes as many registers as its block leaves it
+    blocks: int = 1  # that should fit on a core together
+    most: int | None = None
 
 
 FREE, PLAIN = Cost(0), Cost()
@@ -42,6 +52,7 @@ class Architecture:
     has_independent_lanes: bool
     float_lanes: int  # multiply-adds that a core does in a cycle
     default_launch_bounds: int
+    heeds_register_hints: bool  # CUDA's. Otherwise the launch bound alone caps registers
     registers_per_core: int
     most_registers: int  # of one thread
 
@@ -52,6 +63,7 @@ class Architecture:
     bank_bytes: int
     banks_take_turns: bool  # whether a round serves their two halves one after the other
     cache_word_bytes: int  # that the data cache passes to a lane at once
+    fence_empties_cache: bool  # one across blocks, so that no later load is stale
     waits_for_stores: bool  # whether a barrier and a block's end do
     keeps_stores: bool  # whether they stay in L2 until the launch is over, if there is room
     widest_access: int  # bytes that one load or store moves for a lane
@@ -68,6 +80,14 @@ class Architecture:
         """The core's registers, shared by the bound rounded up to a power of two."""
         threads = min(launch_bounds, self.most_threads)
         return min(self.most_registers, self.registers_per_core >> (threads - 1).bit_length())
+
+    def hinted_cap(self, launch_bounds: int, threads: int, hints: RegisterHints) -> int:
+        if not self.heeds_register_hints:
+            return self.register_cap(launch_bounds)
+        threads = min(launch_bounds, self.most_threads) if hints.has_bound else threads
+        # A warp is given its registers in steps of 8 for each lane.
+        fitting = self.registers_per_core // (round_up(threads, WARP) * hints.blocks) // 8 * 8
+        return max(_FEWEST_REGISTERS, min(fitting, self.most_registers, hints.most or fitting))
 
     def reworded(self, text: str) -> str:
         """In its maker's words. A user's names, in backticks or before an index, stay."""

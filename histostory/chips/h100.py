@@ -22,7 +22,7 @@ H100 = Architecture(
     },
     caveats=(
         "On the H100 only streams were checked against a chip: atomics, barriers, arithmetic, "
-        "clusters and a launch's fixed time were not.",
+        "clusters, a launch's fixed time and the range were not.",
     ),
     most_blocks=1 << 20,  # the simulator's limit; the chip's is only that of each dimension
     largest_grid=((1 << 31) - 1, 65535, 65535),
@@ -34,6 +34,7 @@ H100 = Architecture(
     has_independent_lanes=True,
     float_lanes=128,
     default_launch_bounds=1024,
+    heeds_register_hints=True,
     registers_per_core=65536,
     most_registers=255,
     sector_bytes=32,
@@ -43,6 +44,7 @@ H100 = Architecture(
     bank_bytes=4,
     banks_take_turns=False,
     cache_word_bytes=16,
+    fence_empties_cache=True,
     waits_for_stores=False,
     keeps_stores=False,
     widest_access=16,

@@ -27,13 +27,19 @@ def require_legal(graph: Dependence, architecture: Architecture) -> None:
 
 
 def doubts(graph: Dependence, architecture: Architecture) -> Iterator[KernelWarning]:
-    """What the chip lacks too, but old programs use."""
+    """What runs here, though the chip lacks it or may do otherwise."""
     for instr in graph.instructions:
         if isinstance(instr, nodes.Warp) and instr.op in REDUCTIONS:
             if (kind := instr.args[0].type) not in architecture.reductions:
                 allowed = ", ".join(map(str, architecture.reductions))
                 message = f"the chip's {instr.op} takes {allowed}, and not {kind}; use shuffles"
                 yield KernelWarning("compile", message, instr.where)
+        if isinstance(instr, nodes.Atomic) and instr.in_block:
+            if Space.GM in graph.spaces(instr.args[0]) or any(
+                map(uses_clusters, graph.instructions)
+            ):
+                message = "this is atomic only within a block, and it is not checked that no other "
+                yield KernelWarning("race", f"{message}block uses the element", instr.where)
 
 
 def _require_atomic(instr: nodes.Atomic, architecture: Architecture) -> None:

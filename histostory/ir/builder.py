@@ -113,9 +113,11 @@ class Builder:
     def store(self, pointer: Operand, value: Operand, **options: Any) -> None:
         self.emit(nodes.Store(self.where, (), (pointer, value), value.type, **options))
 
-    def atomic(self, op: AtomicOp, pointer: Operand, values: Sequence[Operand]) -> Operand:
-        kind = values[0].type
-        return self.emit(nodes.Atomic(self.where, (Value(kind),), (pointer, *values), kind, op))[0]
+    def atomic(
+        self, op: AtomicOp, pointer: Operand, values: Sequence[Operand], in_block: bool = False
+    ) -> Operand:
+        kind, args = values[0].type, (pointer, *values)
+        return self.emit(nodes.Atomic(self.where, (Value(kind),), args, kind, op, in_block))[0]
 
     def keep(self, value: Operand) -> None:
         """Make a value count as used."""

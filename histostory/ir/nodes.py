@@ -167,6 +167,7 @@ class Atomic(Access):
     """Without a result it is the form that returns nothing."""
 
     op: AtomicOp
+    in_block: bool = False  # it is atomic only among the threads of one block
 
 
 @dataclass(eq=False)
@@ -190,6 +191,10 @@ class Fence(Instr):
     """With an argument it is also a syncwarp, of the lanes in that mask."""
 
     across_blocks: bool
+
+
+class Meeting(Instr):
+    """Independent lanes wait here for those in the mask `args[0]`. In lock-step it does nothing."""
 
 
 @dataclass(eq=False)

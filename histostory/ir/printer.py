@@ -122,4 +122,6 @@ def _constant(constant: Const) -> str:
 
 
 def _is_check(instr: Instr) -> bool:
-    return isinstance(instr, nodes.Check | nodes.Bounds | nodes.Aligned | nodes.Declare)
+    return isinstance(
+        instr, nodes.Check | nodes.Bounds | nodes.Aligned | nodes.Declare | nodes.Meeting
+    )

@@ -16,7 +16,7 @@ from rich.text import Text
 
 from histostory.errors import printable
 from histostory.report.document import Bar, Cell, Document, Line, Table
-from histostory.report.rows import ERROR_KEYS
+from histostory.report.rows import ERROR_KEYS, PIPE_KEYS
 
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|~&$#]|(?<![^\W_])_|_(?![^\W_])")
 _ASCII = str.maketrans(
@@ -132,6 +132,8 @@ def as_csv(records: Sequence[Mapping[str, Any]]) -> str:
     flat = []
     for record in records:
         row = dict(record)
+        if row.get("task_duration_us") and row.get("bound") is None:  # its chip has no pipes
+            row = {key: value for key, value in row.items() if not key.startswith(PIPE_KEYS)}
         if "error" in row:
             error = row["error"] or dict.fromkeys(ERROR_KEYS)
             row |= {"error" if key == "message" else f"error_{key}": error[key] for key in error}

@@ -13,11 +13,18 @@ def on_h100(result: Occupancy, cluster: int | None) -> Document:
     outcome = f"{plural(blocks, 'block')} per SM, {percent(result.occupancy, 1)} occupancy"
     outcome = outcome if blocks else "the block cannot launch"
     rows: list[list[Cell]] = [
-        [name, str(allowed), Bar(allowed / most), "limits" if allowed == blocks else ""]
+        [
+            name.replace("_", " "),
+            str(allowed),
+            Bar(allowed / most),
+            "limits" if allowed == blocks else "",
+        ]
         for name, allowed in result.limits.items()
     ]
     document: Document = [
-        Line(f"H100: {outcome}; limited by {' and '.join(result.limiters)}", "bold"),
+        Line(
+            f"H100: {outcome}; limited by {' and '.join(result.limiters).replace('_', ' ')}", "bold"
+        ),
         Table(["<Resource", "Blocks it allows", "", "<"], rows),
     ]
     if cluster:

@@ -9,6 +9,7 @@ from histostory.timing.profile import PROFILE_KEYS, Profile
 
 Shape = int | tuple[int, ...]
 ERROR_KEYS = "kind", "file", "line", "message"
+PIPE_KEYS = "aiv_", "bound"  # their beginnings
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,12 @@ class Row:
     def adding(self, **extras: Any) -> "Row":
         return replace(self, extras={**self.extras, **extras})
 
+    def _figures(self) -> dict[str, Any]:
+        figures = {key: getattr(self.profile, key, None) for key in (*PROFILE_KEYS, "limited_by")}
+        if self.profile and not self.profile.analysis.chip.architecture.has_pipes:
+            figures |= {key: None for key in figures if key.startswith(PIPE_KEYS)}
+        return figures
+
     def as_dict(self) -> dict[str, Any]:
         error = self.error
         details = error and (error.kind, error.file, error.line, str(error))
@@ -64,7 +71,7 @@ class Row:
             "grid": self.grid,
             "block": self.block,
             "launch_bounds": self.launch_bounds,
-            **{key: getattr(self.profile, key, None) for key in PROFILE_KEYS},
+            **self._figures(),
             "warnings": [
                 {key: getattr(warning, key) for key in ERROR_KEYS}
                 for warning in (self.profile.warnings if self.profile else ())

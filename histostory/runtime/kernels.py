@@ -12,7 +12,7 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from histostory.chips.architecture import Architecture
+from histostory.chips.architecture import Architecture, RegisterHints
 from histostory.chips.ascend950 import ASCEND_950
 from histostory.chips.h100 import H100
 from histostory.errors import CapacityError, KernelError, KernelWarning, Position, printable
@@ -177,8 +177,11 @@ class Launchable(ABC):
 class _Threaded(Launchable):
     """A kernel that runs on the lock-step machine."""
 
-    def __init__(self, source: Source, launch_bounds: int) -> None:
+    def __init__(
+        self, source: Source, launch_bounds: int, hints: RegisterHints | None = None
+    ) -> None:
         super().__init__(source)
+        self._hints = hints or RegisterHints()
         self._bound, self._dynamic_ub = self._checked(launch_bounds), 0
 
     def _checked(self, bound: int) -> int:
@@ -214,7 +217,7 @@ class _Threaded(Launchable):
         warnings: list[KernelWarning],
     ) -> Work:
         source, launch = self.source, self._reserve(geometry, device, arguments, memory)
-        cap = device.chip.architecture.register_cap(self._bound)
+        cap = device.chip.architecture.hinted_cap(self._bound, geometry.threads, self._hints)
         registers = Registers(launch.compiled.code.registers, cap, launch.stack_bytes)
         warnings += launch.compiled.warnings
         counts, code = launch.run(memory, warnings, registers), launch.compiled.code
@@ -239,6 +242,8 @@ class Kernel(_Threaded):
         """The same kernel under another bound."""
         other = copy(self)
         other._bound = self._checked(launch_bounds)
+        if other._bound != self._bound:
+            other._hints = self._hints._replace(has_bound=True)
         return other
 
     def with_cluster(self, blocks: int) -> "Kernel":
@@ -252,7 +257,8 @@ class Kernel(_Threaded):
 
     def _geometry(self, device: Device, grid: Any, block: Any = 1) -> Geometry:
         geometry = super()._geometry(device, grid, block)
-        if (threads := geometry.threads) > self._bound:
+        is_bounded = self._hints.has_bound or not device.chip.architecture.heeds_register_hints
+        if (threads := geometry.threads) > self._bound and is_bounded:
             summary = f"a block of {threads} threads is above the launch bound {self._bound}"
             remedy = f"use a smaller block, or raise the bound (launch_bounds={threads})"
             refuse(self.source.where, summary, self.source.reworded(remedy))

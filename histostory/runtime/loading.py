@@ -81,7 +81,7 @@ def _definitions(defines: Mapping[str, object]) -> dict[str, str]:
 
 
 def _launchable(source: "CppSource") -> Kernel | MixedKernel | SerialKernel:
-    from histostory.frontends.cpp.kernels import bound_of, cluster_of
+    from histostory.frontends.cpp.kernels import bound_of, cluster_of, hints_of
 
     program = source.program
     if not source.unit.is_cuda and not any(map(uses_clusters, nodes.walk(program.body))):
@@ -90,7 +90,9 @@ def _launchable(source: "CppSource") -> Kernel | MixedKernel | SerialKernel:
     if machine is Machine.SERIAL:
         return SerialKernel(source)
     if machine is Machine.THREADS:
-        kernel = Kernel(source, bound_of(source.unit, source.kernel))
+        kernel = Kernel(
+            source, bound_of(source.unit, source.kernel), hints_of(source.unit, source.kernel)
+        )
         size = cluster_of(source.unit, source.kernel)
         return kernel if size is None else kernel.with_cluster(size)
     bound = max(source.lowered.bounds)

@@ -167,7 +167,7 @@ class ThreadedLaunch:
             program, layout, memory, residents, self._inputs, observers, supervisor().progress
         )
         is_free = chip.architecture.has_independent_lanes
-        rules = Rules(device.seed, compiled.uses_clusters, returned_arrive=is_free)
+        rules = Rules(device.seed, compiled.uses_clusters, are_free=is_free)
         executor = Executor(program.body, layout, memory, observers, waiting, rules)
         (scheduler := Scheduler(grid, executor, layout, waiting, observers)).run(is_free)
         self.has_waited = scheduler.has_waited

@@ -156,6 +156,8 @@ class Observer:
     def invalidate(self, instr: nodes.Invalidate, event: Access) -> None:
         """`event` gives the address, as a load of one byte would."""
 
+    def meeting(self, instr: nodes.Meeting, strand: Strand) -> None: ...
+
     def intrinsic(self, instr: nodes.Intrinsic, strand: Strand) -> None: ...
 
     def threads(self, instr: nodes.Threads, mask: Mask | None) -> None:

@@ -20,7 +20,7 @@ from histostory.simt.layout import Layout
 from histostory.simt.memory import Memory
 from histostory.simt.narrowing import is_closed
 from histostory.simt.returns import Returns
-from histostory.simt.strands import Stop
+from histostory.simt.strands import Stop, have_met
 from histostory.simt.threads import thread_starter
 from histostory.simt.waiting import Waiting
 
@@ -33,7 +33,8 @@ _FIXED_WORK, _ACCESS_WORK = 2000, 12
 class Rules(NamedTuple):
     seed: int  # for the order of atomics
     maps: bool  # whether a pointer may be into another block's UB
-    returned_arrive: bool  # whether a thread that has returned counts as arrived at a barrier
+    # Whether lanes are independent. A thread that has returned then counts as arrived.
+    are_free: bool
 
 
 class Executor:
@@ -46,9 +47,15 @@ class Executor:
         waiting: Waiting,
         rules: Rules,
     ) -> None:
-        self._returns = Returns(body if rules.returned_arrive else [])
-        # The record of fences knows lanes by their place in the whole group.
-        self._may_narrow = not any(isinstance(each, nodes.Fence) for each in nodes.walk(body))
+        self._returns = Returns(body if rules.are_free else [])
+        code = list(nodes.walk(body))
+        loops = (each for each in code if isinstance(each, nodes.Loop))
+        self._may_part = rules.are_free and any(map(waiting.may_wait, loops))
+        # The record of fences knows lanes by their place in the whole group, and so does a pause.
+        self._may_narrow = not any(
+            isinstance(each, nodes.Fence) or (self._may_part and isinstance(each, nodes.Meeting))
+            for each in code
+        )
         self._layout, self._waiting, self._algebra = layout, waiting, Algebra()
         observers = [*observers, waiting]
         accesses = Accesses(memory, layout, self._algebra, observers, rules.seed, rules.maps)
@@ -64,7 +71,7 @@ class Executor:
         self._flatten(body, Frame(None, 0, 0, 0), lambda: DONE)
 
         def end(strand: Strand) -> int:
-            if rules.returned_arrive and self.is_split:
+            if rules.are_free and self.is_split:
                 strand.group.residents.retire(strand.mask)
             return DONE
 
@@ -96,6 +103,10 @@ class Executor:
         """`abandon` gives the step at which to go on once no lane is left in this body."""
         straight: list[Instr] = []
         for instr in body:
+            if self._may_part and isinstance(instr, nodes.Meeting):
+                self._segment(straight)
+                self._rejoin(instr, abandon)
+                straight = []
             straight.append(instr)
             if isinstance(instr, nodes.Region | nodes.Exit | nodes.Repeat | nodes.Barrier):
                 self._segment(straight)
@@ -144,6 +155,17 @@ class Executor:
             for listener in listeners:
                 listener(instr, strand.mask)
             return following
+
+        self._steps.append(run)
+
+    def _rejoin(self, instr: nodes.Meeting, abandon: Callable[[], int]) -> None:
+        stop = Stop(instr, len(self._steps), abandon, tuple(self._masks))
+
+        def run(strand: Strand) -> int:
+            if self.is_split and not have_met(strand, instr).all():
+                self._stop = stop
+                return _PAUSED
+            return stop.step + 1
 
         self._steps.append(run)
 

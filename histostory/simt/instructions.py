@@ -51,6 +51,8 @@ class Instructions:
                 return self._telling("aligned", lambda s: [(instr, s)])
             case nodes.Fence():
                 return self._telling("fence", lambda s: [(instr, s)])
+            case nodes.Meeting():
+                return self._telling("meeting", lambda s: [(instr, s)])
             case nodes.Declare():
                 find, start = self._memory.find, instr.args[0]
                 return self._telling("declare", lambda s: [(find(int(s.value(start))), s.mask)])

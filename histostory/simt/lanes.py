@@ -174,6 +174,13 @@ class Mask:
         present, expected = self.arrivals(barrier)
         return np.asarray((present != 0) & (present != expected))
 
+    def absentees(self, members: Any) -> Array:
+        """For each active lane, the bits of its mask that name a living lane which is not here."""
+        group = self.group
+        away = group.everyone.bits & ~self.bits & ~group.residents.has_returned(group)
+        of_warp = np.packbits(away, bitorder="little").view("<u4")
+        return np.asarray((of_warp.repeat(WARP) & members) * self.bits)
+
     def pick(self, value: Any) -> Any:
         """The active lanes' values. What all threads share stays a scalar."""
         return value if self.full or not value.ndim else value.take(self.lanes)

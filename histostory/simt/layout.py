@@ -40,7 +40,7 @@ class Layout:
                 if arg not in graph.definition and arg not in self.slots:
                     self.inputs.append(arg)
                     self.slots[arg] = self.new_slot()
-        self.alive: dict[Instr, list[Value]] = {}  # at each barrier, and at the top of each loop
+        self.alive: dict[Instr, list[Value]] = {}  # wherever a strand can pause
         self._alive: dict[Value, None] = {}
         self._assign(body)
 
@@ -54,7 +54,7 @@ class Layout:
                 reusable = self._free and value not in self.kept
                 self.slots[value] = self._free.pop() if reusable else self.new_slot()
                 self._alive[value] = None
-            if isinstance(instr, nodes.Loop | nodes.Barrier | nodes.Threads):
+            if isinstance(instr, nodes.Loop | nodes.Barrier | nodes.Threads | nodes.Meeting):
                 self.alive[instr] = list(self._alive)
             for inner in instr.bodies:
                 self._assign(inner)

@@ -17,7 +17,7 @@ from histostory.simt.events import Deadlock, Observer, Strand
 from histostory.simt.executor import Executor
 from histostory.simt.grid import Grid
 from histostory.simt.layout import Layout
-from histostory.simt.strands import Stop, lanes_of, merge, split
+from histostory.simt.strands import Stop, have_met, lanes_of, merge, split
 from histostory.simt.waiting import Waiting
 
 
@@ -41,7 +41,7 @@ class Scheduler:
         self._ready: list[Strand] = []
         self._stuck: dict[Stop, _Parked] = {}
         self._turns: dict[Stop, Strand] = {}  # in a loop that is busy, and has had its turn
-        self._held: dict[Stop, Strand] = {}  # at a barrier
+        self._held: dict[Stop, Strand] = {}  # at a barrier or a meeting
         self._epoch = 0  # counts the runs that may have changed something
         self.has_waited = False
 
@@ -54,7 +54,10 @@ class Scheduler:
             self._deadlock()
         for stop, strand in self._held.items():  # the others have ended, or are at another barrier
             for observer in self._observers:
-                observer.barrier(stop.instr, strand.mask)
+                if isinstance(stop.instr, nodes.Meeting):
+                    observer.meeting(stop.instr, strand)
+                else:
+                    observer.barrier(stop.instr, strand.mask)
 
     def _advance(self) -> bool:
         if self._ready:
@@ -71,7 +74,7 @@ class Scheduler:
         return stop is not None
 
     def _part_lanes(self) -> bool:
-        """Only when nothing else can go on, since lanes that have parted meet at barriers alone."""
+        """Only when nothing else can go on, since parted lanes rejoin only when told to."""
         for stop, parked in self._stuck.items():
             parked.strand = self._detach(parked.strand, stop, parked.strand.mask.bits)
         return bool(self._ready)
@@ -107,10 +110,14 @@ class Scheduler:
 
     def _pass_a_barrier(self) -> bool:
         for stop, strand in self._held.items():
-            present, expected = strand.mask.arrivals(stop.instr)
-            complete = (present == expected) & (present > 0)
-            if complete.any():
-                passing, rest = split(self._held.pop(stop), stop, complete[strand.group.slot])
+            if isinstance(stop.instr, nodes.Meeting):
+                complete = have_met(strand, stop.instr) & (strand.mask.lanes_per_warp > 0)
+                lanes = complete.repeat(WARP)
+            else:
+                present, expected = strand.mask.arrivals(stop.instr)
+                lanes = ((present == expected) & (present > 0))[strand.group.slot]
+            if lanes.any():
+                passing, rest = split(self._held.pop(stop), stop, lanes)
                 self._ready.append(passing)
                 if rest:
                     self._held[stop] = rest

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from histostory.ir import nodes
-from histostory.ir.types import Array
+from histostory.ir.types import WARP, Array
 from histostory.simt.affine import lifted, plain
 from histostory.simt.events import Strand
 from histostory.simt.layout import Layout
@@ -19,7 +19,7 @@ from histostory.simt.layout import Layout
 
 @dataclass(frozen=True, eq=False)
 class Stop:
-    """A place at which a strand can pause: the top of a loop, or a barrier."""
+    """A place at which a strand can pause: the top of a loop, a barrier or a meeting."""
 
     instr: nodes.Instr
     step: int  # at which its active lanes go on
@@ -31,6 +31,12 @@ def lanes_of(strand: Strand, stop: Stop) -> Array:
     """The active ones, and those that wait for them or have left."""
     masks = filter(None, (strand.values[slot] for slot in stop.masks))
     return np.asarray(np.logical_or.reduce([strand.mask.bits, *(mask.bits for mask in masks)]))
+
+
+def have_met(strand: Strand, meeting: nodes.Meeting) -> Array:
+    """For each warp, whether it lacks none of the lanes that it waits for."""
+    absent = strand.mask.absentees(plain(strand.value(meeting.args[0])))
+    return np.asarray(~absent.reshape(-1, WARP).any(axis=1))
 
 
 def _part(strand: Strand, stop: Stop, lanes: Array) -> Strand:

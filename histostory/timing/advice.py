@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 import numpy as np
 
 from histostory.chips.chip import Chip
-from histostory.chips.occupancy import WARPS_PER_SM
+from histostory.chips.occupancy import WARPS_PER_SM, h100_occupancy
 from histostory.errors import Position, plural
 from histostory.ir.types import WARP, Array
 from histostory.mte.pipes import MTE2, Operation, Trace
@@ -84,7 +84,9 @@ def about_latency(profile: Profile, counts: Counts) -> Iterator[Advice]:
         if busiest < SATURATED and resident <= WARPS_PER_SM // 2:
             remedy = "Launch more blocks."
             if work.geometry.blocks >= facts.places:
-                remedy = "`histostory occupancy` shows which resource allows no more."
+                used = work.registers.used if work.registers else 0
+                limiters = h100_occupancy(threads, used, counts.ub_bytes).limiters
+                remedy = f"Its limit on {' and '.join(limiters).replace('_', ' ')} allows no more."
             text = f"A core holds {resident} of {WARPS_PER_SM} warps, too few to hide GM's latency."
             yield Advice("few warps", work.where, f"{text} {remedy}")
     elif busiest < SATURATED and fits and 2 * threads <= architecture.most_threads and is_shared:

@@ -202,7 +202,8 @@ class Profile:
     def advice(self) -> list[Advice]:
         reworded = self.analysis.chip.architecture.reworded
         tips = {tip: None for each in self.launches for tip in each.analysis.work.advise(each)}
-        return [Advice(topic, where, reworded(text)) for topic, where, text in tips]
+        texts = (reworded(tip.message) for tip in tips)  # "UB" may have become "shared memory"
+        return [tip._replace(message=t[0].upper() + t[1:]) for tip, t in zip(tips, texts)]
 
     def _mean(self, figures: Callable[[Analysis], Mapping[_Key, float]]) -> dict[_Key, float]:
         """Over its launches, by their time."""

@@ -147,7 +147,8 @@ def _causes(timed: list[Timed], blocks: Array) -> dict[str, float]:
 
 def _busy(timed: list[Timed], durations: Array) -> dict[str, float]:
     demand = (
-        np.sum([each.demand.sum(axis=0) * each.sharing for each in timed], axis=0) / durations.sum()
+        np.sum([(each.demand * each.sharing).sum(axis=0) for each in timed], axis=0)
+        / durations.sum()
     )
     units = {
         "instruction issue": demand[Place.ISSUE],

@@ -30,7 +30,7 @@ class Timed:
     spent: Array  # [block, place], by the warp that takes longest, queueing included
     working: Array  # [block], how many such warps would do the block's work
     barriers: Array  # [block]
-    sharing: Array | int = 1  # [place], the blocks like this one that ask as much of it
+    sharing: Array  # [block, place], the blocks like this one that ask as much of it
 
     @property
     def cycles(self) -> Array:
@@ -39,11 +39,21 @@ class Timed:
 
 
 def time_stretches(counts: Counts, table: Array, chip: Chip) -> list[Timed]:
+    """The blocks of a last, partial round have fewer to share their cores with."""
+    blocks, places = counts.geometry.blocks, chip.cores * counts.per_core
+    timed = _among(min(blocks, places), counts, table, chip)
+    if counts.per_core > 1 and blocks > places and (last := blocks % places):
+        for each, alone in zip(timed, _among(last, counts, table, chip)):
+            for name in "demand", "spent", "working", "sharing":
+                getattr(each, name)[-last:] = getattr(alone, name)[-last:]
+    return timed
+
+
+def _among(blocks: int, counts: Counts, table: Array, chip: Chip) -> list[Timed]:
     """Blocks that have their cores to themselves keep in step. Those that share one do not.
 
     Each of those meets a steady load from the others, which is lower the longer a block lives.
     """
-    blocks = min(counts.geometry.blocks, chip.cores * counts.per_core)
     if blocks <= chip.cores:
         return [_time(stretch, counts, table, chip, None) for stretch in counts.stretches]
     sharing = np.full(len(Place), ceil_div(blocks, chip.cores))
@@ -65,7 +75,7 @@ def time_stretches(counts: Counts, table: Array, chip: Chip) -> list[Timed]:
         low, high = (middle, high) if life(others / middle) > middle else (low, middle)
     timed = [_time(stretch, counts, table, chip, others / high) for stretch in counts.stretches]
     for each in timed:
-        each.sharing = sharing
+        each.sharing[:] = sharing
     return timed
 
 
@@ -116,7 +126,7 @@ def _time(stretch: Stretch, counts: Counts, table: Array, chip: Chip, load: Arra
     asked = np.maximum(demand[:, :QUEUES] @ _MEMBERS, TINY)
     spent[:, :QUEUES] += (waits / asked)[:, SERVER] * demand[:, :QUEUES]
     barriers = stretch.repeats.astype(float) * chip.barrier_cycles * bool(stretch.barrier)
-    return Timed(stretch, demand, spent, working, barriers)
+    return Timed(stretch, demand, spent, working, barriers, np.ones_like(demand))
 
 
 def _add_bursts(waits: Array, others: Array, servers: Array, share: Array) -> None:

@@ -148,3 +148,13 @@ def test_cluster_dims():
     cpp_file(source.format(1), suffix=".cu")[6, 1, H100](a := ints(6))
     assert a.tolist() == [30, 31, 32] * 2
     assert "along x" in fault(lambda: cpp_file(source.format(2), suffix=".cu")).summary
+
+
+def test_a_clusters_size_may_be_a_template_argument():
+    source = """
+        template <int N> __global__ void __cluster_dims__(N, 1, 1) kernel(int* a) {
+            a[blockIdx.x] = cooperative_groups::this_cluster().block_rank();
+        }
+    """
+    cpp_file(source, "kernel<3>", suffix=".cu")[6, 1, H100](a := ints(6))
+    assert a.tolist() == [0, 1, 2] * 2

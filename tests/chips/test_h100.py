@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support import cpp, fault, ints, simt
 
-from histostory import Device, asc
+from histostory import Device, asc, load
 from histostory.chips.occupancy import h100_occupancy
 from histostory.errors import InputError
 
@@ -28,6 +28,14 @@ def test_the_simt_cases_pass_in_nvidias_words(cli):
     assert all(word in shown for word in ("SMs", "shared memory", "ccupancy", "Roofline"))
     assert not any(word in shown for word in ("UB", "aiv_", "mte", "cores", "Task"))
     assert "no Scalar unit" in cli("run", "--case", 0, "--chip", "h100", code=1).stderr
+
+
+def test_its_rows_have_no_figures_of_pipes(cli):
+    words = "run", "--case", 3, "--chip", "h100"
+    row, text = cli.json(*words), cli(*words, "--format", "csv").stdout
+    assert row["aiv_time_us"] is row["bound"] is None
+    assert row["limited_by"] in text
+    assert "aiv_" not in text
 
 
 def test_a_users_names_keep_their_words():
@@ -160,3 +168,101 @@ def test_more_blocks_never_beat_the_bandwidth():
     x = np.zeros(1 << 20, asc.float4)
     time = simt("if a[g].x: a[g].y = 1")[4096, 256, H100](x).task_duration_us
     assert 1 < time / (x.nbytes / H100.chip.gm_gb_per_s / 1000) < 1.8
+
+
+def cuda(body):
+    return cpp(body, "int* a", suffix=".cu")
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "__reduce_add_sync(~0u, 1)",
+        "__popc(__ballot_sync(~0u, 1))",
+        "__shfl_sync(~0u, t % 32, 31) + 1",
+    ],
+)
+def test_lanes_that_took_a_lock_in_turn_meet_again(ending):
+    lock = "while (atomicCAS(&a[128], 0, 1)) {} atomicExch(&a[128], 0);"
+    cuda(f"{lock} a[blockIdx.x * 64 + t] = {ending};")[2, 64, H100](a := ints(129))
+    assert (a[:128] == 32).all()
+
+
+def test_in_python_they_meet_at_a_syncwarp():
+    kernel = simt("""
+        while asc.atomic_cas(a[40], 0, 1) != 0: pass
+        asc.atomic_exch(a[40], 0)
+        hopper.syncwarp()
+        a[t] = asc.reduce_add(1)
+    """)
+    kernel[1, 40, H100](a := ints(41))
+    assert a[:40].tolist() == [32] * 32 + [8] * 8
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        ("int v = 0; if (t < 16) v = __ballot_sync(~0u, 1); a[t] = v;", "only some of the lanes"),
+        ("if (t < 16) __syncwarp(); a[t] = 1;", "only some of the lanes"),
+        ("a[t] = __shfl_sync(0xff, t, 0);", "not in its own mask"),
+    ],
+)
+def test_a_mask_must_name_the_lanes_that_come(body, words):
+    assert words in fault(cuda(body)[1, 32, H100], ints(32)).summary
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "int v = 0; if (t < 16) v = __ballot_sync(0xffff, 1); a[t] = v;",
+        "if (t >= 16) return; a[t] = __ballot_sync(~0u, 1);",
+        "if (t < 16) a[t] = __ballot_sync(~0u, 1);",
+    ],
+)
+def test_nobody_waits_for_lanes_that_are_not_named_or_have_returned(body):
+    cuda(body)[1, 32, H100](a := ints(32))
+    assert a.tolist() == [0xFFFF] * 16 + [0] * 16
+
+
+def test_a_grid_barrier_leaves_no_stale_line_as_it_does_on_ascend():
+    kernel = cuda("""
+        auto grid = cooperative_groups::this_grid();
+        int own = blockIdx.x * 32 + t, seen = a[own ^ 32];
+        grid.sync(); a[own] = seen + 1; grid.sync();
+        a[64 + own] = a[own ^ 32];
+    """)
+    kernel[2, 32, H100](a := ints(128))
+    assert (a == 1).all()
+    assert "stale" in fault(kernel[2, 32], ints(128)).summary
+
+
+def test_an_atomic_of_block_scope_is_flagged_in_global_memory():
+    assert cuda("atomicAdd_block(a, 1);")[2, 32, H100](ints(1)).warnings
+    own = cuda("__shared__ int u; u = 0; __syncthreads(); atomicAdd_block(&u, 1);")
+    assert not own[2, 32, H100](ints(1)).warnings
+
+
+@pytest.mark.parametrize(
+    ("attribute", "block", "cap"),
+    [
+        ("", 256, 255),
+        ("", 1024, 64),
+        ("__launch_bounds__(768)", 256, 80),
+        ("__launch_bounds__(256, N / 5)", 256, 32),
+        ("__maxnreg__(N)", 1024, 40),
+    ],
+)
+def test_registers_are_capped_as_by_nvcc(tmp_path, attribute, block, cap):
+    text = f"template <class T, int N> __global__ void {attribute} k(T* a) {{ a[0] = 1; }}"
+    (path := tmp_path / "k.cu").write_text(text)
+    profile = load(path, "k<int, 40>")[1, block, H100](ints(1))
+    assert profile.analysis.work.registers.cap == cap
+
+
+def test_a_last_block_has_its_sm_to_itself():
+    kernel = simt("v = g\nfor k in range(len(a) // 32): v = v * v + k\na[g] = v")
+    device = Device(chip="h100", cores=2)
+    alone, full, over, twice = (
+        kernel[grid, 256, device](ints(8192)).task_duration_us for grid in (1, 16, 17, 32)
+    )
+    assert full < over < full + alone < twice

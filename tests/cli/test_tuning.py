@@ -112,7 +112,7 @@ def test_a_launch_with_wrong_counts_fails_the_search_and_is_not_called_slow(cli,
 def test_the_search_tries_smaller_blocks_when_the_files_own_does_not_fit(cli):
     cli("gen-data", "--bins", 1721, "--size", 100)
     rows = cli.json("sweep", "--case", 1, "--data", "data", "--cores", 2)
-    assert [row["block"] for row in rows if row["passed"]] == [128, 256, 512]
+    assert [row["block"] for row in rows if row["passed"]] == [128, 256, 512, 64, 32]
 
 
 def test_without_lists_a_sweep_finds_a_better_launch(cli):

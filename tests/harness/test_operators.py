@@ -298,3 +298,11 @@ def test_a_choice_between_temporaries_stays_in_registers():
     kernel = cpp("float2 v = t & 1 ? make_float2(1, 2) : make_float2(3, 4); a[t] = v.x + v.y;")
     assert kernel[1, 2](a := np.zeros(2, np.int32)).stack_bytes == 0
     assert a.tolist() == [7, 3]
+
+
+def test_where_grids_tie_the_search_spreads_small_blocks_over_every_core():
+    by_row = "if g < len(x):\n    for c in range(64): y[g, c] = 2 * x[g, c]"
+    rows = operator(by_row, sizes=[(1024, 64)], grid=1, block=1024).sweep()
+    (best,) = (row for row in rows if row["best"])
+    assert best["grid"] == 56
+    assert best["block"] <= 64

@@ -35,7 +35,7 @@ def convert(context: Context, value: Operand, target: Type) -> Operand:
         return context.builder.compute(Op.NE, value, NULL)
     if target is FLOAT64 and not isinstance(value, Const):
         context.warn(
-            "this is computed in double, which the chip lacks, so its result may differ there; "
+            "this is computed in double, which Ascend lacks and whose cost is not modelled; "
             "write float literals such as 0.5f"
         )
     return context.builder.convert(value, target)

@@ -33,6 +33,8 @@ class K(IntEnum):
     CONSTRUCTOR = 24
     DESTRUCTOR = 25
     CONVERSION = 26
+    TYPE_PARAMETER = 27
+    NUMBER_PARAMETER = 28
     FUNCTION_TEMPLATE = 30
     CLASS_TEMPLATE = 31
     TYPE_REF = 43
@@ -131,6 +133,7 @@ _SIGNATURES: list[tuple[Any, list[Any], str]] = [
     (_Cursor, [_Cursor], "getSpecializedCursorTemplate Cursor_getVarDeclInitializer"),
     (_Cursor, [_Cursor], "getCanonicalCursor"),
     (_Cursor, [_Cursor, c_uint], "Cursor_getArgument"),
+    (ctypes.c_longlong, [_Cursor, c_uint], "Cursor_getTemplateArgumentValue"),
     (_Cursor, [_Type], "getTypeDeclaration"),
     (_Type, [_Cursor], "getCursorType getCursorResultType getEnumDeclIntegerType"),
     (_Type, [_Type], "getCanonicalType getUnqualifiedType getPointeeType getArrayElementType"),
@@ -395,6 +398,17 @@ class Node:
     def template(self) -> "Node | None":
         """That it was instantiated from."""
         return self._related(_lib.getSpecializedCursorTemplate)
+
+    @property
+    def template_numbers(self) -> dict[str, int]:
+        """The integers among an instance's template arguments, by name."""
+        children = self.template.children if self.template else []
+        parameters = (c for c in children if c.kind in (K.TYPE_PARAMETER, K.NUMBER_PARAMETER))
+        return {
+            each.name: _lib.Cursor_getTemplateArgumentValue(self._cursor, index)
+            for index, each in enumerate(parameters)
+            if each.kind == K.NUMBER_PARAMETER
+        }
 
     @cached_property
     def initializer(self) -> "Node | None":

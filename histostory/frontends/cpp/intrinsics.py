@@ -83,10 +83,10 @@ def _warp(name: str, call: Call) -> Operand:
     return call.converted(call.expressions.builder.warp(op, value, *rest), call.result)
 
 
-def _atomic(op: str, call: Call) -> Operand:
+def _atomic(op: str, call: Call, in_block: bool = False) -> Operand:
     call.expressions.types.held(call.node.type)
     pointer, *values = call.args
-    return call.expressions.builder.atomic(AtomicOp[op], pointer, values)
+    return call.expressions.builder.atomic(AtomicOp[op], pointer, values, in_block)
 
 
 def _load(hint: str, call: Call) -> Operand:
@@ -177,11 +177,13 @@ _TABLE: dict[str, Callable[..., Any]] = {
     "bitcast": _bitcast,
     "warp": _warp,
     "atomic": _atomic,
+    "block_atomic": partial(_atomic, in_block=True),
     "load": _load,
     "store": _store,
     "drop": lambda what, call: call.emit(nodes.Invalidate, *call.args, entire=what == "all"),
     "barrier": lambda call: call.emit(nodes.Barrier),
     "fence": lambda reach, call: call.emit(nodes.Fence, *call.args, across_blocks=reach == "grid"),
+    "meeting": lambda call: call.emit(nodes.Meeting, *call.args),
     "cluster_barrier": lambda call: call.emit(nodes.Barrier, across_cluster=True),
     "cluster_map": _cluster_map,
     "special": lambda name, call: call.converted(

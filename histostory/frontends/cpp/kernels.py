@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from histostory.chips.architecture import RegisterHints
 from histostory.chips.ascend950 import ASCEND_950
 from histostory.errors import KernelError, suggestion
 from histostory.frontends.cpp.clang import K, Node, T
@@ -95,11 +96,21 @@ def _explain_absence(units: Sequence[Unit]) -> None:
 
 
 def bound_of(unit: Unit, function: Node) -> int:
-    """Its `__launch_bounds__`."""
-    given = attribute(function, "launch_bounds(")
-    if not given:
-        return ASCEND_950.default_launch_bounds
-    return _number(unit, function, given[0], "the launch bound")
+    """Its `__launch_bounds__`, or the one that Ascend's `__maxnreg__` stands for."""
+    if given := attribute(function, "launch_bounds("):
+        return _number(unit, function, given[0], "the launch bound")
+    if most := hints_of(unit, function).most:
+        return next((b for b in (2048, 1024, 512) if most <= ASCEND_950.register_cap(b)), 256)
+    return ASCEND_950.default_launch_bounds
+
+
+def hints_of(unit: Unit, function: Node) -> RegisterHints:
+    bounds, most = attribute(function, "launch_bounds("), attribute(function, "maxnreg(")
+    return RegisterHints(
+        bool(bounds),
+        max(1, _number(unit, function, bounds[1], "the blocks per SM")) if bounds[1:] else 1,
+        _number(unit, function, most[0], "the register limit") if most else None,
+    )
 
 
 def cluster_of(unit: Unit, function: Node) -> int | None:
@@ -113,6 +124,8 @@ def cluster_of(unit: Unit, function: Node) -> int | None:
 
 
 def _number(unit: Unit, function: Node, text: str, what: str) -> int:
+    given = function.template_numbers
+    text = re.sub(r"\w+", lambda word: str(given.get(word[0], word[0])), text)
     if number := re.fullmatch(r"(\d+)U?L*", text):
         return int(number[1])
     if (value := constant_named(unit, text)) is None:

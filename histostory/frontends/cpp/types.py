@@ -84,7 +84,7 @@ class Types:
     def held(self, kind: CType) -> Type:
         """The type of something in memory."""
         if types.dimensions(found := self.of(kind))[1] is types.FLOAT64:
-            self._fail("`double` is not supported: the chip has none", "use float, and write 1.0f")
+            self._fail("`double` is not supported: Ascend has none", "use float, and write 1.0f")
         return found
 
     def closure(self, kind: CType) -> Closure:

@@ -23,7 +23,15 @@ _EFFECTS = (
     nodes.Intrinsic,
     nodes.Threads,
 )
-_CHECKED = nodes.Access, nodes.Check, nodes.Bounds, nodes.Aligned, nodes.Declare, nodes.Loop
+_CHECKED = (
+    nodes.Access,
+    nodes.Check,
+    nodes.Bounds,
+    nodes.Aligned,
+    nodes.Declare,
+    nodes.Loop,
+    nodes.Meeting,
+)
 
 
 def remove_dead_code(program: Program) -> Program:

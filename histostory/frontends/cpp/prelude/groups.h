@@ -50,6 +50,7 @@ struct grid_group {
             unsigned step = block_rank() ? 1 : 0x80000001 - num_blocks();
             unsigned before = asc_atomic_add(&__hs_grid_arrivals, step);
             while (!((asc_ldcg(&__hs_grid_arrivals) ^ before) >> 31)) {}
+            asc_threadfence();
         }
         asc_syncthreads();
     }

@@ -47,7 +47,7 @@ template <int bytes> constexpr int __hs_alignment() { return bytes; }
 #define HS_TEXT(...) #__VA_ARGS__
 #define __cluster_dims__(...) __attribute__((annotate("cluster_dims(" HS_TEXT(__VA_ARGS__) ")")))
 #define LAUNCH_BOUND __launch_bounds__
-#define __maxnreg__(n) __launch_bounds__((n) <= 16 ? 2048 : (n) <= 32 ? 1024 : (n) <= 64 ? 512 : 256)
+#define __maxnreg__(...) __attribute__((annotate("maxnreg(" HS_TEXT(__VA_ARGS__) ")")))
 #define GM_ADDR __gm__ uint8_t*
 #define KERNEL_TASK_TYPE_DEFAULT(kind)
 

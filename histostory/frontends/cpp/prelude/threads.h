@@ -11,9 +11,10 @@ HS_FN HS("fence:block") void asc_threadfence_block();
 #define __threadfence asc_threadfence
 #define __threadfence_system asc_threadfence
 #define __threadfence_block asc_threadfence_block
+HS_FN HS("meeting") void __hs_meet(unsigned mask);
 // On Ascend it is a fence, as the vendor's own groups of less than a warp synchronise.
 HS_FN HS("fence:warp") void __hs_syncwarp(unsigned mask);
-HS_FN void __syncwarp(unsigned mask = ~0u) { __hs_syncwarp(mask); }
+HS_FN void __syncwarp(unsigned mask = ~0u) { __hs_meet(mask); __hs_syncwarp(mask); }
 
 HS_FN HS("machine:clock") uint64_t clock();
 HS_FN HS("machine:clock") long long clock64();
@@ -23,7 +24,7 @@ HS_FN void __nanosleep(unsigned) { asc_nop(); }
 #define HS_ATOMIC(ascend, cuda, op, ...) \
     HS_ANY HS("atomic:" op) std::remove_cv_t<T> asc_atomic_##ascend(T* address, __VA_ARGS__); \
     HS_ANY HS("atomic:" op) T atomic##cuda(T* address, __VA_ARGS__); \
-    HS_ANY HS("atomic:" op) T atomic##cuda##_block(T* address, __VA_ARGS__); \
+    HS_ANY HS("block_atomic:" op) T atomic##cuda##_block(T* address, __VA_ARGS__); \
     HS_ANY HS("atomic:" op) T atomic##cuda##_system(T* address, __VA_ARGS__); \
     namespace AscendC::Simt { HS_ANY HS("atomic:" op) T Atomic##cuda(T* address, __VA_ARGS__); }
 HS_ATOMIC(add, Add, "ADD", __hs_same<T>) HS_ATOMIC(sub, Sub, "SUB", __hs_same<T>)
@@ -62,18 +63,19 @@ HS_FN HS("warp:ALL") int32_t asc_all(bool holds);
 HS_FN HS("warp:ANY") int32_t asc_any(bool holds);
 HS_FN uint32_t asc_activemask() { return asc_ballot(true); }
 HS_FN unsigned __activemask() { return asc_activemask(); }
-HS_FN unsigned __ballot_sync(unsigned mask, int holds) { return asc_ballot(holds) & mask; }
+HS_FN unsigned __ballot_sync(unsigned mask, int holds) { __hs_meet(mask); return asc_ballot(holds) & mask; }
 HS_FN int __all_sync(unsigned mask, int holds) { return !__ballot_sync(mask, !holds); }
 HS_FN int __any_sync(unsigned mask, int holds) { return !!__ballot_sync(mask, holds); }
 
 #define HS_SHUFFLE(name, op) \
     HS_ANY HS("warp:" op) T __hs_##name(T value, int operand, int width); \
     HS_ANY T asc_##name(T value, int operand, int width = warpSize) { return __hs_##name(value, operand, width); } \
-    HS_ANY T __##name##_sync(unsigned, T value, int operand, int width = warpSize) { return __hs_##name(value, operand, width); }
+    HS_ANY T __##name##_sync(unsigned mask, T value, int operand, int width = warpSize) { __hs_meet(mask); return __hs_##name(value, operand, width); }
 HS_SHUFFLE(shfl, "SHFL") HS_SHUFFLE(shfl_up, "SHFL_UP") HS_SHUFFLE(shfl_down, "SHFL_DOWN") HS_SHUFFLE(shfl_xor, "SHFL_XOR")
 
 // Runs `work` once for each different mask, in the lanes that have it.
 template <class Work> auto __hs_by_mask(unsigned mask, Work work) {
+    __hs_meet(mask);
     if (mask == ~0u) return work();
     while (true) {
         if (mask == asc_shfl(mask, 31 - __builtin_clz(asc_activemask()))) return work();
@@ -85,6 +87,7 @@ template <class Work> auto __hs_by_mask(unsigned mask, Work work) {
 HS_REDUCTION(add, "REDUCE_ADD") HS_REDUCTION(min, "REDUCE_MIN") HS_REDUCTION(max, "REDUCE_MAX")
 
 HS_ANY unsigned __match_any_sync(unsigned mask, T value) {
+    __hs_meet(mask);
     while (true) {
         if (value == asc_shfl(value, 31 - __builtin_clz(asc_activemask()))) return asc_activemask() & mask;
     }
