@@ -6,8 +6,6 @@ from collections.abc import Mapping
 from histostory.chips.chip import Chip
 
 CAUSES = "launch", "core", "memory", "atomics"
-# A left-out error flatters, since the model's form was chosen with every launch in view.
-MARGIN = 1.25
 _CAVEAT = 1.4  # how much wider each makes the range, up to three of them
 
 
@@ -25,4 +23,4 @@ def widening(caveats: int) -> float:
 def spread(shares: Mapping[str, float], caveats: int, chip: Chip) -> float:
     """The factor from a prediction to either end of its range."""
     error = sum(share * getattr(chip, f"{cause}_error") for cause, share in shares.items())
-    return math.exp(min(MARGIN * error * widening(caveats), 100))
+    return math.exp(min(error * widening(caveats), 100))

@@ -27,7 +27,7 @@ def test_predictions_agree_with_the_hardware(cli, tmp_path):
     assert fmean(map(error, rows)) <= 0.10
     assert max(map(error, by_experiment["tutorial"])) <= 0.05
     left_out = {n: fmean(error(r, "left_out_us") for r in own) for n, own in by_experiment.items()}
-    assert fmean(left_out.values()) <= 0.15
+    assert fmean(error(row, "left_out_us") for row in rows) <= 0.15
     for name, own in by_experiment.items():
         documented = re.search(
             rf"\| {name} \| {len(own)} \| ([\d.]+) % \| ([\d.]+) %", PAGE
