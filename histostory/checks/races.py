@@ -73,6 +73,9 @@ class RaceCheck(Observer):
         self._group: Group | None = None
         if not self._is_running.any():
             self._shadows = {b: each for b, each in self._shadows.items() if b.space is Space.GM}
+            for shadow in self._shadows.values():
+                for stamps in shadow.kinds.values():
+                    stamps.settle()  # a pending access keeps all of its blocks' values alive
         self._is_running[slots] = True
         self._pass(slots, time := self._tick(None), True)
         self._lines.empty(slots, time)
