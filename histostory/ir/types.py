@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from histostory.errors import missing_extra
+from histostory.errors import InputError, missing_extra
 
 Array: TypeAlias = NDArray[Any]
 _Size = TypeVar("_Size", int, Array)
@@ -73,8 +73,15 @@ class Scalar:
     def holds(self, number: int) -> bool:
         return self.limits[0] <= number <= self.limits[1]
 
-    def __repr__(self) -> str:
+    def __str__(self) -> str:
         return self.name
+
+    def __repr__(self) -> str:
+        """Older NumPy swallows the error of `dtype`, and shows only this."""
+        try:
+            return self.dtype.name if self.ml_name else self.name
+        except InputError as error:
+            return str(error)
 
 
 BOOL = Scalar("bool", Kind.BOOL, 1)
