@@ -46,7 +46,7 @@ class ConditionCheck(Observer):
             raise KernelError(instr.kind, summary, instr.where, [str(faulty)], instr.remedy)
 
     def meeting(self, instr: nodes.Meeting, strand: Strand) -> None:
-        if not self._are_free:
+        if not (self._are_free and instr.is_strict):
             return
         mask, members = strand.mask, plain(strand.value(instr.args[0]))
         if strangers := mask.where(members >> mask.group.thread % WARP & 1 == 0):

@@ -193,8 +193,11 @@ class Fence(Instr):
     across_blocks: bool
 
 
+@dataclass(eq=False)
 class Meeting(Instr):
     """Independent lanes wait here for those in the mask `args[0]`. In lock-step it does nothing."""
+
+    is_strict: bool = True  # if not, lanes that never come are no fault
 
 
 @dataclass(eq=False)

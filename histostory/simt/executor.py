@@ -20,7 +20,7 @@ from histostory.simt.layout import Layout
 from histostory.simt.memory import Memory
 from histostory.simt.narrowing import is_closed
 from histostory.simt.returns import Returns
-from histostory.simt.strands import Stop, have_met
+from histostory.simt.strands import Stop, still_waiting
 from histostory.simt.threads import thread_starter
 from histostory.simt.waiting import Waiting
 
@@ -162,7 +162,7 @@ class Executor:
         stop = Stop(instr, len(self._steps), abandon, tuple(self._masks))
 
         def run(strand: Strand) -> int:
-            if self.is_split and not have_met(strand, instr).all():
+            if self.is_split and still_waiting(strand, instr).any():
                 self._stop = stop
                 return _PAUSED
             return stop.step + 1

@@ -17,7 +17,7 @@ from histostory.simt.events import Deadlock, Observer, Strand
 from histostory.simt.executor import Executor
 from histostory.simt.grid import Grid
 from histostory.simt.layout import Layout
-from histostory.simt.strands import Stop, have_met, lanes_of, merge, split
+from histostory.simt.strands import Stop, lanes_of, merge, split, still_waiting
 from histostory.simt.waiting import Waiting
 
 
@@ -47,7 +47,7 @@ class Scheduler:
 
     def run(self, lanes_may_part: bool) -> None:
         steps = [self._advance, self._start_blocks, self._give_a_turn]
-        steps += [self._part_lanes] if lanes_may_part else []
+        steps += [self._part_lanes, self._stop_waiting] if lanes_may_part else []
         while any(step() for step in steps):
             pass
         if self._stuck:
@@ -78,6 +78,15 @@ class Scheduler:
         for stop, parked in self._stuck.items():
             parked.strand = self._detach(parked.strand, stop, parked.strand.mask.bits)
         return bool(self._ready)
+
+    def _stop_waiting(self) -> bool:
+        """For lanes that are not going to come, where that is no fault."""
+        for stop in self._held:
+            if isinstance(stop.instr, nodes.Meeting) and not stop.instr.is_strict:
+                self._ready.append(strand := self._held.pop(stop))
+                strand.step = stop.step + 1
+                return True
+        return False
 
     def _run(self, strand: Strand, start: Stop | None) -> None:
         iterations = self._executor.iterations(strand, start) if start else 0
@@ -111,12 +120,11 @@ class Scheduler:
     def _pass_a_barrier(self) -> bool:
         for stop, strand in self._held.items():
             if isinstance(stop.instr, nodes.Meeting):
-                complete = have_met(strand, stop.instr) & (strand.mask.lanes_per_warp > 0)
-                lanes = complete.repeat(WARP)
+                lanes = ~still_waiting(strand, stop.instr)
             else:
                 present, expected = strand.mask.arrivals(stop.instr)
                 lanes = ((present == expected) & (present > 0))[strand.group.slot]
-            if lanes.any():
+            if (lanes & strand.mask.bits).any():
                 passing, rest = split(self._held.pop(stop), stop, lanes)
                 self._ready.append(passing)
                 if rest:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from histostory.ir import nodes
-from histostory.ir.types import WARP, Array
+from histostory.ir.types import Array
 from histostory.simt.affine import lifted, plain
 from histostory.simt.events import Strand
 from histostory.simt.layout import Layout
@@ -33,10 +33,9 @@ def lanes_of(strand: Strand, stop: Stop) -> Array:
     return np.asarray(np.logical_or.reduce([strand.mask.bits, *(mask.bits for mask in masks)]))
 
 
-def have_met(strand: Strand, meeting: nodes.Meeting) -> Array:
-    """For each warp, whether it lacks none of the lanes that it waits for."""
-    absent = strand.mask.absentees(plain(strand.value(meeting.args[0])))
-    return np.asarray(~absent.reshape(-1, WARP).any(axis=1))
+def still_waiting(strand: Strand, meeting: nodes.Meeting) -> Array:
+    """The active lanes whose mask names one that has not come."""
+    return np.asarray(strand.mask.absentees(plain(strand.value(meeting.args[0]))) != 0)
 
 
 def _part(strand: Strand, stop: Stop, lanes: Array) -> Strand:

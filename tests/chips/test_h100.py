@@ -188,6 +188,48 @@ def test_lanes_that_took_a_lock_in_turn_meet_again(ending):
     assert (a[:128] == 32).all()
 
 
+def test_lanes_meet_in_each_iteration_while_others_have_left_the_loop():
+    kernel = cuda("""
+        for (int i = t; i < 100; i += 64) {
+            while (atomicCAS(&a[0], 0, 1)) {}
+            atomicExch(&a[0], 0);
+            atomicAdd(&a[1], __popc(__ballot_sync(~0u, 1)));
+        }
+    """)
+    kernel[1, 64, H100](a := ints(2))
+    assert a[1] == 96 * 32 + 4 * 4
+
+
+@pytest.mark.parametrize("size", [8, 32])
+def test_the_tiles_of_a_warp_take_a_lock_in_turn(size):
+    kernel = cuda(f"""
+        namespace cg = cooperative_groups;
+        auto tile = cg::tiled_partition<{size}>(cg::this_thread_block());
+        if (tile.thread_rank() == 0) while (atomicCAS(&a[64], 0, 1)) {{}}
+        a[t] = tile.shfl(t, 0);
+        tile.sync();
+        if (tile.thread_rank() == 0) atomicExch(&a[64], 0);
+    """)
+    kernel[1, 64, H100](a := ints(65))
+    assert (a[:64] == np.arange(64) // size * size).all()
+
+
+@pytest.mark.parametrize("before", ["pass", "while asc.atomic_cas(a[32], 0, 1) != 0: pass"])
+def test_in_python_a_syncwarp_in_a_branch_is_of_the_lanes_that_take_it(before):
+    kernel = simt(f"""
+        u = asc.ubuf(32, asc.int32)
+        {before}
+        asc.atomic_exch(a[32], 0)
+        if t < 16:
+            u[t] = t
+            hopper.syncwarp()
+            a[t] = u[t ^ 1]
+        asc.atomic_add(a[33], 1)
+    """)
+    kernel[1, 32, H100](a := ints(34))
+    assert a.tolist() == [t ^ 1 for t in range(16)] + [0] * 17 + [32]
+
+
 def test_in_python_they_meet_at_a_syncwarp():
     kernel = simt("""
         while asc.atomic_cas(a[40], 0, 1) != 0: pass
@@ -250,10 +292,12 @@ def test_an_atomic_of_block_scope_is_flagged_in_global_memory():
         ("__launch_bounds__(768)", 256, 80),
         ("__launch_bounds__(256, N / 5)", 256, 32),
         ("__maxnreg__(N)", 1024, 40),
+        ("__launch_bounds__(Both<256, 4>::a, Both<256, 4>::b)", 256, 64),
     ],
 )
 def test_registers_are_capped_as_by_nvcc(tmp_path, attribute, block, cap):
-    text = f"template <class T, int N> __global__ void {attribute} k(T* a) {{ a[0] = 1; }}"
+    text = "template <int A, int B> struct Both { static constexpr int a = A, b = B; };"
+    text += f"template <class T, int N> __global__ void {attribute} k(T* a) {{ a[0] = 1; }}"
     (path := tmp_path / "k.cu").write_text(text)
     profile = load(path, "k<int, 40>")[1, block, H100](ints(1))
     assert profile.analysis.work.registers.cap == cap

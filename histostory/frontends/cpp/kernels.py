@@ -125,7 +125,7 @@ def cluster_of(unit: Unit, function: Node) -> int | None:
 
 def _number(unit: Unit, function: Node, text: str, what: str) -> int:
     given = function.template_numbers
-    text = re.sub(r"\w+", lambda word: str(given.get(word[0], word[0])), text)
+    text = re.sub(r"(?<![\w:.])\w+", lambda word: str(given.get(word[0], word[0])), text)
     if number := re.fullmatch(r"(\d+)U?L*", text):
         return int(number[1])
     if (value := constant_named(unit, text)) is None:

@@ -32,7 +32,13 @@ def attribute(function: Node, opening: str) -> list[str]:
     """The arguments of an attribute, such as that behind `__launch_bounds__`, if it has it."""
     for declaration in function, function.first_declaration:
         if (start := (text := declaration.printed).find(opening)) >= 0:
-            return _parts(text, start + len(opening), ",")
+            arguments: list[str] = []
+            for part in _parts(text, start + len(opening), ","):
+                # Clang prints a comparison with spaces, and a template's brackets without.
+                last = arguments[-1] if arguments else ""
+                is_open = len(re.findall(r"\w<", last)) > len(re.findall(r"\S>", last))
+                arguments.append(f"{arguments.pop()}, {part}" if is_open else part)
+            return arguments
     return []
 
 

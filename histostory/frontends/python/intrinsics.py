@@ -181,7 +181,7 @@ def _bitcast(call: Call, value: Expr, kind: Expr) -> Expr:
 
 def _syncwarp(call: Call) -> None:
     builder = call.context.builder
-    builder.emit(nodes.Meeting(builder.where, (), (_FULL_MASK,)))
+    builder.emit(nodes.Meeting(builder.where, (), (_FULL_MASK,), is_strict=False))
     builder.emit(nodes.Fence(builder.where, (), (_FULL_MASK,), across_blocks=False))
 
 

@@ -98,10 +98,10 @@ template <unsigned N, class Parent = void> struct thread_block_tile {
     static unsigned thread_rank() { return laneid() & (N - 1); }
     unsigned meta_group_size() const { return (parent_size + N - 1) / N; }
     unsigned meta_group_rank() const { return __hs_rank() % parent_size / N; }
-    HS_ANY T shfl(T value, int rank) const { return __hs_by_word(value, [=](auto v) { return asc_shfl(v, rank, N); }); }
-    HS_ANY T shfl_up(T value, unsigned delta) const { return __hs_by_word(value, [=](auto v) { return asc_shfl_up(v, delta, N); }); }
-    HS_ANY T shfl_down(T value, unsigned delta) const { return __hs_by_word(value, [=](auto v) { return asc_shfl_down(v, delta, N); }); }
-    HS_ANY T shfl_xor(T value, unsigned mask) const { return __hs_by_word(value, [=](auto v) { return asc_shfl_xor(v, mask, N); }); }
+    HS_ANY T shfl(T value, int rank) const { __hs_meet(N == 32 ? ~0u : __lanes()); return __hs_by_word(value, [=](auto v) { return asc_shfl(v, rank, N); }); }
+    HS_ANY T shfl_up(T value, unsigned delta) const { __hs_meet(N == 32 ? ~0u : __lanes()); return __hs_by_word(value, [=](auto v) { return asc_shfl_up(v, delta, N); }); }
+    HS_ANY T shfl_down(T value, unsigned delta) const { __hs_meet(N == 32 ? ~0u : __lanes()); return __hs_by_word(value, [=](auto v) { return asc_shfl_down(v, delta, N); }); }
+    HS_ANY T shfl_xor(T value, unsigned mask) const { __hs_meet(N == 32 ? ~0u : __lanes()); return __hs_by_word(value, [=](auto v) { return asc_shfl_xor(v, mask, N); }); }
     unsigned ballot(int holds) const { return __ballot_sync(__lanes(), holds) >> __first(); }
     int any(int holds) const { return ballot(holds) != 0; }
     int all(int holds) const { return ballot(!holds) == 0; }
@@ -128,7 +128,7 @@ struct coalesced_group {
     unsigned thread_rank() const { return __popc(lanes & lanemask_lt()); }
     unsigned meta_group_size() const { return groups; }
     unsigned meta_group_rank() const { return group; }
-    HS_ANY T shfl(T value, unsigned rank) const { return asc_shfl(value, __hs_member(lanes, rank % size())); }
+    HS_ANY T shfl(T value, unsigned rank) const { __hs_meet(lanes); return asc_shfl(value, __hs_member(lanes, rank % size())); }
     HS_ANY T shfl_up(T value, unsigned delta) const { return shfl(value, thread_rank() - (delta <= thread_rank() ? delta : 0)); }
     HS_ANY T shfl_down(T value, unsigned delta) const { return shfl(value, thread_rank() + (thread_rank() + delta < size() ? delta : 0)); }
     unsigned ballot(int holds) const {
