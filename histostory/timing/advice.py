@@ -29,7 +29,7 @@ def about_the_grid(profile: Profile) -> Iterator[Advice]:
     if is_long and hard_at_work < min(blocks, cores / 2):
         text = (
             f"The work is in about {hard_at_work} of the {blocks:,} blocks: the longest takes "
-            f"{longest:.3g} µs, and the median {np.median(work):.2g}. Share it out evenly over "
+            f"{longest:.1f} µs, and the median {np.median(work):.1f}. Share it out evenly over "
             f"{cores} blocks or more, as by giving a block to each row where a thread has one now."
         )
         yield Advice("uneven blocks", where, text)

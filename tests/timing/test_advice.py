@@ -123,6 +123,14 @@ def test_one_long_block_among_many_is_not_blamed_on_starting_them():
     assert "short blocks" not in topics
 
 
+def test_a_block_of_over_a_millisecond_is_given_in_plain_digits():
+    profile = launch(THREAD_PER_ROW.replace("8192", "16384"), grid=8)()
+    (advice,) = [each for each in advise(profile) if each.topic == "uneven blocks"]
+    longest = profile.analysis.block_us.max()
+    assert longest > 1000
+    assert f"takes {longest:.1f} µs" in advice.message
+
+
 @pytest.mark.parametrize(
     ("verdict", "block", "body"),
     [
