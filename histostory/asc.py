@@ -13,7 +13,8 @@ import numpy as np
 
 from histostory.errors import InputError
 from histostory.frontends.python import host
-from histostory.frontends.python.source import Builtin, Dim3, Function
+from histostory.frontends.python.source import Dim3, Function
+from histostory.frontends.python.source import builtin as _builtin
 from histostory.ir import types
 from histostory.ir.types import WARP
 from histostory.runtime.kernels import DEFAULT_LAUNCH_BOUNDS, Kernel
@@ -118,10 +119,6 @@ blockIdx = Dim3("blockIdx")
 blockDim = Dim3("blockDim")
 gridDim = Dim3("gridDim")
 warpSize = WARP
-
-
-def _builtin(stub: _F) -> _F:
-    return cast(_F, Builtin(stub))
 
 
 @_builtin

@@ -2,19 +2,10 @@
 
 # mypy: disable-error-code="empty-body"
 
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
-
 from histostory.asc import Array
-from histostory.frontends.python.source import Builtin
+from histostory.frontends.python.source import builtin as _builtin
 
 __all__ = ["cluster_map", "cluster_rank", "cluster_size", "cluster_sync", "syncwarp"]
-
-_F = TypeVar("_F", bound=Callable[..., Any])
-
-
-def _builtin(stub: _F) -> _F:
-    return cast(_F, Builtin(stub))
 
 
 @_builtin

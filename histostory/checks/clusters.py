@@ -35,7 +35,7 @@ class ClusterCheck(Observer):
                 self._unconfirmed[slot] = event
 
     def barrier(self, instr: nodes.Instr, mask: Mask) -> None:
-        if getattr(instr, "across_cluster", False):
+        if nodes.is_cluster_barrier(instr):
             passing, is_there = mask.arrivals(instr)[0] > 0, mask.threads_per_slot > 0
             self.finish(np.flatnonzero(passing & ~is_there))
             self._has_met |= passing

@@ -67,7 +67,7 @@ class ConditionCheck(Observer):
         group, slot = mask.group, int(partial.argmax())
         arrived, threads = (each[slot] for each in mask.arrivals(instr))
         whose, name, size = "block", "syncthreads", 1
-        if getattr(instr, "across_cluster", False):
+        if nodes.is_cluster_barrier(instr):
             whose, name, size = "cluster", "barrier", group.geometry.cluster
         missing = group.everyone.bits & ~mask.bits & ~group.residents.has_returned(group)
         absent = group.name(int(np.argmax(missing & (group.slot // size == slot // size))))

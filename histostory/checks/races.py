@@ -96,7 +96,7 @@ class RaceCheck(Observer):
 
     def barrier(self, instr: nodes.Instr, mask: Mask) -> None:
         arrived = mask.threads_per_slot > 0
-        self._pass(arrived, self._tick(instr), getattr(instr, "across_cluster", False))
+        self._pass(arrived, self._tick(instr), nodes.is_cluster_barrier(instr))
         if self._fences:
             self._fences.barrier(arrived)
         if self._order:

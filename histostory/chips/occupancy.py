@@ -12,7 +12,7 @@ WARPS_PER_SM = 64
 PORTABLE_CLUSTER = 8
 _MOST_BLOCKS, _MOST_THREADS = 32, 1024
 _PARTITIONS, _PARTITION_REGISTERS, _REGISTER_STEP = 4, 16384, 256
-_SHARED_PER_SM, _SHARED_RESERVED, _SHARED_STEP = 233472, 1024, 128
+SHARED_PER_SM, SHARED_RESERVED, _SHARED_STEP = 233472, 1024, 128
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,10 @@ class Occupancy:
     def limiters(self) -> list[str]:
         return [name for name, blocks in self.limits.items() if blocks == self.blocks_per_sm]
 
+    @property
+    def limiters_in_words(self) -> str:
+        return " and ".join(self.limiters).replace("_", " ")
+
 
 def h100_occupancy(threads: int, registers: int, shared_bytes: int) -> Occupancy:
     warps = ceil_div(threads, WARP)
@@ -39,7 +43,7 @@ def h100_occupancy(threads: int, registers: int, shared_bytes: int) -> Occupancy
     if registers:
         per_warp = round_up(registers * WARP, _REGISTER_STEP)
         limits["registers"] = _PARTITIONS * (_PARTITION_REGISTERS // per_warp) // warps
-    limits["shared_memory"] = _SHARED_PER_SM // round_up(
-        shared_bytes + _SHARED_RESERVED, _SHARED_STEP
+    limits["shared_memory"] = SHARED_PER_SM // round_up(
+        shared_bytes + SHARED_RESERVED, _SHARED_STEP
     )
     return Occupancy(warps, limits | {"blocks": _MOST_BLOCKS})

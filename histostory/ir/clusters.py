@@ -20,7 +20,7 @@ _FIRST = 32  # the window of rank 0. A pointer that is mapped twice is then in n
 
 def uses_clusters(instr: nodes.Instr) -> bool:
     names = (arg.name for arg in instr.args if isinstance(arg, Special))
-    return getattr(instr, "across_cluster", False) or not {RANK, SIZE}.isdisjoint(names)
+    return nodes.is_cluster_barrier(instr) or not {RANK, SIZE}.isdisjoint(names)
 
 
 def mapped(builder: Builder, pointer: Operand, rank: Operand, size: Special) -> Operand:

@@ -355,6 +355,10 @@ def constant_offset(instr: Instr | None) -> int | None:
     return None
 
 
+def is_cluster_barrier(instr: Instr) -> bool:
+    return isinstance(instr, Barrier) and instr.across_cluster
+
+
 def is_unit_step(instr: Instr) -> bool:
     """Whether it adds 1 to a counter that is short of its stop, which cannot overflow."""
     is_advance = isinstance(instr, Compute) and instr.op is Op.ADVANCE

@@ -8,6 +8,7 @@ import tomli
 
 from histostory import asc
 from histostory.chips.chip import load_chip
+from histostory.chips.occupancy import SHARED_PER_SM, SHARED_RESERVED
 from histostory.labs.experiment import PUBLISHED, Bench, Lesson, expect, global_thread
 from histostory.report import plots
 from histostory.report.document import ABSENT, Bar, Cell, Document, Line, Table, percent
@@ -16,7 +17,7 @@ from histostory.runtime.device import Device
 from histostory.timing.profile import Profile
 
 CHIP = PUBLISHED / "gh200.toml"
-_ELEMENTS, _SM_BYTES, _RESERVED = 1 << 28, 228 << 10, 1024
+_ELEMENTS = 1 << 28
 
 
 @asc.kernel
@@ -40,7 +41,7 @@ _KERNELS = {"store": (store, 8), "load": (load, 8), "scale": (scale, 16)}  # byt
 
 def _stream(name: str, threads: int, blocks: int, device: Device) -> Profile:
     """Two and four rounds of blocks give the time of each further one."""
-    kernel = _KERNELS[name][0].with_dynamic_ub(_SM_BYTES // blocks - _RESERVED)
+    kernel = _KERNELS[name][0].with_dynamic_ub(SHARED_PER_SM // blocks - SHARED_RESERVED)
     at_once, profiles = device.cores * blocks, []
     for grid in 2 * at_once, 4 * at_once:
         a, b = np.zeros(grid * threads, np.int64), np.full(grid * threads, 3)
@@ -58,11 +59,11 @@ def _stream(name: str, threads: int, blocks: int, device: Device) -> Profile:
 
 def streams(device: Device) -> list[Row]:
     published, rows = tomli.loads((PUBLISHED / "gpu_stream.toml").read_text("utf-8")), []
-    most = device.chip.gm_gb_per_s
+    most, is_published = device.chip.gm_gb_per_s, device.chip == load_chip(CHIP)
     for name, (_, moved) in _KERNELS.items():
         for (threads, blocks), rate in zip(published["shapes"], published[name]):
             profile, size = _stream(name, threads, blocks, device), moved * _ELEMENTS / 1000
-            measured = rate if device.chip == load_chip(CHIP) else None
+            measured = rate if is_published else None
             row = replace(
                 Row.of(profile), name=f"{name}, {threads} × {blocks}", grid=_ELEMENTS // threads
             )

@@ -8,7 +8,6 @@ from typing import Any
 from rich.text import Text
 
 from histostory.errors import Position
-from histostory.ir.types import ceil_div
 from histostory.report import formats
 from histostory.report.document import Bar, Cell, Document, Line, Table, micros, percent, sentence
 from histostory.report.rows import Row
@@ -129,8 +128,7 @@ def _units_and_states(profile: Profile) -> Table:
 
 
 def _schedulers(facts: Analysis) -> str:
-    blocks = min(facts.per_core, ceil_div(facts.work.geometry.blocks, facts.chip.cores))
-    share = blocks / facts.chip.schedulers
+    share = facts.resident_blocks / facts.chip.schedulers
     active = sum(facts.states.values()) * share
     eligible = (facts.states["Selected"] + facts.states["Not Selected"]) * share
     return (

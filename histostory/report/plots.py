@@ -88,7 +88,7 @@ def _bars(rows: Sequence[Row], labels: Sequence[str], title: str, path: Path, lo
         axes.set_yticks(range(len(rows)), [printable(label)[-40:] for label in labels])
         axes.set_ylim(len(rows) - 0.5, -0.5)
         label = f"Predicted Task Duration, µs{' (log scale)' if log else ''}"
-        for profile in filter(None, (row.profile for row in rows[:1])):
+        if rows and (profile := rows[0].profile):
             label = profile.analysis.chip.architecture.reworded(label)
         axes.set(title=title, xlabel=label)
 

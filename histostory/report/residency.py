@@ -22,9 +22,7 @@ def on_h100(result: Occupancy, cluster: int | None) -> Document:
         for name, allowed in result.limits.items()
     ]
     document: Document = [
-        Line(
-            f"H100: {outcome}; limited by {' and '.join(result.limiters).replace('_', ' ')}", "bold"
-        ),
+        Line(f"H100: {outcome}; limited by {result.limiters_in_words}", "bold"),
         Table(["<Resource", "Blocks it allows", "", "<"], rows),
     ]
     if cluster:

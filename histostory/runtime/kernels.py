@@ -222,8 +222,15 @@ class _Threaded(Launchable):
         warnings += launch.compiled.warnings
         counts, code = launch.run(memory, warnings, registers), launch.compiled.code
         return SimtWork(
-            *(source.name, source.where, geometry, self._bound, registers, counts),
-            *(sorted(code.guesses), sorted(code.swaps), launch.has_waited),
+            source.name,
+            source.where,
+            geometry,
+            self._bound,
+            registers,
+            counts,
+            guesses=sorted(code.guesses),
+            swaps=sorted(code.swaps),
+            waits=launch.has_waited,
             unrolled=launch.compiled.program.unrolled,
         )
 

@@ -156,7 +156,7 @@ class ThreadedLaunch:
         for buffer in set(memory.buffers) - buffers(compiled.written):
             buffer.may_change = False  # and what nobody writes cannot race
         recorder = Recorder(
-            compiled.code, residents, chip, (memory.gm_bytes, self._ub_bytes, registers.cap)
+            compiled.code, residents, chip, memory.gm_bytes, self._ub_bytes, registers.cap
         )
         observers = [*self._checks(memory, residents, buffers, warnings), recorder]
         program, graph, layout = compiled.program, compiled.graph, compiled.layout

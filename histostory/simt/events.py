@@ -84,7 +84,7 @@ class Access:
         found: Array = window[index]
         return found
 
-    @property
+    @cached_property
     def remote(self) -> Array:
         """Which of the active lanes are in another block's UB."""
         if self.owners is None:

@@ -68,7 +68,7 @@ class Executor:
         self._stop: Stop | None = None
         self.slots_needed = layout.size
         self.is_split = False  # whether a block's other warps may be in other strands
-        self._flatten(body, Frame(None, 0, 0, 0), lambda: DONE)
+        self._flatten(body, Frame(None, 0, 0, 0, 0, 0), lambda: DONE)
 
         def end(strand: Strand) -> int:
             if rules.are_free and self.is_split:
@@ -200,7 +200,7 @@ class Executor:
         first, self.slots_needed = self.slots_needed, self.slots_needed + 5
         depth = len(self._masks)
         self._masks += range(first, first + (3 if isinstance(region, nodes.If) else 2))
-        frame = self._frames[region.label] = Frame(region, first, first + 1, first + 2)
+        frame = self._frames[region.label] = Frame(region, *range(first, self.slots_needed))
         frame.head = len(self._steps) + 1
         if isinstance(region, nodes.If):
             self._branch(region, frame)
@@ -222,7 +222,7 @@ class Executor:
         def run(strand: Strand) -> int:
             values = strand.values
             values[frame.entered], values[frame.left], values[frame.extra] = strand.mask, None, 0
-            values[frame.extra + 1], values[frame.extra + 2] = strand.work, None
+            values[frame.began], values[frame.wide] = strand.work, None
             for target, source in moves:
                 values[target] = values[source]
             return frame.head
@@ -323,7 +323,7 @@ class Executor:
                 values[target] = values[source]
             values[frame.extra] = iterations = values[frame.extra] + 1
             for listener in listeners:
-                listener(loop, strand, iterations, strand.work - values[frame.extra + 1])
+                listener(loop, strand, iterations, strand.work - values[frame.began])
             if must_pause and must_pause(loop, strand, iterations):
                 self._stop = stop
                 return _PAUSED

@@ -21,9 +21,9 @@ class Frame:
     region: nodes.Region | None
     entered: int
     left: int
-    # For a branch, the lanes that wait for the second arm. For a loop, its iterations, and in the
-    # next slots the strand's work when it began and what it was narrowed from.
-    extra: int
+    extra: int  # for a branch, the lanes that wait for the second arm; for a loop, its iterations
+    began: int  # the strand's work when it entered
+    wide: int  # what a loop was narrowed from
     head: int = DONE  # the first step of its body
     orelse: int = DONE  # the step that starts the second arm
     end: int = DONE  # the step at which those who left it go on
@@ -44,14 +44,10 @@ class Frame:
     def narrow(self, strand: Strand) -> None:
         if wide := narrow(strand):
             values = strand.values
-            values[self.entered], values[self.left], values[self.extra + 2] = (
-                strand.mask,
-                None,
-                wide,
-            )
+            values[self.entered], values[self.left], values[self.wide] = strand.mask, None, wide
 
     def widen(self, strand: Strand, results: list[int]) -> None:
-        while wide := strand.values[self.extra + 2]:
+        while wide := strand.values[self.wide]:
             found = [(slot, wide.spread(strand.values[slot])) for slot in results]
             strand.group, strand.values = wide.mask.group, wide.values
             self.leave(wide.values, wide.mask, found)

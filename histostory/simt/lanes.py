@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from histostory.ir.nodes import Instr, is_cluster_barrier
 from histostory.ir.types import WARP, Array, round_up
 
 Dims: TypeAlias = tuple[int, int, int]
@@ -162,14 +163,14 @@ class Mask:
         group = self.group
         return np.bincount(group.warp_slot, self.lanes_per_warp, group.residents.slots).astype(int)
 
-    def arrivals(self, barrier: object) -> tuple[Array, Array]:
+    def arrivals(self, barrier: Instr) -> tuple[Array, Array]:
         """For each slot: the threads that are at its barrier, and those that must come."""
         residents, own = self.group.residents, self.threads_per_slot
-        if getattr(barrier, "across_cluster", False):
+        if is_cluster_barrier(barrier):
             return residents.by_cluster(own), residents.by_cluster(residents.threads)
         return own, residents.threads
 
-    def lacking(self, barrier: object) -> Array:
+    def lacking(self, barrier: Instr) -> Array:
         """For each slot, whether only some have come."""
         present, expected = self.arrivals(barrier)
         return np.asarray((present != 0) & (present != expected))

@@ -77,16 +77,14 @@ def about_latency(profile: Profile, counts: Counts) -> Iterator[Advice]:
     architecture, threads = facts.chip.architecture, work.geometry.threads
     fits = work.registers and work.registers.needed <= architecture.register_cap(2 * threads)
     is_shared = total[Metric.ITERATIONS] >= 2 * work.geometry.blocks * work.geometry.warps
-    resident = (
-        min(facts.per_core, -(-work.geometry.blocks // facts.chip.cores)) * work.geometry.warps
-    )
+    resident = facts.resident_blocks * work.geometry.warps
     if architecture.blocks_per_core(WARP, 0, 0) > 1:
         if busiest < SATURATED and resident <= WARPS_PER_SM // 2:
             remedy = "Launch more blocks."
             if work.geometry.blocks >= facts.places:
                 used = work.registers.used if work.registers else 0
-                limiters = h100_occupancy(threads, used, counts.ub_bytes).limiters
-                remedy = f"Its limit on {' and '.join(limiters).replace('_', ' ')} allows no more."
+                limiters = h100_occupancy(threads, used, counts.ub_bytes).limiters_in_words
+                remedy = f"Its limit on {limiters} allows no more."
             text = f"A core holds {resident} of {WARPS_PER_SM} warps, too few to hide GM's latency."
             yield Advice("few warps", work.where, f"{text} {remedy}")
     elif busiest < SATURATED and fits and 2 * threads <= architecture.most_threads and is_shared:

@@ -10,7 +10,7 @@ from histostory.chips.chip import Chip
 from histostory.chips.occupancy import WARPS_PER_SM
 from histostory.errors import KernelWarning, Position
 from histostory.ir.nodes import Unrolling
-from histostory.ir.types import Array
+from histostory.ir.types import Array, ceil_div
 from histostory.simt.lanes import Geometry
 from histostory.timing.confidence import shares_of, spread
 from histostory.timing.registers import Registers
@@ -112,6 +112,11 @@ class Analysis:
     def places(self) -> int:
         """The blocks that the chip has room for."""
         return self.chip.cores * self.per_core
+
+    @property
+    def resident_blocks(self) -> int:
+        """The most that a core holds at once in this launch."""
+        return min(self.per_core, ceil_div(self.work.geometry.blocks, self.chip.cores))
 
 
 class Roofline(NamedTuple):

@@ -27,12 +27,11 @@ _ADDS: dict[type, Metric] = {
 
 class Recorder(Observer):
     def __init__(
-        self, code: Code, residents: Residents, chip: Chip, sizes: tuple[int, int, int]
+        self, code: Code, residents: Residents, chip: Chip, gm_bytes: int, ub_bytes: int, cap: int
     ) -> None:
-        """`sizes` are the bytes of GM, a block's bytes of UB, and the registers of a thread."""
-        gm_bytes, ub_bytes, self._cap = sizes
+        """`ub_bytes` are a block's, and `cap` is the most registers of a thread."""
         self._code, self._residents, self._ub_bytes = code, residents, ub_bytes
-        self._architecture = chip.architecture
+        self._architecture, self._cap = chip.architecture, cap
         self._ledger = Ledger(residents, chip.architecture.waits_for_stores)
         cores = min(residents.slots, chip.cores)
         self._traffic = Traffic(
@@ -126,7 +125,7 @@ class Recorder(Observer):
         self._traffic.invalidate(event, instr.entire)
 
     def barrier(self, instr: nodes.Instr, mask: Mask) -> None:
-        if getattr(instr, "across_cluster", False):
+        if nodes.is_cluster_barrier(instr):
             self.execute(instr, mask)
         self._close(np.flatnonzero(mask.threads_per_slot), instr)
 

@@ -72,10 +72,10 @@ class Traffic:
     ) -> None:
         """`sizes` are the cores in use, the bytes of GM, and a core's bytes of UB."""
         self._ledger, self._groups, self._architecture = ledger, groups, chip.architecture
-        self._cores, gm_bytes, ub_bytes = sizes
+        cores, gm_bytes, ub_bytes = sizes
         self._sector = chip.architecture.sector_bytes
         self._sectors = gm_bytes // self._sector + 1
-        self._caches = DataCaches(self._cores, chip.data_cache_bytes(ub_bytes) // self._sector)
+        self._caches = DataCaches(cores, chip.data_cache_bytes(ub_bytes) // self._sector)
         self._l2 = L2(self._sectors, (chip.l2_mib << 20) // self._sector)
         self._queues: Array | None = None
         self._open: dict[int, _Wait] = {}
@@ -166,9 +166,8 @@ class Traffic:
     def invalidate(self, event: Access, entire: bool) -> None:
         """All earlier events must have been counted."""
         sectors = (event.buffer.address + event.offset.array) // self._sector
-        self._caches.drop(
-            event.mask.pick(event.mask.group.slot) % self._cores, None if entire else sectors
-        )
+        cores = event.mask.pick(event.mask.group.slot) % self._caches.cores
+        self._caches.drop(cores, None if entire else sectors)
 
     # Counting them
 

@@ -63,10 +63,11 @@ class Range:
         if at.type.kind != T.POINTER:
             self._call(self._written(f"++*({at.type}*)0"), at)
             return
-        builder, start, steps = expressions.builder, expressions.read(at), Const.of(INT32, 1)
+        builder, one = expressions.builder, Const.of(INT32, 1)
         if self._array:
-            count = builder.compute(Op.ADD, builder.load(self._count, INT32), steps)
+            count = builder.compute(Op.ADD, builder.load(self._count, INT32), one)
             builder.store(self._count, count)
             expressions.write(at, builder.offset(self._array.pointer, count, at.type.inner.size))
         else:
-            expressions.write(at, arithmetic.moved(expressions.context, start, at.type, steps))
+            start = expressions.read(at)
+            expressions.write(at, arithmetic.moved(expressions.context, start, at.type, one))

@@ -7,11 +7,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, reduce
 from types import FunctionType
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar, cast
 
 from histostory.errors import KernelError, Position
 from histostory.frontends.python.host import ABSENT
 
+_F = TypeVar("_F", bound=Callable[..., Any])
 _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
@@ -105,6 +106,11 @@ class Builtin:
 
     def __call__(self, *args: object, **named: object) -> Any:
         raise KernelError("compile", f"{self.name} works only inside an @asc.kernel")
+
+
+def builtin(stub: _F) -> _F:
+    """To an editor it stays the stub."""
+    return cast(_F, Builtin(stub))
 
 
 class Dim3:

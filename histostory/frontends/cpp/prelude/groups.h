@@ -92,16 +92,17 @@ template <unsigned N, class Parent = void> struct thread_block_tile {
     unsigned parent_size;
     static unsigned __first() { return laneid() & -N; }
     static unsigned __lanes() { return ~0u >> (32 - N) << __first(); }
-    static void sync() { __syncwarp(N == 32 ? ~0u : __lanes()); }
+    static unsigned __members() { return N == 32 ? ~0u : __lanes(); }  // a constant where it can be
+    static void sync() { __syncwarp(__members()); }
     static constexpr unsigned size() { return N; }
     static constexpr unsigned num_threads() { return N; }
     static unsigned thread_rank() { return laneid() & (N - 1); }
     unsigned meta_group_size() const { return (parent_size + N - 1) / N; }
     unsigned meta_group_rank() const { return __hs_rank() % parent_size / N; }
-    HS_ANY T shfl(T value, int rank) const { __hs_meet(N == 32 ? ~0u : __lanes()); return __hs_by_word(value, [=](auto v) { return asc_shfl(v, rank, N); }); }
-    HS_ANY T shfl_up(T value, unsigned delta) const { __hs_meet(N == 32 ? ~0u : __lanes()); return __hs_by_word(value, [=](auto v) { return asc_shfl_up(v, delta, N); }); }
-    HS_ANY T shfl_down(T value, unsigned delta) const { __hs_meet(N == 32 ? ~0u : __lanes()); return __hs_by_word(value, [=](auto v) { return asc_shfl_down(v, delta, N); }); }
-    HS_ANY T shfl_xor(T value, unsigned mask) const { __hs_meet(N == 32 ? ~0u : __lanes()); return __hs_by_word(value, [=](auto v) { return asc_shfl_xor(v, mask, N); }); }
+    HS_ANY T shfl(T value, int rank) const { __hs_meet(__members()); return __hs_by_word(value, [=](auto v) { return asc_shfl(v, rank, N); }); }
+    HS_ANY T shfl_up(T value, unsigned delta) const { __hs_meet(__members()); return __hs_by_word(value, [=](auto v) { return asc_shfl_up(v, delta, N); }); }
+    HS_ANY T shfl_down(T value, unsigned delta) const { __hs_meet(__members()); return __hs_by_word(value, [=](auto v) { return asc_shfl_down(v, delta, N); }); }
+    HS_ANY T shfl_xor(T value, unsigned mask) const { __hs_meet(__members()); return __hs_by_word(value, [=](auto v) { return asc_shfl_xor(v, mask, N); }); }
     unsigned ballot(int holds) const { return __ballot_sync(__lanes(), holds) >> __first(); }
     int any(int holds) const { return ballot(holds) != 0; }
     int all(int holds) const { return ballot(!holds) == 0; }
