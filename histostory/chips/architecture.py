@@ -76,6 +76,11 @@ class Architecture:
     merges: Callable[[nodes.Atomic], bool]
     cost: Callable[[nodes.Compute | nodes.Warp], Cost]
 
+    @property
+    def shares_cores(self) -> bool:
+        """Whether a core can hold several blocks at once."""
+        return self.blocks_per_core(WARP, 0, 0) > 1
+
     def register_cap(self, launch_bounds: int) -> int:
         """The core's registers, shared by the bound rounded up to a power of two."""
         threads = min(launch_bounds, self.most_threads)

@@ -46,7 +46,8 @@ def read_values(path: Path, dtype: str | None, tell: Callable[[str], None]) -> A
         if doubt := _doubt_in_the_name(path) or _doubt_in_the_values(stored[:100_000]):
             tell(f"Warning: that seems unlikely, since {doubt}. {_ADVICE}.")
     with np.errstate(over="ignore"):
-        return stored.astype(np.float32, order="C", copy=is_npy).reshape(-1)  # that one is mapped
+        # A .npy file is only mapped, so it is copied. Raw values are in memory already.
+        return stored.astype(np.float32, order="C", copy=is_npy).reshape(-1)
 
 
 def _read_as(path: Path, dtype: str) -> Array:

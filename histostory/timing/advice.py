@@ -78,7 +78,7 @@ def about_latency(profile: Profile, counts: Counts) -> Iterator[Advice]:
     fits = work.registers and work.registers.needed <= architecture.register_cap(2 * threads)
     is_shared = total[Metric.ITERATIONS] >= 2 * work.geometry.blocks * work.geometry.warps
     resident = facts.resident_blocks * work.geometry.warps
-    if architecture.blocks_per_core(WARP, 0, 0) > 1:
+    if architecture.shares_cores:
         if busiest < SATURATED and resident <= WARPS_PER_SM // 2:
             remedy = "Launch more blocks."
             if work.geometry.blocks >= facts.places:

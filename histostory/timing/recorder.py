@@ -35,7 +35,7 @@ class Recorder(Observer):
         self._ledger = Ledger(residents, chip.architecture.waits_for_stores)
         cores = min(residents.slots, chip.cores)
         self._traffic = Traffic(
-            self._ledger, code.gm_groups, chip, (cores, gm_bytes, ub_bytes * residents.per_core)
+            self._ledger, code.gm_groups, chip, cores, gm_bytes, ub_bytes * residents.per_core
         )
         self._charges: dict[Segment | nodes.Instr, Charge] = {}
         self._restart()

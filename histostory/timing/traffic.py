@@ -68,11 +68,12 @@ class Traffic:
         ledger: Ledger,
         groups: dict[nodes.Instr, int],
         chip: Chip,
-        sizes: tuple[int, int, int],
+        cores: int,
+        gm_bytes: int,
+        ub_bytes: int,
     ) -> None:
-        """`sizes` are the cores in use, the bytes of GM, and a core's bytes of UB."""
+        """`cores` are those in use, and `ub_bytes` are one core's."""
         self._ledger, self._groups, self._architecture = ledger, groups, chip.architecture
-        cores, gm_bytes, ub_bytes = sizes
         self._sector = chip.architecture.sector_bytes
         self._sectors = gm_bytes // self._sector + 1
         self._caches = DataCaches(cores, chip.data_cache_bytes(ub_bytes) // self._sector)
