@@ -19,7 +19,8 @@ from histostory.timing.profile import Profile
 
 _WARNING = (
     "A left-out error flatters, since the model's form was chosen with all of these in view. In "
-    "the one blind test so far, an earlier model missed by 47.5 %, against 13 % left out."
+    "a blind test on kernels in C++, this model missed by 38 % over 24 experiments: by 26 % on 62 "
+    "launches, and by 53 % on 53 more, of which only 36 % lay inside the range."
 )
 
 
