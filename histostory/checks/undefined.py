@@ -55,7 +55,11 @@ class UndefinedCheck(Observer):
 
     def access(self, event: Access) -> None:
         buffer, instr = event.buffer, event.instr
-        if buffer.space is Space.GM or buffer in self._complete:
+        if (
+            buffer.space is Space.GM
+            or buffer in self._complete
+            or getattr(instr, "unchecked", False)
+        ):
             return
         if buffer not in self._written:
             self._written[buffer] = np.zeros(len(buffer.data), bool)

@@ -4,7 +4,8 @@ from histostory.chips.architecture import Architecture
 from histostory.chips.ascend950 import ASCEND_950
 from histostory.chips.instructions import cost
 from histostory.chips.occupancy import h100_occupancy
-from histostory.ir.types import INT64, UINT64
+from histostory.ir.opcodes import AtomicOp
+from histostory.ir.types import INT64, UINT16, UINT64
 
 H100 = Architecture(
     name="H100",
@@ -50,7 +51,7 @@ H100 = Architecture(
     widest_access=16,
     # Where it lacks one of Ascend's, a few shuffles or a CAS loop do the same.
     reductions=(*ASCEND_950.reductions, INT64, UINT64),
-    atomics=ASCEND_950.atomics,
+    atomics={**ASCEND_950.atomics, AtomicOp.CAS: (*ASCEND_950.atomics[AtomicOp.CAS], UINT16)},
     widest_ub_atomic=8,
     atomics_without_result=(),
     merges=lambda atomic: not atomic.results,

@@ -17,6 +17,8 @@ from histostory.ir.opcodes import BIT_COUNTS, COMPARISONS, SHUFFLES, AtomicOp, O
 from histostory.ir.types import BOOL, INT32, INT64, UINT32, UINT64, WARP, Scalar, Type
 
 MOST_INSTRUCTIONS = 200_000
+_MOST_SPECULATED = 4
+_SLOW = Op.DIV, Op.REM, Op.MATH
 
 
 class Builder:
@@ -29,13 +31,16 @@ class Builder:
         self._emitted = 0
 
     def emit(self, instr: Instr) -> tuple[Value, ...]:
-        self._emitted += 1
-        if self._emitted > MOST_INSTRUCTIONS:
-            summary = "the kernel is too large once its functions are inlined"
-            raise KernelError("compile", summary, self.where)
+        self.count_instruction()
         if self.reachable:
             self.code.append(instr)
         return instr.results
+
+    def count_instruction(self) -> None:
+        self._emitted += 1
+        if self._emitted > MOST_INSTRUCTIONS:
+            summary = "the kernel is too large: with its functions inlined it has more than "
+            raise KernelError("compile", f"{summary}{MOST_INSTRUCTIONS:,} instructions", self.where)
 
     # Values
 
@@ -102,9 +107,7 @@ class Builder:
 
     def table_entry(self, pointer: Operand, kind: Type) -> Const | None:
         """What a load would find, if the pointer is a known place in a constant table."""
-        offset, instr = 0, self.definitions.get(pointer)
-        if instr and (distance := nodes.constant_offset(instr)) is not None:
-            pointer, offset = instr.args[0], distance
+        pointer, offset = nodes.split_pointer(self.definitions, pointer)
         if not isinstance(pointer, nodes.Allocation) or not pointer.is_constant or not pointer.data:
             return None
         is_inside = 0 <= offset <= len(pointer.data) - kind.size and not offset % kind.alignment
@@ -143,9 +146,9 @@ class Builder:
             self.emit(instr)
 
     def aligned(self, pointer: Operand, element: Type) -> None:
-        start, instr = pointer, self.definitions.get(pointer)
-        if instr and (distance := nodes.constant_offset(instr)) is not None:
-            start = pointer if distance % element.alignment else instr.args[0]
+        start, distance = nodes.split_pointer(self.definitions, pointer)
+        if distance % element.alignment:
+            start = pointer
         key = nodes.Aligned, start, element.alignment
         if not isinstance(start, nodes.Allocation) and self._is_new(key):
             self.emit(nodes.Aligned(self.where, (), (pointer,), element))
@@ -211,8 +214,18 @@ class Builder:
     def branch(self, label: Label, test: Operand, body: Body, orelse: Body) -> tuple[Operand, ...]:
         return self._region(nodes.If(self.where, (), (test,), label, body, orelse))
 
-    def threads(self, label: Label, sizes: Sequence[Operand], body: Body) -> None:
-        self._region(nodes.Threads(self.where, (), tuple(sizes), label, body))
+    def threads(self, label: Label, sizes: Sequence[Operand], body: Body, bound: int) -> None:
+        self._region(nodes.Threads(self.where, (), tuple(sizes), label, body, bound))
+
+    def branch_or_select(
+        self, label: Label, test: Operand, body: Body, orelse: Body
+    ) -> tuple[Operand, ...]:
+        """A compiler computes both arms, and selects, if that takes no longer than a branch."""
+        if not (_is_short(body, label) and _is_short(orelse, label)):
+            return self.branch(label, test, body, orelse)
+        self.code += body[:-1] + orelse[:-1]
+        pairs = zip(body[-1].args, orelse[-1].args)
+        return tuple(self.compute(Op.SELECT, test, yes, no) for yes, no in pairs)
 
     def loop(
         self,
@@ -243,6 +256,15 @@ class Builder:
         self.emit(region)
         self.reachable &= bool(label.exits)
         return tuple(outcome)
+
+
+def _is_short(arm: Body, label: Label) -> bool:
+    last = arm[-1]
+    if not isinstance(last, nodes.Exit) or last.label is not label:
+        return False
+    return len(arm) <= _MOST_SPECULATED + 1 and all(
+        isinstance(instr, nodes.Compute) and instr.op not in _SLOW for instr in arm[:-1]
+    )
 
 
 def _result_type(op: Op, args: tuple[Operand, ...], detail: Hashable) -> Type:

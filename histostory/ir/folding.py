@@ -6,8 +6,19 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 
 from histostory.ir.evaluate import function_of
-from histostory.ir.nodes import FALSE, ONE_BYTE, TRUE, Compute, Const, Operand, constant_offset
-from histostory.ir.opcodes import Op
+from histostory.ir.nodes import (
+    FALSE,
+    NULL,
+    ONE_BYTE,
+    TRUE,
+    Allocation,
+    Compute,
+    Const,
+    Operand,
+    constant_offset,
+    split_pointer,
+)
+from histostory.ir.opcodes import COMPARISONS, Op
 from histostory.ir.types import BOOL, INT64, POINTER, Scalar, Type
 
 Operands: TypeAlias = tuple[Operand, ...]
@@ -75,6 +86,9 @@ def _select(context: Context, op: Op, args: Operands, result: Type, detail: Any)
     test, yes, no = args
     if isinstance(test, Const) or yes == no:
         return no if test == FALSE else yes
+    if negation := _made_by(context, test, Op.NOT):
+        if yes.type is BOOL and (no == TRUE or yes == FALSE):
+            return context.compute(op, negation.args[0], no, yes)
     if no == FALSE or no is test:
         return context.compute(Op.AND, test, yes)
     if yes == TRUE or yes is test:
@@ -147,9 +161,24 @@ def _within(context: Context, op: Op, args: Operands, result: Type, detail: Any)
     return None
 
 
+def _same_place(
+    context: Context, op: Op, args: Operands, result: Type, detail: Any
+) -> Operand | None:
+    """Two pointers at known distances from one start compare as those distances do."""
+    if args[0].type is not POINTER:
+        return None
+    (first, here), (second, there) = (split_pointer(context.definitions, each) for each in args)
+    if first is second:
+        return evaluated(op, (Const.of(INT64, here), Const.of(INT64, there)), result, detail)
+    if isinstance(first, Allocation) and second == NULL and op in (Op.EQ, Op.NE):
+        return FALSE if op is Op.EQ else TRUE
+    return None
+
+
 _RULES: dict[Op, Callable[[Context, Op, Operands, Type, Any], Operand | None]] = {
     **dict.fromkeys((Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.SHL, Op.SHR), _identity),
     **dict.fromkeys((Op.AND, Op.OR, Op.XOR), _identity),
+    **dict.fromkeys(COMPARISONS, _same_place),
     Op.NOT: _not,
     Op.SELECT: _select,
     Op.CONVERT: _convert,

@@ -1,43 +1,60 @@
 """Runs code that needs nothing from a launch, such as a table's initialiser, while compiling."""
 
+from collections.abc import Sequence
+
 from histostory.ir import nodes
 from histostory.ir.folding import evaluated
 from histostory.ir.nodes import Allocation, Body, Const, Instr, Operand
 from histostory.ir.opcodes import Space
 from histostory.ir.types import POINTER
 
-_MOST_STEPS = 2_000_000
+_MOST_STEPS = 500_000
 _SPACING = 1 << 32
 
 
 class NotConstantError(Exception):
-    pass
+    """`args` has the instruction that needs a launch, if it is one that does."""
 
 
-def run_constant(body: Body, result: Allocation) -> bytes:
-    """What the code leaves in a local."""
+def run_constant(function: nodes.Function, result: Allocation) -> bytes:
+    """What a function with no parameters leaves in an allocation."""
     interpreter = _Interpreter()
-    interpreter.run(body)
-    return bytes(interpreter.bytes_at(interpreter.value(result), result.holds.size))
+    address = interpreter.allocate(result)
+    interpreter.call(function, ())
+    return bytes(interpreter.bytes_at(address, result.holds.size))
+
+
+def call_constant(function: nodes.Function, args: Sequence[Operand]) -> tuple[Const, ...]:
+    """The numbers that a function returns for these arguments."""
+    interpreter = _Interpreter()
+    results = interpreter.call(function, tuple(map(interpreter.value, args)))
+    if any(each.type is POINTER for each in results):
+        raise NotConstantError
+    return results
 
 
 class _Interpreter:
     def __init__(self) -> None:
-        self._values: dict[Operand, Const] = {}
+        self._values: dict[Operand, Const] = {}  # of the function that is running
+        self._globals: dict[Operand, Const] = {}
         self._memory: list[bytearray] = [bytearray()]
+        self._results: dict[tuple[nodes.Function, tuple[Const, ...]], tuple[Const, ...]] = {}
         self._steps = 0
+
+    def allocate(self, allocation: Allocation) -> Const:
+        address = Const.of(POINTER, len(self._memory) * _SPACING)
+        self._memory.append(bytearray(allocation.data or allocation.holds.size))
+        (self._values if allocation.space is Space.LOCAL else self._globals)[allocation] = address
+        return address
 
     def value(self, operand: Operand) -> Const:
         if isinstance(operand, Const):
             return operand
-        if operand not in self._values:
-            if not isinstance(operand, Allocation) or not (
-                operand.is_constant or operand.space is Space.LOCAL
-            ):
-                raise NotConstantError
-            self._values[operand] = Const.of(POINTER, len(self._memory) * _SPACING)
-            self._memory.append(bytearray(operand.data or operand.holds.size))
-        return self._values[operand]
+        if known := self._values.get(operand) or self._globals.get(operand):
+            return known
+        if isinstance(operand, Allocation) and operand.is_constant:
+            return self.allocate(operand)
+        raise NotConstantError
 
     def bytes_at(self, pointer: Const, size: int) -> memoryview:
         number, offset = divmod(int(pointer.value), _SPACING)
@@ -45,7 +62,23 @@ class _Interpreter:
             raise NotConstantError
         return memoryview(self._memory[number])[offset : offset + size]
 
-    def run(self, body: Body) -> tuple[nodes.Label | None, list[Const]]:
+    def call(self, function: nodes.Function, args: tuple[Const, ...]) -> tuple[Const, ...]:
+        if (function, args) in self._results:
+            return self._results[function, args]
+        outer = self._values
+        self._values = dict(zip(function.parameters, args))
+        for local in function.locals:
+            self.allocate(local)
+        try:
+            results = tuple(self._run(function.body)[1])
+        except RecursionError:
+            raise NotConstantError from None
+        self._values = outer
+        if results and all(each.type is not POINTER for each in (*args, *results)):
+            self._results[function, args] = results
+        return results
+
+    def _run(self, body: Body) -> tuple[nodes.Label | None, list[Const]]:
         """Returns the label that it leaves, or None if it repeats, and the values handed on."""
         for instr in body:
             self._steps += 1
@@ -54,10 +87,9 @@ class _Interpreter:
             args = [self.value(arg) for arg in instr.args]
             if isinstance(instr, nodes.Exit | nodes.Repeat):
                 return getattr(instr, "label", None), args
-            if isinstance(instr, nodes.Region | nodes.Call):
-                own = instr.function.label if isinstance(instr, nodes.Call) else instr.label
+            if isinstance(instr, nodes.Region):
                 label, args = self._region(instr, args)
-                if label is not own:
+                if label is not instr.label:
                     return label, args
             else:
                 args = self._step(instr, args)
@@ -65,28 +97,30 @@ class _Interpreter:
         return None, []
 
     def _region(
-        self, instr: nodes.Region | nodes.Call, args: list[Const]
+        self, instr: nodes.Region, args: list[Const]
     ) -> tuple[nodes.Label | None, list[Const]]:
-        if isinstance(instr, nodes.Call):
-            self._values.update(zip(instr.function.parameters, args))
-            return self.run(instr.function.body)
         if isinstance(instr, nodes.If):
-            return self.run(instr.body if args[0].value else instr.orelse)
+            return self._run(instr.body if args[0].value else instr.orelse)
         label = None
         while label is None:
             self._values.update(zip(getattr(instr, "parameters", ()), args))
-            label, args = self.run(instr.body)
+            label, args = self._run(instr.body)
         return label, args
 
     def _step(self, instr: Instr, args: list[Const]) -> list[Const]:
-        if isinstance(instr, nodes.Compute):
-            return [evaluated(instr.op, tuple(args), instr.results[0].type, instr.detail)]
-        if isinstance(instr, nodes.Load):
-            return [Const(instr.type, bytes(self.bytes_at(args[0], instr.type.size)))]
-        if isinstance(instr, nodes.Store):
-            self.bytes_at(args[0], instr.type.size)[:] = args[1].data
-        elif not isinstance(instr, nodes.Declare) and not (
-            isinstance(instr, nodes.Check) and args[0].value
-        ):
-            raise NotConstantError
+        match instr:
+            case nodes.Compute():
+                return [evaluated(instr.op, tuple(args), instr.results[0].type, instr.detail)]
+            case nodes.Call():
+                return list(self.call(instr.function, tuple(args)))
+            case nodes.Load():
+                return [Const(instr.type, bytes(self.bytes_at(args[0], instr.type.size)))]
+            case nodes.Store():
+                self.bytes_at(args[0], instr.type.size)[:] = args[1].data
+            case nodes.Check() if args[0].value:
+                pass
+            case nodes.Declare() | nodes.Doubt() | nodes.Aligned():
+                pass
+            case _:
+                raise NotConstantError(instr)
         return []

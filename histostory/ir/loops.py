@@ -8,7 +8,7 @@ from histostory.ir import nodes
 from histostory.ir.dependence import Dependence
 from histostory.ir.nodes import Compute, Instr, Loop, Operand, Value
 from histostory.ir.opcodes import Op
-from histostory.ir.types import Scalar
+from histostory.ir.types import INT32, INT64, Scalar
 
 STEPS = Op.ADD, Op.SUB, Op.MUL, Op.SHL, Op.ADVANCE, Op.CONVERT
 _ORDERINGS = Op.LT, Op.LE, Op.GT, Op.GE, Op.WITHIN
@@ -69,8 +69,8 @@ class Ending:
         compared = {self._uncast(arg) for test in tests for arg in test.args}
         for parameter, following in zip(self.loop.parameters, last.args):
             kind = parameter.type
-            is_signed = isinstance(kind, Scalar) and kind.is_integer and kind.limits[0] < 0
-            if is_signed and isinstance(last, nodes.Repeat):
+            # A narrower counter is promoted for its step and converted back, and that wraps.
+            if kind in (INT32, INT64) and isinstance(last, nodes.Repeat):
                 chain = self._chain(parameter, following)
                 if not compared.isdisjoint(chain):
                     sources = (self._graph.definition[value] for value in chain)

@@ -156,6 +156,8 @@ class Access(Instr):
 class Load(Access):
     # Part of copying a whole record, in which a field that is still undefined is no fault.
     copying: bool = field(default=False, kw_only=True)
+    # It reads the word around a bit field in order to write the field, so it may find anything.
+    unchecked: bool = field(default=False, kw_only=True)
 
 
 class Store(Access):
@@ -232,6 +234,29 @@ class Aligned(Instr):
 
 
 @dataclass(eq=False)
+class Refusal(Instr):
+    """Code that could not be compiled. It is a fault unless the passes show that it never runs."""
+
+    summary: str
+    remedy: str = ""
+    notes: tuple[str, ...] = ()
+    cause: object = None  # for the front end to recognise it by
+
+
+@dataclass(eq=False)
+class Doubt(Instr):
+    """A warning, unless the passes show that it never runs.
+
+    With a `space` it is about the pointer `args[0]`, and only if that cannot point there. With
+    `if_mixed` it is one only in a kernel that starts threads, or only in one that does not.
+    """
+
+    message: str
+    space: Space | None = None
+    if_mixed: bool | None = None
+
+
+@dataclass(eq=False)
 class Print(Instr):
     text: Text
 
@@ -277,8 +302,11 @@ class If(Region):
         return self.body, self.orelse
 
 
+@dataclass(eq=False)
 class Threads(Region):
     """In block-level code, starts x × y × z threads, which are `args`, on its body."""
+
+    bound: int  # the launch bound of their function
 
 
 FULLY = 0
@@ -293,6 +321,16 @@ class Loop(Region):
     counted: bool = False  # it is sure to end, so no length makes it a hang
 
 
+class Variable(NamedTuple):
+    """A variable as the source declares it."""
+
+    name: str
+    written: str  # its type in the source's words
+    holds: Type
+    where: Position
+    scope: tuple[Hashable, ...]  # the blocks around it, from the function's own inwards
+
+
 @dataclass(eq=False)
 class Function:
     """Its results are those of the exits to `label`."""
@@ -302,6 +340,7 @@ class Function:
     locals: list[Allocation]
     label: Label
     body: Body
+    variables: list[Variable] = field(default_factory=list)
 
 
 @dataclass(eq=False)
@@ -353,6 +392,13 @@ def constant_offset(instr: Instr | None) -> int | None:
         if isinstance(index, Const) and isinstance(stride, Const):
             return int(index.value) * int(stride.value)
     return None
+
+
+def split_pointer(definitions: Mapping[Operand, Instr], pointer: Operand) -> tuple[Operand, int]:
+    """A pointer as another one and the known number of bytes that was added to that."""
+    instr = definitions.get(pointer)
+    distance = constant_offset(instr)
+    return (instr.args[0], distance) if instr and distance is not None else (pointer, 0)
 
 
 def is_cluster_barrier(instr: Instr) -> bool:

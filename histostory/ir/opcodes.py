@@ -88,10 +88,13 @@ class WarpOp(_Named):
     REDUCE_ADD = auto()
     REDUCE_MIN = auto()
     REDUCE_MAX = auto()
+    REDUCE_AND = auto()
+    REDUCE_OR = auto()
+    REDUCE_XOR = auto()
 
 
 SHUFFLES = frozenset({WarpOp.SHFL, WarpOp.SHFL_UP, WarpOp.SHFL_DOWN, WarpOp.SHFL_XOR})
-REDUCTIONS = {WarpOp.REDUCE_ADD: Op.ADD, WarpOp.REDUCE_MIN: Op.MIN, WarpOp.REDUCE_MAX: Op.MAX}
+REDUCTIONS = {WarpOp[f"REDUCE_{name}"]: Op[name] for name in "ADD MIN MAX AND OR XOR".split()}
 
 
 class AtomicOp(_Named):

@@ -101,6 +101,10 @@ NUMBERS = BOOL, *INTEGERS, FLOAT16, FLOAT32, BFLOAT16, *FLOAT8
 _BY_DTYPE_NAME = {scalar.ml_name or scalar.name: scalar for scalar in NUMBERS}
 
 
+def integer(size: int, is_signed: bool) -> Scalar:
+    return INTEGERS[size.bit_length() - 1 + (0 if is_signed else 4)]
+
+
 def _opaque(size: int) -> np.dtype[Any]:
     """A record's value is held as plain bytes, so that its padding travels too."""
     return np.dtype(f"{'u' if size in (1, 2, 4, 8) else 'V'}{size}")

@@ -97,7 +97,7 @@ class ScalarMachine:
         (buffer, offset), size = self._access(instr, "read", pointer), instr.type.size
         if (
             buffer in self._written
-            and not instr.copying
+            and not (instr.copying or instr.unchecked)
             and 0 in self._written[buffer][offset : offset + size]
         ):
             fail(

@@ -8,12 +8,12 @@ import numpy as np
 
 from histostory.errors import Position
 from histostory.ir.numerics import from_double
-from histostory.ir.types import BOOL, POINTER, ArrayOf, Scalar, Type, from_dtype, leaves
+from histostory.ir.types import BOOL, POINTER, ArrayOf, Kind, Scalar, Type, from_dtype, leaves
 from histostory.runtime.arguments import in_gm, is_array, refuse
 from histostory.simt.memory import Memory
 
 if TYPE_CHECKING:
-    from histostory.frontends.cpp.functions import Parameter
+    from histostory.frontends.cpp.parameters import Parameter
 
 
 class CppArguments:
@@ -46,8 +46,21 @@ class CppArguments:
             return given.tobytes()
         data = bytearray(kind.size)
         for (offset, part), value in zip(parameter.parts, self._parts(parameter, given)):
-            data[offset : offset + part.type.size] = self._bytes(part, value)
+            if part.bits:
+                whole = int.from_bytes(data, "little") | self._bit_field(part, part.bits, value)
+                data[:] = whole.to_bytes(kind.size, "little")
+            else:
+                data[offset : offset + part.type.size] = self._bytes(part, value)
         return bytes(data)
+
+    def _bit_field(self, parameter: "Parameter", bits: range, given: Any) -> int:
+        """Its bits, in their place."""
+        kind = parameter.type
+        number = int(np.frombuffer(self._bytes(parameter, given), kind.storage)[0])
+        is_signed = isinstance(kind, Scalar) and kind.kind is Kind.SIGNED
+        if number >> (len(bits) - is_signed) not in (0, -1):
+            self._refuse(parameter, f"cannot hold {given} in its {len(bits)} bits")
+        return number % (1 << len(bits)) << bits.start
 
     def _parts(self, parameter: "Parameter", given: Any) -> list[Any]:
         if isinstance(parameter.type, ArrayOf):

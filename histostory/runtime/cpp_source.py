@@ -3,18 +3,16 @@
 import inspect
 import keyword
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from histostory.chips.architecture import Architecture
 from histostory.errors import KernelWarning
-from histostory.frontends.cpp.clang import Node
-from histostory.frontends.cpp.functions import Parameter, lower_kernel
-from histostory.frontends.cpp.kernels import Size, written_launch
-from histostory.frontends.cpp.unit import Unit
+from histostory.frontends.cpp.kernels import Lowered
+from histostory.frontends.cpp.launches import Size, written_launch
+from histostory.frontends.cpp.parameters import Parameter
 from histostory.ir.nodes import Allocation, Operand
 from histostory.ir.opcodes import Space
-from histostory.ir.passes import optimize
 from histostory.ir.types import POINTER, Scalar
 from histostory.mte.core import Core
 from histostory.mte.generation import generate
@@ -48,11 +46,10 @@ def _numbers_in(parameters: Iterable[Parameter]) -> Iterator[tuple[str, str]]:
 
 
 class CppSource:
-    def __init__(self, units: Sequence[Unit], kernel: Node) -> None:
-        self.unit, self.kernel = next(unit for unit in units if unit.owns(kernel.tree)), kernel
-        self.lowered = lower_kernel(units, kernel)
-        self.program = optimize(self.lowered.program)
-        self.name, self.where = kernel.name, self.lowered.program.where
+    def __init__(self, lowered: Lowered) -> None:
+        self.lowered, self.program = lowered, lowered.program
+        self.name, self.where = self.program.name, self.program.where
+        self.is_cuda = lowered.unit.source.is_cuda
         self.doc: str | None = None
         names = [each.name for each in self.lowered.parameters]
         # A parameter may be called `in` or `lambda`, and one from a pack shares its name.
@@ -116,9 +113,10 @@ class CppSource:
         return run, compiled.warnings
 
     def written_launch(self, has_block: bool) -> dict[str, tuple[Size, str]]:
-        return written_launch(self.unit, self.kernel, has_block)
+        lowered = self.lowered
+        return written_launch(lowered.unit, lowered.declaration, lowered.symbol.symbol, has_block)
 
     def reworded(self, remedy: str) -> str:
-        for pattern, replacement in _IN_ASCEND_C + (_IN_CUDA if self.unit.is_cuda else []):
+        for pattern, replacement in _IN_ASCEND_C + (_IN_CUDA if self.is_cuda else []):
             remedy = re.sub(pattern, replacement, remedy)
         return remedy

@@ -16,6 +16,7 @@ from histostory.chips.architecture import Architecture, RegisterHints
 from histostory.chips.ascend950 import ASCEND_950
 from histostory.chips.h100 import H100
 from histostory.errors import CapacityError, KernelError, KernelWarning, Position, printable
+from histostory.ir.passes.inline import room_to_recurse
 from histostory.mte.core import Core, Launch, SharedGm
 from histostory.mte.loops import Patience
 from histostory.mte.serial import run_blocks
@@ -140,7 +141,7 @@ class Launchable(ABC):
         """A launch that fails, or is interrupted, leaves its arrays as they were."""
         memory = Memory(self.source.where, device.chip.architecture.gm_alignment)
         try:
-            with np.errstate(all="ignore"):
+            with np.errstate(all="ignore"), room_to_recurse(self.source.where):
                 yield memory
         except BaseException:
             memory.undo()
@@ -201,12 +202,8 @@ class _Threaded(Launchable):
     def _reserve(
         self, geometry: Geometry, device: Device, arguments: dict[str, Any], memory: Memory
     ) -> ThreadedLaunch:
-        try:
-            compiled, inputs = self.source.prepare(arguments, memory, device.chip.architecture)
-            return ThreadedLaunch(compiled, inputs, geometry, device, self._dynamic_ub)
-        except RecursionError:
-            summary = "the kernel is nested too deeply"
-            raise KernelError("compile", summary, self.source.where) from None
+        compiled, inputs = self.source.prepare(arguments, memory, device.chip.architecture)
+        return ThreadedLaunch(compiled, inputs, geometry, device, self._dynamic_ub)
 
     def _run(
         self,

@@ -4,14 +4,14 @@ import math
 import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from histostory.chips.ascend950 import ASCEND_950
-from histostory.errors import InputError, KernelError, missing_extra
+from histostory.errors import InputError, KernelError, Position
 from histostory.ir import nodes
 from histostory.ir.clusters import uses_clusters
+from histostory.ir.passes.inline import room_to_recurse
 from histostory.runtime.block_level import Machine, machine_for
 from histostory.runtime.kernels import Kernel, MixedKernel, SerialKernel
 
@@ -39,12 +39,13 @@ def load(
     `defines` and `include` are the compiler's -D and -I. A relative path that is not in the working
     folder is looked for beside the caller's file.
     """
-    if not find_spec("clang"):
-        raise missing_extra("Reading C++", "libclang==18.1.1", "cpp")
-    from histostory.frontends.cpp.kernels import find_kernel
+    # Python kernels should not pay for importing these.
+    from histostory.frontends.cpp import clang
+    from histostory.frontends.cpp.kernels import lower_kernel
     from histostory.frontends.cpp.unit import Unit
     from histostory.runtime.cpp_source import CppSource
 
+    clang.executable()
     home = Path(sys._getframe(1).f_globals.get("__file__", "")).parent
     paths, folders = _paths(path, home), _paths(include, home)
     if not paths:
@@ -52,13 +53,10 @@ def load(
     for folder in folders:
         if not folder.is_dir():
             raise InputError(f"the include folder {folder} does not exist")
-    units = [Unit(each, _definitions(defines or {}), folders) for each in paths]
-    found = find_kernel(units, kernel)
     try:
-        return _launchable(CppSource(units, found))
-    except RecursionError:
-        where = units[0].position(found.place)
-        raise KernelError("compile", "the kernel is nested too deeply", where) from None
+        with room_to_recurse(Position(os.path.abspath(paths[0]), 1, "")):
+            units = [Unit(each, _definitions(defines or {}), folders) for each in paths]
+            return _launchable(CppSource(lower_kernel(units, kernel)))
     except KernelError as fault:
         raise fault.with_traceback(None) from None
 
@@ -81,22 +79,22 @@ def _definitions(defines: Mapping[str, object]) -> dict[str, str]:
 
 
 def _launchable(source: "CppSource") -> Kernel | MixedKernel | SerialKernel:
-    from histostory.frontends.cpp.kernels import bound_of, cluster_of, hints_of
+    from histostory.frontends.cpp.dialects import cluster_size, launch_bound, register_hints
 
-    program = source.program
-    if not source.unit.is_cuda and not any(map(uses_clusters, nodes.walk(program.body))):
+    program, symbol = source.program, source.lowered.symbol
+    if not source.is_cuda and not any(map(uses_clusters, nodes.walk(program.body))):
         source.compiled(ASCEND_950)  # what that chip lacks is a fault of the file
-    machine = machine_for(program, "device" in source.kernel.annotations)
+    machine = machine_for(program, "device" in symbol.marks)
     if machine is Machine.SERIAL:
         return SerialKernel(source)
     if machine is Machine.THREADS:
-        kernel = Kernel(
-            source, bound_of(source.unit, source.kernel), hints_of(source.unit, source.kernel)
+        kernel, size = (
+            Kernel(source, launch_bound(symbol), register_hints(symbol)),
+            cluster_size(symbol),
         )
-        size = cluster_of(source.unit, source.kernel)
         return kernel if size is None else kernel.with_cluster(size)
-    bound = max(source.lowered.bounds)
     starts = [each for each in nodes.walk(program.body) if isinstance(each, nodes.Threads)]
+    bound = max(each.bound for each in starts)
     sizes = [
         math.prod(int(n.value) if isinstance(n, nodes.Const) else bound for n in start.args)
         for start in starts

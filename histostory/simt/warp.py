@@ -55,10 +55,10 @@ def _ballot(active: Array, vote: Any) -> Array:
 def _reduce(op: Op, kind: Scalar, active: Array, value: Any) -> Array:
     """A tree at distances 16, 8, 4, 2, 1."""
     combine = function_of(op, (kind, kind), kind, None)
-    if op is Op.ADD or kind.is_float:
-        neutral = -0.0 if op is Op.ADD else np.nan
+    if op in (Op.ADD, Op.OR, Op.XOR):
+        neutral = -0.0
     else:
-        neutral = kind.limits[op is Op.MIN]
+        neutral = np.nan if kind.is_float else kind.limits[op is not Op.MAX]
     rows = _rows(np.where(active, value, kind.dtype.type(neutral)), active)
     while half := rows.shape[1] // 2:
         rows = combine(rows[:, :half], rows[:, half:])

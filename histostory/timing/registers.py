@@ -53,6 +53,7 @@ class _Liveness:
         self._graph, self._bases, self._cost = graph, bases(graph), architecture.cost
         self._words: dict[Hashable, int] = {}
         self._size = 0
+        self._is_first_pass = False
         self._labels: dict[Label, tuple[nodes.Region, int]] = {}  # and what is live after each
         self.most = 0
         self.in_loops: dict[Instr, int] = {}
@@ -99,11 +100,7 @@ class _Liveness:
         if isinstance(instr, nodes.Region):
             self._labels[instr.label] = instr, live
         if isinstance(instr, nodes.Loop):
-            start = self.body(instr.body, 0, instr) & ~self._bits(instr.parameters)
-            outside, self.most = self.most, 0
-            self.body(instr.body, start, instr)
-            self.in_loops[instr.body[-1]], self.most = self.most, max(self.most, outside)
-            return start | self._handed(instr.parameters, instr)
+            return self._loop(instr)
         if isinstance(instr, nodes.Region):
             live = 0
             for inner in instr.bodies:
@@ -111,6 +108,18 @@ class _Liveness:
         if isinstance(instr, nodes.Access):  # its address is formed in the scratch registers
             return live | self._bits((*self._parts(instr.args[0]), *instr.args[1:]))
         return live | self._bits(_operands(instr))
+
+    def _loop(self, loop: nodes.Loop) -> int:
+        """A first pass finds what every iteration keeps, and a second counts with that alive."""
+        was_first_pass, self._is_first_pass = self._is_first_pass, True
+        start = self.body(loop.body, 0, loop) & ~self._bits(loop.parameters)
+        self._is_first_pass = was_first_pass
+        if not was_first_pass:  # else the second pass of the loop around it will count it
+            outside, self.most = self.most, 0
+            self.body(loop.body, start, loop)
+            self.in_loops[loop.body[-1]] = self.most
+            self.most = max(self.most, outside)
+        return start | self._handed(loop.parameters, loop)
 
     def _parts(self, address: Operand) -> Sequence[Operand]:
         instr = self._graph.definition.get(address)

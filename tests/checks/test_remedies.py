@@ -160,7 +160,7 @@ def test_more_faults_of_scalar_code(body, kind):
         ("__ubuf__ int u[1]; if (!t) u[0] = 1; else if (t < 9) a[g] = u[0];", "race", "branch"),
         ("if (t < 20) a[asc_shfl_down(t, 4) & 63] = 1;", "uninitialized", "every lane"),
         ("for (int i = g; i < 2000000000; i += 1500000000u) a[g]++;", "arithmetic", "64-bit"),
-        ("for (short i = 0; i < a[0] + 40000; i += 999) a[g + 1]++;", "arithmetic", "64-bit"),
+        ("for (short i = 0; i < a[0] + 40000; i += 999) a[g + 1]++;", "hang", ""),
         ("while (asc_atomic_cas(a, 0, 1)) {}\nasc_atomic_exch(a, 0);", "hang", "one lane"),
     ],
 )
@@ -177,7 +177,8 @@ def test_in_cpp(body, kind, remedy):
         "struct P { char c; int i; }; __ubuf__ P u[64]; u[t].c = 1; u[t].i = 2;"
         "P p = u[t]; a[g] = p.i;",
         "if (t < 20) { int v = asc_shfl_down(t, 4); a[g] = t < 16 ? v : 0; }",
-        "volatile __ubuf__ int u[64]; u[t] = t; __syncwarp(); a[g] = u[t ^ 1];",
+        "volatile __ubuf__ int u[64]; u[t] = t; cooperative_groups::coalesced_threads().sync();"
+        "a[g] = u[t ^ 1];",
     ],
 )
 def test_what_only_looks_undefined_in_cpp(body):

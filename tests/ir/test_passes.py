@@ -94,7 +94,6 @@ def test_an_array_with_a_run_time_index_stays_in_memory():
     body = "v = asc.local(2, int)\nv[n] = 5\na[0] = v[0]"
     assert printed(body, *VALUES, promote) == ir("""
         declare @v [local int32[2]]
-        declare @v [local int32[2]]
         %1: pointer = offset @v, %n, int64(4)
         bounds %n < int64(2)
         store %1, 5

@@ -1,1 +1,1 @@
-"""Ascend C and CUDA, read by libclang with our own prelude in place of the vendors' headers."""
+"""Ascend C and CUDA, compiled by Clang with our own prelude in place of the vendors' headers."""

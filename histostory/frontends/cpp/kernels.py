@@ -1,193 +1,202 @@
-"""Finds the kernels of some files, instantiates one, and reads how the files launch it."""
+"""From source files to a kernel's program: compiles, translates, and settles what counts."""
 
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from histostory.chips.architecture import RegisterHints
-from histostory.chips.ascend950 import ASCEND_950
-from histostory.errors import KernelError, suggestion
-from histostory.frontends.cpp.clang import K, Node, T
-from histostory.frontends.cpp.damage import Damage, refusal, require_no_error_directive
-from histostory.frontends.cpp.printed import attribute
-from histostory.frontends.cpp.syntax import is_constant, unwrapped
-from histostory.frontends.cpp.unit import Unit
+from histostory.errors import KernelError, KernelWarning
+from histostory.frontends.cpp import dialects
+from histostory.frontends.cpp.arithmetic import as_type
+from histostory.frontends.cpp.calls import parameter_types
+from histostory.frontends.cpp.causes import Cause
+from histostory.frontends.cpp.cutting import Cutter, ProbeError
+from histostory.frontends.cpp.functions import translate
+from histostory.frontends.cpp.launches import launches
+from histostory.frontends.cpp.llvm import UnsupportedError
+from histostory.frontends.cpp.modules import CompiledFile, Linker, Symbol
+from histostory.frontends.cpp.outline import Declaration
+from histostory.frontends.cpp.parameters import Parameter, parameter_of
+from histostory.frontends.cpp.source import Remark
+from histostory.frontends.cpp.unit import Unit, find_kernel
+from histostory.ir import nodes, passes
+from histostory.ir.builder import Builder
+from histostory.ir.dependence import Dependence
+from histostory.ir.nodes import Allocation, Operand, Program, Value
+from histostory.ir.opcodes import Space
+from histostory.ir.passes.rewriter import Operands, Rewriter
+from histostory.ir.types import POINTER, Scalar
 
-Size = int | tuple[int, ...]
-
-
-class Launch(NamedTuple):
-    """The constants between a `<<<` and its `>>>`; None for what is not one."""
-
-    kernel: Node
-    sizes: list[Size | None]
-
-
-def _qualified(node: Node) -> str:
-    outer = node.parent
-    while outer.kind == K.LINKAGE or (outer.kind == K.NAMESPACE and not outer.name):
-        outer = outer.parent
-    return f"{_qualified(outer)}::{node.name}" if outer.kind == K.NAMESPACE else node.name
-
-
-def _kernels(unit: Unit) -> Iterator[Node]:
-    for node in unit.declarations:
-        if node.kind in (K.FUNCTION, K.FUNCTION_TEMPLATE) and not node.template:
-            kinds = {child.kind for child in node.children}
-            if K.GLOBAL in kinds and (K.BLOCK in kinds or node.has("isInvalidDeclaration")):
-                yield node
+# How often a kernel is compiled again, with an error in a template cut further out.
+_MOST_RETRIES = 4
+_PLACES = {Space.GM: "GM", Space.UB: "UB", Space.LOCAL: "the thread's own memory"}
 
 
-def find_kernel(units: Sequence[Unit], wanted: str | None) -> Node:
-    for unit in units:
-        require_no_error_directive(unit)
-    found = [(unit, node) for unit in units for node in _kernels(unit)]
-    names = [_qualified(node) + ("<...>" if node.kind != K.FUNCTION else "") for _, node in found]
-    start = units[0].start
+class Lowered(NamedTuple):
+    """A parameter `p` is the value `p`, and a pointer inside it a value of its own: `p.data`."""
+
+    program: Program  # optimised
+    parameters: list[Parameter]
+    warnings: list[KernelWarning]
+    unit: Unit
+    declaration: Declaration
+    symbol: Symbol
+
+
+def lower_kernel(units: Sequence[Unit], wanted: str | None) -> Lowered:
+    """`wanted` is its name, with any template arguments."""
     name, bracket, arguments = (wanted or "").strip().partition("<")
-    if wanted is not None:
-        found = [(u, n) for u, n in found if f"::{_qualified(n)}".endswith(f"::{name.strip()}")]
-    if not names:
-        _explain_absence(units)
-    if len(found) != 1:
-        listed = ", ".join(dict.fromkeys(names))
-        summary = f"there are {len(found)} kernels, so name one: {listed}"
-        if wanted is not None:
-            summary = (
-                f"`{name}` is overloaded, which is not supported"
-                if found
-                else f"there is no kernel `{name}`{suggestion(name, names)} (there are: {listed})"
-            )
-        raise KernelError("compile", summary, start)
-    unit, node = found[0]
-    if node.kind == K.FUNCTION and not bracket:
-        return node
-    if not bracket:
-        launched = {each.kernel for each in launches(unit, node)}
-        if len(launched) == 1 and (definition := launched.pop().definition):
-            return definition
-    address, problems = unit.probe(f"&{node.name}{bracket}{arguments}", node)
-    named = (each.referenced for each in (address.walk() if address else ()) if each.kind == K.NAME)
-    if (instance := next(named, None)) and instance.definition and instance.kind == K.FUNCTION:
-        return instance.definition
-    Damage(unit).require_whole(node)
-    where = unit.position(node.place)
-    end = len(unit.source(where.file))
-    if inside := [
-        p for p in problems if p.places[0].file != where.file or p.places[0].offset <= end
-    ]:
-        raise refusal(unit, inside[0])
-    summary = f"`{node.name}` is a template, so give its arguments, as in `{node.name}<float>`"
-    if bracket:
-        summary = f"`{wanted}` is no instance of this kernel"
-    raise KernelError(
-        "compile", summary, where, [problem.message for problem in problems[:1] if bracket]
-    )
-
-
-def _explain_absence(units: Sequence[Unit]) -> None:
-    unit = units[0]
-    start, notes = unit.start, []
-    for message, places in unit.unset_macros[:1]:
-        notes.append(f"{unit.position(places[0]).place}: {message}; define it with -D")
-    for problem in unit.problems(unit.tree)[:1]:
-        notes.append(f"the first error is at {refusal(unit, problem).where}: {problem.message}")
-    raise KernelError("compile", "there is no `__global__` function", start, notes)
-
-
-def bound_of(unit: Unit, function: Node) -> int:
-    """Its `__launch_bounds__`, or the one that Ascend's `__maxnreg__` stands for."""
-    if given := attribute(function, "launch_bounds("):
-        return _number(unit, function, given[0], "the launch bound")
-    if most := hints_of(unit, function).most:
-        return next((b for b in (2048, 1024, 512) if most <= ASCEND_950.register_cap(b)), 256)
-    return ASCEND_950.default_launch_bounds
-
-
-def hints_of(unit: Unit, function: Node) -> RegisterHints:
-    bounds, most = attribute(function, "launch_bounds("), attribute(function, "maxnreg(")
-    return RegisterHints(
-        bool(bounds),
-        max(1, _number(unit, function, bounds[1], "the blocks per SM")) if bounds[1:] else 1,
-        _number(unit, function, most[0], "the register limit") if most else None,
-    )
-
-
-def cluster_of(unit: Unit, function: Node) -> int | None:
-    """Its `__cluster_dims__`."""
-    given = attribute(function, "cluster_dims(")
-    sizes = [_number(unit, function, text, "the cluster size") for text in given]
-    if set(sizes[1:]) - {1}:
-        summary = "a cluster is supported only along x, as in `__cluster_dims__(4, 1, 1)`"
-        raise KernelError("compile", summary, unit.position(function.place))
-    return sizes[0] if sizes else None
-
-
-def _number(unit: Unit, function: Node, text: str, what: str) -> int:
-    given = function.template_numbers
-    text = re.sub(r"(?<![\w:.])\w+", lambda word: str(given.get(word[0], word[0])), text)
-    if number := re.fullmatch(r"(\d+)U?L*", text):
-        return int(number[1])
-    if (value := constant_named(unit, text)) is None:
-        expression, _ = unit.probe(text, function)
-        value = _size(expression) if expression else None
-    if not isinstance(value, int):
-        summary = f"{what} `{text}` cannot be evaluated"
-        raise KernelError("compile", summary, unit.position(function.place))
-    return value
-
-
-def constant_named(unit: Unit, name: str) -> Size | None:
-    """The value of the one constant of this name, in whichever namespace."""
-    found = [each for each in unit.declarations if each.kind == K.VARIABLE and each.name == name]
-    if len(found) == 1 and found[0].type.is_const and found[0].initializer:
-        return _size(found[0].initializer)
-    return None
-
-
-def written_launch(unit: Unit, kernel: Node, has_block: bool) -> dict[str, tuple[Size, str]]:
-    """The parts of its launch that the files make constant, each with where it was found."""
-    parts = ["grid", "block", "dynamic UB"] if has_block else ["grid", "dynamic UB"]
-    given = [each.sizes for each in launches(unit, kernel) if each.kernel.definition is kernel]
-    found = {}
-    for part, sizes in zip(parts, zip(*given)):
-        if len(set(sizes)) == 1 and sizes[0] is not None:
-            found[part] = sizes[0], "the file's <<<...>>>"
-    for part, name in ("grid", "GRID"), ("grid", "BLOCKS"), ("block", "BLOCK"):
-        if part in parts and part not in found and unit.mentions(name):
-            if (size := constant_named(unit, name)) is None:  # it may be a macro
-                expression, _ = unit.probe(name, kernel)
-                size = _size(expression) if expression else None
-            if size is not None:
-                found[part] = size, f"its constant {name}"
+    unit, declaration = find_kernel(units, None if wanted is None else name.strip())
+    if "cube" in declaration.marks:
+        summary = f"`{declaration.name}` is not supported: it runs on Cube, the matrix unit"
+        raise KernelError("compile", summary, unit.position(declaration))
+    request = _Request(units, unit, declaration, unit.source.expanded(bracket + arguments))
+    first: KernelError | None = None
+    outward: set[int] = set()
+    while isinstance(found := request.lower(outward), nodes.Refusal):
+        fault = KernelError("compile", found.summary, found.where, found.notes, found.remedy)
+        first = first or fault
+        # The error may be that of another instance than the one which the kernel reaches.
+        place = found.cause.in_instance if isinstance(found.cause, Cause) else None
+        if place is None or place in outward or len(outward) == _MOST_RETRIES:
+            raise first if place is not None else fault
+        outward.add(place)
     return found
 
 
-def launches(unit: Unit, kernel: Node) -> list[Launch]:
-    found = []
-    for function in unit.declarations:
-        start, end = function.extent
-        if b"<<<" in unit.source(start.file)[start.offset : end.offset]:
-            for call in function.walk():
-                config = [each for each in call.operands if each.name == "cudaConfigureCall"]
-                if call.kind == K.CALL and len(call.operands) > 1 and call.operands[1] in config:
-                    if call.referenced and call.referenced.name == kernel.name:
-                        found.append(Launch(call.referenced, list(map(_size, config[0].arguments))))
-    return found
+class _Request:
+    def __init__(
+        self, units: Sequence[Unit], unit: Unit, kernel: Declaration, arguments: str
+    ) -> None:
+        self._units, self._unit, self._kernel, self._arguments = units, unit, kernel, arguments
+        self._where = unit.position(kernel)
+        self._symbol: str | None = None
+        name = "::".join(filter(None, (kernel.qualifier, kernel.name)))
+        self._probe = kernel.in_namespace(
+            f"__attribute__((used)) auto __hs_kernel = &{name}{arguments};"
+        )
+        if kernel.is_template and not arguments:
+            launched = {each.symbol: each.probe for each in launches(unit, kernel) if each.symbol}
+            if len(launched) == 1:
+                self._symbol, self._probe = launched.popitem()
+
+    def lower(self, outward: set[int]) -> Lowered | nodes.Refusal:
+        remarks: list[Remark] = []
+        warnings: list[KernelWarning] = []
+        files = [self._compile(each, outward, remarks, warnings) for each in self._units]
+        linker, file = Linker(files, translate), files[self._units.index(self._unit)]
+        try:
+            symbol = self._find_symbol(linker, file)
+            program, parameters = _program(linker, symbol)
+        except UnsupportedError as error:
+            raise KernelError("compile", error.args[0], self._where, (), *error.args[1:]) from None
+        program = passes.simplify(program)
+        code = list(nodes.walk(program.body))
+        if refusal := next((each for each in code if isinstance(each, nodes.Refusal)), None):
+            return refusal
+        lines = {each.where for each in code}
+        warnings += (KernelWarning("compile", *each) for each in remarks if each.where in lines)
+        warnings += (
+            KernelWarning("compile", m, self._where) for m in dialects.kernel_doubts(symbol)
+        )
+        warnings += _doubts(program)
+        if any(isinstance(each, nodes.Doubt) for each in code):
+            program = _WithoutDoubts(program).run()
+        program = passes.finish(program)
+        warnings = list(dict.fromkeys(warnings))
+        return Lowered(program, parameters, warnings, self._unit, self._kernel, symbol)
+
+    def _compile(
+        self, unit: Unit, outward: set[int], remarks: list[Remark], warnings: list[KernelWarning]
+    ) -> CompiledFile:
+        """`remarks` gains what is a warning only if the kernel reaches its line."""
+        probe = self._probe if unit is self._unit else ""
+        roots = set(re.findall(r"[^\s\x21-\x2f\x3a-\x40\x5b-\x5e\x7b-\x7e]+", probe))
+        for other in self._units:
+            if other is not unit:
+                roots |= set(other.outline.tokens.words) - {"main"}
+        cutter = Cutter(unit.source, unit.outline, roots, outward)
+        for each in unit.outline.named.get(self._kernel.name, ()):
+            if each.is_function and not each.owner and not each.marks and each is not self._kernel:
+                cutter.leave_out(each)  # the host's function that launches it may share its name
+        try:
+            compilation = cutter.compile(probe)
+        except ProbeError as error:
+            raise self._no_instance(*error.args) from None
+        warnings += (KernelWarning("compile", *each) for each in cutter.unknown_macros())
+        if unit.source.is_cuda:
+            remarks += dialects.cuda_doubts(unit.source, unit.outline, compilation.promotions)
+        return CompiledFile(unit.source, compilation)
+
+    def _no_instance(self, message: str, lost: dict[str, Cause]) -> KernelError:
+        name = self._kernel.name
+        for each in (name, *re.findall(r"\w+", self._arguments)):
+            if each in lost:
+                return lost[each].fault
+        if self._arguments:
+            summary = f"`{name}{self._arguments}` is no instance of this kernel"
+            return KernelError("compile", summary, self._where, [message])
+        summary = f"`{name}` is a template, so give its arguments, as in `{name}<float>`"
+        return KernelError("compile", summary if self._kernel.is_template else message, self._where)
+
+    def _find_symbol(self, linker: Linker, file: CompiledFile) -> Symbol:
+        texts = (text for name, text in file.module.globals.items() if "__hs_kernel" in name)
+        named = (
+            [self._symbol] if self._symbol else re.findall(r'ptr (@"[^"]*"|@[^,]+)', "".join(texts))
+        )
+        if not named or not (symbol := linker.symbol(file, named[0])):
+            raise self._no_instance("it is declared but not defined", file.lost)
+        return symbol
 
 
-def _size(node: Node) -> Size | None:
-    """A constant integer or dim3."""
-    if not is_constant(node):
-        return None
-    if node.type.kind != T.RECORD:
-        return value if isinstance(value := node.evaluate(), int) else None
-    while (node := unwrapped(node)).kind == K.FUNCTIONAL_CAST:
-        node = node.operands[-1]
-    if node.kind == K.NAME and node.referenced and node.referenced.initializer:
-        return _size(node.referenced.initializer)
-    sizes = [_size(each) for each in node.arguments if each.extent[0].file]
-    if len(sizes) == 1 or not sizes:
-        return sizes[0] if sizes else None
-    numbers = [size for size in sizes if isinstance(size, int)]
-    return tuple(numbers) if numbers == sizes else None
+def _program(linker: Linker, kernel: Symbol) -> tuple[Program, list[Parameter]]:
+    builder, function = Builder(kernel.where), linker.function(kernel)
+    linker.complete()
+    if kernel.signature.result:
+        raise UnsupportedError("a kernel must return void")
+    debug = kernel.file.debug
+    names = debug.parameter_names(kernel.signature.debug)
+    parameters = [
+        parameter_of(names.get(number) or f"parameter_{number}", kind)
+        for number, kind in enumerate(kernel.parameters, 1)
+    ]
+    values: list[Value] = []
+    args: list[Operand] = []
+
+    def store_pointers(parameter: Parameter, pointer: Operand) -> None:
+        for offset, part in parameter.parts:
+            if part.type is POINTER:
+                values.append(Value(POINTER, part.name))
+                builder.store(builder.offset(pointer, offset), values[-1])
+            elif part.parts:
+                store_pointers(part, builder.offset(pointer, offset))
+
+    for parameter, kind in zip(parameters, parameter_types(kernel)):
+        values.append(value := Value(parameter.type, parameter.name))
+        if isinstance(parameter.type, Scalar):
+            args.append(as_type(builder, value, kind))
+        else:
+            args.append(copy := Allocation(parameter.name, Space.LOCAL, value.type, kernel.where))
+            builder.store(copy, value)
+            store_pointers(parameter, copy)
+    builder.emit(nodes.Call(kernel.where, (), tuple(args), function))
+    return Program(kernel.name, kernel.where, tuple(values), builder.code), parameters
+
+
+def _doubts(program: Program) -> Iterator[KernelWarning]:
+    graph = Dependence(program.body)
+    is_mixed = any(isinstance(each, nodes.Threads) for each in graph.instructions)
+    for each in graph.instructions:
+        if not isinstance(each, nodes.Doubt) or each.if_mixed not in (None, is_mixed):
+            continue
+        if each.space is None:
+            yield KernelWarning("compile", each.message, each.where)
+        elif graph.origins(each.args[0]) and each.space not in (
+            found := graph.spaces(each.args[0])
+        ):
+            places = " or ".join(sorted(_PLACES[space] for space in found))
+            yield KernelWarning("compile", each.message.replace("{}", places), each.where)
+
+
+class _WithoutDoubts(Rewriter):
+    def instruction(self, instr: nodes.Instr, args: Operands) -> Operands:
+        return () if isinstance(instr, nodes.Doubt) else super().instruction(instr, args)

@@ -3,16 +3,12 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from histostory.frontends.cpp.clang import Node
-from histostory.frontends.cpp.syntax import text_of
-from histostory.ir import types
-from histostory.ir.nodes import Operand, Text
-from histostory.ir.types import FLOAT64, POINTER, UINT64, Scalar
-
-if TYPE_CHECKING:
-    from histostory.frontends.cpp.expressions import Expressions
+from histostory.frontends.cpp.llvm import UnsupportedError
+from histostory.ir.builder import Builder
+from histostory.ir.nodes import Allocation, Operand, Text
+from histostory.ir.types import FLOAT64, POINTER, UINT64, Scalar, integer
 
 _FIELD = re.compile(r"%([-+ #0]*\d{0,3}(?:\.\d{0,3})?)(hh|h|ll|l|z|j|t)?(.?)", re.DOTALL)
 _SIZES = {"hh": 1, "h": 2, None: 4}
@@ -26,34 +22,40 @@ class _Formatted(Text):
         return self.template % tuple(value.item() for value in values)
 
 
-def printf(expressions: "Expressions", arguments: list[Node]) -> tuple[Text, list[Operand]]:
-    fail, values, rest = expressions.fail, [], arguments[:0:-1]
-    if (given := text_of(arguments[0])) is None:
-        fail("the format of printf must be a string literal")
+def text_at(pointer: Operand) -> str | None:
+    """The string that it points to, if that is a constant."""
+    if not isinstance(pointer, Allocation) or not pointer.is_constant or pointer.data is None:
+        return None
+    return pointer.data.partition(b"\0")[0].decode("utf-8", "replace")
+
+
+def printf(builder: Builder, arguments: list[Operand]) -> tuple[Text, list[Operand]]:
+    values: list[Operand] = []
+    rest = arguments[:0:-1]
+    if (given := text_at(arguments[0])) is None:
+        raise UnsupportedError("the format of printf must be a string literal")
 
     def field(match: re.Match[str]) -> str:
         flags, length, letter = match.groups()
         if letter == "%":
             return "%%"
         if not letter or letter not in "diuxXocfFeEgGsp":
-            fail(f"printf's `{match[0]}` is not supported")
+            raise UnsupportedError(f"printf's `{match[0]}` is not supported")
         if not rest:
-            fail(f"printf has no argument for `{match[0]}`")
-        argument = rest.pop()
+            raise UnsupportedError(f"printf has no argument for `{match[0]}`")
+        value = rest.pop()
         if letter == "s":
-            if (text := text_of(argument)) is None:
-                fail("printf's `%s` is supported only for a string literal")
-            return (f"%{flags}s" % text.decode("utf-8", "replace")).replace("%", "%%")
-        value = expressions.value(argument)
+            if (text := text_at(value)) is None:
+                raise UnsupportedError("printf's `%s` is supported only for a string literal")
+            return (f"%{flags}s" % text).replace("%", "%%")
         kind = value.type
         if not isinstance(kind, Scalar) or kind.is_float != (letter in "fFeEgG"):
-            fail(f"printf's `{match[0]}` does not suit a {kind}")
+            raise UnsupportedError(f"printf's `{match[0]}` does not suit a {kind}")
         if kind.is_float or letter == "p" or kind is POINTER:
             target = FLOAT64 if kind.is_float else UINT64
         else:
-            sign = "INT" if letter in "di" else "UINT"
-            target = getattr(types, f"{sign}{8 * (1 if letter == 'c' else _SIZES.get(length, 8))}")
-        values.append(expressions.builder.convert(value, target))
+            target = integer(1 if letter == "c" else _SIZES.get(length, 8), letter in "di")
+        values.append(builder.convert(value, target))
         return "%#x" if letter == "p" else f"%{flags}{letter}"
 
-    return _Formatted(_FIELD.sub(field, given.decode("utf-8", "replace"))), values
+    return _Formatted(_FIELD.sub(field, given)), values

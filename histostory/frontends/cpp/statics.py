@@ -1,108 +1,182 @@
-"""What is one object for more than a thread: UB arrays, globals, static locals and strings."""
+"""What is one object for more than a thread: globals, static locals, strings and arrays in UB."""
 
-from typing import TYPE_CHECKING
+import re
 
-from histostory.frontends.cpp.clang import K, Node, T
-from histostory.frontends.cpp.context import Frame, Lvalue
-from histostory.frontends.cpp.syntax import is_fixed, is_in_ub, text_of
-from histostory.frontends.cpp.types import has_pointer
+from histostory.errors import Position
+from histostory.frontends.cpp.causes import Cause
+from histostory.frontends.cpp.debug_info import SourceType
+from histostory.frontends.cpp.llvm import (
+    NO_VIRTUAL,
+    Global,
+    Instruction,
+    Term,
+    UnsupportedError,
+    Words,
+)
+from histostory.frontends.cpp.modules import BrokenError, CompiledFile, Linker, plain_name
 from histostory.ir import nodes
 from histostory.ir.interpreter import NotConstantError, run_constant
-from histostory.ir.nodes import Allocation
+from histostory.ir.nodes import AT_THE_CALL, Allocation
 from histostory.ir.opcodes import Space
-from histostory.ir.types import Type
+from histostory.ir.types import FLOAT64, POINTER, ArrayOf, Record, Type, dimensions
 
-if TYPE_CHECKING:
-    from histostory.frontends.cpp.expressions import Expressions
+_LARGEST = 256 << 20
+NO_DOUBLE = "`double` is not supported: Ascend has none", "use float, and write 1.0f"
 
 
-class Statics:
-    def __init__(self, expressions: "Expressions") -> None:
-        self._expressions, self._context = expressions, expressions.context
-        self._builder, self._types = expressions.builder, expressions.types
+def holds_double(kind: Type) -> bool:
+    element = dimensions(kind)[1]
+    fields = element.fields if isinstance(element, Record) else ()
+    return element is FLOAT64 or any(holds_double(each.type) for each in fields)
 
-    def variable(self, declaration: Node) -> Lvalue:
-        context, kind = self._context, declaration.type
-        if "index" in declaration.annotations:  # all of threadIdx or its kin
-            whole = self._expressions.objects.temporary(kind, declaration.name)
-            for field in kind.fields:
-                part = self._expressions.objects.part(whole, field)
-                self._expressions.write(part, context.special(f"{declaration.name}.{field.name}"))
-            return whole
-        if is_in_ub(declaration):
-            return Lvalue(self._in_ub(declaration), kind)
-        if (definition := context.defined(declaration) or declaration) not in context.statics:
-            if definition.is_extern and not definition.initializer:
-                context.fail(
-                    f"`{declaration.name}` is declared but not defined",
-                    "load the file that defines it too",
-                )
-            if not definition.has("Cursor_hasVarDeclGlobalStorage") and not is_fixed(kind):
-                context.fail(f"`{declaration.name}` is declared in a way that is not supported")
-            context.require_whole(definition)
-            with context.at(definition):
-                context.statics[definition] = self._in_gm(definition)
-        return Lvalue(context.statics[definition], definition.type)
 
-    def _in_ub(self, declaration: Node) -> Allocation:
-        context, builder, kind = self._context, self._builder, declaration.type
-        is_dynamic = kind.kind == T.UNSIZED_ARRAY
-        key = "dynamic" if is_dynamic else declaration  # all dynamic arrays share one address
-        if key not in context.statics:
-            context.require_whole(declaration)
-            holds = self._types.held(kind.inner if is_dynamic else kind)
-            where = context.unit_of(declaration).position(declaration.place)
-            context.statics[key] = Allocation(declaration.name, Space.UB, holds, where)
-            context.statics[key].is_dynamic = is_dynamic
-        builder.emit(nodes.Declare(builder.where, (), (context.statics[key],)))
-        return context.statics[key]
+def require_supported(kind: SourceType) -> None:
+    """Of a variable's type. A constant double is only a number."""
+    if kind.is_virtual:
+        raise UnsupportedError(NO_VIRTUAL)
+    if kind.size > _LARGEST:
+        raise UnsupportedError(f"a `{kind.written}` is not supported: it is above 256 MiB")
+    if holds_double(kind.held) and not (kind.is_const and kind.held is FLOAT64):
+        raise UnsupportedError(*NO_DOUBLE)
+    if (name := kind.plain.written).startswith("hifloat8"):
+        raise UnsupportedError(f"`{name}` is not supported: we have no description of its bits")
 
-    def _in_gm(self, variable: Node) -> Allocation:
-        context, kind, name = self._context, variable.type, variable.name
-        holds = self._types.held(kind)
-        is_const = is_fixed(kind)
-        is_on_device = {"device", "gm", "constant"}.intersection(variable.annotations)
-        if variable.has("getCursorTLSKind"):
-            context.fail("`thread_local` is not supported")
-        if (
-            not is_const
-            and not is_on_device
-            and variable.parent.kind in (K.NAMESPACE, variable.tree.root.kind)
-        ):
-            context.fail(
-                f"`{name}` is a variable of the host", "mark it __gm__, or pass it as an argument"
-            )
-        if "constant" in variable.annotations and not variable.initializer:
-            context.fail(
-                f"`{name}` is filled by the host, whose code is not run",
-                "initialise it, or pass it as an argument",
-            )
-        if kind.is_reference or has_pointer(holds):
-            context.fail(f"a pointer in a global, such as `{name}`, is not supported")
-        data = self.initial_bytes(variable, holds)
-        if data is None:
-            context.fail(f"`{name}` needs a constant initialiser")
-        is_const |= "constant" in variable.annotations
-        return Allocation(name, Space.GM, holds, self._builder.where, data, is_const)
 
-    def initial_bytes(self, variable: Node, holds: Type) -> bytes | None:
-        """What its initialiser makes of it, if that needs nothing from the launch."""
-        builder, frame = self._builder, Frame(variable)
-        scratch = self._context.local(frame, variable.name, holds)
-        with builder.function_body() as body:
-            builder.store(scratch, nodes.Const(holds, bytes(holds.size)))
-            if variable.initializer:
-                inner = type(self._expressions)(self._context, frame)
-                inner.objects.initialize(Lvalue(scratch, variable.type), variable.initializer)
+def is_in_ub(marks: set[str], kind: Type) -> bool:
+    """`__ubuf__ float* p` is a pointer into UB, whereas `__shared__ float* p` is one in it."""
+    return "shared" in marks or ("ubuf" in marks and dimensions(kind)[1] is not POINTER)
+
+
+class Static:
+    """A global of LLVM's, in the file that defines it."""
+
+    def __init__(self, linker: Linker, file: CompiledFile, symbol: str, used_at: Position) -> None:
+        if symbol.startswith(("@_ZTV", "@_ZTT")):
+            raise UnsupportedError(NO_VIRTUAL)
+        homes = (each for each in (file, *linker.files) if symbol in each.module.globals)
+        defining = (each for each in homes if each.module.variable(symbol).initializer is not None)
+        self._linker, self._file, self._symbol = linker, next(defining, file), symbol
+        self._global: Global = self._file.module.variable(symbol)
+        debug = self._file.debug
+        key = debug.node(self._global.debug).get("var", "")
+        self._node = debug.node(key)
+        self.name = self._node.get("name") or plain_name(symbol)
+        self.type = debug.type_of(key) if "name" in self._node else None
+        where = debug.position(key)
+        self._where = used_at if where is None or where is AT_THE_CALL else where
+        self._marks = set(self._file.module.marks(symbol))
+
+    @property
+    def is_set_on_first_use(self) -> bool:
+        """Whether it is a static local whose initialiser is no constant."""
+        return f"@_ZGV{self._symbol[3:]}" in self._file.module.globals and "@_ZZ" in self._symbol
+
+    @property
+    def is_left_to_the_host(self) -> bool:
+        """Whether it is a `__constant__` with no initialiser."""
+        is_written = re.search(r"[={(]", self._where.text.partition(self.name)[2])
+        return "constant" in self._marks and not is_written and not any(self._initial_bytes())
+
+    @property
+    def holds_records(self) -> bool:
+        return isinstance(dimensions(self._global.type)[1], Record)
+
+    def allocation(self) -> Allocation:
+        statics, key = self._linker.statics, (self._file, self._symbol)
+        if key not in statics:
+            if self._global.initializer is None:
+                statics[key] = self._undefined()
+            elif self.type and is_in_ub(self._marks, self.type.held):
+                require_supported(self.type)
+                statics[key] = Allocation(self.name, Space.UB, self.type.held, self._where)
+            else:
+                self._in_gm(key)
+        return statics[key]
+
+    def _undefined(self) -> Allocation:
+        kind, file = self._global.type, self._file
+        if cause := file.lost.get(self.name):
+            raise BrokenError(cause)
+        marked = rf'"(ubuf|shared)"[^;{{}}]*\b{re.escape(self.name)}\s*\[\s*\]'
+        if not isinstance(kind, ArrayOf) or not re.search(marked, file.source.text):
+            summary = f"`{self.name}` is declared but not defined"
+            raise UnsupportedError(summary, "load the file that defines it too")
+        element = file.debug.record_like(kind.element)
+        if holds_double(holds := element.held if element else kind.element):
+            raise UnsupportedError(*NO_DOUBLE)
+        # All dynamic arrays share one address.
+        new = Allocation(self.name, Space.UB, holds, self._where)
+        new.is_dynamic = True
+        return self._linker.statics.setdefault("dynamic", new)
+
+    def _refuse(self, summary: str, remedy: str = "") -> BrokenError:
+        return BrokenError(Cause(summary, self._where, remedy=remedy))
+
+    def _in_gm(self, key: object) -> None:
+        kind, name = self.type, self.name
+        is_constant = self._global.is_constant or bool(kind and kind.is_const)
+        if kind:
+            require_supported(kind)
+            is_outside = "DISubprogram" not in self._scope and "DILexicalBlock" not in self._scope
+            is_member = "declaration" in self._node
+            is_marked = bool(self._marks & {"device", "gm", "constant"})
+            if is_outside and not (is_constant or is_marked or is_member):
+                remedy = "mark it __gm__, or pass it as an argument"
+                raise self._refuse(f"`{name}` is a variable of the host", remedy)
+        if self.is_left_to_the_host and not self.holds_records:
+            remedy = "initialise it, or pass it as an argument"
+            raise self._refuse(f"`{name}` is filled by the host, whose code is not run", remedy)
+        if not kind:
+            name = "a string" if self._symbol.startswith("@.str") else self._symbol.split(".")[-1]
+        holds = kind.held if kind and kind.size == self._global.type.size else self._global.type
+        new = Allocation(name, Space.GM, holds, self._where, self._initial_bytes())
+        self._linker.statics[key] = new
         try:
-            return run_constant(body, scratch)
-        except NotConstantError:
-            return None
+            new.data = self._run_initializer(new) or new.data
+        except BrokenError:
+            del self._linker.statics[key]
+            raise
+        new.is_constant = is_constant or "constant" in self._marks
 
-    def string(self, node: Node) -> Lvalue:
-        if (text := text_of(node)) is None:
-            self._context.fail("a wide string is not supported")
-        new = Allocation(
-            "a string", Space.GM, self._types.of(node.type), self._builder.where, text + b"\0", True
-        )
-        return Lvalue(self._context.statics.setdefault(text, new), node.type)
+    @property
+    def _scope(self) -> str:
+        return self._file.module.metadata.get(self._node.get("scope", ""), "")
+
+    def _initial_bytes(self) -> bytes:
+        words = Words(self._file.module, self._global.initializer or "")
+        data = bytearray(self._global.type.size)
+        for offset, term in words.parts(words.type()):
+            data[offset : offset + term.type.size] = self._bytes(term)
+        return bytes(data)
+
+    def _bytes(self, term: Term) -> bytes:
+        value = term.value
+        if isinstance(value, bytes):
+            return value
+        if isinstance(value, Instruction) and value.opcode == "ptrtoint":
+            return self._bytes(value.terms[0])
+        if isinstance(value, str) and (function := self._linker.symbol(self._file, value)):
+            return self._linker.address(function).data
+        raise self._refuse(f"a pointer in a global, such as `{self.name}`, is not supported")
+
+    def _run_initializer(self, variable: Allocation) -> bytes | None:
+        """What the program's start would compute for it, if Clang has left that to then."""
+        file, linker = self._file, self._linker
+        for name, (_, body) in file.module.functions.items() if self.type else ():
+            if not name.startswith("@__cxx_global_var_init") or self._symbol not in body:
+                continue
+            lines = (file.debug.position(key) for key in re.findall(r"!dbg (!\d+)", body))
+            if self._where not in lines:
+                continue
+            symbol = linker.symbol(file, name)
+            assert symbol
+            function = linker.function(symbol)
+            linker.complete()
+            try:
+                return run_constant(function, variable)
+            except NotConstantError as error:
+                for instr in error.args:
+                    if isinstance(instr, nodes.Refusal) and isinstance(instr.cause, Cause):
+                        raise BrokenError(instr.cause) from None
+                raise self._refuse(f"`{self.name}` needs a constant initialiser") from None
+        return None

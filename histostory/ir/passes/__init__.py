@@ -17,6 +17,11 @@ _MOST_ROUNDS = 32
 
 
 def optimize(program: Program) -> Program:
+    return finish(simplify(program))
+
+
+def simplify(program: Program) -> Program:
+    """The passes that find constants, and with them the code that never runs."""
     program = inline(program)
     for _ in range(_MOST_ROUNDS):
         changed = promote(program)
@@ -25,5 +30,9 @@ def optimize(program: Program) -> Program:
         if changed is program:
             break
         program = remove_dead_code(changed)
+    return program
+
+
+def finish(program: Program) -> Program:
     program = hoist(fold(program))
     return remove_dead_code(check_shuffles(fold(hoist(unroll_by_factors(program)))))

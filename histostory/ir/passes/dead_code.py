@@ -31,6 +31,8 @@ _CHECKED = (
     nodes.Declare,
     nodes.Loop,
     nodes.Meeting,
+    nodes.Refusal,
+    nodes.Doubt,
 )
 
 

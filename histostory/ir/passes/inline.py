@@ -1,9 +1,18 @@
 """Replaces every call by its function's body."""
 
-from histostory.errors import Position
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+from histostory.errors import KernelError, Position
 from histostory.ir import nodes
-from histostory.ir.nodes import AT_THE_CALL, Allocation, Instr, Program
+from histostory.ir.interpreter import NotConstantError, call_constant
+from histostory.ir.nodes import AT_THE_CALL, Allocation, Body, Const, Instr, Program
 from histostory.ir.passes.rewriter import Operands, Rewriter
+
+MOST_LEVELS = 256  # of branches, loops and calls inside each other
+_FRAMES_PER_LEVEL = 20
 
 
 def inline(program: Program) -> Program:
@@ -12,25 +21,74 @@ def inline(program: Program) -> Program:
     return _Inliner(program).run()
 
 
+def too_deep(where: Position) -> KernelError:
+    summary = "the kernel is nested too deeply: branches, loops and calls may stand "
+    summary += f"{MOST_LEVELS} deep inside each other"
+    return KernelError("compile", summary, where, remedy="use a loop, a table or a switch")
+
+
+@contextmanager
+def room_to_recurse(where: Position) -> Iterator[None]:
+    """Whatever walks a program recurses into its regions, deeper than Python allows by default."""
+    before = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(before, _FRAMES_PER_LEVEL * MOST_LEVELS))
+    try:
+        yield
+    except RecursionError:
+        raise too_deep(where) from None
+    finally:
+        sys.setrecursionlimit(before)
+
+
+def _declared_in(function: nodes.Function) -> set[nodes.Operand]:
+    return {each.args[0] for each in nodes.walk(function.body) if isinstance(each, nodes.Declare)}
+
+
 class _Inliner(Rewriter):
     def __init__(self, program: Program) -> None:
         super().__init__(program)
-        self._calls = [program.where]
+        self._lines = [program.where]  # of the calls that are being inlined
+        self._open: list[nodes.Function] = []
+        self._levels = -1  # the kernel's own body is none
+        self._declared_in = cache(_declared_in)
 
     def position(self, instr: Instr) -> Position:
-        return self._calls[-1] if instr.where is AT_THE_CALL else instr.where
+        return self._lines[-1] if instr.where is AT_THE_CALL else instr.where
+
+    def body(self, body: Body) -> None:
+        self._levels += 1
+        if self._levels > MOST_LEVELS + 1:
+            raise too_deep(self.builder.where)
+        super().body(body)
+        self._levels -= 1
 
     def instruction(self, instr: Instr, args: Operands) -> Operands:
         if not isinstance(instr, nodes.Call):
             return super().instruction(instr, args)
         function, builder = instr.function, self.builder
+        builder.count_instruction()
+        if function in self._open:
+            return self._recursive(instr, args)
         self.bind(function.parameters, args)
         # Each copy has locals of its own, so that an array may be registers in one and stack in
         # another. They are undefined at every call.
         for old in function.locals:
             self.values[old] = new = Allocation(old.name, old.space, old.holds, old.where)
-            builder.emit(nodes.Declare(builder.where, (), (new,)))
-        self._calls.append(builder.where)
+            if old not in self._declared_in(function):
+                builder.emit(nodes.Declare(builder.where, (), (new,)))
+        self._lines.append(builder.where)
+        self._open.append(function)
         results = self.block(function.label, function.body)
-        self._calls.pop()
+        self._open.pop()
+        self._lines.pop()
         return results
+
+    def _recursive(self, call: nodes.Call, args: Operands) -> Operands:
+        """A function that is being inlined calls itself. A compiler can do that with constants."""
+        try:
+            return call_constant(call.function, args)
+        except NotConstantError:
+            summary = f"recursion is not supported: `{call.function.name}` calls itself"
+            remedy = "write a loop, or recurse on a template parameter"
+            self.builder.emit(nodes.Refusal(self.builder.where, (), (), summary, remedy))
+            return tuple(Const.garbage(result.type) for result in call.results)

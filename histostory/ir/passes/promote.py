@@ -7,6 +7,7 @@ written it, so an undefined read is a fault either way.
 
 from bisect import bisect_left
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
@@ -60,7 +61,7 @@ def _constant_accesses(body: Body) -> dict[nodes.Access, tuple[Allocation, int]]
                 inside = 0 <= offset <= local.holds.size - instr.type.size
                 if not inside or offset % instr.type.alignment or instr.hint is not Hint.NONE:
                     escaped.add(local)  # so that the fault is found where the others are
-            elif not isinstance(instr, nodes.Declare | nodes.Bounds | nodes.Aligned):
+            elif not isinstance(instr, nodes.Declare | nodes.Bounds | nodes.Aligned | nodes.Doubt):
                 escaped.add(local)
     return {access: place for access, place in found.items() if place[0] not in escaped}
 
@@ -81,6 +82,39 @@ def _cut(local: Allocation, accesses: set[tuple[int, Type]]) -> list[_Piece]:
     ]
 
 
+def _lifetimes(body: Body, touched: Mapping[Instr, Operand]) -> dict[Instr, list[Operand]]:
+    """For each instruction, the locals that are dead once it is over.
+
+    A local lives to its last access, or to the end of the outermost loop around that which it has
+    entered alive. Forgetting it then keeps the work at each branch from growing with the kernel.
+    """
+    order: dict[Instr, int] = {}
+    born: dict[Operand, int] = {}  # where each is declared, while that is sure to have happened
+    entered: dict[Operand, int] = {}  # the earliest birth that any access goes back to
+    last: dict[Operand, Instr] = {}
+
+    def visit(code: Body, loops: list[Instr]) -> None:
+        declared = []
+        for instr in code:
+            order[instr] = len(order)
+            if (local := touched.get(instr)) is not None:
+                if isinstance(instr, nodes.Declare) and local not in born:
+                    born[local] = order[instr]
+                    declared.append(local)
+                start = entered[local] = min(born.get(local, -1), entered.get(local, len(order)))
+                last[local] = next((each for each in loops if order[each] > start), instr)
+            for inner in instr.bodies:
+                visit(inner, [*loops, instr] if isinstance(instr, nodes.Loop) else loops)
+        for local in declared:
+            del born[local]
+
+    visit(body, [])
+    dying: dict[Instr, list[Operand]] = defaultdict(list)
+    for local, instr in last.items():
+        dying[instr].append(local)
+    return dying
+
+
 class _Promoter(Rewriter):
     def __init__(
         self, program: nodes.Program, places: dict[nodes.Access, tuple[Allocation, int]]
@@ -97,6 +131,12 @@ class _Promoter(Rewriter):
             pieces, ends = self._pieces[local], (offset, offset + access.type.size)
             first, last = (bisect_left(pieces, end, key=lambda p: p.offset) for end in ends)
             self._touched[access] = offset, pieces[first:last]
+        touched: dict[Instr, Operand] = {access: local for access, (local, _) in places.items()}
+        for instr in nodes.walk(program.body):
+            if isinstance(instr, nodes.Declare) and instr.args[0] in self._pieces:
+                touched[instr] = instr.args[0]
+        self._dying = _lifetimes(program.body, touched)
+        self._dead: set[Operand] = set()
         self._state: dict[_Piece, _Held] = {}  # what is absent is undefined
         self._at_exit: dict[Instr, dict[_Piece, _Held]] = {}
         self._carried: list[list[_Piece]] = []  # by the loops around this point
@@ -107,6 +147,14 @@ class _Promoter(Rewriter):
         return state.get(piece) or _Held(Const.garbage(piece.type), FALSE)
 
     def instruction(self, instr: Instr, args: Operands) -> Operands:
+        results = self._promoted(instr, args)
+        for local in self._dying.get(instr, ()):
+            self._dead.add(local)
+            for piece in self._pieces[local]:
+                self._state.pop(piece, None)
+        return results
+
+    def _promoted(self, instr: Instr, args: Operands) -> Operands:
         if instr in self._touched:
             if isinstance(instr, nodes.Load):
                 return (self._load(instr),)
@@ -158,7 +206,7 @@ class _Promoter(Rewriter):
                 flags.append((piece.offset - offset, piece, defined))
         if load.copying:
             self._copies[load.results[0]] = flags
-        else:
+        elif not load.unchecked:
             for _, piece, defined in flags:
                 self._require(piece, defined, *([parts[0][1]] if len(parts) == 1 else []))
         return self.builder.pack(parts, load.type)
@@ -197,10 +245,13 @@ class _Promoter(Rewriter):
 
     def _join(self, label: Label) -> list[_Piece]:
         states = [self._at_exit.pop(each) for each in label.exits]
-        self._state = dict(states[0]) if states else {}
+        alive = {
+            piece: None for state in states for piece in state if piece.local not in self._dead
+        }
+        self._state = {piece: states[0][piece] for piece in alive if piece in states[0]}
         differing = [
             piece
-            for piece in {piece: None for state in states for piece in state}
+            for piece in alive
             if any(state.get(piece) is not self._state.get(piece) for state in states)
             or any(isinstance(v, Value) and v.serial > label.serial for v in self._state[piece])
         ]
@@ -259,8 +310,9 @@ class _Promoter(Rewriter):
         """The pieces that it stores to or declares, and those that may become undefined in it."""
         changed: dict[_Piece, None] = {}
         undefined: set[_Piece] = set()
-        copies = set()
+        copies, own = set(), set[Operand]()
         for instr in nodes.walk(body):
+            own.update(self._dying.get(instr, ()))
             if isinstance(instr, nodes.Load) and instr.copying:
                 copies.add(instr.results[0])
             elif isinstance(instr, nodes.Store) and instr in self._touched:
@@ -270,4 +322,4 @@ class _Promoter(Rewriter):
             elif isinstance(instr, nodes.Declare) and instr.args[0] in self._pieces:
                 changed |= dict.fromkeys(self._pieces[instr.args[0]])
                 undefined.update(self._pieces[instr.args[0]])
-        return list(changed), undefined
+        return [piece for piece in changed if piece.local not in own], undefined

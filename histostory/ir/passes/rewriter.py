@@ -112,7 +112,7 @@ class Rewriter:
         return self.builder.loop(label, body, parameters, initial, instr.unroll, instr.counted)
 
     def threads(self, instr: nodes.Threads, sizes: Operands) -> None:
-        self.builder.threads(self.relabel(instr.label), sizes, self.nested(instr.body))
+        self.builder.threads(self.relabel(instr.label), sizes, self.nested(instr.body), instr.bound)
 
     def fresh(self, old: Sequence[Value]) -> list[Value]:
         new = [Value(each.type) for each in old]

@@ -10,7 +10,7 @@ from histostory.ir.loops import Ending
 from histostory.ir.nodes import FULLY, Const, Label, Loop, Operand, Program, Unrolling, Value
 from histostory.ir.opcodes import Op, Space
 from histostory.ir.passes.rewriter import Operands, Rewriter
-from histostory.ir.types import INT64, UINT64, Scalar, ceil_div
+from histostory.ir.types import INT64, POINTER, UINT64, Scalar, ceil_div
 
 # The instructions that a loop may grow to. A compiler goes much further to keep an array in
 # registers, and further still when it is told to.
@@ -82,7 +82,12 @@ def _most_trips(loop: Loop, graph: Dependence) -> int:
 
 def _indexes_a_local(loop: Loop, graph: Dependence) -> bool:
     """Whether an index into the thread's own memory follows the loop's counter."""
-    counting: set[Operand] = {p for p, a in zip(loop.parameters, loop.args) if type(a) is Const}
+    known = _places_in_locals(loop, graph)
+    counting: set[Operand] = {
+        parameter
+        for parameter, first in zip(loop.parameters, loop.args)
+        if type(first) is Const or first in known
+    }
     for instr in nodes.walk(loop.body):
         if isinstance(instr, nodes.Compute | Loop) and not counting.isdisjoint(instr.args):
             counting.update(nodes.defined_by(instr))
@@ -92,13 +97,26 @@ def _indexes_a_local(loop: Loop, graph: Dependence) -> bool:
     return False
 
 
+def _places_in_locals(loop: Loop, graph: Dependence) -> dict[Operand, Const]:
+    """Made-up addresses for the known places in locals, so that a walk by pointer is counted."""
+    starts: dict[Operand, int] = {}
+    places = {}
+    compared = (arg for instr in loop.body for arg in instr.args)
+    for pointer in (*loop.args, *compared) if POINTER in (a.type for a in loop.args) else ():
+        start, distance = nodes.split_pointer(graph.definition, pointer)
+        if isinstance(start, nodes.Allocation) and start.space is Space.LOCAL:
+            address = starts.setdefault(start, len(starts) + 1) << 32
+            places[pointer] = Const.of(POINTER, address + distance)
+    return places
+
+
 def _trips(loop: Loop, most: int, graph: Dependence) -> int | None:
     """After how many iterations constants alone end the loop, if that is at most `most`."""
-    args, wrapped = loop.args, set[nodes.Instr]()
+    places = _places_in_locals(loop, graph)
+    args = tuple(places.get(arg, arg) for arg in loop.args)
+    wrapped: set[nodes.Instr] = set()
     for trips in range(most + 1):
-        known: dict[Operand, Const] = {
-            p: a for p, a in zip(loop.parameters, args) if isinstance(a, Const)
-        }
+        known = places | {p: a for p, a in zip(loop.parameters, args) if isinstance(a, Const)}
         outcome = _iterate(loop, known, wrapped)
         if (
             outcome is True

@@ -675,3 +675,127 @@ D int run(int n) {
     for (const auto& p : pairs) sum += p.b;
     return sum;
 }
+
+// --- base classes
+struct Empty {};
+struct Named : Empty { short id = 4; D int twice() const { return 2 * id; } };
+struct Sized { char tag; long size; D Sized(int n) : tag('a'), size(n * 3L) {} };
+template <class Self> struct Mixin { D int asked() { return static_cast<Self*>(this)->answer() + 1; } };
+struct Both : Named, Sized, Mixin<Both> { using Sized::Sized; char last = 7; D int answer() { return last + size; } };
+D long size_of(const Sized* s) { return s ? s->size : -1; }
+D int run(int n) {
+    Both both(n), *none = nullptr;
+    Named sliced = both;
+    static_cast<Both&>(static_cast<Sized&>(both)).id += n;
+    return both.twice() + sliced.twice() + size_of(&both) + size_of(none) + both.asked() + sizeof(Both);
+}
+
+// --- destructors
+struct Log { unsigned& to; int mark; D Log(unsigned& to, int mark) : to(to), mark(mark) {} D ~Log() { to = to * 7 + mark; } };
+struct Two { Log a, b; D ~Two() { a.to += 100; } };
+D int leave(unsigned& log, int n) {
+    Log outer(log, 1);
+    for (int i = 0; i < 4; i++) {
+        Log inner(log, 2 + i);
+        if (n % 5 == i) continue;
+        if (n % 7 == i) break;
+        if (n % 3 == i) return log;
+        switch (n & 3) { case 1: { Log deep(log, 6); if (i) continue; } case 2: log++; }
+    }
+    return n & 8 && Log(log, 5).mark;
+}
+D int run(int n) {
+    unsigned log = 0;
+    int result = leave(log, n);
+    { Two two{{log, 3}, {log, 4}}; Log row[2] = {{log, 1}, {log, 2}}; }
+    return result * 31 + log;
+}
+
+// --- bit fields
+struct Small { int a : 3; unsigned b : 5; bool c : 1; int : 0; short d : 9; };
+struct Odd { char tag; int wide : 24; };
+struct __attribute__((packed)) Tight { unsigned long a : 20; long b : 20; char end; };
+D int run(int n) {
+    Small s;
+    s.a = n; s.b = n * 3; s.c = n & 4; s.d = -n * 9;
+    s.b += 30; s.a--;
+    Odd odd{'x', -n * 100000};
+    Tight tight{unsigned(n) * 77777u, -n * 9999, 5};
+    tight.b -= odd.wide;
+    return s.a + s.b * 10 + s.c + s.d + odd.wide + odd.tag + tight.a + tight.b + tight.end + sizeof(Tight);
+}
+
+// --- packed structs
+struct __attribute__((packed)) Packet { char kind; int value; short rest[2]; };
+D int run(int n) {
+    Packet packets[2] = {{1, n, {2, 3}}, {4, -n, {5, 6}}};
+    packets[n & 1].value += 1000;
+    return packets[n >> 1 & 1].value + packets[1].rest[n & 1] + sizeof(packets);
+}
+
+// --- function pointers
+D int add(int a, int b) { return a + b; }
+D int times(int a, int b) { return a * b; }
+typedef int (*Binary)(int, int);
+constexpr Binary TABLE[] = {add, times};
+struct Counter { int count; D int plus(int n) const { return count + n; } };
+D int fold(Binary f, int n) { return f(f(n, 3), 2); }
+D int run(int n) {
+    Binary lambda = [](int a, int b) { return a - b; };
+    auto method = &Counter::plus;
+    int Counter::*field = &Counter::count;
+    Counter counter{5};
+    return fold(times, n) + fold(lambda, n) + TABLE[n & 1](n, 7) + (counter.*method)(n) + counter.*field;
+}
+
+// --- stores through a conditional
+D int run(int n) {
+    bool c = n & 1;
+    float f = 1, g = 2;
+    (c ? reinterpret_cast<int&>(f) : reinterpret_cast<int&>(g)) = 0;
+    volatile int v = 1;
+    int p = 1, q = 1, i = 0;
+    (c ? v : q) = 7;
+    (n & 2 ? (i++, p) : q) += 8;
+    return f + 10 * g + 100 * v + 1000 * p + 10000 * q + i;
+}
+
+// --- initialisers of every kind
+#define ZERO Plain()
+#define FIELD(type, name) type name;
+template <int N> using Count = int;
+struct Plain { int a, b; };
+struct Made { FIELD(Count<4>, a) int (*row)[3]; };
+union Chosen { float f; int i = 5; };
+struct Vec2 { union { int x; int r; }; float y; D Vec2(int a, const float& b) : x(a), y(b) {} };
+D int run(int n) {
+    Plain zero = ZERO;
+    Made made{};
+    Chosen chosen{};
+    Vec2 corners[2] = {{n, 2}, {3, 4.0}};
+    return zero.b + made.a + !made.row + chosen.i + corners[0].r + corners[0].y + corners[1].y;
+}
+
+// --- a narrow counter wraps
+D int run(int n) {
+    int passes = 0;
+    for (int8_t i = 100 + n % 20; i > 0; i += 9) passes++;
+    for (short i = 32760 - n; i >= 0; i++) passes++;
+    return passes;
+}
+
+// --- switches with more in them
+D int run(int n) {
+    int sum = 0;
+    switch (int k = n * 2; k % 6) { case 0: sum = k; }
+    switch (n & 3) { case 0: if (n & 4) { case 1: sum += 5; } break; case 2: sum += 9; }
+    switch (n % 9) { case 1 ... 4: sum += 100; }
+    return sum;
+}
+
+// --- recursion on constants
+constexpr D int factorial(int n) { return n < 2 ? 1 : n * factorial(n - 1); }
+D int fibonacci(int n) { return n < 2 || n > 99 ? n : fibonacci(n - 1) + fibonacci(n - 2); }
+struct Table { int each[4]; D Table() { for (int i = 0; i < 4; i++) each[i] = factorial(i + 2); } };
+const Table TABLE;
+D int run(int n) { return n + factorial(5) + fibonacci(25) + TABLE.each[n & 3]; }

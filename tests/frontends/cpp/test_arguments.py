@@ -6,6 +6,7 @@ from support import cpp, fault, ints
 
 from histostory import load
 from histostory.errors import InputError
+from histostory.frontends.cpp import clang
 
 STRUCTS = "struct Size { short rows, steps[2]; }; struct View { float* data; Size size; };"
 VIEW = {"data": None, "size": {"rows": 1, "steps": [2, 3]}}
@@ -107,7 +108,8 @@ def test_bad_input_is_named(name, options, words, tmp_path):
         load(tmp_path / name, **options)
 
 
-def test_without_libclang_it_says_how_to_install_it(monkeypatch):
-    monkeypatch.setattr("histostory.runtime.loading.find_spec", lambda name: None)
+def test_without_clang_it_says_how_to_install_it(monkeypatch):
+    monkeypatch.setattr(clang, "find_spec", lambda name: None)
+    clang.executable.cache_clear()
     with pytest.raises(InputError, match=r"pip install .*\[cpp\]"):
         cpp("")

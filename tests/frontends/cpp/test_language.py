@@ -21,7 +21,8 @@ def expected(tmp_path_factory):
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_threads_agree_with_the_host(name, expected):
     kernel = cpp("a[t] = run(t);", before=f"#define D __aicore__\n{PROGRAMS[name]}")
-    kernel[1, THREADS](a := ints(THREADS))
+    warnings = kernel[1, THREADS](a := ints(THREADS)).warnings
+    assert all("double" in each.message for each in warnings)
     assert a.tolist() == expected[name]
 
 

@@ -4,9 +4,9 @@
 enum pipe_t { PIPE_S, PIPE_V, PIPE_MTE2, PIPE_MTE3, PIPE_ALL };
 enum event_t { EVENT_ID0, EVENT_ID1, EVENT_ID2, EVENT_ID3, EVENT_ID4, EVENT_ID5, EVENT_ID6, EVENT_ID7 };
 
-HS("machine:set_flag") void asc_sync_notify(pipe_t from, pipe_t to, int id);
-HS("machine:wait_flag") void asc_sync_wait(pipe_t from, pipe_t to, int id);
-HS("machine:pipe_barrier") void asc_sync_pipe(pipe_t pipe);
+inline HS("machine:set_flag") void asc_sync_notify(pipe_t from, pipe_t to, int id) {}
+inline HS("machine:wait_flag") void asc_sync_wait(pipe_t from, pipe_t to, int id) {}
+inline HS("machine:pipe_barrier") void asc_sync_pipe(pipe_t pipe) {}
 HS_FN void asc_sync() { asc_sync_pipe(PIPE_ALL); }
 HS_FN void asc_init() {}
 #define ASC_IS_AIV constexpr(true)
@@ -14,29 +14,28 @@ HS_FN void asc_init() {}
 #define ASCEND_IS_AIV ASC_IS_AIV
 #define ASCEND_IS_AIC ASC_IS_AIC
 #ifdef HS_BLOCK_LEVEL  // elsewhere these names are free for the user's own
-HS("special:blockIdx.x") extern const int64_t block_idx;
-HS("special:gridDim.x") extern const int64_t block_num;
+extern const int64_t block_idx, block_num;
 HS_FN int64_t clz(uint64_t value) { return __clz(value); }
 HS_FN int64_t bcnt1(uint64_t value) { return __popc(value); }
 #endif
 HS_FN int64_t asc_get_block_idx() { return blockIdx.x; }
 HS_FN int64_t asc_get_block_num() { return gridDim.x; }
 
-HS("machine:InitBuffer") int __hs_init_buffer(uint32_t buffers, uint32_t bytes);
-HS_ANY HS("machine:AllocTensor") int __hs_alloc(int queue, T sample);
-HS_ANY HS("machine:Get") int __hs_get(int queue, T sample);
-HS("machine:EnQue") void __hs_enqueue(int queue, int tensor);
-HS_ANY HS("machine:DeQue") int __hs_dequeue(int queue, T sample);
-HS("machine:FreeTensor") void __hs_free(int queue, int tensor);
-HS_ANY HS("machine:GetValue") T __hs_get_value(int tensor, int64_t index);
-HS_ANY HS("machine:SetValue") void __hs_set_value(int tensor, int64_t index, T value);
-HS_ANY HS("machine:Duplicate") void __hs_duplicate(int tensor, int64_t start, int64_t count, T value);
-HS("machine:DataCopy") void __hs_copy(bool inward, int tensor, int64_t start, const void* gm, uint32_t bytes);
-HS("machine:round_down") uint32_t __hs_rounded_down(uint32_t bytes);
-HS("machine:SetAtomicAdd") void __hs_set_atomic(bool adds);
-HS("unsupported") void __hs_unsupported(const char* what);
+inline HS("machine:InitBuffer") int __hs_init_buffer(uint32_t buffers, uint32_t bytes) {}
+HS_ANY HS("machine:AllocTensor") int __hs_alloc(int queue, T sample) {}
+HS_ANY HS("machine:Get") int __hs_get(int queue, T sample) {}
+inline HS("machine:EnQue") void __hs_enqueue(int queue, int tensor) {}
+HS_ANY HS("machine:DeQue") int __hs_dequeue(int queue, T sample) {}
+inline HS("machine:FreeTensor") void __hs_free(int queue, int tensor) {}
+HS_ANY HS("machine:GetValue") T __hs_get_value(int tensor, int64_t index) {}
+HS_ANY HS("machine:SetValue") void __hs_set_value(int tensor, int64_t index, T value) {}
+HS_ANY HS("machine:Duplicate") void __hs_duplicate(int tensor, int64_t start, int64_t count, T value) {}
+inline HS("machine:DataCopy") void __hs_copy(bool inward, int tensor, int64_t start, const void* gm, uint32_t bytes) {}
+inline HS("machine:round_down") uint32_t __hs_rounded_down(uint32_t bytes) {}
+inline HS("machine:SetAtomicAdd") void __hs_set_atomic(bool adds) {}
+inline HS("unsupported") void __hs_unsupported(const char* what) {}
 
-#define HS_NOT_SIMT(name) template <class... T> HS_REFUSED("it belongs to the vendor's vector (SIMD) and MTE functions for C") void name(T...);
+#define HS_NOT_SIMT(name) template <class... T> HS_REFUSED("it belongs to the vendor's vector (SIMD) and MTE functions for C") void name(T...) {}
 HS_NOT_SIMT(asc_copy_gm2ub) HS_NOT_SIMT(asc_copy_ub2gm) HS_NOT_SIMT(asc_copy_gm2ub_align) HS_NOT_SIMT(asc_copy_ub2gm_align)
 HS_NOT_SIMT(asc_lock) HS_NOT_SIMT(asc_unlock)
 
@@ -72,9 +71,9 @@ HS_ANY struct LocalTensor {
     T GetValue(uint32_t index) const { return __hs_get_value<T>(tensor, start + int32_t(index)); }
     void SetValue(uint32_t index, T value) const { __hs_set_value(tensor, start + int32_t(index), value); }
     LocalTensor operator[](uint32_t offset) const { return {tensor, start + offset}; }
-    template <class... A> HS_REFUSED("use GetValue and SetValue") T& operator()(A...) const;
-    template <class... A> HS_REFUSED("a LocalTensor has no address here: use GetValue and SetValue") uint64_t GetPhyAddr(A...) const;
-    template <class U> HS_REFUSED("a LocalTensor keeps its type here") LocalTensor<U> ReinterpretCast() const;
+    template <class... A> HS_REFUSED("use GetValue and SetValue") T& operator()(A...) const {}
+    template <class... A> HS_REFUSED("a LocalTensor has no address here: use GetValue and SetValue") uint64_t GetPhyAddr(A...) const {}
+    template <class U> HS_REFUSED("a LocalTensor keeps its type here") LocalTensor<U> ReinterpretCast() const {}
 };
 
 enum class TPosition { GM, VECIN, VECOUT, VECCALC };
@@ -143,7 +142,7 @@ HS_ANY void DataCopy(const LocalTensor<T>& to, const GlobalTensor<T>& from, cons
 HS_ANY void DataCopy(const GlobalTensor<T>& to, const LocalTensor<T>& from, const DataCopyParams& shape) {
     __hs_copy_blocks(false, from, to.start, DataCopyExtParams{shape.blockCount, shape.blockLen * 32u, shape.srcStride, shape.dstStride * 32u});
 }
-template <class T, class Size> HS_REFUSED("a copy from UB to UB runs on the vector (SIMD) unit") void DataCopy(const LocalTensor<T>&, const LocalTensor<T>&, Size);
+template <class T, class Size> HS_REFUSED("a copy from UB to UB runs on the vector (SIMD) unit") void DataCopy(const LocalTensor<T>&, const LocalTensor<T>&, Size) {}
 HS_ANY void Duplicate(const LocalTensor<T>& to, const __hs_same<T>& value, int32_t count) { __hs_duplicate(to.tensor, to.start, count, value); }
 HS_ANY void SetAtomicAdd() { __hs_set_atomic(true); }
 HS_FN void SetAtomicNone() { __hs_set_atomic(false); }

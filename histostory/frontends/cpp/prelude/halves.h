@@ -2,7 +2,7 @@
 
 #define HS_MODES(apply, ...) \
     apply(rn, __VA_ARGS__) apply(rz, __VA_ARGS__) apply(rd, __VA_ARGS__) apply(ru, __VA_ARGS__) apply(rna, __VA_ARGS__)
-#define HS_CONVERSION(mode, name, From, To) HS_FN HS("convert:" #mode) To name##_##mode(From x);
+#define HS_CONVERSION(mode, name, From, To) HS_FN HS("convert:" #mode) To name##_##mode(From x) {}
 #define HS_BOTH_WAYS(a, A, b, B) HS_MODES(HS_CONVERSION, __##a##2##b, A, B) HS_MODES(HS_CONVERSION, __##b##2##a, B, A)
 #define HS_WITH_INTEGERS(a, A) \
     HS_BOTH_WAYS(a, A, int, int) HS_BOTH_WAYS(a, A, uint, unsigned) \
@@ -14,9 +14,9 @@ HS_MODES(HS_CONVERSION, __float2bfloat16, float, bfloat16_t)
 
 // From a type to itself: to a whole number.
 #define HS_WHOLE(name, T) \
-    HS_FN HS("math:rint") T name##_rn(T x); HS_FN HS("math:trunc") T name##_rz(T x); \
-    HS_FN HS("math:floor") T name##_rd(T x); HS_FN HS("math:ceil") T name##_ru(T x); \
-    HS_FN HS("math:round") T name##_rna(T x);
+    HS_FN HS("math:rint") T name##_rn(T x) {} HS_FN HS("math:trunc") T name##_rz(T x) {} \
+    HS_FN HS("math:floor") T name##_rd(T x) {} HS_FN HS("math:ceil") T name##_ru(T x) {} \
+    HS_FN HS("math:round") T name##_rna(T x) {}
 HS_WHOLE(__float2float, float) HS_WHOLE(__half2half, half) HS_WHOLE(__bfloat162bfloat16, bfloat16_t)
 
 // Clamped to the finite range, and NaN gives 0.
@@ -34,15 +34,15 @@ HS_MODES(HS_SATURATING, __bfloat162half, bfloat16_t) HS_MODES(HS_SATURATING, __f
 HS_MODES(HS_PAIRWISE, half, half2) HS_PAIRWISE(ro, half, half2) HS_MODES(HS_PAIRWISE, bfloat16, bfloat16x2_t)
 
 #define HS_OPERATOR(sign, op, Pair) \
-    HS("op:" op) Pair operator sign(Pair a, Pair b); \
+    inline HS("op:" op) Pair operator sign(Pair a, Pair b) {} \
     inline Pair& operator sign##=(Pair& a, Pair b) { return a = a sign b; }
 #define HS_HALF_TYPE(name, T, Pair) \
-    HS_FN HS("convert:") float __##name##2float(T x); \
-    HS_FN HS("convert:") T __float2##name(float x); \
-    HS_FN HS("bitcast") T __ushort_as_##name(unsigned short x); \
-    HS_FN HS("bitcast") T __short_as_##name(short x); \
-    HS_FN HS("bitcast") unsigned short __##name##_as_ushort(T x); \
-    HS_FN HS("bitcast") short __##name##_as_short(T x); \
+    HS_FN HS("convert:") float __##name##2float(T x) {} \
+    HS_FN HS("convert:") T __float2##name(float x) {} \
+    HS_FN HS("bitcast") T __ushort_as_##name(unsigned short x) {} \
+    HS_FN HS("bitcast") T __short_as_##name(short x) {} \
+    HS_FN HS("bitcast") unsigned short __##name##_as_ushort(T x) {} \
+    HS_FN HS("bitcast") short __##name##_as_short(T x) {} \
     HS_FN Pair make_##name##2(T x, T y) { return {x, y}; } \
     HS_FN Pair __halves2##name##2(T x, T y) { return {x, y}; } \
     HS_FN Pair __##name##2##name##2(T x) { return {x, x}; } \
@@ -56,7 +56,7 @@ HS_MODES(HS_PAIRWISE, half, half2) HS_PAIRWISE(ro, half, half2) HS_MODES(HS_PAIR
     HS_FN Pair __lows2##name##2(Pair a, Pair b) { return {a.x, b.x}; } \
     HS_FN Pair __highs2##name##2(Pair a, Pair b) { return {a.y, b.y}; } \
     HS_OPERATOR(+, "ADD", Pair) HS_OPERATOR(-, "SUB", Pair) HS_OPERATOR(*, "MUL", Pair) HS_OPERATOR(/, "DIV", Pair) \
-    HS("op:NEG") Pair operator-(Pair v); \
+    inline HS("op:NEG") Pair operator-(Pair v) {} \
     inline Pair& operator++(Pair& v) { return v += Pair{T(1), T(1)}; } \
     inline Pair& operator--(Pair& v) { return v -= Pair{T(1), T(1)}; } \
     inline Pair operator++(Pair& v, int) { Pair old = v; ++v; return old; } \
@@ -72,31 +72,39 @@ HS_ANY float __high2float(T v) { return v.y; }
 HS_ANY __hs_pair<T> __lowhigh2highlow(T v) { return {v.y, v.x}; }
 
 #define HS_HALF_MATHS(name) \
-    HS_ANY HS("math:" #name) __hs_half<T> h##name(T x); \
-    HS_ANY HS("math:" #name) __hs_pair<T> h2##name(T x);
+    HS_ANY HS("math:" #name) __hs_half<T> h##name(T x) {} \
+    HS_ANY HS("math:" #name) __hs_pair<T> h2##name(T x) {}
 HS_HALF_MATHS(sin) HS_HALF_MATHS(cos) HS_HALF_MATHS(tanh) HS_HALF_MATHS(exp) HS_HALF_MATHS(exp2) HS_HALF_MATHS(exp10)
 HS_HALF_MATHS(log) HS_HALF_MATHS(log2) HS_HALF_MATHS(log10) HS_HALF_MATHS(sqrt) HS_HALF_MATHS(rsqrt)
 HS_HALF_MATHS(floor) HS_HALF_MATHS(ceil) HS_HALF_MATHS(rint) HS_HALF_MATHS(trunc)
 HS_ANY __hs_half<T> hrcp(T x) { return T(1) / x; }
 HS_ANY __hs_pair<T> h2rcp(T v) { return __hs_truths<T>(true, true) / v; }
 
-// Ascend ends a pair's function in x2, and CUDA in 2. So __hfmax2 is a multiply-add.
+// Ascend ends a pair's function in x2, where CUDA has 2. So __hfmax2 is a multiply-add.
+#define HS_EACH_HALF_OP(declare) \
+    declare(add, "op:ADD", T, __hs_same<T>) declare(sub, "op:SUB", T, __hs_same<T>) \
+    declare(mul, "op:MUL", T, __hs_same<T>) declare(div, "op:DIV", T, __hs_same<T>) \
+    declare(neg, "op:NEG", T) declare(abs, "op:ABS", T) declare(fma, "math:fma", T, __hs_same<T>, __hs_same<T>)
 #define HS_HALF_OP(name, row, ...) \
-    HS_ANY HS(row) __hs_half<T> __h##name(T x, ##__VA_ARGS__); \
-    HS_ANY HS(row) __hs_pair<T> __h##name##x2(T x, ##__VA_ARGS__); \
-    HS_ANY HS(row) __hs_pair<T> __h##name##2(T x, ##__VA_ARGS__);
-HS_HALF_OP(add, "op:ADD", __hs_same<T>) HS_HALF_OP(sub, "op:SUB", __hs_same<T>)
-HS_HALF_OP(mul, "op:MUL", __hs_same<T>) HS_HALF_OP(div, "op:DIV", __hs_same<T>)
-HS_HALF_OP(min, "op:MIN", __hs_same<T>) HS_HALF_OP(max, "op:MAX", __hs_same<T>)
-HS_HALF_OP(neg, "op:NEG") HS_HALF_OP(abs, "op:ABS") HS_HALF_OP(fma, "math:fma", __hs_same<T>, __hs_same<T>)
-#define __h2div __hdiv2
+    HS_ANY HS(row) __hs_half<T> __h##name(__VA_ARGS__) {} \
+    HS_ANY HS(row) __hs_pair<T> __h##name##x2(__VA_ARGS__) {}
+HS_EACH_HALF_OP(HS_HALF_OP)
+HS_ANY HS("op:MIN") __hs_half<T> __hmin(T a, __hs_same<T> b) {}
+HS_ANY HS("op:MAX") __hs_half<T> __hmax(T a, __hs_same<T> b) {}
 HS_ANY bool __hisnan(T x) { return isnan(x); }
+#ifdef HS_CUDA
+HS_ANY int __hisinf(T x) { return isinf(x) ? (x < 0 ? -1 : 1) : 0; }
+#else
 HS_ANY bool __hisinf(T x) { return isinf(x); }
+#endif
 HS_ANY __hs_pair<T> __isnanx2(T v) { return __hs_truths<T>(isnan(v.x), isnan(v.y)); }
 HS_ANY __hs_half<T> __hmin_nan(T a, T b) { return isnan(a) || isnan(b) ? T(NAN) : __hmin(a, b); }
 HS_ANY __hs_half<T> __hmax_nan(T a, T b) { return isnan(a) || isnan(b) ? T(NAN) : __hmax(a, b); }
 HS_ANY __hs_pair<T> __hminx2_nan(T a, T b) { return {__hmin_nan(a.x, b.x), __hmin_nan(a.y, b.y)}; }
 HS_ANY __hs_pair<T> __hmaxx2_nan(T a, T b) { return {__hmax_nan(a.x, b.x), __hmax_nan(a.y, b.y)}; }
+// Unlike the ones for one number, these two give NaN for any NaN.
+HS_ANY __hs_pair<T> __hminx2(T a, T b) { return __hminx2_nan(a, b); }
+HS_ANY __hs_pair<T> __hmaxx2(T a, T b) { return __hmaxx2_nan(a, b); }
 HS_ANY __hs_half<T> __hfma_relu(T a, T b, T c) { return __hmax_nan(__hfma(a, b, c), T(0)); }
 HS_ANY __hs_pair<T> __hfmax2_relu(T a, T b, T c) { return __hmaxx2_nan(__hfmax2(a, b, c), T{}); }
 HS_ANY __hs_pair<T> __hcmadd(T a, T b, T c) {
@@ -108,9 +116,7 @@ HS_ANY __hs_pair<T> __hcmadd(T a, T b, T c) {
     HS_ANY bool __h##name(T a, __hs_half<T> b) { return test; } \
     HS_ANY __hs_pair<T> __h##name##x2(T a, T b) { return __hs_truths<T>(__h##name(a.x, b.x), __h##name(a.y, b.y)); } \
     HS_ANY unsigned __h##name##x2_mask(T a, T b) { return __h##name(a.x, b.x) * 0xFFFFu | __h##name(a.y, b.y) * 0xFFFF0000u; } \
-    HS_ANY bool __hb##name##x2(T a, T b) { return __h##name(a.x, b.x) && __h##name(a.y, b.y); } \
-    HS_ANY auto __h##name##2(T a, T b) { return __h##name##x2(a, b); } \
-    HS_ANY bool __hb##name##2(T a, T b) { return __hb##name##x2(a, b); }
+    HS_ANY bool __hb##name##x2(T a, T b) { return __h##name(a.x, b.x) && __h##name(a.y, b.y); }
 HS_COMPARISON(eq, a == b) HS_COMPARISON(equ, !(a < b || a > b)) HS_COMPARISON(ne, a < b || a > b) HS_COMPARISON(neu, a != b)
 HS_COMPARISON(lt, a < b) HS_COMPARISON(ltu, !(a >= b)) HS_COMPARISON(le, a <= b) HS_COMPARISON(leu, !(a > b))
 HS_COMPARISON(gt, a > b) HS_COMPARISON(gtu, !(a <= b)) HS_COMPARISON(ge, a >= b) HS_COMPARISON(geu, !(a < b))

@@ -1,15 +1,35 @@
 // AscendC::Simt, the vendor's second spelling, and the start of threads from block-level code.
 
-HS("threads") void __hs_threads(unsigned x, unsigned y, unsigned z, int work);
+// The next call of `function` is made by so many threads.
+extern "C" void __hs_start_threads(void* function, unsigned x, unsigned y, unsigned z);
 template <auto function, class... T> void asc_vf_call(dim3 threads, T... args) {
-    __hs_threads(threads.x, threads.y, threads.z, (function(args...), 0));
+    __hs_start_threads((void*)function, threads.x, threads.y, threads.z);
+    function(args...);
 }
 template <auto function, class First, class... T, class = std::enable_if_t<__is_pointer(First)>>
-HS_REFUSED("without a number of threads it starts vector (SIMD) code") void asc_vf_call(First, T...);
+HS_REFUSED("without a number of threads it starts vector (SIMD) code") void asc_vf_call(First, T...) {}
 
 namespace AscendC {
 
 enum class RoundMode { CAST_NONE, CAST_RINT, CAST_FLOOR, CAST_CEIL, CAST_ROUND, CAST_TRUNC, CAST_ODD, CAST_EVEN, CAST_ZERO };
+
+// For Simt::UintDiv: n / divisor is (n + the upper half of n * magic) >> shift.
+HS_ANY void GetUintDivMagicAndShift(T& magic, T& shift, T divisor) {
+    constexpr int bits = 8 * sizeof(T);
+    shift = bits - __hs__clz_of(T(divisor - 1));
+    uint64_t rest = (shift < 64 ? 1UL << shift : 0) - divisor, quotient = 0;
+    if constexpr (bits == 32) {
+        quotient = (rest << 32) / divisor;
+    } else {
+#pragma unroll 1
+        for (int step = 0; step < bits; step++) {  // long division of rest * 2^64
+            bool fits = rest >> 63 || 2 * rest >= divisor;
+            rest = 2 * rest - (fits ? divisor : 0);
+            quotient = 2 * quotient + fits;
+        }
+    }
+    magic = quotient + 1;
+}
 
 namespace Simt {
 
@@ -28,7 +48,8 @@ HS_FN int32_t GetWarpSize() { return warpSize; }
 #define HS_TYPED(name, twin) template <class T, class... U> T name(T x, U... rest) { return twin(x, rest...); }
 HS_TWIN(ThreadBarrier, asc_syncthreads) HS_TWIN(ThreadFence, asc_threadfence)
 using ::printf;
-HS_ANY HS("atomic:CAS") T AtomicCas(T* address, __hs_same<T> expected, __hs_same<T> value);
+HS_FN int32_t Uni(int32_t holds) { return asc_all(holds) | !asc_any(holds); }
+HS_ANY HS("atomic:CAS") T AtomicCas(T* address, __hs_same<T> expected, __hs_same<T> value) {}
 HS_TWIN(WarpAllSync, asc_all) HS_TWIN(WarpAnySync, asc_any) HS_TWIN(WarpBallotSync, asc_ballot) HS_TWIN(WarpActiveMask, asc_activemask)
 HS_TYPED(WarpShflSync, asc_shfl) HS_TYPED(WarpShflUpSync, asc_shfl_up) HS_TYPED(WarpShflDownSync, asc_shfl_down) HS_TYPED(WarpShflXorSync, asc_shfl_xor)
 HS_TYPED(WarpReduceAddSync, asc_reduce_add) HS_TYPED(WarpReduceMinSync, asc_reduce_min) HS_TYPED(WarpReduceMaxSync, asc_reduce_max)
@@ -55,7 +76,7 @@ HS_ANY void Sincos(T x, T& sine, T& cosine) { sine = sinf(x); cosine = cosf(x); 
 HS_ANY void Sincospi(T x, T& sine, T& cosine) { sine = sinpif(x); cosine = cospif(x); }
 HS_ANY T UintDiv(T dividend, T magic, T shift) { return (__hs_mulhi(dividend, magic) + dividend) >> shift; }
 
-#define HS_ROUNDED(mode) template <class To, class From> HS("convert:" #mode) To __hs_##mode(From x);
+#define HS_ROUNDED(mode) template <class To, class From> HS("convert:" #mode) To __hs_##mode(From x) {}
 HS_ROUNDED(rn) HS_ROUNDED(rz) HS_ROUNDED(rd) HS_ROUNDED(ru) HS_ROUNDED(rna) HS_ROUNDED(ro)
 template <class To, class From, RoundMode mode, SatMode saturation = SatMode::NO_SAT> To Cast(From x) {
     static_assert(!__is_same(To, From), "Cast to the same type is not supported: use Floor, Rint and their kin");

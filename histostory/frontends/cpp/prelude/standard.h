@@ -56,13 +56,13 @@ typedef unsigned long uint64_t, uintptr_t, size_t, ulong;
 #define M_SQRT1_2 (M_SQRT2 / 2)
 #define __builtin_expect(value, likely) ((long)(value))
 
-template <class... T> HS("printf") void printf(const char* format, T... values);
-template <class T, class U> HS("memcpy") void* memcpy(T* target, const U* source, size_t size);
+template <class... T> HS("printf") int printf(const char* format, T... values) {}
+template <class T, class U> HS("memcpy") void* memcpy(T* target, const U* source, size_t size) {}
 #define PRINTF printf
-HS_ANY HS("memset") void* memset(T* target, int byte, size_t size);
+HS_ANY HS("memset") void* memset(T* target, int byte, size_t size) {}
 #define __builtin_memcpy memcpy
 
-HS("assert") void __hs_fail(const char* words);
+inline HS("assert") void __hs_fail(const char* words) {}
 #ifdef NDEBUG
 #define assert(...) ((void)0)
 #else
@@ -71,10 +71,12 @@ HS("assert") void __hs_fail(const char* words);
 #define __builtin_assume assert
 #define __builtin_unreachable() __hs_fail("the kernel reaches __builtin_unreachable")
 #define __trap() __hs_fail("the kernel calls __trap")
+#define __builtin_trap __trap
 
 #define HS_HEAP HS_REFUSED("the chip has no heap")
-HS_FN HS_HEAP void* malloc(size_t size);
-HS_FN HS_HEAP void free(void* memory);
+HS_FN HS_HEAP void* malloc(size_t size) {}
+HS_FN HS_HEAP void free(void* memory) {}
+inline void* operator new(size_t, void* place) noexcept { return place; }
 
 namespace std {
 using ::int8_t, ::int16_t, ::int32_t, ::int64_t, ::uint8_t, ::uint16_t, ::uint32_t, ::uint64_t;
@@ -88,20 +90,36 @@ template <class T, T given> struct integral_constant {
 template <bool given> using bool_constant = integral_constant<bool, given>;
 using true_type = bool_constant<true>;
 using false_type = bool_constant<false>;
-template <class T, class U> using is_same = bool_constant<__is_same(T, U)>;
-template <class T, class U> constexpr bool is_same_v = __is_same(T, U);
+#define HS_RELATION(name) \
+    template <class T, class U> struct name : bool_constant<__##name(T, U)> {}; \
+    template <class T, class U> constexpr bool name##_v = __##name(T, U);
+HS_RELATION(is_same) HS_RELATION(is_base_of) HS_RELATION(is_convertible)
 #define HS_TRAIT(name) \
-    HS_ANY using name = bool_constant<__##name(T)>; \
+    HS_ANY struct name : bool_constant<__##name(T)> {}; \
     HS_ANY constexpr bool name##_v = __##name(T);
-HS_TRAIT(is_integral) HS_TRAIT(is_floating_point) HS_TRAIT(is_arithmetic)
-HS_TRAIT(is_signed) HS_TRAIT(is_unsigned) HS_TRAIT(is_pointer)
+HS_TRAIT(is_integral) HS_TRAIT(is_floating_point) HS_TRAIT(is_arithmetic) HS_TRAIT(is_signed) HS_TRAIT(is_unsigned)
+HS_TRAIT(is_pointer) HS_TRAIT(is_reference) HS_TRAIT(is_array) HS_TRAIT(is_const) HS_TRAIT(is_void) HS_TRAIT(is_enum)
+HS_TRAIT(is_class) HS_TRAIT(is_union) HS_TRAIT(is_empty) HS_TRAIT(is_scalar) HS_TRAIT(is_trivially_copyable) HS_TRAIT(is_standard_layout)
+#define HS_LOGIC(name, truth, ...) \
+    template <__VA_ARGS__ T> struct name : bool_constant<truth> {}; \
+    template <class... T> constexpr bool name##_v = name<T...>::value;
+HS_LOGIC(conjunction, (bool(T::value) && ...), class...) HS_LOGIC(disjunction, (bool(T::value) || ...), class...)
+HS_ANY struct negation : bool_constant<!T::value> {};
+template <class...> using void_t = void;
+HS_ANY T&& declval();
 #define HS_TRANSFORM(name, built_in) \
     HS_ANY struct name { using type = built_in(T); }; \
     HS_ANY using name##_t = built_in(T);
 HS_TRANSFORM(remove_reference, __remove_reference_t) HS_TRANSFORM(remove_cv, __remove_cv)
 HS_TRANSFORM(remove_const, __remove_const) HS_TRANSFORM(remove_pointer, __remove_pointer)
 HS_TRANSFORM(make_signed, __make_signed) HS_TRANSFORM(make_unsigned, __make_unsigned)
-HS_TRANSFORM(decay, __decay)
+HS_TRANSFORM(decay, __decay) HS_TRANSFORM(underlying_type, __underlying_type) HS_TRANSFORM(remove_extent, __remove_extent)
+template <class T, class U> struct common_type { using type = __decay(decltype(true ? declval<T>() : declval<U>())); };
+template <class T, class U> using common_type_t = typename common_type<T, U>::type;
+template <class T, T... each> struct integer_sequence { static constexpr size_t size() { return sizeof...(each); } };
+template <size_t... each> using index_sequence = integer_sequence<size_t, each...>;
+template <class T, T count> using make_integer_sequence = __make_integer_seq<integer_sequence, T, count>;
+template <size_t count> using make_index_sequence = make_integer_sequence<size_t, count>;
 template <bool, class T = void> struct enable_if {};
 HS_ANY struct enable_if<true, T> { using type = T; };
 template <bool test, class T = void> using enable_if_t = typename enable_if<test, T>::type;
@@ -110,33 +128,43 @@ template <class T, class U> struct conditional<true, T, U> { using type = T; };
 template <bool test, class T, class U> using conditional_t = typename conditional<test, T, U>::type;
 
 HS_ANY struct numeric_limits {
-    static constexpr T max() { return __is_signed(T) ? T(~0ULL >> (65 - 8 * sizeof(T))) : T(~0ULL); }
-    static constexpr T min() { return __is_signed(T) ? T(-max() - 1) : T(0); }
-    static constexpr T lowest() { return min(); }
-    static_assert(__is_integral(T), "numeric_limits is supported for integers and float");
+    static_assert(__is_integral(T), "numeric_limits is supported for integers and floats");
+    static constexpr bool is_specialized = true, is_signed = __is_signed(T), is_integer = true, has_infinity = false, has_quiet_NaN = false;
+    static constexpr int digits = __is_same(T, bool) ? 1 : 8 * sizeof(T) - is_signed;
+    HS_HOST_ONLY static constexpr T max() { return T(~0ULL >> (64 - digits)); }
+    HS_HOST_ONLY static constexpr T min() { return is_signed ? T(-max() - 1) : T(0); }
+    HS_HOST_ONLY static constexpr T lowest() { return min(); }
+    HS_HOST_ONLY static constexpr T infinity() { return 0; }
+    HS_HOST_ONLY static constexpr T quiet_NaN() { return 0; }
 };
-template <> struct numeric_limits<float> {
-    static constexpr float max() { return FLT_MAX; }
-    static constexpr float min() { return FLT_MIN; }
-    static constexpr float lowest() { return -FLT_MAX; }
-    static constexpr float epsilon() { return FLT_EPSILON; }
-    static constexpr float infinity() { return INFINITY; }
-    static constexpr float quiet_NaN() { return NAN; }
-};
+HS_ANY struct numeric_limits<const T> : numeric_limits<T> {};
 
 HS_ANY constexpr remove_reference_t<T>&& move(T&& x) { return static_cast<remove_reference_t<T>&&>(x); }
 HS_ANY constexpr T&& forward(remove_reference_t<T>& x) { return static_cast<T&&>(x); }
 HS_ANY constexpr T&& forward(remove_reference_t<T>&& x) { return static_cast<T&&>(x); }
-HS_ANY void swap(T& a, T& b) { T old = a; a = b; b = old; }
-HS_ANY constexpr const T& clamp(const T& x, const T& low, const T& high) { return x < low ? low : high < x ? high : x; }
+HS_ANY HS_HOST_ONLY void swap(T& a, T& b) { T old = a; a = b; b = old; }
+HS_ANY HS_HOST_ONLY constexpr const T& clamp(const T& x, const T& low, const T& high) { return x < low ? low : high < x ? high : x; }
 template <class A, class B> struct pair { A first; B second; };
+template <class A, class B> constexpr pair<A, B> make_pair(A first, B second) { return {first, second}; }
 
-// Only so that a range `for` can go through a list in braces.
 HS_ANY struct initializer_list {
     const T* first;
     size_t count;
-    const T* begin() const;
-    const T* end() const;
+    constexpr const T* begin() const { return first; }
+    constexpr const T* end() const { return first + count; }
+    constexpr size_t size() const { return count; }
+};
+template <class T, size_t N> struct array {
+    T each[N];
+    constexpr T& operator[](size_t index) { return each[index]; }
+    constexpr const T& operator[](size_t index) const { return each[index]; }
+    constexpr T* data() { return each; }
+    constexpr const T* data() const { return each; }
+    constexpr T* begin() { return each; }
+    constexpr const T* begin() const { return each; }
+    constexpr T* end() { return each + N; }
+    constexpr const T* end() const { return each + N; }
+    static constexpr size_t size() { return N; }
 };
 }  // namespace std
 

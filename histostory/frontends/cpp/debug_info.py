@@ -1,0 +1,298 @@
+"""What Clang's debug information says of the source: names, types with their signs, and lines."""
+
+import re
+from collections.abc import Iterator
+from functools import cache, cached_property
+
+from histostory.errors import Position
+from histostory.frontends.cpp.llvm import Module, unescape
+from histostory.frontends.cpp.source import Source
+from histostory.ir import types
+from histostory.ir.nodes import FULLY, Variable
+from histostory.ir.types import POINTER, ArrayOf, Field, Record, Scalar, Type
+
+_ENTRY = re.compile(r'(\w+): ("[^"]*"|[^,)]*)')
+_BY_NAME: dict[str, Type] = {
+    "bool": types.BOOL,
+    "_Float16": types.FLOAT16,
+    "__bf16": types.BFLOAT16,
+    "float": types.FLOAT32,
+    "double": types.FLOAT64,
+    "long double": types.FLOAT64,
+    # The prelude's stand-ins for types that Clang lacks.
+    "__hs_e4m3": types.FLOAT8_E4M3,
+    "__hs_e5m2": types.FLOAT8_E5M2,
+    "half2": types.HALF2,
+    "bfloat16x2_t": types.BFLOAT16X2,
+}
+_QUALIFIERS = {"const_type": "const", "volatile_type": "volatile", "restrict_type": ""}
+_POINTERS = {"pointer_type": "*", "reference_type": "&", "rvalue_reference_type": "&&"}
+_RECORDS = "structure_type", "class_type", "union_type"
+# The words that users write for Clang's.
+_SPELLINGS = {"_Float16": "half", "__bf16": "bfloat16_t"}
+
+
+class DebugInfo:
+    """A key is a metadata's number, such as `!12`."""
+
+    def __init__(self, module: Module, source: Source) -> None:
+        self._metadata, self._source = module.metadata, source
+        self.node, self.type = cache(self._node), cache(self._type)
+        self.position, self.record_like = cache(self._position), cache(self._record_like)
+
+    def _node(self, key: str) -> dict[str, str]:
+        return {
+            name: unescape(value).decode("utf-8", "replace") if value[:1] == '"' else value
+            for name, value in _ENTRY.findall(self._metadata.get(key, ""))
+        }
+
+    def listed(self, key: str) -> list[str]:
+        return re.findall(r"!\d+|null", self._metadata.get(key, ""))
+
+    def _type(self, key: str) -> "SourceType":
+        return SourceType(self, key)
+
+    def _file(self, key: str) -> str:
+        node = self.node(key)
+        file = node.get("file") or self.node(node.get("scope", "")).get("file", "")
+        return self.node(file).get("filename", "")
+
+    def _position(self, key: str) -> Position | None:
+        """Of a location, a function or a variable. None for code that Clang has made up."""
+        line = int(self.node(key).get("line", 0))
+        return self._source.position(self._file(key), line) if line else None
+
+    def prelude_part(self, key: str) -> str:
+        return self._source.prelude_part(self._file(key))
+
+    def name(self, key: str) -> str:
+        """A function's, without its template arguments."""
+        name = self.node(key).get("name", "")
+        return name if name.startswith("operator") else name.partition("<")[0]
+
+    def signature(self, function: str) -> list["SourceType"]:
+        """The result's type, and then the parameters'."""
+        listed = self.node(self.node(function).get("type", "")).get("types", "")
+        return [self.type(each) for each in self.listed(listed) or ["null"]]
+
+    def parameter_names(self, function: str) -> dict[int, str]:
+        """By their numbers, from 1."""
+        pattern = re.compile(rf"!DILocalVariable\(.*arg: (\d+), scope: {function},")
+        found = ((pattern.match(text), key) for key, text in self._metadata.items())
+        return {int(each[1]): self.node(key).get("name", "") for each, key in found if each}
+
+    def type_of(self, variable: str) -> "SourceType":
+        return self.type(self.node(variable).get("type", "null"))
+
+    def variable(self, key: str, where: Position) -> Variable:
+        node, kind, scopes = self.node(key), self.type_of(key), []
+        scope = node.get("scope", "")
+        while "DILexicalBlock" in self._metadata.get(scope, ""):
+            scopes.append(scope)
+            scope = self.node(scope)["scope"]
+        name = node.get("name", "")
+        return Variable(name, kind.written, kind.held, where, (scope, *reversed(scopes)))
+
+    def unroll_factor(self, loop: str) -> int | None:
+        hints = " ".join(self._metadata[each] for each in self.listed(loop))
+        if count := re.search(r'unroll\.count", i32 (\d+)', hints):
+            return int(count[1])
+        if "unroll.disable" in hints:
+            return 1
+        return FULLY if re.search(r"unroll\.(enable|full)", hints) else None
+
+    @cached_property
+    def _records(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        pattern = re.compile(r'tag: DW_TAG_(?:structure|class|union)_type, name: "([^"<]*)')
+        for key, text in self._metadata.items():
+            if name := pattern.search(text):
+                found.setdefault(name[1], []).append(key)
+        return found
+
+    def _record_like(self, layout: Type) -> "SourceType | None":
+        """A class that has the name and the layout of a struct of LLVM's."""
+        named = self._records.get(layout.name, []) if isinstance(layout, Record) else []
+        found = [each for each in map(self.type, named) if each.size == layout.size]
+        if len(found) > 1:  # instances of one template
+            numbers = _numbers(layout)
+            found = [each for each in found if _numbers(each.held) <= numbers]
+        return found[0] if found else None
+
+
+class SourceType:
+    def __init__(self, info: DebugInfo, key: str) -> None:
+        self._info, self._node = info, info.node(key)
+        self._tag = self._node.get("tag", "").removeprefix("DW_TAG_")
+        self.is_void = key == "null"
+
+    @property
+    def _base(self) -> "SourceType":
+        return self._info.type(self._node.get("baseType", "null"))
+
+    @cached_property
+    def plain(self) -> "SourceType":
+        """Without its typedefs, `const` and `volatile`."""
+        return self._base.plain if self._tag in ("typedef", *_QUALIFIERS) else self
+
+    @property
+    def is_const(self) -> bool:
+        if self._tag in ("typedef", "array_type", "restrict_type"):
+            return self._base.is_const
+        return self._tag == "const_type" and self._base._tag != "volatile_type"
+
+    @property
+    def is_reference(self) -> bool:
+        return _POINTERS.get(self.plain._tag, "*") != "*"
+
+    @property
+    def is_record(self) -> bool:
+        return self.plain._tag in _RECORDS
+
+    @property
+    def is_array(self) -> bool:
+        return self.plain._tag == "array_type"
+
+    @property
+    def size(self) -> int:
+        return self.held.size
+
+    @cached_property
+    def written(self) -> str:
+        node = self._node
+        if self._tag in _QUALIFIERS:
+            word, inner = _QUALIFIERS[self._tag], self._base.written
+            return (f"{inner} {word}" if inner.endswith("*") else f"{word} {inner}").strip()
+        if self._tag in _POINTERS:
+            return self._base.written + _POINTERS[self._tag]
+        if self._tag == "array_type":
+            return self._base.written + "".join(f"[{n or ''}]" for n in self._shape)
+        name = (
+            "void"
+            if self.is_void
+            else node.get("name", "function" if "types" in node else "struct")
+        )
+        return re.sub(r"\w+", lambda word: _SPELLINGS.get(word[0], word[0]), name)
+
+    @cached_property
+    def _shape(self) -> list[int]:
+        counts = (self._info.node(each).get("count", "") for each in self._elements)
+        return [int(count) if count.isdecimal() else 0 for count in counts]
+
+    @property
+    def _elements(self) -> list[str]:
+        return self._info.listed(self._node.get("elements", ""))
+
+    @property
+    def pointee(self) -> "SourceType | None":
+        """What a pointer or a reference leads to, unless that is void."""
+        target = self.plain._base if self.plain._tag in _POINTERS else None
+        return None if target is None or target.plain.is_void else target
+
+    @cached_property
+    def element(self) -> "SourceType":
+        """Of an array. That of one with several dimensions is an array again."""
+        plain = self.plain
+        if len(plain._shape) == 1:
+            return plain._base
+        row = SourceType(self._info, "")
+        row._node, row._tag, row._shape = plain._node, plain._tag, plain._shape[1:]
+        return row
+
+    @cached_property
+    def members(self) -> list[tuple[str, "SourceType", int]]:
+        """The fields with their offsets. A base class has no name, and bit fields are left out."""
+        found = []
+        for node in map(self._info.node, self.plain._elements if self.is_record else ()):
+            flags, offset = node.get("flags", ""), int(node.get("offset", 0)) // 8
+            if node.get("tag") == "DW_TAG_inheritance":
+                found.append(("", self._info.type(node["baseType"]), offset))
+            elif node.get("tag") == "DW_TAG_member" and not re.search("Static|BitField", flags):
+                name = node.get("name", f"({offset})")
+                found.append((name, self._info.type(node["baseType"]), offset))
+        return found
+
+    def fields(self, start: int = 0) -> Iterator[tuple[str, "SourceType", int]]:
+        """Like `members`, with those of the base classes in their place."""
+        for name, kind, offset in self.members:
+            yield from [(name, kind, start + offset)] if name else kind.fields(start + offset)
+
+    def bit_fields(self, start: int = 0) -> Iterator[tuple[str, "SourceType", range]]:
+        """Each with its bits, counted from the record's start."""
+        for node in map(self._info.node, self.plain._elements if self.is_record else ()):
+            first = start + int(node.get("offset", 0))
+            if "BitField" in node.get("flags", "") and "name" in node:
+                kind = self._info.type(node["baseType"])
+                yield node["name"], kind, range(first, first + int(node["size"]))
+            elif node.get("tag") == "DW_TAG_inheritance":
+                yield from self._info.type(node["baseType"]).bit_fields(first)
+
+    @cached_property
+    def is_virtual(self) -> bool:
+        """Whether it has a virtual function or a virtual base."""
+        if self.is_array:
+            return self.element.is_virtual
+        return "vtableHolder" in self.plain._node or any(k.is_virtual for _, k, _ in self.members)
+
+    @cached_property
+    def held(self) -> Type:
+        """The IR's type for it."""
+        if self.plain is not self:
+            return self.plain.held
+        node, size = self._node, int(self._node.get("size", 0)) // 8
+        if known := _BY_NAME.get(node.get("name", "")):
+            return known
+        if self._tag == "enumeration_type":
+            return self._base.held
+        if self._tag == "array_type":
+            return ArrayOf(self.element.held, self._shape[0])
+        if self.is_record:
+            return self._record(size)
+        if "encoding" in node and size <= 8:
+            is_signed = node["encoding"].startswith("DW_ATE_signed")
+            return types.integer(size, is_signed)
+        if self._tag == "ptr_to_member_type" and size == 8:  # the field's offset
+            return types.INT64
+        return Record(self.written, (), size, 8) if size > 8 else POINTER
+
+    def _record(self, size: int) -> Record:
+        fields = tuple(Field(name, kind.held, offset) for name, kind, offset in self.fields())
+        parts = [(each.type, each.offset) for each in fields]
+        for name, _, bits in self.bit_fields():  # each byte goes by the first field in it
+            taken = {each.offset for each in fields}
+            own = (n for n in range(bits[0] // 8, bits[-1] // 8 + 1) if n not in taken)
+            fields += tuple(Field(f"{name} (byte {n})", types.UINT8, n) for n in own)
+        parts += [(kind.held, 0) for _, kind, offset in self.members if not offset]
+        parts += [(kind.held, 0) for _, kind, _ in self.bit_fields()]
+        alignment = max((kind.alignment for kind, _ in parts), default=1)
+        if size % alignment or any(offset % kind.alignment for kind, offset in parts):
+            alignment = 1  # it is packed
+        asked = [self._info.node(each).get("align", 8) for each in self._elements]
+        alignment = max(
+            alignment, *(int(bits) // 8 for bits in (self._node.get("align", 8), *asked))
+        )
+        return Record(self.written, fields, size, alignment)
+
+    def part_like(self, layout: Type) -> "SourceType | None":
+        """Itself, or the first of its parts at its start, that LLVM lays out so."""
+        if self.size == layout.size and _is_same_sort(self.held, layout):
+            return self
+        if self.is_array:
+            return self.element.part_like(layout)
+        parts = (kind.part_like(layout) for _, kind, offset in self.members if not offset)
+        return next(filter(None, parts), None)
+
+    def member_at(self, offset: int, layout: Type) -> "SourceType | None":
+        parts = (kind.part_like(layout) for _, kind, start in self.members if start == offset)
+        return next(filter(None, parts), None)
+
+
+def _numbers(kind: Type) -> set[tuple[int, int, bool]]:
+    return {(offset, leaf.size, leaf.is_float) for offset, leaf in types.leaves(kind)}
+
+
+def _is_same_sort(held: Type, layout: Type) -> bool:
+    if not isinstance(held, Scalar) or not isinstance(layout, Scalar):
+        return type(held) is type(layout)
+    is_stored_as_integer = held.is_integer or held is types.BOOL or held in types.FLOAT8
+    return is_stored_as_integer if layout.is_integer else held is layout

@@ -1,0 +1,48 @@
+"""Replaces spans of tokens in a preprocessed text, and keeps every other token on its line."""
+
+import re
+from bisect import bisect_right
+
+from histostory.frontends.cpp.tokens import Span, Tokens
+
+_ALL_BUT_MARKERS = re.compile(r"^(?!# \d).+", re.MULTILINE)
+_LOOP_PRAGMA = re.compile(r"^[ \t]*#pragma (?:unroll|nounroll|clang loop).*", re.MULTILINE)
+
+
+class Edited:
+    """Of two spans inside each other, the outer one counts."""
+
+    def __init__(self, tokens: Tokens, head: str, start: int, edits: dict[Span, str]) -> None:
+        """`head` takes the place of the text before the offset `start`."""
+        self._pieces = [head]
+        self._starts, self._origins = [0], [-1]
+        self._spans: list[Span | None] = [None]  # for the pieces that are replacements
+        self._length = len(head)
+        text = tokens.text
+        for span in sorted(edits, key=lambda each: (each.first, -each.last)):
+            if tokens.starts[span.first] < start:
+                continue
+            # A loop's pragma must go with its loop.
+            gap = max(start, tokens.end_of(span.first - 1) if span.first else 0)
+            self._add(text[start:gap], start, None)
+            self._add(_LOOP_PRAGMA.sub("", text[gap : tokens.starts[span.first]]), gap, None)
+            first, start = tokens.starts[span.first], tokens.end_of(span.last)
+            self._add(edits[span] + _ALL_BUT_MARKERS.sub("", text[first:start]), first, span)
+        self._add(text[start:], start, None)
+        self.text = "".join(self._pieces)
+        self._lines: list[int] = []
+
+    def _add(self, piece: str, origin: int, span: Span | None) -> None:
+        self._pieces.append(piece)
+        self._starts.append(self._length)
+        self._origins.append(origin)
+        self._spans.append(span)
+        self._length += len(piece)
+
+    def origin(self, line: int, column: int) -> tuple[int, Span | None]:
+        """The offset in the first text, or -1 for the head; and the span, if one was replaced."""
+        self._lines = self._lines or [0, *(each.end() for each in re.finditer("\n", self.text))]
+        offset = self._lines[min(line, len(self._lines)) - 1] + column - 1
+        piece = bisect_right(self._starts, offset) - 1
+        span, origin = self._spans[piece], self._origins[piece]
+        return origin if span or not piece else origin + offset - self._starts[piece], span

@@ -1,0 +1,125 @@
+"""The compiled files of one kernel, linked: their functions, and their variables in GM and UB."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+
+from histostory.errors import Position
+from histostory.frontends.cpp.causes import Cause
+from histostory.frontends.cpp.cutting import Compilation
+from histostory.frontends.cpp.debug_info import DebugInfo
+from histostory.frontends.cpp.llvm import Module
+from histostory.frontends.cpp.source import Source
+from histostory.ir import nodes
+from histostory.ir.nodes import Allocation, Const, Label, Special
+from histostory.ir.types import POINTER, UINT32
+
+# Functions get addresses this far apart. An odd one would be taken for a virtual function's.
+_FUNCTION_SPACING = 16
+
+
+class CompiledFile:
+    def __init__(self, source: Source, compilation: Compilation) -> None:
+        self.source, self.causes, self.lost = source, compilation.causes, compilation.lost
+        self.module = Module(compilation.llvm)
+        self.debug = DebugInfo(self.module, source)
+
+    @cached_property
+    def pointed_to(self) -> list[str]:
+        """The functions whose address is taken."""
+        module = self.module
+        texts = [body for _, body in module.functions.values()]
+        texts += [text for name, text in module.globals.items() if not name.startswith("@llvm.")]
+        named = re.findall(r'(@[-\w.$]+|@"[^"]*")(?![-\w.$(])', "\n".join(texts))
+        return [each for each in dict.fromkeys(named) if each in module.functions]
+
+
+class Symbol:
+    """A function that one of the files defines."""
+
+    def __init__(self, file: CompiledFile, symbol: str) -> None:
+        self.file, self.symbol = file, symbol
+        self.signature, self.marks = file.module.signature(symbol), file.module.marks(symbol)
+        key = self.signature.debug
+        self.name = file.debug.name(key) or plain_name(symbol)
+        # Clang writes some by itself, such as a struct's copy.
+        self.is_implicit = "Artificial" in file.debug.node(key).get("flags", "")
+        where = None if self.is_implicit else file.debug.position(key)
+        self.where: Position = where or nodes.AT_THE_CALL
+        self.prelude_part = file.debug.prelude_part(key)
+        self.result, *self.parameters = file.debug.signature(key)
+        self.function = nodes.Function(self.name, (), [], Label(), [])
+
+    def mark(self, prefix: str) -> str | None:
+        """The rest of its annotation that starts so."""
+        found = (each.removeprefix(prefix) for each in self.marks if each.startswith(prefix))
+        return next(found, None)
+
+
+class Linker:
+    def __init__(
+        self, files: Sequence[CompiledFile], translate: Callable[["Linker", Symbol], None]
+    ) -> None:
+        self.files, self._translate = files, translate
+        self._symbols: dict[tuple[CompiledFile, str], Symbol] = {}
+        self._pending: list[Symbol] = []
+        self._wanted: set[Symbol] = set()
+        self._addresses: dict[Symbol, Const] = {}
+        self._specials: dict[str, Special] = {}
+        self.statics: dict[object, Allocation] = {}
+
+    def symbol(self, file: CompiledFile, name: str) -> Symbol | None:
+        """The function that a file means by a name, which another file may define."""
+        others = (each for each in self.files if not _is_internal(each, name))
+        home = next((each for each in (file, *others) if name in each.module.functions), None)
+        if home and (home, name) not in self._symbols:
+            self._symbols[home, name] = Symbol(home, name)
+        return self._symbols[home, name] if home else None
+
+    def function(self, symbol: Symbol) -> nodes.Function:
+        """Its body is filled in by `complete`, so that calls can nest and recur to any depth."""
+        if symbol not in self._wanted:
+            self._wanted.add(symbol)
+            self._pending.append(symbol)
+        return symbol.function
+
+    def complete(self) -> None:
+        while self._pending:
+            self._translate(self, self._pending.pop())
+
+    def address(self, symbol: Symbol) -> Const:
+        number = (len(self._addresses) + 1) * _FUNCTION_SPACING
+        return self._addresses.setdefault(symbol, Const.of(POINTER, number))
+
+    def pointed_to(self) -> Iterator[Symbol]:
+        for file in self.files:
+            yield from filter(None, (self.symbol(file, name) for name in file.pointed_to))
+
+    def special(self, name: str) -> Special:
+        return self._specials.setdefault(name, Special(UINT32, name))
+
+
+class BrokenError(Exception):
+    """The code that is being translated cannot run, for a cause that has its own line."""
+
+    def __init__(self, cause: Cause) -> None:
+        self.cause = cause
+
+
+def _is_internal(file: CompiledFile, name: str) -> bool:
+    return file.module.functions.get(name, ("",))[0].startswith("internal")
+
+
+def plain_name(symbol: str) -> str:
+    """A function's or a variable's own name, from its mangled one."""
+    rest = symbol.lstrip("@").strip('"')
+    if not (start := re.match(r"_Z(N[KVRO]*)?(?:St)?L?(?=\d)", rest)):
+        return rest
+    name, rest = "", rest[start.end() :]
+    while length := re.match(r"L?(\d+)", rest):
+        end = length.end() + int(length[1])
+        name, rest = rest[length.end() : end], rest[end:]
+        if not start[1]:
+            break
+        rest = re.sub(r"^I.*?E+(?=\d)", "", rest)  # a class's template arguments
+    return name

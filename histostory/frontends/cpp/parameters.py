@@ -1,0 +1,43 @@
+"""A kernel's parameters as the source declares them, for a launch to convert its arguments to."""
+
+from typing import NamedTuple
+
+from histostory.frontends.cpp.debug_info import SourceType
+from histostory.frontends.cpp.llvm import UnsupportedError
+from histostory.frontends.cpp.statics import NO_DOUBLE, require_supported
+from histostory.ir.types import FLOAT64, POINTER, UINT8, Type, dimensions
+
+
+class Parameter(NamedTuple):
+    """A kernel's parameter, or a part of one."""
+
+    name: str
+    written: str  # its type in C++
+    type: Type
+    pointee: Type | None  # None unless it is a pointer that takes only some arrays
+    parts: list[tuple[int, "Parameter"]]  # of a struct or an array, with their offsets
+    bits: range | None = None  # of a bit field, counted from the start of its struct
+
+
+def parameter_of(name: str, kind: SourceType) -> Parameter:
+    if kind.is_reference:
+        raise UnsupportedError(
+            f"a kernel cannot take a reference, such as `{name}`", "pass a pointer"
+        )
+    if kind.held is POINTER:
+        target = kind.pointee
+        if target and dimensions(target.held)[1] is FLOAT64:
+            raise UnsupportedError(*NO_DOUBLE)
+        is_typed = target is not None and target.held is not UINT8 and target.size > 0
+        return Parameter(
+            name, kind.written, POINTER, target.held if target and is_typed else None, []
+        )
+    require_supported(kind)
+    parts = [(at, parameter_of(f"{name}.{field}", each)) for field, each, at in kind.fields()]
+    for field, each, bits in kind.bit_fields():
+        parts.append((0, Parameter(f"{name}.{field}", each.written, each.held, None, [], bits)))
+    if kind.is_array:
+        size = kind.element.size
+        count = kind.size // size if size else 0
+        parts = [(n * size, parameter_of(f"{name}[{n}]", kind.element)) for n in range(count)]
+    return Parameter(name, kind.written, kind.held, None, parts)

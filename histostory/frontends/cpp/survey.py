@@ -1,0 +1,110 @@
+"""A first look through a function, at how it uses its variables."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+from histostory.frontends.cpp.debug_info import SourceType
+from histostory.frontends.cpp.flow_graph import BasicBlock
+from histostory.frontends.cpp.llvm import Instruction
+from histostory.frontends.cpp.modules import CompiledFile
+from histostory.frontends.cpp.statics import is_in_ub
+from histostory.ir.types import Record, Scalar
+
+
+class Survey:
+    """Variables and values go by their names in LLVM."""
+
+    def __init__(self, file: CompiledFile) -> None:
+        self._file = file
+        self.allocas: dict[str, Instruction] = {}
+        self.declarations: dict[str, Instruction] = {}  # the `#dbg_declare` of each variable
+        self.marks: dict[str, set[str]] = {}
+        self.in_values: set[str] = set()  # the variables that need no memory
+        self.truths: set[str] = set()  # the bytes that are loaded in order to be a bool
+        self.updated: set[str] = set()  # the words that are loaded in order to set a bit field
+        self._cleared: dict[str, str] = {}  # each such word, by its name once the field is cleared
+        self._other_uses: Counter[str] = Counter()  # than to load all of a variable
+        self._loads: dict[str, list[BasicBlock]] = {}
+        self._initialized_in: dict[str, BasicBlock] = {}
+
+    def survey(self, blocks: list[BasicBlock]) -> None:
+        for block in blocks:
+            block.instructions = list(_with_direct_results(block.instructions))
+            _return_in_place(block)
+            declared_here: set[str] = set()
+            for instr in (*block.instructions, *block.phis, block.terminator):
+                self._note(instr, block, declared_here)
+        # A `case` can jump past an assignment.
+        has_jumps = any(block.terminator.opcode == "switch" for block in blocks)
+        for name, block in self._initialized_in.items():
+            is_sure = not has_jumps or all(map(block.dominates, self._loads.get(name, ())))
+            if self._other_uses[name] == 1 and is_sure and not self.is_in_ub(name):
+                self.in_values.add(name)
+
+    def _note(self, instr: Instruction, block: BasicBlock, declared_here: set[str]) -> None:
+        names = [each.value for each in instr.terms if isinstance(each.value, str)]
+        if instr.opcode == "alloca":
+            self.allocas[instr.name] = instr
+        elif instr.opcode == "#dbg_declare":
+            if names and not instr.flags:
+                self.declarations[names[0]] = instr
+                declared_here.add(names[0])
+        elif instr.detail.startswith("@llvm.var.annotation"):
+            self.marks.setdefault(names[0], set()).add(self._file.module.string(names[1]))
+        elif instr.opcode == "load" and self._is_whole(instr):
+            self._loads.setdefault(names[0], []).append(block)
+        else:
+            self._other_uses.update(names)
+        if instr.opcode == "store" and self._is_whole(instr) and names[-1] not in self._loads:
+            is_parameter = names[-1].endswith(".addr") and block.index == 0
+            if is_parameter or names[-1] in declared_here:
+                self._initialized_in[names[-1]] = block
+        elif instr.name.startswith("%loadedv"):
+            self.truths.update(names)
+        elif instr.name.startswith("%bf.clear") and names:
+            self._cleared[instr.name] = names[0]
+        elif instr.name.startswith("%bf.set") and names:
+            self.updated.add(self._cleared.get(names[0], ""))
+
+    def _is_whole(self, access: Instruction) -> bool:
+        """Whether it is a plain access to all of a variable that is a number or a pointer."""
+        pointer, kind = access.terms[-1].value, access.type or access.terms[0].type
+        alloca = self.allocas.get(pointer) if isinstance(pointer, str) else None
+        is_plain = "volatile" not in access.flags and isinstance(kind, Scalar)
+        return is_plain and alloca is not None and alloca.type is kind and not alloca.terms
+
+    def title(self, name: str) -> str:
+        """What the source calls it."""
+        declaration = self.declarations.get(name)
+        return self._file.debug.node(declaration.detail).get("name", "") if declaration else ""
+
+    def declared_type(self, name: str) -> SourceType | None:
+        declaration = self.declarations.get(name)
+        return self._file.debug.type_of(declaration.detail) if declaration else None
+
+    def is_in_ub(self, name: str) -> bool:
+        declared = self.declared_type(name)
+        return declared is not None and is_in_ub(self.marks.get(name, set()), declared.held)
+
+
+def _return_in_place(block: BasicBlock) -> None:
+    """A record is returned by loading it. We copy it to where the caller wants it."""
+    returned = [each.value for each in block.terminator.terms if isinstance(each.type, Record)]
+    if block.instructions and returned == [block.instructions[-1].name]:
+        if block.instructions[-1].opcode == "load":
+            block.instructions[-1].opcode, block.terminator.terms = "return record", []
+
+
+def _with_direct_results(code: list[Instruction]) -> Iterator[Instruction]:
+    """Clang stores a record that a call returns field by field. We give the call its place."""
+    index = 0
+    while index < len(code):
+        instr, index = code[index], index + 1
+        if instr.opcode == "call" and isinstance(instr.type, Record):
+            ahead = code[index : index + 3 * len(instr.type.fields)]
+            parts = [each.terms[0].value for each in ahead[1::3] if each.opcode == "extractvalue"]
+            if ahead and parts == [instr.name] * len(instr.type.fields):
+                instr = replace(instr, terms=[*instr.terms, ahead[0].terms[0]], flags={"placed"})
+                index += len(ahead)
+        yield instr
