@@ -24,12 +24,15 @@ from histostory.frontends.cpp.edits import Edited
 from histostory.frontends.cpp.outline import Declaration, Outline
 from histostory.frontends.cpp.source import Remark, Source
 from histostory.frontends.cpp.statements import doomed
-from histostory.frontends.cpp.tokens import Span, is_launch
+from histostory.frontends.cpp.tokens import Span, is_launch, looks_like_a_macro
 
 _MOST_ROUNDS = 40
 _LONGEST_STATEMENT = 20_000
 _REQUESTED = re.compile(r"requested here|required here")
 _PROMOTION = re.compile(r"implicit conversion increases.*(_Float16|__bf16)'\)? to 'float'")
+_RUNS_ON = re.compile(r"expected ';'|cannot combine with|type-id cannot")  # into the next one
+_REDEFINED = re.compile(r"redefinition of|functions that differ only|class member cannot be redecl")
+_CHANGES_LAYOUT = re.compile(r"(\w*_)?(pack(ed)?|align(ed)?)(_\w*)?", re.IGNORECASE)
 _CLASH = re.compile(r".*(redefinition|redeclar|conflict|differ only|is ambiguous|different kind)")
 
 
@@ -218,6 +221,10 @@ class Cutter:
         in_bodies = [each for each in places if self._function_around(each)]
         if places[0] in self._outward:
             in_bodies.reverse()
+            asker = self._outline.innermost(places[-1])
+            if asker and asker.is_template and self._tokens.words[asker.span.first + 1] != "<":
+                self._replace(asker.span, "", cause)  # an explicit instantiation
+                return True
         for place in in_bodies:
             if self._cut_statement(place, cause):
                 return True
@@ -227,8 +234,20 @@ class Cutter:
         is_assertion = "static_assert" in declaration.keywords and not error.is_in_instance
         if is_assertion and error.message.startswith("static assertion failed"):
             return False
+        if _RUNS_ON.match(error.message) and not declaration.body:
+            declaration.is_malformed = True
+        if _REDEFINED.match(error.message) and declaration.is_function:
+            self._cut_namesakes(declaration, cause)
         self._cut_declaration(declaration, places[-1], cause)
         return True
+
+    def _cut_namesakes(self, function: Declaration, cause: Cause) -> None:
+        """Of two bodies, neither may be taken for the one that is meant."""
+        scope = function.namespace, function.owner, function.qualifier
+        for other in self._outline.named[function.name]:
+            if (other.namespace, other.owner, other.qualifier) == scope and other in self.kept:
+                if other not in self._gone:
+                    self._bury(other, cause)
 
     def _cut_statement(self, token: int, cause: Cause) -> bool:
         """Returns False if the function's type would change."""
@@ -251,17 +270,24 @@ class Cutter:
         """It goes on after an error, and leaves out what it could not expand."""
         source = self._source
         causes = [Cause(*each) for each in source.errors]
+        includes = [Cause(*each, remedy="find it with -I") for each in source.missing_includes]
+        causes += includes
         # A macro that an `#if` took as 0 may have been meant to come from a missing header.
         if notes := tuple(source.missing_headers):
             causes += [Cause(*each, notes, "define it with -D") for each in source.unset_macros]
         for each in self._outline.all if causes else ():
-            if each not in self.kept or each.members:
+            if each not in self.kept:
                 continue
-            first, last = (source.position_at(self._tokens.starts[n]) for n in each.span)
-            for cause in causes:
-                if cause.where.file == first.file and first.line <= cause.where.line <= last.line:
+            for cause in includes if each.members else causes:
+                if self._holds(each, cause) and not any(
+                    self._holds(m, cause) for m in each.members
+                ):
                     self._cut(_Error("", [each.span.last]), cause)
                     break
+
+    def _holds(self, declaration: Declaration, cause: Cause) -> bool:
+        first, last = (self._source.position_at(self._tokens.starts[n]) for n in declaration.span)
+        return cause.where.file == first.file and first.line <= cause.where.line <= last.line
 
     def _cut_long_statements(self) -> None:
         """Clang takes long over them, or overflows its stack."""
@@ -307,6 +333,8 @@ class Cutter:
             self._lost.setdefault(name, cause)
             if broken.is_function and not broken.owner and not broken.qualifier:
                 self._hide_overloads_in_the_prelude(name)
+            if broken.is_class and "std" in (broken.qualifier, *broken.namespace):
+                self._hidden.add(name)  # it specialises one of the prelude's templates
             for other in self._outline.named[name]:
                 if (
                     other in self.kept
@@ -350,6 +378,12 @@ class Cutter:
         templates = {each.name for each in self.kept if each.is_template and not each.is_kernel}
         for each in self._outline.top:
             is_call = each.is_function and not each.has_type and not each.qualifier
+            if (is_call and each not in self.kept) or (each.is_class and each in self.kept):
+                names = [each.name] if is_call else sorted(each.names - {each.name})
+                for macro in filter(_CHANGES_LAYOUT.fullmatch, filter(looks_like_a_macro, names)):
+                    where = self._source.position_at(self._tokens.starts[each.span.last])
+                    message = f"`{macro}` is unknown and has no effect, though it may change a "
+                    yield Remark(f"{message}struct's layout; find its header with -I", where)
             if is_call and each not in self.kept and each.parameters is not None:
                 given = self._tokens.of(self._tokens.inside(each.parameters))
                 if name := next((word for word in given if word in templates), None):

@@ -5,7 +5,7 @@ from bisect import bisect_right
 
 from histostory.frontends.cpp.tokens import Span, Tokens
 
-_ALL_BUT_MARKERS = re.compile(r"^(?!# \d).+", re.MULTILINE)
+_ALL_BUT_MARKERS = re.compile(r"^(?!# \d|#pragma pack).+", re.MULTILINE)
 _LOOP_PRAGMA = re.compile(r"^[ \t]*#pragma (?:unroll|nounroll|clang loop).*", re.MULTILINE)
 
 

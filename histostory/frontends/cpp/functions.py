@@ -94,6 +94,10 @@ class Translator:
     # What `Regions` asks for
 
     def run(self, block: BasicBlock) -> None:
+        if block.name.startswith("%memptr.virtual"):  # no function that we accept is virtual
+            self.builder.check(FALSE, "bounds", Text("a call through a wild member pointer"))
+            self.leave()
+            return
         try:
             for instr in block.instructions:
                 self._move_to(instr.location)
@@ -251,6 +255,12 @@ class Translator:
             return guard
         static = Static(linker, self.file, name, builder.where)
         self._pointees[name] = static.type
+        if name.startswith("@__const.") and "ptr @" in self.file.module.globals[name]:
+            # What a local starts with. It holds addresses, which only a launch knows.
+            copy = self.local("a temporary", static.holds)
+            for offset, term in static.parts:
+                builder.store(builder.offset(copy, offset), self.value(term))
+            return copy
         if static.is_set_on_first_use and static.type:
             if not static.type.is_const:
                 raise UnsupportedError(f"`{static.name}` needs a constant initialiser")

@@ -112,8 +112,8 @@ class _Probes:
         tokens, sizes = self._tokens, list[str | None]()
         for part in tokens.split(site.configuration)[:3]:
             parameters, declarations = self._locals(host, part)
-            is_constant = all(
-                {"const", "constexpr", "using"} & each.keywords for each in declarations
+            is_constant = not self._needs_its_host(host, [part], declarations) and all(
+                {"const", "constexpr", "using", "enum"} & each.keywords for each in declarations
             )
             body = " ".join(tokens.spelt(each.span) for each in declarations)
             body += f" return {tokens.spelt(part)};"
@@ -123,13 +123,33 @@ class _Probes:
         if not self._kernel.is_template:
             return None, sizes
         parameters, declarations = self._locals(host, site.callee, site.arguments)
+        if self._needs_its_host(host, [site.callee, site.arguments, *parameters], declarations):
+            return None, sizes
         body = " ".join(tokens.spelt(self._for_its_type(each)) + ";" for each in declarations)
         body += f" {tokens.spelt(site.callee)}({tokens.spelt(site.arguments)});"
         return self._add(host, f"void @({', '.join(map(tokens.spelt, parameters))})", body), sizes
 
+    def _needs_its_host(
+        self, host: Declaration, spans: list[Span], declarations: list[Declaration]
+    ) -> bool:
+        """Whether some code names a template parameter of the host's function, or a member.
+
+        In a probe such a name would mean whatever else has it.
+        """
+        tokens, outline = self._tokens, self._unit.outline
+        classes = [host.owner] if host.owner else outline.named.get(host.qualifier, [])
+        own = {name for each in classes for member in each.members for name in member.names}
+        for each in host, *classes:
+            first = each.span.first
+            if tokens.words[first] == "template" and (last := tokens.closing_angle(first + 1)):
+                ends = (n for n in range(first, last) if tokens.words[n + 1] in (",", ">", "="))
+                own.update(tokens.words[n] for n in ends)
+        spans = [*spans, *map(self._for_its_type, declarations)]
+        return any(not own.isdisjoint(tokens.of(span)) for span in spans)
+
     def _for_its_type(self, local: Declaration) -> Span:
         """Without an initialiser that does not matter, since that may not compile."""
-        if local.keywords & {"const", "constexpr", "using", "auto", ",", "&"}:
+        if local.keywords & {"const", "constexpr", "using", "enum", "auto", ",", "&"}:
             return local.span
         equals = (n for n in self._tokens.level(local.span) if self._tokens.words[n] == "=")
         return Span(local.span.first, next(equals, local.span.last + 1) - 1)

@@ -33,7 +33,8 @@ _SCALARS = {
 _FLAGS = frozenset(
     "noundef nonnull zeroext signext noalias returned dead_on_unwind writable nsw nuw inbounds "
     "nusw exact disjoint nneg samesign volatile immarg dso_local internal private linkonce_odr "
-    "weak_odr weak hidden available_externally external unnamed_addr".split()
+    "weak_odr weak hidden available_externally external unnamed_addr "
+    "fast contract reassoc arcp afn nnan ninf nsz".split()
 )
 _WITH_ARGUMENT = "byval", "sret", "dereferenceable", "dereferenceable_or_null", "dead_on_return"
 CASTS = frozenset(

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from histostory.frontends.cpp.tokens import Span, Tokens, is_name
+from histostory.frontends.cpp.tokens import Span, Tokens, is_name, looks_like_a_macro
 
 _CLASS_KEYS = "struct", "class", "union"
 # These are followed by parentheses that hold no parameters.
@@ -17,9 +17,16 @@ _SPECIFIERS = frozenset(
     "__attribute__ __declspec alignas decltype __typeof__ typeof noexcept throw asm __asm__ "
     "sizeof static_assert".split()
 )
+_NO_BODY = "default", "delete", "0"
 _ACCESS = "public", "private", "protected"
 # The language calls these without naming them.
-_IMPLICIT = "begin", "end", "get"
+_IMPLICIT = "begin", "end", "get", "tuple_size", "tuple_element"
+# These say nothing of which type a declaration has.
+_QUALIFIERS = frozenset(
+    "template inline explicit constexpr static extern friend virtual typedef typename const "
+    "volatile mutable struct class union enum signed unsigned long short __restrict __restrict__ "
+    "__inline __inline__ noexcept override final".split()
+)
 _MARK = re.compile(r'annotate \( "(\w+)"')
 
 
@@ -42,6 +49,9 @@ class Declaration:
     is_class: bool = False
     is_specialization: bool = False
     has_type: bool = False  # whether anything stands before a function's name
+    # It has words that only an unknown macro can explain, so it may declare more than it seems to.
+    is_malformed: bool = False
+    declares_after_braces: bool = False  # as `enum E {A} e;` does
     members: list["Declaration"] = field(default_factory=list)
 
     @property
@@ -62,7 +72,9 @@ class Declaration:
 
     @property
     def is_field(self) -> bool:
-        others = {"static", "using", "typedef", "friend", "enum", "static_assert", *_ACCESS}
+        others = {"static", "using", "typedef", "friend", "static_assert", *_ACCESS}
+        if not self.declares_after_braces:
+            others.add("enum")
         return self.owner is not None and not self.is_function and not others & self.keywords
 
     @property
@@ -173,6 +185,7 @@ def declaration_at(tokens: Tokens, span: Span) -> Declaration | None:
     reader.declare_last_word()  # a parameter ends with no semicolon
     first, second = tokens.words[span.first : span.first + 2]
     starts_with_type = is_name(first) and (is_name(second) or second in ("*", "&", "::", "<"))
+    starts_with_type |= first == "enum"
     is_declaration = starts_with_type and first not in ("return", "delete", "else", "if", "do")
     return found if is_declaration and not found.qualifier else None
 
@@ -180,7 +193,7 @@ def declaration_at(tokens: Tokens, span: Span) -> Declaration | None:
 def _is_wanted(declaration: Declaration, kept: set[Declaration], mentioned: set[str]) -> bool:
     if declaration.owner and declaration.owner not in kept:
         return False
-    if declaration.qualifier and declaration.qualifier not in (*declaration.namespace, ""):
+    if declaration.qualifier not in (*declaration.namespace, "", "std"):
         if declaration.qualifier not in mentioned:
             return False
     if not declaration.names or not declaration.names.isdisjoint(mentioned):
@@ -188,7 +201,7 @@ def _is_wanted(declaration: Declaration, kept: set[Declaration], mentioned: set[
     if declaration.is_operator or declaration.name in _IMPLICIT:
         return True
     # What gives a class its layout stays with it.
-    is_method = declaration.is_function and declaration.has_type
+    is_method = declaration.is_function and declaration.has_type and not declaration.is_malformed
     is_plain_method = is_method and "virtual" not in declaration.keywords
     return declaration.owner is not None and not is_plain_method
 
@@ -206,6 +219,7 @@ class _Reader:
         self._tokens, self._words, self._found = tokens, tokens.words, declaration
         self._head: list[int] = []  # its tokens so far, less attributes and what is in brackets
         self._in_value = False  # after an `=`
+        self._bracketed: int | None = None  # a name that stands alone in parentheses
 
     def read(self) -> None:
         found, (token, last) = self._found, self._found.span
@@ -219,6 +233,11 @@ class _Reader:
 
     def _starts_another(self, token: int) -> bool:
         """As after an unknown macro that needs no semicolon."""
+        tokens, found = self._tokens, self._found
+        if len(self._head) == 2 and found.is_function and looks_like_a_macro(found.name):
+            gap = tokens.text[tokens.end_of(token - 1) : tokens.starts[token]]
+            if found.owner is None and is_name(self._words[token]) and gap.count("\n") > 1:
+                return True
         if not self._head or self._words[token] not in ("namespace", "template", "using"):
             return False
         return self._words[token - 1] not in ("using", "extern", ">", "::", ".", "->")
@@ -249,6 +268,8 @@ class _Reader:
             if word == ":" and self._last_word in _ACCESS and len(self._head) == 1:
                 return token, True
             self._punctuation(token)
+        elif is_name(word) and not self._in_value:
+            self._name(word)
         self._head.append(token)
         return tokens.after(token) - 1, word == ";"
 
@@ -256,10 +277,32 @@ class _Reader:
     def _last_word(self) -> str:
         return self._words[self._head[-1]] if self._head else ""
 
+    def _name(self, word: str) -> None:
+        found = self._found
+        found.declares_after_braces |= self._last_word == "{"
+        is_after_parameters = found.is_function and found.initializers is None
+        if is_after_parameters and word not in _QUALIFIERS and "->" not in self._head_words:
+            found.is_malformed = True
+            if not looks_like_a_macro(word):  # then the parentheses were a macro's
+                found.parameters = None
+
+    @property
+    def _head_words(self) -> list[str]:
+        return [self._words[each] for each in self._head]
+
+    @property
+    def _plain_names(self) -> list[str]:
+        """The types and the names so far. Of `a::b` that is `b`."""
+        words = self._head_words
+        names = (word for word, after in zip(words, [*words[1:], ""]) if after != "::")
+        return [each for each in names if is_name(each) and each not in _QUALIFIERS]
+
     def declare_last_word(self) -> None:
         words, head = self._words, self._head
         if is_name(name := self._last_word) and not self._in_value:
             self._found.names.add(name)
+            if looks_like_a_macro(name) and len(plain := self._plain_names) > 2:
+                self._found.names.add(plain[-2])  # as in `int n UNUSED`
             before = [words[each] for each in head[-4:-1] if words[each] != "~"]
             is_used = "using" in (words[each] for each in head)
             if before[-1:] == ["::"] and len(before) > 1 and not is_used:
@@ -276,6 +319,9 @@ class _Reader:
             is_base = word == "," and ":" in (self._words[each] for each in self._head)
             if not (is_base and self._class_key is not None and found.body is None):
                 self.declare_last_word()
+        is_width = word == ":" and not found.is_function and found.owner is not None
+        if is_width and self._class_key is None and "enum" not in self._head_words:
+            self._in_value = True
         if word in ("=", ","):
             self._in_value = word == "="
 
@@ -292,11 +338,25 @@ class _Reader:
         is_typedef = "typedef" in (words[each] for each in self._head)
         if following in ("(", "[") and not {"*", "&"}.isdisjoint(tokens.of(inside)):
             found.names.update(filter(is_name, tokens.of(inside)[-1:]))  # as in `int (*f)(int)`
+        elif self._brackets_a_name(token):
+            found.names.add(words[inside.first])  # as in `int (f)(int)`
+            self._bracketed = inside.first
+        elif self._bracketed is not None and not found.is_function:
+            self._name_function(words[self._bracketed], self._bracketed, token)
         elif is_name(self._last_word):
             self.declare_last_word()
             is_attribute = self._class_key == len(self._head) - 2  # as in `struct ALIGN(16) S`
-            if not is_typedef and not is_attribute and not found.is_class:
+            if found.is_function and found.has_type and looks_like_a_macro(self._last_word):
+                is_attribute = True  # as in `int f() NOEXCEPT_IF(x)`
+            is_value = words[inside.first][:1].isdigit() and len(self._plain_names) > 1
+            if not (is_typedef or is_attribute or is_value or found.is_class):
                 self._name_function(self._last_word, self._head[-1], token)
+
+    def _brackets_a_name(self, parenthesis: int) -> bool:
+        """Whether only a type has come, and a single word stands in these parentheses."""
+        closing, following, value, *_ = *self._words[parenthesis + 2 : parenthesis + 5], "", "", ""
+        is_declarator = following == "(" or (following == "=" and value not in _NO_BODY)
+        return closing == ")" and is_declarator and len(self._plain_names) <= 1
 
     def _name_function(self, name: str, name_at: int, parameters: int) -> None:
         found = self._found
@@ -304,6 +364,7 @@ class _Reader:
         not_types = "template", "inline", "explicit", "constexpr", "~"
         before = (self._words[each] for each in self._head if each < name_at)
         found.has_type |= any(word not in not_types for word in before)
+        found.is_malformed |= len(self._plain_names) > 2 and not name.startswith("operator")
 
     def _operator(self, token: int) -> int:
         words, last = self._words, self._found.span.last

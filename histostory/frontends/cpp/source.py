@@ -5,7 +5,7 @@ import os
 import re
 import tempfile
 from bisect import bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from histostory.ir.nodes import AT_THE_CALL
 _PRELUDE = Path(__file__).with_name("prelude")
 _BLOCK_LEVEL = re.compile(r"__simt_vf__|__vector__|kernel_operator\.h|asc_simd\.h")
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n\0]+)[">]', re.MULTILINE)
+_RAW_STRING = re.compile(r'(?<![\w"\\])(u8|[uUL]|)R"([^\s("]*)\((.*?)\)\2"', re.DOTALL)
 _MARKER = re.compile(r'^# (\d+) "(.*)".*\n', re.MULTILINE)
 # The prelude stands in for the standard library's headers and the vendors'.
 _PROVIDED = re.compile(
@@ -52,7 +53,7 @@ class Source:
         self.errors = self._remarks(outcome, "error")
         self.unset_macros = self._remarks(outcome, "warning")  # that an `#if` took as 0
         self.files: list[str] = []
-        self.text = self._renumbered(outcome.text)
+        self.text = self._renumbered(_RAW_STRING.sub(_on_one_line, outcome.text))
         self._markers = [
             (each.end(), int(each[1]), each[2]) for each in _MARKER.finditer(self.text)
         ]
@@ -180,10 +181,29 @@ class Source:
         return self._texts[self.start.file]
 
     @property
+    def missing_includes(self) -> Iterator[Remark]:
+        """The lines that include a header which was not found, and may have mattered."""
+        missing = {name for name in self._missing_headers if not _PROVIDED.fullmatch(name)}
+        for file, text in self._texts.items() if missing else ():
+            for found in _INCLUDE.finditer(text):
+                if found[1] in missing:
+                    where = self._line(file, text.count("\n", 0, found.end()) + 1)
+                    yield Remark(f"`{found[1]}` was not found", where)
+
+    @property
     def missing_headers(self) -> list[str]:
         """A note on those that may have mattered."""
         names = [name for name in self._missing_headers if not _PROVIDED.fullmatch(name)]
         return [f"these headers were not found: {', '.join(names)}"] if names else []
+
+
+def _on_one_line(raw_string: re.Match[str]) -> str:
+    """The preprocessor numbers the lines after a raw string as if it took only one."""
+    prefix, _, text = raw_string.groups()
+    if "\n" not in text:
+        return raw_string[0]
+    escaped = re.sub(r'[\\"]', r"\\\g<0>", text).replace("\n", r"\n")
+    return f'{prefix}"{escaped}"'
 
 
 def _is_in_prelude(file: str) -> bool:

@@ -136,16 +136,28 @@ class Static:
         except BrokenError:
             del self._linker.statics[key]
             raise
+        # Debug information does not say which members are mutable.
+        if self.holds_records and re.search(r"\bmutable\s+\w", self._file.source.text):
+            is_constant = self._global.is_constant
         new.is_constant = is_constant or "constant" in self._marks
 
     @property
     def _scope(self) -> str:
         return self._file.module.metadata.get(self._node.get("scope", ""), "")
 
-    def _initial_bytes(self) -> bytes:
+    @property
+    def parts(self) -> list[tuple[int, Term]]:
+        """Its initialiser, as terms at offsets."""
         words = Words(self._file.module, self._global.initializer or "")
+        return list(words.parts(words.type()))
+
+    @property
+    def holds(self) -> Type:
+        return self._global.type
+
+    def _initial_bytes(self) -> bytes:
         data = bytearray(self._global.type.size)
-        for offset, term in words.parts(words.type()):
+        for offset, term in self.parts:
             data[offset : offset + term.type.size] = self._bytes(term)
         return bytes(data)
 

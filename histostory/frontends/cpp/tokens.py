@@ -18,6 +18,7 @@ _TOKEN = re.compile(
 )
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _HEADED = "if", "for", "while", "switch"
+_NUMBER_TYPE = re.compile(r"int|unsigned|long|short|char|bool|auto|size_t|u?int\d+_t")
 
 
 class Span(NamedTuple):
@@ -32,6 +33,10 @@ class Span(NamedTuple):
 
 def is_name(word: str) -> bool:
     return word[:1].isalpha() or word[:1] in ("_", "$") or word[:1] >= "\x80"
+
+
+def looks_like_a_macro(word: str) -> bool:
+    return (word.isupper() and len(word) > 2) or word.startswith("__")
 
 
 def is_launch(word: str) -> bool:
@@ -50,6 +55,19 @@ class Tokens:
         self.mate: dict[int, int] = {}  # the bracket that closes each one that opens
         self.outer: list[int] = []  # for each token the bracket that it stands in, or -1
         self._match_brackets()
+        self._numbers = {"value", *self._constants()}  # a `<` after these is less-than
+
+    def _constants(self) -> Iterator[str]:
+        """The names of numbers that can stand in a template's arguments."""
+        words, first = self.words, 0
+        for token, word in enumerate(words[:-2]):
+            if word in (";", "{", "}"):
+                first = token + 1
+            elif words[token + 2] in (",", ">", "=") and _NUMBER_TYPE.fullmatch(word):
+                before = words[max(first, token - 200) : token]
+                is_listed = before[-1:] in (["<"], [","]) and words[self.outer[token]] != "("
+                if is_listed if "template" in before else {"const", "constexpr"} & set(before):
+                    yield words[token + 1]
 
     def _match_brackets(self) -> None:
         """A brace closes whatever was left open inside it, so that damage does not spread."""
@@ -105,7 +123,11 @@ class Tokens:
             word = self.words[token]
             if word in (";", ")", "]", "}", ""):
                 break
-            depth += (word == "<" and is_name(self.words[token - 1])) - (word == ">")
+            before = self.words[token - 1]
+            depth += word == "<" and is_name(before) and before not in self._numbers
+            depth -= word == ">"
+            if not depth and token == opening:
+                break
             if not depth:
                 return token
         return None

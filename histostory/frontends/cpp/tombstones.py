@@ -15,6 +15,8 @@ def is_for_the_host(outline: Outline, function: Declaration, token: int) -> bool
     words = outline.tokens.words
     if function.marks & _DEVICE_MARKS or function.keywords & {"constexpr", "virtual"}:
         return False
+    if "->" in function.keywords and not function.has_type:  # a deduction guide
+        return False
     # As in `MY_DEVICE int f()`, where an unknown macro may be the mark.
     leading = [each for each in words[token : function.name_at] if each != "const"]
     if len(leading) > 1 and is_name(leading[0]) and is_name(leading[1]):
@@ -27,6 +29,8 @@ def is_for_the_host(outline: Outline, function: Declaration, token: int) -> bool
 
 
 def shapes_its_class(member: Declaration) -> bool:
+    if member.is_malformed:
+        return True
     if member.is_function:
         is_special = member.is_operator or not member.has_type
         return is_special or bool(member.keywords & {"virtual", "friend"})
@@ -50,6 +54,8 @@ def is_rival(broken: Declaration, other: Declaration) -> bool:
     is_beside = other.owner is broken.owner and other.namespace == broken.namespace
     if not broken.is_function or not other.is_function:
         return is_beside
+    if broken.is_malformed and is_beside:
+        return True
     # A call can find a function in any namespace, by its arguments' types.
     return other.is_template and (is_beside or (not other.owner and not broken.owner))
 

@@ -47,7 +47,8 @@ def find_kernel(units: Sequence[Unit], name: str | None) -> tuple[Unit, Declarat
     if name is None:
         summary = f"there are {len(found)} kernels, so name one: {listed}"
     elif found:
-        summary = f"`{name}` is overloaded, which is not supported"
+        summary = f"`{name}` is overloaded or defined twice, which is not supported"
+        raise KernelError("compile", summary, found[1][0].position(found[1][1]))
     else:
         summary = f"there is no kernel `{name}`{suggestion(name, names)} (there are: {listed})"
     raise KernelError("compile", summary, units[0].source.start)
@@ -62,7 +63,8 @@ def _absence(unit: Unit) -> KernelError:
         if around and not around.is_kernel:
             start = source.position_at(tokens.starts[around.span.first])
             summary = "this `__global__` starts no kernel: it is part of what begins at "
-            return KernelError("compile", summary + start.place, where, (), "check the brackets")
+            remedy = "check the brackets and the semicolons"
+            return KernelError("compile", summary + start.place, where, (), remedy)
         return KernelError("compile", "this kernel is declared, but has no body", where)
     notes = [f"{at.place}: {message}; define it with -D" for message, at in source.unset_macros[:1]]
     notes += [f"{at.place}: {message}" for message, at in source.errors[:1]]

@@ -163,3 +163,106 @@ def test_the_vendors_name_is_not_taken_for_a_typo(body, words):
 
 def test_a_cube_kernel_is_refused_as_one():
     assert "Cube" in fault(cpp_file, "__global__ __cube__ void k(GM_ADDR x) {}").summary
+
+
+@pytest.mark.parametrize(
+    ("before", "body"),
+    [
+        (
+            "template <int N, class = void> struct S { enum { v = 1 }; };"
+            "template <int N> struct S<N, std::enable_if_t<N<4>> { enum { v = 7 }; };",
+            "a[0] = S<1>::v;",
+        ),
+        (f"template <int N, bool B = N<3> {D} int f() {{ return 6 + B; }}", "a[0] = f<1>();"),
+        (f"struct M {{ mutable int v; }}; {D} const M m{{6}};", "m.v++; a[0] = m.v;"),
+        (
+            f"struct P {{ int x, y; template <size_t> {D} int get() const {{ return y; }} }};"
+            "template <> struct std::tuple_size<P> { static constexpr size_t value = 2; };"
+            "template <size_t I> struct std::tuple_element<I, P> { using type = int; };",
+            "auto [x, y] = P{1, 7}; a[0] = x;",
+        ),
+        (
+            "void host() {\n#pragma pack(1)\nstd::cout << 1; }\nstruct S { char c[3]; int n; };",
+            "a[0] = sizeof(S);",
+        ),
+        ("REGISTER_OP(Foo)\n\nconstexpr int N = 7;", "a[0] = N;"),
+        (
+            f"template <class T> {D} int f(T x) {{ return x + 1; }} struct A {{}};"
+            f"template {D} int f<A>(A);",
+            "a[0] = f(6);",
+        ),
+        (
+            f"struct S {{ {D} int f() {{ return 7; }} {D} int g() {{ return 2; }} }};",
+            "auto m = a[0] ? &S::g : &S::f; a[0] = (S().*m)();",
+        ),
+        ("", """const char* names[] = {"ab", "ch"}; a[0] = names[1 + a[0]][1] - 'a';"""),
+        ("", "std::array p{1, 2}; p.fill(3); auto [x, y] = p; a[0] = x + std::max({1, 4, y});"),
+    ],
+)
+def test_what_is_whole_keeps_its_meaning(before, body):
+    assert stored(body, before) == 7
+
+
+@pytest.mark.parametrize(
+    ("before", "body"),
+    [
+        *(
+            (f"struct S {{ char c;\n{field} }};", "a[0] = sizeof(S);")
+            for field in (
+                "int b ALIGN(16);",
+                "const VEC(float) v;",
+                "int PAD(4);",
+                "COMMON_FIELDS int f() { return 1; }",
+                "enum E { X = MISSING } e;",
+                "int f() int b;",
+                "using T = int int b;",
+                "int : BITS(3);",
+                '#include "fields.inc"\n',
+            )
+        ),
+        ('constexpr int T[4] = {\n#include "table.inc"\n};', "a[0] = T[a[0]];"),
+        (f"{D} int f(long) {{ return 1; }}\n{D} int f(int) ATTR(x) {{ return 2; }}", "f(1);"),
+        (f"{D} int f(long) {{ return 1; }}\n{D} lost_t (f)(int) {{ return 2; }}", "f(1);"),
+        (f"{D} int f(int) {{ return 1; }}\n{D} int f(int) {{ return 2; }}", "f(1);"),
+        (f"int f(int) {{ return 1; }}\n{D} long f(int) {{ return 2; }}", "f(1);"),
+        (
+            "const int N = 1; namespace n {\nconst int N UNUSED = 2;"
+            f"{D} int f() {{ return N; }} }}",
+            "a[0] = n::f();",
+        ),
+        (
+            "struct Q {};\ntemplate <> struct std::is_integral<Q> : lost::true_type {};",
+            "a[0] = std::is_integral<Q>::value;",
+        ),
+        (
+            f"template <class T> struct W {{ T x; {D} W(T x) : x(x) {{}} }};\nW(char) -> W<lost>;",
+            "W w('a'); a[0] = sizeof(w);",
+        ),
+    ],
+)
+def test_a_declaration_that_cannot_be_read_is_never_passed_over(before, body):
+    error = fault(lambda: cpp(body, before=before))
+    assert (error.kind, error.line) == ("compile", 2)
+
+
+@pytest.mark.parametrize("before", ["PACK_PUSH(1);\nstruct S { int b; };", "struct S {} __packed;"])
+def test_an_unknown_macro_that_may_pack_a_struct_is_a_warning(before):
+    (warning,) = cpp("a[0] = sizeof(S);", before=before)[1, 1](ints(1)).warnings
+    assert "layout" in warning.message
+
+
+def test_a_raw_string_moves_no_line():
+    kernel = cpp("a[9] = text[0];", before='constexpr char text[] = R"(\n\n)";')
+    assert fault(kernel[1, 1], ints(1)).line == 5
+
+
+@pytest.mark.parametrize(
+    "host",
+    [
+        "template <int N> void run() { k<N><<<1, 1>>>(0); }",
+        "struct Host { static constexpr int N = 4; void run() { k<N><<<1, 1>>>(0); } };",
+    ],
+)
+def test_an_instance_is_not_guessed_from_a_name_that_the_host_hides(host):
+    source = "constexpr int N = 1; template <int M> __global__ void k(int* a) { a[0] = M; }"
+    assert "give its arguments" in fault(cpp_file, f"{source}\n{host}").summary

@@ -165,7 +165,32 @@ template <class T, size_t N> struct array {
     constexpr T* end() { return each + N; }
     constexpr const T* end() const { return each + N; }
     static constexpr size_t size() { return N; }
+    constexpr T& front() { return each[0]; }
+    constexpr const T& front() const { return each[0]; }
+    constexpr T& back() { return each[N - 1]; }
+    constexpr const T& back() const { return each[N - 1]; }
+    constexpr void fill(const T& value) { for (T& element : each) element = value; }
+    constexpr bool operator==(const array& other) const {
+        for (size_t index = 0; index < N; index++) if (!(each[index] == other[index])) return false;
+        return true;
+    }
+    constexpr bool operator!=(const array& other) const { return !(*this == other); }
 };
+template <class T, class... Rest> array(T, Rest...) -> array<T, 1 + sizeof...(Rest)>;
+HS_ANY struct tuple_size;
+template <size_t, class T> struct tuple_element;
+HS_ANY struct tuple_size<const T> : integral_constant<size_t, tuple_size<T>::value> {};
+template <size_t index, class T> struct tuple_element<index, const T> { using type = const typename tuple_element<index, T>::type; };
+template <class T, size_t N> struct tuple_size<array<T, N>> : integral_constant<size_t, N> {};
+template <size_t index, class T, size_t N> struct tuple_element<index, array<T, N>> { using type = T; };
+template <size_t index, class T, size_t N> constexpr T& get(array<T, N>& whole) { return whole[index]; }
+template <size_t index, class T, size_t N> constexpr const T& get(const array<T, N>& whole) { return whole[index]; }
+template <size_t index, class T, size_t N> constexpr T&& get(array<T, N>&& whole) { return move(whole[index]); }
+#define HS_EXTREME(name, better) HS_ANY HS_HOST_ONLY constexpr T name(initializer_list<T> values) { \
+    T best = *values.begin(); \
+    for (const T& value : values) best = better ? value : best; \
+    return best; }
+HS_EXTREME(min, value < best) HS_EXTREME(max, best < value)
 }  // namespace std
 
 // A parameter of this type takes no part in deducing T, so its argument is converted.
