@@ -103,6 +103,14 @@ def too_long(passes: int, where: Position, notes: Sequence[str]) -> KernelError:
     return KernelError("hang", summary, where, notes, remedy)
 
 
+def counter_overflows(
+    bits: int, value: float, where: Position, notes: Sequence[str]
+) -> KernelError:
+    summary = f"a loop's counter overflows {bits} bits, at {value:,.0f}"
+    remedy = "count in a 64-bit integer, or leave the loop before the last step"
+    return KernelError("arithmetic", summary, where, notes, remedy)
+
+
 def missing_extra(feature: str, package: str, extra: str) -> InputError:
     return InputError(
         f"{feature} needs {package}: `pip install {package}`, "

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from histostory.errors import KernelError
+from histostory.errors import counter_overflows
 from histostory.ir import nodes
 from histostory.ir.opcodes import Op
 from histostory.simt.affine import at, plain, span
@@ -47,6 +47,4 @@ class CounterCheck(Observer):
         exact = _EXACT[instr.op](*(_signed(each).astype(np.float64) for each in values))
         if faulty := strand.mask.where((exact < -limit) | (exact > float(limit - 1))):
             number = at(exact, faulty.lanes[0])
-            summary = f"a loop's counter overflows {limit.bit_length()} bits, at {number:,.0f}"
-            remedy = "count in a 64-bit integer, or leave the loop before the last step"
-            raise KernelError("arithmetic", summary, instr.where, [str(faulty)], remedy)
+            raise counter_overflows(limit.bit_length(), number, instr.where, [str(faulty)])

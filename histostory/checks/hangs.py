@@ -7,7 +7,6 @@ import numpy as np
 from histostory.errors import KernelError, Position, plural, too_long
 from histostory.ir.loops import Ending
 from histostory.ir.nodes import Loop
-from histostory.ir.opcodes import Op
 from histostory.simt.affine import plain
 from histostory.simt.events import Deadlock, Observer, Strand
 
@@ -15,7 +14,6 @@ DEFAULT_PASSES = 1_000_000
 # Work is in units of about a nanosecond of a laptop's time, so no verdict depends on the host.
 _MOST_WORK = 40e9
 _WORK_BETWEEN_REPORTS = 2e8
-_LONGEST_COUNT = 1 << 28
 
 
 class HangCheck(Observer):
@@ -47,20 +45,11 @@ class HangCheck(Observer):
 
     def _passes_left(self, loop: Loop, strand: Strand) -> int | None:
         """If its counter is on its way to a limit that it can reach."""
-        if (stride := self._endings[loop].stride) is None:
+        ending = self._endings[loop]
+        if (stride := ending.stride) is None:
             return None
-        counter, stop, step = (
-            strand.mask.each(plain(strand.value(each))).astype(np.float64)
-            for each in (stride.counter, stride.stop, stride.step)
-        )
-        direction = 1 if stride.op in (Op.LT, Op.LE) else -1
-        left = (stop - counter) / (step * stride.sign)
-        last, (low, high) = (
-            stop + step * stride.sign,
-            getattr(stride.counter.type, "limits", (0, 0)),
-        )
-        is_sure = (step * stride.sign * direction > 0) & (left < _LONGEST_COUNT)
-        return int(left.max()) + 2 if (is_sure & (low <= last) & (last <= high)).all() else None
+        parts = stride.counter, stride.stop, stride.step
+        return ending.passes_left(*(strand.mask.each(plain(strand.value(each))) for each in parts))
 
     def deadlock(self, found: Deadlock) -> None:
         loop, strand = found.loop, found.strand

@@ -33,6 +33,8 @@ class _Openings:
                 self._at_the_end[instr.label] |= last
             elif isinstance(instr, nodes.Repeat):
                 self._again[within] |= last
+            elif isinstance(instr, nodes.Threads):
+                self._visit(instr.body, self._bits.setdefault(instr, 2 << len(self._bits)), instr)
             elif isinstance(instr, nodes.Region):
                 for inner in instr.bodies:
                     self._visit(inner, last | self._again[instr], instr)

@@ -1,5 +1,6 @@
 """The race check. Its verdict does not depend on the lock-step order."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -68,6 +69,24 @@ class RaceCheck(Observer):
         self._is_relaxed, self._fence_empties_cache = False, architecture.fence_empties_cache
         # Signals and clusters order some warps and not others, so no access can stand for another.
         self._keeps_all = bool(self._order) or self._cluster > 1
+        self._horizons: Array | None = None
+
+    def now(self) -> int:
+        return self._tick(None)
+
+    def set_horizons(self, horizons: Mapping[int, Array], is_total: bool) -> None:
+        """For some slots, the time up to which each block's accesses are over, as after a SyncAll.
+
+        With `is_total`, every access so far is over for all that are still to come.
+        """
+        if self._horizons is None:
+            shape = self._residents.slots, self._residents.geometry.blocks
+            self._horizons = np.zeros(shape, np.int64)
+        for slot, times in horizons.items():
+            self._horizons[slot] = times
+        if is_total:
+            self._shadows.clear()
+            self._lines.empty(np.arange(self._residents.slots), self.now())
 
     def start(self, slots: Array) -> None:
         self._group: Group | None = None
@@ -79,6 +98,8 @@ class RaceCheck(Observer):
         self._is_running[slots] = True
         self._pass(slots, time := self._tick(None), True)
         self._lines.empty(slots, time)
+        if self._horizons is not None:
+            self._horizons[slots] = 0
         if self._order:
             self._order.start(slots, time)
 
@@ -155,7 +176,7 @@ class RaceCheck(Observer):
         live = [k for k, s in shadow.kinds.items() if not in_ub or s.latest > self._all_passed]
         touch = Touch(event, shadow, self._who)
         if order := self._order:
-            if buffer in order.buffers:
+            if (buffer.stand_in or buffer) in order.buffers:
                 event.then = lambda: order.accessed(event, time)
             if role is Role.READ and not in_ub and not is_coherent(event.instr):
                 touch.cached = self._lines.load(
@@ -197,6 +218,9 @@ class RaceCheck(Observer):
             racing |= (distance >= OTHER_BLOCK) & np.where(is_mate, unmet, in_gm)
         elif in_gm:
             racing |= distance >= OTHER_BLOCK
+        if self._horizons is not None:
+            blocks = (earlier & WHO) >> THREAD_BITS
+            racing &= earlier >> WHO_BITS > self._horizons[self._slot[lanes], blocks]
         if self._signals.roles[instr] in _SIGNALS and racing.any():
             times, place = np.unique(earlier >> WHO_BITS, return_inverse=True)
             racing &= np.array([self._site(time) not in self._signals.flags for time in times])[

@@ -34,8 +34,15 @@ class UndefinedCheck(Observer):
     def start(self, slots: Array) -> None:
         self._running[slots] = True
         self._complete.clear()
-        for written in self._written.values():
-            written.reshape(self._slots, -1)[slots] = False
+        for buffer, written in self._written.items():
+            if buffer.written is None:
+                written.reshape(self._slots, -1)[slots] = False
+
+    def threads(self, instr: nodes.Threads, mask: Mask) -> None:
+        """Other pipes may have been at work since the last call."""
+        self._complete.clear()
+        self._written = {b: each for b, each in self._written.items() if b.written is None}
+        self._changed &= self._written.keys()
 
     def finish(self, slots: Array) -> None:
         self._running[slots] = False
@@ -45,10 +52,13 @@ class UndefinedCheck(Observer):
             self._written[buffer].reshape(-1, buffer.pitch)[mask.pick(mask.group.lane)] = False
 
     def barrier(self, instr: nodes.Instr, mask: Mask) -> None:
-        for buffer in self._changed:
-            if self._written[buffer].reshape(self._slots, -1)[self._running, : buffer.size].all():
-                self._complete.add(buffer)
+        for buffer in () if isinstance(instr, nodes.Threads) else self._changed:
+            self._note_if_complete(buffer)
         self._changed.clear()
+
+    def _note_if_complete(self, buffer: Buffer) -> None:
+        if self._written[buffer].reshape(self._slots, -1)[self._running, : buffer.size].all():
+            self._complete.add(buffer)
 
     def on_access(self, instr: nodes.Access, buffer: Buffer) -> Listener | None:
         return None if buffer.space is Space.GM else self.access
@@ -61,7 +71,10 @@ class UndefinedCheck(Observer):
             or getattr(instr, "unchecked", False)
         ):
             return
-        if buffer not in self._written:
+        if buffer not in self._written and buffer.written is not None:
+            self._written[buffer] = buffer.written
+            self._note_if_complete(buffer)
+        elif buffer not in self._written:
             self._written[buffer] = np.zeros(len(buffer.data), bool)
         whole, filled = _bytes_of(instr.type)
         flags, index = event.within(strided(self._written[buffer], whole.dtype, event.step))

@@ -12,7 +12,7 @@ from histostory.report.rows import Row, Shape
 from histostory.runtime import userfile
 from histostory.runtime.device import Device
 from histostory.runtime.hooks import supervised, supervisor
-from histostory.runtime.kernels import Kernel, Launchable, MixedKernel
+from histostory.runtime.kernels import BlockKernel, Kernel, Launchable
 from histostory.timing.profile import Profile, in_sequence
 
 
@@ -74,7 +74,7 @@ class Target:
         if (grid or block) and not self.has_grid:
             raise InputError(f"{self.name} makes its own launches: it has no grid or block to set")
         if block and self.launch_bounds is None:
-            is_mixed = isinstance(self.kernel, MixedKernel)
+            is_mixed = isinstance(self.kernel, BlockKernel) and self.kernel.starts_threads
             kind = "starts its own threads" if is_mixed else "is MTE+Scalar"
             raise InputError(f"{self.name} {kind}: it has no block size or launch bound")
 

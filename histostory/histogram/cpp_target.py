@@ -9,7 +9,7 @@ from histostory.errors import InputError
 from histostory.harness.target import Target
 from histostory.histogram.target import PARAMETERS
 from histostory.ir.types import POINTER
-from histostory.runtime.kernels import Kernel, MixedKernel
+from histostory.runtime.kernels import Kernel
 from histostory.runtime.loading import load
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ def load_cpp(path: Path, options: CppOptions) -> Target:
     written = source.written_launch(has_block=isinstance(kernel, Kernel))
     sizes = {part: size for part, (size, _) in written.items()}
     dynamic_ub = sizes.get("dynamic UB") if options.dynamic_ub is None else options.dynamic_ub
-    if isinstance(dynamic_ub, int) and isinstance(kernel, Kernel | MixedKernel):
+    if isinstance(dynamic_ub, int):
         kernel = kernel.with_dynamic_ub(dynamic_ub)
     origins = {part: origin for part, (_, origin) in written.items() if part != "dynamic UB"}
     grid, block = sizes.get("grid"), sizes.get("block")

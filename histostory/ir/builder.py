@@ -214,8 +214,10 @@ class Builder:
     def branch(self, label: Label, test: Operand, body: Body, orelse: Body) -> tuple[Operand, ...]:
         return self._region(nodes.If(self.where, (), (test,), label, body, orelse))
 
-    def threads(self, label: Label, sizes: Sequence[Operand], body: Body, bound: int) -> None:
-        self._region(nodes.Threads(self.where, (), tuple(sizes), label, body, bound))
+    def threads(
+        self, label: Label, sizes: Sequence[Operand], body: Body, bound: int, name: str
+    ) -> None:
+        self._region(nodes.Threads(self.where, (), tuple(sizes), label, body, bound, name))
 
     def branch_or_select(
         self, label: Label, test: Operand, body: Body, orelse: Body

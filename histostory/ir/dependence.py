@@ -14,7 +14,11 @@ _OWN = "threadIdx", "laneid"
 
 
 class Dependence:
-    def __init__(self, body: Body) -> None:
+    def __init__(
+        self, body: Body, has_tensors: bool = False, outer: "Dependence | None" = None
+    ) -> None:
+        """`outer` is of a whole program, if the body is only some of its regions."""
+        self._has_tensors, self._outer = has_tensors, outer
         self.instructions: list[Instr] = []
         self.definition: dict[Operand, Instr] = {}
         self.parent: dict[Instr, Region | None] = {}
@@ -46,6 +50,13 @@ class Dependence:
                 self.choices[parameter] = [source.args[index] for source in sources]
         for body in region.bodies:
             self._visit(body, region)
+
+    def enclosing(self, instr: Instr, kind: type[Region]) -> Region | None:
+        """The nearest region of that kind around it."""
+        region = self.parent[instr]
+        while region and not isinstance(region, kind):
+            region = self.parent[region]
+        return region
 
     def behind(
         self, wanted: Iterable[Instr], feeders: Callable[[Instr], Iterable[Instr]] = lambda _: ()
@@ -96,12 +107,14 @@ class Dependence:
 
     def origins(self, pointer: Operand) -> frozenset[Operand] | None:
         """The allocations and parameters that a pointer may come from; None if it may be any."""
+        if self._outer:
+            return self._outer.origins(pointer)
         if pointer not in self._origins:
             self._origins[pointer] = self._trace(pointer)
         return self._origins[pointer]
 
     def _trace(self, pointer: Operand) -> frozenset[Operand] | None:
-        seen, roots, pending = set(), set(), [pointer]
+        seen, roots, pending = set(), set[Operand](), [pointer]
         while pending:
             if (item := pending.pop()) in seen or item == nodes.NULL:
                 continue
@@ -111,11 +124,15 @@ class Dependence:
                 pending += self.choices[item]
             elif isinstance(instr, nodes.Compute) and instr.op in (Op.OFFSET, Op.SELECT):
                 pending += [arg for arg in instr.args if arg.type is POINTER]
+            elif isinstance(instr, nodes.Intrinsic) and instr.name == "element":
+                pending += instr.args
+            elif isinstance(instr, nodes.Intrinsic):
+                roots.add(nodes.TENSORS)
             elif instr is not None:
                 return None
             elif isinstance(item, Value):
                 roots.add(item)
-        return frozenset(roots)
+        return frozenset(roots) if roots or not self._has_tensors else None
 
     def spaces(self, pointer: Operand) -> set[Space]:
         """Where it may point. A kernel's parameters point to GM."""
@@ -131,7 +148,9 @@ class Dependence:
     @cached_property
     def _escaped(self) -> frozenset[Operand]:
         """The origins of the pointers that are stored, packed or turned into numbers."""
-        found: set[Operand] = set()
+        if self._outer:
+            return self._outer._escaped
+        found: set[Operand] = {nodes.ELSEWHERE, *[nodes.TENSORS] * self._has_tensors}
         for instr in self.instructions:
             if isinstance(instr, nodes.Access):
                 given = instr.args[1:]

@@ -4,12 +4,15 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
+
 from histostory.ir import nodes
 from histostory.ir.dependence import Dependence
 from histostory.ir.nodes import Compute, Instr, Loop, Operand, Value
 from histostory.ir.opcodes import Op
-from histostory.ir.types import INT32, INT64, Scalar
+from histostory.ir.types import INT32, INT64, Array, Scalar
 
+_LONGEST_COUNT = 1 << 28
 STEPS = Op.ADD, Op.SUB, Op.MUL, Op.SHL, Op.ADVANCE, Op.CONVERT
 _ORDERINGS = Op.LT, Op.LE, Op.GT, Op.GE, Op.WITHIN
 
@@ -115,6 +118,18 @@ class Ending:
         if any(each in self._graph.definition for each in (test.args[1], step.args[1])):
             return None
         return Stride(counter, test.op, test.args[1], step.args[1], -1 if step.op is Op.SUB else 1)
+
+    def passes_left(self, *values: Array) -> int | None:
+        """From the counter, the stop and the step of its stride, if it is sure to get there."""
+        stride = self.stride
+        assert stride
+        counter, stop, step = (each.astype(np.float64) for each in values)
+        step *= stride.sign
+        direction = 1 if stride.op in (Op.LT, Op.LE) else -1
+        left, last = (stop - counter) / step, stop + step
+        low, high = getattr(stride.counter.type, "limits", (0, 0))
+        is_sure = (step * direction > 0) & (left < _LONGEST_COUNT) & (low <= last) & (last <= high)
+        return int(left.max()) + 2 if is_sure.all() else None
 
 
 def _is_integer(value: Operand) -> bool:

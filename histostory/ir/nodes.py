@@ -86,6 +86,10 @@ class Const:
 
 TRUE, FALSE, NULL = Const.of(BOOL, True), Const.of(BOOL, False), Const.of(POINTER, 0)
 ONE_BYTE = Const.of(INT64, 1)
+# Where a pointer comes from if the code does not tell: any tensor's buffer in UB, or GM that the
+# arguments only point to.
+TENSORS = Allocation("UB", Space.UB, BOOL, AT_THE_CALL)
+ELSEWHERE = Special(POINTER, "elsewhere")
 
 Operand: TypeAlias = Value | Const
 Body: TypeAlias = list["Instr"]
@@ -150,6 +154,7 @@ class Access(Instr):
     type: Type
     hint: Hint = field(default=Hint.NONE, kw_only=True)
     volatile: bool = field(default=False, kw_only=True)
+    by_tensor: bool = field(default=False, kw_only=True)  # a tensor's GetValue or SetValue
 
 
 @dataclass(eq=False)
@@ -247,13 +252,16 @@ class Refusal(Instr):
 class Doubt(Instr):
     """A warning, unless the passes show that it never runs.
 
-    With a `space` it is about the pointer `args[0]`, and only if that cannot point there. With
-    `if_mixed` it is one only in a kernel that starts threads, or only in one that does not.
+    With `spaces` it is about the pointer `args[0]`, and only if that cannot point to any of them.
+    With `if_mixed` it is one only in a kernel that starts threads, or only in one that does not;
+    with `in_threads`, only inside those threads or only outside. With no message it is only a mark.
     """
 
     message: str
-    space: Space | None = None
+    spaces: frozenset[Space] = frozenset()
     if_mixed: bool | None = None
+    in_threads: bool | None = None
+    about: object = None  # for the front end
 
 
 @dataclass(eq=False)
@@ -266,6 +274,7 @@ class Intrinsic(Instr):
     """What only a machine can do: "clock", a pipe's operation. "keep" uses a value, and no more."""
 
     name: str
+    types: tuple[Type, ...] = ()  # of the elements that it works on
 
 
 @dataclass(eq=False)
@@ -307,6 +316,7 @@ class Threads(Region):
     """In block-level code, starts x × y × z threads, which are `args`, on its body."""
 
     bound: int  # the launch bound of their function
+    name: str
 
 
 FULLY = 0

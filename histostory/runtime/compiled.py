@@ -26,10 +26,15 @@ _CLOCK = (
 
 class Compiled:
     def __init__(
-        self, program: Program, architecture: Architecture, warnings: Sequence[KernelWarning] = ()
+        self,
+        program: Program,
+        architecture: Architecture,
+        warnings: Sequence[KernelWarning] = (),
+        outer: Dependence | None = None,
     ) -> None:
+        """`outer` is of the block-level code, if the program is that code's calls of threads."""
         self.program = program
-        self.graph = Dependence(self.program.body)
+        self.graph = Dependence(self.program.body, outer=outer)
         require_legal(self.graph, architecture)
         self.layout = Layout(self.program.body, self.graph)
         self.code = Code(self.program.body, self.graph, architecture)
@@ -44,16 +49,22 @@ class Compiled:
         self.signals, self.arms = Signals(self.graph, self.endings), Arms(self.graph)
         self.harmless = harmless_in_ub(self.program.body, self.graph, self.signals)
         self.uses_clusters = any(map(uses_clusters, self.graph.instructions))
-        clocks = [i for i in self.graph.instructions if getattr(i, "name", "") == "clock"]
         self.warnings = [
             *warnings,
             *doubts(self.graph, architecture),
-            *(KernelWarning("compile", _CLOCK, i.where) for i in clocks[:1]),
+            *self.clocks(self.graph.instructions),
         ]
-        self._contents: dict[nodes.Allocation, Array] = {}
+        self.globals = Globals()
 
-    def contents(self, variable: nodes.Allocation) -> Array:
-        """A global in GM keeps its bytes from one launch to the next."""
-        if variable not in self._contents:
-            self._contents[variable] = np.frombuffer(bytearray(variable.data or b""), np.uint8)
-        return self._contents[variable]
+    @staticmethod
+    def clocks(code: Sequence[nodes.Instr]) -> list[KernelWarning]:
+        readings = [i for i in code if isinstance(i, nodes.Intrinsic) and i.name == "clock"]
+        return [KernelWarning("compile", _CLOCK, each.where) for each in readings[:1]]
+
+
+class Globals(dict[nodes.Allocation, Array]):
+    """A global in GM keeps its bytes from one launch to the next."""
+
+    def __missing__(self, variable: nodes.Allocation) -> Array:
+        self[variable] = np.frombuffer(bytearray(variable.data or b""), np.uint8)
+        return self[variable]

@@ -1,14 +1,24 @@
 """Converts a launch's arguments to the parameters that a C++ kernel declares."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
 from histostory.errors import Position
 from histostory.ir.numerics import from_double
-from histostory.ir.types import BOOL, POINTER, ArrayOf, Kind, Scalar, Type, from_dtype, leaves
+from histostory.ir.types import (
+    BOOL,
+    POINTER,
+    Array,
+    ArrayOf,
+    Kind,
+    Scalar,
+    Type,
+    from_dtype,
+    leaves,
+)
 from histostory.runtime.arguments import in_gm, is_array, refuse
 from histostory.simt.memory import Memory
 
@@ -84,8 +94,21 @@ class CppArguments:
     def _address(self, parameter: "Parameter", given: Any) -> int:
         if given is None:
             return 0
+        if parameter.contents and isinstance(given, Mapping | np.void):
+            given = self._bytes(parameter.contents, given)
+        if parameter.pointee is None and isinstance(given, bytes | bytearray | np.void):
+            given = np.frombuffer(
+                given.tobytes() if isinstance(given, np.void) else given, np.uint8
+            )
+            given = given.copy()
+        if parameter.pointee is None and isinstance(given, list | tuple):
+            if all(map(is_array, given)):
+                given = self._tensor_list(parameter.name, given)
         if not is_array(given):
-            self._refuse(parameter, f"is given {_describe(given)}", "pass a NumPy array, or None")
+            remedy = "pass a NumPy array, or None"
+            if isinstance(given, Mapping) and parameter.pointee is None:
+                remedy = "a dict is only for what GET_TILING_DATA reads: pass a record, or bytes"
+            self._refuse(parameter, f"is given {_describe(given)}", remedy)
         argument, wanted = (
             in_gm(self._where, parameter.name, given, self._memory),
             parameter.pointee,
@@ -95,6 +118,19 @@ class CppArguments:
                 remedy = f"pass an array of {wanted}: astype() converts, and view() keeps the bits"
                 self._refuse(parameter, f"is given an array of {argument.element}", remedy)
         return argument.buffer.base
+
+    def _tensor_list(self, name: str, arrays: Sequence[Any]) -> Array:
+        """As prelude/build.h describes it."""
+        tensors = [
+            in_gm(self._where, f"{name}[{n}]", e, self._memory) for n, e in enumerate(arrays)
+        ]
+        self._memory.indirect.update(each.buffer for each in tensors)
+        shapes: list[int] = []
+        for index, each in enumerate(tensors):
+            shapes += len(each.shape) | (index or len(tensors)) << 32, *each.shape
+        shapes = shapes or [0]
+        addresses = [each.buffer.base for each in tensors]
+        return np.array([8 * (1 + len(shapes)), *shapes, *addresses], np.uint64)
 
     def _number(self, parameter: "Parameter", kind: Scalar, given: Any) -> bytes:
         if (

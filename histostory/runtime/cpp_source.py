@@ -3,7 +3,7 @@
 import inspect
 import keyword
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from histostory.chips.architecture import Architecture
@@ -11,16 +11,13 @@ from histostory.errors import KernelWarning
 from histostory.frontends.cpp.kernels import Lowered
 from histostory.frontends.cpp.launches import Size, written_launch
 from histostory.frontends.cpp.parameters import Parameter
-from histostory.ir.nodes import Allocation, Operand
-from histostory.ir.opcodes import Space
 from histostory.ir.types import POINTER, Scalar
-from histostory.mte.core import Core
-from histostory.mte.generation import generate
-from histostory.mte.intrinsics import ScalarMachine
+from histostory.runtime.blocks import BlockCompiled
 from histostory.runtime.compiled import Compiled
 from histostory.runtime.cpp_arguments import CppArguments
 from histostory.simt.memory import Memory
 
+_CAST_TO_UB = re.compile(r'"ubuf"\)\)\)[^;(),={}]*\*\s*[)>]|asc_get_phy_buf_addr')
 # The checks word their remedies for Python.
 _FLAG = "AscendC::{}Flag<AscendC::HardEvent::\\1>(id)"
 _IN_ASCEND_C = [
@@ -66,7 +63,12 @@ class CppSource:
         self.declared = dict(_numbers_in(self.lowered.parameters))
         self.reported: set[KernelWarning] = set()
         self._compiled: dict[Architecture, Compiled] = {}
-        self._generated: tuple[Callable[..., None], list[Operand]] | None = None
+        self._block_level: BlockCompiled | None = None
+        self.automatic_flags = (
+            True  # as the vendor's compiler has it, unless a build says otherwise
+        )
+        text = lowered.unit.source.text
+        self.casts_to_ub = bool(_CAST_TO_UB.search(text, lowered.unit.source.prelude_end))
 
     def compiled(self, architecture: Architecture) -> Compiled:
         if architecture not in self._compiled:
@@ -75,42 +77,22 @@ class CppSource:
             )
         return self._compiled[architecture]
 
-    def prepare(
-        self, arguments: Mapping[str, Any], memory: Memory, architecture: Architecture
-    ) -> tuple[Compiled, dict[str, Any]]:
+    def block_level(self, architecture: Architecture) -> BlockCompiled:
+        if self._block_level is None:
+            self._block_level = BlockCompiled(self.program, architecture, self.lowered.warnings)
+        return self._block_level
+
+    def inputs(self, arguments: Mapping[str, Any], memory: Memory) -> dict[str, Any]:
         converted = CppArguments(self.where, memory)
         for name, parameter in zip(self._names, self.lowered.parameters):
             converted.add(parameter, arguments[name])
-        return self.compiled(architecture), converted.inputs
+        return converted.inputs
 
-    def block_code(
+    def prepare(
         self, arguments: Mapping[str, Any], memory: Memory, architecture: Architecture
-    ) -> tuple[Callable[[Core], None], list[KernelWarning]]:
-        compiled, inputs = self.prepare(arguments, memory, architecture)
-        function, operands = self._generated = self._generated or generate(compiled.program)
-        values: dict[Operand, Any] = {}
-        for each in operands:
-            if isinstance(each, Allocation) and each.space is Space.GM:
-                values[each] = memory.in_gm(each.name, each.holds, compiled.contents(each)).base
-            elif isinstance(each, Allocation):
-                values[each] = memory.in_copies(each.name, each.space, each.holds, 1).base
-            elif (name := getattr(each, "name", "")) in inputs:
-                is_whole = inputs[name].dtype.kind in "biu" and hasattr(each.type, "kind")
-                values[each] = inputs[name].item() if is_whole else inputs[name]
-
-        def run(core: Core) -> None:
-            indices = {
-                "blockIdx.x": core.block,
-                "gridDim.x": core.blocks,
-                "gridDim.y": 1,
-                "gridDim.z": 1,
-            }
-            given = (
-                values.get(each, indices.get(getattr(each, "name", ""), 0)) for each in operands
-            )
-            function(ScalarMachine(core, memory), *given)
-
-        return run, compiled.warnings
+    ) -> tuple[Compiled, dict[str, Any]]:
+        inputs = self.inputs(arguments, memory)
+        return self.compiled(architecture), inputs
 
     def written_launch(self, has_block: bool) -> dict[str, tuple[Size, str]]:
         lowered = self.lowered

@@ -8,19 +8,20 @@ from contextlib import contextmanager
 from copy import copy
 from dataclasses import replace
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
 
 from histostory.chips.architecture import Architecture, RegisterHints
 from histostory.chips.ascend950 import ASCEND_950
 from histostory.chips.h100 import H100
+from histostory.core.loops import Patience
+from histostory.core.python import Block
 from histostory.errors import CapacityError, KernelError, KernelWarning, Position, printable
+from histostory.ir import nodes
 from histostory.ir.passes.inline import room_to_recurse
-from histostory.mte.core import Core, Launch, SharedGm
-from histostory.mte.loops import Patience
-from histostory.mte.serial import run_blocks
 from histostory.runtime.arguments import by_name, dimensions, refuse
+from histostory.runtime.blocks import BlockLaunch, new_launch, run_cores
 from histostory.runtime.compiled import Compiled
 from histostory.runtime.device import Device, is_whole
 from histostory.runtime.hooks import sign_of_life, supervisor
@@ -29,10 +30,14 @@ from histostory.simt.lanes import Geometry
 from histostory.simt.memory import Memory
 from histostory.timing.profile import Profile, Work
 from histostory.timing.registers import Registers
-from histostory.timing.works import SerialWork, SimtWork
+from histostory.timing.works import BlockWork, SimtWork
+
+if TYPE_CHECKING:
+    from histostory.runtime.cpp_source import CppSource
+    from histostory.runtime.python_source import PythonSource
 
 DEFAULT_LAUNCH_BOUNDS = ASCEND_950.default_launch_bounds
-_K = TypeVar("_K", bound="_Threaded")
+_K = TypeVar("_K", bound="Launchable")
 
 
 class Source(Protocol):
@@ -54,11 +59,6 @@ class Source(Protocol):
     ) -> tuple[Compiled, dict[str, Any]]:
         """The program for these arguments, and the values of its inputs by name."""
 
-    def block_code(
-        self, arguments: Mapping[str, Any], memory: Memory, architecture: Architecture
-    ) -> tuple[Callable[[Core], None], list[KernelWarning]]:
-        """What runs one block of an MTE+Scalar kernel."""
-
     def reworded(self, remedy: str) -> str:
         """In this source's language."""
 
@@ -77,6 +77,15 @@ class Launchable(ABC):
     def __init__(self, source: Source) -> None:
         self.source = source
         self.__name__, self.__doc__ = source.name, source.doc
+        self._dynamic_ub = 0
+
+    def with_dynamic_ub(self: _K, nbytes: int) -> _K:
+        """The same kernel with that much dynamic UB, which the data cache then lacks."""
+        if not is_whole(nbytes) or nbytes < 0:
+            refuse(self.source.where, f"dynamic UB must be a whole number of bytes, not {nbytes!r}")
+        other = copy(self)
+        other._dynamic_ub = int(nbytes)
+        return other
 
     @property
     def launch_bounds(self) -> int | None:
@@ -158,11 +167,11 @@ class Launchable(ABC):
             return not isinstance(error, CapacityError)
         return True
 
-    @abstractmethod
     def _reserve(
         self, geometry: Geometry, device: Device, arguments: dict[str, Any], memory: Memory
     ) -> object:
         """As much of a launch as it takes to know whether it fits."""
+        return self._run(geometry, device, arguments, memory, [])
 
     @abstractmethod
     def _run(
@@ -175,29 +184,23 @@ class Launchable(ABC):
     ) -> Work: ...
 
 
-class _Threaded(Launchable):
-    """A kernel that runs on the lock-step machine."""
+class Kernel(Launchable):
+    """A SIMT kernel: `kernel[grid, block](*args)` or `kernel[grid, block, device](*args)`."""
+
+    _SHAPE = "grid", "block"
 
     def __init__(
         self, source: Source, launch_bounds: int, hints: RegisterHints | None = None
     ) -> None:
         super().__init__(source)
         self._hints = hints or RegisterHints()
-        self._bound, self._dynamic_ub = self._checked(launch_bounds), 0
+        self._bound, self._cluster = self._checked(launch_bounds), 1
 
     def _checked(self, bound: int) -> int:
         most = ASCEND_950.most_threads
         if not is_whole(bound) or not 1 <= bound <= most:
             refuse(self.source.where, f"the launch bound must be from 1 to {most}, not {bound!r}")
         return int(bound)
-
-    def with_dynamic_ub(self: _K, nbytes: int) -> _K:
-        """The same kernel with that much dynamic UB, which the data cache then lacks."""
-        if not is_whole(nbytes) or nbytes < 0:
-            refuse(self.source.where, f"dynamic UB must be a whole number of bytes, not {nbytes!r}")
-        other = copy(self)
-        other._dynamic_ub = int(nbytes)
-        return other
 
     def _reserve(
         self, geometry: Geometry, device: Device, arguments: dict[str, Any], memory: Memory
@@ -229,14 +232,9 @@ class _Threaded(Launchable):
             swaps=sorted(code.swaps),
             waits=launch.has_waited,
             unrolled=launch.compiled.program.unrolled,
+            read_bytes=counts.read_bytes,
+            written_bytes=counts.written_bytes,
         )
-
-
-class Kernel(_Threaded):
-    """A SIMT kernel: `kernel[grid, block](*args)` or `kernel[grid, block, device](*args)`."""
-
-    _SHAPE = "grid", "block"
-    _cluster = 1
 
     @property
     def launch_bounds(self) -> int:
@@ -269,28 +267,15 @@ class Kernel(_Threaded):
         return replace(geometry, cluster=self._cluster)
 
 
-class MixedKernel(_Threaded):
-    """Block-level code that starts its own threads: `kernel[blocks](*args)`."""
+class BlockKernel(Launchable):
+    """Block-level code in C++, with any mix of the pipes' work: `kernel[blocks](*args)`."""
 
     _SHAPE = ("blocks",)
+    source: "CppSource"
 
-    def __init__(self, source: Source, launch_bounds: int, most_threads: int) -> None:
-        super().__init__(source, launch_bounds)
-        self._most_threads = most_threads
-
-    def _geometry(self, device: Device, grid: Any, block: Any = 1) -> Geometry:
-        return super()._geometry(device, grid, min(self._most_threads, self._bound))
-
-
-class SerialKernel(Launchable):
-    """An MTE+Scalar kernel: `kernel[grid](*args)` or `kernel[grid, device](*args)`."""
-
-    _SHAPE = ("grid",)
-
-    def _reserve(
-        self, geometry: Geometry, device: Device, arguments: dict[str, Any], memory: Memory
-    ) -> Work:
-        return self._run(geometry, device, arguments, memory, [])
+    @property
+    def starts_threads(self) -> bool:
+        return any(isinstance(each, nodes.Threads) for each in nodes.walk(self.source.program.body))
 
     def _run(
         self,
@@ -300,14 +285,41 @@ class SerialKernel(Launchable):
         memory: Memory,
         warnings: list[KernelWarning],
     ) -> Work:
-        source, chip = self.source, device.chip
-        code, known = source.block_code(arguments, memory, chip.architecture)
-        warnings += known
-        watchers, shared = (
-            [each.copy for each in supervisor().watchers],
-            SharedGm() if device.checks else None,
+        source = self.source
+        compiled, inputs = (
+            source.block_level(device.chip.architecture),
+            source.inputs(arguments, memory),
         )
+        warnings += compiled.warnings
+        launch = new_launch(
+            geometry, device, memory, warnings, automatic_flags=source.automatic_flags
+        )
+        # A null argument and the address 0 of UB are the same number.
+        has_addresses = source.casts_to_ub and all(each is not None for each in arguments.values())
+        blocks = BlockLaunch(compiled, inputs, geometry, launch, device, self._dynamic_ub)
+        return blocks.run(has_addresses)
+
+
+class SerialKernel(Launchable):
+    """An `aicore` kernel: `kernel[grid](*args)` or `kernel[grid, device](*args)`."""
+
+    _SHAPE = ("grid",)
+    source: "PythonSource"
+
+    def _run(
+        self,
+        geometry: Geometry,
+        device: Device,
+        arguments: dict[str, Any],
+        memory: Memory,
+        warnings: list[KernelWarning],
+    ) -> Work:
+        source = self.source
         patience = Patience(device.pass_limit, supervisor().looping)
-        launch = Launch(geometry.blocks, chip, shared, watchers, warnings, patience)
-        traces = run_blocks(code, launch, supervisor().progress)
-        return SerialWork(source.name, source.where, geometry, None, None, traces)
+        body = source.block_code(arguments, memory, patience)
+        launch = new_launch(
+            geometry, device, memory, warnings, automatic_flags=False, is_python=True
+        )
+        record, _ = run_cores(launch, source.where, lambda core: Block(core).run(body))
+        sizes = {"read_bytes": launch.read_bytes, "written_bytes": launch.written_bytes}
+        return BlockWork(source.name, source.where, geometry, None, None, record, **sizes)  # type: ignore[arg-type]

@@ -1,6 +1,5 @@
 """`histostory.load`: a kernel from C++ files."""
 
-import math
 import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,8 +11,7 @@ from histostory.errors import InputError, KernelError, Position
 from histostory.ir import nodes
 from histostory.ir.clusters import uses_clusters
 from histostory.ir.passes.inline import room_to_recurse
-from histostory.runtime.block_level import Machine, machine_for
-from histostory.runtime.kernels import Kernel, MixedKernel, SerialKernel
+from histostory.runtime.kernels import BlockKernel, Kernel
 
 if TYPE_CHECKING:
     from histostory.runtime.cpp_source import CppSource
@@ -32,7 +30,7 @@ def load(
     *,
     defines: Mapping[str, object] | None = None,
     include: Iterable[PathLike] = (),
-) -> Kernel | MixedKernel | SerialKernel:
+) -> Kernel | BlockKernel:
     """A kernel from an Ascend C or CUDA file, or from several. Their host code is never run.
 
     `kernel` is its name, with any template arguments, and may be left out if there is only one.
@@ -78,25 +76,17 @@ def _definitions(defines: Mapping[str, object]) -> dict[str, str]:
     return texts
 
 
-def _launchable(source: "CppSource") -> Kernel | MixedKernel | SerialKernel:
+def _launchable(source: "CppSource") -> Kernel | BlockKernel:
     from histostory.frontends.cpp.dialects import cluster_size, launch_bound, register_hints
 
     program, symbol = source.program, source.lowered.symbol
+    if source.lowered.is_block_level:
+        source.block_level(ASCEND_950)  # what that chip lacks is a fault of the file
+        return BlockKernel(source)
     if not source.is_cuda and not any(map(uses_clusters, nodes.walk(program.body))):
-        source.compiled(ASCEND_950)  # what that chip lacks is a fault of the file
-    machine = machine_for(program, "device" in symbol.marks)
-    if machine is Machine.SERIAL:
-        return SerialKernel(source)
-    if machine is Machine.THREADS:
-        kernel, size = (
-            Kernel(source, launch_bound(symbol), register_hints(symbol)),
-            cluster_size(symbol),
-        )
-        return kernel if size is None else kernel.with_cluster(size)
-    starts = [each for each in nodes.walk(program.body) if isinstance(each, nodes.Threads)]
-    bound = max(each.bound for each in starts)
-    sizes = [
-        math.prod(int(n.value) if isinstance(n, nodes.Const) else bound for n in start.args)
-        for start in starts
-    ]
-    return MixedKernel(source, bound, max(1, *sizes))
+        source.compiled(ASCEND_950)
+    kernel, size = (
+        Kernel(source, launch_bound(symbol), register_hints(symbol)),
+        cluster_size(symbol),
+    )
+    return kernel if size is None else kernel.with_cluster(size)

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from histostory.chips.architecture import Architecture
+from histostory.core.loops import Patience, loops_in, watching
+from histostory.core.python import Global
 from histostory.errors import KernelError, KernelWarning, Position
 from histostory.frontends.python.functions import ArrayType, lower_kernel
 from histostory.frontends.python.host import Reads, type_named, typed_number
@@ -16,9 +18,6 @@ from histostory.frontends.python.values import Static
 from histostory.ir.numerics import conversion
 from histostory.ir.passes import optimize
 from histostory.ir.types import INT32, INT64, Scalar, Type
-from histostory.mte.core import Core
-from histostory.mte.loops import loops_in, watching
-from histostory.mte.tensors import Global
 from histostory.runtime.arguments import in_gm, is_array, refuse
 from histostory.runtime.compiled import Compiled
 from histostory.simt.memory import Argument, Memory
@@ -85,8 +84,8 @@ class PythonSource:
         return self._compiled(types, architecture), inputs
 
     def block_code(
-        self, arguments: Mapping[str, Any], memory: Memory, architecture: Architecture
-    ) -> tuple[Callable[[Core], None], list[KernelWarning]]:
+        self, arguments: Mapping[str, Any], memory: Memory, patience: Patience
+    ) -> Callable[[], None]:
         """For an MTE+Scalar kernel, which Python itself runs."""
         python = self.function.python
         if inspect.isgeneratorfunction(python) or inspect.iscoroutinefunction(python):
@@ -99,9 +98,9 @@ class PythonSource:
 
         loops = loops_in(python)
 
-        def run(core: Core) -> None:
+        def run() -> None:
             try:
-                with watching(loops, core.patience):
+                with watching(loops, patience):
                     python(*bound.args, **bound.kwargs)
             except KernelError as error:
                 error.where = error.where or self._line_of(error)
@@ -113,7 +112,7 @@ class PythonSource:
                 summary = f"{type(error).__name__}: {error}"
                 raise KernelError(kind, summary, self._line_of(error)) from error
 
-        return run, []
+        return run
 
     def _line_of(self, error: BaseException) -> Position:
         frames, file = traceback.walk_tb(error.__traceback__), self.function.file

@@ -1,7 +1,7 @@
 """One launch on the lock-step machine: its memory, its observers, and its counts."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,8 @@ from histostory.checks.conditions import ConditionCheck
 from histostory.checks.counters import CounterCheck
 from histostory.checks.hangs import HangCheck
 from histostory.checks.races import RaceCheck
-from histostory.checks.scalar import ScalarCheck
 from histostory.checks.undefined import UndefinedCheck
+from histostory.chips.chip import Chip
 from histostory.chips.occupancy import PORTABLE_CLUSTER
 from histostory.errors import CapacityError, KernelError, KernelWarning, plural
 from histostory.ir import nodes
@@ -22,7 +22,6 @@ from histostory.ir.nodes import Allocation, Const, Operand, Special
 from histostory.ir.opcodes import Space
 from histostory.ir.types import UINT8, ArrayOf, Type, array_of, round_up
 from histostory.runtime.arguments import refuse
-from histostory.runtime.block_level import outside_threads
 from histostory.runtime.compiled import Compiled
 from histostory.runtime.device import Device
 from histostory.runtime.hooks import supervisor
@@ -61,7 +60,7 @@ class ThreadedLaunch:
         ]
         self._types: dict[Allocation, Type] = {}  # of the UB arrays
         self._ub_bytes = self._size_ub(dynamic_ub)
-        self.stack_bytes = self._size_stack()
+        self.stack_bytes = stack_bytes(compiled.code.stack_arrays, device.chip)
         self.has_waited = False
 
     def _size_ub(self, dynamic_ub: int) -> int:
@@ -104,22 +103,12 @@ class ThreadedLaunch:
         args = tuple(self._at_launch(arg, user) for arg in step.args)
         return evaluated(step.op, args, operand.type, step.detail)
 
-    def _size_stack(self) -> int:
-        arrays, limit = self.compiled.code.stack_arrays, self._device.chip.stack_bytes
-        if (total := sum(array.holds.size for array in arrays)) > limit:
-            largest = max(arrays, key=lambda array: array.holds.size)
-            summary = f"a thread's own arrays need {total:,} B of stack, and it has {limit:,}"
-            remedy = "use smaller arrays, or UB; if the host program configures a larger stack, "
-            remedy += "set `stack_bytes` in a chip file"
-            raise KernelError("launch", summary, largest.where, remedy=remedy)
-        return total
-
     def _allocate(self, memory: Memory, residents: Residents) -> None:
         graph = self.compiled.graph
         accessed = graph.reached(i for i in graph.instructions if isinstance(i, nodes.Access))
         for each in self._allocations:
             if each.data is not None:
-                buffer = memory.in_gm(each.name, each.holds, self.compiled.contents(each))
+                buffer = memory.in_gm(each.name, each.holds, self.compiled.globals[each])
             elif each.space is Space.UB:
                 buffer = memory.in_copies(each.name, Space.UB, self._types[each], residents.slots)
             else:  # one that has become registers is here only for its name
@@ -151,54 +140,70 @@ class ThreadedLaunch:
         self._allocate(memory, residents)
 
         def buffers(roots: Iterable[Operand]) -> set[Buffer]:
-            return {memory.find(int(self._inputs[root])) for root in roots}
+            roots = set(roots)
+            known = {memory.find(int(self._inputs[root])) for root in roots - {nodes.ELSEWHERE}}
+            return known | memory.indirect if nodes.ELSEWHERE in roots else known
 
         for buffer in set(memory.buffers) - buffers(compiled.written):
             buffer.may_change = False  # and what nobody writes cannot race
         recorder = Recorder(
             compiled.code, residents, chip, memory.gm_bytes, self._ub_bytes, registers.cap
         )
-        observers = [*self._checks(memory, residents, buffers, warnings), recorder]
         program, graph, layout = compiled.program, compiled.graph, compiled.layout
+        reads = (i for i in graph.instructions if isinstance(i, nodes.Load | nodes.Atomic))
+        read, watchers = buffers(graph.reached(reads)), supervisor().watchers
+        for watcher in watchers:
+            watcher.launch(read, buffers(compiled.written))
+        checks = checks_for(compiled, device, memory, residents, buffers, warnings)
+        observers = [*checks, *watchers, recorder]
         waiting = Waiting(
             compiled.endings, compiled.signals.waiting, lambda p: buffers(graph.targets(p))
         )
-        grid = Grid(
-            program, layout, memory, residents, self._inputs, observers, supervisor().progress
-        )
+        grid = Grid(layout, memory, residents, self._inputs, observers, supervisor().progress)
         is_free = chip.architecture.has_independent_lanes
         rules = Rules(device.seed, compiled.uses_clusters, are_free=is_free)
         executor = Executor(program.body, layout, memory, observers, waiting, rules)
-        (scheduler := Scheduler(grid, executor, layout, waiting, observers)).run(is_free)
+        scheduler = Scheduler(residents, executor, layout, waiting, observers)
+        scheduler.run(grid, is_free)
         self.has_waited = scheduler.has_waited
         return recorder.result()
 
-    def _checks(
-        self,
-        memory: Memory,
-        residents: Residents,
-        buffers: Callable[[Iterable[Operand]], set[Buffer]],
-        warnings: list[KernelWarning],
-    ) -> Iterator[Observer]:
-        compiled, device, graph = self.compiled, self._device, self.compiled.graph
-        architecture = device.chip.architecture
-        yield BoundsCheck(graph, compiled.layout, memory, architecture)
-        yield ConditionCheck(device.checks, architecture.has_independent_lanes, warnings)
-        if residents.geometry.cluster > 1:
-            yield ClusterCheck(residents)
-        yield CounterCheck(compiled.counter_steps)
-        yield HangCheck(compiled.endings, device.pass_limit, supervisor().looping)
-        if device.checks:
-            code = graph, compiled.signals, compiled.arms, compiled.harmless
-            signals = compiled.signals.number
-            holders = {buffer for buffer in buffers(graph.reached(signals)) if buffer.may_change}
-            yield RaceCheck(residents, code, holders, architecture, warnings)
-            yield UndefinedCheck(residents.slots)
-        outer = list(outside_threads(compiled.program.body))
-        if device.checks and any(isinstance(instr, nodes.Threads) for instr in outer):
-            touched = buffers(graph.reached(i for i in outer if isinstance(i, nodes.Access)))
-            yield ScalarCheck({buffer for buffer in touched if buffer.may_change}, warnings)
-        for watcher in supervisor().watchers:
-            reads = (i for i in graph.instructions if isinstance(i, nodes.Load | nodes.Atomic))
-            watcher.launch(buffers(graph.reached(reads)), buffers(compiled.written))
-            yield watcher
+
+def stack_bytes(arrays: Sequence[Allocation], chip: Chip) -> int:
+    """Of a thread's own arrays, which must fit."""
+    if (total := sum(array.holds.size for array in arrays)) > chip.stack_bytes:
+        largest = max(arrays, key=lambda array: array.holds.size)
+        summary = (
+            f"a thread's own arrays need {total:,} B of stack, and it has {chip.stack_bytes:,}"
+        )
+        remedy = "use smaller arrays, or UB; if the host program configures a larger stack, "
+        remedy += "set `stack_bytes` in a chip file"
+        raise KernelError("launch", summary, largest.where, remedy=remedy)
+    return total
+
+
+def checks_for(
+    compiled: Compiled,
+    device: Device,
+    memory: Memory,
+    residents: Residents,
+    buffers: Callable[[Iterable[Operand]], set[Buffer]],
+    warnings: list[KernelWarning],
+) -> list[Observer]:
+    """`buffers` gives those that some roots of pointers stand for."""
+    graph, architecture = compiled.graph, device.chip.architecture
+    checks: list[Observer] = [
+        BoundsCheck(graph, compiled.layout, memory, architecture),
+        ConditionCheck(device.checks, architecture.has_independent_lanes, warnings),
+    ]
+    if residents.geometry.cluster > 1:
+        checks.append(ClusterCheck(residents))
+    checks.append(CounterCheck(compiled.counter_steps))
+    checks.append(HangCheck(compiled.endings, device.pass_limit, supervisor().looping))
+    if device.checks:
+        code = graph, compiled.signals, compiled.arms, compiled.harmless
+        signals = compiled.signals.number
+        holders = {buffer for buffer in buffers(graph.reached(signals)) if buffer.may_change}
+        checks.append(RaceCheck(residents, code, holders, architecture, warnings))
+        checks.append(UndefinedCheck(residents.slots))
+    return checks

@@ -160,8 +160,8 @@ class Observer:
 
     def intrinsic(self, instr: nodes.Intrinsic, strand: Strand) -> None: ...
 
-    def threads(self, instr: nodes.Threads, mask: Mask | None) -> None:
-        """Block-level code starts these threads, or they have ended. Both are barriers too."""
+    def threads(self, instr: nodes.Threads, mask: Mask) -> None:
+        """Block-level code starts these threads. Their end is a barrier."""
 
     def fence(self, instr: nodes.Fence, strand: Strand) -> None: ...
 

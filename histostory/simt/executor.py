@@ -21,7 +21,6 @@ from histostory.simt.memory import Memory
 from histostory.simt.narrowing import is_closed
 from histostory.simt.returns import Returns
 from histostory.simt.strands import Stop, still_waiting
-from histostory.simt.threads import thread_starter
 from histostory.simt.waiting import Waiting
 
 Step: TypeAlias = Callable[[Strand], int]
@@ -49,7 +48,7 @@ class Executor:
     ) -> None:
         self._returns = Returns(body if rules.are_free else [])
         code = list(nodes.walk(body))
-        loops = (each for each in code if isinstance(each, nodes.Loop))
+        loops = [each for each in code if isinstance(each, nodes.Loop)]
         self._may_part = rules.are_free and any(map(waiting.may_wait, loops))
         # The record of fences knows lanes by their place in the whole group, and so does a pause.
         self._may_narrow = not any(
@@ -67,6 +66,8 @@ class Executor:
         self._masks: list[int] = []  # the slots of the regions around what is being flattened
         self._stop: Stop | None = None
         self.slots_needed = layout.size
+        self.entries: dict[nodes.Threads, int] = {}  # the first step of each call
+        self.needs_every_warp = not self._may_narrow or any(map(waiting.may_wait, loops))
         self.is_split = False  # whether a block's other warps may be in other strands
         self._flatten(body, Frame(None, 0, 0, 0, 0, 0), lambda: DONE)
 
@@ -107,12 +108,13 @@ class Executor:
                 self._segment(straight)
                 self._rejoin(instr, abandon)
                 straight = []
-            straight.append(instr)
+            if not isinstance(instr, nodes.Threads):
+                straight.append(instr)
             if isinstance(instr, nodes.Region | nodes.Exit | nodes.Repeat | nodes.Barrier):
                 self._segment(straight)
                 straight = []
             if isinstance(instr, nodes.Threads):
-                self._threads(instr, abandon)
+                self._threads(instr)
             elif isinstance(instr, nodes.Region):
                 self._region(instr, abandon)
             elif isinstance(instr, nodes.Exit):
@@ -169,32 +171,20 @@ class Executor:
 
         self._steps.append(run)
 
-    def _threads(self, region: nodes.Threads, abandon: Callable[[], int]) -> None:
-        outer, self.slots_needed = self.slots_needed, self.slots_needed + 1
-        start, listeners = thread_starter(region, self._layout), self._listeners("threads")
+    def _threads(self, region: nodes.Threads) -> None:
+        """A call of threads is a program of its own, which ends when they all have."""
+        listeners, following = self._listeners("threads"), len(self._steps) + 1
+        self.entries[region] = len(self._steps)
 
-        def switch(begin: bool) -> None:
-            following = len(self._steps) + 1
+        def begin(strand: Strand) -> int:
+            for listener in listeners:
+                listener(region, strand.mask)
+            return following
 
-            def run(strand: Strand) -> int:
-                if begin:
-                    strand.values[outer] = strand.mask
-                    start(strand)
-                else:
-                    strand.mask = strand.values[outer]
-                for listener in listeners:
-                    listener(region, strand.mask if begin else None)
-                return following
-
-            self._steps.append(run)
-
-        switch(begin=True)
-        self._masks.append(outer)
-        self._barrier(region, abandon)
-        self._region(region, abandon)
-        self._barrier(region, abandon)
-        self._masks.pop()
-        switch(begin=False)
+        self._steps.append(begin)
+        self._region(region, lambda: DONE)
+        self._barrier(region, lambda: DONE)
+        self._steps.append(lambda strand: DONE)
 
     def _region(self, region: nodes.Region, abandon: Callable[[], int]) -> None:
         first, self.slots_needed = self.slots_needed, self.slots_needed + 5

@@ -29,7 +29,6 @@ def dimension(name: str, geometry: Geometry) -> int | None:
 class Grid:
     def __init__(
         self,
-        program: nodes.Program,
         layout: Layout,
         memory: Memory,
         residents: Residents,
@@ -41,7 +40,6 @@ class Grid:
         self._layout, self._memory, self._inputs = layout, memory, inputs
         self.residents, self._geometry = residents, residents.geometry
         self._observers, self._progress = observers, progress
-        self._is_block_level = any(isinstance(i, nodes.Threads) for i in nodes.walk(program.body))
         self._is_running = np.zeros(residents.slots, bool)
         self._group: Group | None = None
         self._values: list[Any] = []
@@ -72,8 +70,6 @@ class Grid:
         for observer in self._observers:
             observer.start(slots)
         strand = Strand(group, self._for_blocks(group, first, is_round), self._layout.slots)
-        if self._is_block_level:
-            strand.mask = Mask(group, group.thread == 0)
         if not is_round:
             strand.mask = Mask(group, strand.mask.bits & np.isin(group.slot, slots))
         return strand
@@ -93,7 +89,7 @@ class Grid:
             elif operand in self._inputs:
                 value = self._inputs[operand]
             else:
-                value = self._special(operand, group, group.slot)
+                value = special(operand, self._layout, group, group.slot)
             values[self._layout.slots[operand]] = value
         return values
 
@@ -105,24 +101,28 @@ class Grid:
                 if is_round and type(old) is Affine and self._geometry.grid[1:] == (1, 1):
                     values[slot] = Affine(old.pattern, 1, first, old.type)
                 else:
-                    values[slot] = self._special(operand, group, self.residents.block[group.slot])
+                    values[slot] = special(
+                        operand, self._layout, group, self.residents.block[group.slot]
+                    )
         return values
 
-    def _special(self, special: nodes.Value, group: Group, blocks: Array) -> Any:
-        name, kind, geometry = special.name, special.type, self._geometry
-        assert isinstance(kind, Scalar)
-        if (size := dimension(name, geometry)) is not None:
-            return kind.dtype.type(size)
-        if name == "laneid":
-            lanes = group.lane % WARP
-        elif name == clusters.RANK:
-            lanes = group.slot % geometry.cluster
-        else:
-            in_block, axis = name.startswith("threadIdx"), "xyz".index(name[-1])
-            dims = geometry.block if in_block else geometry.grid
-            if dims[axis] == 1:
-                return kind.dtype.type(0)
-            linear = group.thread if in_block else blocks
-            lanes = linear // math.prod(dims[:axis]) % dims[axis]
-        lanes = lanes.astype(kind.dtype)
-        return lifted(lanes, kind) if special in self._layout.affine else lanes
+
+def special(value: nodes.Value, layout: Layout, group: Group, blocks: Array) -> Any:
+    """The value of `threadIdx.x` and the like. `blocks` has each lane's block."""
+    name, kind, geometry = value.name, value.type, group.geometry
+    assert isinstance(kind, Scalar)
+    if (size := dimension(name, geometry)) is not None:
+        return kind.dtype.type(size)
+    if name == "laneid":
+        lanes = group.lane % WARP
+    elif name == clusters.RANK:
+        lanes = group.slot % geometry.cluster
+    else:
+        in_block, axis = name.startswith("threadIdx"), "xyz".index(name[-1])
+        dims = geometry.block if in_block else geometry.grid
+        if dims[axis] == 1:
+            return kind.dtype.type(0)
+        linear = group.thread if in_block else blocks
+        lanes = linear // math.prod(dims[:axis]) % dims[axis]
+    lanes = lanes.astype(kind.dtype)
+    return lifted(lanes, kind) if value in layout.affine else lanes

@@ -10,8 +10,9 @@ from histostory.ir.opcodes import Space
 from histostory.ir.types import GARBAGE, UINT8, Array, ArrayOf, Type, array_of, path_to, round_up
 
 # Buffers start this far apart, so a pointer that strays still belongs to its own. The number is
-# not round, so that no likely index leads from one buffer into another.
-_SPACING = 0x2C9277B << 20
+# not round, so that no likely index leads from one buffer into another. Its low 32 bits are clear,
+# and are left for an address in UB.
+_SPACING = 0x2C93 << 32
 
 
 class Buffer:
@@ -21,9 +22,11 @@ class Buffer:
         self.name, self.space, self.holds, self.size = name, space, holds, holds.size
         self.data = data
         self.pitch = pitch  # bytes from one copy to the next
-        self.base = 0  # the pointer to its start
-        self.address = 0  # where it is in GM, for the caches
+        self.number = self.base = 0  # its place among the buffers, and the pointer to its start
+        self.address = 0  # where it is in GM, for the caches, or in UB
         self.may_change = True
+        self.written: Array | None = None  # a flag for each byte, if other pipes keep them too
+        self.stand_in: Buffer | None = None  # what the code knows it as, if it is made as it runs
         self._original: Array | None = None
         self._views: dict[tuple[np.dtype[np.generic], int, int], Array] = {}
 
@@ -73,11 +76,12 @@ class Memory:
         self.nowhere = Buffer("", Space.GM, ArrayOf(UINT8, 0), np.zeros(0, np.uint8))
         self.buffers = [self.nowhere]  # the null pointer's
         self._spans: dict[tuple[int, int], Buffer] = {}  # by the host's addresses
+        self.indirect: set[Buffer] = set()  # those that the arguments only point to
         self.gm_bytes = 0
 
     def find(self, pointer: int) -> Buffer:
         number = (pointer + _SPACING // 2) // _SPACING
-        return self.buffers[number] if 0 < number < len(self.buffers) else self.nowhere
+        return self.buffers[number] if 0 <= number < len(self.buffers) else self.nowhere
 
     def spaces(self, pointers: Any) -> Array:
         """Each one's `Space` as its number, or 0 for a pointer to nothing."""
@@ -88,12 +92,16 @@ class Memory:
         """For which of these `find` gives the buffer."""
         numbers = (pointers + _SPACING // 2) // _SPACING
         known = (numbers > 0) & (numbers < len(self.buffers))
-        found: Array = np.where(known, numbers, 0) == buffer.base // _SPACING
+        found: Array = np.where(known, numbers, 0) == buffer.number
         return found
 
-    def _add(self, buffer: Buffer, gm_bytes: int) -> Buffer:
-        buffer.base, buffer.address = len(self.buffers) * _SPACING, self.gm_bytes
+    def add(self, buffer: Buffer, address: int = 0) -> None:
+        buffer.number, buffer.base = len(self.buffers), len(self.buffers) * _SPACING + address
         self.buffers.append(buffer)
+
+    def _add(self, buffer: Buffer, gm_bytes: int) -> Buffer:
+        self.add(buffer)
+        buffer.address = self.gm_bytes
         self.gm_bytes += round_up(gm_bytes, self._alignment)
         return buffer
 

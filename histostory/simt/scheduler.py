@@ -16,6 +16,7 @@ from histostory.ir.types import WARP, Array
 from histostory.simt.events import Deadlock, Observer, Strand
 from histostory.simt.executor import Executor
 from histostory.simt.grid import Grid
+from histostory.simt.lanes import Residents
 from histostory.simt.layout import Layout
 from histostory.simt.strands import Stop, lanes_of, merge, split, still_waiting
 from histostory.simt.waiting import Waiting
@@ -30,13 +31,13 @@ class _Parked:
 class Scheduler:
     def __init__(
         self,
-        grid: Grid,
+        residents: Residents,
         executor: Executor,
         layout: Layout,
         waiting: Waiting,
         observers: Sequence[Observer],
     ) -> None:
-        self._grid, self._executor, self._layout = grid, executor, layout
+        self._residents, self._executor, self._layout = residents, executor, layout
         self._waiting, self._observers = waiting, observers
         self._ready: list[Strand] = []
         self._stuck: dict[Stop, _Parked] = {}
@@ -45,13 +46,31 @@ class Scheduler:
         self._epoch = 0  # counts the runs that may have changed something
         self.has_waited = False
 
-    def run(self, lanes_may_part: bool) -> None:
-        steps = [self._advance, self._start_blocks, self._give_a_turn]
+    def run(self, grid: Grid, lanes_may_part: bool) -> None:
+        steps = [self._advance, lambda: self._start_blocks(grid), self._give_a_turn]
         steps += [self._part_lanes, self._stop_waiting] if lanes_may_part else []
         while any(step() for step in steps):
             pass
+        self.conclude(grid.unstarted)
+
+    def start(self, strand: Strand) -> None:
+        self._executor.is_split = bool(self._paused())
+        self._ready.append(strand)
+
+    def run_for_now(self) -> bool:
+        """Until all warps have ended, wait, or have had a turn. Returns whether any got further."""
+        self._epoch += 1  # something else may have changed memory
+        before = self._epoch
+        for _ in range(len(self._turns)):
+            self._give_a_turn()
+        while self._advance():
+            pass
+        return self._epoch > before
+
+    def conclude(self, unstarted: int) -> None:
+        """Nothing can run any more, so whatever has not ended is a fault."""
         if self._stuck:
-            self._deadlock()
+            self._deadlock(unstarted)
         for stop, strand in self._held.items():  # the others have ended, or are at another barrier
             for observer in self._observers:
                 if isinstance(stop.instr, nodes.Meeting):
@@ -136,22 +155,26 @@ class Scheduler:
         stuck = ((stop, parked.strand) for stop, parked in self._stuck.items())
         return [*stuck, *self._turns.items(), *self._held.items()]
 
-    def _start_blocks(self) -> bool:
-        """On the cores whose blocks have ended."""
-        busy = np.zeros(self._grid.residents.slots, bool)
+    def busy(self) -> Array:
+        """For each slot, whether some of its warps are paused."""
+        busy = np.zeros(self._residents.slots, bool)
         for stop, strand in self._paused():
             busy[strand.group.slot[lanes_of(strand, stop)]] = True
-        busy = self._grid.residents.by_cluster(busy) > 0
+        return busy
+
+    def _start_blocks(self, grid: Grid) -> bool:
+        """On the cores whose blocks have ended."""
+        busy = self._residents.by_cluster(self.busy()) > 0
         self._executor.is_split = bool(busy.any())
-        if new := self._grid.replace(np.flatnonzero(~busy), self._executor.slots_needed):
+        if new := grid.replace(np.flatnonzero(~busy), self._executor.slots_needed):
             self._ready.append(new)
         return new is not None
 
-    def _deadlock(self) -> None:
+    def _deadlock(self, unstarted: int) -> None:
         stop, parked = next(iter(self._stuck.items()))
         assert isinstance(stop.instr, nodes.Loop)
-        is_held = bool(self._held) and not self._grid.unstarted
-        found = Deadlock(stop.instr, parked.strand, True, self._grid.unstarted)
+        is_held = bool(self._held) and not unstarted
+        found = Deadlock(stop.instr, parked.strand, True, unstarted)
         if is_held:
             found = found._replace(barrier=next(iter(self._held)).instr)
         self._report(self._among_lanes() or found)

@@ -100,12 +100,13 @@ class Waiting(Observer):
         if isinstance(instr, nodes.Load):
             return None
         pausing = filter(self.may_pause, self._endings)
-        return self.access if any(buffer in self.buffers(loop) for loop in pausing) else None
+        known_as = buffer.stand_in or buffer
+        return self.access if any(known_as in self.buffers(loop) for loop in pausing) else None
 
     def access(self, event: Access) -> None:
         if self._watches and not isinstance(event.instr, nodes.Load):
             for watch in self._watches.values():
-                if event.buffer in watch.buffers:
+                if (event.buffer.stand_in or event.buffer) in watch.buffers:
                     watch.write(event)
 
     def must_pause(self, loop: nodes.Loop, strand: Strand, iterations: int) -> bool:

@@ -6,9 +6,9 @@ import numpy as np
 
 from histostory.chips.chip import Chip
 from histostory.chips.occupancy import WARPS_PER_SM, h100_occupancy
+from histostory.core.pipes import MTE2, Operation, Trace, Transfer
 from histostory.errors import Position, plural
 from histostory.ir.types import WARP, Array
-from histostory.mte.pipes import MTE2, Operation, Trace
 from histostory.timing.counts import Counts, Metric, active_lanes
 from histostory.timing.dispatch import rounds_of
 from histostory.timing.profile import SATURATED, Advice, Analysis, Profile, Work
@@ -214,7 +214,8 @@ def about_pipes(profile: Profile, traces: list[Trace]) -> Iterator[Advice]:
     facts = profile.analysis
     if profile.aiv_time_us < 4 * facts.startup_us:
         return
-    copies = [step for step in traces[0].steps if isinstance(step, Operation) and step.sectors]
+    operations = (step for step in traces[0].steps if isinstance(step, Operation))
+    copies = [(each, each.cost) for each in operations if isinstance(each.cost, Transfer)]
 
     def costliest(lines: Iterable[Position]) -> Position:
         return max(lines, key=facts.lines.__getitem__, default=facts.work.where)
@@ -225,12 +226,12 @@ def about_pipes(profile: Profile, traces: list[Trace]) -> Iterator[Advice]:
             "value at a time. A SIMT kernel would take 32 in each instruction."
         )
         yield Advice("Scalar pipe", costliest(traces[0].lines), text)
-    adds = [copy.where for copy in copies if copy.atomic]
+    adds = [copy.where for copy, cost in copies if cost.is_atomic]
     if len(adds) > 1 and profile.aiv_mte3_ratio >= SATURATED:
         text = f"A block makes {len(adds):,} atomic copies. Add up in UB, and copy once."
         yield Advice("hot atomics", costliest(adds), text)
-    loads = [copy.where for copy in copies if copy.pipe == MTE2]
-    ratios = profile.aiv_mte2_ratio, profile.aiv_scalar_ratio
+    loads = [copy.where for copy, _ in copies if copy.pipe == MTE2]
+    ratios = profile.aiv_mte2_ratio, max(profile.aiv_scalar_ratio, profile.aiv_vec_ratio)
     if len(loads) > 2 and min(ratios) >= 2 * _NOTABLE and sum(ratios) <= 1.05:
         text = "Copying and computing take turns. Start the next tile's copy before this dequeue."
         yield Advice("no overlap", costliest(loads), text)

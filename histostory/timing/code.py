@@ -36,19 +36,23 @@ class Code:
         self._efforts = efforts(body, fused(graph), architecture)
         self._varying = graph.varying
         self.registers, self._in_loops = registers_needed(body, graph, architecture)
+        # Each call of threads is compiled by itself, under its own bound.
+        calls = [each for each in body if isinstance(each, nodes.Threads)]
+        self.registers_of = {e: registers_needed([e], graph, architecture)[0] for e in calls}
+        self._caps = {
+            instr: architecture.register_cap(call.bound)
+            for call in calls
+            for instr in nodes.walk(call.body)
+            if isinstance(instr, nodes.Repeat)
+        }
         # The stack is in GM, so its loads go the same way.
         self.gm_groups = LoadGroups(body, graph, {Space.GM, Space.LOCAL}).of
-        reached = graph.reached(
-            i for i in graph.instructions if isinstance(i, Access) and not i.ghost
-        )
-        self.stack_arrays = [
-            a for a in allocations(body) if a in reached and a.space is Space.LOCAL
-        ]
+        self.stack_arrays = _on_the_stack(body, graph)
+        self.stack_arrays_of = {each: _on_the_stack(each.body, graph) for each in calls}
         first: dict[int, Instr] = {}
         for load, group in LoadGroups(body, graph, {Space.UB}).of.items():
             first.setdefault(group, load)
         self.ub_waits = set(first.values())  # each pays for its whole group
-        self.starts_threads = any(isinstance(each, nodes.Threads) for each in graph.instructions)
         self.guesses = {i.where for i, effort in self._efforts.items() if effort.cost.is_guess}
         atomics = (each for each in graph.instructions if isinstance(each, nodes.Atomic))
         self.swaps = {each.where for each in atomics if each.op in (AtomicOp.CAS, AtomicOp.EXCH)}
@@ -84,11 +88,18 @@ class Code:
         line[Metric.SPLITS] += isinstance(instr, nodes.Loop) and _may_split(instr, self._varying)
         if isinstance(instr, nodes.Repeat):
             line[Metric.ITERATIONS] += 1
-            line[Metric.SPILLED] += max(0, self._in_loops.get(instr, 0) - cap)
+            line[Metric.SPILLED] += max(
+                0, self._in_loops.get(instr, 0) - self._caps.get(instr, cap)
+            )
         line[Metric.INSTRUCTIONS] += cost.plain + cost.special
         line[Metric.ACCESSES] += cost.plain if isinstance(instr, Access) else cost.exchanges
         line[Metric.UB_WAITS] += cost.exchanges
         line[Metric.UB_HALF_ROUNDS] += 2 * cost.exchanges
+
+
+def _on_the_stack(body: Body, graph: Dependence) -> list[nodes.Allocation]:
+    reached = graph.reached(i for i in nodes.walk(body) if isinstance(i, Access) and not i.ghost)
+    return [each for each in allocations(body) if each in reached and each.space is Space.LOCAL]
 
 
 def _flops(instr: Instr) -> int:

@@ -57,6 +57,8 @@ class Metric(IntEnum):
     BANK_CONFLICTS = auto()
     ATOMIC_LANES = auto()
     FLOPS = auto()
+    GM_READ_BYTES = auto()  # that the lanes ask for
+    GM_WRITE_BYTES = auto()
 
 
 PER_WARP = int(Metric.INSTRUCTIONS)
@@ -105,7 +107,6 @@ class Counts:
     footprint: int  # sectors of GM touched
     # For the busiest sectors of GM atomics: [sector, (add rounds, fetch rounds)].
     queues: Array
-    starts_threads: bool  # whether its block-level code does, and the starts are counted
     per_core: int  # blocks that a core has room for
 
     @cached_property
@@ -119,6 +120,14 @@ class Counts:
     @cached_property
     def total(self) -> Array:
         return sum(self.lines.values(), np.zeros(len(Metric)))
+
+    @property
+    def read_bytes(self) -> int:
+        return round(float(self.total[Metric.GM_READ_BYTES]))
+
+    @property
+    def written_bytes(self) -> int:
+        return round(float(self.total[Metric.GM_WRITE_BYTES]))
 
     def toward(self, other: "Counts", steps: float) -> "Counts":
         """These, plus `steps` times the difference to the same launch with longer loops."""

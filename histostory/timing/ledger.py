@@ -49,6 +49,14 @@ class Ledger:
     def site(self, slot: int, where: Position) -> int:
         return self._sites.setdefault((self.opening.item(slot), where), len(self._sites))
 
+    def open(self, slots: Array, call: nodes.Instr) -> None:
+        """These blocks start threads."""
+        self.opening[slots] = self._barriers.setdefault(call, len(self._barriers) + 1)
+
+    @property
+    def openings(self) -> dict[int, nodes.Instr]:
+        return {number: barrier for barrier, number in self._barriers.items()}
+
     def close(self, slots: Array, barrier: nodes.Instr | None) -> None:
         """These blocks pass a barrier, or without one end."""
         current, blocks = self._moments[-1].copy(), self._residents.block[slots]

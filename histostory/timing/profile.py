@@ -45,6 +45,9 @@ class Work(ABC):
     launch_bounds: int | None
     registers: Registers | None
     unrolled: Mapping[Position, Unrolling] = field(default_factory=dict, kw_only=True)
+    # What its own accesses and copies ask of GM, over all blocks.
+    read_bytes: int = field(default=0, kw_only=True)
+    written_bytes: int = field(default=0, kw_only=True)
 
     @abstractmethod
     def predict(self, chip: Chip) -> "Profile": ...
@@ -66,6 +69,17 @@ class Timeline(NamedTuple):
     start: Array
     end: Array
     layers: int = 1  # blocks that a core holds at once; `row` goes round the cores for each
+
+
+class PipeSpan(NamedTuple):
+    """An operation of block 0. Times count from that block's start."""
+
+    pipe: str  # as for `bound`
+    name: str
+    file: str
+    line: int
+    start_us: float
+    end_us: float
 
 
 class LineCounters(NamedTuple):
@@ -104,6 +118,7 @@ class Analysis:
     block_us: Array  # each block's time after its start-up
     startup_us: float  # of the mean block
     timeline: Timeline
+    operations: Sequence[PipeSpan]
     per_core: int = 1  # blocks that a core has room for
     flops: float = 0
     gm_bytes: float = 0  # read from there, or written
@@ -149,6 +164,9 @@ class Profile:
     task_duration_low_us: float
     task_duration_high_us: float
     occupancy: float | None  # the warps that a core has room for, over the most that it can hold
+    # What the kernel's own accesses and copies ask for, over all blocks.
+    gm_read_bytes: int
+    gm_write_bytes: int
     # For this package's reports. It changes with the model, so it is not part of the API.
     analysis: Analysis = field(repr=False, compare=False)
     warnings: list[KernelWarning] = field(default_factory=list, repr=False, compare=False)
@@ -165,6 +183,18 @@ class Profile:
         """Why its range is wider than usual."""
         texts = {text: None for each in self.launches for text in each.analysis.caveats}
         return list(map(self.analysis.chip.architecture.reworded, texts))
+
+    @property
+    def timeline(self) -> list[PipeSpan]:
+        """The pipes' operations in block 0, in order of their start, launch after launch."""
+        spans, began = [], 0.0
+        for launch in self.launches:
+            for each in sorted(launch.analysis.operations, key=lambda each: each.start_us):
+                spans.append(
+                    each._replace(start_us=began + each.start_us, end_us=began + each.end_us)
+                )
+            began += launch.task_duration_us
+        return spans
 
     @property
     def roofline(self) -> Roofline | None:
@@ -232,7 +262,8 @@ def in_sequence(launches: Sequence[Profile]) -> Profile:
     """Times add up. The registers and the stack are the largest."""
     if len(launches) == 1:
         return launches[0]
-    sums = [key for key in (*PROFILE_KEYS, "l2_reads") if key.endswith(("_us", "cycles", "reads"))]
+    endings = "_us", "cycles", "reads", "read_bytes", "write_bytes"
+    sums = [key for key in (*PROFILE_KEYS, "l2_reads") if key.endswith(endings)]
     figures: dict[str, Any] = {key: sum(getattr(each, key) for each in launches) for key in sums}
     pipes = {pipe: figures[f"aiv_{pipe}_time_us"] for pipe in _PIPES}
     for pipe, time in pipes.items():
@@ -293,6 +324,8 @@ def summarize(
         else None,
         registers=registers.used if registers else None,
         stack_bytes=registers.stack_bytes if registers else None,
+        gm_read_bytes=analysis.work.read_bytes,
+        gm_write_bytes=analysis.work.written_bytes,
         analysis=analysis,
         **figures,
     )

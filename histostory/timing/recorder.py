@@ -1,9 +1,12 @@
 """The observer that counts a SIMT launch. It takes notes, and counts them in bulk."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from histostory.chips.chip import Chip
 from histostory.ir import nodes
+from histostory.ir.dependence import Dependence
 from histostory.ir.opcodes import Space
 from histostory.ir.types import WARP, Array
 from histostory.simt.events import Access, Listener, Observer, Segment, Strand
@@ -29,7 +32,8 @@ class Recorder(Observer):
     def __init__(
         self, code: Code, residents: Residents, chip: Chip, gm_bytes: int, ub_bytes: int, cap: int
     ) -> None:
-        """`ub_bytes` are a block's, and `cap` is the most registers of a thread."""
+        """`ub_bytes` are a block's. `cap` is the most registers of a thread that no call starts."""
+        self._threads: dict[nodes.Threads, int] = {}  # the most that each call has started
         self._code, self._residents, self._ub_bytes = code, residents, ub_bytes
         self._architecture, self._cap = chip.architecture, cap
         self._ledger = Ledger(residents, chip.architecture.waits_for_stores)
@@ -56,9 +60,24 @@ class Recorder(Observer):
             self._ub_bytes,
             traffic.footprint,
             traffic.busiest_queues(),
-            self._code.starts_threads,
             self._residents.per_core,
         )
+
+    def by_call(self, graph: Dependence) -> dict[nodes.Threads, Counts]:
+        """The result for each call of threads that has run."""
+        whole, found = self.result(), {}
+        for call, threads in self._threads.items():
+            openings = self._ledger.openings.items()
+            own = {n for n, at in openings if call in (at, graph.enclosing(at, nodes.Threads))}
+            found[call] = replace(
+                whole,
+                geometry=replace(whole.geometry, block=(threads, 1, 1)),
+                stretches=tuple(each for each in whole.stretches if each.opening in own),
+                sites={site: row for site, row in whole.sites.items() if site[0] in own},
+            )
+            if not found[call].total[Metric.GM_ATOMICS]:
+                found[call] = replace(found[call], queues=np.zeros((1, 2)))
+        return found
 
     # Taking notes
 
@@ -127,7 +146,8 @@ class Recorder(Observer):
     def barrier(self, instr: nodes.Instr, mask: Mask) -> None:
         if nodes.is_cluster_barrier(instr):
             self.execute(instr, mask)
-        self._close(np.flatnonzero(mask.threads_per_slot), instr)
+        is_the_end = isinstance(instr, nodes.Threads)
+        self._close(np.flatnonzero(mask.threads_per_slot), None if is_the_end else instr)
 
     def finish(self, slots: Array) -> None:
         self._close(slots, None)
@@ -146,9 +166,10 @@ class Recorder(Observer):
         if slow := strand.mask.where(angles > self._code.slow_above[instr]):
             self.execute(instr, slow)
 
-    def threads(self, instr: nodes.Threads, mask: Mask | None) -> None:
-        if mask:
-            self.execute(instr, mask)
+    def threads(self, instr: nodes.Threads, mask: Mask) -> None:
+        self._threads[instr] = max(self._threads.get(instr, 0), int(mask.threads_per_slot.max()))
+        self._ledger.open(np.flatnonzero(mask.threads_per_slot), instr)
+        self.execute(instr, mask)
 
     def _charge(self, thing: Segment | nodes.Instr) -> Charge:
         """For a lone instruction, what it adds to being issued."""

@@ -1,6 +1,7 @@
 """The time of a SIMT launch: its stretches, its blocks on cores, and the chip-wide limits."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from histostory.timing.profile import (
     SATURATED,
     Analysis,
     LineCounters,
+    PipeSpan,
     Profile,
     Timeline,
     Work,
@@ -62,15 +64,47 @@ _CAUSES = {
 }
 
 
-def predict_simt(work: Work, counts: Counts, registers: Registers, chip: Chip) -> Profile:
+class Timing(NamedTuple):
+    """Of threads that have the chip to themselves from the start of their blocks. In cycles."""
+
+    counts: Counts
+    table: Array
+    timed: list[Timed]
+    durations: Array  # of each block, with its start-up
+    places: Array
+    starts: Array
+    end: float
+
+    @property
+    def block_cycles(self) -> Array:
+        return sum((each.cycles for each in self.timed), np.zeros(len(self.durations)))
+
+
+class Explanation(NamedTuple):
+    """The threads' part of an `Analysis`."""
+
+    limited_by: str
+    busy: dict[str, float]
+    states: dict[str, float]
+    lines: dict[Position, float]  # cycles, over all blocks
+    counters: dict[Position, LineCounters]
+    causes: dict[str, float]
+    contention: float  # cycles
+    flops: float
+    gm_bytes: float
+
+
+def time_threads(counts: Counts, registers: Registers, chip: Chip, is_first: bool = True) -> Timing:
+    """Unless they are the first of their kernel, their cores have touched GM before."""
     table = cost_table(counts, registers, chip)
     timed = time_stretches(counts, table, chip)
-    startup = dispatch.startup(work.geometry.blocks, chip)
+    startup = dispatch.startup(counts.geometry.blocks, chip)
     # Whatever the bandwidth, the first load must come back, and then the last store must land.
     ramp = startup[0]
     if counts.total[Metric.GM_WAITS]:
-        timed[0].spent[: chip.cores, Place.MEMORY_DELAY] += chip.cycles(chip.first_touch_ns)
-        ramp += chip.cycles(chip.first_touch_ns) + chip.gm_latency_cycles + chip.l2_latency_cycles
+        first_touch = is_first * chip.cycles(chip.first_touch_ns)
+        timed[0].spent[: chip.cores, Place.MEMORY_DELAY] += first_touch
+        ramp += first_touch + chip.gm_latency_cycles + chip.l2_latency_cycles
     totals = counts.total[:PER_WARP]
     limits = {place: ramp + (totals @ table)[place] for place in SHARED}
     limits[Place.GM_ATOMICS] = startup[0] + _atomics_end(timed, counts, chip)
@@ -85,31 +119,69 @@ def predict_simt(work: Work, counts: Counts, registers: Registers, chip: Chip) -
         _hold_back(timed, place, late, cores)
         durations, cores, starts = placed()
     end = max(limits[place], float((starts + durations).max()))
+    return Timing(counts, table, timed, durations, cores, starts, end)
+
+
+def explain(timings: list[Timing], durations: Array, chip: Chip, where: Position) -> Explanation:
+    """`durations` are those of the whole blocks, and `where` is the kernel's line."""
+    states, lines, causes = Counter[str](), Counter[Position](), Counter(dict.fromkeys(_CAUSES, 0))
+    by_line: dict[Position, Array] = {}
+    for counts, table, timed, own, places, starts, _ in timings:
+        states.update(_states(timed, counts, chip))
+        lines.update(_lines(timed, counts, table, where))
+        causes.update(_causes(timed, places == places[(starts + own).argmax()]))
+        by_line |= {line: each + by_line.get(line, 0) for line, each in counts.lines.items()}
+    running = max(sum(float(each.block_cycles.sum()) for each in timings), TINY)
+    stretches = [each for timing in timings for each in timing.timed]
+    busy = _busy(stretches, durations) if timings else {}
+    total = sum((each.counts.total for each in timings), np.zeros(len(Metric)))
+    return Explanation(
+        _limited_by(busy),
+        busy,
+        {state: cycles / running for state, cycles in states.items()},
+        dict(lines),
+        {line: _counters(each) for line, each in by_line.items()},
+        dict(causes),
+        sum(atomics.busiest(each.counts, chip) for each in timings),
+        float(total[Metric.FLOPS]),
+        float(total[_MOVED].sum()) * chip.architecture.sector_bytes,
+    )
+
+
+def predict_simt(work: Work, counts: Counts, registers: Registers, chip: Chip) -> Profile:
+    timing = time_threads(counts, registers, chip)
+    durations, starts, end = timing.durations, timing.starts, timing.end
+    startup, found = (
+        dispatch.startup(len(durations), chip),
+        explain([timing], durations, chip, work.where),
+    )
     running = max(float((durations - startup).sum()), TINY)
-    busy = _busy(timed, durations)
     spans = starts / chip.clock_mhz, (starts + durations) / chip.clock_mhz
+    begun, ended = float(startup[0]) / chip.clock_mhz, float(durations[0]) / chip.clock_mhz
     facts = Analysis(
         work,
         chip,
-        limited_by=_limited_by(busy),
-        busy=busy,
-        states={state: cycles / running for state, cycles in _states(timed, counts, chip).items()},
-        lines={line: c / running for line, c in _lines(timed, counts, table, work.where).items()},
-        counters={line: _counters(each) for line, each in counts.lines.items()},
-        causes=_causes(timed, cores == cores[(starts + durations).argmax()]),
+        limited_by=found.limited_by,
+        busy=found.busy,
+        states=found.states,
+        lines={line: cycles / running for line, cycles in found.lines.items()},
+        counters=found.counters,
+        causes=found.causes,
         caveats=[*chip.architecture.caveats, *work.caveats()],
-        contention=atomics.busiest(counts, chip) / end,
+        contention=found.contention / end,
         block_us=(durations - startup) / chip.clock_mhz,
         startup_us=float(startup.mean()) / chip.clock_mhz,
-        timeline=Timeline(
-            "blocks on cores", chip.cores, cores, spans[0], spans[1], counts.per_core
-        ),
+        timeline=Timeline("blocks on cores", chip.cores, timing.places, *spans, counts.per_core),
+        operations=[
+            PipeSpan("scalar", "scalar code", *work.where[:2], 0.0, begun),
+            PipeSpan("vector", work.name, *work.where[:2], begun, ended),
+        ],
         per_core=counts.per_core,
-        flops=float(counts.total[Metric.FLOPS]),
-        gm_bytes=float(counts.total[_MOVED].sum()) * chip.architecture.sector_bytes,
+        flops=found.flops,
+        gm_bytes=found.gm_bytes,
     )
     pipes = {"vec": running / len(durations), "scalar": float(startup.mean())}
-    reads, misses = float(totals[Metric.L2_READS]), float(totals[Metric.GM_READS])
+    reads, misses = float(counts.total[Metric.L2_READS]), float(counts.total[Metric.GM_READS])
     return summarize(facts, end, durations, pipes, reads, misses)
 
 

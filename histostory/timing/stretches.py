@@ -90,7 +90,7 @@ def _mean(stretch: Stretch) -> Stretch:
 def _time(stretch: Stretch, counts: Counts, table: Array, chip: Chip, load: Array | None) -> Timed:
     """`load` is the share of each server that other blocks take, unless they are in step."""
     total, longest = stretch.total.astype(float), stretch.longest.astype(float)
-    if not stretch.opening and not counts.starts_threads:
+    if not stretch.opening:  # a call of threads has an opening, and counts its own starts
         total[:, Metric.STARTS] = stretch.repeats * counts.geometry.warps
         longest[:, Metric.STARTS] = stretch.repeats
     # Which block is first to ask for a sector is chance, so the misses are spread over the reads.

@@ -49,6 +49,7 @@ class _Events(NamedTuple):
     width: Array  # bytes that one instruction moves for a lane
     times: Array  # instructions that touch these sectors
     wait: Array  # where its group's levels start, or -1
+    in_gm: Array  # bytes for each lane; 0 on the stack
 
 
 @dataclass(slots=True)
@@ -129,6 +130,7 @@ class Traffic:
                 shapes.weight += 16 + 4 * warps + (spread and 2 * min(mask.count, spread * warps))
                 times = len(starts) if is_whole else 1
                 self._events += kind, shape, first, ledger.moment, site, width, times, wait
+                self._events.append(0 if is_stack else size if is_whole else width)
             then()
 
         return note
@@ -159,7 +161,7 @@ class Traffic:
         nowhere = Affine(Pattern(np.zeros(mask.count, np.int64), 0, 0), 0, 0, INT64)
         shape, _ = self.shapes.find(nowhere, 0, mask)
         self.shapes.weight += 16 + 4 * len(mask.group.warps)
-        self._events += _Kind.FENCE, shape, 0, self._ledger.moment, site, 0, 0, -1
+        self._events += _Kind.FENCE, shape, 0, self._ledger.moment, site, 0, 0, -1, 0
 
     def end_groups(self) -> None:
         self._open.clear()
@@ -175,6 +177,7 @@ class Traffic:
     def count(self) -> None:
         if self._events:
             batch = _Batch(self._ledger, self.shapes, self._events, self._sector)
+            batch.count_bytes()
             batch.count_requests(self._architecture.cache_word_bytes)
             levels = batch.count_caches(self._caches, self._l2)
             if (batch.events.kind >= _Kind.MERGED_ATOMIC).any():
@@ -235,6 +238,14 @@ class _Batch:
     def _add(self, metric: Metric, requests: Array, amounts: Array | None = None) -> None:
         if len(requests):
             self._ledger.add(metric, self._cell[requests], self._site[requests], amounts)
+
+    def count_bytes(self) -> None:
+        """An atomic counts as a write, and also as a read if its result is used."""
+        events, lanes = self.events, np.bincount(self.event, self.rows.lanes[self.row])
+        is_write = events.kind > _Kind.UNCACHED_LOAD
+        is_read = ~is_write | (events.kind == _Kind.USED_ATOMIC)
+        for metric, counts in (Metric.GM_READ_BYTES, is_read), (Metric.GM_WRITE_BYTES, is_write):
+            self._ledger.add_to_sites(metric, events.site, lanes * events.in_gm * counts)
 
     def count_requests(self, word: int) -> None:
         chosen = np.flatnonzero(self._kind <= _Kind.STORE)

@@ -14,7 +14,7 @@ KEYS = """task_duration_us aiv_time_us aiv_total_cycles aiv_vec_time_us aiv_vec_
 aiv_scalar_time_us aiv_scalar_ratio aiv_mte2_time_us aiv_mte2_ratio aiv_mte3_time_us aiv_mte3_ratio
 l2_hit_rate bound registers stack_bytes name passed error grid block launch_bounds measured_us
 warnings data_id chip_id task_duration_low_us task_duration_high_us caveats occupancy
-limited_by""".split()
+limited_by gm_read_bytes gm_write_bytes""".split()
 EXAMPLE = Path(__file__).parents[2] / "examples" / "beyond_the_tutorial.py"
 
 

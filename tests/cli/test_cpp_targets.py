@@ -43,9 +43,7 @@ PLANTED = [
     (1, "if (low == high)", "if (false)", "result", "min = max is not widened"),
     (1, "* bins / (high - low)", "/ (high - low) * bins", "result", "1 ulp"),
     (1, "(&row[b], 1)", "(&row[b], 2)", "result", "differ from the golden"),
-    (0, "tile = tiles.DeQue<float>();", "", "pipeline", "copy on MTE2"),
-    (0, "WaitFlag<HardEvent::MTE2_S>(EVENT_ID0);", "", "pipeline", "MTE2_S"),
-    (0, "WaitFlag<HardEvent::V_S>(EVENT_ID0);", "", "pipeline", "V_S"),
+    (0, "tile = tiles.DeQue<float>();", "", "pipeline", "a buffer that is enqueued"),
     (0, "SetAtomicAdd<int32_t>();", "", "race", "SetAtomicAdd"),
 ]
 
@@ -59,6 +57,14 @@ def test_verify_names_the_cause_of_a_planted_bug(cli, small, case, old, new, kin
     assert "mine.asc:" in result.stderr
     assert "asc." not in result.stderr
     assert "aicore." not in result.stderr
+
+
+@pytest.mark.parametrize("flag", ["MTE2_S", "V_S"])
+def test_a_wait_that_only_the_compiler_supplies_is_a_warning(cli, small, flag):
+    write(0, f"WaitFlag<HardEvent::{flag}>(EVENT_ID0);", "")
+    result = cli("verify", "mine.asc", *small, "--strict", code=1)
+    assert "a flag that the compiler adds" in result.output
+    assert f"WaitFlag<AscendC::HardEvent::{flag}>" in result.output
 
 
 @pytest.mark.parametrize(

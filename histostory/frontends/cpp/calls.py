@@ -12,8 +12,8 @@ from histostory.frontends.cpp.llvm import Instruction, Term, UnsupportedError
 from histostory.frontends.cpp.modules import BrokenError, Symbol, plain_name
 from histostory.ir import nodes
 from histostory.ir.nodes import FALSE, Const, Label, Operand, Text, Value
-from histostory.ir.opcodes import Op
-from histostory.ir.types import UINT8, UINT64, ArrayOf, Record, Scalar, Type, integer
+from histostory.ir.opcodes import Op, Space
+from histostory.ir.types import POINTER, UINT8, UINT64, ArrayOf, Record, Scalar, Type, integer
 
 if TYPE_CHECKING:
     from histostory.frontends.cpp.functions import Translator
@@ -112,9 +112,11 @@ class Calls:
             translator.doubt(message)
         if not translator.symbol.prelude_part and not self._file.source.is_cuda:
             if "mixed" in callee.marks:
-                translator.doubt(f"`{callee.name}` works only in a __simt_vf__ function", False)
+                translator.doubt(
+                    f"`{callee.name}` works only in a __simt_vf__ function", if_mixed=False
+                )
             if "pure" in callee.marks:
-                translator.doubt(f"`{callee.name}` works only in a pure SIMT kernel", True)
+                translator.doubt(f"`{callee.name}` works only in a pure SIMT kernel", if_mixed=True)
         args = [translator.value(*each) for each in zip(instr.terms, parameter_types(callee))]
         declared = callee.parameters[len(callee.parameters) - len(args) :]
         records = {
@@ -129,8 +131,8 @@ class Calls:
                 builder.store(place, result)
             return result
         if is_start:
-            self._start_threads(callee, args, records)
-            return None
+            self._start_threads(callee, [*args, *filter(None, [place])], records)
+            return Const.garbage(kind) if (kind := result_type(callee)) else None
         return self._emit(callee, [*args, *filter(None, [place])], records)
 
     def _emit(
@@ -159,9 +161,14 @@ class Calls:
         words = f"{{}} threads are started, and the launch bound of `{callee.name}` allows 1 to "
         fits = builder.compute(Op.LT, below, Const.of(UINT64, bound))
         builder.check(fits, "launch", Text(f"{words}{bound}"), count)
+        for index, arg in enumerate(args):
+            if arg.type is POINTER and index not in records:
+                message = f"`{callee.name}` is given the address of a variable of Scalar's, which "
+                message += "threads cannot reach; pass its value, or keep it in UB"
+                self._translator.doubt(message, arg, spaces=frozenset({Space.GM, Space.UB}))
         with builder.nested(label) as body:
             self._emit(callee, args, records)
-        builder.threads(label, sizes, body, bound)
+        builder.threads(label, sizes, body, bound, callee.name)
 
     def _by_pointer(self, instr: Instruction, place: Operand | None) -> Operand | None:
         """A test for each function that it might be. If the pointer is constant, one is left."""
@@ -233,6 +240,9 @@ class Calls:
             value: Operand | None = Const(kind, source.data * count)
         else:
             value = builder.table_entry(source, kind)
+        if self._file.starts_threads and not is_set and dialects.is_a_users_struct(kind):
+            message = "threads cannot assign a whole struct in {}; store its fields one by one"
+            translator.doubt(message, target, spaces=frozenset({Space.LOCAL}), in_threads=True)
         value = value or builder.load(source, kind, copying=True, volatile=is_volatile)
         builder.store(target, value, volatile=is_volatile)
 

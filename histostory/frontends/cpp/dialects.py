@@ -14,8 +14,12 @@ from histostory.frontends.cpp.modules import Symbol
 from histostory.frontends.cpp.outline import Outline
 from histostory.frontends.cpp.source import Remark, Source
 from histostory.frontends.cpp.tokens import is_name
+from histostory.ir.types import Record, Type
 
 _OPERATORS = frozenset("+ - * / < > <= >= == != += -= *= /=".split())
+_VECTOR = re.compile(
+    r"(u?(char|short|int|long|longlong)|float|half)[234]|\w+x2_t|float8_\w+|Complex.*"
+)
 _ON_DEVICE = frozenset({"device", "callee", "threaded"})
 
 
@@ -36,6 +40,8 @@ def doubts(caller: Symbol, callee: Symbol, is_started_as_threads: bool) -> Itera
     is_cuda, name = caller.file.source.is_cuda, callee.name
     if is_started_as_threads and "maxnreg" in callee.marks:
         yield f"`__maxnreg__` is only for kernels; give `{name}` a `__launch_bounds__`"
+    if is_started_as_threads and callee.signature.result:
+        yield f"`{name}` is started as threads, so it must return void"
     if caller.prelude_part:
         return
     if reason := callee.mark("doubt:") or (is_cuda and callee.mark("cuda:")):
@@ -55,6 +61,17 @@ def doubts(caller: Symbol, callee: Symbol, is_started_as_threads: bool) -> Itera
         yield f"`{name}` is a __simt_vf__ function, which only asc_vf_call can start"
     elif caller.marks.keys() & {"threaded", "callee"} and "callee" not in callee.marks:
         yield f"threads in mixed code may call `{name}` only if it is marked __simt_callee__"
+
+
+def require_vector_cores(kernel: Symbol) -> None:
+    if kernel.marks.get("mix", [0])[0]:
+        summary = f"`{kernel.name}` is not supported: its `__mix__` asks for Cube, the matrix unit"
+        raise UnsupportedError(summary, "for vector cores alone, write `__mix__(0, 1)`")
+
+
+def is_a_users_struct(kind: Type) -> bool:
+    """Unlike `float4` and its kin, which the vendor's compiler has as its own types."""
+    return isinstance(kind, Record) and bool(kind.fields) and not _VECTOR.fullmatch(kind.name)
 
 
 def _is_ascends(function: Symbol) -> bool:

@@ -5,6 +5,8 @@ declared, as most parameters are, becomes that value at once. A function that re
 given one more parameter, which points to where the record is to go.
 """
 
+from typing import Any
+
 from histostory.frontends.cpp import arithmetic
 from histostory.frontends.cpp.arithmetic import as_type
 from histostory.frontends.cpp.calls import Calls, parameter_types, result_type
@@ -151,8 +153,8 @@ class Translator:
         self.builder.emit(refusal)
         self.leave()
 
-    def doubt(self, message: str, if_mixed: bool | None = None) -> None:
-        self.builder.emit(nodes.Doubt(self.builder.where, (), (), message, if_mixed=if_mixed))
+    def doubt(self, message: str, *pointer: Operand, **conditions: Any) -> None:
+        self.builder.emit(nodes.Doubt(self.builder.where, (), pointer, message, **conditions))
 
     def _move_to(self, location: str) -> None:
         # What Clang writes by itself, such as a struct's copy, counts at the line that calls it.
@@ -290,6 +292,9 @@ class Translator:
             return None
         if name in _BLOCK_INDICES:
             return self.builder.convert(self.linker.special(_BLOCK_INDICES[name]), INT64)
+        if self.file.starts_threads and not self.symbol.prelude_part:
+            message = f"`{name[1:]}` is only for threads; block-level code has `GetBlockIdx` and "
+            self.doubt(f"{message}`GetBlockNum`", if_mixed=True, in_threads=False)
         return self.linker.special(f"{name[1:]}.{'xyz'[axis]}")
 
     # Instructions
@@ -406,7 +411,7 @@ class Translator:
             for mark in self._uses.marks.get(name, set()) & _SPACES.keys():
                 title = self._uses.title(name) or "a parameter"
                 message = f"`{title}` is a `__{mark}__` pointer, and is given one into {{}}"
-                builder.emit(nodes.Doubt(builder.where, (), (value,), message, _SPACES[mark]))
+                self.doubt(message, value, spaces=frozenset({_SPACES[mark]}))
 
     def _accessed(
         self,

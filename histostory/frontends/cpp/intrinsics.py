@@ -148,11 +148,22 @@ def _memory(is_copy: bool, call: Call) -> Operand:
     return target
 
 
-def _machine(name: str, call: Call) -> Operand | None:
+def _machine(name: str, call: Call, *types: Type) -> Operand | None:
     """What only the machine that runs the kernel can do."""
     results = () if call.callee.result.plain.is_void else (Value(call.result),)
-    call.builder.emit(nodes.Intrinsic(call.builder.where, results, tuple(call.args), name))
+    call.builder.emit(nodes.Intrinsic(call.builder.where, results, tuple(call.args), name, types))
     return results[0] if results else None
+
+
+def _typed(name: str, call: Call) -> Operand | None:
+    element = call.callee.parameters[-1].pointee
+    assert element
+    return _machine(name, call._replace(args=call.args[:-1]), element.held)
+
+
+def _tiling(call: Call) -> Operand:
+    call.translator.doubt("", call.args[0], about=call.callee.result.pointee)
+    return call.args[0]
 
 
 _TABLE: dict[str, Callable[..., Any]] = {
@@ -178,4 +189,7 @@ _TABLE: dict[str, Callable[..., Any]] = {
     "memcpy": partial(_memory, True),
     "memset": partial(_memory, False),
     "machine": _machine,
+    "typed": _typed,
+    "tiling": _tiling,
+    "scalar_only": lambda call: call.translator.doubt(text_at(call.args[0]) or "", in_threads=True),
 }

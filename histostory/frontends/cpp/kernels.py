@@ -1,15 +1,16 @@
 """From source files to a kernel's program: compiles, translates, and settles what counts."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from histostory.errors import KernelError, KernelWarning
-from histostory.frontends.cpp import dialects
+from histostory.frontends.cpp import block_level, dialects
 from histostory.frontends.cpp.arithmetic import as_type
 from histostory.frontends.cpp.calls import parameter_types
 from histostory.frontends.cpp.causes import Cause
 from histostory.frontends.cpp.cutting import Cutter, ProbeError
+from histostory.frontends.cpp.debug_info import SourceType
 from histostory.frontends.cpp.functions import translate
 from histostory.frontends.cpp.launches import launches
 from histostory.frontends.cpp.llvm import UnsupportedError
@@ -23,12 +24,10 @@ from histostory.ir.builder import Builder
 from histostory.ir.dependence import Dependence
 from histostory.ir.nodes import Allocation, Operand, Program, Value
 from histostory.ir.opcodes import Space
-from histostory.ir.passes.rewriter import Operands, Rewriter
 from histostory.ir.types import POINTER, Scalar
 
 # How often a kernel is compiled again, with an error in a template cut further out.
 _MOST_RETRIES = 4
-_PLACES = {Space.GM: "GM", Space.UB: "UB", Space.LOCAL: "the thread's own memory"}
 
 
 class Lowered(NamedTuple):
@@ -37,6 +36,7 @@ class Lowered(NamedTuple):
     program: Program  # optimised
     parameters: list[Parameter]
     warnings: list[KernelWarning]
+    is_block_level: bool
     unit: Unit
     declaration: Declaration
     symbol: Symbol
@@ -86,6 +86,7 @@ class _Request:
         linker, file = Linker(files, translate), files[self._units.index(self._unit)]
         try:
             symbol = self._find_symbol(linker, file)
+            dialects.require_vector_cores(symbol)
             program, parameters = _program(linker, symbol)
         except UnsupportedError as error:
             raise KernelError("compile", error.args[0], self._where, (), *error.args[1:]) from None
@@ -98,12 +99,17 @@ class _Request:
         warnings += (
             KernelWarning("compile", m, self._where) for m in dialects.kernel_doubts(symbol)
         )
-        warnings += _doubts(program)
-        if any(isinstance(each, nodes.Doubt) for each in code):
-            program = _WithoutDoubts(program).run()
-        program = passes.finish(program)
-        warnings = list(dict.fromkeys(warnings))
-        return Lowered(program, parameters, warnings, self._unit, self._kernel, symbol)
+        graph = Dependence(program.body)
+        warnings = list(dict.fromkeys([*warnings, *block_level.doubts(graph)]))
+        return Lowered(
+            passes.finish(block_level.without_marks(program)),
+            _with_tilings(parameters, graph),
+            warnings,
+            block_level.is_block_level(graph, symbol),
+            self._unit,
+            self._kernel,
+            symbol,
+        )
 
     def _compile(
         self, unit: Unit, outward: set[int], remarks: list[Remark], warnings: list[KernelWarning]
@@ -182,21 +188,16 @@ def _program(linker: Linker, kernel: Symbol) -> tuple[Program, list[Parameter]]:
     return Program(kernel.name, kernel.where, tuple(values), builder.code), parameters
 
 
-def _doubts(program: Program) -> Iterator[KernelWarning]:
-    graph = Dependence(program.body)
-    is_mixed = any(isinstance(each, nodes.Threads) for each in graph.instructions)
+def _with_tilings(parameters: list[Parameter], graph: Dependence) -> list[Parameter]:
+    """A pointer that GET_TILING_DATA reads may be given as what it points to."""
+    contents: dict[str, SourceType] = {}
     for each in graph.instructions:
-        if not isinstance(each, nodes.Doubt) or each.if_mixed not in (None, is_mixed):
-            continue
-        if each.space is None:
-            yield KernelWarning("compile", each.message, each.where)
-        elif graph.origins(each.args[0]) and each.space not in (
-            found := graph.spaces(each.args[0])
-        ):
-            places = " or ".join(sorted(_PLACES[space] for space in found))
-            yield KernelWarning("compile", each.message.replace("{}", places), each.where)
-
-
-class _WithoutDoubts(Rewriter):
-    def instruction(self, instr: nodes.Instr, args: Operands) -> Operands:
-        return () if isinstance(instr, nodes.Doubt) else super().instruction(instr, args)
+        if isinstance(each, nodes.Doubt) and isinstance(each.about, SourceType):
+            for root in graph.targets(each.args[0]):
+                contents.setdefault(getattr(root, "name", ""), each.about)
+    return [
+        each._replace(contents=parameter_of(each.name, contents[each.name]))
+        if each.name in contents
+        else each
+        for each in parameters
+    ]

@@ -124,13 +124,15 @@ class Module:
 
     def marks(self, name: str) -> dict[str, list[int]]:
         """The annotations of a function or a global, each with its arguments."""
-        return {
-            mark: [  # none is meant to be negative, but LLVM prints every integer with a sign
-                int(number) % (1 << int(bits))
-                for bits, number in re.findall(r"\bi(\d+) (-?\d+)", self.globals.get(arguments, ""))
-            ]
-            for mark, arguments in self._marks.get(name, {}).items()
-        }
+        return {mark: self._integers(given) for mark, given in self._marks.get(name, {}).items()}
+
+    def _integers(self, name: str) -> list[int]:
+        """None is meant to be negative, but LLVM prints every integer with a sign."""
+        text = self.globals.get(name, "")
+        if "zeroinitializer" in text:
+            return [0] * len(re.findall(r"\bi\d+\b", text))
+        pairs = re.findall(r"\bi(\d+) (-?\d+)", text)
+        return [int(number) % (1 << int(bits)) for bits, number in pairs]
 
     def named_type(self, name: str) -> Type:
         if name not in self._named:

@@ -23,6 +23,7 @@ class CompiledFile:
         self.source, self.causes, self.lost = source, compilation.causes, compilation.lost
         self.module = Module(compilation.llvm)
         self.debug = DebugInfo(self.module, source)
+        self.starts_threads = "@__hs_start_threads" in compilation.llvm
 
     @cached_property
     def pointed_to(self) -> list[str]:

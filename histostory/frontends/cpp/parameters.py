@@ -17,6 +17,7 @@ class Parameter(NamedTuple):
     pointee: Type | None  # None unless it is a pointer that takes only some arrays
     parts: list[tuple[int, "Parameter"]]  # of a struct or an array, with their offsets
     bits: range | None = None  # of a bit field, counted from the start of its struct
+    contents: "Parameter | None" = None  # the tiling struct that a pointer is read as
 
 
 def parameter_of(name: str, kind: SourceType) -> Parameter:

@@ -15,7 +15,12 @@ from histostory.frontends.cpp import clang
 from histostory.ir.nodes import AT_THE_CALL
 
 _PRELUDE = Path(__file__).with_name("prelude")
-_BLOCK_LEVEL = re.compile(r"__simt_vf__|__vector__|kernel_operator\.h|asc_simd\.h")
+# A file with none of these is spared the part of the prelude that is for block-level code.
+_BLOCK_LEVEL = re.compile(
+    r"__sim[td]_vf__|__vector__|__mix__|kernel_operator|asc_simd\.h|AscendC|TILING|GM_ADDR|_IS_AI[CV]"
+    r"|asc_(sync(?!threads)|init|get_block|copy)"
+)
+_QUOTED_TEST = re.compile(r'__hs_unquote\(([^,]*), *((?:"[^"]*"\s*)+)\)')
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n\0]+)[">]', re.MULTILINE)
 _RAW_STRING = re.compile(r'(?<![\w"\\])(u8|[uUL]|)R"([^\s("]*)\((.*?)\)\2"', re.DOTALL)
 _MARKER = re.compile(r'^# (\d+) "(.*)".*\n', re.MULTILINE)
@@ -53,7 +58,8 @@ class Source:
         self.errors = self._remarks(outcome, "error")
         self.unset_macros = self._remarks(outcome, "warning")  # that an `#if` took as 0
         self.files: list[str] = []
-        self.text = self._renumbered(_RAW_STRING.sub(_on_one_line, outcome.text))
+        text = _RAW_STRING.sub(_on_one_line, outcome.text)
+        self.text = self._renumbered(_QUOTED_TEST.sub(_unquoted, text))
         self._markers = [
             (each.end(), int(each[1]), each[2]) for each in _MARKER.finditer(self.text)
         ]
@@ -101,7 +107,11 @@ class Source:
             macros.write_bytes(os.fsencode("".join(lines)))
             flags = [
                 *(["-DHS_CUDA"] if self.is_cuda else []),
-                *(["-DHS_BLOCK_LEVEL"] if _BLOCK_LEVEL.search(self._texts[main]) else []),
+                *(
+                    ["-DHS_BLOCK_LEVEL"]
+                    if any(map(_BLOCK_LEVEL.search, self._texts.values()))
+                    else []
+                ),
                 *(["-DNDEBUG"] if "NDEBUG" in self._defines else []),
                 *(f"-I{each}" for each in self._folders),
                 *("-include", str(_PRELUDE / "prelude.h"), "-include", str(macros)),
@@ -204,6 +214,11 @@ def _on_one_line(raw_string: re.Match[str]) -> str:
         return raw_string[0]
     escaped = re.sub(r'[\\"]', r"\\\g<0>", text).replace("\n", r"\n")
     return f'{prefix}"{escaped}"'
+
+
+def _unquoted(found: re.Match[str]) -> str:
+    """REGISTER_TILING_FOR_TILINGKEY has its test in a string, where no macro is expanded."""
+    return found[2].replace('"', "").replace("TILING_KEY_VAR", f"({found[1]})")
 
 
 def _is_in_prelude(file: str) -> bool:

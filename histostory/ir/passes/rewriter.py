@@ -112,7 +112,8 @@ class Rewriter:
         return self.builder.loop(label, body, parameters, initial, instr.unroll, instr.counted)
 
     def threads(self, instr: nodes.Threads, sizes: Operands) -> None:
-        self.builder.threads(self.relabel(instr.label), sizes, self.nested(instr.body), instr.bound)
+        label = self.relabel(instr.label)
+        self.builder.threads(label, sizes, self.nested(instr.body), instr.bound, instr.name)
 
     def fresh(self, old: Sequence[Value]) -> list[Value]:
         new = [Value(each.type) for each in old]

@@ -50,13 +50,8 @@ def test_scalar_code_must_wait_for_the_threads(wait):
         ("asc_vf_call<fill>(dim3(65), u, 1);", "launch", "65 threads"),
         ("asc_vf_call<fill>(dim3(64), u, 1);\na[threadIdx.x] = 1;", "compile", "__simt_vf__"),
         ("asc_vf_call<fill>(u, 1);", "compile", "vector (SIMD)"),
-        ("asc_copy_gm2ub(u, a, 4);", "compile", "asc_copy_gm2ub"),
         ("LocalTensor<int> x;\nAdd(x, x, x, 8);", "compile", "Add"),
-        (
-            "DataCopy(LocalTensor<int>{}, GlobalTensor<int>{a}, 8);\nasc_vf_call<fill>(64, u, 1);",
-            "compile",
-            "`DataCopy` is not supported beside threaded code",
-        ),
+        ("DataCopy(LocalTensor<int>{}, GlobalTensor<int>{a}, 8);", "uninitialized", "no buffer"),
     ],
 )
 def test_what_cannot_be_mixed_is_named(body, kind, words):
@@ -93,7 +88,7 @@ def test_a_tile_goes_through_a_queue():
 @pytest.mark.parametrize(
     ("old", "new", "kind", "line", "words"),
     [
-        ("queue.EnQue(tile); tile = queue.DeQue<int>();", "", "pipeline", 11, "Flag<"),
+        ("queue.EnQue(tile);", "", "pipeline", 10, "empty queue"),
         ("i < 16", "i <= 16", "bounds", 11, "16"),
         ("16 * GetBlockIdx()", "8 * GetBlockIdx()", "race", 9, "block 0"),
         ("16 * GetBlockIdx()", "24 * GetBlockIdx()", "bounds", 9, "`a`"),

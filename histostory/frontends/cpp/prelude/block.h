@@ -1,157 +1,204 @@
-// Block-level code: the Scalar unit, and the pipes, queues and copies that it drives.
-// The functions marked "machine" are those of mte/intrinsics.py.
+// Block-level code: the Scalar unit's own functions, and the order of pipes and of cores.
+//
+// HS_CORE names a method in core/machine.py. With HS_CORE_TYPED, the last parameter only carries the type
+// of the elements, as a null pointer.
+#define HS_CORE(path) inline HS("machine:" path)
+#define HS_CORE_TYPED(path) template <class T> HS("typed:" path)
+
+HS_ANY constexpr const T* __hs_of = nullptr;
+template <int size> using __hs_unsigned = std::conditional_t<size == 1, uint8_t, std::conditional_t<size == 2, uint16_t, std::conditional_t<size == 4, uint32_t, uint64_t>>>;
+HS_ANY uint64_t __hs_bits(T value) { return __hs_bitcast<__hs_unsigned<sizeof(T)>>(value); }
+// Threads that reach it get this warning. It also shows that the kernel is block-level.
+inline HS("scalar_only") void __hs_scalar_only(const char* warning) {}
 
 enum pipe_t { PIPE_S, PIPE_V, PIPE_MTE2, PIPE_MTE3, PIPE_ALL };
 enum event_t { EVENT_ID0, EVENT_ID1, EVENT_ID2, EVENT_ID3, EVENT_ID4, EVENT_ID5, EVENT_ID6, EVENT_ID7 };
+enum mem_dsb_t { DSB_ALL, DSB_DDR, DSB_UB, DSB_SEQ };
+enum ascMutexExecuteMode { ASC_LOCK_BLOCK, ASC_LOCK_NON_BLOCK };
 
-inline HS("machine:set_flag") void asc_sync_notify(pipe_t from, pipe_t to, int id) {}
-inline HS("machine:wait_flag") void asc_sync_wait(pipe_t from, pipe_t to, int id) {}
-inline HS("machine:pipe_barrier") void asc_sync_pipe(pipe_t pipe) {}
+HS_CORE("sync.set_flag") void asc_sync_notify(pipe_t from, pipe_t to, int id) {}
+HS_CORE("sync.wait_flag") void asc_sync_wait(pipe_t from, pipe_t to, int id) {}
+HS_CORE("sync.pipe_barrier") void asc_sync_pipe(pipe_t pipe) {}
+HS_CORE("sync.take_id") int __hs_take_id(int pool, bool keeps) {}
+HS_CORE("sync.return_id") void __hs_return_id(int pool, int id) {}
+HS_CORE("sync.lock") void __hs_lock(pipe_t pipe, int id, bool stalls) {}
+HS_CORE("sync.unlock") void __hs_unlock(pipe_t pipe, int id) {}
+HS_CORE("sync.sync_all") void __hs_sync_all(pipe_t trigger, pipe_t waiter) {}
+HS_CORE("sync.sync_by_polling") void __hs_sync_by_polling(void* counters, int cores) {}
+HS_CORE("sync.set_across") void __hs_set_across(int mode, pipe_t pipe, int id) {}
+HS_CORE("sync.wait_across") void __hs_wait_across(int mode, pipe_t pipe, int id) {}
+HS_CORE("sync.notify") void __hs_notify(void* flags, int block, int event) {}
+HS_CORE("sync.await_notice") void __hs_await_notice(void* flags, int block, int event) {}
+
+// The compiler's own names, and the C API's.
+HS_FN void set_flag(pipe_t from, pipe_t to, int id) { asc_sync_notify(from, to, id); }
+HS_FN void wait_flag(pipe_t from, pipe_t to, int id) { asc_sync_wait(from, to, id); }
+HS_FN void pipe_barrier(pipe_t pipe) { asc_sync_pipe(pipe); }
 HS_FN void asc_sync() { asc_sync_pipe(PIPE_ALL); }
+HS_FN void asc_sync_vec() { asc_sync(); }
+HS_FN void __hs_drain(pipe_t pipe, int id) {
+    for (pipe_t other : {PIPE_V, pipe == PIPE_MTE2 ? PIPE_MTE3 : PIPE_MTE2, PIPE_S}) { asc_sync_notify(pipe, other, id); asc_sync_wait(pipe, other, id); }
+}
+HS_FN void asc_sync_mte2(int id) { __hs_drain(PIPE_MTE2, id); }
+HS_FN void asc_sync_mte3(int id) { __hs_drain(PIPE_MTE3, id); }
+HS_FN void asc_lock(pipe_t pipe, int id, ascMutexExecuteMode mode = ASC_LOCK_BLOCK) { __hs_lock(pipe, id, mode == ASC_LOCK_BLOCK); }
+HS_FN void asc_unlock(pipe_t pipe, int id, ascMutexExecuteMode = ASC_LOCK_BLOCK) { __hs_unlock(pipe, id); }
+HS_FN void asc_sync_inter_arrive(pipe_t pipe, int id) { __hs_set_across(0, pipe, id); }
+HS_FN void asc_sync_inter_wait(pipe_t pipe, int id) { __hs_wait_across(0, pipe, id); }
+HS_FN void asc_sync_subblock_arrive(pipe_t pipe, int id) { __hs_set_across(1, pipe, id); }
+HS_FN void asc_sync_subblock_wait(pipe_t pipe, int id) { __hs_wait_across(1, pipe, id); }
+// Scalar's accesses are in order here anyway. It neither waits for a pipe nor writes the cache back.
+HS_FN void asc_sync_data_barrier(mem_dsb_t) { asc_nop(); }
 HS_FN void asc_init() {}
-#define ASC_IS_AIV constexpr(true)
-#define ASC_IS_AIC constexpr(false)
-#define ASCEND_IS_AIV ASC_IS_AIV
-#define ASCEND_IS_AIC ASC_IS_AIC
-#ifdef HS_BLOCK_LEVEL  // elsewhere these names are free for the user's own
+HS_FN void asc_dcci_entire_out() { asc_dcci_entire(nullptr); }
+HS_FN void asc_dcci_entire_all() { asc_dcci_entire(nullptr); }
+HS_FN void asc_datacache_preload(const void*, int64_t) {}
+HS_ANY void asc_store_dev(T* address, __hs_same<T> value) { asc_stcg(address, value); }
+
 extern const int64_t block_idx, block_num;
+HS_FN int64_t asc_get_block_idx() { return block_idx; }
+HS_FN int64_t asc_get_block_num() { return block_num; }
+HS_FN int64_t get_block_idx() { return block_idx; }
+HS_FN int64_t get_block_num() { return block_num; }
+HS_FN int64_t asc_get_sub_block_id() { return 0; }
+HS_FN int64_t asc_get_sub_block_num() { return 1; }
+HS_FN int64_t asc_get_system_cycle() { return clock(); }
+HS_FN constexpr int64_t asc_get_vf_len() { return 256; }
+HS_FN uint64_t asc_get_phy_buf_addr(uint64_t offset) { return offset; }
 HS_FN int64_t clz(uint64_t value) { return __clz(value); }
 HS_FN int64_t bcnt1(uint64_t value) { return __popc(value); }
-#endif
-HS_FN int64_t asc_get_block_idx() { return blockIdx.x; }
-HS_FN int64_t asc_get_block_num() { return gridDim.x; }
+HS_FN int64_t asc_popc(uint64_t value) { return __popc(value); }
+HS_FN int64_t asc_ffs(uint64_t value) { return __ffs(value) - 1; }
+HS_FN int64_t asc_ffz(uint64_t value) { return __ffs(~value) - 1; }
+HS_FN int64_t asc_sflbits(int64_t value) { return value == 0 || value == -1 ? -1 : __clz(uint64_t(value < 0 ? ~value : value)) - 1; }
+HS_FN uint64_t asc_set_nthbit(uint64_t bits, int64_t n) { return bits | 1UL << n % 64; }
+HS_FN uint64_t asc_clear_nthbit(uint64_t bits, int64_t n) { return bits & ~(1UL << n % 64); }
 
-inline HS("machine:InitBuffer") int __hs_init_buffer(uint32_t buffers, uint32_t bytes) {}
-HS_ANY HS("machine:AllocTensor") int __hs_alloc(int queue, T sample) {}
-HS_ANY HS("machine:Get") int __hs_get(int queue, T sample) {}
-inline HS("machine:EnQue") void __hs_enqueue(int queue, int tensor) {}
-HS_ANY HS("machine:DeQue") int __hs_dequeue(int queue, T sample) {}
-inline HS("machine:FreeTensor") void __hs_free(int queue, int tensor) {}
-HS_ANY HS("machine:GetValue") T __hs_get_value(int tensor, int64_t index) {}
-HS_ANY HS("machine:SetValue") void __hs_set_value(int tensor, int64_t index, T value) {}
-HS_ANY HS("machine:Duplicate") void __hs_duplicate(int tensor, int64_t start, int64_t count, T value) {}
-inline HS("machine:DataCopy") void __hs_copy(bool inward, int tensor, int64_t start, const void* gm, uint32_t bytes) {}
-inline HS("machine:round_down") uint32_t __hs_rounded_down(uint32_t bytes) {}
-inline HS("machine:SetAtomicAdd") void __hs_set_atomic(bool adds) {}
-inline HS("unsupported") void __hs_unsupported(const char* what) {}
-
-#define HS_NOT_SIMT(name) template <class... T> HS_REFUSED("it belongs to the vendor's vector (SIMD) and MTE functions for C") void name(T...) {}
-HS_NOT_SIMT(asc_copy_gm2ub) HS_NOT_SIMT(asc_copy_ub2gm) HS_NOT_SIMT(asc_copy_gm2ub_align) HS_NOT_SIMT(asc_copy_ub2gm_align)
-HS_NOT_SIMT(asc_lock) HS_NOT_SIMT(asc_unlock)
+HS_ANY struct Complex {
+    T real, imag;
+    Complex() = default;
+    Complex(T real, T imag = 0) : real(real), imag(imag) {}
+    bool operator==(const Complex& other) const { return real == other.real && imag == other.imag; }
+};
+using complex32 = Complex<half>;
+using complex64 = Complex<float>;
 
 namespace AscendC {
 
 namespace Std { using namespace std; }
 template <class T, class U> using IsSameType = std::is_same<T, U>;
-using ::printf;
+template <bool test, class T, class U> using Conditional = std::conditional<test, T, U>;
+template <class T, class... U> constexpr bool SupportType() { return (__is_same(T, U) || ...); }
+template <class T, int... sizes> constexpr bool SupportBytes() { return ((sizeof(T) == sizes) || ...); }
+HS_ANY using PrimT = T;
+using ::printf, ::Complex;
+
+constexpr uint32_t ONE_BLK_SIZE = 32, ONE_BLOCK_SIZE = 32, DEFAULT_C0_SIZE = 32, DEFAULT_BLK_NUM = 8, BLOCK_CUBE = 16;
+constexpr uint32_t ONE_BLK_HALF_NUM = 16, ONE_BLK_FLOAT_NUM = 8, ONE_BYTE_BIT_SIZE = 8;
+constexpr uint32_t B8_BYTE_SIZE = 1, B16_BYTE_SIZE = 2, B32_BYTE_SIZE = 4, B64_BYTE_SIZE = 8;
+constexpr uint32_t VECTOR_REG_WIDTH = 256, VECTOR_REG_WIDTH_2XVL = 512, ONE_REPEAT_BYTE_SIZE = 256;
+constexpr uint32_t TOTAL_UB_SIZE = 248 * 1024, TOTAL_VEC_LOCAL_SIZE = TOTAL_UB_SIZE;
+constexpr uint32_t F32_INF = 0x7F800000, F32_NEG_INF = 0xFF800000, F32_NAN = 0x7FC00000;
+constexpr int32_t MIX = 0, AIC = 1, AIV = 2;
 
 HS_FN void InitSocState() {}
-HS_FN int64_t GetBlockIdx() { return blockIdx.x; }
-HS_FN int64_t GetBlockNum() { return gridDim.x; }
+HS_FN int64_t GetBlockIdx() { __hs_scalar_only("`GetBlockIdx` is for block-level code; threads have `blockIdx.x`"); return block_idx; }
+HS_FN int64_t GetBlockNum() { __hs_scalar_only("`GetBlockNum` is for block-level code; threads have `gridDim.x`"); return block_num; }
+HS_FN int64_t GetSubBlockIdx() { return 0; }
+HS_FN int64_t GetSubBlockNum() { return 1; }
+HS_FN int64_t GetTaskRatio() { return 1; }
+HS_FN int64_t GetTaskRation() { return 1; }
+HS_FN int64_t GetSystemCycle() { return clock(); }
+HS_FN constexpr int16_t GetDataBlockSizeInBytes() { return ONE_BLK_SIZE; }
+HS_FN constexpr uint32_t GetVecLen() { return VECTOR_REG_WIDTH; }
+HS_FN constexpr uint32_t GetUBSizeInBytes() { return TOTAL_UB_SIZE; }
+HS_FN uint32_t GetRuntimeUBSize() { return TOTAL_UB_SIZE; }
+HS_FN void Trap() { __hs_fail("the kernel calls Trap"); }
+HS_FN void ICachePreLoad(int64_t) {}
+template <int count = 1> void Nop() { if (count > 0) asc_sync(); }
+template <auto...> void SetNextTaskStart() {}
+template <auto...> void WaitPreTaskEnd() {}
+
+HS_FN constexpr uint32_t DivCeil(uint32_t a, uint32_t b) { return (a + b - 1) / b; }
+HS_FN constexpr uint32_t ConstCeil(uint32_t a, uint32_t b) { return DivCeil(a, b); }
+HS_FN constexpr uint32_t Ceil(uint32_t a, uint32_t b) { return DivCeil(a, b); }
+HS_FN constexpr uint32_t AlignUp(uint32_t a, uint32_t b) { return DivCeil(a, b) * b; }
+HS_FN constexpr int32_t CeilDivision(int32_t a, int32_t b) { return b ? (a + b - 1) / b : 0; }
+template <int bit> int64_t GetBitCount(uint64_t value) { return __popc(bit ? value : ~value); }
+template <int bit> int64_t ScalarGetCountOfValue(uint64_t value) { return GetBitCount<bit>(value); }
+template <int bit> int64_t GetSFFValue(uint64_t value) { return asc_ffs(bit ? value : ~value); }
+template <int bit> int64_t ScalarGetSFFValue(uint64_t value) { return GetSFFValue<bit>(value); }
+HS_FN int64_t CountLeadingZero(uint64_t value) { return __clz(value); }
+HS_FN int64_t ScalarCountLeadingZero(uint64_t value) { return __clz(value); }
+HS_FN int64_t CountBitsCntSameAsSignBit(int64_t value) { return asc_sflbits(value); }
+template <class T, class U = uint64_t> constexpr U GetScalarBitcodeValue(T value) {
+    if constexpr (sizeof(U) == sizeof(T)) return __builtin_bit_cast(U, value);
+    else return __builtin_bit_cast(U, __hs_unsigned<sizeof(U)>(__builtin_bit_cast(__hs_unsigned<sizeof(T)>, value)));
+}
+template <class From, class To, RoundMode mode> To Cast(From value) { return Simt::Cast<To, From, mode>(value); }
+template <class From, class To, RoundMode mode> To ScalarCast(From value) { return Simt::Cast<To, From, mode>(value); }
+HS_ANY constexpr float ToFloat(const T& value) { return float(value); }
+HS_FN bfloat16_t ToBfloat16(float value) { return bfloat16_t(value); }
+HS_FN bfloat16_t Cast(const float& value) { return bfloat16_t(value); }
+HS_FN float Cast(const bfloat16_t& value) { return float(value); }
+
+HS_ANY struct NumericLimits {
+    using Limits = std::numeric_limits<T>;
+    static constexpr T Max() { return Limits::max(); }
+    static constexpr T Min() { return Limits::min(); }
+    static constexpr T Lowest() { return Limits::lowest(); }
+    static constexpr T Infinity() { return Limits::infinity(); }
+    static constexpr T NegativeInfinity() { return -Limits::infinity(); }
+    static constexpr T QuietNaN() { return Limits::quiet_NaN(); }
+    static constexpr T DeNormMin() { return Limits::denorm_min(); }
+#define HS_FILLED(name) template <class Tensor> static void name(const Tensor& to, uint32_t count) { Duplicate(to, name(), count); }
+    HS_FILLED(Max) HS_FILLED(Min) HS_FILLED(Lowest) HS_FILLED(Infinity) HS_FILLED(NegativeInfinity) HS_FILLED(QuietNaN) HS_FILLED(DeNormMin)
+};
+
+// Scalar's atomics and these two accesses go past its cache.
+#define HS_SCALAR_ATOMIC(name, twin) template <class T, class... U> T Atomic##name(T* address, T value, U... rest) { \
+    __hs_scalar_only(""); \
+    return asc_atomic_##twin(address, value, rest...); }
+HS_SCALAR_ATOMIC(Add, add) HS_SCALAR_ATOMIC(Min, min) HS_SCALAR_ATOMIC(Max, max) HS_SCALAR_ATOMIC(Exch, exch) HS_SCALAR_ATOMIC(Cas, cas)
+HS_ANY void WriteGmByPassDCache(T* address, __hs_same<T> value) { asc_stcg(address, value); }
+HS_ANY T ReadGmByPassDCache(T* address) { return asc_ldcg(address); }
 
 // Each is the pipe that sets the flag times four, plus the pipe that waits.
-enum class HardEvent { S_V = 1, S_MTE2, S_MTE3, V_S, V_MTE2 = 6, V_MTE3, MTE2_S, MTE2_V, MTE2_MTE3 = 11, MTE3_S, MTE3_V, MTE3_MTE2 };
+enum class HardEvent { S_V = 1, S_MTE2, S_MTE3, V_S, V_V, V_MTE2, V_MTE3, MTE2_S, MTE2_V, MTE2_MTE3 = 11, MTE3_S, MTE3_V, MTE3_MTE2 };
+using TEventID = int8_t;
 template <HardEvent event> void SetFlag(int id) { asc_sync_notify(pipe_t(int(event) / 4), pipe_t(int(event) % 4), id); }
 template <HardEvent event> void WaitFlag(int id) { asc_sync_wait(pipe_t(int(event) / 4), pipe_t(int(event) % 4), id); }
-template <pipe_t pipe> void PipeBarrier() { asc_sync_pipe(pipe); }
+template <pipe_t from, pipe_t to> struct TQueSync {
+    void SetFlag(TEventID id) { asc_sync_notify(from, to, id); }
+    void WaitFlag(TEventID id) { asc_sync_wait(from, to, id); }
+};
+template <pipe_t pipe> std::enable_if_t<pipe != PIPE_S> PipeBarrier() { asc_sync_pipe(pipe); }
+template <pipe_t pipe> HS_DOUBTED("does not compile for PIPE_S, whose work is in order anyway") std::enable_if_t<pipe == PIPE_S> PipeBarrier() {}
+enum class MemDsbT { ALL, DDR, UB, SEQ };
+template <MemDsbT> void DataSyncBarrier() { asc_nop(); }
 
-HS_ANY struct GlobalTensor {
-    T* start;
-    void SetGlobalBuffer(T* address, uint64_t = 0) { start = address; }
-    T* GetPhyAddr(uint64_t offset = 0) const { return start + offset; }
-    T GetValue(uint64_t index) const { return start[index]; }
-    void SetValue(uint64_t index, T value) const { start[index] = value; }
-    T& operator()(uint64_t index) const { return start[index]; }
-    GlobalTensor operator[](uint64_t offset) const { return {start + offset}; }
+using MutexID = uint8_t;
+struct Mutex {
+    template <pipe_t pipe> static void Lock(MutexID id) { __hs_lock(pipe, id, true); }
+    template <pipe_t pipe> static void Unlock(MutexID id) { __hs_unlock(pipe, id); }
 };
+HS_FN MutexID AllocMutexID() { return __hs_take_id(-1, true); }
+HS_FN void ReleaseMutexID(MutexID id) { __hs_return_id(-1, id); }
 
-HS_ANY struct LocalTensor {
-    int tensor;
-    int64_t start;
-    T GetValue(uint32_t index) const { return __hs_get_value<T>(tensor, start + int32_t(index)); }
-    void SetValue(uint32_t index, T value) const { __hs_set_value(tensor, start + int32_t(index), value); }
-    LocalTensor operator[](uint32_t offset) const { return {tensor, start + offset}; }
-    template <class... A> HS_REFUSED("use GetValue and SetValue") T& operator()(A...) const {}
-    template <class... A> HS_REFUSED("a LocalTensor has no address here: use GetValue and SetValue") uint64_t GetPhyAddr(A...) const {}
-    template <class U> HS_REFUSED("a LocalTensor keeps its type here") LocalTensor<U> ReinterpretCast() const {}
-};
-
-enum class TPosition { GM, VECIN, VECOUT, VECCALC };
-using QuePosition = TPosition;
-template <TPosition, int depth> struct TQue {
-    int queue;
-    HS_ANY LocalTensor<T> AllocTensor() { return {__hs_alloc(queue, T()), 0}; }
-    HS_ANY void EnQue(const LocalTensor<T>& buffer) { __hs_enqueue(queue, buffer.tensor); }
-    HS_ANY LocalTensor<T> DeQue() { return {__hs_dequeue(queue, T()), 0}; }
-    HS_ANY void FreeTensor(const LocalTensor<T>& buffer) { __hs_free(queue, buffer.tensor); }
-};
-template <TPosition from, TPosition, int depth> using TQueBind = TQue<from, depth>;
-template <TPosition = TPosition::VECCALC> struct TBuf {
-    int queue;
-    HS_ANY LocalTensor<T> Get() { return {__hs_get(queue, T()), 0}; }
-};
-struct TPipe {
-    template <class Queue> void InitBuffer(Queue& to, uint8_t buffers, uint32_t bytes) { to.queue = __hs_init_buffer(buffers, bytes); }
-    template <class Buffer> void InitBuffer(Buffer& to, uint32_t bytes) { InitBuffer(to, 1, bytes); }
-    static int8_t FetchEventID(HardEvent) { return 0; }
-    template <HardEvent> static int8_t FetchEventID() { return 0; }
-};
-HS_FN TPipe* GetTPipePtr() { return nullptr; }
-HS_FN constexpr uint32_t DivCeil(uint32_t a, uint32_t b) { return (a + b - 1) / b; }
-HS_FN constexpr uint32_t AlignUp(uint32_t a, uint32_t b) { return DivCeil(a, b) * b; }
-
-template <class Size> struct __hs_copy_params {
-    uint16_t blockCount = 1;
-    Size blockLen = 0, srcStride = 0, dstStride = 0, reserved = 0;
-};
-using DataCopyParams = __hs_copy_params<uint16_t>;
-using DataCopyExtParams = __hs_copy_params<uint32_t>;
-HS_ANY struct DataCopyPadExtParams {
-    bool isPad = false;
-    uint8_t leftPadding = 0, rightPadding = 0;
-    T paddingValue = 0;
-};
-using DataCopyPadParams = DataCopyPadExtParams<uint64_t>;
-
-// A block's length and the gaps in GM are in bytes. In UB each block starts at a multiple of 32 B,
-// and the gaps are in such units.
-template <class T, class Size> void __hs_copy_blocks(bool inward, LocalTensor<T> ub, T* gm, __hs_copy_params<Size> shape) {
-    int64_t ub_pitch = ((shape.blockLen + 31L) / 32 + (inward ? shape.dstStride : shape.srcStride)) * 32;
-    int64_t gm_pitch = int64_t(shape.blockLen) + (inward ? shape.srcStride : shape.dstStride);
-    for (int n = 0; n < shape.blockCount; n++) {
-        __hs_copy(inward, ub.tensor, ub.start + n * ub_pitch / sizeof(T), (char*)gm + n * gm_pitch, shape.blockLen);
-    }
-}
-template <class T, class Size = uint32_t, class Value = T>
-void DataCopyPad(const LocalTensor<T>& to, const GlobalTensor<T>& from, const __hs_copy_params<Size>& shape, const DataCopyPadExtParams<Value>& padding) {
-    if (padding.leftPadding || padding.rightPadding) __hs_unsupported("DataCopyPad with left or right padding");
-    __hs_copy_blocks(true, to, from.start, shape);
-}
-template <class T, class Size = uint32_t>
-void DataCopyPad(const GlobalTensor<T>& to, const LocalTensor<T>& from, const __hs_copy_params<Size>& shape) {
-    __hs_copy_blocks(false, from, to.start, shape);
-}
-// It moves whole multiples of 32 B, and drops the rest.
-HS_FN uint32_t __hs_whole(uint32_t bytes) { return bytes % 32 ? __hs_rounded_down(bytes) : bytes; }
-HS_ANY void DataCopy(const LocalTensor<T>& to, const GlobalTensor<T>& from, uint32_t count) { __hs_copy(true, to.tensor, to.start, from.start, __hs_whole(count * sizeof(T))); }
-HS_ANY void DataCopy(const GlobalTensor<T>& to, const LocalTensor<T>& from, uint32_t count) { __hs_copy(false, from.tensor, from.start, to.start, __hs_whole(count * sizeof(T))); }
-// Here the length and both gaps are in units of 32 B.
-HS_ANY void DataCopy(const LocalTensor<T>& to, const GlobalTensor<T>& from, const DataCopyParams& shape) {
-    __hs_copy_blocks(true, to, from.start, DataCopyExtParams{shape.blockCount, shape.blockLen * 32u, shape.srcStride * 32u, shape.dstStride});
-}
-HS_ANY void DataCopy(const GlobalTensor<T>& to, const LocalTensor<T>& from, const DataCopyParams& shape) {
-    __hs_copy_blocks(false, from, to.start, DataCopyExtParams{shape.blockCount, shape.blockLen * 32u, shape.srcStride, shape.dstStride * 32u});
-}
-template <class T, class Size> HS_REFUSED("a copy from UB to UB runs on the vector (SIMD) unit") void DataCopy(const LocalTensor<T>&, const LocalTensor<T>&, Size) {}
-HS_ANY void Duplicate(const LocalTensor<T>& to, const __hs_same<T>& value, int32_t count) { __hs_duplicate(to.tensor, to.start, count, value); }
-HS_ANY void SetAtomicAdd() { __hs_set_atomic(true); }
-HS_FN void SetAtomicNone() { __hs_set_atomic(false); }
-HS_FN void DisableDmaAtomic() { __hs_set_atomic(false); }
+struct SyncAllConfig { pipe_t triggerPipe, waitPipe; };
+constexpr SyncAllConfig DEFAULT_SYNC_ALL_CONFIG{PIPE_ALL, PIPE_ALL};
+template <bool = true, const SyncAllConfig& config = DEFAULT_SYNC_ALL_CONFIG> void SyncAll() { __hs_sync_all(config.triggerPipe, config.waitPipe); }
+#define HS_WITH_CUBE(mode) if (mode > 1) __hs_unsupported("a flag between vector cores and Cube, the matrix unit,")
+inline HS("unsupported") void __hs_unsupported(const char* what) {}
+template <uint8_t mode, pipe_t pipe> void CrossCoreSetFlag(uint16_t id) { HS_WITH_CUBE(mode); __hs_set_across(mode, pipe, id); }
+template <uint8_t mode = 0, pipe_t pipe = PIPE_S> void CrossCoreWaitFlag(uint16_t id) { HS_WITH_CUBE(mode); __hs_wait_across(mode, pipe, id); }
 
 }  // namespace AscendC
 
-using AscendC::GetTPipePtr;
-// The host would define these, for the struct that it registers.
-#define REGISTER_TILING_DEFAULT(type) using __hs_tiling = type
-#define GET_TILING_DATA_WITH_STRUCT(type, name, pointer) const type name = *(const type*)(pointer)
-#define GET_TILING_DATA(name, pointer) GET_TILING_DATA_WITH_STRUCT(__hs_tiling, name, pointer)
+constexpr int32_t g_coreType = AscendC::AIV;
+#define ASC_IS_AIV constexpr(true)
+#define ASC_IS_AIC constexpr(false)
+#define ASCEND_IS_AIV ASC_IS_AIV
+#define ASCEND_IS_AIC ASC_IS_AIC
+#define ASCEND_IS_NOT_AIV ASC_IS_AIC
+#define ASCEND_IS_NOT_AIC ASC_IS_AIV

@@ -40,7 +40,9 @@ struct __hs_gone;
 #define __callee__ HS_MARK("callee")
 #define __simt_callee__ HS_MARK("callee")
 #define __SIMT_DEVICE_FUNCTIONS_DECL__ HS_MARK("callee")
-#define __vector__ HS_MARK("device")
+#define __vector__ HS_MARK("device") HS_MARK("vector")
+#define __mix__(cube, vector) __vector__ HS_MARK("mix", cube)
+#define __schedmode__(mode)
 #define __cube__ HS_MARK("cube")
 #define __simt_vf__ HS_MARK("threaded")
 #define __simd_vf__ HS_MARK("simd")
@@ -77,4 +79,9 @@ typedef struct CUstream_st* cudaStream_t;
 #include "groups.h"
 #include "cuda.h"
 #include "simt.h"
+#ifdef HS_BLOCK_LEVEL
 #include "block.h"
+#include "buffers.h"
+#include "copies.h"
+#include "build.h"
+#endif

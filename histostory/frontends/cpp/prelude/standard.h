@@ -186,6 +186,19 @@ template <size_t index, class T, size_t N> struct tuple_element<index, array<T, 
 template <size_t index, class T, size_t N> constexpr T& get(array<T, N>& whole) { return whole[index]; }
 template <size_t index, class T, size_t N> constexpr const T& get(const array<T, N>& whole) { return whole[index]; }
 template <size_t index, class T, size_t N> constexpr T&& get(array<T, N>&& whole) { return move(whole[index]); }
+template <class... T> struct tuple {};
+template <class T, class... Rest> struct tuple<T, Rest...> {
+    T first;
+    tuple<Rest...> rest;
+    constexpr tuple() : first(), rest() {}
+    constexpr tuple(const T& first, const Rest&... rest) : first(first), rest(rest...) {}
+};
+template <class... T> constexpr tuple<T...> make_tuple(T... each) { return {each...}; }
+template <size_t index, class... T> constexpr auto& get(tuple<T...>& whole) { if constexpr (index) return get<index - 1>(whole.rest); else return whole.first; }
+template <size_t index, class... T> constexpr const auto& get(const tuple<T...>& whole) { return get<index>(const_cast<tuple<T...>&>(whole)); }
+template <size_t index, class... T> constexpr auto&& get(tuple<T...>&& whole) { return move(get<index>(whole)); }
+template <class... T> struct tuple_size<tuple<T...>> : integral_constant<size_t, sizeof...(T)> {};
+template <size_t index, class... T> struct tuple_element<index, tuple<T...>> { using type = __type_pack_element<index, T...>; };
 #define HS_EXTREME(name, better) HS_ANY HS_HOST_ONLY constexpr T name(initializer_list<T> values) { \
     T best = *values.begin(); \
     for (const T& value : values) best = better ? value : best; \

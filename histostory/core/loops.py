@@ -1,4 +1,4 @@
-"""Gives up on an endless loop in an MTE+Scalar kernel, which Python itself runs."""
+"""Gives up on an endless loop of Scalar's, in generated code or in an `aicore` kernel."""
 
 import ast
 import linecache
@@ -25,9 +25,13 @@ class Patience:
         """Call it again when the passes have reached the number that it returns."""
         if passes > self._most:
             raise too_long(self._most, where, [])
+        return min(self.report(passes, where), self._most + 1)
+
+    def report(self, passes: int, where: Position) -> int:
+        """The same for a loop that is sure to end."""
         if passes > 1:
             self._report(where, passes)
-        return min(passes + _PASSES_BETWEEN_REPORTS, self._most + 1)
+        return passes + min(_PASSES_BETWEEN_REPORTS, self._most)
 
 
 def _while_loops(code: CodeType) -> list[range]:

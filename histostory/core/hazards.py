@@ -1,0 +1,106 @@
+"""The hazard check of one core's UB: two pipes on the same bytes, one writing, in no order.
+
+For each 32 B block, shadow memory holds the number of the last operation of each pipe that read it
+and that wrote it. An access is safe if its pipe's clock has reached those numbers. If it has not,
+the two may still use different bytes of the block, so their exact footprints are compared.
+
+Scalar's own accesses need no record: they are over before any work that it issues later.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from histostory.core.pipes import MTE2, MTE3, VECTOR, Clock, Operation
+from histostory.core.spans import BLOCK, Footprint, Span, blocks_of, first_common_byte
+from histostory.errors import Position
+from histostory.ir.types import Array
+
+
+class Use(NamedTuple):
+    """An operation's read or write of some bytes."""
+
+    operation: Operation
+    number: int
+    is_write: bool
+    footprint: Footprint
+    access: Position | None = None  # for a vector function, the line inside it
+
+
+class _Shadow:
+    """One pipe's reads, or its writes."""
+
+    def __init__(self, pipe: int, blocks: int) -> None:
+        self.pipe, self.latest = pipe, 0
+        self.numbers: Array = np.zeros(blocks, np.int32)
+        self.uses: dict[Footprint, Use] = {}  # the last of each footprint, oldest first
+
+    def since(self, number: int) -> Iterator[Use]:
+        for use in reversed(self.uses.values()):
+            if use.number <= number:
+                return
+            yield use
+
+
+def _blocks(footprint: Footprint) -> slice | Array:
+    if type(footprint) is Span and not footprint.loops:
+        start, length, _ = footprint
+        return slice(start // BLOCK, (start + length + BLOCK - 1) // BLOCK)
+    return blocks_of(footprint)
+
+
+class Hazards:
+    def __init__(self, size: int) -> None:
+        blocks = size // BLOCK
+        self._writes = {pipe: _Shadow(pipe, blocks) for pipe in (VECTOR, MTE2)}
+        self._reads = {pipe: _Shadow(pipe, blocks) for pipe in (VECTOR, MTE3)}
+        writes = list(self._writes.values())
+        # The rivals of a read, and of a write. Reads come first: they follow the write whose data
+        # they use, so the remedy of waiting for them mends both hazards.
+        self._rivals = writes, [*self._reads.values(), *writes]
+
+    def rivals(
+        self, pipe: int, known: Clock, footprint: Footprint, is_write: bool
+    ) -> Iterator[tuple[Use, int]]:
+        """The uses that an access must wait for and has not, each with a byte that they share."""
+        for shadow in self._rivals[is_write]:
+            done = known[shadow.pipe]
+            if shadow.latest <= done or shadow.pipe == pipe == VECTOR:
+                continue
+            numbers = shadow.numbers[_blocks(footprint)]
+            if numbers[numbers.argmax()] > done:  # which is quicker than `max`
+                for use in shadow.since(done):
+                    if (byte := first_common_byte(use.footprint, footprint)) is not None:
+                        yield use, byte
+
+    def record(self, use: Use) -> None:
+        operation, number, is_write, footprint, _ = use
+        shadow = (self._writes if is_write else self._reads)[operation.pipe]
+        shadow.numbers[_blocks(footprint)] = shadow.latest = number
+        shadow.uses.pop(footprint, None)
+        shadow.uses[footprint] = use
+
+    def safe_range(self, known: Clock, address: int, within: range, is_write: bool) -> range:
+        """The addresses around one that Scalar can access with no hazard."""
+        low, high = within.start, within.stop
+        first, own = low // BLOCK, address // BLOCK
+        for shadow in self._rivals[is_write]:
+            if shadow.latest > known[shadow.pipe]:
+                numbers = shadow.numbers[first : (within.stop + BLOCK - 1) // BLOCK]
+                busy = first + np.flatnonzero(numbers > known[shadow.pipe])
+                low = max(low, (int(busy[busy <= own].max(initial=-1)) + 1) * BLOCK)
+                high = min(high, int(busy[busy >= own].min(initial=high)) * BLOCK)
+        return range(low, high)
+
+    def last_writes(self, within: Span) -> list[Use]:
+        """Each pipe's last write to any of these bytes."""
+        found: list[Use] = []
+        for shadow in self._writes.values():
+            uses = (use for use in shadow.since(0) if _meet(use.footprint, within))
+            found += filter(None, [next(uses, None)])
+        return found
+
+
+def _meet(a: Footprint, b: Footprint) -> bool:
+    return first_common_byte(a, b) is not None

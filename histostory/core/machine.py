@@ -1,0 +1,109 @@
+"""All that generated code can ask of its core. The prelude names these methods by their paths."""
+
+import sys
+from collections.abc import Generator, Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from histostory.core.copies import Copies
+from histostory.core.core import CLOSED, Core
+from histostory.core.generation import Generated
+from histostory.core.loops import Patience
+from histostory.core.queues import Buffers
+from histostory.core.scalar import ScalarUnit
+from histostory.core.sync import Blocked, Sync, Waiting
+from histostory.errors import KernelError, Position, counter_overflows
+from histostory.ir import nodes
+from histostory.ir.loops import Ending
+from histostory.ir.opcodes import Space
+
+
+class Call(NamedTuple):
+    """Scalar starts threads."""
+
+    site: int
+    sizes: tuple[int, int, int]
+    values: tuple[Any, ...]
+
+
+class Poll(NamedTuple):
+    """Scalar has gone round a loop that waits for others, and lets them run."""
+
+    where: Position
+    state: Hashable  # all that could end the loop, besides memory
+
+
+Request = Call | Poll | Blocked
+
+
+class Machine:
+    def __init__(self, core: Core, code: Generated, patience: Patience, runs_on: bool) -> None:
+        self.core, self._code, self._patience, self._runs_on = core, code, patience, runs_on
+        self.sync = Sync(core)
+        self.buffers = Buffers(core, self.sync)
+        self.copies = Copies(core, self.sync)
+        self.scalar = ScalarUnit(core, self.sync)
+        self.runs: list[int] = []  # how often each of the code's segments has run
+        core.windows += [CLOSED] * code.windows
+
+    def run(self, inputs: list[Any]) -> Generator[Request, None, None]:
+        yield from self._code.function(self, *inputs)
+        for part in self.scalar, self.copies, self.sync:
+            part.finish()
+        lines = self.core.pipes.trace.lines
+        for times, segment in zip(self.runs, self._code.segments):
+            for where, count in segment.items() if times else ():
+                lines[where] += times * count
+
+    # Threads
+
+    def join(self) -> Waiting:
+        """The Vector pipe takes nothing else until its threads have ended."""
+        core = self.core
+        while core.is_calling:
+            yield Blocked(lambda: not core.is_calling)
+
+    def call(self, where: Position, *details: Any) -> Generator[Request, None, None]:
+        yield from self.join()
+        self.core.where = where
+        yield Call(*details)
+        if not self._runs_on:
+            yield from self.join()
+
+    # Loops
+
+    def look(self, passes: int, *loops: tuple[Any, ...]) -> int:
+        """For each open loop: its `Ending`, `passes` when it began, and any counter's values."""
+        for ending, began, *counter in loops:
+            if not counter or ending.passes_left(*map(np.array, counter)) is None:
+                return int(began) + self._patience.next_look(passes - began, ending.loop.where)
+        return self._patience.report(passes, loops[0][0].loop.where)
+
+    def poll(self, ending: Ending, state: tuple[Any, ...]) -> Poll:
+        return Poll(ending.loop.where, self.core.pipes.work if ending.reads_the_clock else state)
+
+    def overflow(self, step: nodes.Compute, value: int) -> None:
+        raise counter_overflows(8 * step.results[0].type.size, value, step.where, [])
+
+    # The rest
+
+    def fail(self, check: nodes.Check, *values: Any) -> None:
+        if check.kind != "uninitialized" or self.core.launch.rules.checks:
+            summary = check.text.render(values) or "the assertion failed"
+            raise KernelError(check.kind, summary, check.where, remedy=check.remedy)
+
+    def print(self, instr: nodes.Print, *values: Any) -> None:
+        typed = (np.array(value, arg.type.storage)[()] for value, arg in zip(values, instr.args))
+        sys.stdout.write(instr.text.render(list(typed)))
+
+    def clock(self) -> int:
+        """Times are predicted after the run, so it can only tick."""
+        return self.core.pipes.work
+
+    def space(self, pointer: int) -> int:
+        buffer = self.core.launch.memory.find(pointer)
+        return Space.LOCAL.value if getattr(buffer, "is_stack", False) else buffer.space.value
+
+    def static_bytes(self) -> int:
+        return self.core.launch.static_bytes

@@ -1,0 +1,363 @@
+"""What an `aicore` kernel holds. Python itself runs it, on the same core as C++.
+
+Its rules are simpler than Ascend C's: a queue has no position and stalls Scalar, a buffer is
+undefined whenever it is allocated, and no compiler adds flags.
+"""
+
+import operator
+import re
+import sys
+from collections import deque
+from collections.abc import Callable, Generator
+from contextvars import ContextVar
+from typing import Any, NoReturn
+
+import numpy as np
+
+from histostory.core.copies import Copies, Fill
+from histostory.core.core import Core, Operand
+from histostory.core.pipes import (
+    MTE2,
+    MTE3,
+    NOTHING_KNOWN,
+    PIPE_NAMES,
+    SCALAR,
+    VECTOR,
+    Clock,
+    only,
+    waiting_for,
+)
+from histostory.core.queues import MOST_BUFFERS
+from histostory.core.spans import BLOCK, Span
+from histostory.core.sync import Sync
+from histostory.core.ub import View
+from histostory.errors import CapacityError, KernelError, Position
+from histostory.ir.numerics import conversion
+from histostory.ir.types import FLOAT64, GARBAGE, Array, ArrayOf, Scalar, from_dtype, round_up
+from histostory.simt.memory import Argument
+
+_DEVICE_MODULES = "histostory.core.", "histostory.aicore"
+# Finding the caller's line costs more than a get, so after the first few it is sampled.
+_EXACT_ACCESSES, _SAMPLE_EVERY = 4096, 251
+_running: ContextVar["Block"] = ContextVar("block")
+
+
+def caller() -> Position:
+    """The line of the kernel that called into the device."""
+    frame = sys._getframe(1)
+    while frame.f_back and str(frame.f_globals.get("__name__")).startswith(_DEVICE_MODULES):
+        frame = frame.f_back
+    return Position.at(frame.f_code.co_filename, frame.f_lineno)
+
+
+def fail(kind: str, summary: str, remedy: str = "", other: Position | None = None) -> NoReturn:
+    raise KernelError(kind, summary, caller(), [str(other)] if other else [], remedy)
+
+
+def whole(value: Any, what: str) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        fail("compile", f"{what} must be an integer, not {value!r}", "cast with int()")
+
+
+def current_block() -> "Block":
+    block = _running.get(None) or fail("compile", "this works only inside an @aicore.kernel")
+    block.core.where = caller()
+    return block
+
+
+class _Division:
+    """NumPy gives 0 for an integer's division by zero, and writes to its log."""
+
+    def write(self, message: str) -> None:
+        if re.search("floor_divide|remainder|divmod|fmod", message):
+            fail("arithmetic", "integer division by zero", "test the divisor first")
+
+
+class Block:
+    """Scalar's work is counted in gets and sets."""
+
+    def __init__(self, core: Core) -> None:
+        self.core, self.sync = core, Sync(core)
+        self.copies = Copies(core, self.sync)
+        self.buffers = 0
+        self._sampled = 0
+
+    def run(self, body: Callable[[], None]) -> Generator[Any, None, None]:
+        token = _running.set(self)
+        try:
+            with np.errstate(divide="log", call=_Division()):
+                body()
+        finally:
+            _running.reset(token)
+        self.sync.finish()
+        yield from ()
+
+    def sample(self) -> None:
+        pipes = self.core.pipes
+        pipes.trace.lines[caller()] += pipes.work - self._sampled
+        self._sampled = pipes.work
+        pipes.next_sample = pipes.work + (1 if pipes.work < _EXACT_ACCESSES else _SAMPLE_EVERY)
+
+    def _pay_for_the_issue(self) -> None:
+        self.core.pipes.work += 1
+        self.core.pipes.trace.lines[self.core.where] += 1
+        self._sampled += 1
+
+    def copy(self, target: "Tensor | Global", source: "Tensor | Global", count: int) -> None:
+        inward = isinstance(target, Tensor)
+        tensor, place = (target, source) if inward else (source, target)
+        if not isinstance(tensor, Tensor) or not isinstance(place, Global):
+            fail("compile", "data_copy_pad copies between a GM array and a buffer from a queue")
+        count, name, buffer = whole(count, "the count"), place.argument.name, place.argument.buffer
+        if tensor.data.dtype != place.data.dtype:
+            fail("compile", f"`{name}` is {place.data.dtype} and the buffer {tensor.data.dtype}")
+        self.copies.require_length(size := count * tensor.kind.size)
+        if not 0 <= count <= len(place):
+            what = f"{name}[{place.start}:], which has {len(place)}"
+            fail("bounds", f"a copy of {count} elements does not fit {what}")
+        if count > len(tensor):
+            fail("bounds", f"{count} elements do not fit the buffer, which has {len(tensor)}")
+        if not count:
+            return
+        self._pay_for_the_issue()
+        there, view = Span(place.start * tensor.kind.size, size), tensor.view
+        tensor.hand_to(MTE2 if inward else MTE3, size)
+        if inward:
+            self.copies.load("data_copy_pad", buffer, there, view.base, Span(0, size), None)
+            return
+        tensor.require_written(0, count)
+        buffer.before_write(self.core.where, name)
+        here = Operand(view, Span(view.address, size))
+        self.copies.store("data_copy_pad", buffer, there, here, tensor.kind)
+
+    def duplicate(self, tensor: "Tensor", value: Any) -> None:
+        if not isinstance(tensor, Tensor):
+            fail("compile", "duplicate fills a buffer from a queue")
+        if len(tensor):
+            self._pay_for_the_issue()
+            span = Span(tensor.view.address, tensor.view.size)
+            tensor.hand_to(VECTOR, span.length)
+            self.core.issue(
+                VECTOR, "duplicate", Fill(span.length), (), [Operand(tensor.view, span)]
+            )
+            tensor.data[:], span.of(self.core.written)[:] = tensor.converted(value), True
+
+    def pipes_of(self, flag: str) -> tuple[int, int, int]:
+        """The source, the waiter and the event id."""
+        ends = str(flag).split("_")
+        if len(set(ends)) != 2 or len(ends) != 2 or not set(ends) <= set(PIPE_NAMES):
+            remedy = f"join two of {', '.join(PIPE_NAMES)}, as in MTE2_S"
+            fail("pipeline", f"{flag!r} is no flag", remedy)
+        return PIPE_NAMES.index(ends[0]), PIPE_NAMES.index(ends[1]), 0
+
+
+class Global:
+    """A GM array, which only `data_copy_pad` can reach. `x[k:]` is the same from element k on."""
+
+    def __init__(self, argument: Argument, start: int = 0) -> None:
+        self.argument, self.start = argument, start
+        element = argument.element
+        self.data = argument.buffer.elements(element.storage, element.size)[start:]
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    def __getitem__(self, part: slice) -> "Global":
+        if not isinstance(part, slice) or part.stop is not None or part.step is not None:
+            self.__setitem__(part, None)
+        start = whole(part.start or 0, "an index")
+        if not 0 <= start <= len(self):
+            fail("bounds", f"{self.argument.name}[{start}:] is outside its {len(self)} elements")
+        return Global(self.argument, self.start + start)
+
+    def __setitem__(self, index: object, value: object) -> NoReturn:
+        name = self.argument.name
+        summary = f"`{name}` is in GM, which an MTE+Scalar kernel cannot index"
+        fail("compile", summary, f"use aicore.data_copy_pad with {name} or {name}[k:]")
+
+
+class Tensor:
+    """A buffer in UB, from `Queue.alloc` until `Queue.free`."""
+
+    def __init__(self, block: Block, view: View, kind: Scalar) -> None:
+        core, span = block.core, Span(view.address, view.size)
+        self.view, self.kind, self._type = view, kind, kind.dtype.type
+        self._block, self._pipes = block, core.pipes
+        span.of(core.data)[:], span.of(core.written)[:] = GARBAGE, not core.hazards
+        self.data: Array = span.of(core.data).view(kind.dtype)
+        # An element's bytes are defined together, so the flag of its first byte tells for all.
+        self._flags = span.of(core.written).reshape(-1, kind.size)
+        self._written = span.of(core.written).data[:: kind.size]
+        self.freed: Position | None = None
+        self.enqueued: Position | None = None
+        self.busy_until: Clock = NOTHING_KNOWN
+        self._idle = True  # alive, and no other pipe may be at work on it
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    def __getitem__(self, index: object, value: object = None) -> NoReturn:
+        fail("compile", "a buffer cannot be indexed", "use its get_value(i) and set_value(i, v)")
+
+    __setitem__ = __getitem__
+
+    # `get_value` and `set_value` repeat their fast path: a helper would add a call to every access.
+    def get_value(self, index: int) -> Any:
+        """GetValue: one element, as a NumPy scalar."""
+        try:
+            plain = self._idle and index >= 0 and self._written[index]
+        except (IndexError, TypeError, NotImplementedError):
+            plain = False
+        if not plain:
+            self._check(index, None)
+        pipes = self._pipes
+        pipes.work += 1
+        if pipes.work >= pipes.next_sample:
+            self._block.sample()
+        return self.data[index]
+
+    def set_value(self, index: int, value: Any) -> None:
+        """SetValue."""
+        if type(value) is not self._type:
+            value = self.converted(value)
+        try:
+            plain = self._idle and index >= 0 and self._written[index]
+        except (IndexError, TypeError, NotImplementedError):
+            plain = False
+        if not plain:
+            self._check(index, value)
+            self._flags[index] = True
+        pipes = self._pipes
+        pipes.work += 1
+        if pipes.work >= pipes.next_sample:
+            self._block.sample()
+        self.data[index] = value
+
+    def converted(self, value: Any) -> Any:
+        if isinstance(value, int) and not self.kind.is_float:
+            value = np.uint64(value % (1 << 64))  # wraps, as in C
+        elif isinstance(value, int | float):
+            value = np.float64(value)
+        source = from_dtype(value.dtype) if isinstance(value, np.generic) else None
+        source = FLOAT64 if isinstance(value, float) else source
+        if not isinstance(source, Scalar):
+            fail("compile", f"a buffer holds numbers, not {type(value).__name__}")
+        return conversion(source, self.kind, None)(value)
+
+    def _check(self, index: Any, value: Any) -> None:
+        """The slow path of a get, or with a `value` of a set."""
+        size = self.kind.size
+        is_inside = 0 <= whole(index, "an index") < len(self)
+        span = Span(self.view.address + int(index) * size, size) if is_inside else None
+        self._claim(SCALAR, False, span)
+        if not is_inside:
+            remedy = "test the index first"
+            fail("bounds", f"index {index} of a buffer is outside 0 to {len(self) - 1}", remedy)
+        if value is None:
+            self.require_written(index, index + 1)
+        elif self.enqueued or value != self.data[index]:
+            self._claim(SCALAR, True, span)
+        known = self._pipes.known[SCALAR]
+        self._idle = self._pipes.join(known, self.busy_until) == known and not self.enqueued
+
+    def require_written(self, start: int, stop: int) -> None:
+        core, size = self._block.core, self.kind.size
+        span = Span(self.view.address + int(start) * size, int(stop - start) * size)
+        if core.hazards and (address := core.first_undefined(span)) is not None:
+            index = (address - self.view.address) // size
+            summary = f"element {index} of a buffer is read, and this block has not written it"
+            fail("uninitialized", summary, "UB starts undefined: fill it with aicore.duplicate")
+
+    def _claim(self, pipe: int, is_write: bool, span: Span | None) -> None:
+        """Fault unless `pipe` may use these bytes now."""
+        hazards, known = self._block.core.hazards, self._pipes.known[pipe]
+        if self.freed:
+            fail("pipeline", "a buffer is used after it was freed", "alloc again", self.freed)
+        for use, _ in hazards.rivals(pipe, known, span, is_write) if hazards and span else ():
+            other = use.operation
+            work = "duplicate" if other.pipe == VECTOR else "copy"
+            summary = (
+                f"a buffer is used before its {work} on {PIPE_NAMES[other.pipe]} was waited for"
+            )
+            by_queue = "dequeue it" if self.enqueued else "enqueue and dequeue it"
+            remedy = f"{by_queue}, or {waiting_for(other.pipe, pipe, has_barrier=False)}"
+            fail("pipeline", summary, remedy, other.where)
+        if self.enqueued and is_write:
+            remedy = "write it before enqueue, or after dequeue"
+            fail("pipeline", "a buffer is written while it is enqueued", remedy, self.enqueued)
+
+    def hand_to(self, pipe: int, size: int) -> None:
+        """The pipe's next operation takes so many of its bytes."""
+        self._claim(pipe, pipe != MTE3, Span(self.view.address, size))
+        next_one = only(pipe, self._pipes.issued[pipe] + 1)
+        self.busy_until, self._idle = self._pipes.join(self.busy_until, next_one), False
+
+    def enqueue(self) -> None:
+        self.enqueued, self._idle = caller(), False
+
+    def release(self) -> None:
+        self.freed, self._idle = caller(), False
+
+
+class BufferQueue:
+    def __init__(self, block: Block, kind: Scalar, length: int, buffers: int) -> None:
+        length, buffers = whole(length, "a queue's length"), whole(buffers, "`buffers`")
+        if length < 0 or buffers < 1:
+            fail("launch", f"a queue cannot have {buffers} buffers of {length} elements")
+        core, pitch = block.core, round_up(max(length, 1) * kind.size, BLOCK)
+        first, core.ub_bytes = core.ub_bytes, core.ub_bytes + pitch * buffers
+        if core.ub_bytes > (limit := core.launch.chip.aicore_ub_kib * 1024):
+            raise CapacityError.of_ub(core.ub_bytes, limit, core.where)
+        block.buffers += buffers
+        if block.buffers > MOST_BUFFERS:
+            core.warn(
+                f"the chip allows {MOST_BUFFERS} buffers in a kernel; use fewer and larger ones"
+            )
+        self._block, self._kind = block, kind
+        addresses, holds = range(first, core.ub_bytes, pitch), ArrayOf(kind, length)
+        views = (core.launch.ub.view("buffer", address, holds) for address in addresses)
+        self._free = deque((view, NOTHING_KNOWN) for view in views)
+        self._queued: deque[tuple[Tensor, Clock]] = deque()
+        self._held: set[Tensor] = set()
+
+    def alloc(self) -> Tensor:
+        """AllocTensor. It waits for the pipes that were using the buffer when it was freed."""
+        if not self._free:
+            summary = "alloc finds no buffer free, so the chip would spin for ever"
+            fail("pipeline", summary, "dequeue and free a buffer first, or give the queue more")
+        view, ready = self._free.popleft()
+        self._block.core.pipes.acquire(SCALAR, ready)
+        self._held.add(tensor := Tensor(self._block, view, self._kind))
+        return tensor
+
+    def _take_back(self, tensor: Tensor, action: str) -> None:
+        if tensor not in self._held:
+            freed = getattr(tensor, "freed", None)
+            state = "was freed" if freed else "is still enqueued, or belongs to another queue"
+            remedy = "the order is alloc, enqueue, dequeue, free"
+            fail("pipeline", f"{action} of a buffer that {state}", remedy, freed)
+        self._held.remove(tensor)
+
+    def enqueue(self, tensor: Tensor) -> None:
+        """EnQue."""
+        self._take_back(tensor, "enqueue")
+        self._queued.append((tensor, tensor.busy_until))
+        tensor.enqueue()
+
+    def dequeue(self) -> Tensor:
+        """DeQue. It waits for what was done to the buffer before it was enqueued."""
+        if not self._queued:
+            fail("pipeline", "dequeue on an empty queue", "enqueue a buffer first")
+        tensor, ready = self._queued.popleft()
+        self._block.core.pipes.acquire(SCALAR, ready)
+        tensor.enqueued = None
+        self._held.add(tensor)
+        return tensor
+
+    def free(self, tensor: Tensor) -> None:
+        """FreeTensor."""
+        self._take_back(tensor, "free")
+        self._free.append((tensor.view, tensor.busy_until))
+        tensor.release()

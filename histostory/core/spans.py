@@ -1,0 +1,128 @@
+"""Footprints: which bytes an operation reads or writes."""
+
+import math
+from functools import lru_cache
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from histostory.ir.types import Array
+
+BLOCK = 32  # bytes: the unit of UB's alignment, and of most lengths and gaps
+
+Loop: TypeAlias = tuple[int, int]  # a count, and a stride in bytes
+
+
+class Span(NamedTuple):
+    """`length` bytes from `start`, repeated by each loop. The innermost loop comes first."""
+
+    start: int
+    length: int
+    loops: tuple[Loop, ...] = ()
+
+    @property
+    def stop(self) -> int:
+        if not self.loops:
+            return self.start + self.length
+        return self.start + self.length + sum((count - 1) * stride for count, stride in self.loops)
+
+    @property
+    def rows(self) -> int:
+        return math.prod(count for count, _ in self.loops)
+
+    def merged(self) -> "Span":
+        """The same bytes in the same order, with as few loops as can be."""
+        length, loops = self.length, list[Loop]()
+        for count, stride in self.loops:
+            if count == 1:
+                continue
+            if not loops and stride == length:
+                length *= count
+            elif loops and stride == loops[-1][0] * loops[-1][1]:
+                loops[-1] = loops[-1][0] * count, loops[-1][1]
+            else:
+                loops.append((count, stride))
+        return Span(self.start, length, tuple(loops))
+
+    def of(self, data: Array) -> Array:
+        """Its part of an array of bytes, with an axis for each loop and the bytes last."""
+        if not self.loops:
+            return data[self.start : self.start + self.length]
+        counts, strides = zip(*reversed(self.loops))
+        return np.ndarray((*counts, self.length), data.dtype, data, self.start, (*strides, 1))
+
+    def runs(self) -> tuple[Array, Array]:
+        """Where each row starts and stops."""
+        starts = np.array([self.start])
+        for count, stride in self.loops:
+            starts = (np.arange(count)[:, None] * stride + starts).ravel()
+        return starts, starts + self.length
+
+    def overlaps_itself(self) -> bool:
+        reach = self.length
+        for count, stride in sorted(self.loops, key=lambda loop: loop[1]):
+            if count > 1 and stride < reach:
+                return bool((np.diff(np.sort(self.runs()[0])) < self.length).any())
+            reach += (count - 1) * stride
+        return False
+
+
+class Runs(NamedTuple):
+    """Any set of bytes, such as those that threads have touched."""
+
+    edges: bytes  # of int64: where each run starts and stops, in order
+
+    @property
+    def start(self) -> int:
+        return int(self.runs()[0][0])
+
+    @property
+    def stop(self) -> int:
+        return int(self.runs()[1][-1])
+
+    def runs(self) -> tuple[Array, Array]:
+        edges = np.frombuffer(self.edges, np.int64)
+        return edges[::2], edges[1::2]
+
+
+Footprint: TypeAlias = Span | Runs
+
+
+def footprints(marks: Array, start: int) -> list[Footprint | None]:
+    """One for each row of [row, byte] flags, whose first byte is at `start`."""
+    padded = np.zeros((len(marks), marks.shape[1] + 2), bool)
+    padded[:, 1:-1] = marks
+    rows, edges = np.divmod(np.flatnonzero(padded[:, 1:] != padded[:, :-1]), marks.shape[1] + 1)
+    found: list[Footprint | None] = []
+    for own in np.split(edges + start, np.searchsorted(rows, np.arange(1, len(marks)))):
+        if len(own) == 2:
+            found.append(Span(int(own[0]), int(own[1] - own[0])))
+        else:
+            found.append(Runs(own.tobytes()) if len(own) else None)
+    return found
+
+
+def covered(starts: Array, stops: Array, low: int, high: int) -> Array:
+    """For each number from `low` up to `high`, whether some run holds it."""
+    size = high - low
+    entering = np.bincount(np.clip(starts - low, 0, size), minlength=size + 1)
+    leaving = np.bincount(np.clip(stops - low, 0, size), minlength=size + 1)
+    return np.asarray(np.cumsum(entering - leaving)[:size] > 0)
+
+
+def first_common_byte(a: Footprint, b: Footprint) -> int | None:
+    low, high = max(a.start, b.start), min(a.stop, b.stop)
+    if low >= high:
+        return None
+    if all(isinstance(each, Span) and not each.loops for each in (a, b)):
+        return low
+    both = covered(*a.runs(), low, high) & covered(*b.runs(), low, high)
+    return low + int(both.argmax()) if both.any() else None
+
+
+@lru_cache(256)
+def blocks_of(footprint: Footprint) -> Array:
+    """The numbers of the 32 B blocks that it touches."""
+    starts, stops = footprint.runs()
+    low, high = footprint.start // BLOCK, (footprint.stop + BLOCK - 1) // BLOCK
+    return low + np.flatnonzero(covered(starts // BLOCK, (stops + BLOCK - 1) // BLOCK, low, high))

@@ -1,0 +1,278 @@
+"""One launch of a block-level kernel: its memory, its cores, its threads, and its record."""
+
+import math
+from collections.abc import Callable, Generator, Iterable, Mapping
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from histostory.checks.races import RaceCheck
+from histostory.checks.transfers import check_transfers
+from histostory.chips.architecture import Architecture
+from histostory.chips.legality import require_legal
+from histostory.core.core import Core, Launch, Rules
+from histostory.core.generation import Generated, generate
+from histostory.core.gm_log import Entries
+from histostory.core.loops import Patience
+from histostory.core.machine import Machine, Request
+from histostory.core.program import BlockProgram
+from histostory.core.scalar import is_native
+from histostory.core.scheduler import Code, Scheduler
+from histostory.core.spans import BLOCK
+from histostory.core.threads import Footprints, Parts, ThreadCalls
+from histostory.core.ub import CoreMemory
+from histostory.errors import CapacityError, KernelError, KernelWarning, Position
+from histostory.ir import nodes
+from histostory.ir.nodes import Allocation, Const, Operand
+from histostory.ir.opcodes import Space
+from histostory.ir.types import UINT8, Array, ArrayOf, round_up
+from histostory.runtime.compiled import Compiled, Globals
+from histostory.runtime.device import Device
+from histostory.runtime.hooks import supervisor
+from histostory.runtime.threaded import checks_for, stack_bytes
+from histostory.simt.calls import Calls
+from histostory.simt.executor import Executor
+from histostory.simt.executor import Rules as ThreadRules
+from histostory.simt.lanes import Geometry, Residents
+from histostory.simt.memory import Buffer, Memory
+from histostory.simt.waiting import Waiting
+from histostory.timing.blocks import Record, ThreadFunction, copy_traffic
+from histostory.timing.pipelines import alike
+from histostory.timing.recorder import Recorder
+from histostory.timing.registers import Registers
+from histostory.timing.works import BlockWork
+
+
+class BlockCompiled:
+    """A block-level program in C++, with Scalar's code generated and its threads prepared."""
+
+    def __init__(
+        self, program: nodes.Program, architecture: Architecture, warnings: list[KernelWarning]
+    ) -> None:
+        self.program = BlockProgram(program)
+        require_legal(self.program.graph, architecture)
+        calls = replace(program, body=list(self.program.calls))
+        self.threads = Compiled(calls, architecture, outer=self.program.graph)
+        self.warnings = [*warnings, *self.threads.warnings, *Compiled.clocks(self.program.outer)]
+        self.globals = Globals()
+
+    @cached_property
+    def generated(self) -> Generated:
+        return generate(self.program)
+
+
+def new_launch(
+    geometry: Geometry, device: Device, memory: Memory, warnings: list[KernelWarning], **rules: bool
+) -> Launch:
+    watchers = [each.copy for each in supervisor().watchers]
+    return Launch(
+        geometry.blocks, device.chip, memory, Rules(device.checks, **rules), warnings, watchers
+    )
+
+
+def run_cores(
+    launch: Launch, where: Position, code: Code, threads: ThreadCalls | None = None
+) -> tuple[Record, bool]:
+    """The record without its threads, and whether Scalar has waited in a loop."""
+    scheduler = Scheduler(launch, where, code, threads, supervisor().progress)
+    try:
+        traces = scheduler.run()
+    except KernelError:
+        _check(launch)  # a race before it may well be its cause
+        raise
+    traffic = copy_traffic(_check(launch), launch.memory, launch.chip)
+    return Record(traces, alike(traces), traffic, (), launch.rules.is_python), scheduler.has_waited
+
+
+def _check(launch: Launch) -> Entries:
+    entries = launch.log.entries()
+    if launch.rules.checks:
+        check_transfers(launch, entries)
+    return entries
+
+
+class BlockLaunch:
+    """Making it checks that its own arrays fit; `run` runs it."""
+
+    def __init__(
+        self,
+        compiled: BlockCompiled,
+        inputs: Mapping[str, Any],
+        geometry: Geometry,
+        launch: Launch,
+        device: Device,
+        dynamic_ub: int,
+    ) -> None:
+        self._compiled, self._program, self._launch = compiled, compiled.program, launch
+        self._geometry, self._device, self._dynamic_ub = geometry, device, dynamic_ub
+        parameters = self._program.program.parameters
+        self._inputs: dict[Operand, Any] = {
+            e: inputs[e.name] for e in parameters if e.name in inputs
+        }
+        self._recorder: Recorder | None = None
+        self._allocate()
+
+    def _allocate(self) -> None:
+        launch, program, memory = self._launch, self._program, self._launch.memory
+        in_ub = [each for each in program.allocations if each.space is Space.UB]
+        limit = (launch.chip.simt_ub_kib if program.calls else launch.chip.aicore_ub_kib) * 1024
+        for each in sorted(in_ub, key=lambda each: each.is_dynamic):
+            holds, address = each.holds, launch.static_bytes
+            if each.is_dynamic:
+                element = UINT8 if self._dynamic_ub % holds.size else holds
+                holds = ArrayOf(element, self._dynamic_ub // element.size)
+            else:
+                launch.static_bytes += round_up(holds.size, BLOCK)
+            if address + holds.size > limit:
+                raise CapacityError.of_ub(address + holds.size, limit, each.where)
+            self._place(each, launch.ub.view(each.name, address, holds))
+        if launch.static_bytes + self._dynamic_ub > limit:
+            raise CapacityError.of_ub(
+                launch.static_bytes + self._dynamic_ub, limit, program.program.where
+            )
+        users = (i for i in program.graph.instructions if not isinstance(i, nodes.Declare))
+        in_use = {arg for instr in users for arg in instr.args}
+        sizes = {e: round_up(e.holds.size, BLOCK) + BLOCK for e in program.locals if e in in_use}
+        launch.stack, address = CoreMemory(memory, launch.slots, sum(sizes.values()), True), 0
+        for each, size in sizes.items():
+            self._place(each, launch.stack.view(each.name, address, each.holds))
+            address += size
+        for each in program.allocations:
+            if each.space is Space.GM:
+                self._place(each, memory.in_gm(each.name, each.holds, self._compiled.globals[each]))
+
+    def _place(self, allocation: Allocation, buffer: Buffer) -> None:
+        self._inputs[allocation] = np.int64(buffer.base)
+
+    def _buffers(self, roots: Iterable[Operand]) -> set[Buffer]:
+        memory, found = self._launch.memory, set()
+        for root in roots:
+            if root is nodes.TENSORS:
+                found |= {self._launch.tensors, memory.buffers[0]} - {memory.nowhere}
+            elif root is nodes.ELSEWHERE:
+                found |= memory.indirect
+            elif root in self._inputs:
+                found.add(memory.find(int(self._inputs[root])))
+        return found
+
+    def run(self, has_addresses: bool) -> BlockWork:
+        """With `has_addresses`, a small number is a pointer into UB."""
+        launch, program, compiled = self._launch, self._program, self._compiled
+        if has_addresses:
+            launch.memory.buffers[0] = launch.ub.whole
+        written = self._buffers(program.reached(program.graph.instructions, True))
+        for buffer in launch.memory.buffers:
+            buffer.may_change = buffer in written or buffer.space is not Space.GM
+        if program.polls or program.tested:
+            launch.signals = {}
+        read = self._buffers(program.reached(program.graph.instructions, False))
+        for watcher in supervisor().watchers:
+            watcher.launch(read, written)
+        threads = None
+        if program.calls:
+            most = max(map(_most_threads, program.calls))
+            residents = Residents(replace(self._geometry, block=(most, 1, 1)), launch.slots)
+            assemble = partial(self._assemble, residents)
+            threads = ThreadCalls(launch, program, residents, self._dynamic_ub, assemble)
+        record, has_waited = run_cores(launch, program.program.where, self._code(), threads)
+        functions = []
+        if threads and self._recorder:
+            threads.catch_up()
+            for call, counts in self._recorder.by_call(compiled.threads.graph).items():
+                functions.append(
+                    ThreadFunction(program.calls.index(call), counts, self._registers(call))
+                )
+        most_demanding = max(functions, key=lambda each: each.registers.needed, default=None)
+        largest = max((each.counts.geometry.block for each in functions), default=(1, 1, 1))
+        return BlockWork(
+            program.program.name,
+            program.program.where,
+            replace(self._geometry, block=largest),
+            program.calls[most_demanding.site].bound if most_demanding else None,
+            most_demanding.registers if most_demanding else None,
+            record._replace(threads=functions),
+            guesses=sorted(compiled.threads.code.guesses),
+            swaps=sorted(compiled.threads.code.swaps),
+            waits=has_waited or bool(threads and threads.has_waited),
+            unrolled=program.program.unrolled,
+            read_bytes=launch.read_bytes + sum(each.counts.read_bytes for each in functions),
+            written_bytes=launch.written_bytes
+            + sum(each.counts.written_bytes for each in functions),
+        )
+
+    def _registers(self, call: nodes.Threads) -> Registers:
+        cap = self._device.chip.architecture.register_cap(call.bound)
+        code = self._compiled.threads.code
+        arrays = [e for e in code.stack_arrays_of.get(call, ()) if e not in self._program.locals]
+        stack = stack_bytes(arrays, self._device.chip) if arrays else 0
+        return Registers(code.registers_of[call], cap, stack)
+
+    def _code(self) -> Code:
+        generated, runs_on = self._compiled.generated, self._program.runs_on
+        patience = Patience(self._device.pass_limit, supervisor().looping)
+        grid, values = self._geometry.grid, {}
+        for each, value in self._inputs.items():
+            values[each] = value.item() if is_native(each.type) else value
+
+        def start(core: Core) -> Generator[Request, None, None]:
+            place = np.unravel_index(core.block, grid, order="F")
+            indices = {f"blockIdx.{axis}": int(n) for axis, n in zip("xyz", place)}
+            indices |= {f"gridDim.{axis}": n for axis, n in zip("xyz", grid)}
+            given = [
+                values[each] if each in values else indices.get(getattr(each, "name", ""), 0)
+                for each in generated.inputs
+            ]
+            return Machine(core, generated, patience, runs_on).run(given)
+
+        return start
+
+    def _assemble(self, residents: Residents, ub_bytes: int) -> Parts:
+        compiled, device, memory = self._compiled.threads, self._device, self._launch.memory
+        program, graph = self._program, compiled.graph
+        accessed = graph.reached(i for i in graph.instructions if isinstance(i, nodes.Access))
+        for each in nodes.allocations(compiled.program.body):
+            if each not in self._inputs:  # one that has become registers is here only for its name
+                copies = residents.slots * residents.geometry.lanes if each in accessed else 0
+                self._place(each, memory.in_copies(each.name, Space.LOCAL, each.holds, copies))
+        ub_bytes = max(ub_bytes, self._launch.static_bytes + self._dynamic_ub)
+        self._recorder = Recorder(
+            compiled.code, residents, device.chip, memory.gm_bytes, ub_bytes, 0
+        )
+        shared = self._buffers(
+            program.reached(program.outer, True) | program.reached(program.outer, False)
+        )
+        watched = {each for each in shared if each.may_change and device.checks}
+        footprints = Footprints(device.checks and program.shares_ub, watched)
+        checks = checks_for(
+            compiled, device, memory, residents, self._buffers, self._launch.warnings
+        )
+        observers = [*checks, *supervisor().watchers, footprints, self._recorder]
+        waiting = Waiting(
+            compiled.endings, compiled.signals.waiting, _reach(self._buffers, compiled)
+        )
+        rules = ThreadRules(device.seed, maps=False, are_free=False)
+        executor = Executor(
+            compiled.program.body, compiled.layout, memory, observers, waiting, rules
+        )
+        calls = Calls(residents, compiled.layout, executor, waiting, observers, self._inputs)
+        races = next((each for each in checks if isinstance(each, RaceCheck)), None)
+        if races is None:
+            return Parts(calls, footprints, _ignore, int)
+        return Parts(calls, footprints, races.set_horizons, races.now)
+
+
+def _ignore(horizons: Mapping[int, Array], is_total: bool) -> None:
+    pass
+
+
+def _reach(
+    buffers: Callable[[Iterable[Operand]], set[Buffer]], compiled: Compiled
+) -> Callable[[Operand], set[Buffer]]:
+    return lambda pointer: buffers(compiled.graph.targets(pointer))
+
+
+def _most_threads(call: nodes.Threads) -> int:
+    sizes = (int(each.value) if isinstance(each, Const) else call.bound for each in call.args)
+    return max(1, min(math.prod(sizes), call.bound))

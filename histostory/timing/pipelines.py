@@ -1,0 +1,145 @@
+"""The time of a block-level launch: each block's trace, replayed on four pipes that overlap.
+
+An operation starts when Scalar has issued it, its pipe is free, and all that it waits for is over.
+Blocks with equal traces are replayed together, with an array of times in place of each number.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from histostory.core.pipes import (
+    MTE2,
+    MTE3,
+    PIPES,
+    SCALAR,
+    VECTOR,
+    Arrival,
+    Clock,
+    Departure,
+    Operation,
+    Step,
+    Trace,
+    Wait,
+)
+from histostory.core.scalar import Threads
+from histostory.ir.types import Array
+
+
+class Busy(NamedTuple):
+    """A span of time in which a pipe works, in cycles. Scalar's has no operation."""
+
+    pipe: int
+    start: float
+    end: float
+    operation: Operation | None
+
+
+class Prices(NamedTuple):
+    scalar: float  # cycles for each unit of its work
+    operation: Callable[[Operation], float]
+    threads: Sequence[Array]  # for each block, the cycles of each of its calls
+    meeting: float
+
+
+class Replay(NamedTuple):
+    ends: Array  # [block], counted from the launch's start
+    busy: Array  # [pipe, block]
+    first_block: list[Busy]
+
+
+def alike(traces: Sequence[Trace]) -> list[list[int]]:
+    """The blocks, grouped by their steps."""
+    groups: dict[tuple[Step, ...], list[int]] = defaultdict(list)
+    for block, trace in enumerate(traces):
+        groups[tuple(trace.steps)].append(block)
+    return list(groups.values())
+
+
+class _Meetings:
+    def __init__(self, traces: Sequence[Trace], groups: list[list[int]]) -> None:
+        self.missing: dict[Hashable, int] = defaultdict(int)
+        self.last: dict[Hashable, float] = defaultdict(float)
+        for group in groups:
+            for step in traces[group[0]].steps:
+                if type(step) is Arrival:
+                    self.missing[step.meeting] += 1
+
+
+def replay(
+    traces: Sequence[Trace], groups: list[list[int]], starts: Array, prices: Prices
+) -> Replay:
+    """`starts` has the cycle at which each block's Scalar unit begins."""
+    result = Replay(np.zeros(len(traces)), np.zeros((len(PIPES), len(traces))), [])
+    meetings = _Meetings(traces, groups)
+    running = [
+        _replay(traces[group[0]], group, starts, prices, meetings, result) for group in groups
+    ]
+    while running:
+        running = [each for each in running if next(each, False)]
+    return result
+
+
+def _replay(
+    trace: Trace,
+    blocks: list[int],
+    starts: Array,
+    prices: Prices,
+    meetings: _Meetings,
+    result: Replay,
+) -> Iterator[bool]:
+    """Yields while it has to wait for other groups."""
+    # Unless their threads or their meetings tell the blocks apart, one number does for all.
+    differ = len(blocks) > 1 and bool(trace.thread_work or meetings.missing)
+    latest: Callable[[Any, Any], Any] = np.maximum if differ else max
+    origin = starts[blocks] if differ else float(starts[blocks[0]])
+    calls = iter(np.transpose([prices.threads[b] for b in (blocks if differ else blocks[:1])]))
+    free, busy = [origin] * len(PIPES), [0.0] * len(PIPES)
+    ends: list[list[Any]] = [[origin] for _ in PIPES]
+    shown = result.first_block if blocks[0] == 0 else None
+    costs: dict[int, float] = {}
+
+    def over(clock: Clock) -> Any:
+        copies = latest(ends[MTE2][clock[MTE2]], ends[MTE3][clock[MTE3]])
+        return latest(ends[VECTOR][clock[VECTOR]], copies)
+
+    for step in trace.steps:
+        operation: Operation | None = None
+        if type(step) is int:
+            pipe, start, cycles = SCALAR, free[SCALAR], step * prices.scalar
+        elif type(step) is Operation:
+            operation, pipe = step, step.pipe
+            start = latest(free[pipe], free[SCALAR])
+            if type(step.cost) is Threads:
+                cycles = next(calls) if differ else float(next(calls)[0])
+            elif (cycles := costs.get(id(step))) is None:  # type: ignore[assignment]
+                cycles = costs[id(step)] = prices.operation(step)
+            ends[pipe].append(start + cycles)
+        elif type(step) is Wait:
+            free[step.pipe] = latest(free[step.pipe], over(step.until))
+            continue
+        elif type(step) is Arrival:
+            arrival = float(np.max(latest(free[SCALAR], over(step.after))))
+            meetings.last[step.meeting] = max(meetings.last[step.meeting], arrival)
+            meetings.missing[step.meeting] -= 1
+            continue
+        else:
+            assert type(step) is Departure
+            meeting, pipe = step
+            while meetings.missing[meeting]:
+                yield True
+            free[pipe] = latest(free[pipe], meetings.last[meeting] + prices.meeting)
+            continue
+        free[pipe], busy[pipe] = start + cycles, busy[pipe] + cycles
+        if shown is not None:
+            shown.append(Busy(pipe, _first(start), _first(free[pipe]), operation))
+    end = latest(latest(free[SCALAR], free[VECTOR]), latest(free[MTE2], free[MTE3]))
+    result.ends[blocks] = end - origin + starts[blocks]
+    for pipe in PIPES:
+        result.busy[pipe, blocks] = busy[pipe]
+
+
+def _first(times: Any) -> float:
+    return float(times[0] if type(times) is np.ndarray else times)
