@@ -158,8 +158,15 @@ def compare(
 @main.command(epilog=_example("profile --case 1", "profile --script transpose.py -- 1024"))
 @click.argument("words", nargs=-1, metavar="[FILE | -- ARGS...]")
 @click.option("--script", type=PATH, metavar="FILE.py", help="Profile every launch of a program.")
+@click.option("--trace", type=PATH, metavar="FILE.json", help="Save the pipes' timeline.")
 @shared("case", "data", *LAUNCH, *CPP, *DEVICE, "format", "plot")
-def profile(words: tuple[str, ...], script: Path | None, case: int | None, **options: Any) -> bool:
+def profile(
+    words: tuple[str, ...],
+    script: Path | None,
+    trace: Path | None,
+    case: int | None,
+    **options: Any,
+) -> bool:
     """Explain why a kernel takes as long as it does."""
     from histostory.cli import profiling
 
@@ -167,10 +174,10 @@ def profile(words: tuple[str, ...], script: Path | None, case: int | None, **opt
         chosen = "data", "grid", "block", "launch_bounds", *CPP
         if case is not None or any(options[key] for key in chosen):
             raise click.UsageError("--script chooses its own kernels, data and launches")
-        return profiling.profile_script(_session(options), script, words)
+        return profiling.profile_script(_session(options), script, words, trace)
     if len(words) > 1:
         raise click.UsageError("profile takes one file")
-    return profiling.profile(_session(options), case, Path(words[0]) if words else None)
+    return profiling.profile(_session(options), case, Path(words[0]) if words else None, trace)
 
 
 @main.command(epilog=_example("sweep --case 3 --grid 2,4,8,16,32,64", "sweep mine.py"))

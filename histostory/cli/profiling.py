@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from histostory import files
 from histostory.cli.session import Session, warn
 from histostory.errors import InputError, KernelError
 from histostory.report import plots
@@ -12,18 +13,25 @@ from histostory.report.document import Document
 from histostory.report.explanation import details, explanation, explanations
 from histostory.report.rows import Row
 from histostory.report.tables import status
+from histostory.report.trace import write_trace
 from histostory.runtime import userfile
 from histostory.runtime.hooks import supervised
 from histostory.timing.profile import Profile
 
 
-def profile(session: Session, case: int | None, file: Path | None) -> bool:
+def profile(
+    session: Session, case: int | None, file: Path | None, trace: Path | None = None
+) -> bool:
+    if trace:
+        files.check_writable(trace)
     row, _ = session.check(target := session.target(case, file))
     document: Document = [status(row.name, False)] if row.error else []
     document += [*explanation(row), session.heading(target)] if row.profile else []
     passed = session.finish(document, _detailed(session, row))
     if session.options.plot and row.profile:
         plots.timelines(row.profile.launches, session.options.plot)
+    if trace and row.profile:
+        write_trace([row.profile], trace)
     return passed
 
 
@@ -32,7 +40,11 @@ def _detailed(session: Session, row: Row) -> Row:
     return row.adding(**details(row.profile)) if row.profile and nests else row
 
 
-def profile_script(session: Session, script: Path, arguments: Sequence[str]) -> bool:
+def profile_script(
+    session: Session, script: Path, arguments: Sequence[str], trace: Path | None = None
+) -> bool:
+    if trace:
+        files.check_writable(trace)
     profiles: list[Profile] = []
     options = session.options
     given = {"chip": _from_anywhere(options.chip), "cores": options.cores}
@@ -55,6 +67,8 @@ def profile_script(session: Session, script: Path, arguments: Sequence[str]) -> 
     passed = session.finish(document, rows, [str(failure)] if failure else [])
     if session.options.plot and profiles:
         plots.timelines(profiles, session.options.plot)
+    if trace and profiles:
+        write_trace(profiles, trace)
     return passed
 
 

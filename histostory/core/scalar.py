@@ -67,6 +67,7 @@ class ScalarUnit:
         self._core, self._sync = core, sync
         self._lines: dict[tuple[Buffer, int], _Line] = {}
         self._misses, self._epoch = 0, -1
+        self._polled: set[tuple[int, int]] = set()  # the threads' signals that it has waited for
 
     def finish(self) -> None:
         self.flush_all()
@@ -182,8 +183,8 @@ class ScalarUnit:
         if type(other.cost) is Threads and instr.volatile:
             if site.polls:  # what the threads did before their last fence is over
                 core.pipes.acquire(SCALAR, only(VECTOR, rival.number - 1))
-                return
-            if is_write and core.is_calling:
+                self._polled.add((rival.number, byte))
+            if (rival.number, byte) in self._polled or (is_write and core.is_calling):
                 return
         if not (instr.by_tensor and core.launch.rules.automatic_flags):
             core.fail_hazard(view, SCALAR, is_write, rival, byte)
