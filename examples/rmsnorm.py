@@ -9,6 +9,7 @@ from ml_dtypes import bfloat16
 from histostory import Operator, load
 
 SOURCE = Path(__file__).with_suffix(".asc")
+SIMD = SOURCE.with_stem("rmsnorm_simd")
 SIZES = [(1792, 512), (1, 1), (3, 33), (5, 4100)]
 
 
@@ -26,3 +27,5 @@ def reference(x: Any, weight: Any, epsilon: float, **rest: Any) -> dict[str, Any
 
 plain = Operator(load(SOURCE, "rmsnorm<1>"), arguments, reference, sizes=SIZES, grid=56, block=1024)
 tuned = Operator(load(SOURCE, "rmsnorm<4>"), arguments, reference, sizes=SIZES, grid=56, block=1024)
+memory_based = Operator(load(SIMD, "memory_based"), arguments, reference, sizes=SIZES, grid=56)
+in_registers = Operator(load(SIMD, "in_registers"), arguments, reference, sizes=SIZES, grid=56)

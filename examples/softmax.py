@@ -8,6 +8,7 @@ import numpy as np
 from histostory import Operator, load
 
 SOURCE = Path(__file__).with_suffix(".asc")
+SIMD = SOURCE.with_stem("softmax_simd")
 SIZES = [(2048, 256), (1, 1), (3, 33), (70, 1000)]
 
 
@@ -28,3 +29,5 @@ plain = Operator(
 tuned = Operator(
     load(SOURCE, "warp_per_row"), arguments, reference, sizes=SIZES, grid=56, block=1024
 )
+memory_based = Operator(load(SIMD, "memory_based"), arguments, reference, sizes=SIZES, grid=56)
+in_registers = Operator(load(SIMD, "in_registers"), arguments, reference, sizes=SIZES, grid=56)

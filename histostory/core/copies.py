@@ -10,6 +10,7 @@ from histostory.core.gm_log import Kind, Start
 from histostory.core.pipes import MTE2, MTE3, VECTOR, Transfer
 from histostory.core.spans import BLOCK, Loop, Span, first_common_byte
 from histostory.core.sync import Sync
+from histostory.core.vector.schedule import filling
 from histostory.errors import CapacityError, Position
 from histostory.ir.evaluate import function_of
 from histostory.ir.opcodes import Op
@@ -39,12 +40,6 @@ class Padding(NamedTuple):
     right: int = 0
     value: bytes | None = None  # None for garbage
     repeats_first: int = 0  # the size of an element, if the filler is the row's first
-
-
-class Fill(NamedTuple):
-    """The cost of the Vector pipe's work on so many bytes."""
-
-    size: int
 
 
 class _Dimension(NamedTuple):
@@ -326,7 +321,7 @@ class Copies:
         if not size:
             return
         buffer, target = core.in_gm("a fill", pointer, size)
-        core.issue(VECTOR, "Duplicate", Fill(min(size, 255 * BLOCK)))
+        core.issue(VECTOR, "Duplicate", filling(min(size, 255 * BLOCK)))
         core.pipes.acquire(MTE3, core.pipes.release(VECTOR))
         core.issue(MTE3, "InitOutput", self._cost(buffer, target, bool(self._atomic), False))
         value = np.frombuffer(bits.to_bytes(8, "little")[: element.size], np.uint8)
@@ -345,20 +340,10 @@ class Copies:
         if read.span != write.span and first_common_byte(read.span, write.span) is not None:
             summary = "the destination of this copy partly overlaps its source"
             core.fail("pipeline", summary, "copy to another place")
-        core.issue(VECTOR, "DataCopy", Fill(rows * size), (read,), (write,))
+        core.issue(VECTOR, "DataCopy", filling(rows * size), (read,), (write,))
         for array in core.data, core.written:
             into = write.span.of(array)
             into[...] = read.span.of(array).reshape(into.shape)
-
-    def duplicate(self, pointer: int, count: int, bits: int, element: Type) -> None:
-        core = self._core
-        if count < 0:
-            core.fail("bounds", f"the count is {count}")
-        if count:
-            target = core.in_ub("Duplicate", pointer, count * element.size)
-            core.issue(VECTOR, "Duplicate", Fill(target.span.length), (), (target,))
-            target.span.of(core.data).view(f"u{element.size}")[:] = bits
-            target.span.of(core.written)[:] = True
 
     # NDDMA
 

@@ -1,6 +1,7 @@
 """A core while it runs one block, and what all the cores of a launch share."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple, NoReturn
 
 from histostory.chips.chip import Chip
@@ -11,7 +12,7 @@ from histostory.core.spans import BLOCK, Loop, Span, first_common_byte
 from histostory.core.ub import CoreMemory, View
 from histostory.errors import KernelError, KernelWarning, Position
 from histostory.ir.opcodes import Space
-from histostory.ir.types import Array, dimensions, round_up
+from histostory.ir.types import GARBAGE, Array, dimensions
 from histostory.simt.memory import Buffer, Memory
 
 GmWatcher = Callable[[Buffer, range, str, int, Position], None]
@@ -20,6 +21,7 @@ GmWatcher = Callable[[Buffer, range, str, int, Position], None]
 Window = tuple[int, int, int, Any, Any]
 CLOSED: Window = 0, 0, 0, None, None
 UNSET = -1 << 62  # the pointer of a tensor that was never given a buffer
+FIRST_OVERRUN = 128  # see vector/undefined.py
 _SPARE_KIB = 8  # of UB beyond what a TPipe hands out. Tensors at an address may use it
 _VERBS = {Kind.READ: "read", Kind.WRITE: "write", Kind.ATOMIC: "atomic add"}
 
@@ -63,6 +65,7 @@ class Launch:
         self.started = 0  # blocks
         self.changes = 0  # counts the writes that may end another's waiting
         self.read_bytes = self.written_bytes = 0
+        self.overruns: dict[tuple[Position, View], tuple[int, int]] = {}  # a number, and an address
         self.warnings = warnings
         self._warned: set[KernelWarning] = set()
         self._operations: dict[Operation, Operation] = {}
@@ -82,7 +85,7 @@ class Operand(NamedTuple):
     """Some bytes of a buffer in UB. The footprint counts from the start of UB."""
 
     view: View
-    span: Span
+    span: Any  # a `Span`, unless a vector instruction touches them
 
 
 class Tenure(NamedTuple):
@@ -114,6 +117,15 @@ class Core:
 
     def fail(self, kind: str, summary: str, remedy: str = "", *others: object) -> NoReturn:
         raise KernelError(kind, summary, self.where, [str(each) for each in others if each], remedy)
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """For a fault that arises while its Scalar unit is not running."""
+        try:
+            yield
+        except KernelError as error:
+            error.notes.insert(0, f"  in block {self.block}")
+            raise
 
     def warn(self, message: str, where: Position | None = None) -> None:
         self.launch.warn("pipeline", message, where or self.where)
@@ -157,7 +169,7 @@ class Core:
         span = Span(view.address + offset, length, loops)
         if loops:
             span = span.merged()
-        if offset < 0 or span.stop > view.address + round_up(view.size, BLOCK):
+        if offset < 0 or span.stop > view.end:
             self.fail_outside(verb, view, offset, span.stop - span.start)
         if span.start % alignment:
             summary = f"{verb} at {element_at(view, span.start)} is not aligned to {alignment} B"
@@ -203,8 +215,32 @@ class Core:
         row, byte = divmod(int(written.argmin()), span.length)
         return int(span.runs()[0][row]) + byte
 
+    def overrun(self, view: View, address: int) -> int:
+        """A vector instruction reads beyond a buffer. Returns the cause that those lanes carry."""
+        overruns, key = self.launch.overruns, (self.where, view)
+        number = overruns[key][0] if key in overruns else FIRST_OVERRUN + len(overruns)
+        if number > 255:
+            return GARBAGE
+        overruns[key] = number, address
+        return number
+
+    def require_no_overrun(self, cause: int, consequence: str) -> None:
+        for (where, view), (number, address) in self.launch.overruns.items():
+            if number == cause:
+                summary = f"a vector instruction reads {element_at(view, address)} at byte "
+                summary += f"{address - view.address:,} of a buffer of {view.size:,} B, and that lane {consequence}"
+                notes = [str(self.where)] * (where != self.where)
+                raise KernelError(
+                    "bounds",
+                    summary,
+                    where,
+                    notes,
+                    "check the count, or mask the lanes beyond the data off",
+                )
+
     def fail_undefined(self, verb: str, view: View, address: int) -> NoReturn:
         """The buffer's last writes show a copy that fell short, or a result made of garbage."""
+        self.require_no_overrun(int(self.data[address]), f"reaches {verb}")
         notes, remedy = [], "UB starts undefined, not zeroed: write it first"
         whole = Span(view.address, view.size)
         for use in self.hazards.last_writes(whole) if self.hazards else ():
@@ -231,15 +267,18 @@ class Core:
     ) -> int:
         """Returns its number on its pipe."""
         operation = self.launch.operation(pipe, name, self.where, cost)
-        number = self.pipes.issue(operation)
-        self.epoch += 1
-        if self.open_windows:
-            self.close_windows()
+        number = self.issue_operation(operation)
         for view, span in reads:
             self.use(view, Use(operation, number, False, span))
         for view, span in writes:
             self.use(view, Use(operation, number, True, span))
         return number
+
+    def issue_operation(self, operation: Operation) -> int:
+        self.epoch += 1
+        if self.open_windows:
+            self.close_windows()
+        return self.pipes.issue(operation)
 
     def use(self, view: View, use: Use) -> None:
         """Checks and records an access by the newest operation of a pipe."""

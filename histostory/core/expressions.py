@@ -70,14 +70,19 @@ def expression(
 
 
 def _general(instr: nodes.Compute, args: list[str], constant: Callable[[object], str]) -> str:
+    call = in_numpy(instr, args, constant)
+    return f"{call}.item()" if is_native(instr.results[0].type) else call
+
+
+def in_numpy(instr: nodes.Compute, args: list[str], constant: Callable[[object], str]) -> str:
+    """Its result is NumPy's, and its operands may be arrays."""
     kinds, result = tuple(arg.type for arg in instr.args), instr.results[0].type
     function = constant(function_of(instr.op, kinds, result, instr.detail))
     given = (
         f"{constant(kind.storage.type)}({arg})" if is_native(kind) else arg
         for kind, arg in zip(kinds, args)
     )
-    call = f"{function}({', '.join(given)})"
-    return f"{call}.item()" if is_native(result) else call
+    return f"{function}({', '.join(given)})"
 
 
 def _is_within(narrow: Type, wide: Type) -> bool:

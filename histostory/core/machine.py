@@ -13,6 +13,9 @@ from histostory.core.loops import Patience
 from histostory.core.queues import Buffers
 from histostory.core.scalar import ScalarUnit
 from histostory.core.sync import Blocked, Sync, Waiting
+from histostory.core.vector.calls import VectorCall
+from histostory.core.vector.generation import VectorCode
+from histostory.core.vector.unit import VectorUnit
 from histostory.errors import KernelError, Position, counter_overflows
 from histostory.ir import nodes
 from histostory.ir.loops import Ending
@@ -23,6 +26,7 @@ class Call(NamedTuple):
     """Scalar starts threads."""
 
     site: int
+    order: int  # its place in the program
     sizes: tuple[int, int, int]
     values: tuple[Any, ...]
 
@@ -34,7 +38,7 @@ class Poll(NamedTuple):
     state: Hashable  # all that could end the loop, besides memory
 
 
-Request = Call | Poll | Blocked
+Request = Call | VectorCall | Poll | Blocked
 
 
 class Machine:
@@ -44,6 +48,7 @@ class Machine:
         self.buffers = Buffers(core, self.sync)
         self.copies = Copies(core, self.sync)
         self.scalar = ScalarUnit(core, self.sync)
+        self.vector = VectorUnit(core)
         self.runs: list[int] = []  # how often each of the code's segments has run
         core.windows += [CLOSED] * code.windows
 
@@ -70,6 +75,13 @@ class Machine:
         yield Call(*details)
         if not self._runs_on:
             yield from self.join()
+
+    def call_vector(
+        self, code: VectorCode, values: tuple[Any, ...]
+    ) -> Generator[Request, None, list[Any]]:
+        yield from self.join()
+        yield (call := VectorCall(code, self, values, []))
+        return call.outputs
 
     # Loops
 

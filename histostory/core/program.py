@@ -3,6 +3,9 @@
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
+from histostory.core.vector.instructions import Instruction, is_vector_instruction
+from histostory.core.vector.outlining import vector_functions
+from histostory.errors import KernelWarning
 from histostory.ir import nodes
 from histostory.ir.dependence import Dependence
 from histostory.ir.loops import Ending
@@ -46,6 +49,8 @@ class BlockProgram:
         self.graph = Dependence(program.body, has_tensors=True)
         self.outer = list(outside_threads(program.body))
         self.calls = [each for each in self.outer if isinstance(each, nodes.Threads)]
+        self.order = {instr: place for place, instr in enumerate(self.outer)}
+        self.vector_functions = {e.begin: e for e in vector_functions(program.body, self.graph)}
         own = {arg for instr in self.outer for arg in instr.args}
         self.allocations = nodes.allocations(program.body)
         self.locals = [e for e in self.allocations if e.space is Space.LOCAL and e in own]
@@ -55,6 +60,12 @@ class BlockProgram:
         self.waiting: set[nodes.Loop] = set()
         for ending in self.endings.values():
             self._find_polls(ending)
+
+    def doubts(self) -> list[KernelWarning]:
+        """About the types of its vector instructions."""
+        calls = (each for each in self.outer if isinstance(each, nodes.Intrinsic))
+        found = (Instruction(each).doubts() for each in calls if is_vector_instruction(each))
+        return list(dict.fromkeys(warning for each in found for warning in each))
 
     def _find_polls(self, ending: Ending) -> None:
         """A loop waits if what ends it is read again and again from where others can write."""

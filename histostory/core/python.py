@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from histostory.core.copies import Copies, Fill
+from histostory.core.copies import Copies
 from histostory.core.core import Core, Operand
 from histostory.core.pipes import (
     MTE2,
@@ -31,6 +31,7 @@ from histostory.core.queues import MOST_BUFFERS
 from histostory.core.spans import BLOCK, Span
 from histostory.core.sync import Sync
 from histostory.core.ub import View
+from histostory.core.vector.schedule import filling
 from histostory.errors import CapacityError, KernelError, Position
 from histostory.ir.numerics import conversion
 from histostory.ir.types import FLOAT64, GARBAGE, Array, ArrayOf, Scalar, from_dtype, round_up
@@ -140,7 +141,7 @@ class Block:
             span = Span(tensor.view.address, tensor.view.size)
             tensor.hand_to(VECTOR, span.length)
             self.core.issue(
-                VECTOR, "duplicate", Fill(span.length), (), [Operand(tensor.view, span)]
+                VECTOR, "duplicate", filling(span.length), (), [Operand(tensor.view, span)]
             )
             tensor.data[:], span.of(self.core.written)[:] = tensor.converted(value), True
 

@@ -25,6 +25,7 @@ from histostory.ir.types import Array, Scalar, Type, has_union, leaves
 from histostory.simt.memory import Buffer
 
 LINE = 64  # bytes of Scalar's cache
+SCRATCH_WINDOW = 0  # for the accesses that keep none
 _ACCESSES_BEFORE_A_WINDOW = 3  # finding one costs as much as a few accesses
 
 

@@ -1,20 +1,21 @@
 """Runs the blocks of a launch, one on each core, until each must wait for something.
 
-Scalar's code, copies and flags run core by core. Threads run for all cores that have come to the
-same call together. The earliest call in the program goes first, so that late cores catch up.
+Scalar's code, copies and flags run core by core. Threads and vector functions run together for all
+cores that have come to the same call. The earliest call in the program goes first, so that late cores catch up.
 """
 
 import traceback
 from collections import defaultdict
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from histostory.core.core import Core, Launch
-from histostory.core.generation import POSITIONS
 from histostory.core.machine import Call, Poll, Request
 from histostory.core.pipes import Trace
 from histostory.core.sync import Blocked
+from histostory.core.vector.calls import VectorCall, VectorCalls
+from histostory.core.writing import POSITIONS
 from histostory.errors import KernelError, Position, plural
 
 _IDLE_POLLS = 64  # after so many passes in which nothing has changed, a loop is taken to be stuck
@@ -55,6 +56,7 @@ class Scheduler:
         self._launch, self._where, self._code = launch, where, code
         self._callee, self._progress = callee, progress
         self._running: dict[int, _Block] = {}  # by slot
+        self._vector_calls = VectorCalls()
         self._traces: list[Trace] = []
         self.ub_bytes = launch.static_bytes
         self.has_waited = False  # whether Scalar has polled
@@ -114,14 +116,18 @@ class Scheduler:
         return bool(ready)
 
     def _call(self) -> bool:
-        waiting: dict[int, list[tuple[Core, Call]]] = defaultdict(list)
+        waiting: dict[int, list[tuple[Core, Any]]] = defaultdict(list)
         for _, block in sorted(self._running.items()):
-            if isinstance(block.request, Call):
-                waiting[block.request.site].append((block.core, block.request))
+            if isinstance(block.request, Call | VectorCall):
+                waiting[block.request.order].append((block.core, block.request))
         if not waiting:
             return False
-        assert self._callee
-        self._callee.start(calls := waiting[min(waiting)])
+        calls = waiting[min(waiting)]
+        if isinstance(calls[0][1], VectorCall):
+            self._vector_calls.start([call for _, call in calls])
+        else:
+            assert self._callee
+            self._callee.start(calls)
         self._launch.changes += 1
         for core, _ in calls:
             self._advance(self._running[core.slot])

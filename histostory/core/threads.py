@@ -20,7 +20,7 @@ from histostory.core.program import BlockProgram
 from histostory.core.scalar import Threads
 from histostory.core.spans import footprints
 from histostory.core.ub import View
-from histostory.errors import CapacityError, KernelError, Position
+from histostory.errors import CapacityError, Position
 from histostory.ir import nodes
 from histostory.ir.types import POINTER, UINT8, Array, ArrayOf
 from histostory.simt.calls import Calls
@@ -298,11 +298,8 @@ class ThreadCalls:
     def _use(self, slot: int, view: View, is_write: bool, footprint: Any, where: Position) -> None:
         core, operation = self._cores[slot], self._open[slot]
         scalar_is_at, core.where = core.where, operation.where
-        try:
+        with core.blamed():
             core.use(view, Use(operation, core.pipes.issued[VECTOR], is_write, footprint, where))
-        except KernelError as error:
-            error.notes.insert(0, f"  in block {core.block}")
-            raise
         core.where = scalar_is_at
 
     def _log(

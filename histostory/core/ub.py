@@ -18,10 +18,13 @@ _MOST_VIEWS = 20_000
 
 
 class View(Buffer):
+    written: Array
+
     def __init__(self, home: "CoreMemory", name: str, address: int, holds: Type) -> None:
         part = slice(address, address + home.slots * home.size)
         super().__init__(name, Space.UB, holds, home.data[part], home.size)
         self.address, self.written, self.is_stack = address, home.written[part], home.is_stack
+        self.end = address + round_up(holds.size, BLOCK)
         self.key = name, address  # which its views under other types share
 
 

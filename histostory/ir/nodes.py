@@ -275,6 +275,7 @@ class Intrinsic(Instr):
 
     name: str
     types: tuple[Type, ...] = ()  # of the elements that it works on
+    label: str = ""  # what the source calls it
 
 
 @dataclass(eq=False)

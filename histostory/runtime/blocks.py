@@ -56,6 +56,7 @@ class BlockCompiled:
         calls = replace(program, body=list(self.program.calls))
         self.threads = Compiled(calls, architecture, outer=self.program.graph)
         self.warnings = [*warnings, *self.threads.warnings, *Compiled.clocks(self.program.outer)]
+        self.warnings += self.program.doubts()
         self.globals = Globals()
 
     @cached_property

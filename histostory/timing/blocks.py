@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from histostory.chips.chip import Chip
-from histostory.core.copies import Fill
 from histostory.core.gm_log import Entries, Kind
 from histostory.core.pipes import MTE2, MTE3, PIPES, SCALAR, VECTOR, Operation, Trace, Transfer
 from histostory.core.scalar import Threads
+from histostory.core.vector.schedule import DRAIN_CYCLES, START_CYCLES, VectorWork
 from histostory.errors import Position
 from histostory.ir.types import Array, ceil_div
 from histostory.simt.memory import Memory
@@ -90,9 +90,8 @@ class _Costs:
 
     def __call__(self, operation: Operation) -> float:
         chip, cost, traffic = self._chip, operation.cost, self._traffic
-        if isinstance(cost, Fill):
-            row = chip.architecture.banks * chip.architecture.bank_bytes
-            return chip.ub_latency_cycles + cost.size / row * chip.ub_pass_cycles
+        if isinstance(cost, VectorWork):
+            return START_CYCLES + cost.cycles + DRAIN_CYCLES
         assert isinstance(cost, Transfer)
         missing = traffic.distinct / max(traffic.read, 1) if operation.pipe == MTE2 else 0.0
         latency = missing * chip.gm_latency_cycles + (1 - missing) * chip.l2_latency_cycles
@@ -196,7 +195,9 @@ def _lines(record: Record, prices: Prices, threads: dict[Position, float]) -> di
             if type(step) is Operation and type(step.cost) is not Threads:
                 times.setdefault(id(step), [step, 0])[1] += len(group)
         for operation, count in times.values():
-            cycles[operation.where] += count * prices.operation(operation)
+            shares = getattr(operation.cost, "lines", None) or [(operation.where, 1.0)]
+            for where, share in shares:
+                cycles[where] += share * count * prices.operation(operation)
     for trace in record.traces:
         for where, units in trace.lines.items():
             cycles[where] += units * prices.scalar

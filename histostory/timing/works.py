@@ -63,6 +63,13 @@ class BlockWork(Work):
             ]
         elif not is_all_threads:
             found += ["Copies and scalar code are priced by one published launch."]
+        guessed = {
+            step.name
+            for step in steps
+            if isinstance(step, Operation) and not getattr(step.cost, "is_published", True)
+        }
+        if guessed:
+            found += [f"No rate is published for what {', '.join(sorted(guessed))} does."]
         return list(dict.fromkeys(found + [_WAITING] * self.waits))
 
     def advise(self, profile: Profile) -> Iterator[Advice]:

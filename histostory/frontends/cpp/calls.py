@@ -133,7 +133,12 @@ class Calls:
         if is_start:
             self._start_threads(callee, [*args, *filter(None, [place])], records)
             return Const.garbage(kind) if (kind := result_type(callee)) else None
-        return self._emit(callee, [*args, *filter(None, [place])], records)
+        if "simd" in callee.marks:
+            builder.emit(nodes.Intrinsic(builder.where, (), (), "vector.begin", label=callee.name))
+        result = self._emit(callee, [*args, *filter(None, [place])], records)
+        if "simd" in callee.marks:
+            builder.emit(nodes.Intrinsic(builder.where, (), (), "vector.end"))
+        return result
 
     def _emit(
         self, callee: Symbol, args: list[Operand], records: dict[int, Operand]

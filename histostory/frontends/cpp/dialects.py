@@ -20,7 +20,7 @@ _OPERATORS = frozenset("+ - * / < > <= >= == != += -= *= /=".split())
 _VECTOR = re.compile(
     r"(u?(char|short|int|long|longlong)|float|half)[234]|\w+x2_t|float8_\w+|Complex.*"
 )
-_ON_DEVICE = frozenset({"device", "callee", "threaded"})
+_ON_DEVICE = frozenset({"device", "callee", "threaded", "simd", "simd_callee"})
 
 
 def require_callable(callee: Symbol, is_started_as_threads: bool) -> None:
@@ -29,8 +29,6 @@ def require_callable(callee: Symbol, is_started_as_threads: bool) -> None:
         raise UnsupportedError(f"`{name}` is not supported: {reason}")
     if "kernel" in callee.marks:
         raise UnsupportedError(f"a kernel cannot call or launch another, such as `{name}`")
-    if "simd" in callee.marks:
-        raise UnsupportedError(f"vector (SIMD) code is not supported, and `{name}` is such")
     if is_started_as_threads and "threaded" not in callee.marks:
         raise UnsupportedError(f"`{name}` cannot be started as threads", "mark it __simt_vf__")
 

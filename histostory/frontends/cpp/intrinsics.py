@@ -161,6 +161,13 @@ def _typed(name: str, call: Call) -> Operand | None:
     return _machine(name, call._replace(args=call.args[:-1]), element.held)
 
 
+def _vector(family: str, call: Call) -> Operand | None:
+    """Its first argument names a row of the table, and the next two only carry types."""
+    elements = (each.pointee for each in call.callee.parameters[1:3])
+    name = f"{family}.{text_at(call.args[0])}"
+    return _machine(name, call._replace(args=call.args[3:]), *(e.held for e in elements if e))
+
+
 def _tiling(call: Call) -> Operand:
     call.translator.doubt("", call.args[0], about=call.callee.result.pointee)
     return call.args[0]
@@ -190,6 +197,7 @@ _TABLE: dict[str, Callable[..., Any]] = {
     "memset": partial(_memory, False),
     "machine": _machine,
     "typed": _typed,
+    "vector": _vector,
     "tiling": _tiling,
     "scalar_only": lambda call: call.translator.doubt(text_at(call.args[0]) or "", in_threads=True),
 }

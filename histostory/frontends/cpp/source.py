@@ -11,15 +11,10 @@ from typing import NamedTuple
 
 from histostory.errors import InputError, KernelError, Position
 from histostory.files import read_text
-from histostory.frontends.cpp import clang
+from histostory.frontends.cpp import clang, parts
 from histostory.ir.nodes import AT_THE_CALL
 
 _PRELUDE = Path(__file__).with_name("prelude")
-# A file with none of these is spared the part of the prelude that is for block-level code.
-_BLOCK_LEVEL = re.compile(
-    r"__sim[td]_vf__|__vector__|__mix__|kernel_operator|asc_simd\.h|AscendC|TILING|GM_ADDR|_IS_AI[CV]"
-    r"|asc_(sync(?!threads)|init|get_block|copy)"
-)
 _QUOTED_TEST = re.compile(r'__hs_unquote\(([^,]*), *((?:"[^"]*"\s*)+)\)')
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n\0]+)[">]', re.MULTILINE)
 _RAW_STRING = re.compile(r'(?<![\w"\\])(u8|[uUL]|)R"([^\s("]*)\((.*?)\)\2"', re.DOTALL)
@@ -104,14 +99,12 @@ class Source:
             lines = (
                 f"#undef {n.partition('(')[0]}\n#define {n} {v}\n" for n, v in self._defines.items()
             )
+            conversions = parts.conversions_in(self._texts.values())
             macros.write_bytes(os.fsencode("".join(lines)))
             flags = [
                 *(["-DHS_CUDA"] if self.is_cuda else []),
-                *(
-                    ["-DHS_BLOCK_LEVEL"]
-                    if any(map(_BLOCK_LEVEL.search, self._texts.values()))
-                    else []
-                ),
+                *(f"-D{part}" for part in parts.needed_by(self._texts.values())),
+                f"-DHS_CONVERSIONS={conversions}",
                 *(["-DNDEBUG"] if "NDEBUG" in self._defines else []),
                 *(f"-I{each}" for each in self._folders),
                 *("-include", str(_PRELUDE / "prelude.h"), "-include", str(macros)),

@@ -1,7 +1,7 @@
 """Unrolls loops: whole if constant and short, else by a factor if constant or if asked to."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 from histostory.ir import nodes
 from histostory.ir.dependence import Dependence
@@ -24,16 +24,23 @@ def unroll(program: Program) -> Program:
     graph = Dependence(program.body)
     chosen: dict[Loop, int] = {}
     for loop in reversed(graph.instructions):
-        if isinstance(loop, Loop) and not any(each in chosen for each in nodes.walk(loop.body)):
+        if _may_unroll(loop) and not any(each in chosen for each in nodes.walk(loop.body)):
             if (trips := _trips(loop, _most_trips(loop, graph), graph)) is not None:
                 chosen[loop] = trips
     return _Unroller(program, chosen, {}).run() if chosen else program
 
 
 def unroll_by_factors(program: Program) -> Program:
-    loops = (each for each in nodes.walk(program.body) if isinstance(each, Loop))
+    loops = (each for each in nodes.walk(program.body) if _may_unroll(each))
     factors = {loop: factor for loop in loops if (factor := _factor(loop)) > 1}
     return _Unroller(program, {}, factors).run() if factors else program
+
+
+def _may_unroll(instr: nodes.Instr) -> TypeGuard[Loop]:
+    """A vector function's address register may count the passes of the loops around it."""
+    if not isinstance(instr, Loop):
+        return False
+    return all(getattr(each, "name", "") != "vector.loop_passes" for each in nodes.walk(instr.body))
 
 
 def _factor(loop: Loop) -> int:

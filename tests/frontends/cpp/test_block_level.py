@@ -49,8 +49,8 @@ def test_scalar_code_must_wait_for_the_threads(wait):
     [
         ("asc_vf_call<fill>(dim3(65), u, 1);", "launch", "65 threads"),
         ("asc_vf_call<fill>(dim3(64), u, 1);\na[threadIdx.x] = 1;", "compile", "__simt_vf__"),
-        ("asc_vf_call<fill>(u, 1);", "compile", "vector (SIMD)"),
-        ("LocalTensor<int> x;\nAdd(x, x, x, 8);", "compile", "Add"),
+        ("asc_vf_call<fill>(u, 1);", "compile", "__simt_vf__"),
+        ("LocalTensor<int> x;\nSigmoid(x, x, 8);", "compile", "`Sigmoid`"),
         ("DataCopy(LocalTensor<int>{}, GlobalTensor<int>{a}, 8);", "uninitialized", "no buffer"),
     ],
 )

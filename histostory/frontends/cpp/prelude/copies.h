@@ -9,7 +9,6 @@ HS_CORE_TYPED("copies.copy_strided") void __hs_copy_strided(bool inward, void* t
 HS_CORE_TYPED("copies.copy_dimensions") void __hs_copy_dimensions(void* to, const void* from, int dimensions, bool is_nearest, bool has_value, uint64_t value, bool past_l2, const T*) {}
 HS_CORE("copies.copy_within") void __hs_copy_within(void* to, const void* from, int rows, uint64_t bytes, uint32_t from_gap, uint32_t to_gap) {}
 HS_CORE_TYPED("copies.fill_gm") void __hs_fill_gm(void* to, uint64_t bytes, uint64_t value, const T*) {}
-HS_CORE_TYPED("copies.duplicate") void __hs_duplicate(void* to, int count, uint64_t value, const T*) {}
 HS_CORE_TYPED("copies.set_atomic") void __hs_set_atomic(int op, const T*) {}
 HS_CORE("copies.clear_atomic") void asc_set_atomic_none() {}
 HS_CORE_TYPED("copies.set_pad_value") void __hs_set_pad_value(uint64_t value, const T*) {}
@@ -223,7 +222,6 @@ HS_ANY void SetAtomicType() { __hs_set_atomic(-1, __hs_of<T>); }
 HS_FN void SetAtomicNone() { asc_set_atomic_none(); }
 HS_FN void DisableDmaAtomic() { asc_set_atomic_none(); }
 
-HS_ANY void Duplicate(const LocalTensor<T>& to, const __hs_same<T>& value, int32_t count) { __hs_duplicate(to.start, count, __hs_bits(value), __hs_of<T>); }
 HS_ANY void InitOutput(GlobalTensor<T> to, uint32_t count, __hs_same<T> value = T()) { __hs_fill_gm(to.start, count * sizeof(T), __hs_bits(value), __hs_of<T>); }
 HS_ANY void InitGlobalMemory(const GlobalTensor<T>& to, uint64_t count, __hs_same<T> value) {
     __hs_fill_gm(to.start, count * sizeof(T), __hs_bits(value), __hs_of<T>);

@@ -46,7 +46,7 @@ struct __hs_gone;
 #define __cube__ HS_MARK("cube")
 #define __simt_vf__ HS_MARK("threaded")
 #define __simd_vf__ HS_MARK("simd")
-#define __simd_callee__ HS_MARK("simd")
+#define __simd_callee__ HS_MARK("simd_callee")
 #define __gm__ HS_MARK("gm")
 #define __managed__ HS_MARK("gm")
 #define __constant__ HS_MARK("constant")
@@ -84,4 +84,12 @@ typedef struct CUstream_st* cudaStream_t;
 #include "buffers.h"
 #include "copies.h"
 #include "build.h"
+#include "vector.h"
+#include "tensor_calls.h"
+#endif
+#ifdef HS_REGISTERS
+#include "registers.h"
+#endif
+#ifdef HS_REGISTERS_IN_C
+#include "registers_c.h"
 #endif

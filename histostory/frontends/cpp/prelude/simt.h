@@ -6,12 +6,15 @@ template <auto function, class... T> void asc_vf_call(dim3 threads, T... args) {
     __hs_start_threads((void*)function, threads.x, threads.y, threads.z);
     function(args...);
 }
-template <auto function, class First, class... T, class = std::enable_if_t<__is_pointer(First)>>
-HS_REFUSED("without a number of threads it starts vector (SIMD) code") void asc_vf_call(First, T...) {}
+// With no number of threads, the function is a __simd_vf__ one.
+template <class... P> constexpr int __hs_parameters(void (*)(P...)) { return sizeof...(P); }
+template <auto function, class First, class... T, class = std::enable_if_t<sizeof...(T) < __hs_parameters(function) && !__is_base_of(dim3, First)>>
+void asc_vf_call(First first, T... args) { function(first, args...); }
+template <auto function> void asc_vf_call() { function(); }
 
 namespace AscendC {
 
-enum class RoundMode { CAST_NONE, CAST_RINT, CAST_FLOOR, CAST_CEIL, CAST_ROUND, CAST_TRUNC, CAST_ODD, CAST_EVEN, CAST_ZERO };
+enum class RoundMode { UNKNOWN = -1, CAST_NONE, CAST_RINT, CAST_FLOOR, CAST_CEIL, CAST_ROUND, CAST_TRUNC, CAST_ODD, CAST_EVEN, CAST_ZERO };
 
 // For Simt::UintDiv: n / divisor is (n + the upper half of n * magic) >> shift.
 HS_ANY void GetUintDivMagicAndShift(T& magic, T& shift, T divisor) {

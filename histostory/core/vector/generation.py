@@ -1,0 +1,121 @@
+"""Turns a vector function into Python that runs it for many cores at once.
+
+Registers are the objects of frame.py, and the prelude's handles stand for them. A scalar that steers
+the function is the same on all the cores, and is computed as Scalar's are. Any other may be an array
+with a value for each core.
+"""
+
+from collections.abc import Callable, Generator
+from typing import Any, NamedTuple
+
+from histostory.core import expressions
+from histostory.core.program import BlockProgram
+from histostory.core.scalar import SCRATCH_WINDOW, AccessSite
+from histostory.core.vector import lanes, memory
+from histostory.core.vector.frame import UNDEFINED
+from histostory.core.vector.instructions import Instruction
+from histostory.core.vector.outlining import (
+    BEGIN,
+    END,
+    LOOP_PASSES,
+    VectorFunction,
+    is_on_registers,
+)
+from histostory.core.writing import Writer
+from histostory.ir import nodes
+from histostory.ir.nodes import Const, Operand
+from histostory.ir.opcodes import Op
+from histostory.ir.types import INT64
+
+
+class VectorCode(NamedTuple):
+    source: VectorFunction
+    function: Callable[..., Generator[Any, None, tuple[Any, ...]]]  # of a `Run` and the inputs
+    inputs: list[Operand]
+    steers: list[bool]  # for each input
+    order: int  # its place in the program
+
+
+def generate(program: BlockProgram, source: VectorFunction) -> VectorCode:
+    writer = _VectorWriter(program, source)
+    writer.body(source.body, None)
+    results = "".join(f"{writer.name(each)}, " for each in source.outputs)
+    writer.line(source.begin, f"yield from (); return ({results})")
+    function = writer.compiled("run", ["machine, frame = run.machines[0], run.frame"])
+    steers = [each in source.steering for each in writer.inputs]
+    return VectorCode(source, function, writer.inputs, steers, program.order[source.begin])
+
+
+class _VectorWriter(Writer):
+    def __init__(self, program: BlockProgram, source: VectorFunction) -> None:
+        super().__init__(program)
+        self._source = source
+        self._registers = {
+            value for each in source.instructions if is_on_registers(each) for value in each.results
+        }
+
+    def _may_be_a_register(self, value: Operand) -> bool:
+        graph, seen, pending = self.program.graph, set(), [value]
+        while pending:
+            if (each := pending.pop()) in self._registers:
+                return True
+            if each not in seen:
+                seen.add(each)
+                instr = graph.definition.get(each)
+                is_choice = isinstance(instr, nodes.Compute) and instr.op is Op.SELECT
+                pending += instr.args[1:] if instr and is_choice else graph.choices.get(each, ())
+        return False
+
+    def _as_number(self, value: Operand) -> str:
+        is_handle = value.type is INT64 and self._may_be_a_register(value)
+        return f"frame.spill({self.name(value)})" if is_handle else self.name(value)
+
+    def _as_register(self, value: Operand) -> str:
+        if isinstance(value, Const):
+            return self.constant(UNDEFINED)
+        return (
+            self.name(value) if value in self._registers else f"frame.register({self.name(value)})"
+        )
+
+    def compute(self, instr: nodes.Compute, args: list[str]) -> None:
+        if instr.op is not Op.SELECT:
+            args = list(map(self._as_number, instr.args))
+        if instr.results[0] in self._source.steering:
+            super().compute(instr, args)
+        else:
+            self.line(
+                instr,
+                f"{self.name(instr.results[0])} = {expressions.in_numpy(instr, args, self.constant)}",
+            )
+
+    def access(self, instr: nodes.Access, args: list[str]) -> None:
+        site = self.constant(AccessSite(instr, SCRATCH_WINDOW, False, False))
+        if instr.results:
+            steers = instr.results[0] in self._source.steering
+            self.line(
+                instr, f"{self.name(instr.results[0])} = run.load({site}, {args[0]}, {steers})"
+            )
+        else:
+            self.line(instr, f"run.store({site}, {args[0]}, {self._as_number(instr.args[1])})")
+
+    def call(self, instr: nodes.Instr, method: str, args: list[str], before: str = "") -> None:
+        result = "".join(f"{self.name(each)} = " for each in instr.results)
+        given = ", ".join([self.constant(instr.where), repr(method), *args])
+        self.line(instr, f"{before}{result}run.ask({given})")
+
+    def intrinsic(self, instr: nodes.Intrinsic, args: list[str]) -> None:
+        result = "".join(f"{self.name(each)} = " for each in instr.results)
+        if instr.name == LOOP_PASSES:
+            loops = [each for each in self.open_regions if isinstance(each, nodes.Loop)]
+            counts = ["0"] * 4 + [self.pass_counter(each) for each in loops]
+            self.line(instr, f"{result}({', '.join(counts)})[-1 - {args[0]}]")
+        elif is_on_registers(instr):
+            op = Instruction(instr)
+            shape = getattr(lanes, op.row.shape, None) or getattr(memory, op.row.shape)
+            given = (self._as_register(e) if e.type is INT64 else self.name(e) for e in instr.args)
+            self.line(
+                instr,
+                f"{result}{self.constant(shape)}({', '.join(['frame', self.constant(op), *given])})",
+            )
+        elif instr.name not in (BEGIN, END):
+            self.call(instr, instr.name, [*args, *map(self.constant, instr.types)])

@@ -1,0 +1,117 @@
+"""An instruction in a kernel: a row of the table, with the types and the line of one call."""
+
+from collections.abc import Iterator
+from functools import cache, cached_property
+
+import numpy as np
+
+from histostory.core.vector import formulas
+from histostory.core.vector.elements import (
+    ROUNDINGS,
+    Conversion,
+    Element,
+    Function,
+    conversion,
+    element_of,
+    saturated,
+)
+from histostory.core.vector.table import ANY, CASTS, TABLE, Rate, Unit
+from histostory.errors import KernelError, KernelWarning
+from histostory.ir import nodes
+from histostory.ir.opcodes import Rounding
+from histostory.ir.types import FLOAT16, POINTER, Array
+
+ON_REGISTERS, ON_TENSORS = "register.", "tensor."  # how the names of their intrinsics start
+_SOFTWARE_STEPS = 3  # a guess, for an operation on 64 bits or on complex numbers
+
+# Bits of the control register, which SetCtrlSpr changes.
+FLOATS_OVERFLOW, FP8_KEEPS_NAN, INTEGERS_SATURATE, CASTS_WRAP, IGNORES_TRAITS = 48, 50, 53, 59, 60
+# Ours: the kernel has asked for saturation of floats. The vendor's pages disagree on whether
+# arithmetic saturates by default, and its table of special values says that it does not.
+HALVES_SATURATE = 64
+DEFAULT_CONTROL = 1 << IGNORES_TRAITS
+
+
+class Instruction:
+    """`target` is the type of the result's elements, and `source` that of the operands'."""
+
+    def __init__(self, instr: nodes.Intrinsic) -> None:
+        self.name, self.where = instr.name.partition(".")[2], instr.where
+        self.row = TABLE[self.name]
+        self.target, self.source = map(element_of, instr.types)
+        self.is_pointer = [arg.type is POINTER for arg in instr.args]
+
+    @cached_property
+    def rate(self) -> Rate:
+        row, elements = self.row, (self.source, self.target)
+        has_integers = not all(each.is_float or each.part for each in elements)
+        rate = row.integer_rate if row.integer_rate and has_integers else row.rate
+        if row.flushes and self.source.scalar is FLOAT16:
+            rate = rate._replace(interval=2 * rate.interval, latency=rate.latency + 5)
+        is_software = self.source.size == 8 or self.source.part
+        if is_software and row.types != ANY and rate.unit is not Unit.NONE:
+            return rate._replace(steps=rate.steps * _SOFTWARE_STEPS, is_published=False)
+        return rate
+
+    @property
+    def computed(self) -> Element:
+        """The type that it computes in. Half operands of a float result are widened first."""
+        is_widened = self.target.is_float and self.source.is_float
+        return self.target if is_widened and self.target.size > self.source.size else self.source
+
+    def doubts(self) -> Iterator[KernelWarning]:
+        """Raises a fault if we cannot run it either."""
+        source, target = self.source, self.target
+        what, is_allowed = (
+            source.name,
+            source.name in self.row.types.split() or self.row.types == ANY,
+        )
+        try:
+            self.row.formula(source)
+            if self.name == "Cast":
+                what = f"{source.name} to {target.name}"
+                is_allowed = target.name in CASTS.get(source.name, "").split()
+                if not is_allowed and not (source.scalar and target.scalar):
+                    raise NotImplementedError
+        except NotImplementedError:
+            summary = f"`{self.name}` is not supported for {what}"
+            raise KernelError("compile", summary, self.where) from None
+        if not is_allowed:
+            message = f"the chip's `{self.name}` does not take {what}"
+            yield KernelWarning("compile", message, self.where)
+
+    def function(self, control: int, keeps_subnormals: bool = False) -> Function:
+        return _function(self.name, self.computed, control, keeps_subnormals)
+
+    def conversion(self, control: int, mode: int, asks_to_saturate: bool) -> Conversion:
+        """`mode` is a RoundMode. What the trait asks counts only if the control register allows."""
+        is_to_float = self.target.is_float or self.target.name == "hifloat8"
+        saturates = not control >> (FLOATS_OVERFLOW if is_to_float else CASTS_WRAP) & 1
+        if not control >> IGNORES_TRAITS & 1:
+            saturates = asks_to_saturate
+        rounding = ROUNDINGS.get(mode, Rounding.EVEN)
+        keeps_nan = bool(control >> FP8_KEEPS_NAN & 1)
+        return conversion(self.source, self.target, rounding, saturates, keeps_nan)
+
+
+@cache
+def _function(name: str, element: Element, control: int, keeps_subnormals: bool) -> Function:
+    row, kind = TABLE[name], element.scalar
+    function = row.formula(element)
+    if row.flushes and element.is_float and not keeps_subnormals:
+        function = formulas.without_subnormals(function, element)
+    if kind is FLOAT16 and control >> HALVES_SATURATE & 1 and row.types != ANY and name != "Not":
+        return lambda *values: saturated(function(*values), FLOAT16)
+    is_arithmetic = name in ("Add", "Sub", "Mul", "MulAdd", "Abs", "Neg")
+    if kind and kind.is_integer and is_arithmetic and control >> INTEGERS_SATURATE & 1:
+
+        def clamped(*values: Array) -> Array:
+            exact = function(*(each.astype(object) for each in values))
+            return np.asarray(np.clip(exact, *kind.limits).astype(kind.dtype))
+
+        return clamped
+    return function
+
+
+def is_vector_instruction(instr: nodes.Instr) -> bool:
+    return isinstance(instr, nodes.Intrinsic) and instr.name.startswith((ON_REGISTERS, ON_TENSORS))

@@ -1,0 +1,522 @@
+"""The shapes of the instructions that work on registers alone.
+
+Each takes the frame, the instruction, and then the operands in the order of the prelude's call. A
+pair of registers, as for 64 lanes of 64 bits, comes here joined into one of 512 B.
+"""
+
+import operator
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from histostory.core.vector import formulas, undefined
+from histostory.core.vector.elements import UNSIGNED
+from histostory.core.vector.frame import WIDTH, Frame, Reach, Register
+from histostory.core.vector.instructions import Instruction
+from histostory.core.vector.undefined import Causes, by_byte, by_lane, worst
+from histostory.errors import KernelError
+from histostory.ir.types import Array
+
+COMPARISONS = operator.lt, operator.gt, operator.eq, operator.le, operator.ge, operator.ne
+_MOST_OPERANDS = 4
+
+
+def same_lanes(needed: int, extent: int) -> Sequence[int]:
+    return [min(needed, extent)] * _MOST_OPERANDS
+
+
+def active_lanes(needed: int, extent: int) -> Sequence[int]:
+    return [extent if needed else 0] * _MOST_OPERANDS
+
+
+def _bits(register: Register, size: int) -> Array:
+    return register.data.view(UNSIGNED[size])
+
+
+def _causes(register: Register, size: int) -> Causes:
+    return by_lane(register.causes, size)
+
+
+def _masked(values: Array, causes: Causes, mask: Register, size: int) -> tuple[Array, Causes]:
+    """Zeroes the lanes that are off. The causes go in by lane, and come out by byte."""
+    count = values.shape[1]
+    if (active := mask.lanes(count)) is not None:
+        values = values.view(UNSIGNED[size]) * active
+        causes = None if causes is None else causes * active
+    if causes is None and mask.causes is None:
+        return values, None
+    return _with_causes(values, by_byte(worst(causes, mask.lane_causes(count)), size))
+
+
+def _with_causes(values: Array, causes: Causes) -> tuple[Array, Causes]:
+    """Gives the two the same rows."""
+    if causes is None or len(causes) == len(values):
+        return values, causes
+    rows = max(len(causes), len(values))
+    return values.repeat(rows // len(values), axis=0), causes.repeat(rows // len(causes), axis=0)
+
+
+def _moved(
+    frame: Frame, op: Instruction, reach: Reach, move: Any, size: int, *sources: Register
+) -> Register:
+    """For an instruction that only moves elements of a size. `move` does it to their causes too."""
+    data = np.ascontiguousarray(move(*(_bits(each, size) for each in sources)))
+    causes = None
+    if any(each.causes is not None for each in sources):
+        given = (np.zeros_like(e.bytes()) if e.causes is None else e.causes for e in sources)
+        causes = np.ascontiguousarray(move(*(each.view(UNSIGNED[size]) for each in given))).view(
+            np.uint8
+        )
+    return frame.result(op, reach, WIDTH, *_with_causes(data, by_byte(causes, 1)), *sources)
+
+
+# Lane by lane
+
+
+def elementwise(
+    frame: Frame, op: Instruction, keeps_subnormals: bool, mask: Register, *sources: Register
+) -> Register:
+    dtype, size = op.source.dtype, op.source.size
+    values = op.function(frame.control, keeps_subnormals)(*[e.data.view(dtype) for e in sources])
+    causes = None
+    for each in sources:
+        if each.causes is not None:
+            causes = worst(causes, by_lane(each.causes, size))
+    if causes is not None and op.name == "And":  # whose result a defined zero decides
+        for each in sources:
+            is_zero = _bits(each, size) == 0
+            own = _causes(each, size)
+            causes = causes * ~(is_zero if own is None else is_zero & (own == 0))
+    return frame.result(
+        op, same_lanes, mask.extent, *_masked(values, causes, mask, size), mask, *sources
+    )
+
+
+def magnitude(frame: Frame, op: Instruction, mask: Register, source: Register) -> Register:
+    size = op.source.size
+    values = op.function(frame.control)(_bits(source, size))
+    data, causes = _masked(values, _causes(source, size), mask, op.target.size)
+    return frame.result(op, active_lanes, mask.extent, *_filled(data, causes), mask, source)
+
+
+def _filled(data: Array, causes: Causes, width: int = WIDTH) -> tuple[Array, Causes]:
+    """Results that stand at the start of a register, with zeros after them."""
+
+    def padded(part: Array) -> Array:
+        whole = np.zeros((len(part), width), np.uint8)
+        whole[:, : part.shape[1] * part.itemsize] = np.ascontiguousarray(part).view(np.uint8)
+        return whole
+
+    return _with_causes(padded(data), None if causes is None else padded(causes))
+
+
+def _total(subtracts: bool, carried: Register, a: Register, b: Register) -> tuple[Array, Causes]:
+    """In 33 bits. A subtraction adds the complement, so its carry means that nothing was borrowed."""
+    second = ~_bits(b, 4) if subtracts else _bits(b, 4)
+    total = _bits(a, 4).astype(np.uint64) + second + (carried.data[:, ::4] != 0)
+    return total, worst(_causes(a, 4), _causes(b, 4), carried.lane_causes(64))
+
+
+def add_with_carry(
+    frame: Frame, op: Instruction, subtracts: bool, mask: Register, *sources: Register
+) -> Register:
+    total, causes = _total(subtracts, *sources)
+    data, causes = _masked(total.astype(np.uint32), causes, mask, 4)
+    return frame.result(op, same_lanes, mask.extent, data, causes, mask, *sources)
+
+
+def carry(
+    frame: Frame, op: Instruction, subtracts: bool, mask: Register, *sources: Register
+) -> Register:
+    total, causes = _total(subtracts, *sources)
+    return _as_mask(frame, op, total >> 32 != 0, causes, mask, *sources)
+
+
+def _as_mask(
+    frame: Frame, op: Instruction, holds: Array, causes: Causes, mask: Register, *sources: Register
+) -> Register:
+    """The lowest bit of each lane says whether it holds there."""
+    size = WIDTH // holds.shape[1]
+    bits, causes = _masked(holds.astype(UNSIGNED[size]), causes, mask, size)
+    result = frame.result(op, same_lanes, mask.extent, bits.view(np.uint8), causes, mask, *sources)
+    result.extent = mask.extent
+    return result
+
+
+def compare(
+    frame: Frame, op: Instruction, mode: int, mask: Register, a: Register, b: Register
+) -> Register:
+    dtype, size = op.source.dtype, op.source.size
+    holds = COMPARISONS[mode](a.data.view(dtype), b.data.view(dtype))
+    return _as_mask(frame, op, holds, worst(_causes(a, size), _causes(b, size)), mask, a, b)
+
+
+def _either(needed: int, extent: int) -> Sequence[int]:
+    return needed, min(needed, extent), needed
+
+
+def select(frame: Frame, op: Instruction, mask: Register, a: Register, b: Register) -> Register:
+    size = op.source.size
+    first, second = _bits(a, size), _bits(b, size)
+    count = first.shape[1]
+    chosen = mask.lanes(count)
+    data, causes = first, a.causes
+    if chosen is not None:
+        data = np.where(chosen, first, second)
+        if a.causes is not None or b.causes is not None:
+            given = (np.uint8(0) if each.causes is None else each.causes for each in (a, b))
+            causes = by_byte(np.where(chosen.repeat(size, axis=1), *given), 1)
+    causes = worst(causes, by_byte(mask.lane_causes(count), size))
+    return frame.result(op, _either, mask.extent, *_with_causes(data, causes), mask, a, b)
+
+
+def cast(
+    frame: Frame,
+    op: Instruction,
+    mode: int,
+    saturates: bool,
+    layout: int,
+    registers: int,
+    mask: Register,
+    source: Register,
+) -> Register:
+    """It works in slots of the wider type, and `layout` is the narrow element's place in a slot."""
+    convert, source_size, target_size = op.conversion(frame.control, mode, saturates)
+    given, room = (
+        source.data.nbytes // len(source.data) // source_size,
+        registers * WIDTH // target_size,
+    )
+    count = min(given, room)
+    taken = slice(layout if given > count else 0, None, given // count)
+    if max(layout, 0) >= max(given, room) // count > 1:
+        summary = f"a slot of this Cast has no place number {layout}"
+        raise KernelError("compile", summary, op.where, remedy="choose another RegLayout")
+    values, causes = convert(_bits(source, source_size)[:, taken]), _causes(source, source_size)
+    causes = None if causes is None else causes[:, taken]
+    if (active := mask.lanes(given)) is not None:  # the mask is read at the source's width
+        values = values * active[:, taken]
+        causes = None if causes is None else causes * active[:, taken]
+    if (doubtful := mask.lane_causes(given)) is not None:
+        causes = worst(causes, doubtful[:, taken])
+    if room > count:
+        values, causes = (_spread(each, room // count, layout) for each in (values, causes))
+    data, causes = _with_causes(values, by_byte(causes, target_size))
+    return frame.result(op, _same_slots, mask.extent, data, causes, mask, source)
+
+
+def _same_slots(needed: int, extent: int) -> Sequence[int]:
+    return [min(needed + -needed % 4, extent + -extent % 4)] * 2
+
+
+def _spread(values: Any, step: int, place: int = 0) -> Any:
+    """Puts zeros between the lanes."""
+    if values is None:
+        return None
+    wide = np.zeros((len(values), values.shape[1] * step), values.dtype)
+    wide[:, place::step] = values
+    return wide
+
+
+# Across lanes
+
+
+def splat(frame: Frame, op: Instruction, bits: int | Array, registers: int) -> Register:
+    """A scalar operand, in every lane. It may differ from core to core."""
+    size = op.source.size
+    if isinstance(bits, np.ndarray) and bits.ndim:
+        return Register(
+            bits.astype(UNSIGNED[size])[:, None].repeat(registers * WIDTH // size, axis=1)
+        )
+    return _constant(int(bits), size, registers)
+
+
+@lru_cache(1024)
+def _constant(bits: int, size: int, registers: int) -> Register:
+    return Register(np.full((1, registers * WIDTH // size), bits, UNSIGNED[size]))
+
+
+def duplicate(
+    frame: Frame, op: Instruction, is_last: bool, mask: Register, source: Register
+) -> Register:
+    size = op.source.size
+    bits, causes, lane = _bits(source, size), _causes(source, size), [-is_last]
+    count = bits.shape[1]
+    causes = None if causes is None else causes[:, lane].repeat(count, axis=1)
+    data, causes = _masked(bits[:, lane].repeat(count, axis=1), causes, mask, size)
+    return frame.result(op, active_lanes, WIDTH if is_last else size, data, causes, mask, source)
+
+
+def arange(frame: Frame, op: Instruction, falls: bool, start: Register) -> Register:
+    first = start.data.view(op.source.dtype)
+    steps = np.arange(first.shape[1])[:: -1 if falls else 1].astype(first.dtype)
+    return frame.result(op, same_lanes, WIDTH, op.function(frame.control)(first, steps), None)
+
+
+def reduce(
+    frame: Frame, op: Instruction, group_bytes: int, mask: Register, source: Register
+) -> Register:
+    """Each group gives a lane. Over the whole register, a maximum has its index beside it."""
+    values = source.data.view(op.source.dtype)
+    count, size = values.shape[1], op.target.size
+    group = count if group_bytes == WIDTH else group_bytes // op.source.size
+    active = mask.lanes(count)
+    frame.require_defined(op.where, mask.lane_causes(count), None, f"masks the reduction {op.name}")
+    if active is not None:
+        values = np.where(active, values, formulas.neutral(op.name, op.source))
+    grouped = values.astype(op.target.dtype, copy=False).reshape(len(values), -1, group)
+    found = formulas.tree(op.row.formula(op.target), grouped)
+    causes = _causes(source, op.source.size) if frame.checks else None
+    if causes is not None:
+        causes = _reduced_causes(frame, op, causes, active, group)
+    if group == count and op.name != "ReduceSum":
+        index = formulas.first_index(grouped, found).astype(UNSIGNED[size])
+        found = np.concatenate([found.view(UNSIGNED[size]), index], axis=1)
+        causes = None if causes is None else causes.repeat(2, axis=1)
+    data, causes = _filled(found, by_byte(causes, size), values.shape[1] * op.source.size)
+    return frame.result(op, active_lanes, mask.extent, data, causes, mask, source)
+
+
+def _reduced_causes(
+    frame: Frame, op: Instruction, causes: Array, active: Array | None, group: int
+) -> Array:
+    shape = len(frame.cores), causes.shape[1]
+    given = (
+        np.broadcast_to(e, shape).reshape(shape[0], -1, group)
+        for e in (causes, True if active is None else active)
+    )
+    found: list[Any] = []
+    for row, (own, is_on) in (
+        enumerate(zip(*given)) if (causes if active is None else causes * active).any() else ()
+    ):
+        found.append(undefined.in_groups(frame.core_at(op.where, row), op.name, own, is_on))
+    return np.array(found) if found else np.zeros((1, shape[1] // group), np.uint8)
+
+
+def _active(frame: Frame, op: Instruction, mask: Register, count: int) -> Array:
+    """For an instruction in which every bit of the mask decides where the later lanes go."""
+    frame.require_defined(op.where, mask.lane_causes(count), None, f"is in the mask of {op.name}")
+    return np.broadcast_to(mask.data[:, :: WIDTH // count] != 0, (len(frame.cores), count))
+
+
+def squeeze(
+    frame: Frame, op: Instruction, is_stored: bool, mask: Register, source: Register
+) -> Register:
+    size = op.source.size
+    active = _active(frame, op, mask, _bits(source, size).shape[1])
+    counts = active.sum(axis=1)
+    if is_stored:
+        frame.squeezed = counts * size
+
+    def move(values: Array) -> Array:
+        packed = np.zeros(active.shape, values.dtype)
+        packed[np.arange(active.shape[1]) < counts[:, None]] = np.broadcast_to(
+            values, active.shape
+        )[active]
+        return packed
+
+    result = _moved(frame, op, active_lanes, move, size, source)
+    frame.steps[-1] = op, active_lanes, mask.extent, (mask.maker, source.maker)
+    return result
+
+
+def unsqueeze(frame: Frame, op: Instruction, mask: Register) -> Register:
+    """Each lane counts the active lanes before it."""
+    count = WIDTH // op.source.size
+    active = mask.data[:, :: op.source.size] != 0
+    before = (active.cumsum(axis=1) - active).astype(op.source.dtype)
+    causes = mask.lane_causes(count)
+    if causes is not None:
+        causes = np.maximum.accumulate(np.pad(causes[:, :-1], ((0, 0), (1, 0))), axis=1)
+    return frame.result(op, same_lanes, WIDTH, before, by_byte(causes, op.source.size), mask)
+
+
+def permute(frame: Frame, op: Instruction, source: Register, index: Register) -> Register:
+    size = op.source.size
+    lanes = (_bits(index, size) % np.uint32(WIDTH // size)).astype(np.intp)
+    result = _moved(
+        frame, op, active_lanes, lambda e: np.take_along_axis(e, lanes, 1), size, source
+    )
+    frame.steps[-1] = op, active_lanes, WIDTH, (source.maker, index.maker)
+    causes = worst(result.causes, by_byte(_causes(index, size), size))
+    result.data, result.causes = _with_causes(result.data, causes)
+    return result
+
+
+def _counted_into(needed: int, extent: int) -> Sequence[int]:
+    return *active_lanes(needed, extent)[:2], needed
+
+
+def histogram(
+    frame: Frame,
+    op: Instruction,
+    upper: int,
+    accumulates: bool,
+    mask: Register,
+    source: Register,
+    old: Register,
+) -> Register:
+    active = _active(frame, op, mask, WIDTH)
+    frame.require_defined(op.where, source.causes, active, "reaches the reduction Histograms")
+    keys = source.bytes() + WIDTH * np.arange(len(active))[:, None]
+    counts = np.bincount(keys[active], minlength=WIDTH * len(active)).reshape(-1, WIDTH)
+    counts = counts.cumsum(axis=1) if accumulates else counts
+    total = _bits(old, 2) + counts[:, 128 * upper : 128 * (upper + 1)].astype(np.uint16)
+    return frame.result(
+        op, _counted_into, mask.extent, *_with_causes(total, old.causes), mask, source, old
+    )
+
+
+def _zipped(a: Array, b: Array) -> Array:
+    both = np.empty((max(len(a), len(b)), 2 * a.shape[1]), a.dtype)
+    both[:, ::2], both[:, 1::2] = a, b
+    return both
+
+
+def _one_after_the_other(needed: int, extent: int) -> Sequence[int]:
+    return min(2 * needed, WIDTH), max(2 * needed - WIDTH, 0)
+
+
+def interleave(frame: Frame, op: Instruction, a: Register, b: Register) -> Register:
+    """The result is twice as long, and `half` takes it apart."""
+    return _moved(frame, op, same_lanes, _zipped, op.source.size, a, b)
+
+
+def deinterleave(frame: Frame, op: Instruction, a: Register, b: Register) -> Register:
+    """The result is twice as long, and `part` takes it apart."""
+
+    def move(*halves: Array) -> Array:
+        return np.concatenate(np.broadcast_arrays(*halves), axis=1)
+
+    return _moved(frame, op, _one_after_the_other, move, op.source.size, a, b)
+
+
+def part(frame: Frame, op: Instruction, is_odd: int, source: Register) -> Register:
+    return _moved(frame, op, same_lanes, lambda each: each[:, is_odd::2], op.source.size, source)
+
+
+def _lower_half(needed: int, extent: int) -> Sequence[int]:
+    return [(needed + 1) // 2]
+
+
+def _upper_half(needed: int, extent: int) -> Sequence[int]:
+    return [needed and (WIDTH + needed + 1) // 2]
+
+
+def half(frame: Frame, op: Instruction, is_upper: int, source: Register) -> Register:
+    reach = _upper_half if is_upper else _lower_half
+    return _moved(frame, op, reach, lambda each: np.hsplit(each, 2)[is_upper], 1, source)
+
+
+def _packed_low(needed: int, extent: int) -> Sequence[int]:
+    return _one_after_the_other(needed, extent)[:1]
+
+
+def _packed_high(needed: int, extent: int) -> Sequence[int]:
+    return _one_after_the_other(needed, extent)[1:]
+
+
+def pack(frame: Frame, op: Instruction, is_upper: int, source: Register) -> Register:
+    """The low half of each element, in one half of the result. A pair of registers fills it all."""
+    is_pair = source.bytes().shape[1] > WIDTH
+
+    def move(values: Array) -> Array:
+        low = values[:, ::2]
+        return low if is_pair else np.hstack([low, np.zeros_like(low)][:: -1 if is_upper else 1])
+
+    reach = same_lanes if is_pair else _packed_high if is_upper else _packed_low
+    return _moved(frame, op, reach, move, op.target.size, source)
+
+
+def unpack(
+    frame: Frame, op: Instruction, is_upper: int, registers: int, source: Register
+) -> Register:
+    """One half of the elements, each extended to twice its width."""
+    count = registers * WIDTH // op.target.size
+    taken = slice(is_upper * count, (is_upper + 1) * count)
+    values = source.data.view(op.source.dtype)[:, taken].astype(op.target.dtype)
+    causes = _causes(source, op.source.size)
+    causes = None if causes is None else by_byte(causes[:, taken], op.target.size)
+    reach = same_lanes if registers > 1 else _upper_half if is_upper else _lower_half
+    return frame.result(op, reach, WIDTH, values, causes, source)
+
+
+# Masks
+
+
+@lru_cache(1024)
+def _lanes_on(size: int, count: int, step: int = 1) -> Register:
+    bits = np.zeros((1, WIDTH), np.uint8)
+    bits[:, : count * size : size * step] = 1
+    mask = Register(bits, extent=count * size)
+    mask.is_prefix = size * (step == 1)
+    return mask
+
+
+def first_lanes(frame: Frame, op: Instruction, size: int, count: int) -> Register:
+    frame.steps.append((op, same_lanes, 0, ()))
+    return _lanes_on(size, min(count, WIDTH // size))
+
+
+def pattern(frame: Frame, op: Instruction, size: int, number: int) -> Register:
+    """`number` is a MaskPattern."""
+    frame.steps.append((op, same_lanes, 0, ()))
+    lanes = WIDTH // size
+    counts = lanes, 1, 2, 3, 4, 8, 16, 32, 64, 128, lanes, lanes, lanes // 2, lanes // 4, 0, 0
+    return _lanes_on(size, min(counts[number], lanes), {10: 3, 11: 4}.get(number, 1))
+
+
+def mask_register(frame: Frame, op: Instruction) -> Register:
+    """What SetVectorMask has set, with a bit for each element."""
+    words = b"".join(each.mask.to_bytes(16, "little") for each in frame.settings)
+    bits = np.unpackbits(np.frombuffer(words, np.uint8), bitorder="little").reshape(-1, 128)
+    size = op.source.size
+    return frame.result(op, same_lanes, WIDTH, bits[:, : WIDTH // size].repeat(size, axis=1), None)
+
+
+def mask_logic(frame: Frame, op: Instruction, mask: Register, *sources: Register) -> Register:
+    bits = op.function(frame.control)(*(each.data & 1 for each in sources))
+    causes = worst(*(each.causes for each in sources))
+    if causes is not None and op.name != "MaskXor" and len(sources) > 1:
+        deciding = int(op.name == "MaskOr")  # one defined operand with this value settles a bit
+        for each in sources:
+            is_settled = each.data == deciding
+            causes = causes * ~(
+                is_settled if each.causes is None else is_settled & (each.causes == 0)
+            )
+    extent = min([mask.extent, *(each.extent for each in sources if op.name == "MaskAnd")])
+    result = frame.result(op, same_lanes, extent, *_masked(bits, causes, mask, 1), mask, *sources)
+    result.extent = extent
+    return result
+
+
+def unpacked_bits(data: Array, causes: Causes) -> tuple[Array, Causes]:
+    return np.unpackbits(data, axis=1, bitorder="little"), by_byte(causes, 8)
+
+
+def packed_bits(bits: Array, causes: Causes) -> tuple[Array, Causes]:
+    """A byte counts as defined if any of its bits is, so that a tail of bits spoils no others."""
+    if causes is not None:
+        causes = by_byte(causes.reshape(*causes.shape[:-1], -1, 8).min(axis=-1), 1)
+    return np.packbits(bits, axis=-1, bitorder="little"), causes
+
+
+def mask_from_bits(frame: Frame, op: Instruction, number: int, source: Register) -> Register:
+    """One part of a register has a bit for each lane."""
+    size = op.source.size
+    length = WIDTH // size // 8
+    taken = slice(number * length, (number + 1) * length)
+    bits, causes = unpacked_bits(
+        source.bytes()[:, taken], None if source.causes is None else source.causes[:, taken]
+    )
+    return frame.result(
+        op, active_lanes, taken.stop, bits.repeat(size, axis=1), by_byte(causes, size), source
+    )
+
+
+def mask_bits(frame: Frame, op: Instruction, mask: Register) -> Register:
+    """The opposite: a register that starts with a bit for each lane."""
+    count = WIDTH // op.source.size
+    packed = packed_bits(mask.data[:, :: op.source.size], mask.lane_causes(count))
+    return frame.result(op, active_lanes, WIDTH, *_filled(*packed), mask)

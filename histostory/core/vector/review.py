@@ -1,0 +1,236 @@
+"""What can be said of a vector function's run once it is over.
+
+Only then is it known which lanes of each load mattered. Going backwards through the steps, a store
+needs the lanes of its mask, and each instruction passes on what it needs of its operands. The bytes
+that are needed are the function's footprint for the hazard check, and those between which a
+LocalMemBar may be missing.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from histostory.core.core import element_at
+from histostory.core.spans import Footprint, covered, footprints
+from histostory.core.ub import View
+from histostory.core.vector import memory
+from histostory.core.vector.frame import NO_MAKER, WIDTH, Access, Side, Step
+from histostory.core.vector.schedule import Task, VectorWork, cycles_of
+from histostory.errors import KernelError, Position
+from histostory.ir.types import Array, ceil_div, round_up
+
+_STORES = Side.VEC_STORE, Side.SCALAR_STORE
+
+
+class Touched(NamedTuple):
+    view: View
+    is_write: bool
+    footprints: list[Footprint | None]  # one for all the cores, or one for each
+    where: Position
+
+
+class Review(NamedTuple):
+    touched: list[Touched]
+    work: VectorWork
+
+
+def review(steps: Sequence[Step], accesses: Sequence[Access], checks: bool) -> Review:
+    if not checks:
+        return Review([], _work(steps, accesses))
+    needed = list(_needed(steps, accesses))
+    _require_barriers(steps, accesses, needed)
+    return Review(_touched(steps, needed), _work(steps, accesses))
+
+
+def _needed(steps: Sequence[Step], accesses: Sequence[Access]) -> Iterator[Access]:
+    """The accesses, with each load cut to the bytes that matter and lie in its buffer."""
+    needs = [0] * (len(steps) + 1)  # the last is for operands that no step made
+    for index in reversed(range(len(steps))):
+        _, reach, extent, makers = steps[index]
+        for maker, need in zip(makers, reach(needs[index], extent)):
+            needs[maker] = max(needs[maker], need)
+    for access in accesses:
+        if access.side is not Side.VEC_LOAD or (access.scattered and needs[access.step]):
+            yield access
+            continue
+        length = round_up(ceil_div(needs[access.step] * access.length, WIDTH), access.grain)
+        start = max(access.start, access.view.address)
+        stop = min(access.start + min(length, access.length), access.view.end)
+        if start < stop:
+            yield access._replace(start=start, length=stop - start)
+
+
+def _marks(accesses: Sequence[Access], low: int, high: int) -> Array:
+    """Which bytes from `low` up to `high` they touch, as [core, byte] or with a single row."""
+    plain = np.array([(e.start, e.start + e.length) for e in accesses if not e.scattered], int)
+    starts, stops = plain.reshape(-1, 2).T
+    marks = covered(starts, stops, low, high)[None]
+    for each in (access.scattered for access in accesses if access.scattered):
+        marks = (
+            marks.repeat(max(len(each.addresses) // len(marks), 1), axis=0)
+            if len(marks) == 1
+            else marks
+        )
+        addresses = np.broadcast_to(each.addresses, (len(marks), each.addresses.shape[1]))
+        rows, lanes = np.nonzero(addresses >= 0)
+        offsets = (addresses[rows, lanes] - low)[:, None] + np.arange(each.size)
+        is_inside = (offsets >= 0) & (offsets < high - low)
+        marks.ravel()[(offsets + rows[:, None] * (high - low))[is_inside]] = True
+    return marks
+
+
+def _touched(steps: Sequence[Step], accesses: Sequence[Access]) -> list[Touched]:
+    groups: dict[tuple[View, bool], list[Access]] = defaultdict(list)
+    for access in accesses:
+        groups[access.view, access.side in _STORES].append(access)
+    found = []
+    for (view, is_write), own in groups.items():
+        low, high = min(e.start for e in own), max(e.start + e.length for e in own)
+        where = steps[own[0].step].op.where
+        found.append(Touched(view, is_write, footprints(_marks(own, low, high), low), where))
+    return found
+
+
+def _sides(step: Step) -> tuple[list[Side], list[Side]]:
+    """What a barrier waits for, and what it holds back."""
+    earlier, later = divmod(step.extent, 1 << len(Side))
+    return [e for e in Side if earlier >> e & 1], [e for e in Side if later >> e & 1]
+
+
+def _predecessors(steps: Sequence[Step], accesses: Sequence[Access]) -> dict[int, int]:
+    """For the step of each access, a bit for every access that is sure to come before it."""
+    numbered = {access.step: (number, access.side) for number, access in enumerate(accesses)}
+    behind = [0] * (len(steps) + 1)
+    done, before = [0] * len(Side), [0] * len(Side)
+    for index, step in enumerate(steps):
+        if step.reach is memory.ordering:
+            earlier, later = _sides(step)
+            for source, waiter in ((source, waiter) for source in earlier for waiter in later):
+                before[waiter] |= done[source]
+        for maker in step.makers:
+            behind[index] |= behind[maker]
+        if index in numbered:
+            number, side = numbered[index]
+            behind[index] |= before[side] | 1 << number
+            done[side] |= behind[index]
+    return {index: behind[index] for index in numbered}
+
+
+def _rivals(accesses: Sequence[Access]) -> Iterator[tuple[Access, Access]]:
+    """The pairs whose ranges meet, and of which one stores.
+
+    A store hides the earlier accesses that it covers: what follows it follows them too.
+    """
+    cells: dict[int, list[Access]] = defaultdict(list)
+    stored = {n for e in accesses if e.side in _STORES for n in _cells(e)}
+    loads: dict[int, list[Access]] = defaultdict(list)
+    for access in accesses:
+        is_store, stop = access.side in _STORES, access.start + access.length
+        seen = set()
+        for cell in stored.intersection(_cells(access)):
+            for other in cells[cell] + loads[cell] if is_store else cells[cell]:
+                if (
+                    other.start < stop
+                    and access.start < other.start + other.length
+                    and other.step not in seen
+                ):
+                    seen.add(other.step)
+                    yield other, access
+            if is_store and not access.scattered:
+                for earlier in cells[cell], loads[cell]:
+                    earlier[:] = (
+                        e for e in earlier if e.start < access.start or e.start + e.length > stop
+                    )
+            (cells if is_store else loads)[cell].append(access)
+
+
+def _cells(access: Access) -> range:
+    return range(access.start // WIDTH, (access.start + access.length - 1) // WIDTH + 1)
+
+
+def _may_overlap(accesses: Sequence[Access]) -> list[Access]:
+    """Leaves out the scattered accesses that touch no byte twice, since their ranges say little."""
+    scattered = [each for each in accesses if each.scattered]
+    if not scattered or not any(each.side in _STORES for each in accesses):
+        return list(accesses)
+    low, high = min(e.start for e in scattered), max(e.start + e.length for e in scattered)
+    near = [e for e in accesses if e.start < high and low < e.start + e.length]
+    stores = [each for each in near if each.side in _STORES]
+    marks = _marks(stores, low, high)
+    sizes = (
+        (e.scattered.addresses >= 0).sum(axis=1) * e.scattered.size
+        if e.scattered
+        else min(e.start + e.length, high) - max(e.start, low)
+        for e in stores
+    )
+    is_once = (marks.sum(axis=1) == sum(sizes)).all()
+    if (
+        is_once
+        and not (marks & _marks([e for e in near if e.side not in _STORES], low, high)).any()
+    ):
+        return [each for each in accesses if not each.scattered]
+    return list(accesses)
+
+
+def _require_barriers(
+    steps: Sequence[Step], accesses: Sequence[Access], needed: Sequence[Access]
+) -> None:
+    numbers = {access.step: number for number, access in enumerate(accesses)}
+    predecessors: dict[int, int] = {}
+    for first, second in _rivals(_may_overlap(needed)):
+        if min(first.side, second.side) >= Side.SCALAR_STORE:  # scalar code is in order
+            continue
+        predecessors = predecessors or _predecessors(steps, accesses)
+        if predecessors[second.step] >> numbers[first.step] & 1:
+            continue
+        low = max(first.start, second.start)
+        high = min(first.start + first.length, second.start + second.length)
+        common = (_marks([first], low, high) & _marks([second], low, high)).any(axis=0)
+        is_repeated = first.side is second.side and first[3:] == second[3:]
+        if common.any() and not (
+            is_repeated and _store_the_same(steps[first.step], steps[second.step])
+        ):
+            raise _unordered(steps, first, second, low + int(common.argmax()))
+
+
+def _store_the_same(first: Step, second: Step) -> bool:
+    return bool(first.makers) and first.makers[-1] == second.makers[-1] != NO_MAKER
+
+
+def _unordered(steps: Sequence[Step], first: Access, second: Access, address: int) -> KernelError:
+    verbs = ["store" if each.side in _STORES else "load" for each in (second, first)]
+    summary = (
+        f"a {verbs[0]} of {element_at(second.view, address)} may overtake the {verbs[1]} of it "
+    )
+    summary += "in the same vector function"
+    remedy = f"between the two, call LocalMemBar<MemType::{first.side.name}, MemType::{second.side.name}>()"
+    return KernelError(
+        "pipeline", summary, steps[second.step].op.where, [str(steps[first.step].op.where)], remedy
+    )
+
+
+def _work(steps: Sequence[Step], accesses: Sequence[Access]) -> VectorWork:
+    sides = {access.step: access.side for access in accesses}
+    since: list[list[int]] = [[] for _ in Side]  # the accesses that no barrier has waited for yet
+    gates: list[list[int]] = [[] for _ in Side]  # the last barrier that holds each side back
+    tasks, lines = [], defaultdict[Position, float](float)
+    for index, step in enumerate(steps):
+        after = [maker for maker in step.makers if maker != NO_MAKER]
+        if step.reach is memory.ordering:
+            earlier, later = _sides(step)
+            for side in earlier:
+                after += since[side]
+                since[side] = [index]
+            for side in later:
+                after += gates[side]
+                gates[side] = [index]
+        elif index in sides:
+            after += gates[sides[index]]
+            since[sides[index]].append(index)
+        tasks.append(Task(step.op.rate, after))
+        lines[step.op.where] += step.op.rate.interval * step.op.rate.steps
+    total = sum(lines.values())
+    shares = tuple((where, each / total) for where, each in lines.items() if each)
+    return VectorWork(cycles_of(tasks), all(task.rate.is_published for task in tasks), shares)

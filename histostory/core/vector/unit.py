@@ -1,0 +1,144 @@
+"""A core's vector unit, as Scalar sees it: its settings, and the issue of a memory-based call."""
+
+import numpy as np
+
+from histostory.core.core import Core
+from histostory.core.pipes import SCALAR, VECTOR
+from histostory.core.spans import BLOCK
+from histostory.core.ub import View
+from histostory.core.vector import operands
+from histostory.core.vector.frame import WIDTH, Settings
+from histostory.core.vector.instructions import FLOATS_OVERFLOW, HALVES_SATURATE, Instruction
+from histostory.core.vector.operands import Place, Strides, Walk
+from histostory.core.vector.schedule import filling, loop_work
+from histostory.core.vector.undefined import Causes
+from histostory.ir.types import Array, Scalar
+
+AS_SET_BEFORE = 1 << 40  # in place of a count: the call has just set a mask, repeats and strides
+_FROM_THE_REGISTER, _A_COUNT, _BITS = range(3)  # how a call gives its mask
+_ALL_BITS = (1 << 128) - 1
+_ATOMIC_BITS = 0b11111 << 6  # of the control register
+
+
+class VectorUnit(Settings):
+    def __init__(self, core: Core) -> None:
+        super().__init__()
+        self.core = core
+        self.compared: tuple[Array, Causes] | None = None  # the register CmpMask, as bytes
+        self.merged = 0, 0, 0, 0  # how much the last MrgSort took of each list
+        self.reduced: tuple[int, int] | None = None  # the last reduction's bits, and its index
+        self.scale = 1.0  # of SetDeqScale
+        self._repeats: tuple[int, int, int, tuple[Strides, ...]] = 0, 0, 0, ()
+
+    # Settings
+
+    def set_mask(self, high: int, low: int) -> None:
+        self.mask = high << 64 | low
+
+    def set_mask_length(self, length: int) -> None:
+        self.mask = length if self.is_counting else (1 << min(length, 128)) - 1
+
+    def set_counting(self, is_counting: bool) -> None:
+        self.is_counting = is_counting
+
+    def set_control(self, first: int, last: int, value: int) -> None:
+        field = (1 << last - first + 1) - 1 << first
+        if value << first & field & _ATOMIC_BITS:
+            summary = "an atomic mode through the control register is not supported"
+            self.core.fail("compile", summary, "call SetAtomicAdd or its kin")
+        self.control = self.control & ~field | value << first & field
+        if first == last == FLOATS_OVERFLOW:
+            self.control = (
+                self.control & ~(1 << HALVES_SATURATE) | (not value & 1) << HALVES_SATURATE
+            )
+
+    def get_control(self, first: int, last: int) -> int:
+        return self.control >> first & (1 << last - first + 1) - 1
+
+    def set_scale(self, scale: float) -> None:
+        self.scale = float(scale)
+
+    def set_repeats(self, form: int, low: int, high: int, repeats: int, *strides: int) -> int:
+        """The strides come in pairs: of blocks, and of repeats."""
+        pairs = tuple(Strides(*pair) for pair in zip(strides[::2], strides[1::2]))
+        self._repeats = form, high << 64 | low, repeats, pairs
+        return AS_SET_BEFORE
+
+    # Results that Scalar reads. It has to wait for them.
+
+    def await_results(self) -> None:
+        self.core.pipes.acquire(SCALAR, self.core.pipes.release(VECTOR))
+
+    def get_address(self) -> int:
+        self.await_results()
+        return self.address
+
+    def clear_address(self) -> None:
+        self.address = 0
+
+    def get_merged(self, number: int) -> int:
+        self.await_results()
+        return self.merged[number]
+
+    def get_reduced(self, wants_index: bool) -> int:
+        self.await_results()
+        if self.reduced is None:
+            self.core.fail("uninitialized", "no reduction has left a defined result to read")
+        return self.reduced[wants_index]
+
+    def get_compared(self, pointer: int) -> None:
+        core = self.core
+        if self.compared is None:
+            core.fail("uninitialized", "GetCmpMask has no Compare before it")
+        bits, causes = self.compared
+        target = operands.adjacent(core, "GetCmpMask", pointer, len(bits), 1, True, BLOCK // 2)
+        core.issue(VECTOR, "GetCmpMask", filling(BLOCK), (), operands.uses([target]))
+        operands.write(core, target, bits, causes)
+
+    def set_compared(self, pointer: int) -> None:
+        core = self.core
+        source = operands.adjacent(core, "SetCmpMask", pointer, BLOCK // 2, 1, False, BLOCK // 2)
+        core.issue(VECTOR, "SetCmpMask", filling(BLOCK), operands.uses([source]))
+        bits, causes = operands.read(core, source)
+        self.compared = bits.copy(), causes
+
+    # For the calls
+
+    def walk(self, count: int, widest: int) -> Walk:
+        lanes = WIDTH // widest
+        if count != AS_SET_BEFORE:
+            if count < 0:
+                self.core.fail("bounds", f"the count is {count}")
+            return Walk(lanes, min(count, len(self.core.data) * 8))
+        form, mask, repeats, strides = self._repeats
+        if form == _FROM_THE_REGISTER:
+            mask = self.mask
+        if self.is_counting:
+            return Walk(lanes, min(mask % (1 << 32), len(self.core.data) * 8), None, strides)
+        self.core.require_within("repeatTime", repeats, len(self.core.data) // BLOCK)
+        every = (1 << lanes) - 1
+        if form == _A_COUNT:
+            mask = (1 << min(mask, lanes)) - 1
+        elif mask == _ALL_BITS:
+            mask = every
+        mask &= every
+        return Walk(lanes, repeats * lanes if mask else 0, None if mask == every else mask, strides)
+
+    def issue(self, op: Instruction, passes: int, reads: list[Place], writes: list[Place]) -> None:
+        """It is priced as a loop with so many passes, each of which takes a register of every operand."""
+        loads, stores = (tuple([each.cycles for each in places]) for places in (reads, writes))
+        work = loop_work(op.rate, passes, loads, stores)
+        self.core.issue(VECTOR, op.name, work, operands.uses(reads), operands.uses(writes))
+
+    def numbers(self, pointer: int, count: int, kind: Scalar) -> list[int]:
+        """An array that Scalar passes, such as a shape."""
+        core = self.core
+        buffer = core.launch.memory.find(pointer)
+        offset, size = pointer - buffer.base, count * kind.size
+        if not 0 <= offset <= buffer.size - size:
+            core.fail_outside("read", buffer, offset, size)
+        own = slice(first := offset + core.slot * buffer.pitch, first + size)
+        if core.hazards and isinstance(buffer, View) and not np.all(buffer.written[own]):
+            core.fail("uninitialized", f"`{buffer.name}` is read before all of it is assigned")
+        numbers: list[int] = buffer.data[own].view(kind.dtype).tolist()
+        return numbers

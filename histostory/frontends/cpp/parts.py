@@ -1,0 +1,53 @@
+"""Which parts of the prelude a file needs. It is spared the time that Clang takes for the others."""
+
+import re
+from collections.abc import Collection
+
+_IN_C = (
+    r"\bvector_(bool|half|float|bfloat16_t|u?int\d+_t)\b|\basc_(load|store)(un)?align|\bmem_bar\b"
+)
+_REGISTERS = rf"__simd_|__VEC_SCOPE__|RegTensor|MicroAPI|\bReg\b|{_IN_C}"
+_BLOCK_LEVEL = (
+    r"__simt_vf__|__vector__|__mix__|kernel_operator|asc_simd\.h|AscendC|TILING|GM_ADDR|_IS_AI[CV]"
+    rf"|asc_(sync(?!threads)|init|get_block|copy)|{_REGISTERS}"
+)
+_PARTS = {"HS_BLOCK_LEVEL": _BLOCK_LEVEL, "HS_REGISTERS": _REGISTERS, "HS_REGISTERS_IN_C": _IN_C}
+
+# The C API has a name for each conversion, such as `asc_float2half_rn_sat_v2`: about 600 in all.
+_TYPES = {
+    **{name: name for name in ("half", "float")},
+    **{f"{sign}int{bits}": f"{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32, 64)},
+    "bfloat16": "bfloat16_t",
+    "int4x2": "int4x2_t",
+    "hif8": "hifloat8_t",
+    "e4m3": "fp8_e4m3fn_t",
+    "e5m2": "fp8_e5m2_t",
+    "e2m1x2": "fp4x2_e2m1_t",
+    "e1m2x2": "fp4x2_e1m2_t",
+}
+_ROUNDINGS = {
+    "": "NONE",
+    "rn": "RINT",
+    "rd": "FLOOR",
+    "ru": "CEIL",
+    "rna": "ROUND",
+    "rz": "TRUNC",
+    "ro": "ODD",
+}
+_TYPE = "|".join(_TYPES)
+_CONVERSION = re.compile(rf"\b(asc_({_TYPE})2({_TYPE})(?:_(rna|r[ndzuo]))?(_sat)?(?:_v([234]))?)\b")
+
+
+def needed_by(texts: Collection[str]) -> list[str]:
+    """The macros that turn those parts on."""
+    return [part for part, words in _PARTS.items() if any(re.search(words, text) for text in texts)]
+
+
+def conversions_in(texts: Collection[str]) -> str:
+    """The declarations of those that the texts name."""
+    found = sorted({each for text in texts for each in _CONVERSION.findall(text)})
+    return " ".join(
+        f"HS_C_CONVERSION({name}, {_TYPES[source]}, {_TYPES[target]}, CAST_{_ROUNDINGS[rounding]}, "
+        f"{int(bool(saturates))}, {int(version or 1) - 1})"
+        for name, source, target, rounding, saturates, version in found
+    )
