@@ -19,7 +19,7 @@ from pathlib import Path
 
 import click
 import numpy as np
-from launches import LAUNCHES, Launch
+from launches import LAUNCHES, VECTOR_LAUNCHES, Launch, scale_and_add
 
 from histostory.histogram.generate import BINS, HIGH, LOW, tutorial_data
 
@@ -80,6 +80,12 @@ def main(skip_others: bool, names: Sequence[str]) -> None:
     for name, seconds in chain(ours(names), () if skip_others or names else others()):
         # The unit is taken again each time, since a machine's speed drifts.
         click.echo(f"{name:36}{seconds:9.3f} s{seconds / unit():9.1f}×")
+    for name, prepare in VECTOR_LAUNCHES.items():
+        if not names or any(part in name for part in names):
+            seconds, own = best_time(prepare()), best_time(scale_and_add(None))
+            click.echo(
+                f"{name:36}{seconds:9.3f} s{seconds / own:9.1f}× NumPy's {own * 1000:.0f} ms"
+            )
 
 
 if __name__ == "__main__":

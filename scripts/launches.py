@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from histostory import Device, Operator, asc
+from histostory import Device, Operator, asc, load
 from histostory.harness.target import check
 from histostory.histogram.cpp_target import CppOptions, load_cpp
 from histostory.histogram.generate import generate
@@ -106,6 +106,26 @@ def sweep(name: str) -> Launch:
     return launch
 
 
+def scale_and_add(in_registers: bool | None) -> Launch:
+    """`x * a + y` on 2^24 floats, over 64 cores. With None it is NumPy's own."""
+    x, y = np.random.default_rng(0).random((2, 1 << 24), np.float32)
+    a, z = np.float32(1.5), np.zeros_like(x)
+    if in_registers is None:
+        return lambda: x * a + y
+    kernel = load(
+        Path(__file__).with_name("scale_and_add.asc"), f"scale_and_add<{int(in_registers)}>"
+    )
+    launch = partial(kernel[64, Device(cores=64)], x, y, z, a, len(x))
+    launch()
+    assert (z == x * a + y).all()
+    return launch
+
+
+# Their unit is NumPy's time for the same arithmetic.
+VECTOR_LAUNCHES: dict[str, Callable[[], Launch]] = {
+    "x * a + y, memory-based": partial(scale_and_add, False),
+    "x * a + y, in registers": partial(scale_and_add, True),
+}
 LAUNCHES: dict[str, Callable[[], Launch]] = {
     **{f"case {case}": partial(histogram, case) for case in range(4)},
     "case 3 in C++": partial(histogram, 3, cpp=True),

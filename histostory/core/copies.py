@@ -13,7 +13,7 @@ from histostory.core.sync import Sync
 from histostory.core.vector.schedule import filling
 from histostory.errors import CapacityError, Position
 from histostory.ir.evaluate import function_of
-from histostory.ir.opcodes import Op
+from histostory.ir.opcodes import Op, Space
 from histostory.ir.types import GARBAGE, UINT8, Array, Scalar, Type, integer, round_up
 from histostory.simt.memory import Buffer
 
@@ -62,6 +62,8 @@ class Copies:
         self._looping: dict[bool, Position] = {}
         self._dimensions = [_Dimension()] * _DIMENSIONS
         self._in_nddma_cache: deque[tuple[Buffer, Span, Start]] = deque()
+        self._sector = core.launch.chip.architecture.sector_bytes
+        self._key: tuple[Any, ...] | None = None  # of the copy that is going the general way
         self.is_polling = False  # whether a copy in looks for another core's signal
 
     def finish(self) -> None:
@@ -103,7 +105,50 @@ class Copies:
     # The forms of a copy. Their operands are in the order of the source: the target first.
 
     def copy_count(self, inward: bool, target: int, source: int, size: int, *rest: Any) -> None:
-        self._move(inward, "DataCopy", target, source, Shape(1, self._whole(size), 0, 0), *rest)
+        if not self._as_before(inward, target, source, size, rest):
+            self._move(inward, "DataCopy", target, source, Shape(1, self._whole(size), 0, 0), *rest)
+
+    def _as_before(
+        self, inward: bool, target: int, source: int, length: int, rest: tuple[Any, ...]
+    ) -> bool:
+        """Most copies repeat an earlier one of a single row, at another place in GM.
+
+        Makes such a copy, unless anything is amiss. Else the general way notes it for next time.
+        """
+        core, launch = self._core, self._core.launch
+        in_gm, in_ub = (source, target) if inward else (target, source)
+        if self._looping or self._atomic or launch.signals is not None:
+            return False
+        key = core.where, inward, in_ub, length, in_gm % self._sector, rest
+        if (plan := launch.plans.get(key)) is None:
+            self._key = key
+            return False
+        operation, operands, part = plan
+        buffer = launch.memory.find(in_gm)
+        start = in_gm - buffer.base
+        if buffer.space is not Space.GM or not 0 <= start <= buffer.size - length:
+            return False
+        if inward:
+            core.start(operation, (), operands)
+            core.copied(buffer, Span(start, length), Kind.READ, MTE2)
+            core.data[part], core.written[part] = buffer.data[start : start + length], True
+            return True
+        if core.hazards and core.first_undefined(operands[0].span) is not None:
+            return False
+        core.start(operation, operands)
+        buffer.before_write(core.where)
+        core.copied(buffer, Span(start, length), Kind.WRITE, MTE3)
+        buffer.data[start : start + length] = core.data[part]
+        launch.changes += 1
+        return True
+
+    def _issue(self, pipe: int, name: str, cost: Transfer, operand: Operand) -> None:
+        core, span = self._core, operand.span
+        operation = core.launch.operation(pipe, name, core.where, cost)
+        key, self._key = self._key, None
+        if key and not span.loops and span.length == cost.size == key[3]:
+            core.launch.remember(key, (operation, (operand,), slice(span.start, span.stop)))
+        core.start(operation, *(((), (operand,)) if pipe == MTE2 else ((operand,), ())))
 
     def _whole(self, size: int) -> int:
         if size % BLOCK:
@@ -125,6 +170,8 @@ class Copies:
         self, inward: bool, target: int, source: int, rows: int, length: int, *rest: Any
     ) -> None:
         """DataCopyPad. A gap is in bytes in GM, and in units of 32 B in UB."""
+        if rows == 1 and self._as_before(inward, target, source, length, rest):
+            return
         source_gap, target_gap, is_compact, left, right, has_value, bits, bypasses, element = rest
         core = self._core
         gm_gap, ub_gap = (source_gap, target_gap) if inward else (target_gap, source_gap)
@@ -148,6 +195,8 @@ class Copies:
         self, inward: bool, target: int, source: int, rows: int, length: int, *rest: Any
     ) -> None:
         """The C API's. A stride is in bytes, from the start of a row to that of the next."""
+        if rows == 1 and self._as_before(inward, target, source, length, rest):
+            return
         gm_pitch, ub_pitch, left, right, is_constant, bypasses, element = rest
         if rows > 1 and ub_pitch != length and ub_pitch % BLOCK:
             self._core.fail("bounds", f"the stride in UB is {ub_pitch:,}, no multiple of {BLOCK} B")
@@ -183,6 +232,7 @@ class Copies:
                 summary = f"a loop's stride in UB is no multiple of {BLOCK} B"
                 core.fail("bounds", summary, "", self._looping[inward])
         if not shape.length or (in_gm and not all(count for count, _ in in_gm)):
+            self._key = None
             return
         buffer, there = core.in_gm("a copy", source if inward else target, shape.length, in_gm)
         if not inward:
@@ -202,7 +252,7 @@ class Copies:
     # What they do
 
     def _cost(self, buffer: Buffer, span: Span, is_atomic: bool, bypasses: bool) -> Transfer:
-        sector = self._core.launch.chip.architecture.sector_bytes
+        sector = self._sector
         if not span.loops:
             count = (span.start % sector + span.length + sector - 1) // sector
             return Transfer(span.length, 1, count, is_atomic, bypasses)
@@ -235,7 +285,7 @@ class Copies:
         self._require_distinct(target.span)
         if self.is_polling:
             self._sync.subscribe(buffer, source, MTE2)
-        core.issue(MTE2, name, self._cost(buffer, source, False, bypasses), (), (target,))
+        self._issue(MTE2, name, self._cost(buffer, source, False, bypasses), target)
         if self.is_polling:
             core.report(buffer, source, Kind.READ)
         else:
@@ -268,7 +318,7 @@ class Copies:
         bypasses: bool = False,
     ) -> None:
         core = self._core
-        core.issue(MTE3, name, self._cost(buffer, target, bool(self._atomic), bypasses), (source,))
+        self._issue(MTE3, name, self._cost(buffer, target, bool(self._atomic), bypasses), source)
         if core.hazards and (address := core.first_undefined(source.span)) is not None:
             core.fail_undefined("a copy to GM", source.view, address)
         self._write(buffer, target, source.span.of(core.data), element)

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple, NoReturn
+from dataclasses import dataclass
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from histostory.chips.chip import Chip
-from histostory.core.gm_log import Access, GmLog, Kind, Site, Start
+from histostory.core.gm_log import GmLog, Kind, Start
 from histostory.core.hazards import Hazards, Use
 from histostory.core.pipes import PIPE_NAMES, SCALAR, Operation, OtherCores, Pipes, waiting_for
 from histostory.core.spans import BLOCK, Loop, Span, first_common_byte
@@ -22,6 +23,8 @@ Window = tuple[int, int, int, Any, Any]
 CLOSED: Window = 0, 0, 0, None, None
 UNSET = -1 << 62  # the pointer of a tensor that was never given a buffer
 FIRST_OVERRUN = 128  # see vector/undefined.py
+_MOST_PLANS = 4096
+_Plan = TypeVar("_Plan")
 _SPARE_KIB = 8  # of UB beyond what a TPipe hands out. Tensors at an address may use it
 _VERBS = {Kind.READ: "read", Kind.WRITE: "write", Kind.ATOMIC: "atomic add"}
 
@@ -68,12 +71,20 @@ class Launch:
         self.overruns: dict[tuple[Position, View], tuple[int, int]] = {}  # a number, and an address
         self.warnings = warnings
         self._warned: set[KernelWarning] = set()
+        # What has been settled about a call with certain arguments, for all the cores.
+        self.plans: dict[Hashable, Any] = {}
         self._operations: dict[Operation, Operation] = {}
 
     def warn(self, kind: str, message: str, where: Position) -> None:
         if (warning := KernelWarning(kind, message, where)) not in self._warned:
             self._warned.add(warning)
             self.warnings.append(warning)
+
+    def remember(self, key: Hashable, plan: _Plan) -> _Plan:
+        if len(self.plans) >= _MOST_PLANS:
+            self.plans.clear()
+        self.plans[key] = plan
+        return plan
 
     def operation(self, pipe: int, name: str, where: Position, cost: Hashable) -> Operation:
         """Equal ones are one object, so that a long trace takes little room."""
@@ -88,7 +99,8 @@ class Operand(NamedTuple):
     span: Any  # a `Span`, unless a vector instruction touches them
 
 
-class Tenure(NamedTuple):
+@dataclass(slots=True)
+class Tenure:
     """What a queue has to say about one of its buffers."""
 
     producer: int
@@ -266,29 +278,29 @@ class Core:
         writes: Iterable[Operand] = (),
     ) -> int:
         """Returns its number on its pipe."""
-        operation = self.launch.operation(pipe, name, self.where, cost)
-        number = self.issue_operation(operation)
+        return self.start(self.launch.operation(pipe, name, self.where, cost), reads, writes)
+
+    def start(
+        self, operation: Operation, reads: Iterable[Operand] = (), writes: Iterable[Operand] = ()
+    ) -> int:
+        number = self.pipes.issue(operation)
+        self.epoch += 1
+        if self.open_windows:
+            self.close_windows()
         for view, span in reads:
             self.use(view, Use(operation, number, False, span))
         for view, span in writes:
             self.use(view, Use(operation, number, True, span))
         return number
 
-    def issue_operation(self, operation: Operation) -> int:
-        self.epoch += 1
-        if self.open_windows:
-            self.close_windows()
-        return self.pipes.issue(operation)
-
     def use(self, view: View, use: Use) -> None:
         """Checks and records an access by the newest operation of a pipe."""
         if self.hazards is None:
             return
-        pipe = use.operation.pipe
-        self.require_held(view, use.is_write)
-        known = self.pipes.known[pipe]
-        for rival, byte in self.hazards.rivals(pipe, known, use.footprint, use.is_write):
-            self.fail_hazard(view, pipe, use.is_write, rival, byte, use.access)
+        (pipe, _, _, _), _, is_write, footprint, access = use
+        self.require_held(view, is_write)
+        for rival, byte in self.hazards.rivals(pipe, self.pipes.known[pipe], footprint, is_write):
+            self.fail_hazard(view, pipe, is_write, rival, byte, access)
         self.hazards.record(use)
 
     def require_held(self, view: View, is_write: bool) -> None:
@@ -336,10 +348,12 @@ class Core:
     def copied(
         self, buffer: Buffer, span: Span, kind: Kind, pipe: int, start: Start | None = None
     ) -> None:
-        """Notes what the newest operation of a pipe does to GM."""
-        number, start = self.pipes.issued[pipe], start or self.start_of_last(pipe)
-        access = Access(buffer, kind, Site(self.where), self.block, pipe, number, start)
-        self.launch.log.add(access, span)
+        """Notes what the newest copy on a pipe does to GM."""
+        issued = self.pipes.issued
+        before = start or (issued[SCALAR], self.pipes.known[pipe])
+        self.launch.log.add(
+            (buffer, kind, self.where, self.block, pipe, issued[pipe], before, 0), span
+        )
         self.report(buffer, span, kind)
 
     def report(self, buffer: Buffer, span: Span, kind: Kind) -> None:

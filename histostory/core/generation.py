@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from histostory.core.pipes import VECTOR
 from histostory.core.program import BlockProgram
 from histostory.core.scalar import SCRATCH_WINDOW, AccessSite, is_native
-from histostory.core.vector import generation, rearranging, sorting, tensors
+from histostory.core.vector import generation, rearranging, repeating, sorting, tensors
 from histostory.core.vector.instructions import ON_TENSORS, Instruction
 from histostory.core.vector.outlining import VectorFunction
 from histostory.core.writing import Writer
@@ -182,6 +182,12 @@ class _ScalarWriter(Writer):
 
     def _on_tensors(self, instr: nodes.Intrinsic, args: list[str]) -> None:
         op = Instruction(instr)
+        if op.row.shape == "elementwise" and op.target is op.source:
+            self._do(
+                instr,
+                f"{self.constant(repeating.elementwise)}(vector, {self.constant(op)}, {', '.join(args)})",
+            )
+            return
         modules = (each for each in (tensors, rearranging, sorting) if hasattr(each, op.row.shape))
         given = ", ".join(["vector", self.constant(op), *args])
         self._do(instr, f"{self.constant(getattr(next(modules), op.row.shape))}({given})")

@@ -93,17 +93,25 @@ class Access(NamedTuple):
     value: int = 0
 
 
+# A copy gives them as a plain tuple, and its line for the site, which is quicker.
+_Fields = tuple[Buffer, Kind, Site | Position, int, int, int, tuple[int, Clock], int]
+
+
 class GmLog:
     def __init__(self) -> None:
         self._numbers = array("q")
-        self.sites: dict[Site, int] = {}
+        self._sites: dict[Site | Position, int] = {}
 
-    def _fields(self, access: Access) -> tuple[int, ...]:
+    @property
+    def sites(self) -> list[Site]:
+        return [each if isinstance(each, Site) else Site(each) for each in self._sites]
+
+    def _fields(self, access: _Fields) -> tuple[int, ...]:
         buffer, kind, site, block, pipe, number, (scalar, clock), value = access
-        place = self.sites.setdefault(site, len(self.sites))
+        place = self._sites.setdefault(site, len(self._sites))
         return buffer.number, kind, value, place, block, pipe, number, scalar, *clock
 
-    def add(self, access: Access, span: Span) -> int:
+    def add(self, access: _Fields, span: Span) -> int:
         """Returns a handle by which `lengthen` knows it."""
         fields, handle = self._fields(access), len(self._numbers)
         if not span.loops:

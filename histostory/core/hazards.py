@@ -1,8 +1,9 @@
 """The hazard check of one core's UB: two pipes on the same bytes, one writing, in no order.
 
-For each 32 B block, shadow memory holds the number of the last operation of each pipe that read it
-and that wrote it. An access is safe if its pipe's clock has reached those numbers. If it has not,
-the two may still use different bytes of the block, so their exact footprints are compared.
+Each pipe keeps its last read and its last write of every footprint, in order. An access is safe from
+those that its own pipe's clock has reached, and is compared with the rest, which are mostly few.
+Where they are many, shadow memory tells at once whether any of them is near: it holds, for each
+32 B block, the number of the last operation that used it.
 
 Scalar's own accesses need no record: they are over before any work that it issues later.
 """
@@ -16,6 +17,8 @@ from histostory.core.pipes import MTE2, MTE3, VECTOR, Clock, Operation
 from histostory.core.spans import BLOCK, Footprint, Span, blocks_of, first_common_byte
 from histostory.errors import Position
 from histostory.ir.types import Array
+
+_FEW = 6  # uses that are quicker to compare one by one than to look up
 
 
 class Use(NamedTuple):
@@ -33,8 +36,16 @@ class _Shadow:
 
     def __init__(self, pipe: int, blocks: int) -> None:
         self.pipe, self.latest = pipe, 0
-        self.numbers: Array = np.zeros(blocks, np.int32)
+        self._numbers: Array = np.zeros(blocks, np.int32)
+        self._mapped = 0  # the operations before this one are all in `_numbers`
         self.uses: dict[Footprint, Use] = {}  # the last of each footprint, oldest first
+
+    def numbers(self) -> Array:
+        """For each 32 B block, the last operation that used it."""
+        for use in reversed(list(self.since(self._mapped - 1))):
+            self._numbers[_blocks(use.footprint)] = use.number
+        self._mapped = self.latest
+        return self._numbers
 
     def since(self, number: int) -> Iterator[Use]:
         for use in reversed(self.uses.values()):
@@ -62,22 +73,29 @@ class Hazards:
 
     def rivals(
         self, pipe: int, known: Clock, footprint: Footprint, is_write: bool
-    ) -> Iterator[tuple[Use, int]]:
+    ) -> list[tuple[Use, int]]:
         """The uses that an access must wait for and has not, each with a byte that they share."""
+        found = []
         for shadow in self._rivals[is_write]:
             done = known[shadow.pipe]
             if shadow.latest <= done or shadow.pipe == pipe == VECTOR:
                 continue
-            numbers = shadow.numbers[_blocks(footprint)]
-            if numbers[numbers.argmax()] > done:  # which is quicker than `max`
-                for use in shadow.since(done):
-                    if (byte := first_common_byte(use.footprint, footprint)) is not None:
-                        yield use, byte
+            if shadow.latest - done > _FEW and shadow.numbers()[_blocks(footprint)].max() <= done:
+                continue
+            start, stop = footprint.start, footprint.stop
+            for use in reversed(shadow.uses.values()):
+                _, number, _, other, _ = use
+                if number <= done:
+                    break
+                if other.start < stop and start < other.stop:
+                    if (byte := first_common_byte(other, footprint)) is not None:
+                        found.append((use, byte))
+        return found
 
     def record(self, use: Use) -> None:
         operation, number, is_write, footprint, _ = use
         shadow = (self._writes if is_write else self._reads)[operation.pipe]
-        shadow.numbers[_blocks(footprint)] = shadow.latest = number
+        shadow.latest = number
         shadow.uses.pop(footprint, None)
         shadow.uses[footprint] = use
 
@@ -87,7 +105,7 @@ class Hazards:
         first, own = low // BLOCK, address // BLOCK
         for shadow in self._rivals[is_write]:
             if shadow.latest > known[shadow.pipe]:
-                numbers = shadow.numbers[first : (within.stop + BLOCK - 1) // BLOCK]
+                numbers = shadow.numbers()[first : (within.stop + BLOCK - 1) // BLOCK]
                 busy = first + np.flatnonzero(numbers > known[shadow.pipe])
                 low = max(low, (int(busy[busy <= own].max(initial=-1)) + 1) * BLOCK)
                 high = min(high, int(busy[busy >= own].min(initial=high)) * BLOCK)

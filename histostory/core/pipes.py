@@ -147,8 +147,8 @@ class Pipes:
 
     def acquire(self, pipe: int, clock: Clock) -> None:
         """The pipe stalls until that is over. If it is Scalar, no pipe is given anything sooner."""
-        joined = self.join(self.known[pipe], clock)
-        if joined == self.known[pipe]:
+        known = self.known[pipe]
+        if clock == known or (joined := self.join(known, clock)) == known:
             return
         if pipe == SCALAR:
             self.record(Wait(pipe, joined))

@@ -5,7 +5,7 @@ it from AllocTensor to EnQue, and the consumer's from DeQue to FreeTensor. Scala
 """
 
 import re
-from collections import Counter, deque
+from collections import defaultdict, deque
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -34,6 +34,7 @@ class _Slot:
     name: str
     address: int
     size: int
+    tenure: Tenure
     mutex: Mutex = field(default_factory=Mutex)
     is_free: bool = True
     is_queued: bool = False
@@ -50,6 +51,7 @@ class _Queue:
     consumer: int
     depth: int
     slots: list[_Slot] = field(default_factory=list)
+    by_pointer: dict[int, _Slot] = field(default_factory=dict)
     cursor: int = 0  # where the search for a free buffer starts
     queued: deque[_Slot] = field(default_factory=deque)
     is_stale: bool = False  # its pool has been reset
@@ -70,7 +72,7 @@ class Buffers:
         ]  # TPipe's first
         self._queues: list[_Queue] = []
         self._in_pool: dict[int, list[_Queue]] = {}
-        self._live: Counter[tuple[int, int]] = Counter()
+        self._live: dict[tuple[int, int], int] = defaultdict(int)
         self._pipe: Position | None = None  # where the living TPipe was made
 
     # TPipe and TBufPool
@@ -165,12 +167,13 @@ class Buffers:
             self.place_buffer(number, self.reserve(pool, size), size)
 
     def place_buffer(self, number: int, address: int, size: int) -> None:
-        core = self._core
-        slot = _Slot(_name_in(core.where.text), address, round_up(size, BLOCK))
+        core, queue = self._core, self._queues[number]
+        tenure = Tenure(queue.producer, queue.consumer)
+        slot = _Slot(_name_in(core.where.text), address, round_up(size, BLOCK), tenure)
         if address + slot.size > self._pools[0].end:
             raise CapacityError.of_ub(address + slot.size, self._pools[0].end, core.where)
         core.ub_bytes = max(core.ub_bytes, address + slot.size)
-        self._queues[number].slots.append(slot)
+        queue.slots.append(slot)
         if sum(len(each.slots) for each in self._in_pool.get(0, ())) > MOST_BUFFERS:
             core.warn(
                 f"the chip allows {MOST_BUFFERS} buffers in a kernel; use fewer and larger ones"
@@ -205,17 +208,22 @@ class Buffers:
             )
         slot.is_free = False
         slot.mutex.acquire(core, queue.producer)
-        core.tenures[slot.key] = Tenure(queue.producer, queue.consumer)
+        slot.tenure.freed = None
+        core.tenures[slot.name, slot.address] = slot.tenure
         self._live[ends := (queue.producer, queue.consumer)] += 1
         if self._live[ends] > _MOST_LIVE:
             core.warn(f"more than {_MOST_LIVE} tensors of one position are allocated at once")
         return self._tensor(slot, element)
 
     def _slot_of(self, queue: _Queue, pointer: int, action: str, is_queued: bool) -> _Slot:
+        slot = queue.by_pointer.get(pointer)
+        if slot and not slot.is_free and slot.is_queued == is_queued:
+            return slot
         core = self._core
         key = core.view_at(pointer, action).key
         for slot in queue.slots:
             if slot.key == key and not slot.is_free and slot.is_queued == is_queued:
+                queue.by_pointer[pointer] = slot
                 return slot
         state, since = "belongs to another queue", None
         if any(slot.key == key for slot in queue.slots) and (tenure := core.tenures.get(key)):
@@ -230,11 +238,11 @@ class Buffers:
         if 0 < queue.depth <= len(queue.queued):
             summary = f"EnQue on a full queue of depth {queue.depth} loses the tensor that is there"
             remedy = "dequeue first, or raise the queue's depth"
-            core.fail("pipeline", summary, remedy, core.tenures[queue.queued[0].key].enqueued)
+            core.fail("pipeline", summary, remedy, queue.queued[0].tenure.enqueued)
         slot.is_queued = True
         slot.mutex.release(core, producer)
         queue.queued.append(slot)
-        core.tenures[slot.key] = Tenure(queue.producer, queue.consumer, None, core.where)
+        slot.tenure.enqueued = core.where
         core.close_windows()
 
     def dequeue(self, number: int, pointer: int, consumer: int, element: Type) -> int:
@@ -248,7 +256,7 @@ class Buffers:
             core.fail("pipeline", "DeQue on an empty queue", "enqueue a buffer first")
         slot.is_queued = False
         slot.mutex.acquire(core, consumer)
-        core.tenures[slot.key] = Tenure(queue.producer, queue.consumer)
+        slot.tenure.enqueued = None
         return self._tensor(slot, element)
 
     def free(self, number: int, pointer: int) -> None:
@@ -257,7 +265,7 @@ class Buffers:
         slot.is_free = True
         slot.mutex.release(core, queue.consumer)
         self._live[queue.producer, queue.consumer] -= 1
-        core.tenures[slot.key] = Tenure(queue.producer, queue.consumer, core.where)
+        slot.tenure.freed = core.where
         core.close_windows()
 
     def count(self, number: int, free: bool) -> int:

@@ -158,7 +158,7 @@ class ScalarUnit:
         if core.hazards:
             core.require_held(view, is_write)
             span, known = Span(address, kind.size), core.pipes.known[SCALAR]
-            for rival, byte in list(core.hazards.rivals(SCALAR, known, span, is_write)):
+            for rival, byte in core.hazards.rivals(SCALAR, known, span, is_write):
                 self._meet(site, view, rival, byte)
         if site.instr.volatile and core.is_calling:
             core.has_signalled |= is_write

@@ -216,7 +216,7 @@ def _issue(code: VectorCode, frame: Frame, row: int, found: Review) -> None:
         work = work._replace(cycles=work.cycles + lost, conflicts=lost)
     core.where = code.source.begin.where
     operation = core.launch.operation(VECTOR, code.source.name, core.where, work)
-    number = core.issue_operation(operation)
+    number = core.start(operation)
     for view, is_write, footprints, where in found.touched:
         if footprint := footprints[row if len(footprints) > 1 else 0]:
             core.use(view, Use(operation, number, is_write, footprint, where))

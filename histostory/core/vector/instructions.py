@@ -1,5 +1,6 @@
 """An instruction in a kernel: a row of the table, with the types and the line of one call."""
 
+import operator
 from collections.abc import Iterator
 from functools import cache, cached_property
 
@@ -22,6 +23,11 @@ from histostory.ir.opcodes import Rounding
 from histostory.ir.types import FLOAT16, POINTER, Array
 
 ON_REGISTERS, ON_TENSORS = "register.", "tensor."  # how the names of their intrinsics start
+_UFUNCS: dict[Function, Function] = {
+    operator.add: np.add,
+    operator.sub: np.subtract,
+    operator.mul: np.multiply,
+}  # which can write in place
 _SOFTWARE_STEPS = 3  # a guess, for an operation on 64 bits or on complex numbers
 
 # Bits of the control register, which SetCtrlSpr changes.
@@ -98,6 +104,7 @@ class Instruction:
 def _function(name: str, element: Element, control: int, keeps_subnormals: bool) -> Function:
     row, kind = TABLE[name], element.scalar
     function = row.formula(element)
+    function = _UFUNCS.get(function, function)
     if row.flushes and element.is_float and not keeps_subnormals:
         function = formulas.without_subnormals(function, element)
     if kind is FLOAT16 and control >> HALVES_SATURATE & 1 and row.types != ANY and name != "Not":
