@@ -59,6 +59,7 @@ class Order:
         # [scope, the number of a read, warp]. BLOCK has everything; GRID what may be passed on.
         self._known = np.zeros((2, signals.count, residents.slots * self._warps), np.int64)
         self._started = np.zeros(residents.slots, np.int64)
+        self._scalars = [NOTHING] * residents.slots  # what each core's Scalar unit has learnt
         self._flags: dict[tuple[Buffer, int], Flags] = {}
         self._releases: dict[int, list[Release]] = defaultdict(list)  # of each block, by time
         self._block_of: dict[int, int] = {}  # each node that only its own block may acquire
@@ -70,6 +71,8 @@ class Order:
     def start(self, slots: Array, time: int) -> None:
         self._known.reshape(2, -1, self._residents.slots, self._warps)[:, :, slots] = NOTHING
         self._started[slots] = time
+        for slot in slots.tolist():
+            self._scalars[slot] = NOTHING
 
     def fence(self, mask: Mask) -> None:
         """One across blocks."""
@@ -122,9 +125,7 @@ class Order:
         if event.buffer.space is Space.GM:
             scopes = [GRID, BLOCK] if self._has_block_fences else [GRID]
         for scope in scopes:
-            if (event.buffer, scope) not in self._flags:
-                self._flags[event.buffer, scope] = Flags(len(event.buffer.data))
-            flags = self._flags[event.buffer, scope]
+            flags = self._flags_in(event.buffer, scope)
             news = flags.nodes[event.place.array].astype(np.int64)
             if isinstance(instr, nodes.Store):
                 self._store(event, time, scope, flags)
@@ -134,6 +135,21 @@ class Order:
                 self._reads[comparison].append(_Read(event, scope, news))
             elif instr in self._signals.number:
                 self._acquire(_Read(event, scope, news))
+
+    def relay(self, slot: int, buffer: Buffer, place: int, is_write: bool) -> None:
+        """Scalar tests a flag in UB, or raises one. What it raises passes on all that it tested."""
+        flags, known = self._flags_in(buffer, BLOCK), self._scalars[slot]
+        if not is_write:
+            self._scalars[slot] = self._knowledge.join(known, int(flags.nodes[place]))
+            return
+        node = self._knowledge.node(known)
+        self._block_of[node] = int(self._residents.block[slot])
+        flags.replace(np.array([place]), node)
+
+    def _flags_in(self, buffer: Buffer, scope: int) -> Flags:
+        if (buffer, scope) not in self._flags:
+            self._flags[buffer, scope] = Flags(len(buffer.data))
+        return self._flags[buffer, scope]
 
     def _have_news(self, event: Access, scope: int, warps: Array) -> Array:
         distinct, place = np.unique(warps, return_inverse=True)

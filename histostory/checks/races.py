@@ -88,6 +88,16 @@ class RaceCheck(Observer):
             self._shadows.clear()
             self._lines.empty(np.arange(self._residents.slots), self.now())
 
+    def relay(self, slot: int, buffer: Buffer, place: int, is_write: bool) -> None:
+        """Scalar may carry a signal from some threads to others."""
+        if self._order:
+            self._order.relay(slot, buffer, place, is_write)
+
+    def listen_to(self, buffers: set[Buffer]) -> None:
+        """These hold signals too, which only Scalar may read."""
+        if self._order:
+            self._order.buffers |= buffers
+
     def start(self, slots: Array) -> None:
         self._group: Group | None = None
         if not self._is_running.any():
@@ -232,10 +242,20 @@ class RaceCheck(Observer):
                 far = ordered & (distance >= OTHER_BLOCK)
                 self._check_freshness(touch, positions[far], earlier[far], known[far])
             racing &= ~ordered
+        if isinstance(instr, nodes.Store) and racing.any():
+            racing &= ~self._are_replaced(touch, positions, earlier)
         if len(apart := np.flatnonzero(racing & (distance >= OTHER_WARP))):
             raise self._race(touch, positions[apart[0]], int(earlier[apart[0]]))
         if racing.any():
             self._lanes.check(touch, positions[racing], earlier[racing])
+
+    def _are_replaced(self, touch: Touch, positions: Array, earlier: Array) -> Array:
+        """Which are stores whose own thread now stores there again, so that they cannot be last."""
+        times, place = np.unique(earlier >> WHO_BITS, return_inverse=True)
+        are_stores = np.array([isinstance(self._site(each), nodes.Store) for each in times])
+        cells = touch.cells.astype(np.int64) << WHO_BITS
+        again = np.isin(cells[positions] | earlier & WHO, cells | touch.threads & WHO)
+        return np.asarray(are_stores[place] & again)
 
     def _are_mates(self, a: Any, b: Any) -> Any:
         """Whether two stamps are of one cluster."""

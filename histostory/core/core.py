@@ -51,6 +51,8 @@ class Launch:
     ) -> None:
         self.blocks, self.slots = blocks, min(blocks, chip.cores)
         self.chip, self.memory, self.rules, self.watchers = chip, memory, rules, watchers
+        # Tells the threads' race check that a slot's Scalar tests a flag in UB, or writes one.
+        self.relay: Callable[[int, Buffer, int, bool], None] | None = None
         self.ub = CoreMemory(memory, self.slots, (chip.aicore_ub_kib + _SPARE_KIB) * 1024)
         self.stack = CoreMemory(memory, self.slots, 0, is_stack=True)  # for C++, sized later
         # It stands for every tensor's buffer, where the code does not tell which one is meant.

@@ -162,6 +162,8 @@ class ScalarUnit:
         if site.instr.volatile and core.is_calling:
             core.has_signalled |= is_write
             core.launch.changes += is_write
+            if core.launch.relay and (is_write or site.polls):
+                core.launch.relay(core.slot, view, core.slot * view.pitch + offset, is_write)
             return
         if self._epoch != core.epoch:
             self._epoch, self._misses = core.epoch, 0

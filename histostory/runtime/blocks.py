@@ -260,6 +260,10 @@ class BlockLaunch:
         races = next((each for each in checks if isinstance(each, RaceCheck)), None)
         if races is None:
             return Parts(calls, footprints, _ignore, int)
+        if program.polls_ub:
+            polled = self._buffers(program.reached(program.polls, False))
+            races.listen_to({each for each in polled if each.space is Space.UB})
+            self._launch.relay = races.relay
         return Parts(calls, footprints, races.set_horizons, races.now)
 
 
