@@ -91,6 +91,8 @@ class BoundsCheck(Observer):
             require_space(instr, buffer.space, self._architecture)
 
     def invalidate(self, instr: nodes.Invalidate, event: Access) -> None:
+        if instr.entire and event.buffer is self._memory.nowhere:  # it needs no address
+            return
         self.access(event)
         require_space(instr, event.buffer.space, self._architecture)
 

@@ -30,6 +30,7 @@ class CppArguments:
     def __init__(self, where: Position, memory: Memory) -> None:
         self._where, self._memory = where, memory
         self.inputs: dict[str, Any] = {}
+        self._in_tiling = False
 
     def add(self, parameter: "Parameter", given: Any) -> None:
         data = self._bytes(parameter, given)
@@ -74,10 +75,11 @@ class CppArguments:
 
     def _parts(self, parameter: "Parameter", given: Any) -> list[Any]:
         if isinstance(parameter.type, ArrayOf):
-            if not isinstance(given, list | tuple | np.ndarray) or len(given) != len(
-                parameter.parts
-            ):
-                self._refuse(parameter, f"needs a sequence of {len(parameter.parts)}")
+            # A tiling's arrays have room for the most dimensions, and what is not set is zero.
+            most = len(parameter.parts)
+            least = 0 if self._in_tiling else most
+            if not isinstance(given, list | tuple | np.ndarray) or not least <= len(given) <= most:
+                self._refuse(parameter, f"needs a sequence of {'' if least else 'at most '}{most}")
             return list(given)
         names = [part.name.rpartition(".")[2] for _, part in parameter.parts]
         if isinstance(given, np.void) and given.dtype.names:
@@ -95,7 +97,9 @@ class CppArguments:
         if given is None:
             return 0
         if parameter.contents and isinstance(given, Mapping | np.void):
+            self._in_tiling = True
             given = self._bytes(parameter.contents, given)
+            self._in_tiling = False
         if parameter.pointee is None and isinstance(given, bytes | bytearray | np.void):
             given = np.frombuffer(
                 given.tobytes() if isinstance(given, np.void) else given, np.uint8

@@ -33,6 +33,7 @@ _PROMOTION = re.compile(r"implicit conversion increases.*(_Float16|__bf16)'\)? t
 _RUNS_ON = re.compile(r"expected ';'|cannot combine with|type-id cannot")  # into the next one
 _REDEFINED = re.compile(r"redefinition of|functions that differ only|class member cannot be redecl")
 _CHANGES_LAYOUT = re.compile(r"(\w*_)?(pack(ed)?|align(ed)?)(_\w*)?", re.IGNORECASE)
+_AMBIGUOUS = re.compile(r"ambiguous partial specializations of '(\w+)<")
 _CLASH = re.compile(r".*(redefinition|redeclar|conflict|differ only|is ambiguous|different kind)")
 
 
@@ -133,6 +134,10 @@ class Cutter:
         if len(self._hidden) > hidden:
             return
         before, uncut = dict(self._edits), []
+        for error in errors:
+            self._drop_idle_packs(error)
+        if self._edits != before:
+            return
         damaged: dict[str, Declaration] = {}
         for error in errors:
             # Clang goes on with a guess, so an error about what was just broken may be none.
@@ -160,6 +165,27 @@ class Cutter:
                 if name in self._outline.named and name.isidentifier():
                     self._hidden.add(name)
                     return
+
+    def _drop_idle_packs(self, error: _Error) -> None:
+        """The vendor's code expects `S<A<U>>` to win over `S<T<U>>`, even if `T` takes a pack.
+
+        Our Clang finds that ambiguous, so `template <class, int...> class T` loses a pack
+        that is never filled.
+        """
+        tokens, words, found = self._tokens, self._tokens.words, _AMBIGUOUS.match(error.message)
+        for each in self._outline.named.get(found[1], ()) if found else ():
+            if each not in self.kept or each.body is None or each in self._gone:
+                continue
+            for token in range(each.span.first + 2, each.body):
+                if words[token : token + 2] != ["template", "<"]:
+                    continue
+                if (closing := tokens.closing_angle(token + 1)) is None:
+                    continue
+                pack, name = Span(token + 3, closing - 1), words[closing + 2]
+                uses = [n for n in range(closing + 3, each.span.last) if words[n] == name]
+                is_idle = all(words[n + 1] == "<" and words[n + 3] == ">" for n in uses)
+                if is_idle and re.fullmatch(r",\w+\.\.\.", "".join(tokens.of(pack))):
+                    self._edits[pack] = ""
 
     # Which error is to blame
 

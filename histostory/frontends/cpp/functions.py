@@ -257,9 +257,10 @@ class Translator:
             return guard
         static = Static(linker, self.file, name, builder.where)
         self._pointees[name] = static.type
-        if name.startswith("@__const.") and "ptr @" in self.file.module.globals[name]:
-            # What a local starts with. It holds addresses, which only a launch knows.
-            copy = self.local("a temporary", static.holds)
+        is_initial = name.startswith("@__const.") and "ptr @" in self.file.module.globals[name]
+        if is_initial or static.is_table_of_addresses:
+            # Only a launch knows the addresses in it, so it is built where it is used.
+            copy = self.local("a temporary" if is_initial else static.name, static.holds)
             for offset, term in static.parts:
                 builder.store(builder.offset(copy, offset), self.value(term))
             return copy

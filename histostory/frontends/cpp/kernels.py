@@ -72,7 +72,7 @@ class _Request:
         self._symbol: str | None = None
         name = "::".join(filter(None, (kernel.qualifier, kernel.name)))
         self._probe = kernel.in_namespace(
-            f"__attribute__((used)) auto __hs_kernel = &{name}{arguments};"
+            f"__attribute__((used)) {_pointer_to(unit, kernel)} = &{name}{arguments};"
         )
         if kernel.is_template and not arguments:
             launched = {each.symbol: each.probe for each in launches(unit, kernel) if each.symbol}
@@ -152,6 +152,16 @@ class _Request:
         if not named or not (symbol := linker.symbol(file, named[0])):
             raise self._no_instance("it is declared but not defined", file.lost)
         return symbol
+
+
+def _pointer_to(unit: Unit, kernel: Declaration) -> str:
+    """It needs its type if the kernel is named like one of the prelude's functions, as `sin` is."""
+    source, tokens = unit.source, unit.outline.tokens
+    is_shared = re.search(rf"\b{re.escape(kernel.name)}\(", source.text[: source.prelude_end])
+    if kernel.is_template or not is_shared or kernel.parameters is None:
+        return "auto __hs_kernel"
+    listed = (" ".join(tokens.of(each)) for each in tokens.split(tokens.inside(kernel.parameters)))
+    return f"void (*__hs_kernel)({', '.join(each.partition(' = ')[0] for each in listed)})"
 
 
 def _program(linker: Linker, kernel: Symbol) -> tuple[Program, list[Parameter]]:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from histostory.errors import InputError, KernelError, Position
 from histostory.files import read_text
-from histostory.frontends.cpp import clang
+from histostory.frontends.cpp import clang, tilings
 from histostory.ir.nodes import AT_THE_CALL
 
 _PRELUDE = Path(__file__).with_name("prelude")
@@ -20,13 +20,13 @@ _BLOCK_LEVEL = re.compile(
     r"__sim[td]_vf__|__vector__|__mix__|kernel_operator|asc_simd\.h|AscendC|TILING|GM_ADDR|_IS_AI[CV]"
     r"|asc_(sync(?!threads)|init|get_block|copy)"
 )
-_QUOTED_TEST = re.compile(r'__hs_unquote\(([^,]*), *((?:"[^"]*"\s*)+)\)')
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n\0]+)[">]', re.MULTILINE)
 _RAW_STRING = re.compile(r'(?<![\w"\\])(u8|[uUL]|)R"([^\s("]*)\((.*?)\)\2"', re.DOTALL)
 _MARKER = re.compile(r'^# (\d+) "(.*)".*\n', re.MULTILINE)
 # The prelude stands in for the standard library's headers and the vendors'.
 _PROVIDED = re.compile(
-    r"[^.]*|(simt_api|acl|c_api|basic_api|utils|sys|cooperative_groups|tiling)/.*|"
+    r"[^.]*|(simt_api|acl|c_api|basic_api|utils|sys|cooperative_groups|tiling|kernel_tiling)/.*|"
+    r"ascendc/host_api/.*|kernel_(basic_intf|tpipe|tensor)\.h|"
     r"(kernel_operator\w*|cuda\w*|cooperative_groups|device_\w+|vector_\w+|math\w*|std\w+|"
     r"strings?|float|limits|assert|unistd|fcntl|errno|memory|time)\.h"
 )
@@ -59,7 +59,7 @@ class Source:
         self.unset_macros = self._remarks(outcome, "warning")  # that an `#if` took as 0
         self.files: list[str] = []
         text = _RAW_STRING.sub(_on_one_line, outcome.text)
-        self.text = self._renumbered(_QUOTED_TEST.sub(_unquoted, text))
+        self.text = self._renumbered(tilings.with_tests(text, self._included_texts, self.expanded))
         self._markers = [
             (each.end(), int(each[1]), each[2]) for each in _MARKER.finditer(self.text)
         ]
@@ -127,8 +127,9 @@ class Source:
         names = [re.sub(r"\\([ #])", r"\1", each) for each in re.findall(r"(?:\\ |\S)+", listed)]
         names = [each for each in names[1:] if each != "\\"]
         self._missing_headers = [each for each in names if not os.path.isabs(each)]
+        self._included = list(map(os.path.normpath, filter(os.path.isabs, names)))
         # A header that a macro names is found only now.
-        for file in map(os.path.normpath, filter(os.path.isabs, names)):
+        for file in self._included:
             if file not in self._texts and not _is_in_prelude(file) and _is_header(file):
                 self._read(file, self._header(file))
             if file in self._unreadable:
@@ -187,6 +188,10 @@ class Source:
         return self._preprocess(f"__hs_expanded {code}").text.rpartition("__hs_expanded")[2].strip()
 
     @property
+    def _included_texts(self) -> list[str]:
+        return [self._texts[each] for each in self._included if each in self._texts]
+
+    @property
     def main_text(self) -> str:
         return self._texts[self.start.file]
 
@@ -214,11 +219,6 @@ def _on_one_line(raw_string: re.Match[str]) -> str:
         return raw_string[0]
     escaped = re.sub(r'[\\"]', r"\\\g<0>", text).replace("\n", r"\n")
     return f'{prefix}"{escaped}"'
-
-
-def _unquoted(found: re.Match[str]) -> str:
-    """REGISTER_TILING_FOR_TILINGKEY has its test in a string, where no macro is expanded."""
-    return found[2].replace('"', "").replace("TILING_KEY_VAR", f"({found[1]})")
 
 
 def _is_in_prelude(file: str) -> bool:

@@ -47,6 +47,10 @@ def is_in_ub(marks: set[str], kind: Type) -> bool:
     return "shared" in marks or ("ubuf" in marks and dimensions(kind)[1] is not POINTER)
 
 
+def _addressed(variable: Global) -> set[str]:
+    return set(re.findall(r'\bptr (@"[^"]*"|@[\w.$]+)', variable.initializer or ""))
+
+
 class Static:
     """A global of LLVM's, in the file that defines it."""
 
@@ -76,6 +80,14 @@ class Static:
         """Whether it is a `__constant__` with no initialiser."""
         is_written = re.search(r"[={(]", self._where.text.partition(self.name)[2])
         return "constant" in self._marks and not is_written and not any(self._initial_bytes())
+
+    @property
+    def is_table_of_addresses(self) -> bool:
+        """Whether it is a constant that points to other globals, which point to none."""
+        module = self._file.module
+        targets = _addressed(self._global) & module.globals.keys()
+        is_last = not any(_addressed(module.variable(each)) for each in targets)
+        return self._global.is_constant and bool(targets) and is_last
 
     @property
     def holds_records(self) -> bool:

@@ -56,6 +56,20 @@ class Tokens:
         self.outer: list[int] = []  # for each token the bracket that it stands in, or -1
         self._match_brackets()
         self._numbers = {"value", *self._constants()}  # a `<` after these is less-than
+        self._templates = set(self._template_parameters())  # but not after these tokens
+
+    def _template_parameters(self) -> Iterator[int]:
+        """Where a declaration's head names a parameter that is itself a template."""
+        words = self.words
+        names: set[str] = set()
+        for token, word in enumerate(words[:-2]):
+            if word in (";", "{"):
+                names.clear()
+            elif word in names:
+                yield token
+            elif word == ">" and words[token + 1] in ("class", "typename"):
+                if words[token + 3 : token + 4] in ([","], [">"]):
+                    names.add(words[token + 2])
 
     def _constants(self) -> Iterator[str]:
         """The names of numbers that can stand in a template's arguments."""
@@ -124,7 +138,8 @@ class Tokens:
             if word in (";", ")", "]", "}", ""):
                 break
             before = self.words[token - 1]
-            depth += word == "<" and is_name(before) and before not in self._numbers
+            if word == "<" and is_name(before):
+                depth += before not in self._numbers or token - 1 in self._templates
             depth -= word == ">"
             if not depth and token == opening:
                 break

@@ -189,7 +189,6 @@ struct SyncAllConfig { pipe_t triggerPipe, waitPipe; };
 constexpr SyncAllConfig DEFAULT_SYNC_ALL_CONFIG{PIPE_ALL, PIPE_ALL};
 template <bool = true, const SyncAllConfig& config = DEFAULT_SYNC_ALL_CONFIG> void SyncAll() { __hs_sync_all(config.triggerPipe, config.waitPipe); }
 #define HS_WITH_CUBE(mode) if (mode > 1) __hs_unsupported("a flag between vector cores and Cube, the matrix unit,")
-inline HS("unsupported") void __hs_unsupported(const char* what) {}
 template <uint8_t mode, pipe_t pipe> void CrossCoreSetFlag(uint16_t id) { HS_WITH_CUBE(mode); __hs_set_across(mode, pipe, id); }
 template <uint8_t mode = 0, pipe_t pipe = PIPE_S> void CrossCoreWaitFlag(uint16_t id) { HS_WITH_CUBE(mode); __hs_wait_across(mode, pipe, id); }
 

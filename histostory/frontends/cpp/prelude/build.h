@@ -33,10 +33,17 @@
 #define DT_STRING 13
 #define DT_COMPLEX64 16
 #define DT_COMPLEX128 17
+#define DT_QINT8 18
+#define DT_QINT16 19
+#define DT_QINT32 20
+#define DT_QUINT8 21
+#define DT_QUINT16 22
 #define DT_BF16 27
 #define DT_UNDEFINED 28
 #define DT_INT4 29
 #define DT_UINT1 30
+#define DT_INT2 31
+#define DT_UINT2 32
 #define DT_COMPLEX32 33
 #define DT_HIFLOAT8 34
 #define DT_FLOAT8_E5M2 35
@@ -47,9 +54,17 @@
 #define FORMAT_NCHW 0
 #define FORMAT_NHWC 1
 #define FORMAT_ND 2
+#define FORMAT_NC1HWC0 3
+#define FORMAT_FRACTAL_Z 4
+#define FORMAT_CHWN 14
+#define FORMAT_HWCN 16
 #define FORMAT_NDHWC 27
 #define FORMAT_FRACTAL_NZ 29
 #define FORMAT_NCDHW 30
+#define FORMAT_DHWCN 31
+#define FORMAT_NDC1HWC0 32
+#define FORMAT_FRACTAL_Z_3D 33
+#define FORMAT_NCL 47
 template <int number> struct TypeFromId;
 #define HS_NUMBERED(number, T) template <> struct TypeFromId<number> { using type = T; };
 HS_NUMBERED(DT_FLOAT, float) HS_NUMBERED(DT_FLOAT16, half) HS_NUMBERED(DT_BF16, bfloat16_t) HS_NUMBERED(DT_BOOL, bool)
@@ -73,12 +88,17 @@ template <uint64_t key, uint64_t... keys> constexpr bool __hs_is_listed = ((key 
 #define ASCENDC_TPL_MIX_AIV_1_0 4
 
 // Each registration declares an overload, and the best one says which struct GET_TILING_DATA reads.
-// source.py takes the quotes off `__hs_unquote(key, "test")`.
+// tilings.py takes the quotes off `__hs_unquote(key, "test")`.
+// Without the attribute, what is declared in an `extern "C"` kernel could not be overloaded.
+#define HS_REGISTERED __attribute__((overloadable))
 template <bool applies, int> struct __hs_when {};
 template <int number> struct __hs_when<true, number> { __hs_when(int); };
-#define REGISTER_TILING_DEFAULT(...) __VA_ARGS__ __hs_tiling(__hs_when<true, __COUNTER__>, long)
-#define REGISTER_TILING_FOR_TILINGKEY(test, ...) __VA_ARGS__ __hs_tiling(__hs_when<(__hs_unquote(TILING_KEY_VAR, test)), __COUNTER__>, int)
+#define REGISTER_TILING_DEFAULT(...) HS_REGISTERED __VA_ARGS__ __hs_tiling(__hs_when<true, __COUNTER__>, long)
+#define REGISTER_TILING_FOR_TILINGKEY(test, ...) HS_REGISTERED __VA_ARGS__ __hs_tiling(__hs_when<(__hs_unquote(TILING_KEY_VAR, test)), __COUNTER__>, int)
 #define REGISTER_NONE_TILING
+template <bool never = false> struct __hs_selected_tiling {
+    static_assert(never, "GET_TILING_DATA of a struct that ASCENDC_TPL_TILING_STRUCT_SEL picks is not supported: use GET_TILING_DATA_WITH_STRUCT");
+};
 // The same pointer. It tells a launch how to lay out a dict that is given for it.
 HS_ANY HS("tiling") T* __hs_tiling_at(T* tiling) {}
 #define GET_TILING_DATA_WITH_STRUCT(type, name, pointer) type name = *__hs_tiling_at((type*)(pointer))

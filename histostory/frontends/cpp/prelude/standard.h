@@ -63,6 +63,7 @@ HS_ANY HS("memset") void* memset(T* target, int byte, size_t size) {}
 #define __builtin_memcpy memcpy
 
 inline HS("assert") void __hs_fail(const char* words) {}
+inline HS("unsupported") void __hs_unsupported(const char* what) {}
 #ifdef NDEBUG
 #define assert(...) ((void)0)
 #else

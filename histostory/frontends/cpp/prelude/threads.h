@@ -40,6 +40,11 @@ HS_LOAD(asc_ldca, "CACHED") HS_LOAD(asc_ldcg, "BYPASS") HS_STORE(asc_stwt, "CACH
 HS_LOAD(__ldg, "CACHED")
 HS_FN HS("drop:line") void asc_dcci_single(const void* address) {}
 HS_FN HS("drop:all") void asc_dcci_entire(const void* address) {}
+// The compiler's own name for the two. We know only what it does with 0 as its last argument.
+HS_FN void __builtin_cce_dcci(const void* address, int entire, int target = 0) {
+    if (target) __hs_unsupported("`__builtin_cce_dcci` with a last argument other than 0");
+    entire ? asc_dcci_entire(address) : asc_dcci_single(address);
+}
 
 HS_FN HS("machine:space") int __hs_space(const void* address) {}
 #define HS_SPACE(test, name, number) \

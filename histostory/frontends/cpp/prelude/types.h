@@ -79,6 +79,11 @@ HS_FN HS_MIXED_ONLY uint16_t __asc_cvt_float2_to_fp8x2(float2 pair, __asc_satura
 
 struct float4_e2m1x2_t { uint8_t bits; };
 struct float4_e1m2x2_t { uint8_t bits; };
+typedef float4_e2m1x2_t fp4x2_e2m1_t;
+typedef float4_e1m2x2_t fp4x2_e1m2_t;
+// A scale that is only an exponent. It can be moved, and has no arithmetic.
+struct float8_e8m0_t { uint8_t bits; };
+typedef float8_e8m0_t fp8_e8m0_t;
 // A variable of these is refused: we have no description of their bits.
 struct hifloat8_t { uint8_t bits; };
 struct hifloat8x2_t { uint16_t bits; };

@@ -1,0 +1,123 @@
+"""What the entry files of production operators expect of their build."""
+
+import numpy as np
+import pytest
+from support import cpp, cpp_file, fault, ints
+
+STRUCTS = """
+    #include "kernel_operator.h"
+    #define WIDE 2
+    struct Narrow { int n; };
+    struct Wide { int spare, n; };
+"""
+
+
+@pytest.mark.parametrize(("key", "tiling"), [(1, {"n": 5}), (2, {"spare": 0, "n": 5})])
+def test_an_extern_c_kernel_registers_a_struct_for_a_key(key, tiling):
+    source = """
+    extern "C" __global__ __aicore__ void entry(int* a, GM_ADDR tiling) {
+        REGISTER_TILING_DEFAULT(Narrow);
+        REGISTER_TILING_FOR_TILINGKEY("TILING_KEY_VAR == 2", Wide);
+        GET_TILING_DATA(data, tiling);
+        a[0] = data.n;
+    }"""
+    cpp_file(STRUCTS + source, defines={"TILING_KEY_VAR": key})[1](a := ints(1), tiling)
+    assert a[0] == 5
+
+
+@pytest.mark.parametrize("read", ["GET_TILING_DATA(", "GET_TILING_DATA_WITH_STRUCT(Wide, "])
+def test_a_registration_may_test_macros_and_template_arguments(read):
+    source = f"""
+    template <int mode> __global__ __aicore__ void entry(int* a, GM_ADDR tiling) {{
+        REGISTER_TILING_DEFAULT(Narrow);
+        REGISTER_TILING_FOR_TILINGKEY("mode == WIDE && "
+            "mode != 0", Wide);
+        {read}data, tiling);
+        a[data.spare] = data.n;
+    }}"""
+    kernel = cpp_file(STRUCTS + source, "entry<2>")
+    kernel[1](a := ints(1), {"spare": 0, "n": 5})
+    assert a[0] == 5
+    assert "a[data.spare]" in fault(kernel[1], a, {"spare": 1, "n": 5}).where.text
+
+
+def test_a_struct_that_only_the_selection_names_is_not_guessed():
+    source = """
+    ASCENDC_TPL_SEL(ASCENDC_TPL_ARGS_SEL(ASCENDC_TPL_TILING_STRUCT_SEL({})));
+    __global__ __aicore__ void entry(int* a, GM_ADDR tiling) {{
+        REGISTER_TILING_DEFAULT(Narrow);
+        GET_TILING_DATA(data, tiling);
+        a[0] = data.n;
+    }}"""
+    cpp_file(STRUCTS + source.format("Narrow"))
+    error = fault(cpp_file, STRUCTS + source.format("Wide"))
+    assert "ASCENDC_TPL_TILING_STRUCT_SEL picks is not supported" in error.summary
+
+
+def test_the_arrays_of_a_tiling_may_be_given_in_part():
+    body = """
+        GET_TILING_DATA_WITH_STRUCT(Shape, shape, tiling);
+        for (int n = 0; n < 4; n++) a[n] = shape.sizes[n] + other.sizes[n];
+    """
+    before = "struct Shape { int sizes[4]; };"
+    kernel = cpp(body, "int* a, GM_ADDR tiling, Shape other", before, block_level=True)
+    whole, part = {"sizes": [1] * 4}, {"sizes": [3, 4]}
+    kernel[1](a := ints(4), part, whole)
+    assert a.tolist() == [4, 5, 1, 1]
+    assert "at most 4" in fault(kernel[1], a, {"sizes": [1] * 5}, whole).summary
+    assert "a sequence of 4" in fault(kernel[1], a, whole, part).summary
+
+
+def test_a_kernel_may_be_named_like_a_function_of_the_library():
+    kernel = cpp_file("__global__ void sqrt(float* a, int n = 0) { a[n] = sqrt(a[n]); }")
+    kernel[1, 1](a := np.float32([9]), 0)
+    assert a[0] == 3
+
+
+def test_a_named_template_wins_over_a_parameter_that_takes_a_pack():
+    before = """
+        template <int T> struct Number {};
+        template <class T> struct Load {};
+        template <class T, int... more> struct Store {};
+        template <class T> struct Kind { static constexpr int is = 0; };
+        template <class T> struct Kind<Load<T>> { static constexpr int is = 1; };
+        template <class U, template <class, int...> class T> struct Kind<T<U>> {
+            static constexpr int is = 2;
+        };"""
+    body = "a[0] = Kind<int>::is; a[1] = Kind<Load<int>>::is; a[2] = Kind<Store<int>>::is;"
+    cpp(body, before=before)[1, 1](a := ints(3))
+    assert a.tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("block_level", [False, True])
+def test_a_constant_table_may_point_to_other_constants(block_level):
+    before = """
+        struct Ids {
+            static constexpr int rows[2][2] = {{1, 2}, {3, 4}};
+            static constexpr const int* starts[2] = {rows[1], rows[0]};
+        };"""
+    body = "for (int n = 0; n < 4; n++) a[n] = Ids::starts[a[n]][n % 2];"
+    kernel = cpp(body, before=before, block_level=block_level)
+    kernel[1 if block_level else (1, 1)](a := np.int32([0, 0, 1, 1]))
+    assert a.tolist() == [3, 4, 1, 2]
+
+
+def test_a_constant_that_points_to_itself_is_refused():
+    before = "struct Ring { const Ring* next; int n; };\nconstexpr Ring ring{&ring, 1};"
+    error = fault(lambda: cpp("a[0] = (&ring)[a[0]].next->n;", before=before))
+    assert "a pointer in a global" in error.summary
+
+
+def test_the_compilers_own_name_for_dropping_the_cache():
+    cpp("__builtin_cce_dcci(nullptr, 1, 0);\na[t] = 1;")[1, 2](a := ints(2))
+    assert a.all()
+    assert "not supported" in fault(cpp("__builtin_cce_dcci(a, 1, 2);")[1, 1], a).summary
+
+
+def test_the_packed_types_and_formats_can_be_named():
+    body = """
+        a[0] = AscendC::IsSameType<fp4x2_e2m1_t, fp4x2_e1m2_t>::value + sizeof(fp8_e8m0_t);
+        a[1] = FORMAT_NDC1HWC0;
+    """
+    cpp(body, block_level=True)[1](a := ints(2))
+    assert a.tolist() == [1, 32]
