@@ -53,12 +53,10 @@ def cause_of(source: Source, message: str, where: Position) -> Cause:
         return Cause(message, where)
     name, scope = unknown[1], unknown[2] or ""
     is_vendors = scope.startswith(_VENDORS)
-    words = re.findall(r"[A-Za-z_]\w+", source.main_text)
-    own_words = {each for each in words if not each.startswith("asc_")} - {name}
-    known_words = own_words | set(re.findall(r"\basc_\w+", source.text[: source.prelude_end]))
+    known_words = source.known_words - {name}
     if (part := _lacking_part(name)) and (is_vendors or not scope):
         # Any name with the vendor's prefix counts as its own, so that may still be a typo.
-        hint = suggestion(name, known_words - {name}, 0.9) if name.startswith("asc_") else ""
+        hint = suggestion(name, known_words, 0.9) if name.startswith("asc_") else ""
         return Cause(f"`{name}` is not supported: it belongs to {part}{hint}", where)
     if is_vendors or scope.startswith("std"):
         summary = f"`{scope}::{name}` is not supported: it is not among the names that we provide"

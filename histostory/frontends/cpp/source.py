@@ -6,6 +6,7 @@ import re
 import tempfile
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -191,9 +192,12 @@ class Source:
     def _included_texts(self) -> list[str]:
         return [self._texts[each] for each in self._included if each in self._texts]
 
-    @property
-    def main_text(self) -> str:
-        return self._texts[self.start.file]
+    @cached_property
+    def known_words(self) -> set[str]:
+        """What an unknown name may be a misspelling of: the file's words, and the C API's."""
+        words = re.findall(r"[A-Za-z_]\w+", self._texts[self.start.file])
+        own = {each for each in words if not each.startswith("asc_")}
+        return own | set(re.findall(r"\basc_\w+", self.text[: self.prelude_end]))
 
     @property
     def missing_includes(self) -> Iterator[Remark]:
