@@ -56,6 +56,8 @@ class Launch:
     ) -> None:
         self.blocks, self.slots = blocks, min(blocks, chip.cores)
         self.chip, self.memory, self.rules, self.watchers = chip, memory, rules, watchers
+        # Tells the threads' race check that a slot's Scalar tests a flag in UB, or writes one.
+        self.relay: Callable[[int, Buffer, int, bool], None] | None = None
         self.ub = CoreMemory(memory, self.slots, (chip.aicore_ub_kib + _SPARE_KIB) * 1024)
         self.stack = CoreMemory(memory, self.slots, 0, is_stack=True)  # for C++, sized later
         # It stands for every tensor's buffer, where the code does not tell which one is meant.
@@ -240,7 +242,8 @@ class Core:
         for (where, view), (number, address) in self.launch.overruns.items():
             if number == cause:
                 summary = f"a vector instruction reads {element_at(view, address)} at byte "
-                summary += f"{address - view.address:,} of a buffer of {view.size:,} B, and that lane {consequence}"
+                summary += f"{address - view.address:,} of a buffer of {view.size:,} B, "
+                summary += f"and that lane {consequence}"
                 notes = [str(self.where)] * (where != self.where)
                 raise KernelError(
                     "bounds",

@@ -183,14 +183,12 @@ class _ScalarWriter(Writer):
     def _on_tensors(self, instr: nodes.Intrinsic, args: list[str]) -> None:
         op = Instruction(instr)
         if op.row.shape == "elementwise" and op.target is op.source:
-            self._do(
-                instr,
-                f"{self.constant(repeating.elementwise)}(vector, {self.constant(op)}, {', '.join(args)})",
-            )
-            return
-        modules = (each for each in (tensors, rearranging, sorting) if hasattr(each, op.row.shape))
+            shape = repeating.elementwise
+        else:
+            modules = (tensors, rearranging, sorting)
+            shape = next(getattr(e, op.row.shape) for e in modules if hasattr(e, op.row.shape))
         given = ", ".join(["vector", self.constant(op), *args])
-        self._do(instr, f"{self.constant(getattr(next(modules), op.row.shape))}({given})")
+        self._do(instr, f"{self.constant(shape)}({given})")
 
 
 def _may_need_the_vector_pipe(instr: nodes.Intrinsic) -> bool:

@@ -1,9 +1,9 @@
 """The hazard check of one core's UB: two pipes on the same bytes, one writing, in no order.
 
-Each pipe keeps its last read and its last write of every footprint, in order. An access is safe from
-those that its own pipe's clock has reached, and is compared with the rest, which are mostly few.
-Where they are many, shadow memory tells at once whether any of them is near: it holds, for each
-32 B block, the number of the last operation that used it.
+Each pipe keeps its last read and its last write of every footprint, in order. An access is safe
+from those that its own pipe's clock has reached, and is compared with the rest, which are mostly
+few. Where they are many, shadow memory tells at once whether any of them is near: it holds, for
+each 32 B block, the number of the last operation that used it.
 
 Scalar's own accesses need no record: they are over before any work that it issues later.
 """

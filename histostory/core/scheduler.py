@@ -1,7 +1,8 @@
 """Runs the blocks of a launch, one on each core, until each must wait for something.
 
 Scalar's code, copies and flags run core by core. Threads and vector functions run together for all
-cores that have come to the same call. The earliest call in the program goes first, so that late cores catch up.
+cores that have come to the same call. The earliest call in the program goes first, so that late
+cores catch up.
 """
 
 import traceback

@@ -35,7 +35,7 @@ _STRUCTS = {
     "float4_e2m1x2_t": "e2m1x2",
     "float4_e1m2x2_t": "e1m2x2",
     "int4x2_t": "int4x2",
-    "fp8_e8m0_t": "e8m0",
+    "float8_e8m0_t": "e8m0",
     "hifloat8_t": "hifloat8",
 }
 
@@ -103,7 +103,10 @@ def to_whole(values: Array, rounding: Rounding) -> Array:
 
 
 class Conversion(NamedTuple):
-    """It maps bits to bits. A byte of two 4-bit numbers goes with two elements on the other side."""
+    """It maps bits to bits.
+
+    A byte of two 4-bit numbers goes with two elements on the other side.
+    """
 
     function: Function
     source_size: int

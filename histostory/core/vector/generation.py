@@ -1,8 +1,8 @@
 """Turns a vector function into Python that runs it for many cores at once.
 
-Registers are the objects of frame.py, and the prelude's handles stand for them. A scalar that steers
-the function is the same on all the cores, and is computed as Scalar's are. Any other may be an array
-with a value for each core.
+Registers are the objects of frame.py, and the prelude's handles stand for them. A scalar that
+steers the function is the same on all the cores, and is computed as Scalar's are. Any other may be
+an array with a value for each core.
 """
 
 from collections.abc import Callable, Generator
@@ -83,10 +83,8 @@ class _VectorWriter(Writer):
         if instr.results[0] in self._source.steering:
             super().compute(instr, args)
         else:
-            self.line(
-                instr,
-                f"{self.name(instr.results[0])} = {expressions.in_numpy(instr, args, self.constant)}",
-            )
+            expression = expressions.in_numpy(instr, args, self.constant)
+            self.line(instr, f"{self.name(instr.results[0])} = {expression}")
 
     def access(self, instr: nodes.Access, args: list[str]) -> None:
         site = self.constant(AccessSite(instr, SCRATCH_WINDOW, False, False))
@@ -113,9 +111,7 @@ class _VectorWriter(Writer):
             op = Instruction(instr)
             shape = getattr(lanes, op.row.shape, None) or getattr(memory, op.row.shape)
             given = (self._as_register(e) if e.type is INT64 else self.name(e) for e in instr.args)
-            self.line(
-                instr,
-                f"{result}{self.constant(shape)}({', '.join(['frame', self.constant(op), *given])})",
-            )
+            operands = ", ".join(["frame", self.constant(op), *given])
+            self.line(instr, f"{result}{self.constant(shape)}({operands})")
         elif instr.name not in (BEGIN, END):
             self.call(instr, instr.name, [*args, *map(self.constant, instr.types)])

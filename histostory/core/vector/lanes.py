@@ -113,7 +113,10 @@ def _filled(data: Array, causes: Causes, width: int = WIDTH) -> tuple[Array, Cau
 
 
 def _total(subtracts: bool, carried: Register, a: Register, b: Register) -> tuple[Array, Causes]:
-    """In 33 bits. A subtraction adds the complement, so its carry means that nothing was borrowed."""
+    """In 33 bits.
+
+    A subtraction adds the complement, so its carry means that nothing was borrowed.
+    """
     second = ~_bits(b, 4) if subtracts else _bits(b, 4)
     total = _bits(a, 4).astype(np.uint64) + second + (carried.data[:, ::4] != 0)
     return total, worst(_causes(a, 4), _causes(b, 4), carried.lane_causes(64))

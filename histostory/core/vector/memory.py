@@ -459,7 +459,8 @@ def load_unaligned(
     """The prelude primes the state for the next load, at no cost."""
     view, start = locate(frame, op.where, pointer, op.source.size)
     if start % BLOCK and (state.causes is not None or state.data[0, 0] // BLOCK != start // BLOCK):
-        summary = f"LoadUnAlign at {element_at(view, start)} takes its first bytes from a register that does not hold them"
+        summary = f"LoadUnAlign at {element_at(view, start)} takes its first bytes "
+        summary += "from a register that does not hold them"
         frame.fail(op.where, "pipeline", summary, "call LoadUnAlignPre with this address first")
     return _loaded(frame, op, view, start, registers * WIDTH, op.source.size)
 

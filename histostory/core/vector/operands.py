@@ -1,8 +1,8 @@
 """The operands of a memory-based call: which elements of a tensor it reads or writes.
 
-A call takes a count of adjacent elements, or a mask, repeats and strides. A repeat has as many lanes
-as 256 B of its widest type. Block b of repeat r lies r × repeat stride + b × block stride blocks on.
-Either way, the values come as one flat array of the lanes that are on.
+A call takes a count of adjacent elements, or a mask, repeats and strides. A repeat has as many
+lanes as 256 B of its widest type. Block b of repeat r lies r × repeat stride + b × block stride
+blocks on. Either way, the values come as one flat array of the lanes that are on.
 """
 
 from functools import lru_cache

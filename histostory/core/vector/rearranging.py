@@ -26,7 +26,10 @@ def move(
     indices: Sequence[Place] = (),
     may_overlap: bool = False,
 ) -> None:
-    """`arrange` makes the targets' elements from the sources'. It is applied to their causes too."""
+    """`arrange` makes the targets' elements from the sources'.
+
+    It is applied to their causes too.
+    """
     core = unit.core
     for target, source in ((t, s) for t in targets for s in sources if not may_overlap):
         operands.require_apart(core, op.name, target, source)
@@ -55,7 +58,8 @@ def _offsets(
     if causes is not None and causes.any():
         undefined.fail(core, int(causes.max()), f"makes an address in {op.name}")
     if (offsets % size).any():
-        summary = f"an offset of {op.name} is {offsets[offsets % size != 0][0]:,}, no multiple of {size} B"
+        misaligned = offsets[offsets % size != 0][0]
+        summary = f"an offset of {op.name} is {misaligned:,}, no multiple of {size} B"
         core.fail("bounds", summary, "give the offsets in bytes")
     return place, offsets.astype(np.int64)
 
@@ -224,7 +228,10 @@ def transpose_blocks(
 def broadcast(
     unit: VectorUnit, op: Instruction, to: int, source: int, rank: int, *shapes: int
 ) -> None:
-    """The high-level library's. The last argument says whether the rows are padded to whole blocks."""
+    """The high-level library's.
+
+    The last argument says whether the rows are padded to whole blocks.
+    """
     core = unit.core
     wanted, given = (unit.numbers(each, rank, UINT32) for each in shapes[:2])
     if any(old not in (1, new) for old, new in zip(given, wanted)):

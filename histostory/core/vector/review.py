@@ -205,7 +205,8 @@ def _unordered(steps: Sequence[Step], first: Access, second: Access, address: in
         f"a {verbs[0]} of {element_at(second.view, address)} may overtake the {verbs[1]} of it "
     )
     summary += "in the same vector function"
-    remedy = f"between the two, call LocalMemBar<MemType::{first.side.name}, MemType::{second.side.name}>()"
+    sides = f"MemType::{first.side.name}, MemType::{second.side.name}"
+    remedy = f"between the two, call LocalMemBar<{sides}>()"
     return KernelError(
         "pipeline", summary, steps[second.step].op.where, [str(steps[first.step].op.where)], remedy
     )

@@ -1,8 +1,8 @@
 """The cycles of a vector function, from the instructions that it ran.
 
-The unit runs them out of order. Each starts when it has been dispatched, its operands are ready, and
-a unit or a port is free; the oldest goes first. So a long chain of dependent instructions is slow
-unless the next passes of its loop fit into the window beside it.
+The unit runs them out of order. Each starts when it has been dispatched, its operands are ready,
+and a unit or a port is free; the oldest goes first. So a long chain of dependent instructions is
+slow unless the next passes of its loop fit into the window beside it.
 
 The widths are from the vendor's appendix and from wang-chonghao/VfSimulator.
 """

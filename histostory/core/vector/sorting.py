@@ -164,7 +164,10 @@ def extract(
 def sort(
     unit: VectorUnit, op: Instruction, falls: bool, count: int, to: int, source: int, *indices: int
 ) -> None:
-    """The high-level library's. It may write indices, and may take them too. Their type is `target`."""
+    """The high-level library's.
+
+    It may write indices, and may take them too. Their type is `target`.
+    """
     core, size, index_size = unit.core, op.source.size, op.target.size
     if not count:
         return

@@ -145,7 +145,10 @@ def _in_every_lane(walk: Walk, values: Array, filler: Array | int = 0) -> Array:
 def compare(
     unit: VectorUnit, op: Instruction, mode: int, count: int, to: int | None, *given: int
 ) -> None:
-    """The result has a bit for each lane. With a null destination it goes to the register CmpMask."""
+    """The result has a bit for each lane.
+
+    With a null destination it goes to the register CmpMask.
+    """
     core, walk = unit.core, unit.walk(count, op.source.size)
     if not walk.length:
         return
@@ -169,7 +172,7 @@ def _chosen_bits(data: Array, causes: Causes, positions: Array) -> tuple[Array, 
 def select(
     unit: VectorUnit, op: Instruction, mode: int, count: int, to: int, choices: int, *given: int
 ) -> None:
-    """With null `choices`, the register CmpMask has their bits, or in another mode their address."""
+    """With null `choices`, the register CmpMask has their bits, or else their address."""
     core, walk = unit.core, unit.walk(count, op.source.size)
     if not walk.length:
         return
@@ -283,7 +286,10 @@ def reduce(
 
 
 def _of_all(combine: Function, grid: Array, neutral: Array, name: str) -> Array:
-    """A tree within each repeat, and another over the repeats. Up to four are first added in turn."""
+    """A tree within each repeat, and another over the repeats.
+
+    Up to four are first added in turn.
+    """
     if name == "ReduceSum" and len(grid) <= 4:
         total = grid[0]
         for row in grid[1:]:

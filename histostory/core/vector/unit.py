@@ -125,7 +125,7 @@ class VectorUnit(Settings):
         return Walk(lanes, repeats * lanes if mask else 0, None if mask == every else mask, strides)
 
     def issue(self, op: Instruction, passes: int, reads: list[Place], writes: list[Place]) -> None:
-        """It is priced as a loop with so many passes, each of which takes a register of every operand."""
+        """It is priced as a loop, each pass of which takes a register of every operand."""
         loads, stores = (tuple([each.cycles for each in places]) for places in (reads, writes))
         work = loop_work(op.rate, passes, loads, stores)
         self.core.issue(VECTOR, op.name, work, operands.uses(reads), operands.uses(writes))

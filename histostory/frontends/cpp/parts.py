@@ -1,4 +1,4 @@
-"""Which parts of the prelude a file needs. It is spared the time that Clang takes for the others."""
+"""Which parts of the prelude a file needs. Clang need not spend time on the others."""
 
 import re
 from collections.abc import Collection

@@ -19,10 +19,6 @@ HS_FN void asc_set_ctrl(uint64_t value) { set_ctrl(value); }
 
 // Formats that only Cast can read and write. Each is a byte.
 struct int4x2_t { uint8_t bits; };
-struct fp8_e8m0_t { uint8_t bits; };
-using float8_e8m0_t = fp8_e8m0_t;
-using fp4x2_e2m1_t = float4_e2m1x2_t;
-using fp4x2_e1m2_t = float4_e1m2x2_t;
 
 namespace AscendC {
 
