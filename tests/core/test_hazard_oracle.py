@@ -6,6 +6,7 @@ pair of operations byte by byte.
 """
 
 import random
+import sys
 from collections import defaultdict, deque
 
 import numpy as np
@@ -151,17 +152,27 @@ def test_no_verdict_depends_on_the_cores_or_on_which_run_together(kernel):
             assert verdict(kernel, steps, *launch) == alone, (seed, launch)
 
 
-def test_the_work_of_the_check_is_linear_in_the_copies(monkeypatch):
+def test_the_work_of_the_check_is_linear_in_the_copies():
     """Copies and threads use the two halves of one block, so their footprints are compared."""
-    compared, compare = [], hazards.first_common_byte
-    monkeypatch.setattr(hazards, "first_common_byte", lambda *a: compared.append(a) or compare(*a))
+    lines_run = []
+
+    def trace(frame, event, _):
+        if frame.f_code.co_filename == hazards.__file__:
+            lines_run.append(event)
+            return trace
+
     body = """Duplicate(u, 1, 8); WAIT(V_MTE3);
         for (int i = 0; i < n; i++) {
             asc_vf_call<twice>(dim3(4), UB(u) + 4); DataCopyPad(gy[4 * i], u, {1, 16, 0, 0, 0});
         }"""
     kernel, counts = on_a_core(body, more=", int n"), []
     for n in (20, 200):
-        kernel[1](np.zeros(1, np.int32), np.zeros(4 * n, np.int32), n)
-        counts.append(len(compared))
-        compared.clear()
+        before = sys.gettrace()
+        sys.settrace(trace)
+        try:
+            kernel[1](np.zeros(1, np.int32), np.zeros(4 * n, np.int32), n)
+        finally:
+            sys.settrace(before)
+        counts.append(len(lines_run))
+        lines_run.clear()
     assert 0 < counts[1] <= 11 * counts[0]

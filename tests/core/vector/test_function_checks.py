@@ -111,8 +111,9 @@ def test_the_right_twin_passes_and_the_wrong_one_is_a_fault(code, right, wrong):
 
 def test_a_later_copy_may_overwrite_the_lanes_that_were_off():
     code = "LoadAlign(a, in); StoreAlign(out, a, tail);"
-    in_a_scope(code, after="DataCopy(u[40], gx, 24); WAIT(V_MTE3);")[1](X, ints(40))
-    error = fault(in_a_scope(code, after="DataCopy(u[32], gx, 24); WAIT(V_MTE3);")[1], X, ints(40))
+    after = "PipeBarrier<PIPE_MTE2>(); DataCopy(u[{}], gx, 24); WAIT(V_MTE3);"
+    in_a_scope(code, after=after.format(40))[1](X, ints(40))
+    error = fault(in_a_scope(code, after=after.format(32))[1], X, ints(40))
     assert (error.kind, "V_MTE2" in error.remedy) == ("pipeline", True)
 
 
@@ -163,13 +164,17 @@ def test_registers_may_be_in_an_array_with_a_changing_index():
     [
         ("Reg::RegTensor<int> a; Reg::LoadAlign(a, UB(u));", "only in a `__simd_vf__` function"),
         ("__VEC_SCOPE__ { DataCopy(u, gx, 8); }", "has only registers and UB"),
-        ("__VEC_SCOPE__ { if (block) return; } y[0] = 1;", "cannot be left"),
         ("Softmax(u, u, 8);", "high-level library"),
     ],
 )
 def test_what_a_vector_function_cannot_do_is_refused(body, words):
     error = fault(lambda: on_a_core(body)[1](X, ints(8)))
     assert (error.kind, words in str(error)) == ("compile", True), error
+
+
+def test_a_return_from_a_scope_ends_the_kernel():
+    on_a_core("__VEC_SCOPE__ { if (block) return; } y[16 * block] = 1;")[2](X, y := ints(32))
+    assert y[::16].tolist() == [1, 0]
 
 
 def test_a_type_that_the_chip_lacks_is_a_warning():
@@ -187,11 +192,9 @@ def test_a_chain_is_slower_than_independent_work_and_the_lines_share_the_time():
     chain, independent = looping("Max(a, a, b, all);"), looping("Max(a, b, b, all);")
     assert chain.aiv_vec_time_us > 3 * independent.aiv_vec_time_us
     lines = looping("Mul(a, b, b, all);\nMax(a, b, b, all);").lines
-    product, maximum = sorted((e for e in lines if e.time_share > 0.1), key=lambda e: e.line)[-2:]
-    assert (maximum.line - product.line, product.time_share / maximum.time_share) == (
-        1,
-        pytest.approx(2),
-    )
+    text = Path(lines[0].file).read_text("utf-8").splitlines()
+    shares = {text[each.line - 1][:3]: each.time_share for each in lines}
+    assert shares["Mul"] / shares["Max"] == pytest.approx(2)
 
 
 def test_blocks_in_one_bank_are_slow():
