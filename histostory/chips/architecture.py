@@ -63,7 +63,7 @@ class Architecture:
     bank_bytes: int
     banks_take_turns: bool  # whether a round serves their two halves one after the other
     cache_word_bytes: int  # that the data cache passes to a lane at once
-    fence_empties_cache: bool  # one across blocks, so that no later load is stale
+    readers_fence: bool  # a plain load sees what a signal has published only after a fence
     waits_for_stores: bool  # whether a barrier and a block's end do
     keeps_stores: bool  # whether they stay in L2 until the launch is over, if there is room
     widest_access: int  # bytes that one load or store moves for a lane

@@ -2,29 +2,39 @@
 
 A thread learns of another's progress from an atomic's result, or from a load that goes past the
 data cache. That orders an access only if it decides whether or where the access happens.
+
+A signal is meant to be read while another thread may be writing it, and data is not. Both may be
+`volatile`, and both may be tested. So a read counts as a signal only if it synchronises:
+
+- its thread waits for it in a loop; or
+- it hands data over: an access that depends on it meets one that came before the writer's fence; or
+- it is only tested, and meets atomics or the store of a constant, as `if (*found) return;` does.
+
+What the last block reads once its ticket has come up is always data.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from enum import Enum, auto
-from functools import reduce
+from functools import cached_property, reduce
 from operator import or_
 
 from histostory.ir import nodes
 from histostory.ir.dependence import Dependence
 from histostory.ir.loops import Ending
 from histostory.ir.nodes import Body, Const, Instr, Label, Operand
-from histostory.ir.opcodes import COMPARISONS, AtomicOp, Hint, Space
+from histostory.ir.opcodes import COMPARISONS, AtomicOp, Hint, Op, Space
 from histostory.ir.types import Scalar
 
 _IDLE_WITH_ZERO = AtomicOp.ADD, AtomicOp.SUB, AtomicOp.OR, AtomicOp.XOR
+_COUNTING = AtomicOp.ADD, AtomicOp.SUB, AtomicOp.INC, AtomicOp.DEC
 
 
 class Role(Enum):
     READ = auto()
     WRITE = auto()
     ATOMIC = auto()
-    TEST = auto()  # a coherent read that decides a branch
+    TEST = auto()  # a read of a signal, which decides a branch
     POLL = auto()  # the same, again and again until a loop ends
     LOCK = auto()  # an atomic that may change a flag, and whose outcome decides a branch
 
@@ -61,8 +71,25 @@ class Signals:
         tested = {read for read in reads if flow.bits[read] & flow.tested}
         self.roles: dict[Instr, Role] = {a: _role(a, a in tested, a in polls) for a in accesses}
 
-        # Nothing after a loop happens until the loop ends. Reads with equal users share a number.
+        # A store raises a flag if it says so, or if it may follow a fence.
+        fenced = graph.instructions[_first_after(self.fences[0], graph) :] if self.fences else []
+        stores = (each for each in accesses if isinstance(each, nodes.Store))
+        self.flags: set[Instr] = {s for s in stores if s.volatile or s.hint is not Hint.NONE}
+        self.flags.update(each for each in fenced if isinstance(each, nodes.Store))
+        self._partners: dict[Instr, set[Instr]] = {}  # the stores that each signal may meet
+        purposes = _Purposes(graph, flow, accesses, self.fences, in_loops)
+        for read, role in self.roles.items():
+            partners = purposes.partners(read, self.flags) if role is Role.TEST else self.flags
+            if partners is None:
+                self.roles[read] = Role.READ if isinstance(read, nodes.Load) else Role.ATOMIC
+            elif role in (Role.TEST, Role.LOCK):
+                self._partners[read] = partners
+        self.flags_for_all = self.flags.intersection(*self._partners.values())
+
+        # Nothing after a loop happens until the loop ends, or a test has let the thread skip it,
+        # as the last to arrive at a barrier does. Reads with equal users share a number.
         waited = reduce(or_, (flow.bits.get(read, 0) for read in in_loops), 0)
+        waited = reduce(or_, (flow.deciding.get(read, 0) for read in polls), waited)
         masks = {access: flow.deciding.get(access, 0) | waited for access in accesses}
         distinct, numbers = sorted(set(masks.values())), dict[tuple[bool, ...], int]()
         self.number: dict[Instr, int] = {}  # of each read that some access depends on
@@ -74,13 +101,134 @@ class Signals:
             m: [n for users, n in numbers.items() if users[i]] for i, m in enumerate(distinct)
         }
         self.usable: dict[Instr, list[int]] = {each: usable[masks[each]] for each in accesses}
-
-        # A store raises a flag if it says so, or if it may follow a fence.
-        fenced = graph.instructions[_first_after(self.fences[0], graph) :] if self.fences else []
-        stores = (each for each in accesses if isinstance(each, nodes.Store))
-        self.flags: set[Instr] = {s for s in stores if s.volatile or s.hint is not Hint.NONE}
-        self.flags.update(each for each in fenced if isinstance(each, nodes.Store))
         self.comparisons = _comparisons(graph, self.number)
+
+    def are_partners(self, a: Instr, b: Instr) -> bool:
+        """Whether one reads a signal and the other is a store that it is meant to meet."""
+        return b in self._partners.get(a, ()) or a in self._partners.get(b, ())
+
+
+class _Purposes:
+    """Tells the reads of signals from reads of data, by the rules at the top."""
+
+    def __init__(
+        self,
+        graph: Dependence,
+        flow: "_Flow",
+        accesses: list[nodes.Access],
+        fences: list[nodes.Fence],
+        in_loops: set[Instr],
+    ) -> None:
+        self._graph, self._flow, self._accesses, self._fences = graph, flow, accesses, fences
+        self._in_loops = in_loops
+        self._places = {instr: place for place, instr in enumerate(graph.instructions)}
+
+    def partners(self, read: Instr, flags: set[Instr]) -> set[Instr] | None:
+        """The stores that a tested read may meet with no order. None if it reads data."""
+        if self._flow.deciding[read] & self._last_tickets & ~self._flow.bits[read]:
+            return flags if self._is_waited_for(read, only_polls=True) else None
+        if self._is_waited_for(read):
+            return flags
+        roots, is_data = self._graph.targets(read.args[0]), self._is_stored(read)
+        own = {each for each in flags if roots & self._graph.targets(each.args[0])}
+        found = {each for each in own if self._hands_over(read, each, is_data)}
+        if not is_data:
+            is_one_flag = read.args[0] not in self._graph.varying
+            constants = (each for each in own if isinstance(each.args[1], Const))
+            found.update(e for e in constants if is_one_flag or e.args[0] == read.args[0])
+        elif not found:
+            atomics = (each for each in self._accesses if isinstance(each, nodes.Atomic))
+            rivals = (each for each in atomics if roots & self._graph.targets(each.args[0]))
+            if not any(self._hands_over(read, each, is_data) for each in rivals):
+                return None
+        return found | (flags - own)
+
+    @cached_property
+    def _last_tickets(self) -> int:
+        """The bits of the counting atomics whose results are compared for equality."""
+        bits = 0
+        for instr in self._flow.bits:
+            if isinstance(instr, nodes.Atomic) and instr.op in _COUNTING and not _is_idle(instr):
+                users = self._users_of(instr)
+                if any(getattr(each, "op", None) in (Op.EQ, Op.NE) for each in users):
+                    bits |= self._flow.bits[instr]
+        return bits
+
+    def _is_waited_for(self, read: Instr, only_polls: bool = False) -> bool:
+        """Whether it ends a loop, or gives the value that a loop's reads are compared with."""
+        if read in self._in_loops and not only_polls:
+            return True
+        tests = (e for e in self._users_of(read) if getattr(e, "op", None) in COMPARISONS)
+        waits = {user for each in self._in_loops - {read} for user in self._users_of(each)}
+        return not waits.isdisjoint(tests)
+
+    def _is_stored(self, read: Instr) -> bool:
+        """Whether its value goes on to GM, or back into its own array."""
+        graph = self._graph
+        for user in self._users_of(read):
+            if isinstance(user, nodes.Store | nodes.Atomic):
+                is_own = bool(graph.targets(user.args[0]) & graph.targets(read.args[0]))
+                if isinstance(user, nodes.Atomic) and is_own:
+                    continue  # a look before an atomic, which the atomic then confirms
+                if is_own or Space.GM in graph.spaces(user.args[0]):
+                    return True
+        return False
+
+    def _users_of(self, read: Instr) -> set[Instr]:
+        """The instructions that its value reaches. A comparison or an address ends the way."""
+        graph, found, values = self._graph, set[Instr](), set[Operand](read.results)
+        pending = list(values)
+        while pending:
+            value = pending.pop()
+            following = list(self._receivers.get(value, ()))
+            for user in self._users.get(value, ()):
+                found.add(user)
+                if isinstance(user, nodes.Store) and Space.GM not in graph.spaces(user.args[0]):
+                    roots = graph.targets(user.args[0])
+                    loads = (each for each in self._accesses if isinstance(each, nodes.Load))
+                    following += (e.results[0] for e in loads if roots & graph.targets(e.args[0]))
+                elif isinstance(user, nodes.Compute | nodes.Warp) and user.op not in COMPARISONS:
+                    following += user.results
+            pending += set(following) - values
+            values.update(following)
+        return found
+
+    @cached_property
+    def _users(self) -> dict[Operand, list[Instr]]:
+        users = defaultdict(list)
+        for instr in self._graph.instructions:
+            for arg in instr.args[isinstance(instr, nodes.Access) :]:
+                users[arg].append(instr)
+        return users
+
+    @cached_property
+    def _receivers(self) -> dict[Operand, list[Operand]]:
+        receivers = defaultdict(list)
+        for receiver, choices in self._graph.choices.items():
+            for choice in choices:
+                receivers[choice].append(receiver)
+        return receivers
+
+    def _hands_over(self, read: Instr, signal: Instr, is_data: bool) -> bool:
+        """Whether an access that depends on the read meets one that the signal publishes.
+
+        If the read's own value is used too, what is handed over must be in another array.
+        """
+        graph, place = self._graph, self._places[signal]
+        fences = [each for each in self._fences if _first_after(each, graph) < place]
+        if not fences:
+            return False
+        last = self._places[fences[-1]]
+        before = [each for each in self._accesses if _first_after(each, graph) < last]
+        before = [each for each in before if each is not read and each is not signal]
+        flag = graph.targets(read.args[0]) if is_data else frozenset()
+        touched = graph.reached(before) - flag
+        written = graph.reached(e for e in before if not isinstance(e, nodes.Load)) - flag
+        return any(
+            graph.targets(each.args[0]) & (written if isinstance(each, nodes.Load) else touched)
+            for each in self._accesses
+            if self._flow.deciding[each] & self._flow.bits[read] and each is not signal
+        )
 
 
 def _first_after(instr: Instr, graph: Dependence) -> int:
@@ -92,7 +240,7 @@ def _first_after(instr: Instr, graph: Dependence) -> int:
 
 
 def _signals_in(ending: Ending) -> list[Instr]:
-    """A plain load sees news too, if the loop drops its line from the cache."""
+    """A plain load sees others' stores too, if the loop drops its line from the cache."""
     drops = ending.reads and any(isinstance(i, nodes.Invalidate) for i in nodes.walk([ending.loop]))
     return [read for read in ending.reads if drops or is_coherent(read)]
 
@@ -101,11 +249,16 @@ def _role(access: nodes.Access, is_tested: bool, is_poll: bool) -> Role:
     reading = Role.POLL if is_poll else Role.TEST if is_tested else None
     if not isinstance(access, nodes.Atomic):
         return Role.WRITE if isinstance(access, nodes.Store) else reading or Role.READ
-    value = access.args[-1]
-    if access.op in _IDLE_WITH_ZERO and isinstance(value, Const) and not any(value.data):
+    if _is_idle(access):
         return reading or Role.ATOMIC
     is_lock = is_poll or (is_tested and access.op in (AtomicOp.CAS, AtomicOp.EXCH))
     return Role.LOCK if is_lock else Role.ATOMIC
+
+
+def _is_idle(atomic: nodes.Atomic) -> bool:
+    """Whether it only reads, as one that adds 0 does."""
+    value = atomic.args[-1]
+    return atomic.op in _IDLE_WITH_ZERO and isinstance(value, Const) and not any(value.data)
 
 
 def _comparisons(graph: Dependence, reads: Iterable[Instr]) -> dict[Instr, Instr]:

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from histostory.checks.races import RaceCheck
-from histostory.checks.transfers import check_transfers
+from histostory.checks.races.check import RaceCheck
+from histostory.checks.races.transfers import check_transfers
 from histostory.chips.architecture import Architecture
 from histostory.chips.legality import require_legal
 from histostory.core.core import Core, Launch, Rules

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from histostory.checks.arms import Arms
-from histostory.checks.phases import harmless_in_ub
+from histostory.checks.races.arms import Arms
+from histostory.checks.races.phases import harmless_in_ub
 from histostory.chips.architecture import Architecture
 from histostory.chips.legality import doubts, require_legal
 from histostory.errors import KernelWarning

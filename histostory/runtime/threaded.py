@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from histostory.checks.bounds import BoundsCheck
-from histostory.checks.clusters import ClusterCheck
 from histostory.checks.conditions import ConditionCheck
 from histostory.checks.counters import CounterCheck
 from histostory.checks.hangs import HangCheck
-from histostory.checks.races import RaceCheck
+from histostory.checks.races.check import RaceCheck
+from histostory.checks.races.clusters import ClusterCheck
 from histostory.checks.undefined import UndefinedCheck
 from histostory.chips.chip import Chip
 from histostory.chips.occupancy import PORTABLE_CLUSTER

@@ -112,7 +112,7 @@ class Accesses:
         for listener in listeners:
             listener(event)
         if event.then:
-            event.then()
+            event.then(event)
         if event.place.scale:
             return event.mask.spread(event.read())
         found = event.buffer.elements(event.instr.type.storage, 1)[event.place.shift]
@@ -127,7 +127,7 @@ class Accesses:
         window, index = event.within(event.memory)
         window[index] = event.value
         if event.then:
-            event.then()
+            event.then(event)
 
     def _atomic(self, event: Access, listeners: Sequence[Listener], *values: Any) -> Any:
         instr, mask = event.instr, event.mask
@@ -141,7 +141,7 @@ class Accesses:
             event.order = np.arange(mask.count)
         found = event.found = atomics.apply(instr.op, event, values)
         if event.then:
-            event.then()
+            event.then(event)
         return mask.spread(found) if instr.results and found is not None else None
 
 

@@ -45,7 +45,7 @@ class Access:
     value: Any = None  # what a store writes
     order: Array | None = None  # in which the lanes' atomics are served, if that matters
     # An observer may ask to be called once it has happened, with what each active lane found.
-    then: Callable[[], None] | None = None
+    then: Callable[["Access"], None] | None = None
     found: Any = None
 
     def __init__(

@@ -6,7 +6,7 @@ import pytest
 from support import cpp, ints, simt
 
 from histostory import KernelError
-from histostory.checks import shadow
+from histostory.checks.races import shadow
 
 GRID, WARPS, CELLS = 3, 2, 2
 ACTORS = [(block, warp) for block in range(GRID) for warp in range(WARPS)]

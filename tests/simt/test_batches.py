@@ -5,7 +5,7 @@ import pytest
 from support import ints, simt
 
 from histostory import Device, KernelError
-from histostory.checks import shadow
+from histostory.checks.races import shadow
 from histostory.runtime import compiled
 from histostory.simt import affine, frames, narrowing
 from histostory.timing import recorder

@@ -191,10 +191,9 @@ def looping(step):
 def test_a_chain_is_slower_than_independent_work_and_the_lines_share_the_time():
     chain, independent = looping("Max(a, a, b, all);"), looping("Max(a, b, b, all);")
     assert chain.aiv_vec_time_us > 3 * independent.aiv_vec_time_us
-    lines = looping("Mul(a, b, b, all);\nMax(a, b, b, all);").lines
-    text = Path(lines[0].file).read_text("utf-8").splitlines()
-    shares = {text[each.line - 1][:3]: each.time_share for each in lines}
-    assert shares["Mul"] / shares["Max"] == pytest.approx(2)
+    lines = looping("\n" * 100 + "Mul(a, b, b, all);\nMax(a, b, b, all);").lines
+    product, maximum = sorted((e for e in lines if e.line > 100), key=lambda e: e.line)[:2]
+    assert product.time_share / maximum.time_share == pytest.approx(2)
 
 
 def test_blocks_in_one_bank_are_slow():

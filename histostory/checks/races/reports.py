@@ -1,21 +1,53 @@
-"""Says why nothing orders two accesses, and what would."""
+"""Words a race: its two accesses, why nothing orders them, and what would."""
 
+from array import array
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from histostory.checks.order import Release
+from histostory.checks.races.releases import Release
+from histostory.checks.races.shadow import OTHER_BLOCK, WHO, WHO_BITS, CellAccess
+from histostory.errors import KernelError
 from histostory.ir import nodes
 from histostory.ir.dependence import Dependence
 from histostory.ir.opcodes import Space
 from histostory.ir.signals import Signals, is_coherent
 from histostory.ir.types import WARP
+from histostory.simt.events import verb_of
 
 ATOMIC = "if threads update one element, use an atomic such as asc.atomic_add(a[i], v)"
 ONE_WRITER = f"let only one of them store; {ATOMIC}"
 BETWEEN_LANES = "put asc.threadfence_block() between the two, or use a shuffle"
 AFTER_THE_BRANCH = "move one of the two below the branch, with asc.threadfence_block() before it"
 FROM_L2 = "load it with asc.ldcg(a[i]), which goes past the cache"
+READERS_FENCE = "call {} after the test of the signal and before this load"
 _TICKET = "asc.threadfence() and then an atomic ticket"
+
+
+class Clock:
+    """The logical clock. It remembers the instruction of each time, to name it in a report."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[nodes.Instr, int] = {}
+        self._at = array("I", [0])  # the number of the instruction at each time
+
+    def tick(self, instr: nodes.Instr | None) -> int:
+        self._at.append(self._numbers.setdefault(instr, len(self._numbers)) if instr else 0)
+        return len(self._at) - 1
+
+    def site(self, time: int) -> nodes.Instr:
+        return list(self._numbers)[self._at[time]]
+
+    def fault(
+        self, access: CellAccess, position: int, epoch: int, summary: str, remedy: str
+    ) -> KernelError:
+        instr, group = access.event.instr, access.event.mask.group
+        other = self.site(epoch >> WHO_BITS)
+        notes = [
+            f"  {verb_of(instr)} by {group.name(int(access.lanes[position]))}",
+            str(other.where),
+            f"  {verb_of(other)} by {group.geometry.name(*divmod(epoch & WHO, OTHER_BLOCK))}",
+        ]
+        return KernelError("race", summary, instr.where, notes, remedy)
 
 
 class Pair(NamedTuple):
@@ -26,8 +58,8 @@ class Pair(NamedTuple):
     across_blocks: bool
     space: Space
     thread: int  # that made the earlier one
-    heard: Sequence[Release]  # its block's signals since then, which the later one depends on
-    is_luck: bool  # a signal that the later one does not depend on came between them
+    releases: Sequence[Release]  # of its block since then, which the later one has acquired
+    is_untested: bool  # a signal came between them, but the later one does not depend on it
     barrier: int  # the time of the first barrier after the earlier one, if it is known
 
 
@@ -44,7 +76,7 @@ def remedy(pair: Pair, graph: Dependence, signals: Signals) -> str:
             return _peek(pair.space, "to wait for a flag")
     ordering = _ordering(pair, signals)
     if pair.earlier.where == pair.later.where and kinds == {nodes.Load, nodes.Store}:
-        return ordering if pair.heard else f"{ATOMIC}; otherwise {ordering}"
+        return ordering if pair.releases else f"{ATOMIC}; otherwise {ordering}"
     return ordering
 
 
@@ -57,7 +89,7 @@ def _ordering(pair: Pair, signals: Signals) -> str:
     fence = "asc.threadfence()" if pair.across_blocks else "asc.threadfence_block()"
     first, is_relied_on = f"the access at {pair.earlier.where.place}", signals.usable[pair.later]
     has_fence = any(each.across_blocks or not pair.across_blocks for each in signals.fences)
-    if pair.is_luck or (has_fence and not is_relied_on and signals.has_tickets):
+    if pair.is_untested or (has_fence and not is_relied_on and signals.has_tickets):
         test = "let the ticket's value decide who goes on, as in `if ticket == gridDim.x - 1`"
         return f"a ticket or a flag orders only what depends on it: {test}"
     if not is_relied_on or (not has_fence and not pair.across_blocks and not signals.waiting):
@@ -69,10 +101,10 @@ def _ordering(pair: Pair, signals: Signals) -> str:
     if not has_fence:
         weak = "asc.threadfence_block() reaches only its own block: " if signals.fences else ""
         return f"{weak}put {fence} between {first} and the ticket or flag that follows it"
-    if any(release.first // WARP == pair.thread // WARP for release in pair.heard):
+    if any(release.thread // WARP == pair.thread // WARP for release in pair.releases):
         return f"the thread that makes {first} must call {fence} after it and before the signal"
-    if pair.heard:
-        if pair.barrier and pair.barrier < pair.heard[-1].time:
+    if pair.releases:
+        if pair.barrier and pair.barrier < pair.releases[-1].time:
             return f"a fence covers other warps only after a barrier: call {fence} after it"
         barrier = f"put asc.syncthreads() between {first} and the signal"
         return (

@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from histostory.checks import remedies
-from histostory.checks.arms import Arms, Entries
-from histostory.checks.fences import Fences
 from histostory.checks.hangs import waits_for_its_own_warp
-from histostory.checks.history import History
-from histostory.checks.shadow import WHO_BITS
-from histostory.checks.touch import Touch
+from histostory.checks.races import reports
+from histostory.checks.races.arms import Arms, Entries
+from histostory.checks.races.fences import Fences
+from histostory.checks.races.reports import Clock
+from histostory.checks.races.shadow import WHO_BITS, CellAccess
 from histostory.errors import KernelWarning
 from histostory.ir import nodes
 from histostory.ir.types import WARP, Array
@@ -41,70 +40,70 @@ class Syncs:
 class LaneCheck:
     def __init__(
         self,
-        history: History,
+        clock: Clock,
         arms: Arms,
         entries: Entries,
         ordering: Fences | Syncs | None,
         warnings: list[KernelWarning],
     ) -> None:
         """Lanes in lock-step are ordered by fences, and independent ones by syncs."""
-        self._history, self._between, self._entries = history, cache(arms.between), entries
+        self._clock, self._between, self._entries = clock, cache(arms.between), entries
         self._ordering, self._warnings = ordering, warnings
 
-    def _in_other_arms(self, touch: Touch, lanes: Array, time: int, rejoins: Any) -> Array:
+    def _in_other_arms(self, access: CellAccess, lanes: Array, time: int, rejoins: Any) -> Array:
         """Which of these lanes are in an arm that is unordered with the access at that time."""
-        regions = self._between(self._history.site(time), touch.event.instr)
-        warps = touch.event.mask.group.warps[lanes // WARP]
+        regions = self._between(self._clock.site(time), access.event.instr)
+        warps = access.event.mask.group.warps[lanes // WARP]
         starts = (self._entries.times(r, warps) for r in regions if isinstance(r, rejoins))
         return np.asarray(sum((each < time for each in starts), np.zeros(len(lanes), bool)))
 
-    def check(self, touch: Touch, positions: Array, earlier: Array) -> None:
-        times, lanes = earlier >> WHO_BITS, touch.lanes[positions]
+    def check(self, access: CellAccess, positions: Array, earlier: Array) -> None:
+        times, lanes = earlier >> WHO_BITS, access.lanes[positions]
         is_free = isinstance(self._ordering, Syncs)
         for time in np.unique(times).tolist():
             chosen = np.flatnonzero(times == time)
             how, remedy = (
                 "in arms of one branch, which may run in either order",
-                remedies.AFTER_THE_BRANCH,
+                reports.AFTER_THE_BRANCH,
             )
             if not len(
-                apart := chosen[self._in_other_arms(touch, lanes[chosen], time, nodes.Region)]
+                apart := chosen[self._in_other_arms(access, lanes[chosen], time, nodes.Region)]
             ):
-                apart = chosen[self._last_met(touch, lanes[chosen], earlier[chosen]) < time]
+                apart = chosen[self._last_met(access, lanes[chosen], earlier[chosen]) < time]
                 if len(apart) and not is_free:
-                    self._warn(touch, self._history.site(time))
+                    self._warn(access, self._clock.site(time))
                     continue
-                how, remedy = "with no syncwarp between them", remedies.BETWEEN_LANES
+                how, remedy = "with no syncwarp between them", reports.BETWEEN_LANES
             if len(apart):
-                position, stamp = positions[apart[0]], int(earlier[apart[0]])
-                summary = f"two lanes touch {touch.element(position)} {how}"
+                position, epoch = positions[apart[0]], int(earlier[apart[0]])
+                summary = f"two lanes touch {access.element(position)} {how}"
                 if is_free:
                     remedy = remedy.replace("asc.threadfence_block", "hopper.syncwarp")
-                raise self._history.fault(touch, position, stamp, summary, remedy)
+                raise self._clock.fault(access, position, epoch, summary, remedy)
 
-    def _last_met(self, touch: Touch, lanes: Array, earlier: Array) -> Array:
+    def _last_met(self, access: CellAccess, lanes: Array, earlier: Array) -> Array:
         if self._ordering is None:
             return np.zeros(len(lanes), np.int64)
-        ours = touch.event.mask.group.lane[lanes]
+        ours = access.event.mask.group.lane[lanes]
         return self._ordering.last_met(ours, ours // WARP * WARP + earlier % WARP)
 
-    def _warn(self, touch: Touch, other: nodes.Instr) -> None:
+    def _warn(self, access: CellAccess, other: nodes.Instr) -> None:
         message = (
-            f"lanes of a warp share an element of `{touch.event.buffer.name}` with "
+            f"lanes of a warp share an element of `{access.event.buffer.name}` with "
             f"{other.where.place}, in an order that the chip does not promise; "
-            f"{remedies.BETWEEN_LANES}"
+            f"{reports.BETWEEN_LANES}"
         )
         if (
-            warning := KernelWarning("race", message, touch.event.instr.where)
+            warning := KernelWarning("race", message, access.event.instr.where)
         ) not in self._warnings:
             self._warnings.append(warning)
 
-    def poll(self, touch: Touch, lanes: Array, times: Array) -> None:
+    def poll(self, access: CellAccess, lanes: Array, times: Array) -> None:
         """In lock-step it must not owe its end to an arm that we happened to run first."""
         for time in () if isinstance(self._ordering, Syncs) else np.unique(times).tolist():
             own = lanes[times == time]
-            if self._in_other_arms(touch, own, time, (nodes.If, nodes.Block)).any():
-                name, other = touch.event.mask.group.name(own[0]), self._history.site(time)
+            if self._in_other_arms(access, own, time, (nodes.If, nodes.Block)).any():
+                name, other = access.event.mask.group.name(own[0]), self._clock.site(time)
                 raise waits_for_its_own_warp(
-                    touch.event.instr.where, [f"in {name}", str(other.where)]
+                    access.event.instr.where, [f"in {name}", str(other.where)]
                 )

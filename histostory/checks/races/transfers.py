@@ -24,7 +24,7 @@ from histostory.ir.types import Array, firsts
 from histostory.simt.memory import Buffer
 
 _THREADS = Kind.THREAD_READ, Kind.THREAD_WRITE, Kind.THREAD_ATOMIC
-# Each pair once. Threads against threads are the business of races.py.
+# Each pair once. Threads against threads are the business of check.py.
 _CONFLICTS = {
     Kind.WRITE: (Kind.WRITE, Kind.READ, Kind.ATOMIC, *_THREADS),
     Kind.ATOMIC: (Kind.READ, Kind.THREAD_READ, Kind.THREAD_WRITE),

@@ -1,83 +1,75 @@
 """Shadow memory: who last read, wrote and atomically changed each cell of a buffer.
 
-A stamp is one int64: the time of the access, then the block, then the thread. Zero means never.
+An access is remembered as an epoch, as in FastTrack: one int64 with its time, then its block, then
+its thread. Zero means never. Each cell keeps the last epoch, one of another lane of that warp, and
+one of another warp. That is enough while only barriers give order, since a barrier orders all the
+warps of a block alike.
 """
 
 import math
 from collections import deque
 from collections.abc import Iterator
-from typing import Protocol
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from histostory.ir.opcodes import Space
 from histostory.ir.types import WARP, Array, ceil_div
 from histostory.simt.affine import Pattern
+from histostory.simt.events import Access
 from histostory.simt.memory import Buffer
 
 THREAD_BITS, WHO_BITS = 11, 31
 WHO = (1 << WHO_BITS) - 1
-# Two stamps XORed and masked with WHO reach these values when their warps or blocks differ.
+# Two epochs XORed and masked with WHO reach these values when their warps or blocks differ.
 OTHER_WARP, OTHER_BLOCK = WARP, 1 << THREAD_BITS
 
 _MOST_PENDING = 1 << 20
 
 
-class Noted(Protocol):
-    """An access that is yet to be recorded."""
-
-    pattern: Pattern
-
-    @property
-    def cells(self) -> Array: ...
-    @property
-    def threads(self) -> Array: ...
-    @property
-    def is_distinct(self) -> bool: ...
-
-
-class Stamps:
+class Epochs:
     """One kind of access. Per cell: the last, one of another lane, and one of another warp."""
 
     def __init__(self, cells: int, in_ub: bool, keep_all: bool) -> None:
         self.last: Array = np.zeros(cells, np.int64)
         self.mate: Array | None = None
         self.rival: Array | None = None
-        # Signals may order some warps and not others, so then every displaced stamp is kept too.
+        # Signals may order some warps and not others, so then every displaced epoch is kept too.
         self.displaced = Displaced(cells) if keep_all else None
         self._in_ub = in_ub
         self.latest = 0
         self.discard_pending()
 
-    def note(self, touch: "Noted", time: int) -> None:
+    def note(self, access: "CellAccess", time: int) -> None:
         """Record later. In UB a barrier usually comes first, and nothing need be recorded."""
         self.latest = time
-        self._pending.append((touch, time))
+        self._pending.append((access, time))
         # A pattern that comes again takes no more room, until its cells are worked out.
-        is_new = "cells" in vars(touch) or touch.pattern not in self._patterns
-        self._patterns.add(touch.pattern)
-        self._backlog += 128 + is_new * len(touch.pattern.values)
+        is_new = "cells" in vars(access) or access.pattern not in self._patterns
+        self._patterns.add(access.pattern)
+        self._backlog += 128 + is_new * len(access.pattern.values)
         if self._backlog > _MOST_PENDING:
             self.settle()
 
     def discard_pending(self) -> None:
-        self._pending, self._patterns = deque[tuple[Noted, int]](), set[Pattern]()
+        self._pending, self._patterns = deque[tuple[CellAccess, int]](), set[Pattern]()
         self._backlog = 0
 
     def settle(self) -> None:
         if not self._pending:
             return
         while self._pending:
-            touch, time = self._pending.popleft()
-            self.record(touch.cells, touch.threads + (time << WHO_BITS), touch.is_distinct)
+            access, time = self._pending.popleft()
+            self.record(access.cells, access.threads + (time << WHO_BITS), access.is_distinct)
         self.discard_pending()
 
-    def record(self, cells: Array, stamps: Array, is_distinct: bool = False) -> Array:
-        """Returns the stamp that each lane's cell ends with: another's, where lanes collide."""
+    def record(self, cells: Array, epochs: Array, is_distinct: bool = False) -> Array:
+        """Returns the epoch that each lane's cell ends with: another's, where lanes collide."""
         previous = self.last[cells]
-        self.last[cells] = stamps
-        kept: Array = stamps if is_distinct else self.last[cells]
-        for candidates in previous, stamps:
+        self.last[cells] = epochs
+        kept: Array = epochs if is_distinct else self.last[cells]
+        for candidates in previous, epochs:
             if candidates is kept or (candidates is previous and not np.count_nonzero(previous)):
                 continue
             distance = (candidates ^ kept) & WHO
@@ -110,14 +102,14 @@ class Stamps:
     def earlier(
         self, cells: Array, chosen: Array | slice, every: bool = True
     ) -> Iterator[tuple[Array | slice, Array]]:
-        """Batches of earlier stamps on the chosen cells, each with its positions in `cells`."""
+        """Batches of earlier epochs on the chosen cells, each with its positions in `cells`."""
         self.settle()
         if not len(wanted := cells[chosen]):
             return
-        for stamps in self._arrays():
-            yield chosen, stamps[wanted]
-        for found, stamps in self.displaced.on(wanted) if self.displaced and every else ():
-            yield np.arange(len(cells))[chosen][found], stamps
+        for epochs in self._arrays():
+            yield chosen, epochs[wanted]
+        for found, epochs in self.displaced.on(wanted) if self.displaced and every else ():
+            yield np.arange(len(cells))[chosen][found], epochs
 
     def _arrays(self) -> list[Array]:
         return [each for each in (self.last, self.rival, self.mate) if each is not None]
@@ -131,8 +123,8 @@ class Stamps:
         self.settle()
         if self.displaced:
             self.displaced.forgotten[cells] = time or self.last[cells] >> WHO_BITS
-        for stamps in self._arrays():
-            stamps[cells] = 0
+        for epochs in self._arrays():
+            epochs[cells] = 0
 
     def refine(self, factor: int) -> None:
         self.settle()
@@ -145,7 +137,7 @@ class Stamps:
 
 
 class Displaced:
-    """The last displaced stamp of every warp on each cell, in a few runs sorted by cell."""
+    """The last displaced epoch of every warp on each cell, in a few runs sorted by cell."""
 
     def __init__(self, cells: int) -> None:
         self.forgotten = np.zeros(cells, np.int64)  # the time before which a cell's are
@@ -153,8 +145,8 @@ class Displaced:
         self._new: list[tuple[Array, Array]] = []
         self._backlog = 0
 
-    def add(self, cells: Array, stamps: Array) -> None:
-        self._new.append((cells, stamps))
+    def add(self, cells: Array, epochs: Array) -> None:
+        self._new.append((cells, epochs))
         self._backlog += len(cells) + 64
         if self._backlog > _MOST_PENDING:
             self._merge()
@@ -166,28 +158,28 @@ class Displaced:
         while self._runs and len(self._runs[-1][0]) < 2 * size + 1024:
             self._new.append(self._runs.pop())
             size += len(self._new[-1][0])
-        cells, stamps = map(np.concatenate, zip(*self._new))
-        newest = np.argsort(-stamps)
-        newest = newest[(stamps >> WHO_BITS >= self.forgotten[cells])[newest]]
-        keys = (cells << WHO_BITS) + (stamps & WHO) // WARP
+        cells, epochs = map(np.concatenate, zip(*self._new))
+        newest = np.argsort(-epochs)
+        newest = newest[(epochs >> WHO_BITS >= self.forgotten[cells])[newest]]
+        keys = (cells << WHO_BITS) + (epochs & WHO) // WARP
         kept = newest[np.unique(keys[newest], return_index=True)[1]]
-        self._runs.append((cells[kept], stamps[kept]))
+        self._runs.append((cells[kept], epochs[kept]))
         self._new, self._backlog = [], 0
 
     def on(self, cells: Array) -> Iterator[tuple[Array, Array]]:
         self._merge()
-        for held, stamps in self._runs:
+        for held, epochs in self._runs:
             first = np.searchsorted(held, cells)
             counts = np.searchsorted(held, cells, "right") - first
-            # Many lanes on a cell with many stamps would take too much memory at once.
+            # Many lanes on a cell with many epochs would take too much memory at once.
             parts = np.cumsum(counts) // _MOST_PENDING
             for part in np.split(np.arange(len(cells)), np.flatnonzero(np.diff(parts)) + 1):
                 positions, sizes = part.repeat(counts[part]), counts[part]
                 entries = np.arange(len(positions)) + (
                     first[part] - np.cumsum(sizes) + sizes
                 ).repeat(sizes)
-                is_kept = stamps[entries] >> WHO_BITS >= self.forgotten[cells[positions]]
-                yield positions[is_kept], stamps[entries[is_kept]]
+                is_kept = epochs[entries] >> WHO_BITS >= self.forgotten[cells[positions]]
+                yield positions[is_kept], epochs[entries[is_kept]]
 
     def refine(self, factor: int) -> None:
         self._merge()
@@ -198,25 +190,25 @@ class Displaced:
 
 
 class Shadow:
-    """A buffer's stamps, in cells as wide as the narrowest access so far."""
+    """A buffer's epochs, in cells as wide as the narrowest access so far."""
 
     def __init__(self, buffer: Buffer, cell: int, keep_all: bool) -> None:
         self.size, self.cell, self._in_ub = len(buffer.data), cell, buffer.space is Space.UB
         self._keep_all = keep_all
-        self.kinds: dict[object, Stamps] = {}
+        self.kinds: dict[object, Epochs] = {}
 
-    def of(self, kind: object) -> Stamps:
+    def of(self, kind: object) -> Epochs:
         if kind not in self.kinds:
             cells = ceil_div(self.size, self.cell)
-            self.kinds[kind] = Stamps(cells, self._in_ub, self._keep_all)
+            self.kinds[kind] = Epochs(cells, self._in_ub, self._keep_all)
         return self.kinds[kind]
 
     def admit(self, step: int) -> None:
         """Make the cells narrow enough for addresses that are `step` bytes apart."""
         if step % self.cell:
             finer = math.gcd(self.cell, step)
-            for stamps in self.kinds.values():
-                stamps.refine(self.cell // finer)
+            for epochs in self.kinds.values():
+                epochs.refine(self.cell // finer)
             self.cell = finer
 
     def cells(self, index: Array, step: int, size: int) -> Array:
@@ -225,3 +217,57 @@ class Shadow:
             return index
         cells: Array = (index * (step // self.cell))[:, None] + np.arange(size // self.cell)
         return cells.ravel()
+
+
+class CellAccess:
+    """An access cell by cell, worked out on demand. Its arrays have a position for each cell of
+    each active lane."""
+
+    # For a load through the data cache: when each lane's line came there, and the node acquired
+    # then.
+    cached: tuple[Array, Array] | None = None
+
+    def __init__(self, event: Access, shadow: Shadow, who: Array) -> None:
+        """`who` names each lane of the group."""
+        self.event, self.shadow, self.pattern, self._who = event, shadow, event.place.pattern, who
+
+    @property
+    def parts(self) -> int:
+        return self.event.instr.type.size // self.shadow.cell
+
+    @cached_property
+    def cells(self) -> Array:
+        return self.shadow.cells(self.event.index, self.event.step, self.event.instr.type.size)
+
+    @property
+    def is_distinct(self) -> bool:
+        """Whether it is plain that no cell comes twice."""
+        return abs(self.event.place.scale) >= self.event.instr.type.size and self.pattern.rises
+
+    @cached_property
+    def lanes(self) -> Array:
+        return self._each(self.event.mask.lanes)
+
+    @cached_property
+    def threads(self) -> Array:
+        return self._each(self.event.mask.pick(self._who))
+
+    def _each(self, values: Array) -> Array:
+        return values if self.parts == 1 else values.repeat(self.parts)
+
+    def _in_cells(self, values: Array) -> Array:
+        size = self.shadow.cell
+        return np.ascontiguousarray(values).view(f"{'u' if size in (1, 2, 4, 8) else 'V'}{size}")
+
+    @cached_property
+    def stored(self) -> Array:
+        value = self.event.value
+        return self._in_cells(value if value.ndim else np.full(self.event.mask.count, value))
+
+    @cached_property
+    def changes(self) -> Any:
+        return self._in_cells(self.event.read()) != self.stored
+
+    def element(self, position: int) -> str:
+        cell = self.shadow.cell
+        return self.event.buffer.part_at(int(self.cells[position]) * cell, cell)

@@ -1,4 +1,4 @@
-"""Which lines a block has loaded into its core's data cache, and what it knew at the time.
+"""Which lines a block has loaded into its core's data cache, and what it had acquired by then.
 
 Other cores' writes do not reach that cache, so a line may stay as it was when it was first loaded.
 """
@@ -15,7 +15,7 @@ class CachedLines:
     def __init__(self, residents: Residents, line_bytes: int) -> None:
         self._slots, self._line = residents.slots, line_bytes
         self._emptied = np.zeros(residents.slots, np.int64)  # when each block's cache last was
-        self._lines: dict[Buffer, Array] = {}  # [its time or its knowledge, slot and line]
+        self._lines: dict[Buffer, Array] = {}  # [its time or its node, slot and line]
 
     def empty(self, slots: Array, time: int) -> None:
         self._emptied[slots] = time
@@ -31,9 +31,9 @@ class CachedLines:
         lines, index, _ = self._find(event)
         lines[0, index] = 0
 
-    def load(self, event: Access, time: int, known: Array) -> tuple[Array, Array]:
-        """For each active lane: when its line was first loaded, and what was known then."""
+    def load(self, event: Access, time: int, acquired: Array) -> tuple[Array, Array]:
+        """For each active lane: when its line was first loaded, and the node acquired by then."""
         lines, index, slots = self._find(event)
         new = lines[0, index] <= self._emptied[slots]
-        lines[0, index[new]], lines[1, index[new]] = time, known[new]
-        return lines[0, index], np.where(new, known, lines[1, index])
+        lines[0, index[new]], lines[1, index[new]] = time, acquired[new]
+        return lines[0, index], np.where(new, acquired, lines[1, index])
