@@ -30,6 +30,7 @@ UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
 # By the prelude's RoundMode. With none, a conversion that must round goes to the nearest even.
 ROUNDINGS = {2: Rounding.DOWN, 3: Rounding.UP, 4: Rounding.AWAY, 5: Rounding.ZERO, 6: Rounding.ODD}
+HYBRID_ROUNDING = 7
 _LARGEST = {FLOAT16: 65504.0, BFLOAT16: 255 * 2.0**120, FLOAT8_E4M3: 448.0, FLOAT8_E5M2: 57344.0}
 _STRUCTS = {
     "float4_e2m1x2_t": "e2m1x2",
@@ -75,7 +76,7 @@ def element_of(kind: Type) -> Element:
     name = kind.name.rpartition("::")[2]
     if name.startswith("Complex"):
         return Element(f"complex{8 * kind.size}", kind.size)
-    if name.startswith("float8_") and kind.size == 1:
+    if name.startswith("float8_") and kind.size == 1 and name not in _STRUCTS:
         return element_of(kind.fields[0].type)
     return Element(_STRUCTS.get(name, name), kind.size)
 
@@ -138,6 +139,9 @@ def _between(
 ) -> Function:
     if source.is_float and source is target:
         return lambda values: to_whole(values, rounding)
+    if source is BFLOAT16 and target is FLOAT16:  # The largest half is no bfloat16.
+        from_float = _between(FLOAT32, target, rounding, saturates, keeps_nan)
+        return lambda values: from_float(values.astype(np.float32))
     plain = numerics.conversion(
         source, target, rounding if source.is_float or target.is_float else None
     )
@@ -197,8 +201,8 @@ _HIFLOAT8_INFINITY, _HIFLOAT8_NAN = 0x6F, 0x80
 def _decoding(name: str, target: Scalar) -> Function:
     if name == "int4x2":
         table = (np.arange(16) + 8) % 16 - 8.0
-    elif name == "e8m0":
-        table = np.append(2.0 ** np.arange(-127, 128), np.nan)
+    elif name == "e8m0":  # The code becomes the exponent's bits, so 0 gives zero.
+        table = np.array([0, *2.0 ** np.arange(-126, 128), np.nan])
     else:
         table = np.append(_magnitudes(name), -_magnitudes(name))
     if name == "hifloat8":
@@ -214,9 +218,8 @@ def _decoding(name: str, target: Scalar) -> Function:
 def _encoding(name: str, rounding: Rounding, saturates: bool) -> Function:
     def encode(values: Array) -> Array:
         wide = values.astype(np.float32)
-        if name == "e8m0":
-            exponents = (wide.view(np.uint32) >> 23).astype(np.uint8)
-            return np.where(np.isinf(wide), np.uint8(254), exponents)
+        if name == "e8m0":  # It takes the exponent's bits, so an infinity gives NaN.
+            return (wide.view(np.uint32) >> 23).astype(np.uint8)
         if name == "hifloat8":
             return _to_hifloat8(wide, rounding, saturates)
         if name == "int4x2":

@@ -83,7 +83,8 @@ def relu(element: Element) -> Function:
 
 
 def leaky(values: Array, slopes: Array) -> Array:
-    return np.where(values > 0, values, values * slopes)
+    """The sign bit decides, so +0 stays whatever its slope is."""
+    return np.where(np.signbit(values), values * slopes, values)
 
 
 def quotient(element: Element) -> Function:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from histostory.core import expressions
 from histostory.core.program import BlockProgram
 from histostory.core.scalar import SCRATCH_WINDOW, AccessSite
-from histostory.core.vector import lanes, memory
+from histostory.core.vector import lanes, masks, memory
 from histostory.core.vector.frame import UNDEFINED
 from histostory.core.vector.instructions import Instruction
 from histostory.core.vector.outlining import (
@@ -26,6 +26,8 @@ from histostory.ir import nodes
 from histostory.ir.nodes import Const, Operand
 from histostory.ir.opcodes import Op
 from histostory.ir.types import INT64
+
+_SHAPES = {**vars(memory), **vars(masks), **vars(lanes)}
 
 
 class VectorCode(NamedTuple):
@@ -109,7 +111,7 @@ class _VectorWriter(Writer):
             self.line(instr, f"{result}({', '.join(counts)})[-1 - {args[0]}]")
         elif is_on_registers(instr):
             op = Instruction(instr)
-            shape = getattr(lanes, op.row.shape, None) or getattr(memory, op.row.shape)
+            shape = _SHAPES[op.row.shape]
             given = (self._as_register(e) if e.type is INT64 else self.name(e) for e in instr.args)
             operands = ", ".join(["frame", self.constant(op), *given])
             self.line(instr, f"{result}{self.constant(shape)}({operands})")

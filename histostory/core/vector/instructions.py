@@ -8,6 +8,7 @@ import numpy as np
 
 from histostory.core.vector import formulas
 from histostory.core.vector.elements import (
+    HYBRID_ROUNDING,
     ROUNDINGS,
     Conversion,
     Element,
@@ -89,8 +90,16 @@ class Instruction:
     def function(self, control: int, keeps_subnormals: bool = False) -> Function:
         return _function(self.name, self.computed, control, keeps_subnormals)
 
+    def limited(self, control: int, results: Array) -> Array:
+        """Saturates the results of a reduction, if they are halves and the kernel has asked."""
+        is_asked = self.target.scalar is FLOAT16 and control >> HALVES_SATURATE & 1
+        return saturated(results, FLOAT16) if is_asked else results
+
     def conversion(self, control: int, mode: int, asks_to_saturate: bool) -> Conversion:
         """`mode` is a RoundMode. What the trait asks counts only if the control register allows."""
+        if mode == HYBRID_ROUNDING:
+            summary = "`CAST_HYBRID`, which rounds at random, is not supported"
+            raise KernelError("compile", summary, self.where, remedy="use CAST_ROUND")
         is_to_float = self.target.is_float or self.target.name == "hifloat8"
         saturates = not control >> (FLOATS_OVERFLOW if is_to_float else CASTS_WRAP) & 1
         if not control >> IGNORES_TRAITS & 1:

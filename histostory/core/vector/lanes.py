@@ -39,7 +39,7 @@ def _causes(register: Register, size: int) -> Causes:
     return by_lane(register.causes, size)
 
 
-def _masked(values: Array, causes: Causes, mask: Register, size: int) -> tuple[Array, Causes]:
+def masked(values: Array, causes: Causes, mask: Register, size: int) -> tuple[Array, Causes]:
     """Zeroes the lanes that are off. The causes go in by lane, and come out by byte."""
     count = values.shape[1]
     if (active := mask.lanes(count)) is not None:
@@ -61,8 +61,11 @@ def _with_causes(values: Array, causes: Causes) -> tuple[Array, Causes]:
 def _moved(
     frame: Frame, op: Instruction, reach: Reach, move: Any, size: int, *sources: Register
 ) -> Register:
-    """For an instruction that only moves elements of a size. `move` does it to their causes too."""
-    data = np.ascontiguousarray(move(*(_bits(each, size) for each in sources)))
+    """For an instruction that only moves elements of a size. `move` does it to their causes too.
+
+    The result is held as bytes, since it may be a mask.
+    """
+    data = np.ascontiguousarray(move(*(_bits(each, size) for each in sources))).view(np.uint8)
     causes = None
     if any(each.causes is not None for each in sources):
         given = (np.zeros_like(e.bytes()) if e.causes is None else e.causes for e in sources)
@@ -90,18 +93,18 @@ def elementwise(
             own = _causes(each, size)
             causes = causes * ~(is_zero if own is None else is_zero & (own == 0))
     return frame.result(
-        op, same_lanes, mask.extent, *_masked(values, causes, mask, size), mask, *sources
+        op, same_lanes, mask.extent, *masked(values, causes, mask, size), mask, *sources
     )
 
 
 def magnitude(frame: Frame, op: Instruction, mask: Register, source: Register) -> Register:
     size = op.source.size
     values = op.function(frame.control)(_bits(source, size))
-    data, causes = _masked(values, _causes(source, size), mask, op.target.size)
-    return frame.result(op, active_lanes, mask.extent, *_filled(data, causes), mask, source)
+    data, causes = masked(values, _causes(source, size), mask, op.target.size)
+    return frame.result(op, active_lanes, mask.extent, *filled(data, causes), mask, source)
 
 
-def _filled(data: Array, causes: Causes, width: int = WIDTH) -> tuple[Array, Causes]:
+def filled(data: Array, causes: Causes, width: int = WIDTH) -> tuple[Array, Causes]:
     """Results that stand at the start of a register, with zeros after them."""
 
     def padded(part: Array) -> Array:
@@ -126,7 +129,7 @@ def add_with_carry(
     frame: Frame, op: Instruction, subtracts: bool, mask: Register, *sources: Register
 ) -> Register:
     total, causes = _total(subtracts, *sources)
-    data, causes = _masked(total.astype(np.uint32), causes, mask, 4)
+    data, causes = masked(total.astype(np.uint32), causes, mask, 4)
     return frame.result(op, same_lanes, mask.extent, data, causes, mask, *sources)
 
 
@@ -142,7 +145,7 @@ def _as_mask(
 ) -> Register:
     """The lowest bit of each lane says whether it holds there."""
     size = WIDTH // holds.shape[1]
-    bits, causes = _masked(holds.astype(UNSIGNED[size]), causes, mask, size)
+    bits, causes = masked(holds.astype(UNSIGNED[size]), causes, mask, size)
     result = frame.result(op, same_lanes, mask.extent, bits.view(np.uint8), causes, mask, *sources)
     result.extent = mask.extent
     return result
@@ -247,7 +250,7 @@ def duplicate(
     bits, causes, lane = _bits(source, size), _causes(source, size), [-is_last]
     count = bits.shape[1]
     causes = None if causes is None else causes[:, lane].repeat(count, axis=1)
-    data, causes = _masked(bits[:, lane].repeat(count, axis=1), causes, mask, size)
+    data, causes = masked(bits[:, lane].repeat(count, axis=1), causes, mask, size)
     return frame.result(op, active_lanes, WIDTH if is_last else size, data, causes, mask, source)
 
 
@@ -273,11 +276,11 @@ def reduce(
     causes = _causes(source, op.source.size) if frame.checks else None
     if causes is not None:
         causes = _reduced_causes(frame, op, causes, active, group)
+    parts = [op.limited(frame.control, found).view(UNSIGNED[size])]
     if group == count and op.name != "ReduceSum":
-        index = formulas.first_index(grouped, found).astype(UNSIGNED[size])
-        found = np.concatenate([found.view(UNSIGNED[size]), index], axis=1)
+        parts.append(formulas.first_index(grouped, found).astype(UNSIGNED[size]))
         causes = None if causes is None else causes.repeat(2, axis=1)
-    data, causes = _filled(found, by_byte(causes, size), values.shape[1] * op.source.size)
+    data, causes = filled(np.hstack(parts), by_byte(causes, size), count * op.source.size)
     return frame.result(op, active_lanes, mask.extent, data, causes, mask, source)
 
 
@@ -442,56 +445,10 @@ def unpack(
     causes = _causes(source, op.source.size)
     causes = None if causes is None else by_byte(causes[:, taken], op.target.size)
     reach = same_lanes if registers > 1 else _upper_half if is_upper else _lower_half
-    return frame.result(op, reach, WIDTH, values, causes, source)
+    return frame.result(op, reach, WIDTH, values.view(np.uint8), causes, source)
 
 
-# Masks
-
-
-@lru_cache(1024)
-def _lanes_on(size: int, count: int, step: int = 1) -> Register:
-    bits = np.zeros((1, WIDTH), np.uint8)
-    bits[:, : count * size : size * step] = 1
-    mask = Register(bits, extent=count * size)
-    mask.is_prefix = size * (step == 1)
-    return mask
-
-
-def first_lanes(frame: Frame, op: Instruction, size: int, count: int) -> Register:
-    frame.steps.append((op, same_lanes, 0, ()))
-    return _lanes_on(size, min(count, WIDTH // size))
-
-
-def pattern(frame: Frame, op: Instruction, size: int, number: int) -> Register:
-    """`number` is a MaskPattern."""
-    frame.steps.append((op, same_lanes, 0, ()))
-    lanes = WIDTH // size
-    counts = lanes, 1, 2, 3, 4, 8, 16, 32, 64, 128, lanes, lanes, lanes // 2, lanes // 4, 0, 0
-    return _lanes_on(size, min(counts[number], lanes), {10: 3, 11: 4}.get(number, 1))
-
-
-def mask_register(frame: Frame, op: Instruction) -> Register:
-    """What SetVectorMask has set, with a bit for each element."""
-    words = b"".join(each.mask.to_bytes(16, "little") for each in frame.settings)
-    bits = np.unpackbits(np.frombuffer(words, np.uint8), bitorder="little").reshape(-1, 128)
-    size = op.source.size
-    return frame.result(op, same_lanes, WIDTH, bits[:, : WIDTH // size].repeat(size, axis=1), None)
-
-
-def mask_logic(frame: Frame, op: Instruction, mask: Register, *sources: Register) -> Register:
-    bits = op.function(frame.control)(*(each.data & 1 for each in sources))
-    causes = worst(*(each.causes for each in sources))
-    if causes is not None and op.name != "MaskXor" and len(sources) > 1:
-        deciding = int(op.name == "MaskOr")  # one defined operand with this value settles a bit
-        for each in sources:
-            is_settled = each.data == deciding
-            causes = causes * ~(
-                is_settled if each.causes is None else is_settled & (each.causes == 0)
-            )
-    extent = min([mask.extent, *(each.extent for each in sources if op.name == "MaskAnd")])
-    result = frame.result(op, same_lanes, extent, *_masked(bits, causes, mask, 1), mask, *sources)
-    result.extent = extent
-    return result
+# Between the bytes that hold a mask here, and its bits in UB or in a register
 
 
 def unpacked_bits(data: Array, causes: Causes) -> tuple[Array, Causes]:
@@ -503,23 +460,3 @@ def packed_bits(bits: Array, causes: Causes) -> tuple[Array, Causes]:
     if causes is not None:
         causes = by_byte(causes.reshape(*causes.shape[:-1], -1, 8).min(axis=-1), 1)
     return np.packbits(bits, axis=-1, bitorder="little"), causes
-
-
-def mask_from_bits(frame: Frame, op: Instruction, number: int, source: Register) -> Register:
-    """One part of a register has a bit for each lane."""
-    size = op.source.size
-    length = WIDTH // size // 8
-    taken = slice(number * length, (number + 1) * length)
-    bits, causes = unpacked_bits(
-        source.bytes()[:, taken], None if source.causes is None else source.causes[:, taken]
-    )
-    return frame.result(
-        op, active_lanes, taken.stop, bits.repeat(size, axis=1), by_byte(causes, size), source
-    )
-
-
-def mask_bits(frame: Frame, op: Instruction, mask: Register) -> Register:
-    """The opposite: a register that starts with a bit for each lane."""
-    count = WIDTH // op.source.size
-    packed = packed_bits(mask.data[:, :: op.source.size], mask.lane_causes(count))
-    return frame.result(op, active_lanes, WIDTH, *_filled(*packed), mask)

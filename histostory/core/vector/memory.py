@@ -275,15 +275,16 @@ def _store_bytes(
 # Eight blocks, at a stride or at offsets
 
 
-def _blocks_on(mask: Register) -> Array:
-    return np.asarray(mask.data.reshape(len(mask.data), -1, BLOCK).any(axis=2))
+def _blocks_on(op: Instruction, mask: Register) -> Array:
+    by_block = mask.data.reshape(len(mask.data), -1, BLOCK)
+    return np.asarray(by_block[..., :: op.source.size].any(axis=2))
 
 
 def _load_at(
     frame: Frame, op: Instruction, view: View, blocks: Array, mask: Register, *others: Register
 ) -> Register:
-    """A block is read if any bit of it is on."""
-    active = _blocks_on(mask).repeat(BLOCK // 8, axis=1)
+    """A block is read if any lane of it is on."""
+    active = _blocks_on(op, mask).repeat(BLOCK // 8, axis=1)
     addresses = (blocks[:, :, None] + np.arange(0, BLOCK, 8)).reshape(len(blocks), -1)
     addresses, active = np.broadcast_arrays(addresses, active)
     return _gathered(frame, op, view, addresses, active, 8, mask, *others)
@@ -334,7 +335,7 @@ def gather_blocks(
     frame: Frame, op: Instruction, pointer: int, mask: Register, index: Register
 ) -> Register:
     view, start = locate(frame, op.where, pointer, BLOCK)
-    active = _blocks_on(mask)
+    active = _blocks_on(op, mask)
     offsets = _offsets(frame, op, index, 4, active)
     if (offsets % BLOCK * active).any():
         frame.fail(
@@ -376,6 +377,11 @@ def _indexed(
 ) -> tuple[View, Array, Array]:
     """The buffer, and each lane's address and whether it is on."""
     size = op.source.size
+    if index.bytes().shape[1] < count * index_size:
+        summary = (
+            f"`{op.name}` of {op.source.name} by indices of {8 * index_size} bits is not supported"
+        )
+        frame.fail(op.where, "compile", summary, "give it an index for each of its lanes")
     view, start = locate(frame, op.where, pointer, size)
     active = mask.data[:, :: WIDTH // count] != 0
     frame.require_defined(op.where, mask.lane_causes(count), None, f"is in the mask of {op.name}")

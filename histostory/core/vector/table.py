@@ -1,8 +1,8 @@
 """The vector instructions, one row each.
 
 A row has the instruction's formula, the types that the vendor allows, and its rate. Its shape names
-the function that owns masks and footprints: one of lanes.py or memory.py for registers, and one of
-tensors.py, rearranging.py or sorting.py for the memory-based form.
+the function that owns masks and footprints: one of lanes.py, masks.py or memory.py for registers,
+and one of tensors.py, rearranging.py or sorting.py for the memory-based form.
 
 Intervals are from the vendor's appendix (asc-devkit), and latencies from its compiler's cost model
 (hicann/ge).
@@ -52,6 +52,7 @@ SIGNED = "int8 int16 int32 int64"
 WORDS = "int32 uint32"
 WIDE = f"int16 uint16 {WORDS} int64 uint64"
 INTEGERS = f"int8 uint8 {WIDE}"
+SHORT_INTEGERS = f"int8 uint8 int16 uint16 {WORDS}"
 NUMBERS = f"{INTEGERS} {ALL_FLOATS}"
 COMPLEX = "complex32 complex64"
 ANY = "any"
@@ -135,6 +136,7 @@ TABLE = {
     "Not": Row("elementwise", f"{INTEGERS} {FLOATS}", LOGIC, on_bits(operator.invert)),
     "ShiftLeft": Row("elementwise", INTEGERS, LOGIC, formulas.shift(np.left_shift)),
     "ShiftRight": Row("elementwise", INTEGERS, LOGIC, formulas.shift(np.right_shift)),
+    "MulLow": Row("elementwise", WORDS, INTEGER_PRODUCT, _MUL),
     "MulHigh": Row("elementwise", WORDS, FREE, of(Op.MULHI)),
     "MulAdd": Row("elementwise", f"{WIDE} {ALL_FLOATS}", FUSED, _FMA, INTEGER_PRODUCT),
     "MulAddRelu": Row(
@@ -162,14 +164,14 @@ TABLE = {
     "ReduceSum": Row("reduce", _REDUCIBLE, TOTAL, _ADD),
     "ReduceMax": Row("reduce", _REDUCIBLE, EXTREME, _MAX),
     "ReduceMin": Row("reduce", _REDUCIBLE, EXTREME, _MIN),
-    "Squeeze": Row("squeeze", NUMBERS, Rate(5, 15, Unit.FIRST)),
-    "Unsqueeze": Row("unsqueeze", INTEGERS, Rate(4, 15, Unit.FIRST)),
+    "Squeeze": Row("squeeze", f"{SHORT_INTEGERS} {FLOATS}", Rate(5, 15, Unit.FIRST)),
+    "Unsqueeze": Row("unsqueeze", SHORT_INTEGERS, Rate(4, 15, Unit.FIRST)),
     "Permute": Row("permute", ANY, Rate(4, 6, Unit.FIRST)),
     "Histograms": Row("histogram", "uint8", Rate(8, 15, Unit.FIRST)),
     "Interleave": Row("interleave", ANY, SHUFFLE),
     "DeInterleave": Row("deinterleave", ANY, SHUFFLE),
     "Pack": Row("pack", WIDE, SHUFFLE),
-    "UnPack": Row("unpack", INTEGERS, SHUFFLE),
+    "UnPack": Row("unpack", SHORT_INTEGERS, SHUFFLE),
     # Masks
     "UpdateMask": Row("first_lanes", ANY, SIGN),
     "CreateMask": Row("pattern", ANY, SIGN),
@@ -197,8 +199,11 @@ TABLE = {
     "Scatter": Row("scatter", ANY, SCATTERED_STORE),
     "LocalMemBar": Row("barrier", ANY, FREE),
     "ClearSpr": Row("clear_address", ANY, FREE),
-    # How the prelude writes a scalar operand, and a pair of registers. These cost nothing.
+    # How the prelude writes a scalar operand, a narrower one, and a pair of registers. These cost
+    # nothing.
     "Splat": Row("splat", ANY, FREE),
+    "Widen": Row("cast", ANY, FREE),
+    "WidenMask": Row("mask_of_slots", ANY, FREE),
     "Join": Row("interleave", ANY, FREE),
     "Part": Row("part", ANY, FREE),
     "Half": Row("half", ANY, FREE),

@@ -4,7 +4,8 @@ import re
 from collections.abc import Collection
 
 _IN_C = (
-    r"\bvector_(bool|half|float|bfloat16_t|u?int\d+_t)\b|\basc_(load|store)(un)?align|\bmem_bar\b"
+    r"\bvector_(bool|half|float|(bfloat|hifloat|u?int|fp)\d\w*_t)\b"
+    r"|\basc_(load|store)(un)?align|\b(asc_)?mem_bar\b"
 )
 _REGISTERS = rf"__simd_|__VEC_SCOPE__|RegTensor|MicroAPI|\bReg\b|{_IN_C}"
 _BLOCK_LEVEL = (
@@ -33,9 +34,12 @@ _ROUNDINGS = {
     "rna": "ROUND",
     "rz": "TRUNC",
     "ro": "ODD",
+    "rh": "HYBRID",
 }
 _TYPE = "|".join(_TYPES)
-_CONVERSION = re.compile(rf"\b(asc_({_TYPE})2({_TYPE})(?:_(rna|r[ndzuo]))?(_sat)?(?:_v([234]))?)\b")
+_CONVERSION = re.compile(
+    rf"\b(asc_({_TYPE})2({_TYPE})(?:_(rna|r[ndzuoh]))?(_sat)?(?:_v([234]))?)\b"
+)
 
 
 def needed_by(texts: Collection[str]) -> list[str]:

@@ -122,8 +122,13 @@ template <class T, const RegTrait& count = RegTraitNumOne> MaskReg UpdateMask(ui
 template <class T, MaskPattern pattern = MaskPattern::ALL, const RegTrait& count = RegTraitNumOne> MaskReg CreateMask() {
     return {HS_ON_MASKS("CreateMask", int(sizeof(T) / count.REG_NUM), int(pattern))};
 }
-HS_ANY MaskReg MoveMask() { return {HS_RUN("MoveMask", T, T)}; }
-template <class T = DefaultType, int16_t part, class U> void MaskGenWithRegTensor(MaskReg& to, U& bits) { to = {HS_LIKE(bits, "MaskFromBits", int(part), HS_IN(bits))}; }
+HS_ANY MaskReg MoveMask() {
+    static_assert(sizeof(T) == 2 || sizeof(T) == 4, "MoveMask takes only elements of 16 or 32 bits");
+    return {HS_RUN("MoveMask", T, T)};
+}
+template <class T = DefaultType, int16_t part, class U> void MaskGenWithRegTensor(MaskReg& to, U& bits) {
+    to = {HS_LIKE(bits, "MaskFromBits", int(part), HS_IN(bits))};
+}
 #define HS_MASK_FUNCTIONS(Not, And, Or, Xor, Select, Move, Pack, UnPack, Interleave, DeInterleave) \
     HS_FN void Not(MaskReg& to, MaskReg& a, MaskReg& mask) { to = {HS_ON_MASKS("MaskNot", mask.handle, a.handle)}; } \
     HS_FN void And(MaskReg& to, MaskReg& a, MaskReg& b, MaskReg& mask) { to = {HS_ON_MASKS("MaskAnd", mask.handle, a.handle, b.handle)}; } \
@@ -152,8 +157,14 @@ HS_MASK_FUNCTIONS(MaskNot, MaskAnd, MaskOr, MaskXor, MaskSel, MaskMov, MaskPack,
 #define HS_BINARY(name, row) HS_TERNARY(name, row, HS_IN(a), HS_IN(b))
 #define HS_WITH_SCALAR(name, row, ...) template <class T = DefaultType, class S, MaskMergeMode mode = MaskMergeMode::ZEROING, class U> \
     void name(U& to, U& a, S b, MaskReg& mask) HS_LANES(row, mode, HS_IN(a), HS_SPLAT(a, b) __VA_OPT__(,) __VA_ARGS__)
-#define HS_SHIFT(name) template <class T = DefaultType, class S = DefaultType, MaskMergeMode mode = MaskMergeMode::ZEROING, class U, class V> \
-    void name(U& to, U& a, V& by, MaskReg& mask) HS_LANES(#name, mode, HS_IN(a), HS_IN(by))
+// A scalar count has 16 bits. One that an element might not hold becomes 64, which also shifts every bit out.
+#define HS_SHIFT(name, row) \
+    template <class T = DefaultType, class S = DefaultType, MaskMergeMode mode = MaskMergeMode::ZEROING, class U, class V> \
+    void name(U& to, U& a, V& by, MaskReg& mask) HS_LANES(row, mode, HS_IN(a), HS_IN(by)) \
+    template <class T = DefaultType, class S, MaskMergeMode mode = MaskMergeMode::ZEROING, class U> \
+    void name##s(U& to, U& a, S by, MaskReg& mask) { \
+        uint16_t count = by, limit = 64; \
+        HS_LANES(row, mode, HS_IN(a), HS_SPLAT(a, count < limit ? count : limit)) }
 HS_UNARY(Abs, "Abs") HS_UNARY(Neg, "Neg") HS_UNARY(Not, "Not") HS_UNARY(Relu, "Relu") HS_UNARY(Exp, "Exp") HS_UNARY(Sqrt, "Sqrt")
 HS_UNARY(Ln, "Ln") HS_UNARY(Log, "Ln") HS_UNARY(Log2, "Log2") HS_UNARY(Log10, "Log10")
 HS_BINARY(Add, "Add") HS_BINARY(Sub, "Sub") HS_BINARY(Mul, "Mul") HS_BINARY(Div, "Div") HS_BINARY(Max, "Max") HS_BINARY(Min, "Min")
@@ -161,13 +172,13 @@ HS_BINARY(And, "And") HS_BINARY(Or, "Or") HS_BINARY(Xor, "Xor") HS_BINARY(Prelu,
 HS_TERNARY(MulAddDst, "MulAdd", HS_IN(a), HS_IN(b), HS_IN(to)) HS_TERNARY(Mula, "MulAdd", HS_IN(a), HS_IN(b), HS_IN(to))
 HS_TERNARY(MulDstAdd, "MulAdd", HS_IN(to), HS_IN(a), HS_IN(b)) HS_TERNARY(FusedMulDstAdd, "MulAdd", HS_IN(to), HS_IN(a), HS_IN(b))
 HS_WITH_SCALAR(Adds, "Add") HS_WITH_SCALAR(Muls, "Mul") HS_WITH_SCALAR(Maxs, "Max") HS_WITH_SCALAR(Mins, "Min") HS_WITH_SCALAR(LeakyRelu, "Prelu")
-HS_WITH_SCALAR(ShiftLefts, "ShiftLeft") HS_WITH_SCALAR(ShiftRights, "ShiftRight") HS_WITH_SCALAR(Axpy, "MulAdd", HS_IN(to))
-HS_SHIFT(ShiftLeft) HS_SHIFT(ShiftRight)
+HS_WITH_SCALAR(Axpy, "MulAdd", HS_IN(to))
+HS_SHIFT(ShiftLeft, "ShiftLeft") HS_SHIFT(ShiftRight, "ShiftRight")
 template <class T = DefaultType, class S = DefaultType, MaskMergeMode = MaskMergeMode::ZEROING, class U, class V, class = decltype(V::ActualT::imag)>
 void Abs(U& to, V& a, MaskReg& mask) { HS_OUT(to, HS_RUN("Magnitude", HS_ELEMENT(to), HS_ELEMENT(a), mask.handle, HS_IN(a))); }
 template <class T = DefaultType, class U> void Mull(U& low, U& high, U& a, U& b, MaskReg& mask) {
     __hs_handle upper = HS_LIKE(a, "MulHigh", false, mask.handle, HS_IN(a), HS_IN(b));
-    Mul(low, a, b, mask);
+    HS_OUT(low, HS_LIKE(a, "MulLow", false, mask.handle, HS_IN(a), HS_IN(b)));
     HS_OUT(high, upper);
 }
 template <bool subtracts, class U> void __hs_carrying(MaskReg& carry, U& to, U& a, U& b, MaskReg carried, MaskReg mask) {
@@ -204,11 +215,15 @@ template <class T = DefaultType, RoundMode rounding = RoundMode::CAST_NONE, Mask
     void name(U& to, V& a, S b, MaskReg& mask) { V product; Muls(product, a, b, mask); HS_OUT(to, HS_CAST(to, product, RoundMode::CAST_ROUND, false, layout)); }
 HS_MULS_CAST(MulsCast) HS_MULS_CAST(FusedMulsCast)
 // Halves are widened first, and their mask is read at the places that the layout picks.
+#define HS_WIDENED(a) HS_RUN("Widen", HS_ELEMENT(to), HS_ELEMENT(a), 0, false, place, 1, narrow.handle, HS_IN(a))
 #define HS_EXP_SUB(name) \
     template <class T = DefaultType, class S = DefaultType, RegLayout layout = RegLayout::ZERO, MaskMergeMode mode = MaskMergeMode::ZEROING, class U, class V> \
     void name(U& to, V& a, V& b, MaskReg& mask) { \
         if constexpr (__is_same(U, V)) HS_LANES("ExpSub", mode, HS_IN(a), HS_IN(b)) \
-        else HS_LANES("ExpSub", mode, HS_CAST(to, a, 0, false, layout), HS_CAST(to, b, 0, false, layout)) }
+        else { \
+            constexpr int place = layout == RegLayout::ONE; \
+            MaskReg narrow = mask, mask{HS_RUN("WidenMask", HS_ELEMENT(to), HS_ELEMENT(a), place, narrow.handle)}; \
+            HS_LANES("ExpSub", mode, HS_WIDENED(a), HS_WIDENED(b)) } }
 HS_EXP_SUB(ExpSub) HS_EXP_SUB(FusedExpSub)
 
 // Across lanes
@@ -244,7 +259,10 @@ HS_REDUCING(PairReduceElem, ReduceType::SUM, 2 * sizeof(typename U::ActualT), Pa
     template <class T = DefaultType, class U> void Unsqueeze(U& to, MaskReg& mask) { HS_OUT(to, HS_LIKE(to, "Unsqueeze", mask.handle)); }
 HS_SQUEEZING(Squeeze, Unsqueeze) HS_SQUEEZING(GatherMask, PrefixSum)
 template <SpecialPurposeReg> void ClearSpr() { HS_ON_MASKS("ClearSpr"); }
-template <class T = DefaultType, class S = DefaultType, class U, class V> void Gather(U& to, U& a, V& index) { HS_OUT(to, HS_LIKE(to, "Permute", HS_IN(a), HS_IN(index))); }
+template <class T = DefaultType, class S = DefaultType, class U, class V> void Gather(U& to, U& a, V& index) {
+    static_assert(sizeof(HS_ELEMENT(index)) == sizeof(HS_ELEMENT(a)), "the indices into a register must be as wide as its elements");
+    HS_OUT(to, HS_LIKE(to, "Permute", HS_IN(a), HS_IN(index)));
+}
 template <class T = DefaultType, class S = DefaultType, HistogramsBinType bins, HistogramsType type, class U, class V> void Histograms(V& to, U& a, MaskReg& mask) {
     HS_OUT(to, HS_LIKE(a, "Histograms", int(bins), int(type), mask.handle, HS_IN(a), HS_IN(to)));
 }
@@ -276,10 +294,19 @@ template <MemType earlier, MemType later> void LocalMemBar() { HS_ON_MASKS("Loca
     __VA_ARGS__; \
     if constexpr (post == PostLiteral::POST_MODE_UPDATE) pointer = HS_PLUS(pointer, bytes); }
 #define HS_SIZE(dist, reg) (int(dist) % 16 ? int(dist) % 16 : int(sizeof(HS_ELEMENT(reg))))
-#define HS_LOAD_ONE(at) HS_OUT(to, HS_LIKE(to, "LoadAlign", at, int(dist) / 16, HS_SIZE(dist, to), U::REG_NUM))
-#define HS_LOAD_TWO(at) __hs_take_apart<__hs_unsigned<HS_SIZE(dist, evens)>>(HS_HANDLE(evens, 0), HS_HANDLE(odds, 0), HS_LIKE(evens, "LoadAlign", at, 0, HS_SIZE(dist, evens), 2))
-#define HS_STORE_ONE(at) HS_LIKE(a, "StoreAlign", at, int(dist) / 16, U::REG_NUM > 1 && int(dist) < 16 ? int(sizeof(HS_ELEMENT(a))) : HS_SIZE(dist, a), mask.handle, HS_IN(a))
+// These distributions work on two registers, and no other does.
+constexpr bool __hs_takes_two(LoadDist dist) { return dist >= LoadDist::DIST_DINTLV_B8 && dist <= LoadDist::DIST_DINTLV_B32; }
+constexpr bool __hs_takes_two(StoreDist dist) { return dist >= StoreDist::DIST_INTLV_B8; }
+#define HS_REQUIRE_REGISTERS(count) static_assert(__hs_takes_two(dist) == (count == 2), "this distribution is for another number of registers")
+#define HS_LOAD_ONE(at) HS_REQUIRE_REGISTERS(1); HS_OUT(to, HS_LIKE(to, "LoadAlign", at, int(dist) / 16, HS_SIZE(dist, to), U::REG_NUM))
+#define HS_LOAD_TWO(at) HS_REQUIRE_REGISTERS(2); \
+    __hs_take_apart<__hs_unsigned<HS_SIZE(dist, evens)>>(HS_HANDLE(evens, 0), HS_HANDLE(odds, 0), HS_LIKE(evens, "LoadAlign", at, 0, HS_SIZE(dist, evens), 2))
+// A plain store of wide elements obeys the mask element by element, whichever width its distribution names.
+#define HS_STORE_ONE(at) HS_REQUIRE_REGISTERS(1); \
+    constexpr bool is_whole = int(dist) < 16 && (U::REG_NUM > 1 || sizeof(HS_ELEMENT(a)) == 8); \
+    HS_LIKE(a, "StoreAlign", at, int(dist) / 16, is_whole ? int(sizeof(HS_ELEMENT(a))) : HS_SIZE(dist, a), mask.handle, HS_IN(a))
 #define HS_STORE_TWO(at) { \
+    HS_REQUIRE_REGISTERS(2); \
     using Bits = __hs_unsigned<HS_SIZE(dist, evens)>; \
     HS_LIKE(evens, "StoreAlign", at, 0, 8, CreateMask<uint8_t>().handle, HS_RUN("Join", Bits, Bits, HS_IN(evens), HS_IN(odds))); }
 #define HS_MOVER(...) template <class T = DefaultType, __VA_ARGS__, class U, HS_IS_REGISTER(U)> void
@@ -327,7 +354,7 @@ HS_ALIGNED(LoadAlign, StoreAlign) HS_ALIGNED(DataCopy, DataCopy)
     template <class T, HS_UPDATING> void Post(T*& to, UnalignReg& state, int32_t step) { Post(to, state); if (int(post)) to += step; }
 HS_UNALIGNED(LoadUnAlignPre, LoadUnAlign, StoreUnAlign, StoreUnAlignPost) HS_UNALIGNED(DataCopyUnAlignPre, DataCopyUnAlign, DataCopyUnAlign, DataCopyUnAlignPost)
 template <class T = DefaultType, class U> void Load(U& to, T* from) { UnalignReg state; LoadUnAlignPre(state, from); LoadUnAlign(to, state, from); }
-template <class T = DefaultType, class U> void Store(T* to, U& a, uint32_t count = U::REG_NUM * 256 / sizeof(T)) {
+template <class T = DefaultType, class U> void Store(T* to, U& a, uint32_t count = 256 / sizeof(T)) {
     UnalignReg state;
     StoreUnAlign(to, a, state, count);
     StoreUnAlignPost(to, state);

@@ -4,6 +4,7 @@
 HS_VECTOR_OF(half) HS_VECTOR_OF(float) HS_VECTOR_OF(bfloat16_t) HS_VECTOR_OF(int8_t) HS_VECTOR_OF(uint8_t) HS_VECTOR_OF(int16_t) HS_VECTOR_OF(uint16_t)
 HS_VECTOR_OF(int32_t) HS_VECTOR_OF(uint32_t) HS_VECTOR_OF(int64_t) HS_VECTOR_OF(uint64_t) HS_VECTOR_OF(int4x2_t) HS_VECTOR_OF(hifloat8_t)
 HS_VECTOR_OF(fp8_e4m3fn_t) HS_VECTOR_OF(fp8_e5m2_t) HS_VECTOR_OF(fp8_e8m0_t) HS_VECTOR_OF(fp4x2_e2m1_t) HS_VECTOR_OF(fp4x2_e1m2_t)
+using int4b_t = int4x2_t;  // A pointer to these moves in whole bytes.
 using vector_load_unalign = vector_align;
 using vector_store_unalign = vector_align;
 using addr_reg = vector_address;
@@ -39,8 +40,8 @@ template <class T, class... Steps> addr_reg __hs_address_register(Steps... steps
     template <class... Steps> addr_reg asc_create_iter_reg_b##bits(Steps... steps) { return __hs_address_register<uint##bits##_t>(steps...); } \
     HS_C(intlv_b##bits, Interleave<uint##bits##_t>) HS_C(deintlv_b##bits, DeInterleave<uint##bits##_t>)
 
-// Most take the same arguments as their twin.
-#define HS_C(name, ...) template <class... A> void asc_##name(A&&... args) { using namespace __hs_reg; __hs_reg::__VA_ARGS__(args...); }
+// Most take the same arguments as their twin. Unlike it they take operands by value, so those may be const.
+#define HS_C(name, ...) template <class... A> void asc_##name(A&&... args) { using namespace __hs_reg; __hs_reg::__VA_ARGS__(const_cast<__remove_cvref(A)&>(args)...); }
 HS_C_WIDTH(8) HS_C_WIDTH(16) HS_C_WIDTH(32)
 HS_C(add, Add) HS_C(sub, Sub) HS_C(mul, Mul) HS_C(div, Div) HS_C(max, Max) HS_C(min, Min) HS_C(addc, AddC) HS_C(subc, SubC) HS_C(mull, Mull)
 HS_C(abs, Abs) HS_C(neg, Neg) HS_C(relu, Relu) HS_C(prelu, Prelu) HS_C(leakyrelu, LeakyRelu) HS_C(exp, Exp) HS_C(ln, Ln) HS_C(sqrt, Sqrt)
@@ -53,7 +54,7 @@ HS_C(reduce_sum, ReduceSum) HS_C(reduce_max, ReduceMax) HS_C(reduce_min, ReduceM
 HS_C(reduce_sum_datablock, ReduceSumWithDataBlock) HS_C(reduce_max_datablock, ReduceMaxWithDataBlock) HS_C(reduce_min_datablock, ReduceMinWithDataBlock)
 HS_C(squeeze, Squeeze) HS_C(squeeze_v2, Squeeze<DefaultType, GatherMaskMode::STORE_REG>) HS_C(squeeze_with_status, Squeeze<DefaultType, GatherMaskMode::STORE_REG>)
 HS_C(unsqueeze, Unsqueeze) HS_C(intlv, Interleave) HS_C(deintlv, DeInterleave) HS_C(copy, Move) HS_C(pack, Pack) HS_C(unpack_lower, UnPack)
-HS_C(gather, Gather) HS_C(gather_datablock, GatherB) HS_C(scatter, Scatter) HS_C(load, Load) HS_C(store, Store)
+HS_C(gather, Gather) HS_C(gather_datablock, GatherB) HS_C(load, Load) HS_C(store, Store)
 HS_C(loadunalign_pre, LoadUnAlignPre) HS_C(loadunalign, LoadUnAlign) HS_C(loadunalign_postupdate, LoadUnAlign)
 HS_C(storeunalign_post_postupdate, StoreUnAlignPost)
 #define HS_C_COMPARISON(name, MODE) HS_C(name, Compare<DefaultType, AscendC::CMPMODE::MODE>) HS_C(name##_scalar, Compares<DefaultType, AscendC::CMPMODE::MODE>)
@@ -66,12 +67,17 @@ HS_C_HISTOGRAM(frequency, FREQUENCY, 0) HS_C_HISTOGRAM(frequency, FREQUENCY, 1) 
     HS_FN void name(vector_bool& to, vector_bool a) { __hs_reg::twin<__hs_reg::HighLowPart::HIGHEST>(to, a); } \
     template <class T, class U> void name(__hs_register<T>& to, __hs_register<U> a) { __hs_reg::twin<T, U, __hs_reg::HighLowPart::HIGHEST>(to, a); }
 HS_C_UPPER(asc_pack_v2, Pack) HS_C_UPPER(asc_unpack_upper, UnPack)
-HS_ANY void asc_copy(vector_bool& to, __hs_register<T> bits, int16_t part) { to = {HS_LIKE(bits, "MaskFromBits", int(part), bits.handle)}; }
+template <class T, class Part> void asc_copy(vector_bool& to, __hs_register<T> bits, Part part) { to = {HS_LIKE(bits, "MaskFromBits", int(part), bits.handle)}; }
 HS_ANY void asc_gather_datablock(__hs_register<T>& to, T* from, vector_uint32_t index) { asc_gather_datablock(to, from, index, pset_b8(PAT_ALL)); }
+template <class T, class U, class V> void asc_scatter(T* to, U a, V index, vector_bool mask) { __hs_reg::Scatter(to, a, index, mask); }
+// An older form, which has the register first.
+template <class T, class I> void asc_scatter(__hs_register<T> a, T* to, __hs_register<I> index, vector_bool mask) { asc_scatter(to, a, index, mask); }
 HS_ANY void asc_storeunalign(T* to, vector_align& state, __hs_register<T> a, uint32_t count) { __hs_reg::StoreUnAlign(to, a, state, count); }
 template <class T, class... Offset> void asc_storeunalign_post(T* to, vector_align state, Offset...) { __hs_reg::StoreUnAlignPost(to, state); }
-// These have the state before the value.
-template <class T, class U, class... Rest> void asc_storeunalign_postupdate(T*& to, vector_align& state, U a, Rest&&... rest) { __hs_reg::StoreUnAlign(to, a, state, rest...); }
+// These have the state before the value. With an address register, or with none, the pointer stays and may be any expression.
+template <class Pointer, class U, class... Rest> void asc_storeunalign_postupdate(Pointer&& to, vector_align& state, U a, Rest&&... rest) {
+    __hs_reg::StoreUnAlign(to, a, state, rest...);
+}
 
 // parts.py lists the conversions that the source names.
 #define HS_C_CONVERSION(name, From, To, MODE, saturates, layout) \
@@ -117,7 +123,8 @@ template <class T, class... Offset> void asc_storealign_intlv(T* to, __hs_regist
 template <class T, class S, class R> void asc_loadalign(__hs_register<T>& to, T* from, S stride, R step, vector_bool mask) { HS_C_BLOCKS(LoadAlign, POST_MODE_NORMAL, to, from); }
 HS_ANY void asc_loadalign_postupdate(__hs_register<T>& to, T*& from, uint16_t stride, uint16_t step, vector_bool mask) { HS_C_BLOCKS(LoadAlign, POST_MODE_UPDATE, to, from); }
 HS_ANY void asc_storealign(T* to, __hs_register<T> a, uint16_t stride, uint16_t step, vector_bool mask) { HS_C_BLOCKS(StoreAlign, POST_MODE_NORMAL, to, a); }
-HS_ANY void asc_storealign_postupdate(T*& to, __hs_register<T> a, uint16_t stride, uint16_t step, vector_bool mask) { HS_C_BLOCKS(StoreAlign, POST_MODE_UPDATE, to, a); }
+// The vendor takes this pointer by value, so the caller's own does not move.
+HS_ANY void asc_storealign_postupdate(T* to, __hs_register<T> a, uint16_t stride, uint16_t step, vector_bool mask) { HS_C_BLOCKS(StoreAlign, POST_MODE_UPDATE, to, a); }
 
 // For a mask, an offset is in bytes.
 #define HS_C_MASK_LOAD(suffix, DIST) \

@@ -14,7 +14,7 @@ template <auto function> void asc_vf_call() { function(); }
 
 namespace AscendC {
 
-enum class RoundMode { UNKNOWN = -1, CAST_NONE, CAST_RINT, CAST_FLOOR, CAST_CEIL, CAST_ROUND, CAST_TRUNC, CAST_ODD, CAST_EVEN, CAST_ZERO };
+enum class RoundMode { UNKNOWN = -1, CAST_NONE, CAST_RINT, CAST_FLOOR, CAST_CEIL, CAST_ROUND, CAST_TRUNC, CAST_ODD, CAST_HYBRID, CAST_EVEN, CAST_ZERO };
 
 // For Simt::UintDiv: n / divisor is (n + the upper half of n * magic) >> shift.
 HS_ANY void GetUintDivMagicAndShift(T& magic, T& shift, T divisor) {
@@ -83,6 +83,7 @@ HS_ANY T UintDiv(T dividend, T magic, T shift) { return (__hs_mulhi(dividend, ma
 HS_ROUNDED(rn) HS_ROUNDED(rz) HS_ROUNDED(rd) HS_ROUNDED(ru) HS_ROUNDED(rna) HS_ROUNDED(ro)
 template <class To, class From, RoundMode mode, SatMode saturation = SatMode::NO_SAT> To Cast(From x) {
     static_assert(!__is_same(To, From), "Cast to the same type is not supported: use Floor, Rint and their kin");
+    static_assert(mode != RoundMode::CAST_HYBRID, "CAST_HYBRID, which rounds at random, is not supported");
 
     To result = mode == RoundMode::CAST_NONE ? __hs_convert<To>(x) : mode == RoundMode::CAST_FLOOR ? __hs_rd<To>(x)
         : mode == RoundMode::CAST_CEIL ? __hs_ru<To>(x) : mode == RoundMode::CAST_ROUND ? __hs_rna<To>(x)

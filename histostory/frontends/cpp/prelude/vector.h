@@ -28,9 +28,9 @@ enum class SpecialPurposeReg { AR };
 
 // Of an algorithm, all that matters here is whether it flushes subnormal numbers to zero.
 enum class __hs_algorithm {
-    INTRINSIC, DIFF_COMPENSATION, FAST_INVERSE, PRECISION_1ULP_FTZ_TRUE, PRECISION_0ULP_FTZ_TRUE, PRECISION_1ULP_FTZ_FALSE, PRECISION_0ULP_FTZ_FALSE
+    INTRINSIC, DIFF_COMPENSATION, PRECISION_1ULP_FTZ_TRUE, PRECISION_0ULP_FTZ_TRUE, FAST_INVERSE, PRECISION_1ULP_FTZ_FALSE, PRECISION_0ULP_FTZ_FALSE
 };
-constexpr bool __hs_keeps_subnormals(__hs_algorithm algorithm) { return algorithm >= __hs_algorithm::PRECISION_1ULP_FTZ_FALSE; }
+constexpr bool __hs_keeps_subnormals(__hs_algorithm algorithm) { return algorithm >= __hs_algorithm::FAST_INVERSE; }
 #define HS_ALGORITHM(Name, NAME) \
     using Name##Algo = __hs_algorithm; \
     struct Name##Config { Name##Algo algo = Name##Algo::INTRINSIC; }; \
@@ -41,7 +41,15 @@ HS_ALGORITHM(Reciprocal, RECIPROCAL) HS_ALGORITHM(Div, DIV) HS_ALGORITHM(Sqrt, S
 template <auto function, class... T> void VF_CALL(T... args) { asc_vf_call<function>(args...); }
 template <int8_t first, int8_t last> void SetCtrlSpr(int64_t value) { __hs_set_control(first, last, value); }
 template <int8_t first, int8_t last> int64_t GetCtrlSpr() { return __hs_get_control(first, last); }
-template <int8_t first, int8_t last> void ResetCtrlSpr() { if (first != 48) __hs_set_control(first, last, 1UL << 60 >> first); }
+template <int8_t first, int8_t last> void ResetCtrlSpr() {
+    if constexpr (first == 48 && last == 48) {
+        // Clearing this bit alone would make arithmetic on halves saturate, which by default it does not.
+        __hs_set_control(48, 48, 1);
+        set_ctrl(get_ctrl() & ~(1UL << 48));
+    } else {
+        __hs_set_control(first, last, 1UL << 60 >> first);
+    }
+}
 template <SpecialPurposeReg> int64_t GetSpr() { return asc_get_ar_spr(); }
 template <SpecialPurposeReg> void ClearSpr() { __hs_clear_address(); }
 
