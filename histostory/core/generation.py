@@ -14,7 +14,15 @@ from typing import Any, NamedTuple
 from histostory.core.pipes import VECTOR
 from histostory.core.program import BlockProgram
 from histostory.core.scalar import SCRATCH_WINDOW, AccessSite, is_native
-from histostory.core.vector import generation, rearranging, repeating, sorting, tensors
+from histostory.core.vector import (
+    converting,
+    generation,
+    rearranging,
+    reducing,
+    repeating,
+    sorting,
+    tensors,
+)
 from histostory.core.vector.instructions import ON_TENSORS, Instruction
 from histostory.core.vector.outlining import VectorFunction
 from histostory.core.writing import Writer
@@ -185,7 +193,7 @@ class _ScalarWriter(Writer):
         if op.row.shape == "elementwise" and op.target is op.source:
             shape = repeating.elementwise
         else:
-            modules = (tensors, rearranging, sorting)
+            modules = (tensors, converting, reducing, rearranging, sorting)
             shape = next(getattr(e, op.row.shape) for e in modules if hasattr(e, op.row.shape))
         given = ", ".join(["vector", self.constant(op), *args])
         self._do(instr, f"{self.constant(shape)}({given})")

@@ -35,6 +35,7 @@ _STRUCTS = {
     "float4_e2m1x2_t": "e2m1x2",
     "float4_e1m2x2_t": "e1m2x2",
     "int4x2_t": "int4x2",
+    "int4b_t": "int4x2",
     "float8_e8m0_t": "e8m0",
     "hifloat8_t": "hifloat8",
 }
@@ -75,7 +76,7 @@ def element_of(kind: Type) -> Element:
     name = kind.name.rpartition("::")[2]
     if name.startswith("Complex"):
         return Element(f"complex{8 * kind.size}", kind.size)
-    if name.startswith("float8_") and kind.size == 1:
+    if name.startswith("float8_") and kind.size == 1 and name not in _STRUCTS:
         return element_of(kind.fields[0].type)
     return Element(_STRUCTS.get(name, name), kind.size)
 
@@ -138,6 +139,9 @@ def _between(
 ) -> Function:
     if source.is_float and source is target:
         return lambda values: to_whole(values, rounding)
+    if source is BFLOAT16 and target is FLOAT16:  # The largest half is no bfloat16.
+        from_float = _between(FLOAT32, target, rounding, saturates, keeps_nan)
+        return lambda values: from_float(values.astype(np.float32))
     plain = numerics.conversion(
         source, target, rounding if source.is_float or target.is_float else None
     )

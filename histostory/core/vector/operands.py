@@ -73,6 +73,11 @@ class Place(NamedTuple):
         return self._replace(elements=self.addresses[chosen] // self.size, outside=outside)
 
 
+def address_of(core: Core, name: str, pointer: int) -> int:
+    view = core.view_at(pointer, name)
+    return view.address + pointer - view.base
+
+
 def adjacent(
     core: Core,
     name: str,
@@ -203,6 +208,30 @@ def write(core: Core, place: Place, values: Array, causes: Causes = None) -> Non
         core.written.view(bits)[place.elements] = (causes == 0) * ones
 
 
+def offsets_at(
+    core: Core, name: str, pointer: int, positions: Array, multiple: int
+) -> tuple[Place, Array]:
+    """Some elements of a tensor of offsets in bytes."""
+    place = at_offsets(core, name, pointer, 4 * positions, 4, False)
+    offsets, causes = read(core, place)
+    if causes is not None and causes.any():
+        undefined.fail(core, int(causes.max()), f"makes an address in {name}")
+    if (offsets % multiple).any():
+        misaligned = offsets[offsets % multiple != 0][0]
+        summary = f"an offset of {name} is {misaligned:,}, no multiple of {multiple} B"
+        core.fail("bounds", summary, "give the offsets in bytes")
+    return place, offsets.astype(np.int64)
+
+
+def in_every_lane(walk: Walk, values: Array, filler: Array | int = 0) -> Array:
+    """From the lanes that are on to all of them, as [repeat, lane]."""
+    if len(values) == walk.repeats * walk.lanes:
+        return values.reshape(-1, walk.lanes)
+    grid = np.full(walk.repeats * walk.lanes, filler, values.dtype)
+    grid[walk.positions] = values
+    return grid.reshape(-1, walk.lanes)
+
+
 def uses(places: list[Place]) -> list[Operand]:
     return [Operand(each.view, each.footprint) for each in places if each.footprint]
 
@@ -235,9 +264,10 @@ def feeds_itself(core: Core, name: str, walk: Walk, target: Place, source: Place
         return False
     is_alike = target.size == source.size
     if is_alike and isinstance(target.elements, slice) and isinstance(source.elements, slice):
-        if target.elements == source.elements:
-            return False
-        _fail_overlap(core, name)
+        # A source that is a whole repeat ahead is read before the results catch up with it.
+        if 0 != source.elements.start - target.elements.start < min(walk.lanes, walk.length):
+            _fail_overlap(core, name)
+        return False
     written, read_from = target.addresses, source.addresses
     if is_alike and np.array_equal(written, read_from):
         return len(np.unique(written)) < len(written)

@@ -7,10 +7,18 @@ import numpy as np
 
 from histostory.core.core import element_at
 from histostory.core.spans import BLOCK
-from histostory.core.vector import banks, operands, undefined
+from histostory.core.vector import banks, operands
 from histostory.core.vector.frame import WIDTH
 from histostory.core.vector.instructions import Instruction
-from histostory.core.vector.operands import Place, Strides, Walk, adjacent, along, at_offsets
+from histostory.core.vector.operands import (
+    Place,
+    Strides,
+    Walk,
+    adjacent,
+    along,
+    at_offsets,
+    offsets_at,
+)
 from histostory.core.vector.unit import VectorUnit
 from histostory.ir.types import INT64, UINT32, Array, ceil_div, round_up
 
@@ -48,22 +56,6 @@ def _as_it_is(values: Array) -> Sequence[Array]:
     return [values]
 
 
-def _offsets(
-    unit: VectorUnit, op: Instruction, pointer: int, positions: Array, size: int
-) -> tuple[Place, Array]:
-    """A tensor of offsets in bytes."""
-    core = unit.core
-    place = at_offsets(core, op.name, pointer, 4 * positions, 4, False)
-    offsets, causes = operands.read(core, place)
-    if causes is not None and causes.any():
-        undefined.fail(core, int(causes.max()), f"makes an address in {op.name}")
-    if (offsets % size).any():
-        misaligned = offsets[offsets % size != 0][0]
-        summary = f"an offset of {op.name} is {misaligned:,}, no multiple of {size} B"
-        core.fail("bounds", summary, "give the offsets in bytes")
-    return place, offsets.astype(np.int64)
-
-
 def _scattered(
     unit: VectorUnit, op: Instruction, pointer: int, offsets: Array, walk: Walk, is_written: bool
 ) -> Place:
@@ -79,7 +71,7 @@ def _scattered(
 def gather(unit: VectorUnit, op: Instruction, count: int, to: int, source: int, index: int) -> None:
     walk = unit.walk(count, op.source.size)
     if walk.length:
-        given, offsets = _offsets(unit, op, index, walk.positions, op.source.size)
+        given, offsets = offsets_at(unit.core, op.name, index, walk.positions, op.source.size)
         target = along(unit.core, op.name, to, walk, op.source.size, 0, True)
         move(
             unit,
@@ -97,7 +89,7 @@ def scatter(
     core, walk = unit.core, unit.walk(count, op.source.size)
     if not walk.length:
         return
-    given, offsets = _offsets(unit, op, index, walk.positions, op.source.size)
+    given, offsets = offsets_at(unit.core, op.name, index, walk.positions, op.source.size)
     target, origin = (
         _scattered(unit, op, to, offsets, walk, True),
         along(core, op.name, source, walk, op.source.size, 1),
@@ -124,7 +116,7 @@ def gather_blocks(
     unit: VectorUnit, op: Instruction, to: int, source: int, index: int, repeats: int, *strides: int
 ) -> None:
     if repeats:
-        given, offsets = _offsets(unit, op, index, np.arange(8 * repeats), BLOCK)
+        given, offsets = offsets_at(unit.core, op.name, index, np.arange(8 * repeats), BLOCK)
         words = (offsets[:, None] + np.arange(0, BLOCK, 8)).ravel()
         origin = at_offsets(unit.core, op.name, source, words, 8, False)._replace(
             cycles=op.rate.interval
@@ -176,7 +168,9 @@ def deinterleave(unit: VectorUnit, op: Instruction, count: int, *pointers: int) 
     move(unit, op, targets, sources, lambda *each: np.concatenate(each).reshape(-1, 2).T)
 
 
-def transpose(unit: VectorUnit, op: Instruction, to: int, source: int, *shape: int) -> None:
+def transpose(
+    unit: VectorUnit, op: Instruction, to: int, source: int, works_in_place: bool, *shape: int
+) -> None:
     """Of the last two of three axes."""
     count = math.prod(shape)
     targets, sources = _whole(unit, op, [to], count, True), _whole(unit, op, [source], count, False)
@@ -187,14 +181,17 @@ def transpose(unit: VectorUnit, op: Instruction, to: int, source: int, *shape: i
         sources,
         lambda each: [each.reshape(shape).swapaxes(1, 2)],
         (),
-        to == source,
+        works_in_place and to == source,
     )
 
 
 def transpose_blocks(
     unit: VectorUnit, op: Instruction, targets: int, sources: int, repeats: int, *rest: int
 ) -> None:
-    """TransDataTo5HD. Sixteen blocks are the rows of a matrix; of bytes, half of each block is."""
+    """TransDataTo5HD. Sixteen blocks are the rows of a matrix; of bytes, half of each block is.
+
+    `targets` and `sources` point to lists of addresses, or are the numbers of registers.
+    """
     target_stride, source_stride, target_is_high, source_is_high = rest
     size = op.source.size
     length = min(_LIST, BLOCK // size)
@@ -203,7 +200,9 @@ def transpose_blocks(
     def listed(pointer: int, stride: int, is_high: int, is_written: bool) -> list[Place]:
         offsets = (steps[:, None] * stride * BLOCK + np.arange(length) * size).ravel()
         offsets += _LIST * (is_high and size == 1)
-        pointers = unit.numbers(pointer, _LIST, INT64)
+        pointers = (
+            unit.numbers(pointer, _LIST, INT64) if op.is_pointer[0] else unit.addresses(pointer)
+        )
         return [
             at_offsets(unit.core, op.name, each, offsets, size, is_written) for each in pointers
         ]
@@ -228,16 +227,11 @@ def transpose_blocks(
 def broadcast(
     unit: VectorUnit, op: Instruction, to: int, source: int, rank: int, *shapes: int
 ) -> None:
-    """The high-level library's.
-
-    The last argument says whether the rows are padded to whole blocks.
-    """
+    """The high-level library's."""
     core = unit.core
-    wanted, given = (unit.numbers(each, rank, UINT32) for each in shapes[:2])
+    wanted, given = (unit.numbers(each, rank, UINT32) for each in shapes)
     if any(old not in (1, new) for old, new in zip(given, wanted)):
         core.fail("bounds", f"the shape {given} cannot be broadcast to {wanted}")
-    if shapes[2] and given[-1] > 1:
-        given[-1] = wanted[-1] = round_up(given[-1], BLOCK // op.source.size)
     if math.prod(wanted):
         targets = _whole(unit, op, [to], math.prod(wanted), True)
         sources = [

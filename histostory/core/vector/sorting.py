@@ -4,13 +4,15 @@ Sort32 and MrgSort work on records of 8 B: a score in the low half, and an index
 All the sorts are stable.
 """
 
+import itertools
+
 import numpy as np
 
 from histostory.core.vector import undefined
 from histostory.core.vector.elements import UNSIGNED, Element
 from histostory.core.vector.frame import WIDTH
 from histostory.core.vector.instructions import Instruction
-from histostory.core.vector.operands import adjacent, read, write
+from histostory.core.vector.operands import adjacent, read, require_apart, write
 from histostory.core.vector.undefined import Causes, worst
 from histostory.core.vector.unit import VectorUnit
 from histostory.ir.types import FLOAT32, Array, ceil_div
@@ -110,6 +112,10 @@ def merge(
     for length in lengths:
         core.require_within("a list's length", length, _LONGEST_LIST)
     total = sum(lengths)
+    is_regular = used == 4 and lengths == lengths[:1] * 4 and set(np.diff(pointers)) == {2 * total}
+    if repeats > 1 and (stops_early or not is_regular):
+        summary = "MrgSort can repeat only on four adjacent lists of one length, merged to the end"
+        core.fail("bounds", summary, "call it once for each group of lists")
     for shift in range(0, 8 * total * repeats, 8 * total or 1):
         places = [
             adjacent(core, op.name, p + shift, 2 * n, 4, False, 8)
@@ -127,12 +133,10 @@ def merge(
             lasts = np.cumsum([n for n in lengths if n]) - 1
             order = order[: np.flatnonzero(np.isin(order, lasts))[0] + 1]
         unit.merged = tuple(np.bincount(owners[order], minlength=4).tolist())
-        unit.issue(
-            op,
-            ceil_div(len(order), _GROUP),
-            places,
-            [adjacent(core, op.name, to + shift, len(order), 8, True)],
-        )
+        target = adjacent(core, op.name, to + shift, len(order), 8, True)
+        for place in places:
+            require_apart(core, op.name, target, place)
+        unit.issue(op, ceil_div(len(order), _GROUP), places, [target])
         _spoilt(unit, op, spoilt[:, 0] if core.hazards else None, total)
         _write_records(unit, op, to + shift, *records[order].T, *spoilt[order].T)
 
@@ -179,6 +183,8 @@ def sort(
         adjacent(core, op.name, source, count, size, False),
         *(adjacent(core, op.name, e, count, index_size, False) for e in indices[1:]),
     ]
+    for target, place in itertools.product(targets, places):
+        require_apart(core, op.name, target, place)
     unit.issue(op, ceil_div(count * size, WIDTH), places, targets)
     keys, causes = read(core, places[0])
     order, spoilt = _order(keys, op.source, falls), _spoilt(unit, op, causes, count)

@@ -2,7 +2,7 @@
 
 A row has the instruction's formula, the types that the vendor allows, and its rate. Its shape names
 the function that owns masks and footprints: one of lanes.py or memory.py for registers, and one of
-tensors.py, rearranging.py or sorting.py for the memory-based form.
+tensors.py, converting.py, reducing.py, rearranging.py or sorting.py for the memory-based form.
 
 Intervals are from the vendor's appendix (asc-devkit), and latencies from its compiler's cost model
 (hicann/ge).
@@ -204,6 +204,15 @@ TABLE = {
     "Half": Row("half", ANY, FREE),
     "MaskBits": Row("mask_bits", ANY, FREE),
     # Only on tensors
+    "MulThenAdd": Row(
+        "elementwise", "bfloat16", PRODUCT._replace(steps=2), plainly(lambda a, b, c: a * b + c)
+    ),
+    "Mull": Row("multiply_long", WORDS, INTEGER_PRODUCT),
+    "BilinearInterpolation": Row("interpolate", "float16", PRODUCT._replace(steps=2)),
+    "AddDeqRelu": Row("scaled_sum", "int32", PRODUCT._replace(steps=7)),
+    "CastDequant": Row("quantize", "int16", PRODUCT._replace(steps=16, is_published=False)),
+    "CastDouble": Row("cast_double", "int64 float64", DIVISION),
+    "CompareDouble": Row("compare", "float64", LOGIC._replace(steps=8, is_published=False)),
     "Brcb": Row("blocks_of_one", ANY, SIGN),
     "GatherMask": Row("compact", NUMBERS, Rate(5, 15, Unit.FIRST)),
     "Transpose": Row("transpose", ANY, SHUFFLE._replace(is_published=False)),

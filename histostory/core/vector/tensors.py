@@ -1,4 +1,6 @@
-"""The shapes of the memory-based calls that compute. Each takes one NumPy operation for a tile.
+"""The shapes of the memory-based calls that compute lane by lane.
+
+Each takes one NumPy operation for a tile.
 
 The arguments are the unit, the instruction, and then those of the prelude's call. A source comes as
 two: its role, and a pointer or a scalar's bits.
@@ -9,22 +11,31 @@ from collections.abc import Sequence
 import numpy as np
 
 from histostory.core.spans import BLOCK
-from histostory.core.vector import formulas, lanes, operands, undefined
+from histostory.core.vector import lanes, operands, undefined
 from histostory.core.vector.elements import UNSIGNED, Element, Function
 from histostory.core.vector.frame import WIDTH
 from histostory.core.vector.instructions import Instruction
-from histostory.core.vector.operands import Place, Walk, adjacent, along, at_offsets, read, write
+from histostory.core.vector.operands import (
+    Place,
+    Walk,
+    adjacent,
+    along,
+    at_offsets,
+    in_every_lane,
+    read,
+    write,
+)
 from histostory.core.vector.undefined import Causes, worst
 from histostory.core.vector.unit import VectorUnit
 from histostory.ir.types import Array, ceil_div
 
 TENSOR, SCALAR, FIRST_ELEMENT, DESTINATION = range(4)  # the roles
-ALL, EACH_REPEAT, EACH_BLOCK, EACH_PAIR = range(4)  # what a reduction is over
-VALUE_INDEX, INDEX_VALUE, ONLY_VALUE, ONLY_INDEX = range(4)  # ReduceOrder
 _SAME_BITS_IN_EVERY_REPEAT = 0  # a SELMODE
 
 
 class _Sources:
+    """The tensors take the walk's strides in turn. In a Select, a scalar too has its own."""
+
     def __init__(
         self,
         unit: VectorUnit,
@@ -36,8 +47,9 @@ class _Sources:
         core, size = unit.core, op.source.size
         self._core, self.places, self.feeds_itself = core, list[Place](), False
         self._each: list[tuple[Element, int, Place | int]] = []
-        tensors = 0
+        operand = 0
         for role, value in zip(given[::2], given[1::2]):
+            operand += role == TENSOR or op.name == "Select"
             if role == SCALAR:
                 self._each.append((op.source, role, value))
                 continue
@@ -47,8 +59,7 @@ class _Sources:
                 assert target
                 place = target
             else:
-                tensors += 1
-                place = along(core, op.name, value, walk, size, tensors)
+                place = along(core, op.name, value, walk, size, operand)
             if target and role != FIRST_ELEMENT:
                 self.feeds_itself |= operands.feeds_itself(core, op.name, walk, target, place)
             self._each.append((op.target if role == DESTINATION else op.source, role, place))
@@ -78,21 +89,31 @@ def elementwise(
     to: int,
     *given: int,
 ) -> None:
-    core, computed = unit.core, op.computed
-    walk = unit.walk(count, max(op.source.size, op.target.size))
+    computed, function = op.computed, op.function(unit.control, keeps_subnormals)
+
+    def compute(*values: Array) -> Array:
+        result: Array = function(*[each.astype(computed.dtype, copy=False) for each in values])
+        if computed is not op.target and op.row.shape == "elementwise":
+            result = op.conversion(unit.control, rounding, True).function(result)
+        return result
+
+    lane_by_lane(unit, op, compute, count, to, given)
+
+
+def lane_by_lane(
+    unit: VectorUnit, op: Instruction, compute: Function, count: int, to: int, given: Sequence[int]
+) -> None:
+    core, widest = unit.core, max(op.source.size, op.target.size)
+    walk = unit.walk(count, widest, counts_each_repeat=op.name == "Move")
     if not walk.length:
         return
     target = along(core, op.name, to, walk, op.target.size, 0, True)
     sources = _Sources(unit, op, walk, given, target)
-    unit.issue(op, walk.repeats, sources.places, [target])
-    function = op.function(unit.control, keeps_subnormals)
+    unit.issue(op, walk.repeats * ceil_div(walk.lanes * widest, WIDTH), sources.places, [target])
 
     def run(place: Place, chosen: Array | None) -> None:
         values, causes = sources.read(chosen)
-        result = function(*[each.astype(computed.dtype, copy=False) for each in values])
-        if computed is not op.target and op.row.shape == "elementwise":
-            result = op.conversion(unit.control, rounding, True).function(result)
-        write(core, place, result, worst(*causes))
+        write(core, place, compute(*values), worst(*causes))
 
     if not sources.feeds_itself:
         run(target, None)
@@ -105,41 +126,74 @@ def elementwise(
 magnitude = duplicate = elementwise
 
 
+def multiply_long(
+    unit: VectorUnit, op: Instruction, count: int, low: int, high: int, *given: int
+) -> None:
+    """Mull: the two halves of each product go to two tensors."""
+    core, size, walk = unit.core, op.source.size, unit.walk(count, op.source.size)
+    if not walk.length:
+        return
+    targets = [along(core, op.name, each, walk, size, 0, True) for each in (low, high)]
+    sources = _Sources(unit, op, walk, given, targets[0])
+    for place in sources.places:
+        operands.feeds_itself(core, op.name, walk, targets[1], place)
+    unit.issue(op, walk.repeats, sources.places, targets)
+    (a, b), causes = sources.read()
+    product = a.astype(np.int64) * b.astype(np.int64)
+    for target, half in zip(targets, (product, product >> 8 * size)):
+        write(core, target, half.astype(UNSIGNED[size]), worst(*causes))
+
+
+def interpolate(
+    unit: VectorUnit,
+    op: Instruction,
+    count: int,
+    to: int,
+    source: int,
+    index: int,
+    factors: int,
+    terms: int,
+    weighs_blocks: bool,
+    pitch: int,
+) -> None:
+    """BilinearInterpolation. Each repeat is a sum of terms: eight gathered blocks, times weights.
+
+    A term has one weight, or one for each block. The repeats are `pitch` elements apart.
+    """
+    core, size, walk = unit.core, op.source.size, unit.walk(count, op.source.size)
+    core.require_within("hRepeat", terms, 255, 1)
+    core.require_within("vROffset", pitch, 65534, walk.lanes)
+    if pitch * size % BLOCK:
+        core.fail("bounds", f"vROffset is {pitch:,} elements, no multiple of {BLOCK} B")
+    if not walk.length:
+        return
+    repeat, lane = np.divmod(walk.positions, walk.lanes)
+    block, byte = np.divmod(lane * size, BLOCK)
+    term = repeat * terms + np.arange(terms)[:, None]  # as [term, lane that is on]
+    blocks = (8 * term + block).ravel()
+    given, offsets = operands.offsets_at(core, op.name, index, blocks, BLOCK)
+    numbers = blocks if weighs_blocks else term.ravel()
+    places = [
+        at_offsets(core, op.name, source, offsets + np.tile(byte, terms), size, False),
+        at_offsets(core, op.name, factors, numbers * size, size, False),
+    ]
+    target = along(core, op.name, to, walk, size, 0, True)
+    unit.issue(op, walk.repeats * terms, [*places, given], [target])
+    (values, own), (weights, their) = (read(core, each) for each in places)
+    products = values.view(op.source.dtype) * weights.view(op.source.dtype)
+    total = np.zeros(len(lane), op.source.dtype)
+    for row in products.reshape(terms, -1):
+        total += row
+    causes = worst(own, their)
+    write(core, target, total, None if causes is None else causes.reshape(terms, -1).max(axis=0))
+
+
 def arange(unit: VectorUnit, op: Instruction, count: int, to: int, first: int) -> None:
     element, walk = op.source, unit.walk(count, op.source.size)
     target = along(unit.core, op.name, to, walk, element.size, 0, True)
     unit.issue(op, walk.repeats, [], [target])
     start = np.array([first], UNSIGNED[element.size]).view(element.dtype)
     write(unit.core, target, op.function(unit.control)(start, walk.positions.astype(element.dtype)))
-
-
-def cast(unit: VectorUnit, op: Instruction, mode: int, count: int, to: int, source: int) -> None:
-    core = unit.core
-    convert, source_size, target_size = op.conversion(unit.control, mode, True)
-    walk = unit.walk(count, max(op.source.size, op.target.size))
-    if op.source.is_pair or op.target.is_pair:  # then two elements go as one
-        mask = walk.mask and sum((walk.mask >> 2 * n & 1) << n for n in range(walk.lanes // 2))
-        walk = Walk(walk.lanes // 2, ceil_div(walk.length, 2), mask, walk.strides)
-    if not walk.length:
-        return
-    target = along(core, op.name, to, walk, target_size, 0, True)
-    origin = along(core, op.name, source, walk, source_size, 1)
-    operands.feeds_itself(core, op.name, walk, target, origin)
-    unit.issue(op, walk.repeats, [origin], [target])
-    bits, causes = read(core, origin)
-    if (op.source.name, op.target.name) == ("int32", "float16"):
-        write(core, target, (bits.view(np.int32) * unit.scale).astype(np.float16), causes)
-    else:
-        write(core, target, convert(bits), causes)
-
-
-def _in_every_lane(walk: Walk, values: Array, filler: Array | int = 0) -> Array:
-    """From the lanes that are on to all of them, as [repeat, lane]."""
-    if len(values) == walk.repeats * walk.lanes:
-        return values.reshape(-1, walk.lanes)
-    grid = np.full(walk.repeats * walk.lanes, filler, values.dtype)
-    grid[walk.positions] = values
-    return grid.reshape(-1, walk.lanes)
 
 
 def compare(
@@ -156,12 +210,14 @@ def compare(
     targets = [adjacent(core, op.name, to, walk.repeats * walk.lanes // 8, 1, True)] if to else []
     unit.issue(op, walk.repeats, sources.places, targets)
     values, causes = sources.read()
-    holds, spoilt = _in_every_lane(walk, lanes.COMPARISONS[mode](*values)), worst(*causes)
+    holds, spoilt = in_every_lane(walk, lanes.COMPARISONS[mode](*values)), worst(*causes)
     if spoilt is not None:
-        spoilt = _in_every_lane(walk, np.broadcast_to(spoilt, len(walk.positions))).ravel()
-    unit.compared = lanes.packed_bits(holds.ravel(), spoilt)
+        spoilt = in_every_lane(walk, np.broadcast_to(spoilt, len(walk.positions))).ravel()
+    packed = lanes.packed_bits(holds.ravel(), spoilt)
     if targets:
-        write(core, targets[0], *unit.compared)
+        write(core, targets[0], *packed)
+    else:
+        unit.keep_compared(*packed)
 
 
 def _chosen_bits(data: Array, causes: Causes, positions: Array) -> tuple[Array, Causes]:
@@ -216,6 +272,7 @@ def compact(
     *strides: int,
 ) -> int:
     """GatherMask. `pattern` is a pointer to bits, or a number. Returns how many it has kept."""
+    unit.set_counting(False)  # as the vendor documents
     core, size = unit.core, op.source.size
     block_stride, repeat_stride, pattern_stride = strides
     length = length or WIDTH // size
@@ -240,96 +297,3 @@ def compact(
     write(core, target, *read(core, origin.part(is_kept)))
     unit.await_results()
     return int(is_kept.sum())
-
-
-def reduce(
-    unit: VectorUnit, op: Instruction, scope: int, order: int, count: int, to: int, source: int
-) -> None:
-    core, size, walk = unit.core, op.target.size, unit.walk(count, op.source.size)
-    if not walk.length:
-        return
-    origin = along(core, op.name, source, walk, op.source.size, 1)
-    bits, causes = read(core, origin)
-    neutral = formulas.neutral(op.name, op.target)
-    grid = _in_every_lane(
-        walk, bits.view(op.source.dtype).astype(op.target.dtype, copy=False), neutral
-    )
-    group = (grid.size, walk.lanes, BLOCK // op.source.size, 2)[scope]
-    combine, groups = op.row.formula(op.target), grid.reshape(-1, group)
-    found = (
-        _of_all(combine, grid, neutral, op.name) if scope == ALL else formulas.tree(combine, groups)
-    )
-    if causes is not None:
-        active = _in_every_lane(walk, np.ones(len(causes), bool)).reshape(-1, group)
-        causes = undefined.in_groups(
-            core, op.name, _in_every_lane(walk, causes).reshape(-1, group), active
-        )
-    results = found.view(UNSIGNED[size])[:, None]
-    if op.name != "ReduceSum" and scope <= EACH_REPEAT:
-        index = formulas.first_index(groups, found).astype(UNSIGNED[size])[:, None]
-        lone = index.astype(UNSIGNED[max(size, 4)]).view(UNSIGNED[size])
-        results = np.hstack(([results, index], [index, results], [results], [lone])[order])
-    width = results.size // (1 if scope == ALL else walk.repeats)  # the results of one repeat
-    pitch = width * (walk.strides[0].repeat if walk.strides else 1)
-    offsets = (np.arange(results.size // width)[:, None] * pitch + np.arange(width)).ravel() * size
-    target = at_offsets(
-        core, op.name, to, offsets, size, True, BLOCK if scope == EACH_PAIR else size
-    )
-    unit.issue(op, walk.repeats + (scope == ALL), [origin], [target])
-    write(
-        core, target, results.ravel(), None if causes is None else causes.repeat(results.shape[1])
-    )
-    whole = _of_all(combine, grid, neutral, op.name) if scope == EACH_REPEAT else found[:1]
-    is_defined = causes is None or not causes.any()
-    place = int(formulas.first_index(grid.reshape(1, -1), whole)[0])
-    unit.reduced = (int(whole.view(UNSIGNED[size])[0]), place) if is_defined else None
-
-
-def _of_all(combine: Function, grid: Array, neutral: Array, name: str) -> Array:
-    """A tree within each repeat, and another over the repeats.
-
-    Up to four are first added in turn.
-    """
-    if name == "ReduceSum" and len(grid) <= 4:
-        total = grid[0]
-        for row in grid[1:]:
-            total = combine(total, row)
-        grid = total[None]
-    found = np.full(1 << (len(grid) - 1).bit_length(), neutral)
-    found[: len(grid)] = formulas.tree(combine, grid)
-    return formulas.tree(combine, found[None])
-
-
-def reduce_axis(
-    unit: VectorUnit,
-    op: Instruction,
-    over_rows: bool,
-    to: int,
-    source: int,
-    rows: int,
-    columns: int,
-) -> None:
-    """The high-level library's. Its order of addition is not documented, and here it is a tree."""
-    core, element = unit.core, op.source
-    if not rows * columns:
-        return
-    origin = adjacent(core, op.name, source, rows * columns, element.size, False)
-    target = adjacent(
-        core, op.name, to, columns if over_rows else rows, element.size, True, element.size
-    )
-    unit.issue(op, rows * ceil_div(columns * element.size, WIDTH), [origin], [target])
-    bits, causes = read(core, origin)
-
-    def arranged(each: Array) -> Array:
-        return each.reshape(rows, columns).T if over_rows else each.reshape(rows, columns)
-
-    values = arranged(bits.view(element.dtype))
-    padded = np.full(
-        (len(values), 1 << (values.shape[1] - 1).bit_length()), formulas.neutral(op.name, element)
-    )
-    padded[:, : values.shape[1]] = values
-    found = formulas.tree(op.row.formula(element), padded)
-    if op.name == "AxisMean":
-        found = found / np.float32(values.shape[1])
-    causes = None if causes is None else undefined.in_groups(core, op.name, arranged(causes), True)
-    write(core, target, np.ascontiguousarray(found), causes)

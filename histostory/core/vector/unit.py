@@ -12,11 +12,16 @@ from histostory.core.vector.instructions import FLOATS_OVERFLOW, HALVES_SATURATE
 from histostory.core.vector.operands import Place, Strides, Walk
 from histostory.core.vector.schedule import filling, loop_work
 from histostory.core.vector.undefined import Causes
-from histostory.ir.types import Array, Scalar
+from histostory.ir.types import INT64, Array, Scalar
 
 AS_SET_BEFORE = 1 << 40  # in place of a count: the call has just set a mask, repeats and strides
 _FROM_THE_REGISTER, _A_COUNT, _BITS = range(3)  # how a call gives its mask
 _ALL_BITS = (1 << 128) - 1
+_COMPARED_BYTES = 16  # the size of the register CmpMask
+_RULES = (  # which the prelude checks, with the fault for each
+    "this chip's ShiftRight cannot round, so `roundEn` must be false",
+    "Transpose takes only the types TRANSPOSE_ND2ND_B16, _NCHW2NHWC and _NHWC2NCHW",
+)
 _ATOMIC_BITS = 0b11111 << 6  # of the control register
 
 
@@ -26,8 +31,12 @@ class VectorUnit(Settings):
         self.core = core
         self.compared: tuple[Array, Causes] | None = None  # the register CmpMask, as bytes
         self.merged = 0, 0, 0, 0  # how much the last MrgSort took of each list
-        self.reduced: tuple[int, int] | None = None  # the last reduction's bits, and its index
-        self.scale = 1.0  # of SetDeqScale
+        # The bits and the index that the last sum left, under True, and the last extreme.
+        self.reduced: dict[bool, tuple[int, int] | None] = {}
+        self.scale = 1.0  # of SetDeqScale, for int32 to half
+        # Its other forms give a word, under False, or the address of one for each lane of a block.
+        self.quantization: dict[bool, int] = {}
+        self._addresses: dict[int, list[int]] = {}  # the registers VA0 to VA7
         self._repeats: tuple[int, int, int, tuple[Strides, ...]] = 0, 0, 0, ()
 
     # Settings
@@ -58,6 +67,16 @@ class VectorUnit(Settings):
     def set_scale(self, scale: float) -> None:
         self.scale = float(scale)
 
+    def set_quantization(self, word: int, is_address: bool) -> None:
+        self.quantization = {bool(is_address): word}
+
+    def set_addresses(self, number: int, pointer: int) -> None:
+        self._addresses[number] = self.numbers(pointer, 8, INT64)
+
+    def require(self, holds: bool, rule: int) -> None:
+        if not holds:
+            self.core.fail("compile", _RULES[rule])
+
     def set_repeats(self, form: int, low: int, high: int, repeats: int, *strides: int) -> int:
         """The strides come in pairs: of blocks, and of repeats."""
         pairs = tuple(Strides(*pair) for pair in zip(strides[::2], strides[1::2]))
@@ -80,11 +99,11 @@ class VectorUnit(Settings):
         self.await_results()
         return self.merged[number]
 
-    def get_reduced(self, wants_index: bool) -> int:
+    def get_reduced(self, is_sum: bool, wants_index: bool) -> int:
         self.await_results()
-        if self.reduced is None:
+        if (result := self.reduced.get(is_sum)) is None:
             self.core.fail("uninitialized", "no reduction has left a defined result to read")
-        return self.reduced[wants_index]
+        return result[wants_index]
 
     def get_compared(self, pointer: int) -> None:
         core = self.core
@@ -97,14 +116,33 @@ class VectorUnit(Settings):
 
     def set_compared(self, pointer: int) -> None:
         core = self.core
-        source = operands.adjacent(core, "SetCmpMask", pointer, BLOCK // 2, 1, False, BLOCK // 2)
+        source = operands.adjacent(
+            core, "SetCmpMask", pointer, _COMPARED_BYTES, 1, False, BLOCK // 2
+        )
         core.issue(VECTOR, "SetCmpMask", filling(BLOCK), operands.uses([source]))
         bits, causes = operands.read(core, source)
         self.compared = bits.copy(), causes
 
     # For the calls
 
-    def walk(self, count: int, widest: int) -> Walk:
+    def keep_compared(self, bits: Array, causes: Causes) -> None:
+        """Fills the register CmpMask. The bits of lanes that the type lacks are zero."""
+        rest = np.zeros(_COMPARED_BYTES, np.uint8)
+        self.compared = (
+            np.append(bits, rest)[:_COMPARED_BYTES],
+            None if causes is None else np.append(causes, rest)[:_COMPARED_BYTES],
+        )
+
+    def addresses(self, first: int) -> list[int]:
+        """Those in two registers in a row."""
+        for number in (first, first + 1):
+            if number not in self._addresses:
+                remedy = "set each half of a list with asc_set_va_reg"
+                self.core.fail("uninitialized", f"VA{number} holds no addresses", remedy)
+        return self._addresses[first] + self._addresses[first + 1]
+
+    def walk(self, count: int, widest: int, counts_each_repeat: bool = False) -> Walk:
+        """In counter mode the mask is the total, unless the call counts each repeat."""
         lanes = WIDTH // widest
         if count != AS_SET_BEFORE:
             if count < 0:
@@ -114,7 +152,11 @@ class VectorUnit(Settings):
         if form == _FROM_THE_REGISTER:
             mask = self.mask
         if self.is_counting:
-            return Walk(lanes, min(mask % (1 << 32), len(self.core.data) * 8), None, strides)
+            length = min(mask % (1 << 32), len(self.core.data) * 8)
+            if counts_each_repeat and length:
+                self.core.require_within("the mask", length, len(self.core.data) // widest)
+                return Walk(length, length * repeats, None, strides)
+            return Walk(lanes, length, None, strides)
         self.core.require_within("repeatTime", repeats, len(self.core.data) // BLOCK)
         every = (1 << lanes) - 1
         if form == _A_COUNT:

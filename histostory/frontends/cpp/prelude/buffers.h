@@ -21,8 +21,14 @@ HS_CORE_TYPED("buffers.rest_of_ub") T* __hs_rest_of_ub(const T*) {}
 HS_ANY HS("machine:element") T* __hs_element(T* pointer) {}
 #define HS_UNSET(T) ((T*)(-1L << 62))
 
+// Two of these share a byte. A tensor's offsets and sizes count each by itself.
+struct int4b_t { uint8_t bits; };
+HS_ANY constexpr bool __hs_has_4_bits = __is_same(T, int4b_t) || __is_same(T, float4_e2m1x2_t) || __is_same(T, float4_e1m2x2_t);
+#define HS_WHOLE(count) (__hs_has_4_bits<T> ? (count) / 2 : (count))
+
 namespace AscendC {
 
+using ::int4b_t;
 enum class TPosition { GM, VECIN = 9, VECOUT, VECCALC, LCM = VECCALC, MAX = 17 };
 using QuePosition = TPosition;
 enum class Hardware { GM, UB };
@@ -41,12 +47,15 @@ HS_ANY struct GlobalTensor {
     T& operator()(uint64_t index) const { return *__hs_element(start + index); }
     T GetValue(uint64_t index) const { return *__hs_element(start + index); }
     void SetValue(uint64_t index, T value) const { *__hs_element(start + index) = value; }
-    GlobalTensor operator[](uint64_t offset) const { return {start + offset, length - offset, past_l2}; }
+    GlobalTensor operator[](uint64_t offset) const { return {start + HS_WHOLE(offset), length - offset, past_l2}; }
     template <class U> GlobalTensor<U> ReinterpretCast() const { return {(U*)start, length * sizeof(T) / sizeof(U), past_l2}; }
     template <CacheRwMode which = CacheRwMode::RW> void SetL2CacheHint(CacheMode mode) {
         past_l2 = mode == CacheMode::CACHE_MODE_DISABLE ? uint8_t(which) : 0;
     }
 };
+
+// What an operator on two tensors gives. The work is done when it is assigned to a third.
+template <class Work> struct __hs_pending { Work work; };
 
 HS_ANY struct LocalTensor {
     using PrimType = T;
@@ -56,11 +65,11 @@ HS_ANY struct LocalTensor {
 
     LocalTensor() {}
     LocalTensor(T* start, uint32_t bytes) : start(start), bytes(bytes) {}
-    LocalTensor(TPosition, uint32_t address, uint32_t count) : LocalTensor(__hs_tensor_at(address, count * sizeof(T), __hs_of<T>), count * sizeof(T)) {}
-    uint64_t GetPhyAddr(uint32_t offset = 0) const { return (uint64_t)(start + offset); }
-    uint32_t GetSize() const { return bytes / sizeof(T); }
+    LocalTensor(TPosition, uint32_t address, uint32_t count) : LocalTensor(__hs_tensor_at(address, HS_WHOLE(count) * sizeof(T), __hs_of<T>), HS_WHOLE(count) * sizeof(T)) {}
+    uint64_t GetPhyAddr(uint32_t offset = 0) const { return (uint64_t)(start + HS_WHOLE(offset)); }
+    uint32_t GetSize() const { return __hs_has_4_bits<T> ? 2 * bytes : bytes / sizeof(T); }
     uint32_t GetLength() const { return bytes; }
-    void SetSize(uint32_t count) { bytes = count * sizeof(T); }
+    void SetSize(uint32_t count) { bytes = HS_WHOLE(count) * sizeof(T); }
     void SetBufferLen(uint32_t length) { bytes = length; }
     void SetUserTag(int32_t given) { tag = given; }
     int32_t GetUserTag() const { return tag; }
@@ -68,7 +77,8 @@ HS_ANY struct LocalTensor {
     T& operator()(uint32_t index) const { return *__hs_element(start + int32_t(index)); }
     T GetValue(uint32_t index) const { return *__hs_element(start + int32_t(index)); }
     template <class U> void SetValue(uint32_t index, U value) const { *__hs_element(start + int32_t(index)) = T(value); }
-    LocalTensor operator[](uint32_t offset) const { return {start + int32_t(offset), uint32_t(bytes - offset * sizeof(T))}; }
+    LocalTensor operator[](uint32_t offset) const { return {start + int32_t(HS_WHOLE(offset)), uint32_t(bytes - HS_WHOLE(offset) * sizeof(T))}; }
+    template <class Work> void operator=(const __hs_pending<Work>& result) const { result.work(*this); }
     template <class U> LocalTensor<U> ReinterpretCast() const { return {(U*)start, bytes}; }
     template <class U> void SetAddrWithOffset(LocalTensor<U>& other, uint32_t offset) { *this = other[offset].template ReinterpretCast<T>(); }
 };

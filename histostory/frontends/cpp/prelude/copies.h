@@ -111,9 +111,11 @@ enum class PaddingMode : uint8_t { Normal, Compact };
 HS_ANY bool __hs_reads_past_l2(const GlobalTensor<T>& tensor) { return tensor.past_l2 & uint8_t(CacheRwMode::READ); }
 HS_ANY bool __hs_writes_past_l2(const GlobalTensor<T>& tensor) { return tensor.past_l2 & uint8_t(CacheRwMode::WRITE); }
 
-HS_ANY void DataCopy(const LocalTensor<T>& to, const GlobalTensor<T>& from, uint32_t count) { __hs_copy_count(true, to.start, from.start, count * sizeof(T), __hs_reads_past_l2(from), __hs_of<T>); }
-HS_ANY void DataCopy(const GlobalTensor<T>& to, const LocalTensor<T>& from, uint32_t count) { __hs_copy_count(false, to.start, from.start, count * sizeof(T), __hs_writes_past_l2(to), __hs_of<T>); }
-HS_ANY void DataCopy(const LocalTensor<T>& to, const LocalTensor<T>& from, uint32_t count) { __hs_copy_within(to.start, from.start, 1, count * sizeof(T), 0, 0); }
+// The count is of 4-bit floats, but of bytes for int4b_t.
+#define HS_COPIED (__is_same(T, int4b_t) ? count : HS_WHOLE(count)) * sizeof(T)
+HS_ANY void DataCopy(const LocalTensor<T>& to, const GlobalTensor<T>& from, uint32_t count) { __hs_copy_count(true, to.start, from.start, HS_COPIED, __hs_reads_past_l2(from), __hs_of<T>); }
+HS_ANY void DataCopy(const GlobalTensor<T>& to, const LocalTensor<T>& from, uint32_t count) { __hs_copy_count(false, to.start, from.start, HS_COPIED, __hs_writes_past_l2(to), __hs_of<T>); }
+HS_ANY void DataCopy(const LocalTensor<T>& to, const LocalTensor<T>& from, uint32_t count) { __hs_copy_within(to.start, from.start, 1, HS_COPIED, 0, 0); }
 HS_ANY void DataCopy(const LocalTensor<T>& to, const GlobalTensor<T>& from, const DataCopyParams& shape) {
     __hs_copy_blocks(true, to.start, from.start, shape.blockCount, shape.blockLen, shape.srcGap, shape.dstGap, __hs_reads_past_l2(from), __hs_of<T>);
 }

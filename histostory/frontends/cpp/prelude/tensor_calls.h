@@ -3,16 +3,28 @@
 HS_CORE("vector.set_repeats") int64_t __hs_set_repeats(int form, uint64_t low, uint64_t high, int repeats,
     int to_block, int to_repeat, int a_block, int a_repeat, int b_block, int b_repeat) {}
 HS_CORE("vector.set_scale") void __hs_set_scale(float scale) {}
+HS_CORE("vector.set_quantization") void __hs_set_quantization(uint64_t word, bool is_address) {}
+HS_CORE("vector.set_addresses") void __hs_set_addresses(int number, const void* list) {}
+HS_CORE("vector.require") void __hs_require(bool holds, int rule) {}
 HS_CORE("vector.get_merged") uint16_t __hs_get_merged(int list) {}
-HS_CORE("vector.get_reduced") uint64_t __hs_get_reduced(bool wants_index) {}
+HS_CORE("vector.get_reduced") uint64_t __hs_get_reduced(bool is_sum, bool wants_index) {}
 HS_CORE("vector.get_compared") void asc_get_cmp_mask(void* to) {}
 HS_CORE("vector.set_compared") void asc_set_cmp_mask(void* from) {}
 
 namespace AscendC {
 
 constexpr uint8_t DEFAULT_BLK_STRIDE = 1, DEFAULT_REPEAT_STRIDE = 8, HALF_DEFAULT_REPEAT_STRIDE = 4, ONE_FOURTH_DEFAULT_REPEAT_STRIDE = 2;
-constexpr uint8_t MAX_REPEAT_TIMES = 255, NCHW_CONV_ADDR_LIST_SIZE = 16, MRG_SORT_ELEMENT_LEN = 4;
+constexpr uint8_t MAX_REPEAT_TIMES = 255, NCHW_CONV_ADDR_LIST_SIZE = 16, MRG_SORT_ELEMENT_LEN = 4, VDEQ_TENSOR_SIZE = 16;
+constexpr int32_t B16_DATA_NUM_PER_REPEAT = 128, B32_DATA_NUM_PER_REPEAT = 64, FULL_MASK_LEN = 128, HALF_MASK_LEN = 64, DEFAULT_REDUCE_DST_REP_STRIDE = 1;
+constexpr uint32_t B64_DATA_NUM_PER_REPEAT = 32, ONE_REPEAT_HALF_SIZE = 128, ONE_REPEAT_FLOAT_SIZE = 64, HALF_REPEAT_SIZE = 128, FLOAT_REPEAT_SIZE = 64;
+constexpr uint32_t MAX_REPEAT_HALF_SIZE = 255 * 128, MAX_REPEAT_FLOAT_SIZE = 255 * 64, BRCB_BROADCAST_NUMBER = 8, BRCB_MAX_REPEAT_SIZE = 255 * 8;
+// What __hs_require checks, as core/vector/unit.py numbers them.
+enum { __hs_plain_shift, __hs_known_transpose };
+
+// Kernels may set these fields, and the chip ignores them.
+#define HS_RESERVED_FIELDS uint32_t blockNumber = 8; bool repeatStrideMode = false, strideSizeMode = false;
 struct UnaryRepeatParams {
+    HS_RESERVED_FIELDS
     uint16_t dstBlkStride = 1, srcBlkStride = 1;
     uint8_t dstRepStride = 8, srcRepStride = 8;
     bool halfBlock = false;
@@ -21,6 +33,7 @@ struct UnaryRepeatParams {
         : dstBlkStride(to_block), srcBlkStride(a_block), dstRepStride(to_repeat), srcRepStride(a_repeat), halfBlock(half) {}
 };
 struct BinaryRepeatParams {
+    HS_RESERVED_FIELDS
     uint8_t dstBlkStride = 1, src0BlkStride = 1, src1BlkStride = 1, dstRepStride = 8, src0RepStride = 8, src1RepStride = 8;
     BinaryRepeatParams() {}
     BinaryRepeatParams(uint8_t to_block, uint8_t a_block, uint8_t b_block, uint8_t to_repeat, uint8_t a_repeat, uint8_t b_repeat)
@@ -32,6 +45,7 @@ struct CopyRepeatParams {
     CopyRepeatParams(uint16_t to_block, uint16_t a_block, uint16_t to_repeat, uint16_t a_repeat) : dstStride(to_block), srcStride(a_block), dstRepeatSize(to_repeat), srcRepeatSize(a_repeat) {}
 };
 struct BrcbRepeatParams {
+    HS_RESERVED_FIELDS
     uint16_t dstBlkStride = 1, dstRepStride = 8;
     BrcbRepeatParams() {}
     BrcbRepeatParams(uint16_t block, uint16_t repeat) : dstBlkStride(block), dstRepStride(repeat) {}
@@ -114,22 +128,68 @@ HS_TWO_TYPES(AddReluCast, "AddRelu") HS_TWO_TYPES(SubReluCast, "SubRelu") HS_TWO
 HS_AND_A_SCALAR(Adds, "Add") HS_AND_A_SCALAR(Subs, "Sub") HS_AND_A_SCALAR(Muls, "Mul") HS_AND_A_SCALAR(Divs, "Div") HS_AND_A_SCALAR(Maxs, "Max") HS_AND_A_SCALAR(Mins, "Min")
 HS_AND_A_SCALAR(Ands, "And") HS_AND_A_SCALAR(Ors, "Or") HS_AND_A_SCALAR(LeakyRelu, "Prelu")
 HS_SHIFTING(ShiftLeft) HS_SHIFTING(ShiftRight)
+template <class T, HS_SETS_MASK, class B> void ShiftRight(HS_TENSOR(T, to), HS_TENSOR(T, a), const B& b, __hs_mask mask, uint8_t repeats, const UnaryRepeatParams& by, bool rounds) {
+    __hs_require(!rounds, __hs_plain_shift);
+    ShiftRight<T, sets_mask>(to, a, b, mask, repeats, by);
+}
 HS_BOTH_FORMS(Axpy, (class T, class U), (class T, class U, HS_SETS_MASK), (HS_TENSOR(T, to), HS_TENSOR(U, a), const __hs_same<U>& b), UnaryRepeatParams, decltype(__hs_wider(to, a)),
-    HS_LANEWISE("MulAdd", T, U, false, HS_WHOLE_OF(a), 1, __hs_source<U>(b), HS_DESTINATION))
+    if constexpr (__is_same(T, bfloat16_t)) HS_LANEWISE("MulThenAdd", T, U, false, HS_WHOLE_OF(a), 1, __hs_source<U>(b), HS_DESTINATION);
+    else HS_LANEWISE("MulAdd", T, U, false, HS_WHOLE_OF(a), 1, __hs_source<U>(b), HS_DESTINATION))
 HS_BOTH_FORMS(Copy, (class T, HS_SETS_MASK), (class T, HS_SETS_MASK), (HS_TENSOR(T, to), HS_TENSOR(T, a)), CopyRepeatParams, T, HS_LANEWISE("Move", T, T, false, HS_WHOLE_OF(a)))
 HS_ANY void Abs(HS_TENSOR(T, to), HS_TENSOR(Complex<T>, a), int64_t count) { HS_LANEWISE("Magnitude", T, Complex<T>, false, HS_WHOLE_OF(a)); }
-HS_ANY void Mull(HS_TENSOR(T, low), HS_TENSOR(T, to), HS_TENSOR(T, a), HS_TENSOR(T, b), int64_t count) {
-    HS_LANEWISE("MulHigh", T, T, false, HS_WHOLE_OF(a), HS_WHOLE_OF(b));
-    Mul(low, a, b, count);
+HS_ANY void Mull(HS_TENSOR(T, low), HS_TENSOR(T, high), HS_TENSOR(T, a), HS_TENSOR(T, b), int64_t count) {
+    HS_ON("Mull", T, T, count, low.start, high.start, HS_WHOLE_OF(a), HS_WHOLE_OF(b));
+}
+HS_ANY void BilinearInterpolation(HS_TENSOR(T, to), HS_TENSOR(T, a), HS_TENSOR(uint32_t, offsets), HS_TENSOR(T, weights), __hs_mask mask,
+        uint8_t terms, bool weighs_blocks, uint16_t to_block, uint16_t pitch, uint8_t repeats, HS_TENSOR(uint8_t, spare)) {
+    constexpr bool sets_mask = true;
+    int64_t count = HS_REPEATS(T, to_block, pitch * sizeof(T) / ONE_BLK_SIZE, 0, 0, 0, 0);
+    HS_ON("BilinearInterpolation", T, T, count, to.start, a.start, offsets.start, weights.start, terms, weighs_blocks, pitch);
 }
 #define HS_SCALED_CAST(name) template <class Named = BinaryDefaultType, class Too = BinaryDefaultType, HS_CONFIG, class A, class B> \
     void name(HS_TENSOR(half, to), const A& a, const B& b, int64_t count) { HS_ON("Mul", half, float, false, int(RoundMode::CAST_ROUND), count, to.start, HS_ONE_A_SCALAR(float)); }
 HS_SCALED_CAST(MulsCast) HS_SCALED_CAST(FusedMulsCast)
 
+// Converting
+
+// A complex number is converted part by part.
+template <class T, class U> void __hs_cast(RoundMode mode, int64_t count, T* to, U* a) {
+    if constexpr (__is_same(T, double) || __is_same(U, double)) HS_ON("CastDouble", T, U, int(mode), count, to, a);
+    else HS_ON("Cast", T, U, int(mode), count, to, a);
+}
+template <class T, class U> void Cast(HS_TENSOR(Complex<T>, to), HS_TENSOR(Complex<U>, a), RoundMode mode, int32_t count) { __hs_cast(mode, 2L * count, (T*)to.start, (U*)a.start); }
 HS_BOTH_FORMS(Cast, (class T, class U), (class T, class U, HS_SETS_MASK), (HS_TENSOR(T, to), HS_TENSOR(U, a), RoundMode mode), UnaryRepeatParams, decltype(__hs_wider(to, a)),
-    HS_ON("Cast", T, U, int(mode), count, to.start, a.start))
+    __hs_cast(mode, count, to.start, a.start))
 template <class T, RoundMode mode> void Truncate(HS_TENSOR(T, to), HS_TENSOR(T, a), int64_t count) { HS_ON("Truncate", T, T, int(mode), count, to.start, a.start); }
+
+struct VdeqInfo {
+    float vdeqScale[16] = {};
+    int16_t vdeqOffset[16] = {};
+    bool vdeqSignMode[16] = {};
+    VdeqInfo() {}
+    VdeqInfo(const float* scales, const int16_t* offsets, const bool* signs) {
+        for (int i = 0; i < 16; i++) vdeqScale[i] = scales[i], vdeqOffset[i] = offsets[i], vdeqSignMode[i] = signs[i];
+    }
+};
+// core/vector/converting.py takes this word apart.
+HS_FN uint64_t __hs_quantization(float scale, int16_t offset, bool is_signed) { return __hs_bits(scale) + (offset & 511UL) * (1UL << 37) + is_signed * (1UL << 46); }
 HS_FN void SetDeqScale(half scale) { __hs_set_scale(scale); }
+HS_FN void SetDeqScale(float scale, int16_t offset, bool is_signed) { __hs_set_quantization(__hs_quantization(scale, offset, is_signed), false); }
+HS_ANY void SetDeqScale(HS_TENSOR(T, words), const VdeqInfo& given) {
+    for (int i = 0; i < 16; i++) words.SetValue(i, __hs_quantization(given.vdeqScale[i], given.vdeqOffset[i], given.vdeqSignMode[i]));
+    __hs_set_quantization(words.GetPhyAddr(), true);
+}
+#define HS_HOW_QUANTIZED bool by_lane = true, bool is_high = true
+#define HS_QUANTIZING(name) HS_BOTH_FORMS(name, (class T, class U, HS_HOW_QUANTIZED), (class T, class U, HS_SETS_MASK, HS_HOW_QUANTIZED), \
+    (HS_TENSOR(T, to), HS_TENSOR(U, a)), UnaryRepeatParams, U, \
+    if constexpr (sizeof(T) == 1) HS_ON("CastDequant", T, U, by_lane, is_high, count, to.start, a.start); \
+    else __hs_cast(RoundMode::CAST_RINT, count, to.start, a.start))
+HS_QUANTIZING(CastDequant) HS_QUANTIZING(CastDeq)
+#define HS_SCALED_SUM(T, U, counted, repeated) HS_BOTH_FORMS(AddDeqRelu, counted, repeated, (HS_TENSOR(T, to), HS_TENSOR(U, a), HS_TENSOR(U, b)), BinaryRepeatParams, U, \
+    HS_ON("AddDeqRelu", half, int32_t, count, to.start, HS_WHOLE_OF(a), HS_WHOLE_OF(b)))
+HS_SCALED_SUM(half, int32_t, (int = 0), (HS_SETS_MASK)) HS_SCALED_SUM(T, U, (class T, class U), (class T, class U, HS_SETS_MASK))
+
+// Filling
 
 #define HS_FILLING(name, ...) \
     HS_ANY void name(HS_TENSOR(T, to), const __hs_same<T>& value, int32_t given) { int64_t count = given; __VA_ARGS__; } \
@@ -144,19 +204,24 @@ HS_ANY void Duplicate(HS_TENSOR(T, to), HS_TENSOR(T, a), int64_t count) { HS_LAN
 enum class SELMODE : uint8_t { VSEL_CMPMASK_SPR, VSEL_TENSOR_SCALAR_MODE, VSEL_TENSOR_TENSOR_MODE };
 #define HS_NO_TENSOR (uint8_t*)nullptr
 template <class A, class B> using __hs_element_of = typename std::conditional_t<__hs_is_tensor<A>, A, B>::PrimType;
-#define HS_CHOICE_HEAD class Named = BinaryDefaultType, class Too = BinaryDefaultType, HS_SETS_MASK, HS_CONFIG, class U, class A, class B, class T = __hs_element_of<A, B>
+#define HS_HEAD_WITH(...) class Named = BinaryDefaultType, class Too = BinaryDefaultType, __VA_ARGS__, class U, class A, class B, class T = __hs_element_of<A, B>
+#define HS_CHOICE_HEAD HS_HEAD_WITH(HS_SETS_MASK, HS_CONFIG)
+template <class T, class... A> void __hs_compare(A... given) {
+    if constexpr (__is_same(T, double)) HS_ON("CompareDouble", T, T, given...);
+    else HS_ON("Compare", T, T, given...);
+}
 HS_BOTH_FORMS(Compare, (class T, class U), (class T, class U, HS_SETS_MASK), (HS_TENSOR(U, to), HS_TENSOR(T, a), HS_TENSOR(T, b), CMPMODE mode), BinaryRepeatParams, T,
-    HS_ON("Compare", T, T, int(mode), count, to.start, HS_WHOLE_OF(a), HS_WHOLE_OF(b)))
+    __hs_compare<T>(int(mode), count, to.start, HS_WHOLE_OF(a), HS_WHOLE_OF(b)))
 template <class T, HS_SETS_MASK> void Compare(HS_TENSOR(T, a), HS_TENSOR(T, b), CMPMODE mode, __hs_mask mask, const BinaryRepeatParams& by) {
     int repeats = 1;
     HS_ON("Compare", T, T, int(mode), HS_REPEATS(T, HS_STRIDES_OF_BinaryRepeatParams), HS_NO_TENSOR, HS_WHOLE_OF(a), HS_WHOLE_OF(b));
 }
 #define HS_COMPARING(name) HS_BOTH_FORMS(name, (HS_CHOICE_HEAD), (HS_CHOICE_HEAD), (HS_TENSOR(U, to), const A& a, const B& b, CMPMODE mode), UnaryRepeatParams, T, \
-    HS_ON("Compare", T, T, int(mode), count, to.start, HS_ONE_A_SCALAR(T)))
+    __hs_compare<T>(int(mode), count, to.start, HS_ONE_A_SCALAR(T)))
 HS_COMPARING(Compares) HS_COMPARING(CompareScalar)
 HS_ANY void GetCmpMask(HS_TENSOR(T, to)) { asc_get_cmp_mask(to.start); }
 HS_ANY void SetCmpMask(HS_TENSOR(T, from)) { asc_set_cmp_mask(from.start); }
-HS_BOTH_FORMS(Select, (HS_CHOICE_HEAD), (HS_CHOICE_HEAD), (HS_TENSOR(T, to), HS_TENSOR(U, choices), const A& a, const B& b, SELMODE mode), BinaryRepeatParams, T,
+HS_BOTH_FORMS(Select, (HS_HEAD_WITH(HS_CONFIG)), (HS_CHOICE_HEAD), (HS_TENSOR(T, to), HS_TENSOR(U, choices), const A& a, const B& b, SELMODE mode), BinaryRepeatParams, T,
     if (mode == SELMODE::VSEL_TENSOR_SCALAR_MODE) HS_ON("Select", T, T, int(mode), count, to.start, choices.start, HS_ONE_A_SCALAR(T));
     else HS_ON("Select", T, T, int(mode), count, to.start, choices.start, !__hs_is_tensor<A>, __hs_source<T>(a), !__hs_is_tensor<B>, __hs_source<T>(b)))
 // These two take their mask from SetVectorMask, and what they lack from SetCmpMask.
@@ -168,7 +233,17 @@ template <class T, class U> void Select(HS_TENSOR(T, to), HS_TENSOR(U, choices),
     HS_ON("Select", T, T, int(SELMODE::VSEL_TENSOR_SCALAR_MODE), HS_AS_SET, to.start, choices.start, HS_WHOLE_OF(a));
 }
 
+// The operators work on whole tensors, as in `sum = a + b`.
+#define HS_OPERATOR(sign, ...) HS_ANY auto operator sign(HS_TENSOR(T, a), HS_TENSOR(T, b)) { \
+    auto work = [a, b](const auto& to) { __VA_ARGS__; }; \
+    return __hs_pending<decltype(work)>{work}; }
+#define HS_COMPUTING_OPERATOR(sign, name) HS_OPERATOR(sign, name(to, a, b, to.GetSize()))
+#define HS_COMPARING_OPERATOR(sign, mode) HS_OPERATOR(sign, Compare(to, a, b, CMPMODE::mode, a.GetSize()))
+HS_COMPUTING_OPERATOR(+, Add) HS_COMPUTING_OPERATOR(-, Sub) HS_COMPUTING_OPERATOR(*, Mul) HS_COMPUTING_OPERATOR(/, Div) HS_COMPUTING_OPERATOR(&, And) HS_COMPUTING_OPERATOR(|, Or)
+HS_COMPARING_OPERATOR(<, LT) HS_COMPARING_OPERATOR(>, GT) HS_COMPARING_OPERATOR(==, EQ) HS_COMPARING_OPERATOR(<=, LE) HS_COMPARING_OPERATOR(>=, GE) HS_COMPARING_OPERATOR(!=, NE)
+
 enum class GatherMaskMode : uint8_t { VERSION_V1, VERSION_V2 };
+constexpr GatherMaskMode defaultGatherMaskMode = GatherMaskMode::VERSION_V1, defaultGahterMaskMode = defaultGatherMaskMode;
 struct GatherMaskParams {
     uint8_t src0BlockStride = 1;
     uint16_t repeatTimes = 0, src0RepeatStride = 8;
@@ -182,7 +257,7 @@ struct GatherMaskParams {
             by.repeatTimes, by.src0BlockStride, by.src0RepeatStride, by.src1RepeatStride); }
 HS_COMPACTING(uint8_t, pattern) HS_COMPACTING(const LocalTensor<U>&, pattern.start, class U,)
 
-// Reductions. `scope` is as core/vector/tensors.py numbers it: all, each repeat, each block, or each pair.
+// Reductions. `scope` is as core/vector/reducing.py numbers it: all, each repeat, each block, or each pair.
 
 enum class ReduceOrder : uint8_t { ORDER_VALUE_INDEX, ORDER_INDEX_VALUE, ORDER_ONLY_VALUE, ORDER_ONLY_INDEX };
 template <ReduceType type, class T, class U> void __hs_reduce_tensor(int scope, ReduceOrder order, int64_t count, T* to, U* a) {
@@ -214,11 +289,12 @@ template <class T, HS_SETS_MASK> void RepeatReduceSum(HS_TENSOR(T, to), HS_TENSO
 #define HS_ORDER_FOR_MAX (with_index ? ReduceOrder::ORDER_VALUE_INDEX : ReduceOrder::ORDER_ONLY_VALUE)
 #define HS_ORDER_FOR_MIN HS_ORDER_FOR_MAX
 HS_OF_ALL(ReduceSum, SUM) HS_OF_ALL(ReduceMax, MAX, bool with_index = false) HS_OF_ALL(ReduceMin, MIN, bool with_index = false)
-HS_ANY T __hs_reduced(bool wants_index) { return __hs_bitcast<T>(__hs_unsigned<sizeof(T)>(__hs_get_reduced(wants_index))); }
+HS_ANY T __hs_reduced(bool is_sum, bool wants_index) { return __hs_bitcast<T>(__hs_unsigned<sizeof(T)>(__hs_get_reduced(is_sum, wants_index))); }
+#define HS_OF_OLDER_CHIPS HS_DOUBTED("is for older chips; read the reduction's destination")
 #define HS_REDUCED(Sum, Extreme) \
-    HS_ANY T Sum() { return __hs_reduced<T>(false); } \
-    HS_ANY void Extreme(T& value) { value = __hs_reduced<T>(false); } \
-    HS_ANY void Extreme(T& value, T& index) { value = __hs_reduced<T>(false), index = __hs_reduced<T>(true); }
+    HS_ANY T Sum() { return __hs_reduced<T>(true, false); } \
+    HS_ANY HS_OF_OLDER_CHIPS void Extreme(T& value) { value = __hs_reduced<T>(false, false); } \
+    HS_ANY HS_OF_OLDER_CHIPS void Extreme(T& value, T& index) { value = __hs_reduced<T>(false, false), index = __hs_reduced<T>(false, true); }
 HS_REDUCED(GetReduceRepeatSumSpr, GetReduceRepeatMaxMinSpr) HS_REDUCED(GetAccVal, GetReduceMaxMinCount)
 
 // Moving elements
@@ -236,19 +312,23 @@ HS_ANY void Interleave(HS_TENSOR(T, low), HS_TENSOR(T, high), HS_TENSOR(T, a), H
 HS_ANY void DeInterleave(HS_TENSOR(T, evens), HS_TENSOR(T, odds), HS_TENSOR(T, a), HS_TENSOR(T, b), int32_t count) { HS_ON("DeInterleave", T, T, count, evens.start, odds.start, a.start, b.start); }
 HS_ANY void DeInterleave(HS_TENSOR(T, evens), HS_TENSOR(T, odds), HS_TENSOR(T, a), int32_t count) { HS_ON("DeInterleave", T, T, count, evens.start, odds.start, a.start); }
 
-enum class TransposeType : uint8_t { TRANSPOSE_TYPE_NONE, TRANSPOSE_ND2ND_B16 = 10, TRANSPOSE_NCHW2NHWC, TRANSPOSE_NHWC2NCHW };
+enum class TransposeType : uint8_t {
+    TRANSPOSE_TYPE_NONE, TRANSPOSE_NZ2ND_0213, TRANSPOSE_NZ2NZ_0213, TRANSPOSE_NZ2NZ_012_WITH_N, TRANSPOSE_NZ2ND_012_WITH_N, TRANSPOSE_NZ2ND_012_WITHOUT_N,
+    TRANSPOSE_NZ2NZ_012_WITHOUT_N, TRANSPOSE_ND2ND_ONLY, TRANSPOSE_ND_UB_GM, TRANSPOSE_GRAD_ND_UB_GM, TRANSPOSE_ND2ND_B16, TRANSPOSE_NCHW2NHWC, TRANSPOSE_NHWC2NCHW
+};
 struct TransposeParamsExt {
     uint16_t nSize = 0, cSize = 0, hSize = 0, wSize = 0;
     TransposeType transposeType = TransposeType::TRANSPOSE_ND2ND_B16;
     TransposeParamsExt() {}
     TransposeParamsExt(uint16_t n, uint16_t c, uint16_t h, uint16_t w, TransposeType type) : nSize(n), cSize(c), hSize(h), wSize(w), transposeType(type) {}
 };
-HS_ANY void Transpose(HS_TENSOR(T, to), HS_TENSOR(T, a)) { HS_ON("Transpose", T, T, to.start, a.start, 1, 16, 16); }
+HS_ANY void Transpose(HS_TENSOR(T, to), HS_TENSOR(T, a)) { HS_ON("Transpose", T, T, to.start, a.start, true, 1, 16, 16); }
 HS_ANY void Transpose(HS_TENSOR(T, to), HS_TENSOR(T, a), HS_TENSOR(uint8_t, spare), const TransposeParamsExt& shape) {
     int channels = shape.cSize, pixels = shape.hSize * shape.wSize;
+    __hs_require(shape.transposeType == TransposeType::TRANSPOSE_TYPE_NONE || shape.transposeType >= TransposeType::TRANSPOSE_ND2ND_B16, __hs_known_transpose);
     if (shape.transposeType == TransposeType::TRANSPOSE_ND2ND_B16) Transpose(to, a);
-    if (shape.transposeType == TransposeType::TRANSPOSE_NCHW2NHWC) HS_ON("Transpose", T, T, to.start, a.start, shape.nSize, channels, pixels);
-    if (shape.transposeType == TransposeType::TRANSPOSE_NHWC2NCHW) HS_ON("Transpose", T, T, to.start, a.start, shape.nSize, pixels, channels);
+    if (shape.transposeType == TransposeType::TRANSPOSE_NCHW2NHWC) HS_ON("Transpose", T, T, to.start, a.start, false, shape.nSize, channels, pixels);
+    if (shape.transposeType == TransposeType::TRANSPOSE_NHWC2NCHW) HS_ON("Transpose", T, T, to.start, a.start, false, shape.nSize, pixels, channels);
 }
 struct TransDataTo5HDParams {
     bool dstHighHalf = false, srcHighHalf = false;
@@ -316,15 +396,16 @@ constexpr SortConfig DEFAULT_SORT_CONFIG;
         HS_ON("Sort", U, T, config.isDescend, count, to.start, a.start, order.start, indices.start); }
 HS_SORTS(uint32_t count) HS_SORTS(HS_TENSOR(uint8_t, spare), uint32_t count)
 
-struct BroadcastTiling { uint32_t rank; bool is_padded; };
+// On this chip the rows are always packed, whatever a call says of their padding.
+struct BroadcastTiling { uint32_t rank; };
 #define HS_BROADCASTING(name, ...) template <class T, int32_t rank, int32_t axis, bool = false> \
-    void name(HS_TENSOR(T, to), HS_TENSOR(T, a), const uint32_t* wanted, const uint32_t* given __VA_OPT__(,) __VA_ARGS__) { HS_ON("Broadcast", T, T, to.start, a.start, rank, wanted, given, false); }
+    void name(HS_TENSOR(T, to), HS_TENSOR(T, a), const uint32_t* wanted, const uint32_t* given __VA_OPT__(,) __VA_ARGS__) { HS_ON("Broadcast", T, T, to.start, a.start, rank, wanted, given); }
 HS_BROADCASTING(Broadcast) HS_BROADCASTING(Broadcast, HS_TENSOR(uint8_t, spare)) HS_BROADCASTING(BroadCast) HS_BROADCASTING(BroadCast, HS_TENSOR(uint8_t, spare))
 template <class T, int = -1, uint32_t* = nullptr, uint32_t* = nullptr>
-void GetBroadcastTilingInfo(uint32_t rank, const uint32_t*, const uint32_t*, bool is_padded, BroadcastTiling& tiling) { tiling = {rank, is_padded}; }
+void GetBroadcastTilingInfo(uint32_t rank, const uint32_t*, const uint32_t*, bool, BroadcastTiling& tiling) { tiling = {rank}; }
 template <class T, int = -1, uint32_t* = nullptr, uint32_t* = nullptr, bool = false>
 void Broadcast(HS_TENSOR(T, to), HS_TENSOR(T, a), const uint32_t* wanted, const uint32_t* given, BroadcastTiling* tiling) {
-    HS_ON("Broadcast", T, T, to.start, a.start, tiling->rank, wanted, given, tiling->is_padded);
+    HS_ON("Broadcast", T, T, to.start, a.start, tiling->rank, wanted, given);
 }
 
 namespace Pattern::Reduce {
@@ -340,7 +421,16 @@ HS_AXIS(Sum) HS_AXIS(Mean) HS_AXIS(Prod) HS_AXIS(Max) HS_AXIS(Min) HS_AXIS(Any) 
 
 // The C API has only these on tensors, since the rest of its memory-based forms are for another chip.
 HS_ANY void asc_bitsort(T* to, T* scores, uint32_t* indices, int32_t repeats) { HS_ON("Sort32", T, T, to, scores, indices, repeats, false); }
-HS_ANY void asc_transpose(T* to, T* a) { HS_ON("Transpose", T, T, to, a, 1, 16, 16); }
+HS_ANY void asc_transpose(T* to, T* a) { HS_ON("Transpose", T, T, to, a, true, 1, 16, 16); }
+// Each of these registers holds the addresses of eight blocks, so a list of sixteen takes two in a row.
+enum ub_addr8_t { VA0, VA1, VA2, VA3, VA4, VA5, VA6, VA7 };
+HS_ANY void asc_set_va_reg(ub_addr8_t number, T* const* list) { __hs_set_addresses(number, list); }
+#define HS_BY_REGISTERS(bits, ...) HS_ON("TransDataTo5HD", uint##bits##_t, uint##bits##_t, int(to), int(a), repeats, to_repeat, a_repeat, __VA_ARGS__)
+#define HS_TWO_LISTS ub_addr8_t to, ub_addr8_t a, uint8_t repeats, uint16_t to_repeat, uint16_t a_repeat
+HS_FN void asc_transto5hd_b8(HS_TWO_LISTS, bool to_high, bool a_high) { HS_BY_REGISTERS(8, to_high, a_high); }
+HS_FN void asc_transto5hd_b16(HS_TWO_LISTS) { HS_BY_REGISTERS(16, false, false); }
+HS_FN void asc_transto5hd_b32(HS_TWO_LISTS) { HS_BY_REGISTERS(32, false, false); }
+HS_AND_WAIT(asc_transto5hd_b8) HS_AND_WAIT(asc_transto5hd_b16) HS_AND_WAIT(asc_transto5hd_b32)
 constexpr int ASC_C_API_MRGSORT_ELEMENT_LEN = 4;
 HS_ANY void asc_mrgsort4(T* to, T* lists[4], uint8_t repeats, uint16_t n0, uint16_t n1, uint16_t n2, uint16_t n3, bool stops, uint8_t valid) {
     HS_ON("MrgSort", T, T, to, repeats, stops, valid, lists[0], lists[1], valid > 3 ? lists[2] : to, valid > 7 ? lists[3] : to, n0, n1, n2, n3);
