@@ -4,7 +4,6 @@
 HS_VECTOR_OF(half) HS_VECTOR_OF(float) HS_VECTOR_OF(bfloat16_t) HS_VECTOR_OF(int8_t) HS_VECTOR_OF(uint8_t) HS_VECTOR_OF(int16_t) HS_VECTOR_OF(uint16_t)
 HS_VECTOR_OF(int32_t) HS_VECTOR_OF(uint32_t) HS_VECTOR_OF(int64_t) HS_VECTOR_OF(uint64_t) HS_VECTOR_OF(int4x2_t) HS_VECTOR_OF(hifloat8_t)
 HS_VECTOR_OF(fp8_e4m3fn_t) HS_VECTOR_OF(fp8_e5m2_t) HS_VECTOR_OF(fp8_e8m0_t) HS_VECTOR_OF(fp4x2_e2m1_t) HS_VECTOR_OF(fp4x2_e1m2_t)
-using int4b_t = int4x2_t;  // A pointer to these moves in whole bytes.
 using vector_load_unalign = vector_align;
 using vector_store_unalign = vector_align;
 using addr_reg = vector_address;
