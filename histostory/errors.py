@@ -7,7 +7,9 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_CONTROL = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]"
+)  # and those of direction
 
 
 class Position(NamedTuple):
@@ -101,6 +103,11 @@ def too_long(passes: int, where: Position, notes: Sequence[str]) -> KernelError:
     summary = f"this loop is still running after {passes:,} passes"
     remedy = "check its condition; if it does end, raise Device(max_passes=...) or --max-passes"
     return KernelError("hang", summary, where, notes, remedy)
+
+
+def endless(reason: str, where: Position, notes: Sequence[str]) -> KernelError:
+    remedy = "count in a wider or a signed type, or test before the step"
+    return KernelError("hang", f"this loop's test can never fail: {reason}", where, notes, remedy)
 
 
 def counter_overflows(

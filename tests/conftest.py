@@ -9,6 +9,19 @@ from histostory.ir import passes
 from histostory.ir.verifier import verify
 
 
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="also the long runs and the slow fits")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "long: runs only with --long")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--long"):
+        items[:] = [each for each in items if "long" not in each.keywords]
+
+
 class Commands:
     def __call__(self, *words, code=0):
         result = CliRunner(env={"COLUMNS": "80"}).invoke(

@@ -9,17 +9,15 @@ from histostory.ir.types import WARP
 from histostory.simt.affine import at, plain
 from histostory.simt.events import Observer, Strand
 from histostory.simt.lanes import Mask
+from histostory.simt.referee import Referee
 
 
 class ConditionCheck(Observer):
-    def __init__(
-        self, undefined_reads: bool, are_free: bool, warnings: list[KernelWarning]
-    ) -> None:
-        self._are_free = are_free
-        self._undefined_reads, self._warnings = undefined_reads, warnings
+    def __init__(self, referee: Referee, are_free: bool, warnings: list[KernelWarning]) -> None:
+        self._referee, self._are_free, self._warnings = referee, are_free, warnings
 
     def relax(self) -> None:
-        self._undefined_reads = False
+        self._referee.minds_undefined = self._referee.minds_overflow = False
 
     def watches(self, instr: nodes.Instr) -> bool:
         if not isinstance(instr, nodes.Warp) or instr.op not in (WarpOp.SHFL_UP, WarpOp.SHFL_DOWN):
@@ -39,11 +37,14 @@ class ConditionCheck(Observer):
         mask = strand.mask
         if (passing := mask.where(strand.value(instr.args[0]))) is mask:
             return
-        if instr.kind != "uninitialized" or self._undefined_reads:
+        if instr.kind != "uninitialized" or self._referee.minds_undefined:
             faulty = mask.without(passing) if passing else mask
             values = [at(strand.value(arg), faulty.lanes[0]) for arg in instr.args[1:]]
             summary = instr.text.render(values) or "the assertion failed"
-            raise KernelError(instr.kind, summary, instr.where, [str(faulty)], instr.remedy)
+            fault = KernelError(instr.kind, summary, instr.where, [str(faulty)], instr.remedy)
+            if instr.kind != "uninitialized":
+                raise fault
+            self._referee.undefined(fault)
 
     def meeting(self, instr: nodes.Meeting, strand: Strand) -> None:
         if not (self._are_free and instr.is_strict):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from histostory.errors import KernelError, Position, plural, too_long
+from histostory.errors import KernelError, Position, endless, plural, too_long
 from histostory.ir.loops import Ending
 from histostory.ir.nodes import Loop
 from histostory.simt.affine import plain
@@ -14,6 +14,7 @@ DEFAULT_PASSES = 1_000_000
 # Work is in units of about a nanosecond of a laptop's time, so no verdict depends on the host.
 _MOST_WORK = 40e9
 _WORK_BETWEEN_REPORTS = 2e8
+_FIRST_LOOK = 64  # iterations after which we ask whether the loop's test can fail at all
 
 
 class HangCheck(Observer):
@@ -33,6 +34,8 @@ class HangCheck(Observer):
 
     def repeat(self, loop: Loop, strand: Strand, iterations: int, work: int) -> None:
         self._recent[loop] = work, iterations
+        if iterations == _FIRST_LOOK:
+            self._require_an_end(loop, strand)
         if abs(strand.work - self._reported) > _WORK_BETWEEN_REPORTS:
             longest = max(self._recent, key=self._recent.__getitem__)
             self._report(longest.where, self._recent[longest][1])
@@ -42,6 +45,12 @@ class HangCheck(Observer):
                 if (left := self._passes_left(loop, strand)) is None:
                     raise too_long(iterations - 1, loop.where, [str(strand.mask)])
                 self._sure_to_end[loop] = iterations + left
+
+    def _require_an_end(self, loop: Loop, strand: Strand) -> None:
+        ending = self._endings[loop]
+        limits = [np.asarray(plain(strand.value(each.limit))) for each in ending.exit_tests]
+        if limits and (faulty := strand.mask.where(ending.never_ends(limits)[()])):
+            raise endless(ending.exit_tests[0].reason, loop.where, [str(faulty)])
 
     def _passes_left(self, loop: Loop, strand: Strand) -> int | None:
         """If its counter is on its way to a limit that it can reach."""

@@ -13,6 +13,8 @@ from histostory.simt.events import Access, Observer, Strand
 from histostory.simt.lanes import Group
 from histostory.simt.memory import Buffer
 
+_SUMMING = AtomicOp.ADD, AtomicOp.SUB
+
 
 class Watcher(Observer):
     """It may see several launches, on either machine."""
@@ -22,6 +24,21 @@ class Watcher(Observer):
 
     def copy(self, buffer: Buffer, span: range, kind: str, block: int, where: Position) -> None:
         """An MTE+Scalar kernel's "read", "write" or "atomic add" of some bytes in GM."""
+
+
+class LastLaunch(Watcher):
+    def __init__(self) -> None:
+        self.number = 0  # counted from 1
+        self._read: list[Array] = []
+        self._written: list[Array] = []
+
+    def launch(self, read: set[Buffer], written: set[Buffer]) -> None:
+        self.number += 1
+        self._read, self._written = [e.data for e in read], [e.data for e in written]
+
+    def only_reads(self, array: Array) -> bool:
+        is_read = any(np.may_share_memory(each, array) for each in self._read)
+        return is_read and not any(np.may_share_memory(each, array) for each in self._written)
 
 
 class Author(NamedTuple):
@@ -44,6 +61,9 @@ class Stores(Watcher):
         self.author: Author | None = None
         self.builds_on_it = False  # whether that element was read or added to before any store
         self.is_summed = False  # whether its last change was an atomic add
+        # Of the atomics since its last store: who made them, how many, and their operands' sizes.
+        self.updaters: set[tuple[int, int, int]] = set()
+        self.updates, self.magnitude = 0, 0.0
         self._array, self._element, self._launches = array, element, 0
         self._starts: dict[Buffer, int | None] = {}
 
@@ -74,7 +94,22 @@ class Stores(Watcher):
                 if not is_load:
                     lane = event.mask.lanes[hits[-1]]
                     self.author = _author(instr, event.mask.group, lane, self._launches)
-                    self.is_summed = isinstance(instr, nodes.Atomic) and instr.op is AtomicOp.ADD
+                    self.is_summed = isinstance(instr, nodes.Atomic) and instr.op in _SUMMING
+                    self._note_updates(event, hits)
+
+    def _note_updates(self, event: Access, hits: Array) -> None:
+        instr, group, lanes = event.instr, event.mask.group, event.mask.lanes[hits]
+        if isinstance(instr, nodes.Store):
+            self.updaters, self.updates, self.magnitude = set(), 0, 0.0
+            return
+        blocks, threads = group.residents.block[group.slot[lanes]], group.thread[lanes]
+        self.updaters.update(
+            (self._launches, *each) for each in zip(blocks.tolist(), threads.tolist())
+        )
+        self.updates += len(hits)
+        if isinstance(instr.type, Scalar):
+            terms = event.mask.each(plain(event.strand.value(instr.args[-1])))[hits]
+            self.magnitude += float(np.abs(terms.astype(np.float64)).sum())
 
     def copy(self, buffer: Buffer, span: range, kind: str, block: int, where: Position) -> None:
         if (start := self._start(buffer)) is None:
@@ -89,6 +124,8 @@ class Stores(Watcher):
             if is_hit:
                 self.author = Author(where, f"block {block}", (self._launches, block, 0))
                 self.is_summed = kind != "write"
+                self.updaters = self.updaters | {self.author.place} if self.is_summed else set()
+                self.updates = self.updates + 1 if self.is_summed else 0
 
 
 class Birth(NamedTuple):

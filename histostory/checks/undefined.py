@@ -1,17 +1,23 @@
-"""Finds a read of UB that the block has not written, or of stack that the thread has not."""
+"""Finds a use of what nothing has written: in UB, on the stack, or in GM where that is known.
 
-from functools import cache
+It also finds an access to a local whose life has ended.
+"""
+
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from histostory.errors import KernelError
+from histostory.errors import KernelError, Position
 from histostory.ir import nodes
-from histostory.ir.opcodes import Space
+from histostory.ir.opcodes import AtomicOp, Space
+from histostory.ir.passes import tracking
 from histostory.ir.types import UINT8, Array, ArrayOf, Type, has_union, leaves
-from histostory.simt.events import Access, Listener, Observer
+from histostory.simt.affine import at, plain
+from histostory.simt.events import Access, Listener, Observer, Strand, verb_of
 from histostory.simt.lanes import Mask
-from histostory.simt.memory import Buffer, strided
+from histostory.simt.memory import Buffer, strided, unwritten_gm
+from histostory.simt.referee import Referee, unassigned
 
 
 @cache
@@ -24,11 +30,12 @@ def _bytes_of(kind: Type) -> tuple[Any, Array]:
 
 
 class UndefinedCheck(Observer):
-    def __init__(self, slots: int) -> None:
-        self._slots = slots
+    def __init__(self, slots: int, referee: Referee) -> None:
+        self._slots, self._referee = slots, referee
         self._written: dict[Buffer, Array] = {}  # a flag for each byte
         self._complete: set[Buffer] = set()  # wholly written, so that no access need be looked at
         self._changed: set[Buffer] = set()  # since the last barrier
+        self._ended: dict[Buffer, Array] = {}  # for a local, in which lanes its life is over
         self._running = np.zeros(slots, bool)
 
     def start(self, slots: Array) -> None:
@@ -37,6 +44,8 @@ class UndefinedCheck(Observer):
         for buffer, written in self._written.items():
             if buffer.written is None:
                 written.reshape(self._slots, -1)[slots] = False
+        for ended in self._ended.values():
+            ended.reshape(self._slots, -1)[slots] = False
 
     def threads(self, instr: nodes.Threads, mask: Mask) -> None:
         """Other pipes may have been at work since the last call."""
@@ -47,9 +56,16 @@ class UndefinedCheck(Observer):
     def finish(self, slots: Array) -> None:
         self._running[slots] = False
 
-    def declare(self, buffer: Buffer, mask: Mask) -> None:
-        if buffer.space is Space.LOCAL and buffer in self._written:
-            self._written[buffer].reshape(-1, buffer.pitch)[mask.pick(mask.group.lane)] = False
+    def declare(self, instr: nodes.Declare, buffer: Buffer, mask: Mask) -> None:
+        if buffer.space is not Space.LOCAL or not len(buffer.data):
+            return
+        lanes, is_end = mask.pick(mask.group.lane), isinstance(instr, nodes.End)
+        if buffer in self._written:
+            self._written[buffer].reshape(-1, buffer.pitch)[lanes] = False
+        if is_end and buffer not in self._ended:
+            self._ended[buffer] = np.zeros(len(buffer.data) // buffer.pitch, bool)
+        if buffer in self._ended:
+            self._ended[buffer][lanes] = is_end
 
     def barrier(self, instr: nodes.Instr, mask: Mask) -> None:
         for buffer in () if isinstance(instr, nodes.Threads) else self._changed:
@@ -57,54 +73,116 @@ class UndefinedCheck(Observer):
         self._changed.clear()
 
     def _note_if_complete(self, buffer: Buffer) -> None:
-        if self._written[buffer].reshape(self._slots, -1)[self._running, : buffer.size].all():
-            self._complete.add(buffer)
+        if buffer.space is Space.UB:
+            if self._written[buffer].reshape(self._slots, -1)[self._running, : buffer.size].all():
+                self._complete.add(buffer)
 
-    def on_access(self, instr: nodes.Access, buffer: Buffer) -> Listener | None:
-        return None if buffer.space is Space.GM else self.access
-
-    def access(self, event: Access) -> None:
-        buffer, instr = event.buffer, event.instr
-        if (
-            buffer.space is Space.GM
-            or buffer in self._complete
-            or getattr(instr, "unchecked", False)
-        ):
-            return
+    def _flags(self, buffer: Buffer) -> Array:
         if buffer not in self._written and buffer.written is not None:
             self._written[buffer] = buffer.written
             self._note_if_complete(buffer)
         elif buffer not in self._written:
             self._written[buffer] = np.zeros(len(buffer.data), bool)
+        return self._written[buffer]
+
+    def on_access(self, instr: nodes.Access, buffer: Buffer) -> Listener | None:
+        return None if buffer.space is Space.GM and buffer.written is None else self.access
+
+    def access(self, event: Access) -> None:
+        buffer, instr = event.buffer, event.instr
+        if buffer in self._complete or (buffer.space is Space.GM and buffer.written is None):
+            return
+        if buffer in self._ended:
+            self._require_alive(event)
+        is_load = isinstance(instr, nodes.Load)
+        if is_load and (getattr(instr, "unchecked", False) or not self._referee.minds_undefined):
+            return
         whole, filled = _bytes_of(instr.type)
-        flags, index = event.within(strided(self._written[buffer], whole.dtype, event.step))
-        if isinstance(instr, nodes.Store):
+        flags, index = event.within(strided(self._flags(buffer), whole.dtype, event.step))
+        is_exchange = getattr(instr, "op", None) is AtomicOp.EXCH and not instr.results
+        if isinstance(instr, nodes.Store) or is_exchange:
             flags[index] = whole
             if buffer.space is Space.UB:
                 self._changed.add(buffer)
-        elif not ((found := flags[index]) == whole).all():
-            missing = filled > found[:, None].view(bool)
-            is_copy = (
-                isinstance(instr, nodes.Load) and instr.copying and buffer.space is Space.LOCAL
-            )
-            if missing.any() and not is_copy and not has_union(instr.type):
-                raise _fault(event, missing)
+            return
+        found = flags[index]
+        if (found == whole).all() or not self._referee.minds_undefined:
+            return
+        missing = filled > found[:, None].view(bool)
+        if missing.any() and not has_union(instr.type):
+            lanes = np.asarray(missing.any(axis=1))
+            lane = int(lanes.argmax())
+            byte = int(event.offset.array[lane]) + int(missing[lane].argmax())
+            fault = _fault(verb_of(instr), buffer, instr.where, lane in event.remote, byte)
+            fault.notes.append(str(event.mask.among(lanes)))
+            if not is_load:
+                raise fault
+            self._referee.undefined(fault)
+
+    def _require_alive(self, event: Access) -> None:
+        ended = self._ended[event.buffer][event.mask.pick(event.mask.group.lane)]
+        if ended.any():
+            summary = nodes.End.summary(event.verb, event.buffer.name)
+            notes = [str(event.mask.among(ended))]
+            raise KernelError("bounds", summary, event.instr.where, notes, nodes.End.REMEDY)
+
+    def definedness(self, instr: nodes.Intrinsic, strand: Strand, events: list[Access]) -> Any:
+        last = plain(strand.value(instr.args[-1]))
+        if instr.name == tracking.UNLESS:
+            cause = self._referee.cause(instr, unassigned(instr.label, instr.where))
+            return np.where(last, 0, np.int64(cause))[()]
+        if instr.name == tracking.USE:
+            self._require_defined(last, strand.mask, instr.label, instr.where)
+            return None
+        causes: Any = np.int64(0)
+        for event in events:
+            if instr.name == tracking.STORE:
+                self._spoil(instr, event, last)
+            elif (found := self._causes(instr, event)) is not None:
+                causes = np.where(event.mask.bits, event.mask.spread(found), causes)
+        return causes
+
+    def _require_defined(self, causes: Any, mask: Mask, use: str, where: Position) -> None:
+        if faulty := mask.where(causes != 0):
+            raise self._referee.used(int(at(causes, faulty.lanes[0])), use, where, [str(faulty)])
+
+    def _spoil(self, instr: nodes.Intrinsic, event: Access, causes: Any) -> None:
+        buffer = event.buffer
+        if buffer.space is Space.GM:
+            self._require_defined(causes, event.mask, "is stored to GM", instr.where)
+            return
+        places = event.place.array[event.mask.each(causes) != 0]
+        if len(places):
+            self._flags(buffer)[places[:, None] + np.arange(instr.types[0].size)] = False
+            self._complete.discard(buffer)
+
+    def _causes(self, instr: nodes.Intrinsic, event: Access) -> Array | None:
+        """For each active lane, unless all are defined."""
+        buffer = event.buffer
+        if buffer in self._complete or (buffer.space is Space.GM and buffer.written is None):
+            return None
+        if not len(buffer.data):  # a constant that has been folded, or a local in registers
+            return None
+        flags = self._flags(buffer)[event.place.array[:, None] + np.arange(instr.types[0].size)]
+        if flags.all():
+            return None
+        is_remote = len(event.remote) > 0
+        origin = partial(_fault, "read", buffer, instr.where, is_remote)
+        bytes_ = event.offset.array + flags.argmin(axis=1)
+        causes = self._referee.cause((instr, buffer, is_remote), origin, bytes_)
+        return np.where(flags.all(axis=1), 0, causes)
 
 
-def _fault(event: Access, missing: Array) -> KernelError:
-    """`missing` is [active lane, byte]."""
-    lanes, buffer = np.asarray(missing.any(axis=1)), event.buffer
-    lane = int(lanes.argmax())
-    part = buffer.part_at(int(event.offset.array[lane]) + int(missing[lane].argmax()), 1)
-    owner, remedy = "thread", "a thread's array starts undefined: assign the element first"
+def _fault(verb: str, buffer: Buffer, where: Position, is_remote: bool, byte: int) -> KernelError:
+    if buffer.space is Space.GM:
+        return unwritten_gm(verb, buffer, where, byte)
+    part = buffer.part_at(byte, 1)
+    summary = f"{verb} of {part}, which this thread has not written"
+    remedy = "a thread's array starts undefined: assign the element first"
     if buffer.space is Space.UB:
-        owner, remedy = (
-            "block",
-            "UB starts undefined, not zeroed: write it first, then asc.syncthreads()",
-        )
-    summary = f"{event.verb} of {part}, which this {owner} has not written"
-    if lane in event.remote:
-        summary = f"{event.verb} of another block's {part}, which nobody has written"
+        summary = f"{verb} of {part}, which this block has not written"
+        remedy = "UB starts undefined, not zeroed: write it first, then asc.syncthreads()"
+    if is_remote:
+        summary = f"{verb} of another block's {part}, which nobody has written"
         remedy = "UB starts undefined, not zeroed: write it first, then hopper.cluster_sync()"
-    notes = [str(event.mask.among(lanes))]
-    return KernelError("uninitialized", summary, event.instr.where, notes, remedy)
+    return KernelError("uninitialized", summary, where, remedy=remedy)

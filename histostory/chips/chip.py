@@ -145,9 +145,11 @@ def load_chip(path: str | os.PathLike[str] | None = None, cores: int | None = No
     elif path is not None:
         if not Path(path).suffix and not os.path.exists(path):
             raise InputError(f"{path} is no chip file, and no built-in chip ({_NAMES})")
+        text = read_text(Path(path))
         try:
-            overrides = tomli.loads(read_text(Path(path)))
-        except (tomli.TOMLDecodeError, RecursionError) as error:
+            overrides = tomli.loads(text)
+            repr(overrides)  # Python refuses to print a number of thousands of digits
+        except (ValueError, RecursionError) as error:
             raise InputError(f"{path} is not valid TOML: {error}") from None
         if (base := str(overrides.pop("base", chip.base)).lower()) not in ARCHITECTURES:
             raise InputError(f"{path}: `base` must be one of {_NAMES}, not {base!r}")
@@ -176,7 +178,7 @@ def _overridden(chip: Chip, overrides: Mapping[str, Any], origin: str) -> Chip:
         if isinstance(value, bool) or not isinstance(value, Integral if whole else Real):
             kind = "a whole number" if whole else "a number"
             raise InputError(f"{origin}`{name}` must be {kind}, not {value!r}")
-        if not low <= value <= high:
+        if not low <= value <= high and value != getattr(chip, name):
             raise InputError(f"{origin}`{name}` must be from {low:g} to {high:g}, not {value}")
     chip = replace(chip, **overrides)
     if chip.data_cache_min_kib > chip.data_cache_max_kib:

@@ -157,7 +157,9 @@ def compare(
     document += [session.heading(*targets), *tables.comparison(rows, added)]
     faults = [row.fault for row in rows if row.error]
     if baseline:
+        rows = [baseline.compared(row, tolerance) for row in rows]
         regressions = [f"Regression: {text}" for text in baseline.regressions(rows, tolerance)]
+        document += (Line(each, "bold") for each in regressions)
         if not regressions:
             document.append(
                 Line(f"No kernel is more than {tolerance:g}% slower than the baseline.")

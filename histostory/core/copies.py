@@ -52,6 +52,11 @@ class _Dimension(NamedTuple):
     right: int = 0
 
 
+def _are_written(buffer: Buffer, span: Span, shape: tuple[int, ...]) -> Any:
+    """Bytes of GM that nothing wrote stay undefined in UB."""
+    return buffer.written is None or span.of(buffer.written).reshape(shape)
+
+
 class Copies:
     def __init__(self, core: Core, sync: Sync) -> None:
         self._core, self._sync = core, sync
@@ -130,8 +135,9 @@ class Copies:
             return False
         if inward:
             core.start(operation, (), operands)
-            core.copied(buffer, Span(start, length), Kind.READ, MTE2)
-            core.data[part], core.written[part] = buffer.data[start : start + length], True
+            core.copied(buffer, span := Span(start, length), Kind.READ, MTE2)
+            core.data[part] = buffer.data[start : start + length]
+            core.written[part] = buffer.written is None or span.of(buffer.written)
             return True
         if core.hazards and core.first_undefined(operands[0].span) is not None:
             return False
@@ -294,7 +300,7 @@ class Copies:
         if width == length:
             into = target.span.of(core.data)
             into[...] = values if values.shape == into.shape else values.reshape(into.shape)
-            target.span.of(core.written)[...] = True
+            target.span.of(core.written)[...] = _are_written(buffer, source, into.shape)
             return
         whole = Span(target.span.start, width, rows.loops)
         data, written = whole.of(core.data), whole.of(core.written)
@@ -306,7 +312,8 @@ class Copies:
         else:
             filler = None
         data[...], written[...] = GARBAGE if filler is None else filler, filler is not None
-        data[..., left : left + length], written[..., left : left + length] = values, True
+        data[..., left : left + length] = values
+        written[..., left : left + length] = _are_written(buffer, source, values.shape)
 
     def store(
         self,
@@ -444,7 +451,9 @@ class Copies:
             is_defined = value is not None
         inner = tuple(slice(left, left + n) for (left, _), n in zip(widths, values.shape))
         into.of(core.written)[...] = is_defined
-        into.of(core.data)[inner], into.of(core.written)[inner] = values, True
+        into.of(core.data)[inner] = values
+        source_span = Span(there.start, size, from_gm)
+        into.of(core.written)[inner] = _are_written(buffer, source_span, values.shape)
 
     def _read_through_the_cache(self, buffer: Buffer, span: Span) -> None:
         """What an earlier NDDMA copy has read may come from that time."""

@@ -14,7 +14,8 @@ from histostory.core.ub import CoreMemory, View
 from histostory.errors import KernelError, KernelWarning, Position
 from histostory.ir.opcodes import Space
 from histostory.ir.types import GARBAGE, Array, dimensions
-from histostory.simt.memory import Buffer, Memory
+from histostory.simt.memory import Buffer, Memory, unwritten_gm
+from histostory.simt.referee import Referee
 
 GmWatcher = Callable[[Buffer, range, str, int, Position], None]
 # The first pointer, the end, and the end of the part that is known to be defined. Then the elements
@@ -72,6 +73,7 @@ class Launch:
         self.read_bytes = self.written_bytes = 0
         self.overruns: dict[tuple[Position, View], tuple[int, int]] = {}  # a number, and an address
         self.warnings = warnings
+        self.referee = Referee(warnings, rules.checks)
         self._warned: set[KernelWarning] = set()
         # What has been settled about a call with certain arguments, for all the cores.
         self.plans: dict[Hashable, Any] = {}
@@ -254,6 +256,9 @@ class Core:
                 )
 
     def fail_undefined(self, verb: str, view: View, address: int) -> NoReturn:
+        raise self.undefined(verb, view, address, self.where)
+
+    def undefined(self, verb: str, view: View, address: int, where: Position) -> KernelError:
         """The buffer's last writes show a copy that fell short, or a result made of garbage."""
         self.require_no_overrun(int(self.data[address]), f"reaches {verb}")
         notes, remedy = [], "UB starts undefined, not zeroed: write it first"
@@ -268,7 +273,7 @@ class Core:
                 notes[-1] = f"{notes[-1]}, and this one with no defined value"
                 remedy = "check the operands there, or leave these elements out"
         summary = f"{verb} of {element_at(view, address)}, which has no defined value"
-        self.fail("uninitialized", summary, remedy, *notes)
+        return KernelError("uninitialized", summary, where, list(map(str, notes)), remedy)
 
     # Work for the pipes
 
@@ -365,10 +370,20 @@ class Core:
             launch.read_bytes += size
         else:
             launch.written_bytes += size
+            if buffer.written is not None:
+                self._note_written(buffer, span, kind)
         for watcher in launch.watchers:
             for start in span.runs()[0].tolist():
                 part = range(start, start + span.length)
                 watcher(buffer, part, _VERBS[kind], self.block, self.where)
+
+    def _note_written(self, buffer: Buffer, span: Span, kind: Kind) -> None:
+        assert buffer.written is not None
+        flags = span.of(buffer.written)
+        if kind is Kind.ATOMIC and not flags.all():
+            row, byte = divmod(int(flags.argmin()), span.length)
+            raise unwritten_gm("atomic", buffer, self.where, int(span.runs()[0][row]) + byte)
+        flags[...] = True
 
 
 def element_at(view: View, address: int) -> str:

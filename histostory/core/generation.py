@@ -162,6 +162,9 @@ class _ScalarWriter(Writer):
     def intrinsic(self, instr: nodes.Intrinsic, args: list[str]) -> None:
         if self.program.runs_on and _may_need_the_vector_pipe(instr):
             self.line(instr, "yield from machine.join()")
+        if instr.name.startswith("undefined."):
+            self.call(instr, "scalar.definedness", [self.constant(instr), *args])
+            return
         if instr.name.startswith(ON_TENSORS):
             self._on_tensors(instr, args)
             return
@@ -200,6 +203,8 @@ class _ScalarWriter(Writer):
 
 
 def _may_need_the_vector_pipe(instr: nodes.Intrinsic) -> bool:
+    if instr.name.startswith("undefined."):
+        return False
     if instr.name in ("sync.set_flag", "sync.wait_flag"):
         return not isinstance(source := instr.args[0], Const) or source.value == VECTOR
     return not instr.name.startswith("copies.copy_") or instr.name == "copies.copy_within"

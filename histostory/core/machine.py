@@ -16,10 +16,12 @@ from histostory.core.sync import Blocked, Sync, Waiting
 from histostory.core.vector.calls import VectorCall
 from histostory.core.vector.generation import VectorCode
 from histostory.core.vector.unit import VectorUnit
-from histostory.errors import KernelError, Position, counter_overflows
+from histostory.errors import KernelError, Position, counter_overflows, endless
 from histostory.ir import nodes
+from histostory.ir.folding import limits_for
 from histostory.ir.loops import Ending
 from histostory.ir.opcodes import Space
+from histostory.ir.overflows import Overflows
 
 
 class Call(NamedTuple):
@@ -86,8 +88,11 @@ class Machine:
     # Loops
 
     def look(self, passes: int, *loops: tuple[Any, ...]) -> int:
-        """For each open loop: its `Ending`, `passes` when it began, and any counter's values."""
-        for ending, began, *counter in loops:
+        """Each open loop has its `Ending`, `passes` when it began, its limits and any counter."""
+        for ending, _, limits, *_ in loops:
+            if ending.exit_tests and ending.never_ends(list(map(np.array, limits))):
+                raise endless(ending.exit_tests[0].reason, ending.loop.where, [])
+        for ending, began, _, *counter in loops:
             if not counter or ending.passes_left(*map(np.array, counter)) is None:
                 return int(began) + self._patience.next_look(passes - began, ending.loop.where)
         return self._patience.report(passes, loops[0][0].loop.where)
@@ -100,10 +105,19 @@ class Machine:
 
     # The rest
 
+    def wrap(self, overflows: Overflows, instr: nodes.Compute, exact: int) -> None:
+        referee = self.core.launch.referee
+        low, high = limits_for(instr.op, instr.args, instr.results[0].type) or (exact, exact)
+        if referee.minds_overflow and not low <= exact <= high:
+            referee.overflow(overflows.warning(instr, exact))
+
     def fail(self, check: nodes.Check, *values: Any) -> None:
-        if check.kind != "uninitialized" or self.core.launch.rules.checks:
-            summary = check.text.render(values) or "the assertion failed"
-            raise KernelError(check.kind, summary, check.where, remedy=check.remedy)
+        summary = check.text.render(values) or "the assertion failed"
+        fault = KernelError(check.kind, summary, check.where, remedy=check.remedy)
+        if check.kind != "uninitialized":
+            raise fault
+        if self.core.launch.referee.minds_undefined:
+            self.core.launch.referee.undefined(fault)
 
     def print(self, instr: nodes.Print, *values: Any) -> None:
         typed = (np.array(value, arg.type.storage)[()] for value, arg in zip(values, instr.args))

@@ -11,6 +11,7 @@ from histostory.ir.dependence import Dependence
 from histostory.ir.loops import Ending
 from histostory.ir.nodes import TRUE, Allocation, Body, Const, Instr, Operand
 from histostory.ir.opcodes import Hint, Space
+from histostory.ir.overflows import Overflows
 from histostory.ir.signals import is_coherent
 from histostory.ir.types import POINTER
 
@@ -58,6 +59,7 @@ class BlockProgram:
         self.endings = {loop: Ending(loop, self.graph) for loop in loops}
         self.polls: dict[Instr, nodes.Loop] = {}  # the reads for whose result a loop waits
         self.waiting: set[nodes.Loop] = set()
+        self.overflows = Overflows(self.graph)
         for ending in self.endings.values():
             self._find_polls(ending)
 

@@ -6,6 +6,7 @@ given work.
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,12 +18,14 @@ from histostory.core.pipes import PIPE_NAMES, SCALAR, VECTOR, only, waiting_for
 from histostory.core.spans import Span, footprints
 from histostory.core.sync import Sync
 from histostory.core.ub import View
-from histostory.errors import Position
+from histostory.errors import KernelError, Position
 from histostory.ir import nodes
 from histostory.ir.evaluate import function_of
 from histostory.ir.opcodes import AtomicOp, Hint, Op, Space
+from histostory.ir.passes import tracking
 from histostory.ir.types import Array, Scalar, Type, has_union, leaves
-from histostory.simt.memory import Buffer
+from histostory.simt.memory import Buffer, unwritten_gm
+from histostory.simt.referee import unassigned
 
 LINE = 64  # bytes of Scalar's cache
 SCRATCH_WINDOW = 0  # for the accesses that keep none
@@ -109,11 +112,11 @@ class ScalarUnit:
         buffer, offset = self._locate("read", pointer, kind.size, kind.alignment)
         if isinstance(buffer, View):
             self._enter(site, buffer, offset, False)
-            self._require_defined(instr, buffer, offset)
             data = self._own(buffer, buffer.data)
         else:
             self._read_gm(site, buffer, Span(offset, kind.size))
             data = buffer.data
+        self._require_defined(instr, buffer, offset)
         value = data[offset : offset + kind.size].view(kind.storage)[0]
         return value.item() if is_native(kind) else value.copy()
 
@@ -131,22 +134,53 @@ class ScalarUnit:
         buffer.data[part].view(kind.storage)[0] = value
         self._wrote_gm(instr, buffer, Span(offset, kind.size))
 
-    # UB and the stack
+    # Undefined values
 
-    def _require_defined(self, load: nodes.Access, view: View, offset: int) -> None:
+    def _flags(self, buffer: Buffer, offset: int, size: int) -> Array | None:
+        """Whether each of these bytes is defined, unless all of the buffer is."""
+        flags = self._own(buffer, buffer.written) if isinstance(buffer, View) else buffer.written
+        return None if flags is None else flags[offset : offset + size]
+
+    def _undefined(self, buffer: Buffer, where: Position, byte: int) -> KernelError:
+        if not isinstance(buffer, View):
+            return unwritten_gm("read", buffer, where, byte)
+        if not buffer.is_stack:
+            return self._core.undefined("read", buffer, buffer.address + byte, where)
+        summary = f"`{buffer.part_at(byte, 1)}` is read before it is assigned"
+        return KernelError("uninitialized", summary, where, remedy="assign it on every path")
+
+    def _require_defined(self, load: nodes.Access, buffer: Buffer, offset: int) -> None:
         assert isinstance(load, nodes.Load)
-        core, kind = self._core, load.type
-        written = self._own(view, view.written)[offset : offset + kind.size]
-        if written.all() or not core.launch.rules.checks or load.unchecked or has_union(kind):
+        referee, written = self._core.launch.referee, self._flags(buffer, offset, load.type.size)
+        if written is None or written.all() or load.unchecked or has_union(load.type):
             return
-        if load.copying and view.is_stack:
-            return
-        for start, leaf in leaves(kind):
-            if not written[start : start + leaf.size].all():
-                if not view.is_stack:
-                    core.fail_undefined("read", view, view.address + offset + start)
-                summary = f"`{view.part_at(offset + start, 1)}` is read before it is assigned"
-                core.fail("uninitialized", summary, "assign it on every path")
+        for start, leaf in leaves(load.type):
+            if referee.minds_undefined and not written[start : start + leaf.size].all():
+                referee.undefined(self._undefined(buffer, load.where, offset + start))
+
+    def definedness(self, instr: nodes.Intrinsic, first: Any, cause: int = 0) -> int:
+        """Does an intrinsic of ir/passes/tracking.py."""
+        referee, where = self._core.launch.referee, instr.where
+        if instr.name == tracking.UNLESS:
+            return 0 if first else int(referee.cause(instr, unassigned(instr.label, where)))
+        if instr.name == tracking.USE:
+            if first:
+                raise referee.used(first, instr.label, where, [])
+            return 0
+        buffer = self._core.launch.memory.find(first)
+        flags = self._flags(buffer, first - buffer.base, instr.types[0].size)
+        if cause and not isinstance(buffer, View):
+            raise referee.used(cause, "is stored to GM", where, [])
+        if cause and flags is not None:
+            flags[:] = False
+            self._core.close_windows()
+        if instr.name == tracking.STORE or flags is None or flags.all():
+            return 0
+        origin = partial(self._undefined, buffer, where)
+        byte = first - buffer.base + int(flags.argmin())
+        return int(referee.cause((instr, buffer, self._core.block), origin, byte))
+
+    # UB and the stack
 
     def _enter(self, site: AccessSite, view: View, offset: int, is_write: bool) -> None:
         """Checks that no other pipe may be at work there, and opens a window if that pays."""

@@ -49,7 +49,7 @@ class Writer(ABC):
         self._in_use = {
             arg
             for i in program.graph.instructions
-            if type(i) is not nodes.Declare
+            if not isinstance(i, nodes.Declare)
             for arg in i.args
         }
 
@@ -176,6 +176,9 @@ class Writer(ABC):
             wrapped = f"{name} = ({name} - {low}) % {high - low + 1} + {low}"
             if instr in self._steps and low:
                 wrapped = f"machine.overflow({self.constant(instr)}, {name})"
+            elif instr in self.program.overflows.reach:
+                overflows = self.constant(self.program.overflows)
+                wrapped = f"machine.wrap({overflows}, {self.constant(instr)}, {name}); {wrapped}"
             self.line(instr, f"if not {low} <= {name} <= {high}: {wrapped}")
 
     # Control flow
@@ -242,7 +245,9 @@ class Writer(ABC):
         for each in (each for each in self.open_regions if isinstance(each, nodes.Loop)):
             stride = endings[each].stride
             counting = (stride.counter, stride.stop, stride.step) if stride else ()
-            fields = self.constant(endings[each]), self._entries[each], *map(self.name, counting)
+            limits = "".join(f"{self.name(e.limit)}, " for e in endings[each].exit_tests)
+            fields = [self.constant(endings[each]), self._entries[each], f"({limits})"]
+            fields += map(self.name, counting)
             states.append(f"({', '.join(fields)})")
         look = f"look = machine.look(passes, {', '.join(states)})"
         self.line(instr, f"if (passes := passes + 1) >= look: {look}")

@@ -1,6 +1,6 @@
 """An operator's arguments: making them, copying them, and finding the arrays among them."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import deepcopy
 from functools import wraps
@@ -46,15 +46,18 @@ def bytes_of(array: Array) -> Array:
 
 def spoil(array: Array) -> None:
     """Change every element."""
-    old = bytes_of(array)
-    array[...] = (
-        np.where(old == GARBAGE, 0, GARBAGE).astype(np.uint8).view(array.dtype).reshape(array.shape)
-    )
+    new = (bytes_of(array) != GARBAGE).view(np.uint8)
+    new *= GARBAGE
+    array[...] = new.view(array.dtype).reshape(array.shape)
 
 
 @contextmanager
-def empty_is_garbage() -> Iterator[None]:
-    """`np.empty` often returns the last run's right answer, or zeros. It may return anything."""
+def empty_is_garbage() -> Iterator[list[Array]]:
+    """`np.empty` often returns the last run's right answer, or zeros. It may return anything.
+
+    Gives a list of the arrays that it makes meanwhile.
+    """
+    made: list[Array] = []
 
     def filling(make: Callable[..., Array]) -> Callable[..., Array]:
         @wraps(make)
@@ -62,6 +65,7 @@ def empty_is_garbage() -> Iterator[None]:
             array = make(*args, **named)
             if array.flags.c_contiguous and not array.dtype.hasobject:
                 np.asarray(array).reshape(-1).view(np.uint8).fill(GARBAGE)
+                made.append(array)
             return array
 
         return empty
@@ -69,6 +73,39 @@ def empty_is_garbage() -> Iterator[None]:
     originals = {name: getattr(np, name) for name in ("empty", "empty_like")}
     try:
         vars(np).update({name: filling(make) for name, make in originals.items()})
-        yield
+        yield made
     finally:
         vars(np).update(originals)
+
+
+class Unwritten:
+    """Which bytes of some arrays from `np.empty` have been written, by the host or by a launch."""
+
+    def __init__(self, arrays: Iterable[Array], is_one_launch: bool) -> None:
+        self._arrays = [each for each in arrays if each.flags.c_contiguous and each.size]
+        self._is_one_launch = is_one_launch
+        self._flags: dict[int, Array] = {}
+
+    def flags(self, data: Array, is_read: bool) -> Array | None:
+        """For a launch that is given these bytes, as `Supervisor.written` has it."""
+        for number, array in enumerate(self._arrays):
+            start = data.ctypes.data - array.ctypes.data
+            if 0 <= start <= array.nbytes - len(data) and (is_read or not self._is_one_launch):
+                flags = _are_no_garbage(array)
+                if number in self._flags:
+                    flags |= self._flags[number]
+                self._flags[number] = flags
+                own = flags[start : start + len(data)]
+                return None if own.all() else own
+        return None
+
+
+def _are_no_garbage(array: Array) -> Array:
+    """For each byte. We do not see the host write, so only a whole word of garbage counts."""
+    data = bytes_of(array).reshape(-1)
+    size = 4 if array.itemsize == 4 else 8
+    whole = len(data) - len(data) % size
+    garbage = np.full(size, GARBAGE, np.uint8).view(f"u{size}")
+    words = data[:whole].view(garbage.dtype) != garbage
+    rest = (data[whole:] != GARBAGE).any() or words[-1:].any()
+    return np.append(words.repeat(size), np.full(len(data) - whole, rest))

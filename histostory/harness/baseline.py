@@ -15,18 +15,23 @@ class Baseline:
     times: dict[str, float | None]  # None where the kernel had a fault
     chips: set[str]
 
+    def compared(self, row: Row, tolerance_percent: float) -> Row:
+        """With the keys that say how it has changed."""
+        before, after = self.times.get(row.name), row.time_us
+        change = 100 * (after / before - 1) if before and after else None
+        regressed = change is not None and change > tolerance_percent + 1e-7
+        return row.adding(baseline_us=before, change_percent=change, regressed=regressed)
+
     def regressions(self, rows: Sequence[Row], tolerance_percent: float) -> Iterator[str]:
-        now = {row.name: row.time_us for row in rows}
+        """Of rows that have been compared."""
+        now = {row.name: row for row in rows}
         for name, before in self.times.items():
             if name not in now:
                 yield f"{name} is in the baseline and missing from this run"
-            elif (
-                before
-                and (after := now[name])
-                and after > before * (1 + 1e-9 + tolerance_percent / 100)
-            ):
+            elif now[name].extras["regressed"]:
+                change, after = now[name].extras["change_percent"], now[name].time_us
                 yield (
-                    f"{name} is predicted {after / before - 1:.1%} slower than the baseline "
+                    f"{name} is predicted {change:.1f}% slower than the baseline "
                     f"({before:.2f} to {after:.2f} µs; the tolerance is {tolerance_percent:g}%)"
                 )
 
@@ -41,9 +46,10 @@ def load_baseline(path: Path, data_ids: Mapping[str, str]) -> Baseline:
     def foreign(reason: str) -> InputError:
         return InputError(f"{path} is not a baseline from `compare --format json`: {reason}")
 
+    text = read_text(path)
     try:
-        rows = json.loads(read_text(path))
-    except (json.JSONDecodeError, RecursionError) as error:
+        rows = json.loads(text)
+    except (ValueError, RecursionError) as error:  # an endless number is a plain ValueError
         raise foreign(f"it is not JSON ({error})") from None
     if not isinstance(rows, list) or not rows or not all(isinstance(row, dict) for row in rows):
         raise foreign("it is not an array of rows")

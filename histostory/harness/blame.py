@@ -2,13 +2,13 @@
 
 import io
 from collections.abc import Callable, Mapping
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from typing import Any
 
 import numpy as np
 
-from histostory.checks.provenance import NonFinite, Stores, Watcher
-from histostory.errors import KernelError
+from histostory.checks.provenance import Author, NonFinite, Stores, Watcher
+from histostory.errors import KernelError, plural
 from histostory.harness.arguments import arrays_in, bytes_of
 from histostory.harness.difference import element_name, is_float
 from histostory.harness.target import Trial
@@ -21,6 +21,7 @@ def blame(
     fresh: Callable[[], Mapping[str, Any]],
     name: str,
     wrong: Array,
+    expected: Array | None,
 ) -> None:
     """Add to the fault who stored the first wrong element, and what made a NaN or an infinity."""
     array = arrays_in(arguments := fresh(), trial.target.where)[name]
@@ -33,12 +34,12 @@ def blame(
         fault.remedy = "check that the launch and the loops cover every element"
     else:
         fault.where = author.where
-        fault.notes.insert(0, f"  {author.name} stored {label} here")
+        fault.notes.insert(0, f"  {_who_wrote(stores, author, label)}")
         if was_undefined and stores.builds_on_it:
             fault.remedy = f"`{name}` starts undefined: if the kernel adds to it, use np.zeros"
-        elif stores.is_summed and is_float(array.dtype):
+        elif expected is not None and _may_be_rounding(stores, array, expected, wrong):
             fault.remedy = (
-                "float atomics add in any order: if the error is as small as rounding, "
+                "float atomics add in any order, and rounding could explain this error: "
                 "give the Operator a larger rtol or atol"
             )
     if is_float(array.dtype):
@@ -49,8 +50,31 @@ def blame(
             fault.notes += _origin(trial, fresh, name, element, kind)
 
 
+def _who_wrote(stores: Stores, author: Author, label: str) -> str:
+    verb = "added to" if stores.is_summed else "updated"
+    if len(stores.updaters) > 1:
+        noun = "thread" if "thread" in author.name else "block"
+        return f"{plural(len(stores.updaters), noun)} {verb} {label} with atomics, such as this one"
+    return f"{author.name} {verb if stores.updaters else 'stored'} {label} here"
+
+
+def _may_be_rounding(stores: Stores, got: Array, expected: Array, wrong: Array) -> bool:
+    """A sum of n terms is off by at most n roundings of the sum of their sizes.
+
+    We know the terms of the first wrong element only, and take the others' to be like them.
+    """
+    if not stores.is_summed or not is_float(got.dtype):
+        return False
+    one = np.ones(1, got.dtype)
+    epsilon = float((one.view(f"u{got.itemsize}") + 1).view(got.dtype)[0]) - 1
+    a, b = got[wrong].astype(np.float64), expected[wrong].astype(np.float64)
+    bound = stores.updates * epsilon * np.maximum(stores.magnitude, np.abs(b))
+    return bool((np.abs(a - b) <= bound).all())
+
+
 def _replay(trial: Trial, arguments: Mapping[str, Any], watcher: Watcher) -> None:
-    with redirect_stdout(io.StringIO()):  # the first run has printed it
+    """The first run has printed what it prints, and reported any fault of a later launch."""
+    with redirect_stdout(io.StringIO()), suppress(KernelError):
         trial.run((), arguments, [watcher])
 
 

@@ -12,6 +12,7 @@ from histostory.ir.types import Array
 _RELATIVE = {"float16": 1e-3, "bfloat16": 1.6e-2, "float32": 1.3e-6, "float64": 1e-7}
 _ABSOLUTE = 1e-5
 _LISTED = 3
+_CHUNK = 1 << 17
 
 
 def is_float(dtype: np.dtype[np.generic]) -> bool:
@@ -29,6 +30,12 @@ class Tolerance(NamedTuple):
 
     def differs(self, got: Array, expected: Array) -> Array:
         """For each element. A record differs if one of its fields does."""
+        if got.size > _CHUNK and got.flags.c_contiguous:  # so that the temporaries stay small
+            a, b = got.reshape(-1), expected.reshape(-1)
+            chunks = [
+                self.differs(a[n : n + _CHUNK], b[n : n + _CHUNK]) for n in range(0, a.size, _CHUNK)
+            ]
+            return np.concatenate(chunks).reshape(got.shape)
         if got.dtype.names:
             fields = (self.differs(got[name], expected[name]) for name in got.dtype.names)
             parts = [each.any(axis=tuple(range(got.ndim, each.ndim))) for each in fields]

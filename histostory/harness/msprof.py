@@ -25,7 +25,13 @@ _MEANS = {
     "blocks": "Block Dim",
     "clock_mhz": "Current Freq",
 }
-_CYCLES, _HITS = "aiv_total_cycles", "aiv_read_hit_rate(%)"
+_CYCLES, _HITS, _BLOCK = "aiv_total_cycles", "aiv_read_hit_rate(%)", "block_id"
+_READS = [
+    f"aiv_read_{side}_{outcome}"
+    for side in ("close", "far")
+    for outcome in ("hit", "miss", "victim")
+]
+_COLUMNS = {*_MEANS.values(), _CYCLES, _HITS, *_READS}
 
 
 class Measured(NamedTuple):
@@ -59,26 +65,55 @@ def _launch(basics: Path) -> Measured:
     # Several files have the blocks' times, and the first that has a column counts.
     for path in basics, *sorted(set(basics.parent.glob("*.csv")) - {basics}):
         rows = _rows(path)
-        for column in {*_MEANS.values(), _CYCLES, _HITS} - set(columns):
+        for column in _COLUMNS - set(columns):
             if numbers := _numbers(path, rows, column):
                 columns[column] = numbers
+        if path is basics and len(columns.get(_DURATION, ())) > 1:
+            raise InputError(f"{path} has several rows, and msprof writes one for a launch")
         if path is basics and not any(columns.get(_DURATION, ())):
-            raise InputError(f"{path} has no number under `{_DURATION}`, between commas")
+            raise InputError(f"{path} has no number under `{_DURATION}`")
     figures = {key: fmean(columns[column]) for key, column in _MEANS.items() if column in columns}
     if _CYCLES in columns:
         figures[_CYCLES] = round(sum(columns[_CYCLES]))
-    if _HITS in columns:
+    reads = {column: sum(columns.get(column, ())) for column in _READS}
+    if total := sum(reads.values()):  # a block that reads nothing has a rate of 0, and no weight
+        figures["l2_hit_rate"] = sum(n for key, n in reads.items() if key.endswith("hit")) / total
+    elif _HITS in columns:
         figures["l2_hit_rate"] = fmean(columns[_HITS]) / 100
     return Measured(_rows(basics)[0].get("Op Name", ""), figures)
 
 
 def _rows(path: Path) -> list[dict[str, str]]:
-    try:
-        lines = [[cell.strip() for cell in row] for row in csv.reader(io.StringIO(read_text(path)))]
-    except csv.Error as error:
-        raise InputError(f"{path} is no CSV file: {error}") from None
-    header, *rows = [cells for cells in lines if any(cells)] or [[]]
-    return [dict(zip(header, cells)) for cells in rows]
+    """Those below the first line that names a column of ours. Any other file has none."""
+    text = read_text(path, "gb18030")
+    for delimiter in ",;\t":
+        try:
+            reader = csv.reader(io.StringIO(text), delimiter=delimiter)
+            lines = [[cell.strip() for cell in row] for row in reader]
+        except csv.Error as error:
+            raise InputError(f"{path} is no CSV file: {error}") from None
+        for number, header in enumerate(lines):
+            if _COLUMNS.intersection(header):
+                rows = (_by_column(path, header, e, delimiter) for e in lines[number + 1 :])
+                # A spreadsheet's user may have added a total, which has no block's number.
+                return [
+                    row
+                    for row in rows
+                    if row.get(_BLOCK, "0")[:1].isdecimal() and any(row.values())
+                ]
+    if named := [each for each in sorted(_COLUMNS) if each.lower() in text.lower()]:
+        raise InputError(
+            f"{path} has no column that is exactly `{named[0]}`; save it as msprof did"
+        )
+    return []
+
+
+def _by_column(path: Path, header: list[str], cells: list[str], delimiter: str) -> dict[str, str]:
+    if any(cells[len(header) :]):
+        raise InputError(f"{path} has a row with more cells than its header: {cells[0]!r}…")
+    if delimiter == ";":  # as spreadsheets save it where the decimal mark is a comma
+        cells = [re.sub(r"^(\d+),(\d+(E[-+]?\d+)?)$", r"\1.\2", each) for each in cells]
+    return dict(zip(header, cells))
 
 
 def _numbers(path: Path, rows: list[dict[str, str]], column: str) -> list[float]:

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from histostory.checks.provenance import Stores
+from histostory.checks.provenance import LastLaunch, Stores, Watcher
 from histostory.errors import InputError, KernelError, KernelWarning, suggestion
 from histostory.harness import difference
 from histostory.harness.arguments import (
+    Unwritten,
     arrays_in,
     bytes_of,
     copied,
@@ -28,7 +29,9 @@ from histostory.report.rows import Shape
 from histostory.runtime import userfile
 from histostory.runtime.arguments import as_array, is_array
 from histostory.runtime.device import is_whole
+from histostory.runtime.hooks import supervised
 from histostory.runtime.kernels import Launchable, report
+from histostory.timing.profile import Profile
 
 if TYPE_CHECKING:
     from histostory.harness.operators import Operator
@@ -40,6 +43,7 @@ class Sized(Problem):
     def __init__(self, operator: "Operator", size: Any) -> None:
         self._operator, self.size, self.name = operator, size, f"size {size}"
         self._tolerance = Tolerance(operator.rtol, operator.atol)
+        self._empty: list[str] = []  # the arguments that come from np.empty
 
     def __str__(self) -> str:
         return self.name
@@ -57,7 +61,7 @@ class Sized(Problem):
     @cached_property
     def given(self) -> dict[str, Any]:
         make = self._operator.arguments
-        with empty_is_garbage():
+        with empty_is_garbage() as empty:
             given = userfile.call(make, np.random.default_rng(0), self.size)
         if not isinstance(given, Mapping):
             self._refuse(make, f"returns a {type(given).__name__}, not a dict by parameter name")
@@ -68,6 +72,9 @@ class Sized(Problem):
             strangers = set(self._by_parameter(given)) - set(self._signature.parameters)
             reason = f"`{min(strangers)}` is none of them" if strangers else error
             self._refuse(make, f"must return the kernel's parameters ({names}), but {reason}")
+        for name, value in flattened(given).items():
+            if isinstance(value, np.ndarray) and any(np.may_share_memory(value, e) for e in empty):
+                self._empty.append(name)
         return dict(given)
 
     @cached_property
@@ -126,7 +133,9 @@ class Sized(Problem):
         if array.dtype.names != like.dtype.names or not (is_number or like.dtype.names):
             self._refuse(reference, f"returns `{name}` as {array.dtype}, and it is {like.dtype}")
         with np.errstate(all="ignore"):
-            fitted = array.astype(like.dtype, order="C").reshape(like.shape)
+            fitted = array.astype(like.dtype, order="C", copy=array.base is not None).reshape(
+                like.shape
+            )
         if like.dtype.kind in "biu" and (fitted != array).any():
             self._refuse(reference, f"returns values for `{name}` that do not fit {like.dtype}")
         return fitted
@@ -176,9 +185,12 @@ class Sized(Problem):
         arguments, expected = copied(self.given), self.expected
         arrays = arrays_in(arguments, self._operator.where)
         lucky = {name: Stores(arrays[name]) for name in expected if self._may_be_lucky(name)}
-        profile = trial.run((), self._by_parameter(arguments), list(lucky.values()))
-        for name, fault, wrong in self.faults(arrays):
-            blame(fault, trial, self._fresh, self._parameter_path(name), wrong)
+        profile = self._run(trial, arguments, [*lucky.values()])
+        if faults := self.faults(arrays):
+            name, fault, wrong = faults[0]
+            wanted = expected.get(name)
+            blame(fault, trial, self._fresh, self._parameter_path(name), wrong, wanted)
+            fault.notes += (f"also, {other.summary}" for _, other, _ in faults[1:])
             return Outcome(profile, fault, arguments)
         for name, stores in lucky.items():
             before, where = self.before[name], self._operator.kernel_where
@@ -188,6 +200,36 @@ class Sized(Problem):
                 warning = KernelWarning(luck.kind, f"{luck.summary}; {luck.remedy}", where)
                 report([warning], profile, self._operator.reported)
         return Outcome(profile, None, arguments)
+
+    def _run(
+        self, trial: Trial, arguments: dict[str, Any], watchers: list[Watcher]
+    ) -> Profile | None:
+        arrays, is_one_launch = arrays_in(arguments, self._operator.where), trial.target.has_grid
+        unwritten, last = Unwritten((arrays[e] for e in self._empty), is_one_launch), LastLaunch()
+        originals = [(each, self.before[name]) for name, each in arrays.items() if is_one_launch]
+        try:
+            with supervised(written=unwritten.flags, originals=originals):
+                watchers += [] if is_one_launch else [last]
+                return trial.run((), self._by_parameter(arguments), watchers)
+        except KernelError as fault:
+            fault.notes += self._already_wrong(trial, arrays, last)
+            raise
+
+    def _already_wrong(
+        self, trial: Trial, arrays: Mapping[str, Array], failed: LastLaunch
+    ) -> list[str]:
+        """About the arrays that earlier launches have made, and that the failed one only reads."""
+        notes = []
+        for name, fault, wrong in self.faults(arrays) if failed.number > 1 else ():
+            if (
+                failed.only_reads(arrays[name])
+                and EXACT.differs(arrays[name], self.before[name]).any()
+            ):
+                blame(fault, trial, self._fresh, self._parameter_path(name), wrong, None)
+                share = difference.share(name, wrong)
+                notes.append(f"Before this launch, {share} already differ from the reference:")
+                notes += (f"  {each}" for each in (fault.where, *fault.notes))
+        return notes
 
     def _parameter_path(self, name: str) -> str:
         first, dot, rest = name.partition(".")

@@ -10,7 +10,7 @@ from typing import Any
 
 from histostory.errors import KernelError, Position
 from histostory.ir import nodes
-from histostory.ir.folding import fold
+from histostory.ir.folding import fold, noting_overflow
 from histostory.ir.maths import ROUTINES
 from histostory.ir.nodes import TRUE, Body, Const, Instr, Label, Operand, Text, Value
 from histostory.ir.opcodes import BIT_COUNTS, COMPARISONS, SHUFFLES, AtomicOp, Op, Rounding, WarpOp
@@ -51,6 +51,9 @@ class Builder:
         result = result or _result_type(op, args, detail)
         key = op, args, result, detail
         found: Operand | None = self._available.get(key) or fold(self, op, args, result, detail)
+        if isinstance(found, Const) and all(isinstance(each, Const) for each in args):
+            self._available[key] = found
+            return noting_overflow(op, args, found, self.where)
         if found is None:
             found = Value(result)
             self.definitions[found] = instr = nodes.Compute(self.where, (found,), args, op, detail)

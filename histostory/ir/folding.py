@@ -1,10 +1,12 @@
 """Simplifies one operation as it is built: constants, identities, and parts of what was packed."""
 
+import operator
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
+from histostory.errors import Position
 from histostory.ir.evaluate import function_of
 from histostory.ir.nodes import (
     FALSE,
@@ -22,6 +24,11 @@ from histostory.ir.opcodes import COMPARISONS, Op
 from histostory.ir.types import BOOL, INT64, POINTER, Scalar, Type
 
 Operands: TypeAlias = tuple[Operand, ...]
+_EXACT: dict[Op, Callable[..., int]] = {
+    Op.ADD: operator.add,
+    Op.SUB: operator.sub,
+    Op.MUL: operator.mul,
+}
 
 
 class Context(Protocol):
@@ -37,6 +44,30 @@ def evaluated(op: Op, args: tuple[Any, ...], result: Type, detail: Hashable) -> 
     function = function_of(op, tuple(arg.type for arg in args), result, detail)
     with np.errstate(all="ignore"):
         return Const(result, np.asarray(function(*(arg.value for arg in args))).tobytes())
+
+
+def limits_for(op: Op, args: Operands, result: Type) -> tuple[int, int] | None:
+    """For a signed sum or product, or a cut to 16 bits: the results that lose nothing."""
+    if not isinstance(result, Scalar) or not result.is_integer:
+        return None
+    if op is Op.CONVERT and result.size == 2 and args[0].type.size > 2:
+        return (0, 0xFFFF) if getattr(args[0].type, "is_integer", False) else None
+    return result.limits if op in _EXACT and result.size >= 4 and result.limits[0] else None
+
+
+def noting_overflow(op: Op, args: Operands, folded: Const, where: Position) -> Const:
+    """A folded constant remembers an overflow on the way to it."""
+    constants = [each for each in args if isinstance(each, Const)]
+    wrapped = next((each.wrapped for each in constants if each.wrapped), None)
+    if (
+        not wrapped
+        and len(constants) == len(args)
+        and (limits := limits_for(op, args, folded.type))
+    ):
+        exact = _EXACT.get(op, int)(*(int(each.value) for each in constants))
+        if not limits[0] <= exact <= limits[1]:
+            wrapped = where, exact, 8 * folded.type.size
+    return Const(folded.type, folded.data, wrapped) if wrapped else folded
 
 
 def fold(

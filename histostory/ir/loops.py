@@ -1,16 +1,17 @@
 """What can end a loop, and which of its parameters count."""
 
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from histostory.ir import nodes
 from histostory.ir.dependence import Dependence
+from histostory.ir.evaluate import function_of
 from histostory.ir.nodes import Compute, Instr, Loop, Operand, Value
-from histostory.ir.opcodes import Op
-from histostory.ir.types import INT32, INT64, Array, Scalar
+from histostory.ir.opcodes import COMPARISONS, Op
+from histostory.ir.types import BOOL, INT32, INT64, Array, Scalar
 
 _LONGEST_COUNT = 1 << 28
 STEPS = Op.ADD, Op.SUB, Op.MUL, Op.SHL, Op.ADVANCE, Op.CONVERT
@@ -27,6 +28,31 @@ class Stride(NamedTuple):
     sign: int
 
 
+class ExitTest(NamedTuple):
+    """A loop goes on while comparing an integer with a fixed limit gives `stays`."""
+
+    test: Compute
+    limit: Operand
+    kind: Scalar  # of the integer, before it was widened for the comparison
+    stays: bool
+
+    @property
+    def reason(self) -> str:
+        low, high = self.kind.limits
+        return f"it compares a {self.kind}, which is always from {low:,} to {high:,}"
+
+    def always_stays(self, limit: Array) -> Array:
+        op, compared = self.test.op, self.limit.type
+        compare = function_of(op, (compared, compared), BOOL, None)
+        low, high = (np.array(end, compared.storage) for end in self.kind.limits)
+        limit = limit.astype(compared.storage)
+        if op in (Op.EQ, Op.NE):
+            return np.asarray(((limit < low) | (limit > high)) & (self.stays == (op is Op.NE)))
+        order = -1 if self.test.args[0] == self.limit else 1
+        at_low, at_high = (compare(*[end, limit][::order]) == self.stays for end in (low, high))
+        return np.asarray(at_low & at_high)
+
+
 class Ending:
     def __init__(self, loop: Loop, whole: Dependence) -> None:
         self.loop, self._whole, self._graph = loop, whole, Dependence([loop])
@@ -39,7 +65,7 @@ class Ending:
             read = self._read_by(instr)
             return [each for each in writes if read and read & whole.targets(each.args[0])]
 
-        self._behind = self._graph.behind(exits, feeders)
+        self._exits, self._behind = exits, self._graph.behind(exits, feeders)
         self.parameters = [each for each in loop.parameters if each in self._behind]
         self.reads = [each for each in code if each in self._behind and self._read_by(each)]
         self.reads_the_clock = any(isinstance(each, nodes.Intrinsic) for each in self._behind)
@@ -119,6 +145,32 @@ class Ending:
             return None
         return Stride(counter, test.op, test.args[1], step.args[1], -1 if step.op is Op.SUB else 1)
 
+    @cached_property
+    def exit_tests(self) -> list[ExitTest]:
+        """One for each way out of the loop, or none unless all are of that form."""
+        tests = [self._exit_test(each) for each in self._exits]
+        return [each for each in tests if each] if all(tests) else []
+
+    def _exit_test(self, leaving: Instr) -> ExitTest | None:
+        branch = self._graph.parent[leaving]
+        if not isinstance(branch, nodes.If):
+            return None
+        test = self._graph.definition.get(branch.args[0])
+        if not isinstance(test, Compute) or test.op not in COMPARISONS:
+            return None
+        value, limit = sorted(test.args, key=lambda each: each not in self._graph.definition)
+        if limit in self._graph.definition or not _is_integer(value):
+            return None
+        while (step := self._graph.definition.get(value)) and _only_widens(step):
+            value = step.args[0]
+        assert isinstance(value.type, Scalar)
+        return ExitTest(test, limit, value.type, leaving in branch.orelse)
+
+    def never_ends(self, limits: list[Array]) -> Array:
+        """In which lanes no test can let the loop end, given each one's limit."""
+        staying = (test.always_stays(limit) for test, limit in zip(self.exit_tests, limits))
+        return np.asarray(reduce(np.logical_and, staying))
+
     def passes_left(self, *values: Array) -> int | None:
         """From the counter, the stop and the step of its stride, if it is sure to get there."""
         stride = self.stride
@@ -130,6 +182,14 @@ class Ending:
         low, high = getattr(stride.counter.type, "limits", (0, 0))
         is_sure = (step * direction > 0) & (left < _LONGEST_COUNT) & (low <= last) & (last <= high)
         return int(left.max()) + 2 if is_sure.all() else None
+
+
+def _only_widens(instr: Instr) -> bool:
+    if not isinstance(instr, Compute) or instr.op is not Op.CONVERT:
+        return False
+    narrow, wide = instr.args[0].type, instr.results[0].type
+    assert isinstance(wide, Scalar)
+    return isinstance(narrow, Scalar) and narrow.is_integer and all(map(wide.holds, narrow.limits))
 
 
 def _is_integer(value: Operand) -> bool:

@@ -4,8 +4,9 @@ Every value is assigned once. Control flow is a tree of regions, and a value is 
 rest of the body that defines it: an `Exit` hands values out of a region, as its results.
 """
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from functools import cached_property
 from itertools import count
 from typing import Any, NamedTuple, TypeAlias
@@ -70,6 +71,8 @@ class Allocation(Value):
 class Const:
     type: Type
     data: bytes  # not the number, so that 0.0 and -0.0 differ and NaN equals itself
+    # If it comes of folding an overflow: where that was, its exact result, and the bits it had.
+    wrapped: tuple[Position, int, int] | None = field(default=None, compare=False, repr=False)
 
     @classmethod
     def of(cls, type: Type, number: Any) -> "Const":
@@ -186,6 +189,19 @@ class Invalidate(Instr):
 
 class Declare(Instr):
     """Of the allocation `args[0]`. In UB, `args[1:]` is its shape; a local becomes undefined."""
+
+
+class End(Declare):
+    """The life of the local `args[0]` is over.
+
+    Only a local whose address may outlive it has one.
+    """
+
+    REMEDY = "declare it where it outlives the pointer, or pass it by value"
+
+    @staticmethod
+    def summary(verb: str, name: str) -> str:
+        return f"{verb} through a pointer to `{name}`, whose function or block has ended"
 
 
 @dataclass(eq=False)
@@ -364,6 +380,13 @@ class Unrolling(NamedTuple):
     is_whole: bool  # whether no loop is left
 
 
+class Variant(Enum):
+    """The slower forms of a program, which settle what its checks only suspect."""
+
+    IN_ORDER = auto()  # nothing is computed ahead of the branch that guards it
+    TRACKING = auto()  # it follows undefined values
+
+
 @dataclass(frozen=True, eq=False)
 class Program:
     name: str
@@ -371,6 +394,8 @@ class Program:
     parameters: tuple[Value, ...]
     body: Body
     unrolled: Mapping[Position, Unrolling] = field(default_factory=dict)
+    variant: "Callable[[Variant], Program] | None" = None  # compiles it again from its source
+    may_wrap: bool = True  # whether its language defines signed overflow, as Python's does
 
 
 def walk(body: Body) -> Iterator[Instr]:

@@ -129,6 +129,8 @@ class _Purposes:
             return flags if self._is_waited_for(read, only_polls=True) else None
         if self._is_waited_for(read):
             return flags
+        if not any(map(_is_test, self._users_of(read))):  # only what is computed from it later is
+            return None
         roots, is_data = self._graph.targets(read.args[0]), self._is_stored(read)
         own = {each for each in flags if roots & self._graph.targets(each.args[0])}
         found = {each for each in own if self._hands_over(read, each, is_data)}
@@ -210,7 +212,7 @@ class _Purposes:
         return receivers
 
     def _hands_over(self, read: Instr, signal: Instr, is_data: bool) -> bool:
-        """Whether an access that depends on the read meets one that the signal publishes.
+        """Whether what depends on the read reads what the signal publishes, or the other way round.
 
         If the read's own value is used too, what is handed over must be in another array.
         """
@@ -222,13 +224,13 @@ class _Purposes:
         before = [each for each in self._accesses if _first_after(each, graph) < last]
         before = [each for each in before if each is not read and each is not signal]
         flag = graph.targets(read.args[0]) if is_data else frozenset()
-        touched = graph.reached(before) - flag
-        written = graph.reached(e for e in before if not isinstance(e, nodes.Load)) - flag
-        return any(
-            graph.targets(each.args[0]) & (written if isinstance(each, nodes.Load) else touched)
-            for each in self._accesses
-            if self._flow.deciding[each] & self._flow.bits[read] and each is not signal
-        )
+        after = [e for e in self._accesses if self._flow.deciding[e] & self._flow.bits[read]]
+        after = [each for each in after if each is not signal]
+        for writers, readers in (before, after), (after, before):
+            written = graph.reached(e for e in writers if not isinstance(e, nodes.Load))
+            if written & graph.reached(e for e in readers if not isinstance(e, nodes.Store)) - flag:
+                return True
+        return False
 
 
 def _first_after(instr: Instr, graph: Dependence) -> int:
@@ -253,6 +255,10 @@ def _role(access: nodes.Access, is_tested: bool, is_poll: bool) -> Role:
         return reading or Role.ATOMIC
     is_lock = is_poll or (is_tested and access.op in (AtomicOp.CAS, AtomicOp.EXCH))
     return Role.LOCK if is_lock else Role.ATOMIC
+
+
+def _is_test(instr: Instr) -> bool:
+    return isinstance(instr, nodes.If) or getattr(instr, "op", None) in COMPARISONS
 
 
 def _is_idle(atomic: nodes.Atomic) -> bool:

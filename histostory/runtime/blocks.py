@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Generator, Iterable, Mapping
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ from histostory.core.threads import Footprints, Parts, ThreadCalls
 from histostory.core.ub import CoreMemory
 from histostory.errors import CapacityError, KernelError, KernelWarning, Position
 from histostory.ir import nodes
-from histostory.ir.nodes import Allocation, Const, Operand
+from histostory.ir.nodes import Allocation, Const, Operand, Variant
 from histostory.ir.opcodes import Space
 from histostory.ir.types import UINT8, Array, ArrayOf, round_up
 from histostory.runtime.compiled import Compiled, Globals
@@ -57,11 +57,18 @@ class BlockCompiled:
         self.threads = Compiled(calls, architecture, outer=self.program.graph)
         self.warnings = [*warnings, *self.threads.warnings, *Compiled.clocks(self.program.outer)]
         self.warnings += self.program.doubts()
+        self.warnings += self.program.overflows.warnings
         self.globals = Globals()
+        self.variant = cache(partial(_variant, program, architecture))
 
     @cached_property
     def generated(self) -> Generated:
         return generate(self.program)
+
+
+def _variant(program: nodes.Program, architecture: Architecture, kind: Variant) -> BlockCompiled:
+    assert program.variant
+    return BlockCompiled(program.variant(kind), architecture, [])
 
 
 def new_launch(
@@ -113,6 +120,7 @@ class BlockLaunch:
             e: inputs[e.name] for e in parameters if e.name in inputs
         }
         self._recorder: Recorder | None = None
+        self.parts: list[object] = [self, launch]  # to be dismantled when it is over
         self._allocate()
 
     def _allocate(self) -> None:
@@ -142,7 +150,7 @@ class BlockLaunch:
             address += size
         for each in program.allocations:
             if each.space is Space.GM:
-                self._place(each, memory.in_gm(each.name, each.holds, self._compiled.globals[each]))
+                self._place(each, memory.in_global(each, self._compiled.globals[each]))
 
     def _place(self, allocation: Allocation, buffer: Buffer) -> None:
         self._inputs[allocation] = np.int64(buffer.base)
@@ -171,12 +179,15 @@ class BlockLaunch:
         read = self._buffers(program.reached(program.graph.instructions, False))
         for watcher in supervisor().watchers:
             watcher.launch(read, written)
+        if launch.rules.checks:
+            launch.memory.learn_what_is_written(supervisor().written, read | self._added_to())
         threads = None
         if program.calls:
             most = max(map(_most_threads, program.calls))
             residents = Residents(replace(self._geometry, block=(most, 1, 1)), launch.slots)
             assemble = partial(self._assemble, residents)
             threads = ThreadCalls(launch, program, residents, self._dynamic_ub, assemble)
+            self.parts.append(threads)
         record, has_waited = run_cores(launch, program.program.where, self._code(), threads)
         functions = []
         if threads and self._recorder:
@@ -202,6 +213,13 @@ class BlockLaunch:
             written_bytes=launch.written_bytes
             + sum(each.counts.written_bytes for each in functions),
         )
+
+    def _added_to(self) -> set[Buffer]:
+        """The buffers on which atomics may work, which read them too."""
+        code = self._program.graph.instructions
+        if not any(getattr(each, "name", "") == "copies.set_atomic" for each in code):
+            code = [each for each in code if isinstance(each, nodes.Atomic)]
+        return self._buffers(self._program.reached(code, True))
 
     def _registers(self, call: nodes.Threads) -> Registers:
         cap = self._device.chip.architecture.register_cap(call.bound)
@@ -246,9 +264,8 @@ class BlockLaunch:
         )
         watched = {each for each in shared if each.may_change and device.checks}
         footprints = Footprints(device.checks and program.shares_ub, watched)
-        checks = checks_for(
-            compiled, device, memory, residents, self._buffers, self._launch.warnings
-        )
+        warnings, referee = self._launch.warnings, self._launch.referee
+        checks = checks_for(compiled, device, memory, residents, self._buffers, warnings, referee)
         observers = [*checks, *supervisor().watchers, footprints, self._recorder]
         waiting = Waiting(
             compiled.endings, compiled.signals.waiting, _reach(self._buffers, compiled)
@@ -258,6 +275,7 @@ class BlockLaunch:
             compiled.program.body, compiled.layout, memory, observers, waiting, rules
         )
         calls = Calls(residents, compiled.layout, executor, waiting, observers, self._inputs)
+        self.parts += executor, calls, waiting, footprints, *checks, self._recorder
         races = next((each for each in checks if isinstance(each, RaceCheck)), None)
         if races is None:
             return Parts(calls, footprints, _ignore, int)

@@ -1,6 +1,7 @@
 """An optimised program, with all that can be settled about it before a launch."""
 
 from collections.abc import Sequence
+from functools import cache, partial
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from histostory.ir.clusters import uses_clusters
 from histostory.ir.dependence import Dependence
 from histostory.ir.loops import Ending
 from histostory.ir.nodes import Program
+from histostory.ir.overflows import Overflows
 from histostory.ir.signals import Signals
 from histostory.ir.types import Array
 from histostory.simt.layout import Layout
@@ -54,12 +56,20 @@ class Compiled:
             *doubts(self.graph, architecture),
             *self.clocks(self.graph.instructions),
         ]
+        self.overflows = Overflows(Dependence([]) if program.may_wrap else self.graph)
+        self.warnings += self.overflows.warnings
         self.globals = Globals()
+        self.variant = cache(partial(_variant, program, architecture))
 
     @staticmethod
     def clocks(code: Sequence[nodes.Instr]) -> list[KernelWarning]:
         readings = [i for i in code if isinstance(i, nodes.Intrinsic) and i.name == "clock"]
         return [KernelWarning("compile", _CLOCK, each.where) for each in readings[:1]]
+
+
+def _variant(program: Program, architecture: Architecture, kind: nodes.Variant) -> Compiled:
+    assert program.variant
+    return Compiled(program.variant(kind), architecture)
 
 
 class Globals(dict[nodes.Allocation, Array]):

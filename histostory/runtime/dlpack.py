@@ -12,7 +12,7 @@ import numpy as np
 from histostory.ir.types import BFLOAT16, FLOAT8_E4M3, FLOAT8_E5M2, Array
 
 _CPU, _PINNED = 1, 3
-_READ_ONLY = 1
+_READ_ONLY, _IS_COPY = 1, 2
 _KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
 _EXTRA_TYPES = {4: BFLOAT16, 10: FLOAT8_E4M3, 12: FLOAT8_E5M2}
 
@@ -76,6 +76,8 @@ def as_array(source: Any) -> Array:
     shape = tuple(tensor.shape[: tensor.ndim])
     if 0 in shape:
         return np.zeros(shape, dtype)
+    # What a kernel writes to a copy would be lost, so a copy can only be an input.
+    is_read_only = bool(header and header.flags & (_READ_ONLY | _IS_COPY))
     interface = {
         "version": 3,
         "shape": shape,
@@ -83,6 +85,6 @@ def as_array(source: Any) -> Array:
         "strides": tuple(size * n for n in tensor.strides[: tensor.ndim])
         if tensor.strides
         else None,
-        "data": (tensor.data + tensor.byte_offset, bool(header and header.flags & _READ_ONLY)),
+        "data": (tensor.data + tensor.byte_offset, is_read_only),
     }
     return np.asarray(_Borrowed(capsule, interface)).view(dtype)

@@ -1,14 +1,16 @@
 """How a command watches and steers launches that it does not make itself."""
 
+import io
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from histostory.checks.provenance import Watcher
 from histostory.errors import Position, printable
+from histostory.ir.types import Array
 from histostory.timing.profile import Profile
 
 if TYPE_CHECKING:
@@ -29,6 +31,11 @@ class Supervisor:
     device_options: Mapping[str, Any] = field(default_factory=dict)  # replace a new Device's own
     device: "Device | None" = None  # for a launch that names none
     watchers: Sequence[Watcher] = ()
+    # For an argument's bytes, and whether the kernel may read them: a flag for each that says
+    # whether it has been written, which the launch keeps up. None if all have, for all we know.
+    written: Callable[[Array, bool], Array | None] = _nothing
+    # Arrays with what each holds now, so that a launch need not copy them to be able to undo.
+    originals: Sequence[tuple[Array, Array]] = ()
 
 
 # For the whole process, since a user's script may launch from threads of its own.
@@ -46,6 +53,13 @@ def supervised(**changes: Any) -> Iterator[None]:
         yield
     finally:
         _supervisors.pop()
+
+
+@contextmanager
+def unseen() -> Iterator[None]:
+    """For a second run, of which nobody should hear."""
+    with supervised(watchers=(), progress=_nothing), redirect_stdout(io.StringIO()):
+        yield
 
 
 def loop_status(where: Position, passes: int) -> str:

@@ -21,13 +21,14 @@ from histostory.errors import CapacityError, KernelError, KernelWarning, Positio
 from histostory.ir import nodes
 from histostory.ir.passes.inline import room_to_recurse
 from histostory.runtime.arguments import by_name, dimensions, refuse
-from histostory.runtime.blocks import BlockLaunch, new_launch, run_cores
+from histostory.runtime.blocks import BlockCompiled, BlockLaunch, new_launch, run_cores
 from histostory.runtime.compiled import Compiled
 from histostory.runtime.device import Device, is_whole
-from histostory.runtime.hooks import sign_of_life, supervisor
-from histostory.runtime.threaded import ThreadedLaunch
+from histostory.runtime.hooks import sign_of_life, supervisor, unseen
+from histostory.runtime.threaded import ThreadedLaunch, dismantled
 from histostory.simt.lanes import Geometry
 from histostory.simt.memory import Memory
+from histostory.simt.referee import Referee
 from histostory.timing.profile import Profile, Work
 from histostory.timing.registers import Registers
 from histostory.timing.works import BlockWork, SimtWork
@@ -149,6 +150,7 @@ class Launchable(ABC):
     def _memory(self, device: Device) -> Iterator[Memory]:
         """A launch that fails, or is interrupted, leaves its arrays as they were."""
         memory = Memory(self.source.where, device.chip.architecture.gm_alignment)
+        memory.originals = supervisor().originals
         try:
             with np.errstate(all="ignore"), room_to_recurse(self.source.where):
                 yield memory
@@ -286,18 +288,25 @@ class BlockKernel(Launchable):
         warnings: list[KernelWarning],
     ) -> Work:
         source = self.source
-        compiled, inputs = (
-            source.block_level(device.chip.architecture),
-            source.inputs(arguments, memory),
-        )
+        compiled = source.block_level(device.chip.architecture)
+        inputs = source.inputs(arguments, memory)
         warnings += compiled.warnings
-        launch = new_launch(
-            geometry, device, memory, warnings, automatic_flags=source.automatic_flags
-        )
         # A null argument and the address 0 of UB are the same number.
         has_addresses = source.casts_to_ub and all(each is not None for each in arguments.values())
-        blocks = BlockLaunch(compiled, inputs, geometry, launch, device, self._dynamic_ub)
-        return blocks.run(has_addresses)
+
+        def run(code: BlockCompiled, memory: Memory, referee: Referee) -> Work:
+            flags = source.automatic_flags
+            launch = new_launch(geometry, device, memory, referee.warnings, automatic_flags=flags)
+            launch.referee = referee
+            blocks = BlockLaunch(code, inputs, geometry, launch, device, self._dynamic_ub)
+            with dismantled(blocks.parts):
+                return blocks.run(has_addresses)
+
+        def rerun(variant: nodes.Variant, found: list[KernelWarning]) -> None:
+            with unseen():
+                run(compiled.variant(variant), memory.as_it_was(), Referee(found, True, variant))
+
+        return run(compiled, memory, Referee(warnings, device.checks, None, rerun))
 
 
 class SerialKernel(Launchable):
@@ -320,6 +329,8 @@ class SerialKernel(Launchable):
         launch = new_launch(
             geometry, device, memory, warnings, automatic_flags=False, is_python=True
         )
+        if device.checks:
+            memory.learn_what_is_written(supervisor().written, None)
         record, _ = run_cores(launch, source.where, lambda core: Block(core).run(body))
         sizes = {"read_bytes": launch.read_bytes, "written_bytes": launch.written_bytes}
         return BlockWork(source.name, source.where, geometry, None, None, record, **sizes)  # type: ignore[arg-type]

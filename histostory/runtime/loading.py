@@ -66,6 +66,8 @@ def _paths(given: PathLike | Iterable[PathLike], home: Path) -> list[Path]:
 
 
 def _definitions(defines: Mapping[str, object]) -> dict[str, str]:
+    if not isinstance(defines, Mapping):
+        raise InputError(f"`defines` must be a dict such as {{'N': 2}}, not {defines!r}")
     texts = {}
     for name, value in defines.items():
         if not str(name).partition("(")[0].isidentifier():

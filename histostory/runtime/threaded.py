@@ -1,15 +1,17 @@
 """One launch on the lock-step machine: its memory, its observers, and its counts."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from histostory.checks.bounds import BoundsCheck
 from histostory.checks.conditions import ConditionCheck
-from histostory.checks.counters import CounterCheck
 from histostory.checks.hangs import HangCheck
+from histostory.checks.overflows import CounterCheck, OverflowCheck
 from histostory.checks.races.check import RaceCheck
 from histostory.checks.races.clusters import ClusterCheck
 from histostory.checks.undefined import UndefinedCheck
@@ -18,18 +20,19 @@ from histostory.chips.occupancy import PORTABLE_CLUSTER
 from histostory.errors import CapacityError, KernelError, KernelWarning, plural
 from histostory.ir import nodes
 from histostory.ir.folding import evaluated
-from histostory.ir.nodes import Allocation, Const, Operand, Special
+from histostory.ir.nodes import Allocation, Const, Operand, Special, Variant
 from histostory.ir.opcodes import Space
 from histostory.ir.types import UINT8, ArrayOf, Type, array_of, round_up
 from histostory.runtime.arguments import refuse
 from histostory.runtime.compiled import Compiled
 from histostory.runtime.device import Device
-from histostory.runtime.hooks import supervisor
+from histostory.runtime.hooks import supervisor, unseen
 from histostory.simt.events import Observer
 from histostory.simt.executor import Executor, Rules
 from histostory.simt.grid import Grid, dimension
 from histostory.simt.lanes import Geometry, Residents
 from histostory.simt.memory import Buffer, Memory
+from histostory.simt.referee import Referee
 from histostory.simt.scheduler import Scheduler
 from histostory.simt.waiting import Waiting
 from histostory.timing.counts import Counts
@@ -49,6 +52,7 @@ class ThreadedLaunch:
         dynamic_ub: int,
     ) -> None:
         self.compiled, self._geometry, self._device = compiled, geometry, device
+        self._given, self._dynamic_ub = inputs, dynamic_ub
         named = (each for each in compiled.layout.inputs if isinstance(each, nodes.Value))
         self._inputs: dict[Operand, Any] = {
             each: inputs[each.name]
@@ -108,7 +112,7 @@ class ThreadedLaunch:
         accessed = graph.reached(i for i in graph.instructions if isinstance(i, nodes.Access))
         for each in self._allocations:
             if each.data is not None:
-                buffer = memory.in_gm(each.name, each.holds, self.compiled.globals[each])
+                buffer = memory.in_global(each, self.compiled.globals[each])
             elif each.space is Space.UB:
                 buffer = memory.in_copies(each.name, Space.UB, self._types[each], residents.slots)
             else:  # one that has become registers is here only for its name
@@ -134,8 +138,26 @@ class ThreadedLaunch:
             warnings.append(KernelWarning("launch", message, where))
         return Residents(geometry, min(geometry.blocks, room - room % size), per_core)
 
-    def run(self, memory: Memory, warnings: list[KernelWarning], registers: Registers) -> Counts:
+    def _rerun(
+        self, memory: Memory, registers: Registers, variant: Variant, warnings: list[KernelWarning]
+    ) -> None:
+        compiled = self.compiled.variant(variant)
+        launch = ThreadedLaunch(
+            compiled, self._given, self._geometry, self._device, self._dynamic_ub
+        )
+        with unseen():
+            launch.run(memory.as_it_was(), warnings, registers, variant)
+
+    def run(
+        self,
+        memory: Memory,
+        warnings: list[KernelWarning],
+        registers: Registers,
+        variant: Variant | None = None,
+    ) -> Counts:
         compiled, device, chip = self.compiled, self._device, self._device.chip
+        rerun = None if variant else partial(self._rerun, memory, registers)
+        referee = Referee(warnings, device.checks, variant, rerun)
         residents = self._residents(registers, warnings)
         self._allocate(memory, residents)
 
@@ -154,7 +176,9 @@ class ThreadedLaunch:
         read, watchers = buffers(graph.reached(reads)), supervisor().watchers
         for watcher in watchers:
             watcher.launch(read, buffers(compiled.written))
-        checks = checks_for(compiled, device, memory, residents, buffers, warnings)
+        if device.checks:
+            memory.learn_what_is_written(supervisor().written, read)
+        checks = checks_for(compiled, device, memory, residents, buffers, warnings, referee)
         observers = [*checks, *watchers, recorder]
         waiting = Waiting(
             compiled.endings, compiled.signals.waiting, lambda p: buffers(graph.targets(p))
@@ -164,9 +188,21 @@ class ThreadedLaunch:
         rules = Rules(device.seed, compiled.uses_clusters, are_free=is_free)
         executor = Executor(program.body, layout, memory, observers, waiting, rules)
         scheduler = Scheduler(residents, executor, layout, waiting, observers)
-        scheduler.run(grid, is_free)
-        self.has_waited = scheduler.has_waited
-        return recorder.result()
+        with dismantled([executor, scheduler, grid, waiting, *checks, recorder]):
+            scheduler.run(grid, is_free)
+            self.has_waited = scheduler.has_waited
+            return recorder.result()
+
+
+@contextmanager
+def dismantled(parts: Sequence[object]) -> Iterator[None]:
+    """Afterwards the parts are emptied. They refer to each other, and hold large arrays, which
+    would otherwise stay until Python's cycle collector comes round."""
+    try:
+        yield
+    finally:
+        for part in parts:
+            vars(part).clear()
 
 
 def stack_bytes(arrays: Sequence[Allocation], chip: Chip) -> int:
@@ -189,21 +225,25 @@ def checks_for(
     residents: Residents,
     buffers: Callable[[Iterable[Operand]], set[Buffer]],
     warnings: list[KernelWarning],
+    referee: Referee,
 ) -> list[Observer]:
     """`buffers` gives those that some roots of pointers stand for."""
     graph, architecture = compiled.graph, device.chip.architecture
     checks: list[Observer] = [
         BoundsCheck(graph, compiled.layout, memory, architecture),
-        ConditionCheck(device.checks, architecture.has_independent_lanes, warnings),
+        ConditionCheck(referee, architecture.has_independent_lanes, warnings),
     ]
     if residents.geometry.cluster > 1:
         checks.append(ClusterCheck(residents))
     checks.append(CounterCheck(compiled.counter_steps))
     checks.append(HangCheck(compiled.endings, device.pass_limit, supervisor().looping))
-    if device.checks:
+    if referee.minds_overflow:
+        checks.append(OverflowCheck(compiled.overflows, compiled.counter_steps, referee))
+    if device.checks and not referee.is_second:
         code = graph, compiled.signals, compiled.arms, compiled.harmless
         signals = compiled.signals.number
         holders = {buffer for buffer in buffers(graph.reached(signals)) if buffer.may_change}
         checks.append(RaceCheck(residents, code, holders, architecture, warnings))
-        checks.append(UndefinedCheck(residents.slots))
+    if device.checks:
+        checks.append(UndefinedCheck(residents.slots, referee))
     return checks

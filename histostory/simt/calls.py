@@ -57,6 +57,7 @@ class Calls:
             numbers = numbers.reshape(-1, warps)[slots, : ceil_div(threads, WARP)].ravel()
         if self._group is None or not np.array_equal(self._group.warps, numbers):
             self._group = Group(self._residents, numbers)
+            self._everyone = self._group.everyone  # the group itself holds it only weakly
             self._indices.clear()
         return self._group
 

@@ -150,8 +150,11 @@ class Observer:
 
     def aligned(self, instr: nodes.Aligned, strand: Strand) -> None: ...
 
-    def declare(self, buffer: Buffer, mask: Mask) -> None:
+    def declare(self, instr: nodes.Declare, buffer: Buffer, mask: Mask) -> None:
         """The lanes' copies of a stack array become undefined."""
+
+    def definedness(self, instr: nodes.Intrinsic, strand: Strand, events: list[Access]) -> Any:
+        """Does an intrinsic of ir/passes/tracking.py. `events` tell where its pointer points."""
 
     def invalidate(self, instr: nodes.Invalidate, event: Access) -> None:
         """`event` gives the address, as a load of one byte would."""

@@ -62,6 +62,7 @@ class Grid:
         if (group := self._group) is None or len(group.warps) != warps:
             group = self._group = Group(self.residents, np.arange(warps))
             self._values = self._first_values(group, size)
+            self._everyone = group.everyone  # so that what is known of it lasts through the rounds
         self.unstarted -= len(slots)
         self.residents.begin(slots, first)
         self._is_running[slots] = True

@@ -8,6 +8,7 @@ import numpy as np
 
 from histostory.ir import nodes
 from histostory.ir.nodes import Instr
+from histostory.ir.types import POINTER
 from histostory.simt.accesses import Accesses
 from histostory.simt.affine import Affine, Algebra, at, is_below, plain
 from histostory.simt.events import Observer, Strand
@@ -55,12 +56,16 @@ class Instructions:
                 return self._telling("meeting", lambda s: [(instr, s)])
             case nodes.Declare():
                 find, start = self._memory.find, instr.args[0]
-                return self._telling("declare", lambda s: [(find(int(s.value(start))), s.mask)])
+                return self._telling(
+                    "declare", lambda s: [(instr, find(int(s.value(start))), s.mask)]
+                )
             case nodes.Invalidate():
                 addresses = self._accesses.addresses
                 return self._telling(
                     "invalidate", lambda s: [(instr, a) for a in addresses(instr, s)]
                 )
+            case nodes.Intrinsic() if instr.name.startswith("undefined."):
+                return self._definedness(instr)
             case nodes.Intrinsic():
                 return self._intrinsic(instr)
             case nodes.Region() if listeners := self.listeners("enter", instr):
@@ -100,6 +105,19 @@ class Instructions:
                         lanes = self._algebra.active(lanes, strand.mask, lanes.type)
                     if not is_below(lanes, values[extent]):
                         return tell(strand)
+
+        return run
+
+    def _definedness(self, instr: nodes.Intrinsic) -> Operation:
+        (listener,) = self.listeners("definedness")
+        targets = [self._layout.slots[each] for each in instr.results]
+        has_pointer = instr.args[0].type is POINTER
+
+        def run(strand: Strand) -> None:
+            events = self._accesses.addresses(instr, strand) if has_pointer else []
+            causes = listener(instr, strand, events)
+            for target in targets:
+                strand.values[target] = causes
 
         return run
 

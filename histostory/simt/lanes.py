@@ -1,6 +1,8 @@
 """Threads as lanes of NumPy arrays: a launch's shape, a group of its warps, and masks."""
 
 import math
+import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -90,6 +92,7 @@ class Group:
     def __init__(self, residents: Residents, warps: Array) -> None:
         self.residents, self.geometry, self.warps = residents, residents.geometry, warps
         self.size = len(warps) * WARP
+        self._everyone: Callable[[], Mask | None] = lambda: None
 
     @cached_property
     def lane(self) -> Array:
@@ -110,8 +113,15 @@ class Group:
         thread: Array = self.lane - self.slot * self.geometry.lanes
         return thread
 
-    @cached_property
+    @property
     def everyone(self) -> "Mask":
+        """It is held weakly, since it refers back to this group."""
+        if (mask := self._everyone()) is None:
+            mask = self._whole_mask()
+            self._everyone = weakref.ref(mask)
+        return mask
+
+    def _whole_mask(self) -> "Mask":
         return Mask(self, self.thread < self.geometry.threads)
 
     def name(self, lane: int) -> str:

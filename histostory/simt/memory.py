@@ -1,11 +1,15 @@
 """Memory as buffers of bytes. A pointer is a number that tells a buffer and an offset in it."""
 
+from collections.abc import Callable, Container, Sequence
+from copy import copy
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 
 from histostory.errors import KernelError, Position
+from histostory.ir.nodes import Allocation
 from histostory.ir.opcodes import Space
 from histostory.ir.types import GARBAGE, UINT8, Array, ArrayOf, Type, array_of, path_to, round_up
 
@@ -25,9 +29,14 @@ class Buffer:
         self.number = self.base = 0  # its place among the buffers, and the pointer to its start
         self.address = 0  # where it is in GM, for the caches, or in UB
         self.may_change = True
-        self.written: Array | None = None  # a flag for each byte, if other pipes keep them too
+        self.is_constant = False
+        # A flag for each byte: in UB if other pipes keep them too, in GM if some are known to be
+        # unset.
+        self.written: Array | None = None
         self.stand_in: Buffer | None = None  # what the code knows it as, if it is made as it runs
+        self.backup: Array | None = None  # a copy of its data, if the caller has one anyway
         self._original: Array | None = None
+        self._originally_written: Array | None = None
         self._views: dict[tuple[np.dtype[np.generic], int, int], Array] = {}
 
     def elements(self, dtype: np.dtype[np.generic], step: int, start: int = 0) -> Array:
@@ -43,14 +52,39 @@ class Buffer:
 
     def before_write(self, where: Position, name: str = "") -> None:
         if self.space is Space.GM and self._original is None:
+            if self.is_constant:
+                summary = f"the kernel writes `{self.name}`, which is constant"
+                remedy = "write to a copy of it; or drop its `const` or `__constant__`"
+                raise KernelError("bounds", summary, where, remedy=remedy)
             if not self.data.flags.writeable:
                 summary = f"the kernel writes `{name or self.name}`, which is a read-only array"
-                raise KernelError("launch", summary, where, remedy="pass a copy of it")
-            self._original = self.data.copy()
+                remedy = "pass a copy of it; another library's tensor must be shared, not copied"
+                raise KernelError("launch", summary, where, remedy=remedy)
+            self._original = self.data.copy() if self.backup is None else self.backup
+            if self.written is not None:
+                self._originally_written = np.packbits(self.written)
+
+    def as_it_was(self) -> "Buffer":
+        """A twin with what it held when the launch began. Writing to that leaves this one alone."""
+        twin = copy(self)
+        twin._views, twin._original = {}, None
+        if self.may_change:
+            twin.data = (self.data if self._original is None else self._original).copy()
+        if self._originally_written is not None:
+            twin.written = np.unpackbits(self._originally_written, count=self.size).view(bool)
+        elif self.written is not None:
+            twin.written = self.written.copy()
+        return twin
 
     def undo(self) -> None:
         if self._original is not None:
             self.data[:] = self._original
+
+
+def unwritten_gm(verb: str, buffer: Buffer, where: Position, byte: int) -> KernelError:
+    summary = f"{verb} of {buffer.part_at(byte, 1)}, which nothing has written"
+    remedy = f"`{buffer.name}` starts undefined: write it first, or clear it, as with np.zeros"
+    return KernelError("uninitialized", summary, where, remedy=remedy)
 
 
 def strided(data: Array, dtype: np.dtype[np.generic], step: int, start: int = 0) -> Array:
@@ -78,6 +112,33 @@ class Memory:
         self._spans: dict[tuple[int, int], Buffer] = {}  # by the host's addresses
         self.indirect: set[Buffer] = set()  # those that the arguments only point to
         self.gm_bytes = 0
+        self.originals: Sequence[tuple[Array, Array]] = ()  # as in `Supervisor`
+        self.globals: dict[object, Buffer] = {}  # the kernel's own variables in GM
+
+    def as_it_was(self) -> "Memory":
+        """A copy of the arguments and the globals as the launch found them. Pointers stay valid."""
+        twin = Memory(self._where, self._alignment)
+        own = set(self.globals.values())
+        given = takewhile(lambda e: e.space is Space.GM and e not in own, self.buffers[1:])
+        twins = {each: each.as_it_was() for each in given}
+        twin.buffers += twins.values()
+        twin.indirect, twin.gm_bytes = {twins[each] for each in self.indirect}, self.gm_bytes
+        for variable, buffer in self.globals.items():
+            twin.globals[variable] = twin._add(buffer.as_it_was(), buffer.size)
+        return twin
+
+    def in_global(self, variable: Allocation, data: Array) -> Buffer:
+        if variable not in self.globals:
+            self.globals[variable] = self.in_gm(variable.name, variable.holds, data)
+            self.globals[variable].is_constant = variable.is_constant
+        return self.globals[variable]
+
+    def learn_what_is_written(
+        self, flags_of: Callable[[Array, bool], Array | None], read: Container[Buffer] | None
+    ) -> None:
+        """Of the arguments. `read` has the buffers that the kernel may read, if that is known."""
+        for buffer in self._spans.values():
+            buffer.written = flags_of(buffer.data, read is None or buffer in read)
 
     def find(self, pointer: int) -> Buffer:
         number = (pointer + _SPACING // 2) // _SPACING
@@ -126,6 +187,9 @@ class Memory:
                 raise KernelError("launch", summary, self._where, remedy=remedy)
         data = np.asarray(array).reshape(-1).view(np.uint8)
         self._spans[span] = self.in_gm(name, array_of(element, shape), data)
+        for given, original in self.originals:
+            if given is array and original.flags.c_contiguous:
+                self._spans[span].backup = np.asarray(original).reshape(-1).view(np.uint8)
         return Argument(name, self._spans[span], element, shape)
 
     def undo(self) -> None:

@@ -17,6 +17,12 @@ PYTHON = {
     "block fence": "asc.threadfence_block()",
     "signal": "asc.atomic_add(f[{0}], 1)",
     "wait": "while asc.atomic_add(f[{0}], 0) < {1}: pass",
+    "volatile write": "asc.stcg(a[{0}], g + {1})",
+    "tested read": "if asc.ldcg(a[{0}]) == 77: out[g] = 1",
+    "tested and kept read": "v = asc.ldcg(a[{0}])\n    if v > 0: out[g] = v",
+    "arrive": "pass",
+    "leave": "if asc.atomic_add(f[{0}], 1) == 2: asc.stcg(f[{0} + 4], 1)\n"
+    "    else:\n        while asc.ldcg(f[{0} + 4]) == 0: pass",
 }
 CPP = {
     "read": "int v = asc_ldcg(a + {0});",
@@ -25,26 +31,46 @@ CPP = {
     "block fence": "asc_threadfence_block();",
     "signal": "asc_atomic_add(f + {0}, 1);",
     "wait": "while (((volatile int*)f)[{0}] < {1}) {{}}",
+    "volatile write": "((volatile int*)a)[{0}] = g + {1};",
+    "tested read": "if (((volatile int*)a)[{0}] == 77) out[g] = 1;",
+    "tested and kept read": "int v = ((volatile int*)a)[{0}]; if (v > 0) out[g] = v;",
+    "arrive": "",
+    "leave": "volatile int* phase = f + {0} + 4;"
+    "if (asc_atomic_add(f + {0}, 1) == 2) *phase = 1; else while (*phase == 0) {{}}",
 }
+READS = "read", "tested read", "tested and kept read"
 
 
 def story(rng):
     """Steps in an order that can happen. Work is handed from actor to actor, at times badly."""
     steps, actor = [], rng.choice(ACTORS)
+    write = rng.choice(["write", "volatile write"])
+    # A constant that is stored to one place and only ever tested is a flag, which may race.
+    reads = READS if write == "volatile write" else READS[::2]
     for flag in range(rng.randint(1, 4)):
+        is_misplaced = rng.random() < 0.1  # the fence comes before the access, and not after
+        steps += [(actor, "fence")] * is_misplaced
         if rng.random() < 0.8:
-            steps.append((actor, rng.choice(["read", "write"]), rng.randrange(CELLS), flag + 1))
+            kind = rng.choice([rng.choice(reads), write])
+            steps.append((actor, kind, rng.randrange(CELLS), flag + 1))
         if rng.random() < 0.3:  # another warp of its block goes on
             steps += [(actor, "fence")] * rng.randrange(2)
             steps += [(actor, "barrier")] * (rng.random() < 0.8)
             actor = actor[0], 1 - actor[1]
         signallers = [actor, *rng.sample(ACTORS, rng.randrange(2))]
+        if is_grid_barrier := rng.random() < 0.3:  # which the last block to arrive releases
+            signallers = [actor, *((b, rng.randrange(WARPS)) for b in range(GRID) if b != actor[0])]
         for each in signallers:
             fence = rng.choice([*["fence"] * 4, "block fence", "block fence", None])
-            steps += [(each, fence)] * bool(fence) + [(each, "signal", flag)]
-        actor = rng.choice(ACTORS)
-        steps += [(actor, "wait", flag, len(signallers))] * (rng.random() < 0.9)
-    return [*steps, (actor, "write", 0, 9), (actor, "read", 1, 0)]
+            steps += [(each, fence)] * (bool(fence) and not is_misplaced)
+            steps.append((each, "arrive" if is_grid_barrier else "signal", flag))
+        if is_grid_barrier:
+            steps += [(each, "leave", flag) for each in signallers]
+            actor = rng.choice(signallers)
+        else:
+            actor = rng.choice(ACTORS)
+            steps += [(actor, "wait", flag, len(signallers))] * (rng.random() < 0.9)
+    return [*steps, (actor, write, 0, 9), (actor, rng.choice(reads), 1, 0)]
 
 
 def has_race(steps):
@@ -52,7 +78,9 @@ def has_race(steps):
     sets, flags, past = {actor: [set(), set(), set()] for actor in ACTORS}, {}, []
     for number, (actor, kind, *args) in enumerate(steps):
         after, for_block, for_grid = sets[actor]
-        if kind in ("read", "write"):
+        kind = {"arrive": "signal", "leave": "wait"}.get(kind, kind)
+        if kind.endswith(("read", "write")):
+            kind = kind.split()[-1]
             rivals = {n for n, cell, was in past if cell == args[0] and "write" in (kind, was)}
             if rivals - after:
                 return True
@@ -101,7 +129,9 @@ def kernel_of(steps, language):
             code = "asc_syncthreads();" if is_barrier else CPP[kind].format(*args)
             lines.append(f"if ({test}) {{ {code} }}")
     body = "\n".join(lines)
-    return simt(body, "a, f") if language == "python" else cpp(body, "int* a, int* f")
+    if language == "python":
+        return simt(body, "a, f, out")
+    return cpp(body, "int* a, int* f, int* out")
 
 
 def disagreements(seeds, language):
@@ -110,7 +140,8 @@ def disagreements(seeds, language):
         steps = story(rng := random.Random(seed))
         expected, found = has_race(steps), False
         try:
-            kernel_of(shuffled(steps, rng), language)[GRID, 32 * WARPS](ints(CELLS), ints(4))
+            kernel = kernel_of(shuffled(steps, rng), language)
+            kernel[GRID, 32 * WARPS](ints(CELLS), ints(8), ints(GRID * 32 * WARPS))
         except KernelError as error:
             found = error.kind == "race" or str(error)
         racy += expected
@@ -121,7 +152,12 @@ def disagreements(seeds, language):
 
 @pytest.mark.parametrize(
     ("language", "seeds", "pending"),
-    [("python", range(150), 1 << 20), ("python", range(500, 560), 1), ("c++", range(12), 1 << 20)],
+    [
+        ("python", range(150), 1 << 20),
+        ("python", range(500, 560), 1),
+        ("c++", range(12), 1 << 20),
+        pytest.param("python", range(1000, 3000), 1 << 20, marks=pytest.mark.long),
+    ],
 )
 def test_the_verdicts_agree(language, seeds, pending, monkeypatch):
     monkeypatch.setattr(shadow, "_MOST_PENDING", pending)

@@ -34,12 +34,13 @@ from histostory.simt.lanes import Group, Mask, Residents
 from histostory.simt.memory import Buffer
 
 _OVERWRITTEN = "overwritten"  # the writes whose value is no longer the cell's
+_UPDATE = "update"  # a thread's read and then its write, as in `a[i] += 1`, which need one epoch
 _CONFLICTS: dict[Role, tuple[object, ...]] = {
-    Role.READ: (Role.WRITE, Role.ATOMIC, Role.LOCK),
-    Role.WRITE: (Role.READ, Role.ATOMIC, Role.WRITE, _OVERWRITTEN, Role.TEST, Role.LOCK),
-    Role.ATOMIC: (Role.WRITE, Role.READ),
-    Role.LOCK: (Role.WRITE, Role.READ),
-    Role.TEST: (Role.WRITE,),
+    Role.READ: (Role.WRITE, _UPDATE, Role.ATOMIC, Role.LOCK),
+    Role.WRITE: (Role.READ, Role.ATOMIC, Role.WRITE, _UPDATE, _OVERWRITTEN, Role.TEST, Role.LOCK),
+    Role.ATOMIC: (Role.WRITE, _UPDATE, Role.READ),
+    Role.LOCK: (Role.WRITE, _UPDATE, Role.READ),
+    Role.TEST: (Role.WRITE, _UPDATE),
     Role.POLL: (),
 }
 _SIGNALS = Role.TEST, Role.LOCK  # which are meant to meet a store that raises a flag
@@ -199,18 +200,30 @@ class RaceCheck(Observer):
             if role is Role.READ and not (in_ub or is_coherent(instr) or self._readers_fence):
                 acquired = self._acquired(instr, event.mask.lanes)
                 access.cached = self._lines.load(event, time, acquired)
+        is_update = role is Role.WRITE and not in_ub and self._is_update(access)
         for other in _CONFLICTS[role]:
             if other in live and not (other in _SIGNALS and instr in self._signals.flags_for_all):
                 # Stores of one value are harmless.
                 chosen = access.changes.nonzero()[0] if other is role else slice(None)
                 for positions, earlier in shadow.kinds[other].earlier(access.cells, chosen):
                     self._check_order(access, positions, earlier, other)
-        if role is Role.WRITE:
+        if is_update:
+            shadow.of(_UPDATE).record(access.cells, access.threads + (time << WHO_BITS), True)
+        elif role is Role.WRITE:
             self._store(access, time, live)
         elif role is Role.POLL:
             self._poll(access, live)
         else:
             shadow.of(role).note(access, time)
+
+    def _is_update(self, store: CellAccess) -> bool:
+        """If so, the read is taken back.
+
+        That halves the shadow of an array that changes in place.
+        """
+        reads = store.shadow.kinds.get(Role.READ)
+        is_plain = not self._keeps_all and store.event.instr not in self._signals.flags
+        return bool(reads and is_plain and store.is_distinct and reads.take_back(store))
 
     def _last_barrier(self, lanes: Array) -> Array:
         return self._barriers.take(self._slot[lanes])

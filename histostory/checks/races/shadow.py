@@ -7,6 +7,7 @@ warps of a block alike.
 """
 
 import math
+import weakref
 from collections import deque
 from collections.abc import Iterator
 from functools import cached_property
@@ -38,7 +39,7 @@ class Epochs:
         # Signals may order some warps and not others, so then every displaced epoch is kept too.
         self.displaced = Displaced(cells) if keep_all else None
         self._in_ub = in_ub
-        self.latest = 0
+        self.latest, self._is_used = 0, False
         self.discard_pending()
 
     def note(self, access: "CellAccess", time: int) -> None:
@@ -51,6 +52,17 @@ class Epochs:
         self._backlog += 128 + is_new * len(access.pattern.values)
         if self._backlog > _MOST_PENDING:
             self.settle()
+
+    def take_back(self, access: "CellAccess") -> bool:
+        """Drops the newest pending access, if the same lanes made it to the same places."""
+        if not self._pending:
+            return False
+        old, new = self._pending[-1][0].event, access.event
+        places = [(e.pattern, e.scale, e.shift) for e in (old.place, new.place)]
+        if old.mask is not new.mask or old.instr.type != new.instr.type or places[0] != places[1]:
+            return False
+        self._pending.pop()
+        return True
 
     def discard_pending(self) -> None:
         self._pending, self._patterns = deque[tuple[CellAccess, int]](), set[Pattern]()
@@ -66,7 +78,7 @@ class Epochs:
 
     def record(self, cells: Array, epochs: Array, is_distinct: bool = False) -> Array:
         """Returns the epoch that each lane's cell ends with: another's, where lanes collide."""
-        previous = self.last[cells]
+        previous, self._is_used = self.last[cells], True
         self.last[cells] = epochs
         kept: Array = epochs if is_distinct else self.last[cells]
         for candidates in previous, epochs:
@@ -104,7 +116,7 @@ class Epochs:
     ) -> Iterator[tuple[Array | slice, Array]]:
         """Batches of earlier epochs on the chosen cells, each with its positions in `cells`."""
         self.settle()
-        if not len(wanted := cells[chosen]):
+        if not self._is_used or not len(wanted := cells[chosen]):
             return
         for epochs in self._arrays():
             yield chosen, epochs[wanted]
@@ -229,7 +241,8 @@ class CellAccess:
 
     def __init__(self, event: Access, shadow: Shadow, who: Array) -> None:
         """`who` names each lane of the group."""
-        self.event, self.shadow, self.pattern, self._who = event, shadow, event.place.pattern, who
+        self.event, self.pattern, self._who = event, event.place.pattern, who
+        self.shadow: Shadow = weakref.proxy(shadow)  # which may keep this access pending
 
     @property
     def parts(self) -> int:

@@ -85,13 +85,16 @@ class DebugInfo:
         return self.type(self.node(variable).get("type", "null"))
 
     def variable(self, key: str, where: Position) -> Variable:
-        node, kind, scopes = self.node(key), self.type_of(key), []
-        scope = node.get("scope", "")
+        kind, name = self.type_of(key), self.node(key).get("name", "")
+        return Variable(name, kind.written, kind.held, where, self.scopes(key))
+
+    def scopes(self, key: str) -> tuple[str, ...]:
+        """The blocks around a variable or a location, from its function inwards."""
+        scope, blocks = self.node(key).get("scope", ""), []
         while "DILexicalBlock" in self._metadata.get(scope, ""):
-            scopes.append(scope)
+            blocks.append(scope)
             scope = self.node(scope)["scope"]
-        name = node.get("name", "")
-        return Variable(name, kind.written, kind.held, where, (scope, *reversed(scopes)))
+        return scope, *reversed(blocks)
 
     def unroll_factor(self, loop: str) -> int | None:
         hints = " ".join(self._metadata[each] for each in self.listed(loop))

@@ -70,6 +70,8 @@ class Translator:
         self._phi_types: dict[str, Type] = {}
         self._initializers: set[str] = set()  # the locations of the variables in UB
         self._result = Value(POINTER, "result")
+        self._scopes: dict[Operand, str] = {}  # of the variables that are declared in a block
+        self._exposed: dict[Operand, str] = {}  # those of them whose address has been stored
 
     def translate(self) -> None:
         function, symbol = self._function, self.symbol
@@ -103,6 +105,8 @@ class Translator:
         try:
             for instr in block.instructions:
                 self._move_to(instr.location)
+                if self._exposed and instr.location and instr.opcode in ("load", "store"):
+                    self._end_lives(instr.location)
                 if (result := self._instruction(instr)) is not None:
                     self.define(instr.name, result)
                 if not self.builder.reachable:
@@ -111,6 +115,19 @@ class Translator:
             self._terminator(block)
         except (UnsupportedError, BrokenError) as error:
             self._refuse(error)
+
+    def _end_lives(self, location: str) -> None:
+        """Of the exposed variables whose blocks this location is not in."""
+        scopes = self._debug.scopes(location)
+        for local in [each for each, scope in self._exposed.items() if scope not in scopes]:
+            self.builder.emit(nodes.End(self.builder.where, (), (local,)))
+            del self._exposed[local]
+
+    def _note_exposed(self, pointer: Operand) -> None:
+        while (step := self.builder.definitions.get(pointer)) and step.op is Op.OFFSET:
+            pointer = step.args[0]
+        if pointer in self._scopes:
+            self._exposed[pointer] = self._scopes[pointer]
 
     def _terminator(self, block: BasicBlock) -> None:
         instr, builder = block.terminator, self.builder
@@ -344,6 +361,11 @@ class Translator:
             allocation = self.value(instr.terms[0])
             if isinstance(allocation, Allocation) and allocation.space is Space.UB:
                 self.builder.emit(nodes.Declare(self.builder.where, (), (allocation,)))
+            elif not self.symbol.prelude_part and not isinstance(declared.held, Record):
+                # A record's destructor runs at a location outside its block.
+                *outer, innermost = self._debug.scopes(instr.detail)
+                if outer:
+                    self._scopes[allocation] = innermost
 
     def _initializes_ub(self, instr: Instruction) -> bool:
         """The compilers refuse or ignore that, since every thread would do it."""
@@ -387,6 +409,7 @@ class Translator:
             return
         if self._initializes_ub(instr):
             return
+        self._note_exposed(value)
         pointer = self.value(term)
         place = self.pointee(term)
         place = place.part_like(given.type) if place else None

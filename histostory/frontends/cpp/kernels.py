@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from histostory.errors import KernelError, KernelWarning
@@ -88,9 +90,11 @@ class _Request:
             symbol = self._find_symbol(linker, file)
             dialects.require_vector_cores(symbol)
             program, parameters = _program(linker, symbol)
+            program = replace(program, may_wrap=False)
         except UnsupportedError as error:
             raise KernelError("compile", error.args[0], self._where, (), *error.args[1:]) from None
-        program = passes.simplify(program)
+        variant = partial(passes.variant, program, block_level.without_marks)
+        program = replace(passes.simplify(program), variant=variant)
         code = list(nodes.walk(program.body))
         if refusal := next((each for each in code if isinstance(each, nodes.Refusal)), None):
             return refusal

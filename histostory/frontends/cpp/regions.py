@@ -7,6 +7,7 @@ from histostory.frontends.cpp.flow_graph import BasicBlock
 from histostory.frontends.cpp.llvm import Instruction, Term
 from histostory.ir import nodes
 from histostory.ir.builder import Builder
+from histostory.ir.folding import limits_for
 from histostory.ir.nodes import Body, Label, Operand, Value
 from histostory.ir.opcodes import Op
 from histostory.ir.types import Type
@@ -132,7 +133,11 @@ class Regions:
                 nearest.exits.remove(each)
                 own.exits.append(each)
                 each.label = own
-        builder.exit(nearest, builder.branch_or_select(own, test, *arms))
+        # A signed overflow counts only in the arm that is taken, so that stays a branch for now.
+        computed = (each for arm in arms for each in arm if isinstance(each, nodes.Compute))
+        may_overflow = any(limits_for(e.op, e.args, e.results[0].type) for e in computed)
+        choose = builder.branch if may_overflow else builder.branch_or_select
+        builder.exit(nearest, choose(own, test, *arms))
 
     def _switch(self, block: BasicBlock) -> None:
         builder, (subject, *numbers) = self._builder, block.terminator.terms

@@ -3,13 +3,18 @@
 A pass takes a program and returns one. If it has nothing to do, it returns the same object.
 """
 
-from histostory.ir.nodes import Program
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from histostory.ir.nodes import Program, Variant
 from histostory.ir.passes.dead_code import remove_dead_code
 from histostory.ir.passes.definedness import check_shuffles
 from histostory.ir.passes.fold import fold
 from histostory.ir.passes.hoist import hoist
 from histostory.ir.passes.inline import inline
-from histostory.ir.passes.promote import promote
+from histostory.ir.passes.promote import promote, promote_with_marks
+from histostory.ir.passes.tracking import track_undefined
 from histostory.ir.passes.unroll import unroll, unroll_by_factors
 
 # Each round unrolls one level of a loop nest, or frees one level of pointers to locals.
@@ -17,14 +22,26 @@ _MOST_ROUNDS = 32
 
 
 def optimize(program: Program) -> Program:
-    return finish(simplify(program))
+    return replace(finish(simplify(program)), variant=partial(variant, program, _unchanged))
 
 
-def simplify(program: Program) -> Program:
+def variant(written: Program, clean: Callable[[Program], Program], kind: Variant) -> Program:
+    """`clean` removes what only the front end needs."""
+    if kind is Variant.IN_ORDER:
+        return remove_dead_code(clean(simplify(written)))
+    simplified = clean(simplify(written, marks_undefined=True))
+    return track_undefined(remove_dead_code(hoist(fold(simplified))))
+
+
+def _unchanged(program: Program) -> Program:
+    return program
+
+
+def simplify(program: Program, marks_undefined: bool = False) -> Program:
     """The passes that find constants, and with them the code that never runs."""
     program = inline(program)
     for _ in range(_MOST_ROUNDS):
-        changed = promote(program)
+        changed = promote_with_marks(program) if marks_undefined else promote(program)
         if changed is program:
             changed = unroll(program)
         if changed is program:

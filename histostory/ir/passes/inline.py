@@ -10,6 +10,7 @@ from histostory.ir import nodes
 from histostory.ir.interpreter import NotConstantError, call_constant
 from histostory.ir.nodes import AT_THE_CALL, Allocation, Body, Const, Instr, Program
 from histostory.ir.passes.rewriter import Operands, Rewriter
+from histostory.ir.types import POINTER
 
 MOST_LEVELS = 256  # of branches, loops and calls inside each other
 _FRAMES_PER_LEVEL = 20
@@ -41,7 +42,30 @@ def room_to_recurse(where: Position) -> Iterator[None]:
 
 
 def _declared_in(function: nodes.Function) -> set[nodes.Operand]:
-    return {each.args[0] for each in nodes.walk(function.body) if isinstance(each, nodes.Declare)}
+    return {each.args[0] for each in nodes.walk(function.body) if type(each) is nodes.Declare}
+
+
+def _exposed_by(function: nodes.Function) -> list[Allocation]:
+    """The locals whose address may outlive a call: it is returned, stored or passed on."""
+    sources: dict[nodes.Operand, set[Allocation]] = {each: {each} for each in function.locals}
+    found: set[Allocation] = set()
+    for instr in nodes.walk(function.body) if sources else ():
+        given = [sources[each] for each in instr.args if each in sources]
+        if isinstance(instr, nodes.Store):
+            found |= sources.get(instr.args[1], set())
+        elif isinstance(instr, nodes.Exit) or (isinstance(instr, nodes.Call) and _stores(instr)):
+            found.update(*given)
+        if given and isinstance(instr, nodes.Compute | nodes.Call):
+            pointers = (each for each in instr.results if each.type is POINTER)
+            sources |= dict.fromkeys(pointers, set[Allocation]().union(*given))
+    return [each for each in function.locals if each in found]
+
+
+def _stores(call: nodes.Call) -> bool:
+    """Whether its function stores one of the pointers that it is given, as a constructor may."""
+    pointers = {each for each in call.function.parameters if each.type is POINTER}
+    body = call.function.body
+    return any(isinstance(each, nodes.Store) and each.args[1] in pointers for each in body)
 
 
 class _Inliner(Rewriter):
@@ -50,7 +74,7 @@ class _Inliner(Rewriter):
         self._lines = [program.where]  # of the calls that are being inlined
         self._open: list[nodes.Function] = []
         self._levels = -1  # the kernel's own body is none
-        self._declared_in = cache(_declared_in)
+        self._declared_in, self._exposed_by = cache(_declared_in), cache(_exposed_by)
 
     def position(self, instr: Instr) -> Position:
         return self._lines[-1] if instr.where is AT_THE_CALL else instr.where
@@ -81,6 +105,8 @@ class _Inliner(Rewriter):
         results = self.block(function.label, function.body)
         self._open.pop()
         self._lines.pop()
+        for old in self._exposed_by(function):
+            builder.emit(nodes.End(builder.where, (), (self.values[old],)))
         return results
 
     def _recursive(self, call: nodes.Call, args: Operands) -> Operands:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from histostory.ir import nodes
 from histostory.ir.nodes import FALSE, TRUE, Allocation, Body, Const, Instr, Label, Operand, Value
 from histostory.ir.opcodes import Hint, Op, Space
-from histostory.ir.passes.rewriter import Operands, Rewriter
+from histostory.ir.passes.rewriter import MAYBE_UNDEFINED, Operands, Rewriter
 from histostory.ir.types import UINT8, ArrayOf, Type, has_union, leaves, path_to
 
 _LARGEST = 4096  # bytes; the stack is smaller
@@ -34,11 +34,18 @@ class _Piece:
 class _Held(NamedTuple):
     value: Operand
     defined: Operand
+    has_ended: bool = False  # whether it is plain that the local's life is over
 
 
 def promote(program: nodes.Program) -> nodes.Program:
     places = _constant_accesses(program.body)
     return _Promoter(program, places).run() if places else program
+
+
+def promote_with_marks(program: nodes.Program) -> nodes.Program:
+    """For tracking.py: a read that may be undefined is not checked, and only marked."""
+    places = _constant_accesses(program.body)
+    return _MarkingPromoter(program, places).run() if places else program
 
 
 def _constant_accesses(body: Body) -> dict[nodes.Access, tuple[Allocation, int]]:
@@ -156,6 +163,7 @@ class _Promoter(Rewriter):
 
     def _promoted(self, instr: Instr, args: Operands) -> Operands:
         if instr in self._touched:
+            self._require_alive(instr)
             if isinstance(instr, nodes.Load):
                 return (self._load(instr),)
             if isinstance(instr, nodes.Store) and instr.volatile:
@@ -165,6 +173,8 @@ class _Promoter(Rewriter):
         if isinstance(instr, nodes.Declare) and args[0] in self._pieces:
             for piece in self._pieces[args[0]]:
                 self._state.pop(piece, None)
+                if isinstance(instr, nodes.End):
+                    self._state[piece] = _Held(Const.garbage(piece.type), FALSE, True)
             return ()
         if isinstance(instr, nodes.Load) and (choice := self._choice_of_locals(args[0])):
             return self._load_either(instr, *choice.args)
@@ -173,6 +183,13 @@ class _Promoter(Rewriter):
                 if not has_union(piece.local.holds):  # whose other members are never written
                     self._require(piece, defined)
         return super().instruction(instr, args)
+
+    def _require_alive(self, access: Instr) -> None:
+        for piece in self._touched[access][1][:1]:
+            if self._held(piece, self._state).has_ended:
+                verb = "read" if isinstance(access, nodes.Load) else "write"
+                text = nodes.Text(nodes.End.summary(verb, piece.local.name))
+                self.builder.check(FALSE, "bounds", text, remedy=nodes.End.REMEDY)
 
     def _choice_of_locals(self, pointer: Operand) -> nodes.Compute | None:
         choice = self.builder.definitions.get(pointer)
@@ -200,7 +217,7 @@ class _Promoter(Rewriter):
         offset, pieces = self._touched[load]
         parts, flags = [], []
         for piece in pieces:
-            value, defined = self._held(piece, self._state)
+            value, defined, _ = self._held(piece, self._state)
             parts.append((piece.offset - offset, value))
             if not piece.is_padding:
                 flags.append((piece.offset - offset, piece, defined))
@@ -214,8 +231,7 @@ class _Promoter(Rewriter):
     def _require(self, piece: _Piece, defined: Operand, *value: Operand) -> None:
         """With the value, the check can follow it through a shuffle."""
         if defined != TRUE:
-            name = piece.local.name + path_to(piece.local.holds, piece.offset, piece.type.size)
-            text = nodes.Text(f"`{name}` is read before this thread has assigned it")
+            text = nodes.Text(_unassigned(piece))
             self.builder.check(
                 defined, "uninitialized", text, *value, remedy="assign it on every path"
             )
@@ -253,10 +269,10 @@ class _Promoter(Rewriter):
             piece
             for piece in alive
             if any(state.get(piece) is not self._state.get(piece) for state in states)
-            or any(isinstance(v, Value) and v.serial > label.serial for v in self._state[piece])
+            or any(isinstance(v, Value) and v.serial > label.serial for v in self._state[piece][:2])
         ]
         for each, state in zip(label.exits, states):
-            each.args += tuple(part for piece in differing for part in self._held(piece, state))
+            each.args += tuple(part for piece in differing for part in self._held(piece, state)[:2])
         return differing
 
     def _resume(self, pieces: list[_Piece], results: Operands) -> Operands:
@@ -294,7 +310,7 @@ class _Promoter(Rewriter):
             stays_defined = before.defined == TRUE and piece not in declared
             self._state[piece] = _Held(value, TRUE if stays_defined else flag)
             parameters += value, flag
-            initial += before
+            initial += before[:2]
         self._carried.append(stored)
         body = self.nested(instr.body)
         self._carried.pop()
@@ -303,7 +319,7 @@ class _Promoter(Rewriter):
         return self._resume(pieces, results)
 
     def repeat(self, args: Operands) -> None:
-        held = (part for piece in self._carried[-1] for part in self._held(piece, self._state))
+        held = (part for piece in self._carried[-1] for part in self._held(piece, self._state)[:2])
         self.builder.repeat((*args, *held))
 
     def _changed_by(self, body: Body) -> tuple[list[_Piece], set[_Piece]]:
@@ -323,3 +339,25 @@ class _Promoter(Rewriter):
                 changed |= dict.fromkeys(self._pieces[instr.args[0]])
                 undefined.update(self._pieces[instr.args[0]])
         return [piece for piece in changed if piece.local not in own], undefined
+
+
+class _MarkingPromoter(_Promoter):
+    def _load(self, load: nodes.Load) -> Operand:
+        builder, (offset, pieces) = self.builder, self._touched[load]
+        parts = []
+        for piece in pieces:
+            value, defined, _ = self._held(piece, self._state)
+            is_exempt = load.unchecked or (load.copying and has_union(piece.local.holds))
+            if defined != TRUE and not (is_exempt or piece.is_padding):
+                args, label = (value, defined), _unassigned(piece)
+                value = Value(piece.type)
+                builder.emit(
+                    nodes.Intrinsic(builder.where, (value,), args, MAYBE_UNDEFINED, (), label)
+                )
+            parts.append((piece.offset - offset, value))
+        return builder.pack(parts, load.type)
+
+
+def _unassigned(piece: _Piece) -> str:
+    name = piece.local.name + path_to(piece.local.holds, piece.offset, piece.type.size)
+    return f"`{name}` is read before this thread has assigned it"

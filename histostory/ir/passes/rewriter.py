@@ -11,6 +11,8 @@ from histostory.ir.builder import Builder
 from histostory.ir.nodes import Body, Const, Instr, Label, Operand, Program, Value
 
 Operands: TypeAlias = tuple[Operand, ...]
+# An intrinsic that gives its first argument, which is undefined where its second is false.
+MAYBE_UNDEFINED = "maybe_undefined"
 
 
 class Rewriter:
@@ -68,6 +70,8 @@ class Rewriter:
             builder.check(args[0], instr.kind, instr.text, *args[1:], remedy=instr.remedy)
         elif isinstance(instr, nodes.Load) and (entry := builder.table_entry(args[0], instr.type)):
             return (entry,)
+        elif getattr(instr, "name", "") == MAYBE_UNDEFINED and args[1] == nodes.TRUE:
+            return args[:1]
         else:
             new = copy(instr)
             new.where, new.args = builder.where, args

@@ -8,7 +8,7 @@ HS_FN void __nanosleep(unsigned) { asc_nop(); }
 HS_FN int __syncthreads_count(int holds) {
     __ubuf__ int count;
     asc_syncthreads();
-    if (threadIdx.x + threadIdx.y + threadIdx.z == 0) count = 0;
+    count = 0;  // by all, since any one thread may have returned
     asc_syncthreads();
     if (holds) asc_atomic_add(&count, 1);
     asc_syncthreads();

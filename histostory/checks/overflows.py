@@ -1,4 +1,8 @@
-"""Finds a signed loop counter that overflows. On the chip the loop would go on from the far end."""
+"""Finds signed integers that overflow.
+
+In a loop's counter that is a fault: on the chip the loop would go on from the far end. In C++ it is
+also a warning wherever the result reaches an address, a count or a branch.
+"""
 
 import operator
 from collections.abc import Callable, Collection
@@ -8,9 +12,12 @@ import numpy as np
 
 from histostory.errors import counter_overflows
 from histostory.ir import nodes
+from histostory.ir.folding import limits_for
 from histostory.ir.opcodes import Op
+from histostory.ir.overflows import Overflows
 from histostory.simt.affine import at, plain, span
 from histostory.simt.events import Observer, Strand
+from histostory.simt.referee import Referee
 
 _EXACT: dict[Op, Callable[..., Any]] = {
     Op.ADD: operator.add,
@@ -48,3 +55,35 @@ class CounterCheck(Observer):
         if faulty := strand.mask.where((exact < -limit) | (exact > float(limit - 1))):
             number = at(exact, faulty.lanes[0])
             raise counter_overflows(limit.bit_length(), number, instr.where, [str(faulty)])
+
+
+class OverflowCheck(Observer):
+    def __init__(
+        self, overflows: Overflows, counter_steps: Collection[nodes.Instr], referee: Referee
+    ) -> None:
+        self._overflows, self._counter_steps, self._referee = overflows, counter_steps, referee
+
+    def watches(self, instr: nodes.Instr) -> bool:
+        return instr in self._overflows.reach and instr not in self._counter_steps
+
+    def computed(self, instr: nodes.Compute | nodes.Warp, strand: Strand) -> None:
+        assert isinstance(instr, nodes.Compute)
+        if not self._referee.minds_overflow:
+            return
+        values = [strand.value(each) for each in instr.args]
+        sizes = [_magnitude(each) for each in values]
+        most = sizes[0] * sizes[1] if instr.op is Op.MUL else sum(sizes)
+        if most < 1 << (8 * instr.results[0].type.size - 1) and instr.op is not Op.CONVERT:
+            return
+        low, high = limits_for(instr.op, instr.args, instr.results[0].type) or (0, 0)
+        wide = np.int64 if instr.results[0].type.size < 8 else object
+        exact = _EXACT[instr.op](*(strand.mask.each(plain(each)).astype(wide) for each in values))
+        wrong = (exact < low) | (exact > high)
+        if wrong.any():
+            self._referee.overflow(self._overflows.warning(instr, int(exact[wrong.argmax()])))
+
+
+def _magnitude(value: Any) -> int:
+    """No lane's value is further from zero."""
+    low, high = span(value) or (int(value.min()), int(value.max()))
+    return max(-low, high)
