@@ -157,9 +157,9 @@ def compare(
 
 @main.command(epilog=_example("profile --case 1", "profile --script transpose.py -- 1024"))
 @click.argument("words", nargs=-1, metavar="[FILE | -- ARGS...]")
-@click.option("--script", type=PATH, metavar="FILE.py", help="Profile every launch of a program.")
+@click.option("--script", type=PATH, metavar="FILE", help="Profile every launch of a program.")
 @click.option("--trace", type=PATH, metavar="FILE.json", help="Save the pipes' timeline.")
-@shared("case", "data", *LAUNCH, *CPP, *DEVICE, "format", "plot")
+@shared("case", "data", *LAUNCH, *CPP, *DEVICE, "timeout", "format", "plot")
 def profile(
     words: tuple[str, ...],
     script: Path | None,
@@ -171,13 +171,33 @@ def profile(
     from histostory.cli import profiling
 
     if script:
-        chosen = "data", "grid", "block", "launch_bounds", *CPP
+        chosen = "data", "grid", "block", "launch_bounds", "kernel", "dynamic_ub"
         if case is not None or any(options[key] for key in chosen):
             raise click.UsageError("--script chooses its own kernels, data and launches")
         return profiling.profile_script(_session(options), script, words, trace)
     if len(words) > 1:
         raise click.UsageError("profile takes one file")
     return profiling.profile(_session(options), case, Path(words[0]) if words else None, trace)
+
+
+class _WithArguments(click.Command):
+    """What follows `--` is the program's own."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        end = args.index("--") if "--" in args else len(args)
+        rest = super().parse_args(ctx, args[:end])
+        ctx.params["arguments"] = args[end + 1 :]
+        return rest
+
+
+@main.command("exec", cls=_WithArguments, epilog=_example("exec add.asc -D N=2 -I include -- 1024"))
+@click.argument("files", type=PATH, nargs=-1, required=True, metavar="FILE... [-- ARGS...]")
+@shared("defines", "include", *DEVICE, "timeout", "format")
+def execute(files: tuple[Path, ...], arguments: list[str], **options: Any) -> bool:
+    """Run a program: its host code natively, and its kernels simulated."""
+    from histostory.cli import programs
+
+    return programs.execute(_session(options), files, arguments)
 
 
 @main.command(epilog=_example("sweep --case 3 --grid 2,4,8,16,32,64", "sweep mine.py"))

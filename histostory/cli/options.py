@@ -37,6 +37,7 @@ class Options:
     defines: tuple[tuple[str, str], ...] = ()
     include: tuple[Path, ...] = ()
     dynamic_ub: int | None = None
+    timeout: float = 30
     format: str = "table"
     plot: Path | None = None
 
@@ -79,6 +80,13 @@ _SHARED = {
         "-I", "include", type=PATH, multiple=True, metavar="DIR", help="C++: a folder of headers."
     ),
     "dynamic_ub": _option("--dynamic-ub", click.IntRange(0), "BYTES", "C++: its dynamic UB."),
+    "timeout": click.option(
+        "--timeout",
+        type=click.FloatRange(0, min_open=True),
+        default=Options.timeout,
+        metavar="SECONDS",
+        help=f"How long host code may run between calls. Default: {Options.timeout}.",
+    ),
     "format": click.option(
         "--format", type=click.Choice(["table", "json", "csv", "markdown"]), default="table"
     ),

@@ -204,7 +204,8 @@ class Core:
         if not buffer.base:
             self.require_set(pointer)
             self.fail("bounds", f"{verb} through a null or wild pointer", "test the pointer first")
-        if span.start < 0 or span.stop > buffer.size:
+        # The runtime rounds an allocation up, and a copy may rely on that.
+        if span.start < 0 or span.stop > len(buffer.data):
             self.fail_outside(verb, buffer, span.start, span.stop - span.start)
         return buffer, span
 

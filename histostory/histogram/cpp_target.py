@@ -1,11 +1,14 @@
 """A histogram kernel from a C++ file, with as much of its launch as the file tells."""
 
+import re
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
-from histostory.errors import InputError
+from histostory.errors import InputError, KernelError
+from histostory.files import read_text
 from histostory.harness.target import Target
 from histostory.histogram.target import PARAMETERS
 from histostory.ir.types import POINTER
@@ -25,13 +28,20 @@ class CppOptions:
 
 
 def load_cpp(path: Path, options: CppOptions) -> Target:
-    kernel = load(path, options.kernel, defines=options.defines, include=options.include)
+    has_main = re.search(r"\bint(32_t)?\s+main\s*\(", read_text(path, "gb18030"))
+    as_program = f"it has a main(), so run it with `histostory exec {shlex.quote(str(path))}`"
+    try:
+        kernel = load(path, options.kernel, defines=options.defines, include=options.include)
+    except KernelError as error:
+        if has_main:  # it may be a template or one of several, which main() knows how to launch
+            error.notes.append(f"If this is no histogram kernel: {as_program}")
+        raise
     source = cast("CppSource", kernel.source)
     if [each.type is POINTER for each in source.lowered.parameters] != [True] * 4 + [False] * 2:
         expected = f"four pointers and two numbers: ({', '.join(PARAMETERS)})"
         summary = f"`{source.name}` is no histogram kernel, which takes {expected}"
         remedy = "for any other kernel, write an Operator: see `new op.py --operator`"
-        raise InputError(f"{summary}; {remedy}\n  {source.where}")
+        raise InputError(f"{summary}; {as_program if has_main else remedy}\n  {source.where}")
     written = source.written_launch(has_block=isinstance(kernel, Kernel))
     sizes = {part: size for part, (size, _) in written.items()}
     dynamic_ub = sizes.get("dynamic UB") if options.dynamic_ub is None else options.dynamic_ub

@@ -1,8 +1,8 @@
 """Converts a launch's arguments to the parameters that a C++ kernel declares."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -26,6 +26,13 @@ if TYPE_CHECKING:
     from histostory.frontends.cpp.parameters import Parameter
 
 
+class Packed(NamedTuple):
+    """An argument as a host program has laid it out. Its pointers are the launch's own."""
+
+    data: bytes
+    place: Callable[[Memory], None]  # puts all of the program's GM into a launch's memory
+
+
 class CppArguments:
     def __init__(self, where: Position, memory: Memory) -> None:
         self._where, self._memory = where, memory
@@ -33,9 +40,19 @@ class CppArguments:
         self._in_tiling = False
 
     def add(self, parameter: "Parameter", given: Any) -> None:
-        data = self._bytes(parameter, given)
+        if isinstance(given, Packed):
+            data = self._unpacked(parameter, given)
+        else:
+            data = self._bytes(parameter, given)
         if parameter.type is not POINTER:
             self.inputs[parameter.name] = np.frombuffer(data, parameter.type.storage)[0]
+
+    def _unpacked(self, parameter: "Parameter", given: Packed) -> bytes:
+        if len(self._memory.buffers) == 1:
+            given.place(self._memory)
+        for part, pointer in parameter.pointers_in(given.data):
+            self.inputs[part.name] = np.int64(pointer)
+        return given.data
 
     def _refuse(self, parameter: "Parameter", reason: str, remedy: str = "") -> NoReturn:
         refuse(self._where, f"`{parameter.name}` is a `{parameter.written}` and {reason}", remedy)

@@ -14,6 +14,7 @@ from histostory.ir.passes.inline import room_to_recurse
 from histostory.runtime.kernels import BlockKernel, Kernel
 
 if TYPE_CHECKING:
+    from histostory.frontends.cpp.unit import Unit
     from histostory.runtime.cpp_source import CppSource
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -39,24 +40,34 @@ def load(
     """
     # Python kernels should not pay for importing these.
     from histostory.frontends.cpp import clang
-    from histostory.frontends.cpp.kernels import lower_kernel
     from histostory.frontends.cpp.unit import Unit
-    from histostory.runtime.cpp_source import CppSource
 
     clang.executable()
     home = Path(sys._getframe(1).f_globals.get("__file__", "")).parent
     paths, folders = _paths(path, home), _paths(include, home)
     if not paths:
         raise InputError("there is no file to load")
-    for folder in folders:
-        if not folder.is_dir():
-            raise InputError(f"the include folder {folder} does not exist")
+    require_folders(folders)
     try:
         with room_to_recurse(Position(os.path.abspath(paths[0]), 1, "")):
-            units = [Unit(each, _definitions(defines or {}), folders) for each in paths]
-            return _launchable(CppSource(lower_kernel(units, kernel)))
+            units = [Unit(each, definitions(defines or {}), folders) for each in paths]
+        return load_from(units, kernel)
     except KernelError as fault:
         raise fault.with_traceback(None) from None
+
+
+def load_from(units: Sequence["Unit"], kernel: str | None) -> Kernel | BlockKernel:
+    from histostory.frontends.cpp.kernels import lower_kernel
+    from histostory.runtime.cpp_source import CppSource
+
+    with room_to_recurse(units[0].source.start):
+        return _launchable(CppSource(lower_kernel(units, kernel)))
+
+
+def require_folders(include: Iterable[Path]) -> None:
+    for folder in include:
+        if not folder.is_dir():
+            raise InputError(f"the include folder {folder} does not exist")
 
 
 def _paths(given: PathLike | Iterable[PathLike], home: Path) -> list[Path]:
@@ -65,7 +76,7 @@ def _paths(given: PathLike | Iterable[PathLike], home: Path) -> list[Path]:
     return [home / each if not exists(each) and exists(home / each) else each for each in paths]
 
 
-def _definitions(defines: Mapping[str, object]) -> dict[str, str]:
+def definitions(defines: Mapping[str, object]) -> dict[str, str]:
     if not isinstance(defines, Mapping):
         raise InputError(f"`defines` must be a dict such as {{'N': 2}}, not {defines!r}")
     texts = {}

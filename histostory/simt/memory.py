@@ -16,7 +16,7 @@ from histostory.ir.types import GARBAGE, UINT8, Array, ArrayOf, Type, array_of, 
 # Buffers start this far apart, so a pointer that strays still belongs to its own. The number is
 # not round, so that no likely index leads from one buffer into another. Its low 32 bits are clear,
 # and are left for an address in UB.
-_SPACING = 0x2C93 << 32
+SPACING = 0x2C93 << 32
 
 
 class Buffer:
@@ -71,7 +71,7 @@ class Buffer:
         if self.may_change:
             twin.data = (self.data if self._original is None else self._original).copy()
         if self._originally_written is not None:
-            twin.written = np.unpackbits(self._originally_written, count=self.size).view(bool)
+            twin.written = np.unpackbits(self._originally_written, count=len(self.data)).view(bool)
         elif self.written is not None:
             twin.written = self.written.copy()
         return twin
@@ -141,23 +141,23 @@ class Memory:
             buffer.written = flags_of(buffer.data, read is None or buffer in read)
 
     def find(self, pointer: int) -> Buffer:
-        number = (pointer + _SPACING // 2) // _SPACING
+        number = (pointer + SPACING // 2) // SPACING
         return self.buffers[number] if 0 <= number < len(self.buffers) else self.nowhere
 
     def spaces(self, pointers: Any) -> Array:
         """Each one's `Space` as its number, or 0 for a pointer to nothing."""
         spaces = np.array([0, *(buffer.space.value for buffer in self.buffers[1:]), 0])
-        return np.asarray(spaces.take((pointers + _SPACING // 2) // _SPACING, mode="clip"))
+        return np.asarray(spaces.take((pointers + SPACING // 2) // SPACING, mode="clip"))
 
     def belongs(self, pointers: Array, buffer: Buffer) -> Array:
         """For which of these `find` gives the buffer."""
-        numbers = (pointers + _SPACING // 2) // _SPACING
+        numbers = (pointers + SPACING // 2) // SPACING
         known = (numbers > 0) & (numbers < len(self.buffers))
         found: Array = np.where(known, numbers, 0) == buffer.number
         return found
 
     def add(self, buffer: Buffer, address: int = 0) -> None:
-        buffer.number, buffer.base = len(self.buffers), len(self.buffers) * _SPACING + address
+        buffer.number, buffer.base = len(self.buffers), len(self.buffers) * SPACING + address
         self.buffers.append(buffer)
 
     def _add(self, buffer: Buffer, gm_bytes: int) -> Buffer:

@@ -54,7 +54,7 @@ def cause_of(source: Source, message: str, where: Position) -> Cause:
     name, scope = unknown[1], unknown[2] or ""
     is_vendors = scope.startswith(_VENDORS)
     known_words = source.known_words - {name}
-    if (part := _lacking_part(name)) and (is_vendors or not scope):
+    if (part := lacking_part(name)) and (is_vendors or not scope):
         # Any name with the vendor's prefix counts as its own, so that may still be a typo.
         hint = suggestion(name, known_words, 0.9) if name.startswith("asc_") else ""
         return Cause(f"`{name}` is not supported: it belongs to {part}{hint}", where)
@@ -68,7 +68,7 @@ def cause_of(source: Source, message: str, where: Position) -> Cause:
     return Cause(message + hint, where, tuple(source.missing_headers), remedy)
 
 
-def _lacking_part(name: str) -> str | None:
+def lacking_part(name: str) -> str | None:
     return next((part for part, words in _lacking_parts() if words.fullmatch(name)), None)
 
 

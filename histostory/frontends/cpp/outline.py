@@ -139,6 +139,18 @@ class Outline:
                 names.append(words[each])
         return None
 
+    @property
+    def kernels(self) -> list[Declaration]:
+        """A kernel's mark may be on an earlier declaration of it."""
+        marked = {e.qualified_name for e in self.top if e.is_kernel and e.body is None}
+        marked -= {e.qualified_name for e in self.top if e.is_kernel and e.body is not None}
+        return [
+            each
+            for each in self.top
+            if each.is_function and each.body is not None and not each.is_specialization
+            if each.is_kernel or (each.qualified_name in marked and not each.marks)
+        ]
+
     def innermost(self, token: int) -> Declaration | None:
         found, candidates = None, self.top
         while inner := next((each for each in candidates if each.span.holds(token)), None):

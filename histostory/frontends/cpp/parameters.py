@@ -1,5 +1,6 @@
 """A kernel's parameters as the source declares them, for a launch to convert its arguments to."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from histostory.frontends.cpp.debug_info import SourceType
@@ -18,6 +19,13 @@ class Parameter(NamedTuple):
     parts: list[tuple[int, "Parameter"]]  # of a struct or an array, with their offsets
     bits: range | None = None  # of a bit field, counted from the start of its struct
     contents: "Parameter | None" = None  # the tiling struct that a pointer is read as
+
+    def pointers_in(self, data: bytes) -> Iterator[tuple["Parameter", int]]:
+        """Each of its parts that is a pointer, with the value that it has in these bytes."""
+        if self.type is POINTER:
+            yield self, int.from_bytes(data[:8], "little", signed=True)
+        for offset, part in self.parts:
+            yield from part.pointers_in(data[offset : offset + part.type.size])
 
 
 def parameter_of(name: str, kind: SourceType) -> Parameter:

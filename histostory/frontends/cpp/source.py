@@ -15,7 +15,7 @@ from histostory.files import read_text
 from histostory.frontends.cpp import clang, parts, tilings
 from histostory.ir.nodes import AT_THE_CALL
 
-_PRELUDE = Path(__file__).with_name("prelude")
+PRELUDE = Path(__file__).with_name("prelude")
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n\0]+)[">]', re.MULTILINE)
 _RAW_STRING = re.compile(r'(?<![\w"\\])(u8|[uUL]|)R"([^\s("]*)\((.*?)\)\2"', re.DOTALL)
 _MARKER = re.compile(r'^# (\d+) "(.*)".*\n', re.MULTILINE)
@@ -38,7 +38,14 @@ class Remark(NamedTuple):
 class Source:
     """In `text`, the line markers name each file by its index in `files`."""
 
-    def __init__(self, path: Path, defines: Mapping[str, str], include: Sequence[Path]) -> None:
+    def __init__(
+        self,
+        path: Path,
+        defines: Mapping[str, str],
+        include: Sequence[Path],
+        prelude: str | Path = "prelude.h",
+    ) -> None:
+        self._prelude = PRELUDE / prelude
         self.is_cuda = path.suffix.lower() in (".cu", ".cuh")
         self.start = Position(os.path.abspath(path), 1, "")
         folder = Path(self.start.file).parent
@@ -108,7 +115,7 @@ class Source:
                 f"-DHS_CONVERSIONS={conversions}",
                 *(["-DNDEBUG"] if "NDEBUG" in self._defines else []),
                 *(f"-I{each}" for each in self._folders),
-                *("-include", str(_PRELUDE / "prelude.h"), "-include", str(macros)),
+                *("-include", str(self._prelude), "-include", str(macros)),
                 # A missing header is then no error, but is listed with the others.
                 *("-MG", "-MT", "x", "-dependency-file", str(listing)),
                 *("-ivfsoverlay", _overlay(stand_ins, Path(scratch))),
@@ -120,7 +127,7 @@ class Source:
             listed = os.fsdecode(listing.read_bytes()) if listing.exists() else ""
         names = [re.sub(r"\\([ #])", r"\1", each) for each in re.findall(r"(?:\\ |\S)+", listed)]
         names = [each for each in names[1:] if each != "\\"]
-        self._missing_headers = [each for each in names if not os.path.isabs(each)]
+        self.absent_headers = [each for each in names if not os.path.isabs(each)]
         self._included = list(map(os.path.normpath, filter(os.path.isabs, names)))
         # A header that a macro names is found only now.
         for file in self._included:
@@ -132,7 +139,7 @@ class Source:
 
     def _remarks(self, outcome: clang.Outcome, severity: str) -> list[Remark]:
         return [
-            Remark(each.message, self._line(os.path.normpath(each.file), each.line))
+            Remark(each.message, self.line(os.path.normpath(each.file), each.line))
             for each in outcome.diagnostics
             if each.severity == severity and not _is_in_prelude(each.file)
         ]
@@ -150,7 +157,7 @@ class Source:
             self.files.append(os.path.normpath(os.fsdecode(name)))
         return text
 
-    def _line(self, file: str, number: int) -> Position:
+    def line(self, file: str, number: int) -> Position:
         if file not in self._lines:
             self._lines[file] = self._texts.get(file, "").split("\n")
         lines = self._lines[file]
@@ -162,7 +169,7 @@ class Source:
     def position(self, file: str, line: int) -> Position:
         """`file` is as the markers name it. The prelude's code counts at the line that calls it."""
         name = self.files[int(file)] if file.isdecimal() else self.start.file
-        return AT_THE_CALL if _is_in_prelude(name) else self._line(name, line)
+        return AT_THE_CALL if _is_in_prelude(name) else self.line(name, line)
 
     def position_at(self, offset: int) -> Position:
         start, line, file = self._markers[bisect_right(self._markers, (offset + 1,)) - 1]
@@ -195,17 +202,17 @@ class Source:
     @property
     def missing_includes(self) -> Iterator[Remark]:
         """The lines that include a header which was not found, and may have mattered."""
-        missing = {name for name in self._missing_headers if not _PROVIDED.fullmatch(name)}
+        missing = {name for name in self.absent_headers if not _PROVIDED.fullmatch(name)}
         for file, text in self._texts.items() if missing else ():
             for found in _INCLUDE.finditer(text):
                 if found[1] in missing:
-                    where = self._line(file, text.count("\n", 0, found.end()) + 1)
+                    where = self.line(file, text.count("\n", 0, found.end()) + 1)
                     yield Remark(f"`{found[1]}` was not found", where)
 
     @property
     def missing_headers(self) -> list[str]:
         """A note on those that may have mattered."""
-        names = [name for name in self._missing_headers if not _PROVIDED.fullmatch(name)]
+        names = [name for name in self.absent_headers if not _PROVIDED.fullmatch(name)]
         return [f"these headers were not found: {', '.join(names)}"] if names else []
 
 
@@ -219,7 +226,7 @@ def _on_one_line(raw_string: re.Match[str]) -> str:
 
 
 def _is_in_prelude(file: str) -> bool:
-    return os.path.normpath(file).startswith(str(_PRELUDE))
+    return os.path.normpath(file).startswith(str(PRELUDE))
 
 
 def _is_header(file: str) -> bool:

@@ -20,15 +20,7 @@ class Unit:
 
     @property
     def kernels(self) -> list[Declaration]:
-        """A kernel's mark may be on an earlier declaration of it."""
-        marked = {e.qualified_name for e in self.outline.top if e.is_kernel and e.body is None}
-        marked -= {e.qualified_name for e in self.outline.top if e.is_kernel and e.body is not None}
-        return [
-            each
-            for each in self.outline.top
-            if each.is_function and each.body is not None and not each.is_specialization
-            if each.is_kernel or (each.qualified_name in marked and not each.marks)
-        ]
+        return self.outline.kernels
 
     def position(self, declaration: Declaration) -> Position:
         return self.source.position_at(self.outline.tokens.starts[declaration.name_at])

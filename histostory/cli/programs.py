@@ -1,0 +1,123 @@
+"""`exec`, and the running of a program for the commands that take `--script`."""
+
+import os
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import click
+
+from histostory.cli.session import Session, warn
+from histostory.errors import InputError, KernelError
+from histostory.report import tables
+from histostory.report.document import Document, Line, Table, micros, shape, spread
+from histostory.report.rows import Row
+from histostory.runtime import userfile
+from histostory.runtime.hooks import supervised
+from histostory.runtime.loading import definitions, is_cpp, require_folders
+from histostory.timing.profile import Profile
+
+
+class Run(NamedTuple):
+    profiles: list[Profile]
+    rows: list[Row]  # one for each launch, and one for a fault
+    faults: list[str]
+
+
+def execute(session: Session, files: Sequence[Path], arguments: Sequence[str]) -> bool:
+    run = run_program(session, files, arguments)
+    return session.finish(_launches(run.profiles), run.rows, run.faults)
+
+
+def _launches(profiles: Sequence[Profile]) -> Document:
+    """Launches that follow each other with the same figures share a line."""
+    lines: list[list[str]] = []
+    repeats: Counter[int] = Counter()
+    rows = list(map(Row.of, profiles))
+    for row, profile in zip(rows, profiles):
+        cells = [row.name, shape(row.grid), shape(row.block), micros(row.time_us), spread(profile)]
+        if lines[-1:] != [cells]:
+            lines.append(cells)
+        repeats[len(lines) - 1] += 1
+    if not lines:
+        return []
+    headers = "<Kernel", "Grid", "Block", "Predicted\nTask µs", "Range\nµs", "Launches"
+    table = Table(headers, [[*cells, f"{repeats[n]:,}"] for n, cells in enumerate(lines)])
+    distinct = list({row.name: row for row in rows}.values())
+    return [Line(""), table, *tables.caveats(distinct)]
+
+
+def run_program(session: Session, files: Sequence[Path], arguments: Sequence[str]) -> Run:
+    profiles: list[Profile] = []
+    options, first = session.options, files[0]
+    if len(files) > 1 and not all(map(is_cpp, files)):
+        raise click.UsageError(
+            "give one Python file, or C++ files; a program's arguments follow --"
+        )
+    failure: Exception | str | None
+    name = first.stem
+    with supervised(launched=profiles.append, device_options=_imposed(session)):
+        if is_cpp(first):
+            from histostory.host.programs import Program
+
+            require_folders(options.include)
+            paths = list(dict.fromkeys(files))
+            program = Program(paths, definitions(dict(options.defines)), options.include)
+            with session.aside():  # a progress bar would tangle with what the host code prints
+                failure, kernel, warnings = program.run(arguments, session.device, options.timeout)
+            name = kernel or name
+            for profile in profiles[-1:]:
+                profile.warnings.extend(warnings)
+        else:
+            if options.defines or options.include:
+                raise click.UsageError("--script chooses its own kernels: -D and -I are for C++")
+            with session.working(first.name):
+                failure = _run_script(first, arguments)
+    if isinstance(failure, InputError) and not profiles:
+        raise failure  # it did not get as far as a launch
+    rows = list(map(Row.of, profiles))
+    if isinstance(failure, KernelError):
+        rows.append(Row(name, error=failure, chip_id=session.device.chip.id))
+    if not rows and not failure:
+        warn(f"Note: {first} completed no launch, so there is nothing to show.")
+    return Run(profiles, rows, [str(failure)] if failure else [])
+
+
+def _imposed(session: Session) -> dict[str, object]:
+    """The options that replace those of any Device that a script makes."""
+    options = session.options
+    given = {"chip": _from_anywhere(options.chip), "cores": options.cores}
+    given["max_passes"] = options.max_passes
+    imposed: dict[str, object] = {name: value for name, value in given.items() if value is not None}
+    if options.no_checks:
+        imposed["checks"] = False
+    if options.strict:
+        imposed["strict"] = True
+    return imposed
+
+
+def _from_anywhere(chip: Path | None) -> Path | None:
+    """A script may change its folder."""
+    return chip.absolute() if chip and chip.is_file() else chip
+
+
+def _run_script(script: Path, arguments: Sequence[str]) -> Exception | None:
+    """Returns what ended it early, if anything."""
+    code, argv, folder = userfile.compile_file(script), sys.argv, Path.cwd()
+    sys.argv = [str(script), *arguments]
+    try:
+        try:
+            userfile.execute(script, code, "__main__")
+        finally:
+            sys.argv = argv
+            os.chdir(folder)
+    except KernelError as fault:
+        return fault
+    except BrokenPipeError:
+        raise
+    except (Exception, SystemExit) as error:
+        if not isinstance(error, SystemExit) or error.code:
+            return userfile.failure(script, error)
+    return None

@@ -1,0 +1,197 @@
+"""Makes plain C++ of a file's host side, for the machine's own compiler.
+
+    __global__ void k(float* y) { ... }      void k(float* y) { __hs::launch(0, "...", y); }
+    k<<<4, 32, 0, stream>>>(y);              (__hs::Configuration(..., 4, 32, 0, stream), k(y));
+    aclrtFree(y);                            __hs::at(__FILE__, __LINE__, aclrtFree)(y);
+
+Device functions go, and then all that `main` cannot reach by name, so that the host needs hardly
+any of the device's types. Every token stays on its line.
+"""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from histostory.errors import InputError
+from histostory.frontends.cpp.edits import Edited
+from histostory.frontends.cpp.launches import sites
+from histostory.frontends.cpp.outline import Declaration, Outline
+from histostory.frontends.cpp.source import Source
+from histostory.frontends.cpp.tokens import Span, Tokens, is_name
+from histostory.host.building import INCLUDE
+
+_ON_DEVICE = {"device", "callee", "threaded", "simd", "simd_callee", "cube"}
+_MARK = re.compile(r"__attribute__\(\(annotate\(")
+_TYPE_WORDS = set("bool char short int long signed unsigned float double const volatile".split())
+_NO_NAMES = set("const volatile struct class enum typename __restrict __restrict__ ...".split())
+# A variable may do something when it is made, so it stays even if nothing names it.
+_IDLE = set("const constexpr using typedef extern template enum namespace static_assert".split())
+_SELF = '"/proc/self/exe"'
+
+
+class KernelStub(NamedTuple):
+    name: str  # with its namespaces
+    template_parameters: list[str]
+
+    def instance(self, signature: str) -> str:
+        """Its name with its template's arguments, from the compiler's __PRETTY_FUNCTION__.
+
+        That ends in `[with T = float; int N = 3]` for GCC, and in `[T = float, N = 3]` for Clang.
+        """
+        if not self.template_parameters:
+            return self.name
+        signature = re.sub(r"(\{anonymous\}|<unnamed>|\(anonymous namespace\))::", "", signature)
+        arguments = []
+        for name in self.template_parameters:
+            found = re.search(rf"\b{name} = (.*?)(?:;|, \w+ = |\]$)", signature)
+            if found is None:  # an empty pack
+                break
+            is_pack = re.fullmatch(r"[{<](.*)[}>]", found[1])
+            arguments.append(is_pack[1] if is_pack else found[1])
+        return f"{self.name}<{', '.join(filter(None, arguments))}>"
+
+
+class HostSide:
+    def __init__(
+        self,
+        path: Path,
+        defines: Mapping[str, str],
+        include: Sequence[Path],
+        stubs: list[KernelStub],
+    ) -> None:
+        """`stubs` gains its kernels, which their calls name by their places there."""
+        self.source, self._stubs = Source(path, defines, include, "marks.h"), stubs
+        for message, where in self.source.errors:
+            raise InputError(f"the host side does not build: {message}\n  {where}")
+        self._is_ndebug = "NDEBUG" in defines
+        whole = Outline(self.source.text, self.source.prelude_end)
+        edits = dict(self._device_edits(whole))
+        self.outline = Outline(Edited(whole.tokens, "", self.source.prelude_end, edits).text, 0)
+
+    def _device_edits(self, outline: Outline) -> Iterator[tuple[Span, str]]:
+        tokens, kernels = outline.tokens, set(outline.kernels)
+        for each in outline.all:
+            is_kernel = each.is_kernel or each in kernels
+            if is_kernel and each.body is not None:
+                yield from self._stub(tokens, each)
+            elif not is_kernel and _is_for_the_device(each):
+                yield each.span, ""
+        for token, word in enumerate(tokens.words):
+            if word == "__attribute__" and _MARK.match(tokens.text, tokens.starts[token]):
+                yield Span(token, tokens.mate[token + 1]), ""
+
+    def _stub(self, tokens: Tokens, kernel: Declaration) -> Iterator[tuple[Span, str]]:
+        assert kernel.parameters is not None and kernel.body is not None
+        names = []
+        for number, span in enumerate(tokens.split(tokens.inside(kernel.parameters))):
+            if tokens.of(span) == ["void"]:
+                break
+            name, last = _name_in(tokens, span)
+            if name is None:
+                name = f"__hs_{number}"
+                yield Span(last, last), f"{tokens.words[last]} {name}"
+            names.append(name + "..." * ("..." in tokens.of(span)))
+        first = kernel.span.first
+        closing = tokens.closing_angle(first + 1) if kernel.is_template else None
+        listed = tokens.split(Span(first + 2, closing - 1)) if closing else []
+        parameters = [_name_in(tokens, each, is_of_a_template=True)[0] for each in listed]
+        stub = KernelStub(kernel.qualified_name, [each for each in parameters if each])
+        if kernel.is_specialization:  # its signature names the template's parameters
+            stub = next(each for each in self._stubs if each.name == stub.name)
+        self._stubs.append(stub)
+        call = ", ".join([str(len(self._stubs) - 1), "__PRETTY_FUNCTION__", *names])
+        yield Span(kernel.body, tokens.mate[kernel.body]), f"{{ __hs::launch({call}); }}"
+
+    @property
+    def missing_headers(self) -> list[str]:
+        """A note on the user's own. The system's are left to its compiler."""
+        found = (each for each in self.source.missing_includes if '"' in each.where.text)
+        return [f"{message} (at {where.place}); find it with -I" for message, where in found][:1]
+
+    @property
+    def has_main(self) -> bool:
+        return any(each.body is not None for each in self.outline.named.get("main", ()))
+
+    @property
+    def variables(self) -> set[str]:
+        kept = (e for e in self.outline.top if not _IDLE & e.keywords)
+        # `Timer timer(1);` looks like the declaration of a function, so those count too.
+        declared = (e for e in kept if e.declares_after_braces or not (e.body or e.is_class))
+        return {name for each in declared for name in each.names}
+
+    def names_reached(self, roots: Iterable[str]) -> set[str]:
+        outline = self.outline
+        spans = (span for each in outline.reached(roots) for span in outline.own_tokens(each))
+        return {word for span in spans for word in outline.tokens.of(span)}
+
+    def text(self, roots: Iterable[str]) -> bytes:
+        outline, tokens = self.outline, self.outline.tokens
+        kept = outline.reached(roots)
+        edits = dict(_call_edits(tokens))
+        edits |= {each.span: "" for each in outline.all if each not in kept}
+        head = ["#define NDEBUG"] * self._is_ndebug + ['#include "acl.h"']
+        head += system_includes(self.source)
+        return with_file_names(self.source, Edited(tokens, "\n".join(head) + "\n", 0, edits).text)
+
+
+def system_includes(source: Source) -> list[str]:
+    """Our preprocessor has left these out. The vendor's are not there, and ours stand for them."""
+    names = (each for each in source.absent_headers if not each.startswith(("acl/", ".")))
+    return [f"#if __has_include(<{each}>)\n#include <{each}>\n#endif" for each in names]
+
+
+def with_file_names(source: Source, text: str) -> bytes:
+    """So that the compiler's messages and __FILE__ name the user's files."""
+
+    def marker(found: re.Match[bytes]) -> bytes:
+        name = os.fsencode(source.files[int(found[2])])
+        quoted = re.sub(rb'[\\"\x00-\x1f]', lambda each: b"\\%03o" % each[0][0], name)
+        return b'#line %d "%s"' % (max(int(found[1]), 1), quoted)
+
+    return re.sub(rb'(?m)^# (\d+) "(\d+)"$', marker, text.encode("latin-1"))
+
+
+def _is_for_the_device(declaration: Declaration) -> bool:
+    if not declaration.is_function:
+        return bool(declaration.marks & {"ubuf", "shared"}) and declaration.owner is None
+    is_shared = "host" in declaration.marks or "constexpr" in declaration.keywords
+    return bool(declaration.marks & _ON_DEVICE) and not is_shared
+
+
+def _name_in(tokens: Tokens, span: Span, is_of_a_template: bool = False) -> tuple[str | None, int]:
+    """A parameter's name if it has one, and the last token before any default or bounds."""
+    level = [n for n in tokens.level(span) if "__attribute__" not in tokens.words[n - 1 : n + 1]]
+    ends = (place for place, n in enumerate(level) if tokens.words[n] in ("=", "["))
+    level = level[: next(ends, None)]
+    words = [tokens.words[n] for n in level]
+    typed = words[:-1] if is_of_a_template else [e for e in words[:-1] if e not in _NO_NAMES]
+    is_named = typed and typed[-1] != "::" and is_name(words[-1])
+    return words[-1] if is_named and words[-1] not in _TYPE_WORDS | _NO_NAMES else None, level[-1]
+
+
+@cache
+def _runtime_calls() -> set[str]:
+    return set(re.findall(r"\b(acl[A-Zr]\w+)(?:, )?\(", (INCLUDE / "acl.h").read_text("utf-8")))
+
+
+def _call_edits(tokens: Tokens) -> Iterator[tuple[Span, str]]:
+    words = tokens.words
+    for token, word in enumerate(words):
+        if word == _SELF:  # it would be in our cache, and samples keep their data beside it
+            yield Span(token, token), "__hs::own_path()"
+        elif word in _runtime_calls() and words[token + 1] == "(":
+            first = token - (words[token - 1] == "::" and not _ends_a_type(words[token - 2]))
+            if not _ends_a_type(words[first - 1]) and words[first - 1] not in (".", "->", "::"):
+                yield Span(first, token), f"__hs::at(__FILE__, __LINE__, {word})"
+    for site in sites(tokens):
+        settings = tokens.spelt(site.configuration)
+        call = f"(__hs::Configuration(__FILE__, __LINE__, {settings}), {tokens.spelt(site.callee)}"
+        yield Span(site.callee.first, site.configuration.last + 3), call
+        yield Span(site.arguments.last + 1, site.arguments.last + 1), "))"
+
+
+def _ends_a_type(word: str) -> bool:
+    return is_name(word) and word not in ("return", "else", "do")
