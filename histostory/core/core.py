@@ -71,6 +71,7 @@ class Launch:
         self.changes = 0  # counts the writes that may end another's waiting
         self.read_bytes = self.written_bytes = 0
         self.overruns: dict[tuple[Position, View], tuple[int, int]] = {}  # a number, and an address
+        self.spoilt: dict[tuple[Position, str], int] = {}  # reductions of undefined lanes, numbered
         self.warnings = warnings
         self._warned: set[KernelWarning] = set()
         # What has been settled about a call with certain arguments, for all the cores.
@@ -232,13 +233,29 @@ class Core:
     def overrun(self, view: View, address: int) -> int:
         """A vector instruction reads beyond a buffer. Returns the cause that those lanes carry."""
         overruns, key = self.launch.overruns, (self.where, view)
-        number = overruns[key][0] if key in overruns else FIRST_OVERRUN + len(overruns)
+        number = overruns[key][0] if key in overruns else self._next_cause
         if number > 255:
             return GARBAGE
         overruns[key] = number, address
         return number
 
+    def spoilt(self, reduction: str) -> int:
+        """A reduction takes in an undefined lane. Returns the cause that its result carries."""
+        number = self.launch.spoilt.setdefault((self.where, reduction), self._next_cause)
+        return GARBAGE if number > 255 else number
+
+    @property
+    def _next_cause(self) -> int:
+        return FIRST_OVERRUN + len(self.launch.overruns) + len(self.launch.spoilt)
+
     def require_no_overrun(self, cause: int, consequence: str) -> None:
+        for (where, name), number in self.launch.spoilt.items():
+            if number == cause:
+                summary = f"a lane with no defined value reaches the reduction {name}, "
+                summary += f"whose result {consequence}"
+                remedy = "mask the lanes beyond the data off, or give them a value first"
+                notes = [str(self.where)] * (where != self.where)
+                raise KernelError("uninitialized", summary, where, notes, remedy)
         for (where, view), (number, address) in self.launch.overruns.items():
             if number == cause:
                 summary = f"a vector instruction reads {element_at(view, address)} at byte "

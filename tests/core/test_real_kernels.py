@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from one_core import on_a_core
 from support import cpp, fault, ints
 
 # Warp 0 fills `data` and tells Scalar, which tells warp 1.
@@ -67,3 +68,29 @@ def test_a_store_that_only_another_warp_replaces_is_a_race():
 def test_a_value_that_will_be_replaced_may_still_be_read():
     kernel = cpp("a[0] = 5;\na[0] = 6;\na[1 + t] = a[0];")
     assert fault(kernel[1, 64], ints(65)).kind == "race"
+
+
+# The second sum takes in 24 lanes that nothing wrote.
+SUMS = """
+    DataCopy(u, gx, 104); WAIT(MTE2_V);
+    __ubuf__ int* in = UB(u);
+    __VEC_SCOPE__ {{
+        Reg::RegTensor<int> row, sum;
+        Reg::MaskReg all = Reg::CreateMask<int>();
+        for (uint16_t n = 0; n < 2; n++) {{
+            Reg::LoadAlign(row, in + 64 * n);
+            Reg::Reduce(sum, row, all);
+            Reg::StoreAlign(in + 512 + 64 * n, sum, all);
+        }}
+    }}
+    WAIT(V_MTE3); DataCopy(gy, u[512 + 64 * {}], 8);
+"""
+
+
+def test_a_reduction_of_undefined_lanes_is_a_fault_only_if_its_result_is_used():
+    x, y = np.arange(104, dtype=np.int32), ints(8)
+    on_a_core(SUMS.format(0))[1](x, y)
+    assert y[0] == x[:64].sum()
+    error = fault(on_a_core(SUMS.format(1))[1], x, y)
+    assert error.kind == "uninitialized"
+    assert "Reg::Reduce" in error.where.text

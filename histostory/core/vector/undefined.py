@@ -3,7 +3,8 @@
 Right code loads beyond its data and masks the tail off later, so neither unwritten bytes nor an
 overrun are a fault at the load. Each such byte gets a cause, which follows it through arithmetic
 and is a fault once it matters. A cause is 0 for a defined byte, GARBAGE for one that nothing wrote,
-and else the number that the core has given an overrun. In UB, an undefined byte holds its cause.
+and else the number that the core has given an overrun or a spoilt reduction. In UB, an undefined
+byte holds its cause.
 """
 
 from functools import reduce
@@ -41,13 +42,13 @@ def worst(*causes: Causes) -> Causes:
 
 
 def in_groups(core: Core, name: str, causes: Causes, active: Array | bool) -> Causes:
-    """Of a reduction over the last axis. A group that is wholly undefined may be mere padding."""
+    """Of a reduction over the last axis. A result that is spoilt may still be masked off."""
     if causes is None:
         return None
     is_spoilt = (causes * active).max(axis=-1)
     is_mixed = (is_spoilt > 0) & ((causes == 0) & active).any(axis=-1)
-    if is_mixed.any():
-        fail(core, int(is_spoilt[is_mixed].max()), f"reaches the reduction {name}")
+    if (is_new := is_mixed & (is_spoilt == GARBAGE)).any():
+        return np.where(is_new, np.uint8(core.spoilt(name)), is_spoilt)
     return np.asarray(is_spoilt)
 
 
