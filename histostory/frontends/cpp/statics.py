@@ -38,8 +38,6 @@ def require_supported(kind: SourceType) -> None:
         raise UnsupportedError(f"a `{kind.written}` is not supported: it is above 256 MiB")
     if holds_double(kind.held) and not (kind.is_const and kind.held is FLOAT64):
         raise UnsupportedError(*NO_DOUBLE)
-    if (name := kind.plain.written).startswith("hifloat8"):
-        raise UnsupportedError(f"`{name}` is not supported: we have no description of its bits")
 
 
 def is_in_ub(marks: set[str], kind: Type) -> bool:

@@ -121,3 +121,50 @@ def test_the_packed_types_and_formats_can_be_named():
     """
     cpp(body, block_level=True)[1](a := ints(2))
     assert a.tolist() == [1, 32]
+
+
+def test_a_dim3_may_be_made_from_a_list_in_braces():
+    body = "dim3 d({3u, 4u}), e = uint3{5, 6, 7}; a[0] = d.x * d.y * d.z; a[1] = e.z;"
+    cpp(body)[1, 1](a := ints(2))
+    assert a.tolist() == [12, 7]
+
+
+@pytest.mark.parametrize(
+    ("before", "two"),
+    [("", 2), ("constexpr int TWO = 5;", 5), ("namespace n { int const TWO = 5; }", 2)],
+)
+def test_the_numbers_that_the_vendors_headers_leave_behind(before, two):
+    cpp("a[0] = TWO * THREE;", before=before, block_level=True)[1](a := ints(1))
+    assert a[0] == 3 * two
+
+
+def hifloat8_values():
+    """What each of the 256 codes stands for."""
+    body = "y[t] = __hif822float2(((hifloat8x2_t*)x)[t]);"
+    values = np.zeros(256, np.float32)
+    cpp(body, "uint8_t* x, float2* y")[1, 128](np.arange(256, dtype=np.uint8), values)
+    return values
+
+
+def test_threads_read_hifloat8():
+    values = hifloat8_values()
+    known = {0: 0, 1: 2**-22, 0x08: 1, 0x0C: 1.5, 0x10: 2, 0x18: 0.5, 0x6E: 2**15, 0x6F: np.inf}
+    assert {code: values[code] for code in known} == known
+    assert np.isnan(values[128])
+    assert (values[129:] == -values[1:128]).all()
+    assert len(set(values[:128])) == 128
+
+
+@pytest.mark.parametrize("ending", ["", "_sat"])
+def test_threads_round_to_hifloat8_with_ties_away_from_zero(ending):
+    values = hifloat8_values()
+    steps = np.sort(values[:128])
+    ties = np.append((steps[:-2] + steps[1:-1]) / 2, np.float32(40960))
+    x = np.concatenate([steps, ties, np.nextafter(ties, np.float32(0))])
+    wanted = np.concatenate([steps, steps[1:], steps[:-1]])
+    x, wanted = (np.concatenate([each, -each, np.float32([np.nan, 0])]) for each in (x, wanted))
+    if ending:
+        wanted = np.nan_to_num(wanted, posinf=2**15, neginf=-(2**15))
+    body = f"hifloat8x2_t pair = __float22hif82_rna{ending}(x[t]); ((hifloat8x2_t*)y)[t] = pair;"
+    cpp(body, "float2* x, uint8_t* y")[1, len(x) // 2](x, y := np.zeros(len(x), np.uint8))
+    np.testing.assert_array_equal(values[y], wanted)

@@ -25,7 +25,7 @@ def refusal(make, *args, **options):
         ("", "a[0] = 1\na[1] = 2;", 3, "expected ';'"),
         ("", "int v[a[0]];\nv[0] = 1;", 3, "not supported"),
         ("", "thread_local int n = 0;\nn++;", 3, "thread"),
-        ("", "hifloat8_t h;", 3, "hifloat8_t"),
+        ("", "__float22hif82_rh({1, 2});", 3, "hybrid rounding"),
         ("", 'printf("%d", 1.0f);', 3, "`%d` does not suit"),
         ("", 'printf("%d %d", 1);', 3, "no argument"),
         ("", "__ubuf__ long n;\nasc_atomic_add(&n, 1);", 4, "64-bit"),

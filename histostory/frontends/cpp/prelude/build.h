@@ -17,6 +17,10 @@
 #define KERNEL_LOG(...)
 #define ascendc_assert(test, ...) assert(test)
 
+// The vendor's headers leave these in the global scope, and operators use them without declaring them.
+constexpr uint32_t TWO = 2, THREE = 3, FOUR = 4, FIVE = 5, SIX = 6, SEVEN = 7, EIGHT = 8, NINE = 9;
+constexpr uint32_t TWELVE = 12, SIXTEEN = 16, THIRTY_TWO = 32;
+
 // The numbers of the types. They are macros, so that `#if` can test them.
 #define DT_FLOAT 0
 #define DT_FLOAT16 1

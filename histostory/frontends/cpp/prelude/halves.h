@@ -33,6 +33,41 @@ HS_MODES(HS_SATURATING, __bfloat162half, bfloat16_t) HS_MODES(HS_SATURATING, __f
     HS_FN Pair __float22##name##2_##mode##_sat(float2 v) { return {__float2##name##_##mode##_sat(v.x), __float2##name##_##mode##_sat(v.y)}; }
 HS_MODES(HS_PAIRWISE, half, half2) HS_PAIRWISE(ro, half, half2) HS_MODES(HS_PAIRWISE, bfloat16, bfloat16x2_t)
 
+// After a hifloat8's sign, a prefix says how many bits its exponent has. Those are a sign, and the
+// magnitude without its leading 1. The rest is the fraction. The codes 1 to 7 are 2^-22 to 2^-16.
+HS_FN float __hs_from_hif8(hifloat8_t value) {
+    int code = value.bits & 127;
+    if (code == 0) return value.bits ? NAN : 0.0f;
+    int width = code >= 32 ? code / 32 + 1 : code >= 16;
+    int places = width > 2 ? 5 - width : 3;
+    int field = code >> places & ((1 << width) - 1), top = (1 << width) / 2;
+    int exponent = code < 8 ? code - 23 : field & top ? -field : field | top;
+    int fraction = code < 8 ? 0 : code & ((1 << places) - 1);
+    float size = code == 0x6F ? INFINITY : __hs_bitcast<float>((exponent + 127) << 23 | fraction << (23 - places));
+    return value.bits & 128 ? -size : size;
+}
+// To the nearest, with ties away from zero.
+HS_FN hifloat8_t __hs_to_hif8(float value, bool saturates) {
+    if (value != value) return {uint8_t(saturates ? 0 : 128)};
+    int sign = value < 0 ? 128 : 0, bits = __hs_bitcast<int>(value) & 0x7FFFFFFF;
+    if (bits >= __hs_bitcast<int>(40960.0f)) return {uint8_t(sign | (saturates ? 0x6E : 0x6F))};
+    if (bits < __hs_bitcast<int>(0x1p-23f)) return {0};
+    auto distance = [&] { return __hs_abs((bits >> 23) - 127); };
+    auto places = [&] { return distance() > 15 ? 0 : distance() > 7 ? 1 : distance() > 3 ? 2 : 3; };
+    bits = (bits + (1 << (22 - places()))) & -(1 << (23 - places()));
+    int exponent = (bits >> 23) - 127;
+    if (exponent < -15) return {uint8_t(sign | __hs_max(exponent + 23, 1))};
+    int width = distance() > 7 ? 4 : distance() > 3 ? 3 : __hs_min(distance(), 2);
+    int prefix = width > 1 ? 32 * (width - 1) : 8 << width;
+    int field = exponent < 0 ? distance() : exponent - (1 << width) / 2;
+    return {uint8_t(sign | prefix | field << places() | (bits & 0x7FFFFF) >> (23 - places()))};
+}
+#define HS_HIFLOAT8(Pair, T) \
+    HS_FN Pair __hif822##Pair(hifloat8x2_t v) { return {T(__hs_from_hif8(v.x)), T(__hs_from_hif8(v.y))}; } \
+    HS_FN hifloat8x2_t __##Pair##2hif82_rna(Pair v) { return {__hs_to_hif8(v.x, false), __hs_to_hif8(v.y, false)}; } \
+    HS_FN hifloat8x2_t __##Pair##2hif82_rna_sat(Pair v) { return {__hs_to_hif8(v.x, true), __hs_to_hif8(v.y, true)}; }
+HS_HIFLOAT8(float2, float) HS_HIFLOAT8(half2, half)
+
 #define HS_OPERATOR(sign, op, Pair) \
     inline HS("op:" op) Pair operator sign(Pair a, Pair b) {} \
     inline Pair& operator sign##=(Pair& a, Pair b) { return a = a sign b; }

@@ -30,7 +30,8 @@ struct alignas(16) double2 { double x, y; };
 struct dim3 {
     unsigned x, y, z;
     constexpr dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
-    constexpr dim3(uint3 v) : x(v.x), y(v.y), z(v.z) {}
+    // As a template it is no rival of the copy in `dim3({x, y})`.
+    template <class T, class = std::enable_if_t<__is_same(T, uint3)>> constexpr dim3(T v) : x(v.x), y(v.y), z(v.z) {}
     constexpr operator uint3() const { return {x, y, z}; }
 };
 namespace cce { using ::dim3; }
@@ -84,9 +85,9 @@ typedef float4_e1m2x2_t fp4x2_e1m2_t;
 // A scale that is only an exponent. It can be moved, and has no arithmetic.
 struct float8_e8m0_t { uint8_t bits; };
 typedef float8_e8m0_t fp8_e8m0_t;
-// A variable of these is refused: we have no description of their bits.
+// These have no arithmetic either. halves.h converts the pairs.
 struct hifloat8_t { uint8_t bits; };
-struct hifloat8x2_t { uint16_t bits; };
+struct alignas(2) hifloat8x2_t { hifloat8_t x, y; };
 
 namespace std {
 #define HS_LIMITS(T, bits, top, least, tiniest, step) \
