@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable
+from functools import lru_cache
 from itertools import count
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ class Effort(NamedTuple):
     chained: int  # steps that it adds to the longest chain of dependent instructions
 
 
+@lru_cache(1)  # every call of threads in a kernel asks
 def bases(graph: Dependence) -> dict[Operand, Hashable]:
     """Values at a constant distance from each other get the same key.
 

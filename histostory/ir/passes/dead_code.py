@@ -39,10 +39,11 @@ _CHECKED = (
 def remove_dead_code(program: Program) -> Program:
     graph = Dependence(program.body)
     effects: list[Instr] = []
-    own_stores: dict[Instr, None] = {}
+    own_stores: dict[object, list[Instr]] = {}  # by what they may write
     for instr in graph.instructions:
         if isinstance(instr, nodes.Store) and graph.spaces(instr.args[0]) == {Space.LOCAL}:
-            own_stores[instr] = None
+            for target in graph.targets(instr.args[0]):
+                own_stores.setdefault(target, []).append(instr)
         elif _has_effect(instr):
             effects.append(instr)
 
@@ -51,10 +52,7 @@ def remove_dead_code(program: Program) -> Program:
         if not own_stores or not isinstance(instr, nodes.Load):
             return []
         read = graph.targets(instr.args[0])
-        fed = [store for store in own_stores if read & graph.targets(store.args[0])]
-        for store in fed:
-            del own_stores[store]  # once is enough
-        return fed
+        return [store for each in read for store in own_stores.pop(each, ())]  # once is enough
 
     real = graph.behind(effects, feeders)
     kept = graph.behind([*effects, *(i for i in graph.instructions if isinstance(i, _CHECKED))])
