@@ -113,10 +113,8 @@ class CppArguments:
             if isinstance(given, Mapping) and parameter.pointee is None:
                 remedy = "a dict is only for what GET_TILING_DATA reads: pass a record, or bytes"
             self._refuse(parameter, f"is given {_describe(given)}", remedy)
-        argument, wanted = (
-            in_gm(self._where, parameter.name, given, self._memory),
-            parameter.pointee,
-        )
+        argument = in_gm(self._where, parameter.name, _without_complex(given), self._memory)
+        wanted = parameter.pointee
         if wanted and not _is_laid_out_like(argument.element, wanted):
             if {kind for _, kind in leaves(wanted)} != {argument.element}:
                 remedy = f"pass an array of {wanted}: astype() converts, and view() keeps the bits"
@@ -126,7 +124,8 @@ class CppArguments:
     def _tensor_list(self, name: str, arrays: Sequence[Any]) -> Array:
         """As prelude/build.h describes it."""
         tensors = [
-            in_gm(self._where, f"{name}[{n}]", e, self._memory) for n, e in enumerate(arrays)
+            in_gm(self._where, f"{name}[{n}]", _without_complex(e), self._memory)
+            for n, e in enumerate(arrays)
         ]
         self._memory.indirect.update(each.buffer for each in tensors)
         shapes: list[int] = []
@@ -158,6 +157,13 @@ class CppArguments:
         if not fits:
             self._refuse(parameter, f"cannot hold {given}")
         return bytes(value.tobytes())
+
+
+def _without_complex(array: Any) -> Any:
+    """The same memory, with a complex number as the struct that C++ has for it."""
+    if isinstance(array, np.ndarray) and array.dtype == np.complex64:
+        return array.view([("real", np.float32), ("imag", np.float32)])
+    return array
 
 
 def _is_laid_out_like(a: Type, b: Type) -> bool:

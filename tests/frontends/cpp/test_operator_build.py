@@ -168,3 +168,15 @@ def test_threads_round_to_hifloat8_with_ties_away_from_zero(ending):
     body = f"hifloat8x2_t pair = __float22hif82_rna{ending}(x[t]); ((hifloat8x2_t*)y)[t] = pair;"
     cpp(body, "float2* x, uint8_t* y")[1, len(x) // 2](x, y := np.zeros(len(x), np.uint8))
     np.testing.assert_array_equal(values[y], wanted)
+
+
+def test_a_tensor_may_hold_complex_numbers():
+    body = """
+        complex64 first = ((complex64*)x)[1];
+        complex64 second = AscendC::ListTensorDesc(list).GetDataPtr<complex64>(0)[0];
+        y[0] = {first.imag, second.real};
+    """
+    kernel = cpp(body, "GM_ADDR x, GM_ADDR list, complex64* y", block_level=True)
+    x, y = np.complex64([1 + 2j, 3 + 4j]), np.zeros(1, np.complex64)
+    kernel[1](x, [x], y)
+    assert y[0] == 4 + 1j
