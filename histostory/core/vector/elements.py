@@ -36,6 +36,7 @@ _STRUCTS = {
     "float4_e2m1x2_t": "e2m1x2",
     "float4_e1m2x2_t": "e1m2x2",
     "int4x2_t": "int4x2",
+    "int4b_t": "int4x2",
     "float8_e8m0_t": "e8m0",
     "hifloat8_t": "hifloat8",
 }
