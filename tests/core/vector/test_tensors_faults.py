@@ -43,7 +43,7 @@ TWINS = {
     ),
     "lanes from beyond a source are summed": (
         "ReduceSum(out, small, u, <40|41>);",
-        ([sum(ALL)], "bounds", "reaches the reduction"),
+        ([sum(ALL)], "bounds", "of a buffer of 160 B"),
     ),
     "a Gather goes beyond its source": (
         f"{OFFSETS} Gather(out, small, words[512], <0|4>, 40);",
