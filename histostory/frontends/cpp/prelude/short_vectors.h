@@ -25,7 +25,8 @@ struct alignas(16) double2 { double x, y; };
 struct dim3 {
     unsigned x, y, z;
     constexpr dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
-    constexpr dim3(uint3 v) : x(v.x), y(v.y), z(v.z) {}
+    // As a template it is no rival of the copy in `dim3({x, y})`.
+    template <class T, class = std::enable_if_t<__is_same(T, uint3)>> constexpr dim3(T v) : x(v.x), y(v.y), z(v.z) {}
     constexpr operator uint3() const { return {x, y, z}; }
 };
 namespace cce { using ::dim3; }

@@ -56,9 +56,9 @@ typedef float4_e1m2x2_t fp4x2_e1m2_t;
 // A scale that is only an exponent. It can be moved, and has no arithmetic.
 struct float8_e8m0_t { uint8_t bits; };
 typedef float8_e8m0_t fp8_e8m0_t;
-// A variable of these is refused: we have no description of their bits.
+// These have no arithmetic either. halves.h converts the pairs.
 struct hifloat8_t { uint8_t bits; };
-struct hifloat8x2_t { uint16_t bits; };
+struct alignas(2) hifloat8x2_t { hifloat8_t x, y; };
 
 namespace std {
 #define HS_LIMITS(T, bits, top, least, tiniest, step) \
