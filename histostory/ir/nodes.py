@@ -395,7 +395,7 @@ class Program:
     body: Body
     unrolled: Mapping[Position, Unrolling] = field(default_factory=dict)
     variant: "Callable[[Variant], Program] | None" = None  # compiles it again from its source
-    may_wrap: bool = True  # whether its language defines signed overflow, as Python's does
+    is_cpp: bool = False  # then a signed overflow is undefined, and a local dies with its function
 
 
 def walk(body: Body) -> Iterator[Instr]:

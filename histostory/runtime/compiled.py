@@ -56,7 +56,7 @@ class Compiled:
             *doubts(self.graph, architecture),
             *self.clocks(self.graph.instructions),
         ]
-        self.overflows = Overflows(Dependence([]) if program.may_wrap else self.graph)
+        self.overflows = Overflows(self.graph if program.is_cpp else Dependence([]))
         self.warnings += self.overflows.warnings
         self.globals = Globals()
         self.variant = cache(partial(_variant, program, architecture))

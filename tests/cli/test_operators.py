@@ -1,6 +1,7 @@
 """Operators as targets of the commands, and their way to a chip and back."""
 
 import json
+import re
 import runpy
 from pathlib import Path
 
@@ -145,6 +146,39 @@ def test_msprofs_figures_stand_beside_ours(cli, op, saving, target):
     shown = cli("run", *target, "--measured", "out/OPPROF_1").stdout
     assert "20.00%" in shown
     assert ("the chip ran 56 blocks" in shown) == (target != ["op.py"])
+
+
+SAVINGS = {
+    "semicolons and decimal commas": lambda text: text.replace(",", ";").replace(".", ","),
+    "tabs": lambda text: text.replace(",", "\t"),
+    "a title and a total": lambda text: f"报告\n\n{text},,\nTotal,NA,6600,4.0\n",
+    "quotes": lambda text: re.sub(r"[^,\n]+", r'"\g<0>"', text),
+}
+
+
+@pytest.mark.parametrize("saving", SAVINGS.values(), ids=SAVINGS)
+def test_a_spreadsheets_copy_of_msprofs_file_reads_the_same(cli, op, saving):
+    profiled("out")
+    clean = cli.json("run", "op.py", "--measured", "out")["measured"]
+    Path("out/PipeUtilization.csv").write_text(saving(PIPES), "gbk")
+    assert cli.json("run", "op.py", "--measured", "out")["measured"] == clean
+    Path("out/PipeUtilization.csv").write_text(PIPES.replace(",", " "))
+    assert "PipeUtilization.csv has no column" in cli.refuses("run", "op.py", "--measured", "out")
+
+
+def test_the_hit_rate_is_weighted_by_the_reads(cli, op):
+    profiled("out")
+    header = "block_id,aiv_read_close_hit,aiv_read_far_miss,aiv_read_hit_rate(%)"
+    Path("out/L2Cache.csv").write_text(f"{header}\n0,900,100,90\n1,0,0,0\n")
+    assert cli.json("run", "op.py", "--measured", "out")["measured"][0]["l2_hit_rate"] == 0.9
+
+
+@pytest.mark.parametrize("number", ["9" * 5000, "0x" + "f" * 5000])
+def test_an_endless_number_is_refused(cli, op, number):
+    Path("c.toml").write_text(f"cores = {number}")
+    Path("b.json").write_text(f"[{number}]")
+    assert "c.toml" in cli.refuses("run", "op.py", "--chip", "c.toml")
+    assert "b.json" in cli.refuses("compare", "op.py", "--baseline", "b.json")
 
 
 def test_several_kernels_are_matched_by_name(cli, op):

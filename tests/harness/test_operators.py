@@ -286,12 +286,38 @@ def test_only_a_kernel_that_builds_on_its_output_is_told_to_zero_it(store, is_to
     assert ("np.zeros" in error.remedy) == is_told
 
 
-def test_a_wrong_sum_of_float_atomics_is_told_of_their_order():
-    def make(rng, size):
-        return {"x": np.ones(size, np.float32), "y": np.zeros(size, np.float32)}
+@pytest.mark.parametrize(("term", "is_rounding"), [("0.1", True), ("0.1 + (g == 5) * 9", False)])
+def test_a_wrong_atomic_sum_names_all_adders_and_a_tolerance_only_for_rounding(term, is_rounding):
+    summing = Operator(
+        simt(f"asc.atomic_add(y[0], {term})", "y"),
+        lambda rng, size: {"y": np.zeros(1, np.float32)},
+        lambda y: {"y": y + 409.6},
+        sizes=[1],
+        grid=4,
+        block=1024,
+    )
+    error = fault(summing.run)
+    assert "4,096 threads added to y[0]" in str(error)
+    assert ("rtol" in error.remedy) == is_rounding
 
-    summing = operator("if g < len(x): asc.atomic_add(y[g], 2.001)", make)
-    assert "rtol" in fault(summing.run).remedy
+
+@pytest.mark.parametrize(("step", "kind"), [(1, "race"), (-99, "bounds")])
+def test_an_intermediate_array_that_is_already_wrong_is_named(step, kind):
+    number = simt(f"ranks[t] = t if t < 32 else t - {step}", "ranks")
+    scatter = simt("y[places[t]] = t", "places, y")
+
+    def both(ranks, y):
+        number[1, 64](ranks)
+        scatter[1, 64](ranks, y)
+
+    def make(rng, size):
+        return {name: np.empty(64, np.int32) for name in ("ranks", "y")}
+
+    wanted = dict.fromkeys(("ranks", "y"), np.arange(64))
+    error = fault(Operator(both, make, lambda ranks, y: wanted, sizes=[1]).run)
+    assert error.kind == kind
+    assert "32 of 64 elements of `ranks` already differ" in str(error)
+    assert "thread 32 stored ranks[32] here" in str(error)
 
 
 def test_a_choice_between_temporaries_stays_in_registers():

@@ -62,6 +62,8 @@ class Epochs:
         if old.mask is not new.mask or old.instr.type != new.instr.type or places[0] != places[1]:
             return False
         self._pending.pop()
+        if not self._pending:
+            self.discard_pending()
         return True
 
     def discard_pending(self) -> None:

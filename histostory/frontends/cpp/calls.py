@@ -107,7 +107,7 @@ class Calls:
     def _direct(self, callee: Symbol, instr: Instruction, place: Operand | None) -> Operand | None:
         translator, builder = self._translator, self._builder
         is_start = self._threads is not None and self._threads[0] == self._linker.address(callee)
-        dialects.require_callable(callee, is_start)
+        dialects.require_callable(self._translator.symbol, callee, is_start)
         for message in dialects.doubts(translator.symbol, callee, is_start):
             translator.doubt(message)
         if not translator.symbol.prelude_part and not self._file.source.is_cuda:

@@ -23,8 +23,15 @@ _VECTOR = re.compile(
 _ON_DEVICE = frozenset({"device", "callee", "threaded", "simd", "simd_callee"})
 
 
-def require_callable(callee: Symbol, is_started_as_threads: bool) -> None:
+def require_callable(caller: Symbol, callee: Symbol, is_started_as_threads: bool) -> None:
     name = callee.name
+    if (
+        caller.name.startswith("asc_vf_call")
+        and "threaded" in callee.marks
+        and not is_started_as_threads
+    ):
+        summary = f"`{name}` is a __simt_vf__ function, so asc_vf_call needs its number of threads"
+        raise UnsupportedError(summary, "give a dim3 first")
     if reason := callee.mark("refuse:"):
         raise UnsupportedError(f"`{name}` is not supported: {reason}")
     if "kernel" in callee.marks:

@@ -90,7 +90,7 @@ class _Request:
             symbol = self._find_symbol(linker, file)
             dialects.require_vector_cores(symbol)
             program, parameters = _program(linker, symbol)
-            program = replace(program, may_wrap=False)
+            program = replace(program, is_cpp=True)
         except UnsupportedError as error:
             raise KernelError("compile", error.args[0], self._where, (), *error.args[1:]) from None
         variant = partial(passes.variant, program, block_level.without_marks)

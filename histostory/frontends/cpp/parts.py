@@ -19,7 +19,7 @@ _TYPES = {
     **{name: name for name in ("half", "float")},
     **{f"{sign}int{bits}": f"{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32, 64)},
     "bfloat16": "bfloat16_t",
-    "int4x2": "int4x2_t",
+    "int4x2": "int4b_t",
     "hif8": "hifloat8_t",
     "e4m3": "fp8_e4m3fn_t",
     "e5m2": "fp8_e5m2_t",

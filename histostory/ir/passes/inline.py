@@ -105,7 +105,7 @@ class _Inliner(Rewriter):
         results = self.block(function.label, function.body)
         self._open.pop()
         self._lines.pop()
-        for old in self._exposed_by(function):
+        for old in self._exposed_by(function) if self.program.is_cpp and self._open else ():
             builder.emit(nodes.End(builder.where, (), (self.values[old],)))
         return results
 

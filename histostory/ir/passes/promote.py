@@ -342,7 +342,11 @@ class _Promoter(Rewriter):
 
 
 class _MarkingPromoter(_Promoter):
+    def _require(self, piece: _Piece, defined: Operand, *value: Operand) -> None:
+        pass
+
     def _load(self, load: nodes.Load) -> Operand:
+        super()._load(load)  # a copy's fields keep their flags, so a fault is at their own read
         builder, (offset, pieces) = self.builder, self._touched[load]
         parts = []
         for piece in pieces:

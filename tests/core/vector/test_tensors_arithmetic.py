@@ -130,7 +130,7 @@ TWO_SOURCES = {
     "Min": (NUMBERS, smaller),
     "And": (f"bool {INTEGERS}", operator.and_),
     "Or": (f"bool {INTEGERS}", operator.or_),
-    "Prelu": (FLOATS, leaky),
+    "Prelu": (FLOATS, lambda a, slope: np.where(np.signbit(a), a * slope, a)),  # as on registers
 }
 WITH_A_SCALAR = {
     "Adds": ("uint8 int16 float16 bfloat16 int32 float32 int64", operator.add),

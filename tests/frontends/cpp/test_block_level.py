@@ -92,7 +92,7 @@ def test_a_tile_goes_through_a_queue():
         ("i < 16", "i <= 16", "bounds", 11, "16"),
         ("16 * GetBlockIdx()", "8 * GetBlockIdx()", "race", 9, "block 0"),
         ("16 * GetBlockIdx()", "24 * GetBlockIdx()", "bounds", 9, "`a`"),
-        ("DataCopy(tile, gm, 16)", "DataCopy(tile, gm, 15)", "uninitialized", 11, ""),
+        ("DataCopy(tile, gm, 16)", "DataCopy(tile, gm, 15)", "uninitialized", 12, "a copy to GM"),
         ("pipe.InitBuffer(queue, 1, 64);", "", "uninitialized", 8, ""),
         ("queue.FreeTensor(tile);", "WaitFlag<HardEvent::V_S>(0);", "pipeline", 13, "SetFlag<"),
     ],

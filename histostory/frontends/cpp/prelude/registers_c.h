@@ -2,8 +2,9 @@
 
 #define HS_VECTOR_OF(T) using vector_##T = __hs_register<T>;
 HS_VECTOR_OF(half) HS_VECTOR_OF(float) HS_VECTOR_OF(bfloat16_t) HS_VECTOR_OF(int8_t) HS_VECTOR_OF(uint8_t) HS_VECTOR_OF(int16_t) HS_VECTOR_OF(uint16_t)
-HS_VECTOR_OF(int32_t) HS_VECTOR_OF(uint32_t) HS_VECTOR_OF(int64_t) HS_VECTOR_OF(uint64_t) HS_VECTOR_OF(int4x2_t) HS_VECTOR_OF(hifloat8_t)
+HS_VECTOR_OF(int32_t) HS_VECTOR_OF(uint32_t) HS_VECTOR_OF(int64_t) HS_VECTOR_OF(uint64_t) HS_VECTOR_OF(hifloat8_t)
 HS_VECTOR_OF(fp8_e4m3fn_t) HS_VECTOR_OF(fp8_e5m2_t) HS_VECTOR_OF(fp8_e8m0_t) HS_VECTOR_OF(fp4x2_e2m1_t) HS_VECTOR_OF(fp4x2_e1m2_t)
+using vector_int4x2_t = __hs_register<int4b_t>;  // as the C API has its pointers
 using vector_load_unalign = vector_align;
 using vector_store_unalign = vector_align;
 using addr_reg = vector_address;
