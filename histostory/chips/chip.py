@@ -111,6 +111,10 @@ class Chip:
         return hashlib.sha256(repr(numbers).encode()).hexdigest()[:12]
 
     @property
+    def l2_bytes(self) -> int:
+        return round(self.l2_mib * 2**20)
+
+    @property
     def peak_gflops(self) -> float:
         return 2 * self.architecture.float_lanes * self.cores * self.clock_mhz / 1000
 

@@ -17,7 +17,7 @@ class Platform:
     def memory_size(self, memory: int) -> int:
         if memory not in (_L2, _UB):
             raise InputError("GetCoreMemSize is supported only for UB and L2: we have no Cube")
-        return self._chip.l2_mib << 20 if memory == _L2 else self._chip.aicore_ub_kib << 10
+        return self._chip.l2_bytes if memory == _L2 else self._chip.aicore_ub_kib << 10
 
     @property
     def attributes(self) -> dict[int, int]:
@@ -31,5 +31,5 @@ class Platform:
             202: WARP,
             203: threads,
             209: threads,
-            302: chip.l2_mib << 20,
+            302: chip.l2_bytes,
         }

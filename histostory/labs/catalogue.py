@@ -8,13 +8,16 @@ from histostory.labs import (
     alignment,
     atomics,
     clusters,
+    copies,
     determinism,
     divergence,
     hash_tables,
+    hybrids,
     launch,
     occupancy,
     streams,
     transpose,
+    vectors,
 )
 from histostory.labs.experiment import Bench, Experiment, Setup
 from histostory.timing.profile import Profile
@@ -34,5 +37,9 @@ def _tutorial(setup: Setup, bench: Bench) -> Profile:
 
 EXPERIMENTS: tuple[Experiment, ...] = (
     Experiment("tutorial", tutorial(), _tutorial),
-    *(experiment for lab in (*_ON_ASCEND, streams, hash_tables) for experiment in lab.EXPERIMENTS),
+    *(
+        experiment
+        for lab in (*_ON_ASCEND, streams, hash_tables, copies, vectors, hybrids)
+        for experiment in lab.EXPERIMENTS
+    ),
 )

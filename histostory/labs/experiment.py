@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from histostory.labs.accuracy import Sample
 from histostory.report.document import Cell, Document, Table, micros, percent, spread
 from histostory.report.rows import Row
 from histostory.runtime.device import Device
+from histostory.runtime.loading import load
 from histostory.timing.counts import Metric
 from histostory.timing.profile import Profile
 from histostory.timing.works import SimtWork
@@ -34,12 +35,17 @@ class Experiment:
     publication: Publication
     launch: Callable[[Setup, Bench], Profile]  # raises if the kernel's result is wrong
     is_slow: bool = False
+    is_cpp: bool = False  # whether it needs the `cpp` extra
 
     @classmethod
     def named(
-        cls, name: str, launch: Callable[[Setup, Bench], Profile], is_slow: bool = False
+        cls,
+        name: str,
+        launch: Callable[[Setup, Bench], Profile],
+        is_slow: bool = False,
+        is_cpp: bool = False,
     ) -> "Experiment":
-        return cls(name, read_publication(PUBLISHED / f"{name}.toml"), launch, is_slow)
+        return cls(name, read_publication(PUBLISHED / f"{name}.toml"), launch, is_slow, is_cpp)
 
     def bench(self, bench: Bench, setup: Setup | None = None) -> Bench:
         return partial(bench, cores=(setup or {}).get("cores", self.publication.cores))
@@ -66,6 +72,12 @@ class Experiment:
         if self.bench(bench)().chip == load_chip(cores=self.publication.cores):
             return rows
         return [replace(row, measured_us=None) for row in rows]
+
+
+@cache
+def cpp_kernel(file: str, name: str, **defines: object) -> Any:
+    """From kernels/FILE.asc. Its template arguments are part of `name`."""
+    return load(Path(__file__).with_name("kernels") / f"{file}.asc", name, defines=defines)
 
 
 def extrapolated(run: Callable[[int], Profile], small: int, size: int) -> Profile:

@@ -88,7 +88,7 @@ def _in_memory(counts: Counts, chip: Chip) -> _Rows:
     l2, gm = chip.sector_cycles(chip.l2_gb_per_s), chip.sector_cycles(chip.gm_gb_per_s)
     # Fresh stores stay in L2 until the launch is over, unless they are pushed out.
     footprint = max(counts.footprint * chip.architecture.sector_bytes, 1)
-    written = max(1 - (chip.l2_mib << 20) / footprint, not chip.architecture.keeps_stores)
+    written = max(1 - chip.l2_bytes / footprint, not chip.architecture.keeps_stores)
     reads, writes = counts.total[Metric.GM_READS], counts.total[_WRITES].sum()
     write = gm * (1 + (chip.gm_write_factor - 1) * min(1, reads / max(writes, 1)))
     apart = atomics.overlap(counts, chip)

@@ -78,7 +78,7 @@ class Traffic:
         self._sector = chip.architecture.sector_bytes
         self._sectors = gm_bytes // self._sector + 1
         self._caches = DataCaches(cores, chip.data_cache_bytes(ub_bytes) // self._sector)
-        self._l2 = L2(self._sectors, (chip.l2_mib << 20) // self._sector)
+        self._l2 = L2(self._sectors, chip.l2_bytes // self._sector)
         self._queues: Array | None = None
         self._open: dict[int, _Wait] = {}
         self._stacks = lru_cache(4)(_stacks)
