@@ -18,7 +18,7 @@ from histostory.timing.profile import Profile, Work, are_too_close
 FOLDS_FILE = CHIP_FILE.with_name("left_out.toml")
 APART = 1.05  # of two times on the chip, from which on one launch counts as the faster
 # Launches that differ in one of these do different work, and so are no variants of each other.
-_PROBLEM = "size", "cores", "fields", "dim", "product", "active"
+_PROBLEM = "size", "cores", "fields", "dim", "product", "active", "updates"
 
 
 class Sample(NamedTuple):

@@ -14,7 +14,9 @@ from histostory.labs import (
     hash_tables,
     hybrids,
     launch,
+    loops,
     occupancy,
+    spills,
     streams,
     transpose,
     vectors,
@@ -39,7 +41,7 @@ EXPERIMENTS: tuple[Experiment, ...] = (
     Experiment("tutorial", tutorial(), _tutorial),
     *(
         experiment
-        for lab in (*_ON_ASCEND, streams, hash_tables, copies, vectors, hybrids)
+        for lab in (*_ON_ASCEND, streams, hash_tables, spills, loops, copies, vectors, hybrids)
         for experiment in lab.EXPERIMENTS
     ),
 )

@@ -80,6 +80,10 @@ def cpp_kernel(file: str, name: str, **defines: object) -> Any:
     return load(Path(__file__).with_name("kernels") / f"{file}.asc", name, defines=defines)
 
 
+def template(name: str, *arguments: int) -> str:
+    return f"{name}<{', '.join(str(each).lower() for each in arguments)}>"
+
+
 def extrapolated(run: Callable[[int], Profile], small: int, size: int) -> Profile:
     """For a size that is too large to run, from the counts at `small` and twice that."""
     first, second = (run(n).analysis for n in (small, 2 * small))
