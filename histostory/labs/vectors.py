@@ -46,7 +46,7 @@ def _softmax(setup: Setup, bench: Bench) -> Profile:
     arguments = f"{setup['form']}, {setup.get('rows', 1)}, {int(setup.get('fixed_mask', False))}"
     x = np.random.default_rng(0).uniform(-3, 3, (128, 128)).astype(np.float32)
     y = np.zeros_like(x)
-    profile = cpp_kernel("softmax", f"softmax<{arguments}>")[1, bench()](x, y)
+    profile = cpp_kernel("softmax", f"softmax<{arguments}>")[1, bench()](x, y, 2)
     expect(y, np.exp(x) / np.exp(x).sum(axis=1, keepdims=True), "the softmax", tolerance=1e-5)
     return derived.vector_time(profile)
 
