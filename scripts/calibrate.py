@@ -9,19 +9,20 @@ Every launch runs once. Counts hold no costs, so each trial only repeats the pre
 import json
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 import numpy as np
-from scipy.optimize import approx_fprime, least_squares
+from scipy.optimize import least_squares
 
 from histostory.chips.chip import CHIP_FILE, PLAUSIBLE, builtin_chip
 from histostory.files import write_all
+from histostory.histogram.published import Measurement
 from histostory.ir.types import Array
 from histostory.labs.accuracy import FOLDS_FILE, Sample
 from histostory.labs.catalogue import EXPERIMENTS
@@ -29,56 +30,112 @@ from histostory.labs.probes import Probe, probes
 from histostory.timing.confidence import CAUSES, shares_of, widening
 
 LOW, HIGH = np.log(np.array(list(PLAUSIBLE.values())).T)
-# Every fit starts from the middle of each plausible range, so a left-out experiment leaves no trace
-# through the starting values. The range is also a prior, four standard deviations wide, weighed
-# against measurements that repeat within about 7 %.
+# The fit starts from the middle of each plausible range. The range is also a prior, four standard
+# deviations wide, weighed against measurements that repeat within about 7 %.
 MIDDLE, PULL = (LOW + HIGH) / 2, 0.07 / ((HIGH - LOW) / 4)
 TUTORIAL_WEIGHT = 8.0  # its table is the product's first promise
-SECONDARY_WEIGHT = 0.4  # of block times, pipe times and hit rates, beside the Task Duration
+# Of block times, pipe times and hit rates, beside the Task Duration. A copy's pipe is also busy
+# while it waits for others, and Scalar's time is seldom what decides.
+SECONDARY_WEIGHTS = {
+    "aiv_time_us": 0.4,
+    "aiv_vec_time_us": 0.6,
+    "aiv_scalar_time_us": 0.3,
+    "aiv_mte2_time_us": 0.3,
+    "aiv_mte3_time_us": 0.3,
+    "l2_hit_rate": 0.4,
+}
 PROBE_WEIGHT = 0.3
-FITTED_FIGURES = "aiv_time_us", "aiv_scalar_time_us", "aiv_mte2_time_us", "l2_hit_rate"
 # Repeats of a short launch differ by about this much, so its relative error says less.
 JITTER_US = 1.0
 # The model has kinks where one limit takes over from another. Coarse slopes step over them.
 STEPS = 0.2, -0.1, 0.03, -0.01
 HELD = 0.8
 
+Map = Callable[[Callable[[Array], Array], Iterable[Array]], Iterable[Array]]
+
+
+class Term(NamedTuple):
+    source: str
+    weight: float
+
 
 def named(logarithms: Array) -> dict[str, Any]:
     return dict(zip(PLAUSIBLE, np.exp(logarithms).tolist()))
 
 
-def residuals(logarithms: Array, samples: Sequence[Sample], probes: Sequence[Probe]) -> Array:
-    constants, misses = named(logarithms), []
-    sizes = Counter(sample.experiment for sample in samples)
-    for sample in samples:
-        profile, published = sample.predicted(constants), sample.published
-        # An experiment's launches share their errors, so many of them say little more than few.
-        weight = min(1.5, (6 / sizes[sample.experiment]) ** (1 / 3))
-        weight = TUTORIAL_WEIGHT if sample.experiment == "tutorial" else weight
-        ratio = (profile.task_duration_us + JITTER_US) / (published.time_us + JITTER_US)
-        misses.append(weight * np.log(ratio))
-        for key in filter(published.also.get, FITTED_FIGURES):
-            misses.append(SECONDARY_WEIGHT * np.log(getattr(profile, key) / published.also[key]))
-    chip = replace(builtin_chip(), **constants)
-    misses += [PROBE_WEIGHT * np.log(max(p.predicted_ns(chip), 1) / p.measured_ns) for p in probes]
-    return np.concatenate([misses, PULL * (logarithms - MIDDLE)])
+class Evidence(NamedTuple):
+    """All that the constants are fitted to."""
+
+    samples: Sequence[Sample]
+    probes: Sequence[Probe]
+
+    def terms(self) -> list[Term]:
+        """What each number of `misses` stands for."""
+        sizes, found = Counter(sample.experiment for sample in self.samples), []
+        for experiment, published, _, _ in self.samples:
+            # An experiment's launches share their errors, so many of them say little more than few.
+            weight = min(1.5, (6 / sizes[experiment]) ** (1 / 3))
+            found += [Term(experiment, TUTORIAL_WEIGHT if experiment == "tutorial" else weight)]
+            found += [Term(experiment, SECONDARY_WEIGHTS[key]) for key in also(published)]
+        return found + [Term("microbenchmarks", PROBE_WEIGHT)] * len(self.probes)
+
+    def misses(self, logarithms: Array) -> Array:
+        """The logarithm of predicted over measured, for every published figure."""
+        constants, ratios = named(logarithms), []
+        for sample in self.samples:
+            profile, published = sample.predicted(constants), sample.published
+            ratios.append((profile.task_duration_us + JITTER_US) / (published.time_us + JITTER_US))
+            ratios += [getattr(profile, key) / published.also[key] for key in also(published)]
+        chip = replace(builtin_chip(), **constants)
+        ratios += [max(each.predicted_ns(chip), 1) / each.measured_ns for each in self.probes]
+        return np.log(np.maximum(ratios, 1e-3))
+
+    def slopes(self, logarithms: Array, step: float, map: Map = map) -> Array:
+        """[figure, constant]. They take most of the time."""
+        points = [logarithms, *(logarithms + step * np.eye(len(logarithms)))]
+        here, *moved = map(self.misses, points)
+        return (np.array(moved) - here).T / step
 
 
-def fit(
-    samples: Sequence[Sample], probes: Sequence[Probe], without: str | None = None
-) -> dict[str, float]:
-    kept = [sample for sample in samples if sample.experiment != without]
-    misses, found = partial(residuals, samples=kept, probes=probes), MIDDLE
+def also(published: Measurement) -> list[str]:
+    return [key for key in SECONDARY_WEIGHTS if published.also.get(key)]
+
+
+def improved(evidence: Evidence, start: Array, slopes: Array, without: str | None = None) -> Array:
+    """Some steps towards the least error, all along the same slopes."""
+    weights = np.array([each.weight * (each.source != without) for each in evidence.terms()])
+    jacobian = np.vstack([weights[:, None] * slopes, np.diag(PULL)])
+
+    def residuals(logarithms: Array) -> Array:
+        return np.append(weights * evidence.misses(logarithms), PULL * (logarithms - MIDDLE))
+
+    options = {"loss": "soft_l1", "f_scale": 0.1, "ftol": 1e-3, "max_nfev": 8}
+    found = least_squares(residuals, start, lambda _: jacobian.copy(), (LOW, HIGH), **options)
+    return np.asarray(found.x)
+
+
+def fit(evidence: Evidence, map: Map = map) -> Array:
+    found = MIDDLE
     for step in STEPS:
-        slopes = approx_fprime(found, misses, step)  # they take most of the time, so are kept
-        options = {"loss": "soft_l1", "f_scale": 0.1, "ftol": 1e-3, "max_nfev": 10}
-        found = least_squares(misses, found, partial(_copy, slopes), (LOW, HIGH), **options).x
-    return {name: float(f"{value:.3g}") for name, value in named(found).items()}
+        found = improved(evidence, found, evidence.slopes(found, step, map))
+    return found
 
 
-def _copy(slopes: Array, _: Array) -> Array:
-    return slopes.copy()
+def determining(evidence: Evidence, slopes: Array) -> dict[str, set[str]]:
+    """A source determines a constant if one of its figures moves by 2 % when that rises by half."""
+    sources = np.array([each.source for each in evidence.terms()])
+    moves = abs(slopes) * np.log(1.5) > 0.02
+    return {name: set(sources[own].tolist()) for name, own in zip(PLAUSIBLE, moves.T)}
+
+
+def fit_without(evidence: Evidence, best: Array, slopes: Array, experiment: str) -> Array:
+    """It starts from the whole fit, except for the constants that only this experiment determines."""
+    is_own = [sources <= {experiment} for sources in determining(evidence, slopes).values()]
+    return improved(evidence, np.where(is_own, MIDDLE, best), slopes, experiment)
+
+
+def rounded(logarithms: Array) -> dict[str, float]:
+    return {name: float(f"{value:.3g}") for name, value in named(logarithms).items()}
 
 
 def spreads(
@@ -116,35 +173,24 @@ def as_toml(folds: Mapping[str, Mapping[str, float]]) -> str:
     return "\n".join([head, f"keys = {keys}", "", "[without]", *rows, ""])
 
 
-def report(samples: Sequence[Sample], probes: Sequence[Probe], best: Mapping[str, float]) -> None:
-    """A source determines a constant if one of its figures moves by 2 % when that rises by half."""
-
-    def figures(constants: Mapping[str, Any]) -> Array:
-        chip, profiles = replace(builtin_chip(), **constants), []
-        for sample in samples:
-            profile, keys = sample.predicted(constants), FITTED_FIGURES
-            also = (getattr(profile, key) if sample.published.also.get(key) else 1 for key in keys)
-            profiles.append([profile.task_duration_us, *also])
-        return np.array(profiles + [[each.predicted_ns(chip), 1, 1, 1, 1] for each in probes])
-
-    sources = np.array([each.experiment for each in samples] + ["microbenchmarks"] * len(probes))
-    usual = figures(best)
-    for constant, value in best.items():
-        moved = abs(figures({**best, constant: value * 1.5}) / usual - 1).max(axis=1) > 0.02
-        users = set(sources[moved].tolist())
-        verdict = f"{users.pop()} alone" if len(users) == 1 else f"{len(users)} sources"
-        click.echo(f"{constant:26}{value:8.3g}  {verdict}")
+def run(number: int) -> list[Sample]:
+    return list(EXPERIMENTS[number].samples(EXPERIMENTS[number].run()))
 
 
 @click.command(context_settings={"help_option_names": ["-h", "--help"]}, help=__doc__)
 @click.option("--output", type=click.Path(dir_okay=False, path_type=Path), default=CHIP_FILE)
 def main(output: Path) -> None:
-    samples = [each for experiment in EXPERIMENTS for each in experiment.samples(experiment.run())]
-    names, micro = [experiment.name for experiment in EXPERIMENTS], probes()
     with ProcessPoolExecutor() as pool:
-        best, *others = pool.map(partial(fit, samples, micro), [None, *names])
-    folds = dict(zip(names, others))
-    report(samples, micro, best)
+        samples = [each for own in pool.map(run, range(len(EXPERIMENTS))) for each in own]
+        evidence, names = Evidence(samples, probes()), [each.name for each in EXPERIMENTS]
+        spread = partial(pool.map, chunksize=7)
+        found = fit(evidence, spread)
+        slopes = sum(evidence.slopes(found, step, spread) for step in (0.1, -0.1)) / 2
+        others = pool.map(partial(fit_without, evidence, found, slopes), names)
+        best, folds = rounded(found), dict(zip(names, map(rounded, others)))
+    for name, sources in determining(evidence, slopes).items():
+        verdict = f"{sources.pop()} alone" if len(sources) == 1 else f"{len(sources)} sources"
+        click.echo(f"{name:26}{best[name]:8.3g}  {verdict}")
     whole = {
         name: own | spreads([each for each in samples if each.experiment != name], folds)
         for name, own in folds.items()

@@ -23,7 +23,13 @@ _NAMES = ", ".join(ARCHITECTURES)
 CHIP_FILE = Path(__file__).with_name("ascend950.toml")
 
 # Fitted keys of earlier releases. The mechanisms that they priced are gone.
-_RETIRED = "branch_cycles", "miss_slots", "write_back_share"
+_RETIRED = (
+    "branch_cycles",
+    "miss_slots",
+    "write_back_share",
+    "split_instructions",
+    "scalar_access_cycles",
+)
 
 
 def _documented(low: float, high: float) -> Any:
@@ -66,7 +72,6 @@ class Chip:
     alu_latency_cycles: float = _fitted(1, 12)
     jump_cycles: float = _fitted(3, 60)
     fork_instructions: float = _fitted(0.5, 8)
-    split_instructions: float = _fitted(4, 80)
     access_cycles: float = _fitted(2, 20)
     barrier_cycles: float = _fitted(10, 400)
     queueing_factor: float = _fitted(0.5, 4)
@@ -90,7 +95,13 @@ class Chip:
     atomic_transit_ns: float = _fitted(5, 100)
     atomic_send_ns: float = _fitted(2, 40)
     atomic_slots: float = _fitted(2, 16)
-    scalar_access_cycles: float = _fitted(5, 60)
+    scalar_cycles: float = _fitted(0.3, 2)
+    copy_issue_cycles: float = _fitted(10, 160)
+    copy_sector_cycles: float = _fitted(0.5, 2)
+    copy_latency_cycles: float = _fitted(100, 800)
+    copy_miss_cycles: float = _fitted(100, 800)
+    copy_write_factor: float = _fitted(1, 2)
+    gm_row_sectors: float = _fitted(0.01, 0.5)
 
     launch_error: float = _documented(0, 10)
     core_error: float = _documented(0, 10)

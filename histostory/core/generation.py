@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 
 from histostory.core.pipes import VECTOR
 from histostory.core.program import BlockProgram
-from histostory.core.scalar import SCRATCH_WINDOW, AccessSite, is_native
+from histostory.core.scalar import SCRATCH_WINDOW, AccessSite
+from histostory.core.scalar_work import scalar_work
 from histostory.core.vector import (
     converting,
     generation,
@@ -29,10 +30,8 @@ from histostory.core.writing import Writer
 from histostory.errors import Position
 from histostory.ir import nodes
 from histostory.ir.nodes import Body, Const, Instr, Operand
-from histostory.ir.opcodes import Op, Space
-from histostory.ir.types import ceil_div
+from histostory.ir.opcodes import Space
 
-_CALL_INSTRUCTIONS = 4  # Scalar's, for any function of the pipes or the queues
 _BLOCKING = "sync.sync_all", "sync.sync_by_polling", "sync.wait_across", "sync.await_notice"
 
 
@@ -40,28 +39,12 @@ class Generated(NamedTuple):
     function: Callable[..., Generator[Any, None, None]]  # of the machine and of the inputs
     inputs: list[Operand]
     windows: int
-    segments: list[Counter[Position]]  # for each straight run, its instructions on each line
+    segments: list[Counter[Position]]  # for each straight run, its work on each line
 
 
 def generate(program: BlockProgram) -> Generated:
     writer = _ScalarWriter(program)
     return Generated(writer.whole(), writer.inputs, len(writer.windows), writer.segments)
-
-
-def instructions(instr: Instr) -> int:
-    """How many the Scalar unit runs for it."""
-    if instr.ghost:
-        return 0
-    if isinstance(instr, nodes.Compute):
-        kinds = instr.args[0].type, instr.results[0].type
-        is_move = instr.op is Op.CONVERT and all(map(is_native, kinds))
-        is_move |= instr.op in (Op.EXTRACT, Op.PACK) or nodes.constant_offset(instr) is not None
-        return int(not is_move)
-    if isinstance(instr, nodes.Access):
-        return ceil_div(instr.type.size, 8)
-    if isinstance(instr, nodes.Threads | nodes.Intrinsic):
-        return 0 if getattr(instr, "name", "") == "keep" else _CALL_INSTRUCTIONS
-    return int(isinstance(instr, nodes.If | nodes.Repeat | nodes.Invalidate))
 
 
 class _ScalarWriter(Writer):
@@ -93,7 +76,7 @@ class _ScalarWriter(Writer):
         """Counts the straight run that starts at an instruction, and returns where it ends."""
         segment: Counter[Position] = Counter()
         for last in range(first, len(body)):
-            segment[body[last].where] += instructions(body[last])
+            segment[body[last].where] += scalar_work(body[last], self.program.graph)
             if isinstance(body[last], nodes.Region | nodes.Intrinsic):
                 break
         if segment := +segment:

@@ -36,8 +36,14 @@ class Transfer(NamedTuple):
     bypasses_l2: bool = False
 
 
+class Fetch(NamedTuple):
+    """The cost of Scalar's waiting for a value from GM."""
+
+    is_in_l2: bool
+
+
 class Operation(NamedTuple):
-    """Work for a pipe other than Scalar."""
+    """Work for a pipe. Scalar's only operation is to wait for GM."""
 
     pipe: int
     name: str

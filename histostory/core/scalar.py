@@ -14,7 +14,7 @@ import numpy as np
 from histostory.core.core import CLOSED, Core, Window, element_at
 from histostory.core.gm_log import Access, Kind, Site, Start
 from histostory.core.hazards import Use
-from histostory.core.pipes import PIPE_NAMES, SCALAR, VECTOR, only, waiting_for
+from histostory.core.pipes import PIPE_NAMES, SCALAR, VECTOR, Fetch, only, waiting_for
 from histostory.core.spans import Span, footprints
 from histostory.core.sync import Sync
 from histostory.core.ub import View
@@ -70,6 +70,7 @@ class ScalarUnit:
     def __init__(self, core: Core, sync: Sync) -> None:
         self._core, self._sync = core, sync
         self._lines: dict[tuple[Buffer, int], _Line] = {}
+        self._fetched: set[tuple[Buffer, int]] = set()  # every line that it has read
         self._misses, self._epoch = 0, -1
         self._polled: set[tuple[int, int]] = set()  # the threads' signals that it has waited for
 
@@ -274,6 +275,8 @@ class ScalarUnit:
         core, instr = self._core, site.instr
         if not instr.ghost:
             core.report(buffer, span, Kind.READ)
+            if not site.polls:
+                self._wait_for(buffer, span, instr.hint is Hint.BYPASS)
         if not buffer.may_change or not core.launch.rules.checks:
             return
         if instr.hint is Hint.BYPASS:
@@ -297,6 +300,14 @@ class ScalarUnit:
                 known = Site(core.where, True, instr.by_tensor, origin)
                 line.entry = self._note(buffer, part, Kind.READ, known, line.fetched)
             line.read |= mask
+
+    def _wait_for(self, buffer: Buffer, span: Span, bypasses: bool) -> None:
+        """Scalar stalls for a line that is not in its cache, which is taken never to be full."""
+        core, key = self._core, (buffer, span.start // LINE)
+        if bypasses or key not in self._fetched:
+            cost = Fetch(key in self._fetched)
+            core.pipes.record(core.launch.operation(SCALAR, "a read of GM", core.where, cost))
+            self._fetched.add(key)
 
     def _wrote_gm(self, instr: nodes.Access, buffer: Buffer, span: Span) -> None:
         core = self._core

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -75,9 +75,10 @@ class Experiment:
 
 
 @cache
-def cpp_kernel(file: str, name: str, **defines: object) -> Any:
+def cpp_kernel(file: str, name: str, **defines: object) -> Mapping[Any, Callable[..., Profile]]:
     """From kernels/FILE.asc. Its template arguments are part of `name`."""
-    return load(Path(__file__).with_name("kernels") / f"{file}.asc", name, defines=defines)
+    kernel: Any = load(Path(__file__).with_name("kernels") / f"{file}.asc", name, defines=defines)
+    return cast(Mapping[Any, Callable[..., Profile]], kernel)  # by its launch
 
 
 def template(name: str, *arguments: int) -> str:

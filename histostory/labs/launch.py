@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from histostory import asc
+from histostory.labs.derived import scaled
 from histostory.labs.experiment import (
     Bench,
     Experiment,
@@ -25,6 +26,7 @@ from histostory.timing.counts import Metric
 from histostory.timing.profile import Profile
 
 _SOURCE = 2_100_000
+_SAMPLE_GRID = 576  # larger grids of empty blocks are scaled from this one and twice it
 _WARM = 288 * 2048  # gathers, after which L2 holds the whole source
 
 
@@ -71,6 +73,10 @@ def _gathered(launch: Callable[..., Profile], size: int, n: int) -> Profile:
 
 def _launch(setup: Setup, bench: Bench) -> Profile:
     shape = setup["grid"], setup["block"], bench()
+    if "size" not in setup and setup["grid"] > 2 * _SAMPLE_GRID:
+        return scaled(
+            lambda n, on: empty[n, setup["block"], on](), bench(), _SAMPLE_GRID, setup["grid"]
+        )
     if "size" not in setup:
         return empty[shape]()
     run = partial(_gathered, (gather if setup.get("loop", True) else gather_one)[shape], _SOURCE)

@@ -38,7 +38,8 @@ from histostory.simt.executor import Rules as ThreadRules
 from histostory.simt.lanes import Geometry, Residents
 from histostory.simt.memory import Buffer, Memory
 from histostory.simt.waiting import Waiting
-from histostory.timing.blocks import Record, ThreadFunction, copy_traffic
+from histostory.timing.blocks import Record, ThreadFunction
+from histostory.timing.copies import copy_traffic
 from histostory.timing.pipelines import alike
 from histostory.timing.recorder import Recorder
 from histostory.timing.registers import Registers
@@ -90,8 +91,9 @@ def run_cores(
     except KernelError:
         _check(launch)  # a race before it may well be its cause
         raise
-    traffic = copy_traffic(_check(launch), launch.memory, launch.chip)
-    return Record(traces, alike(traces), traffic, (), launch.rules.is_python), scheduler.has_waited
+    groups = alike(traces)
+    traffic = copy_traffic(_check(launch), traces, groups, launch.memory, launch.chip)
+    return Record(traces, groups, traffic, (), launch.rules.is_python), scheduler.has_waited
 
 
 def _check(launch: Launch) -> Entries:
@@ -226,7 +228,7 @@ class BlockLaunch:
         code = self._compiled.threads.code
         arrays = [e for e in code.stack_arrays_of.get(call, ()) if e not in self._program.locals]
         stack = stack_bytes(arrays, self._device.chip) if arrays else 0
-        return Registers(code.registers_of[call], cap, stack)
+        return code.need_of[call].under(cap, stack)
 
     def _code(self) -> Code:
         generated, runs_on = self._compiled.generated, self._program.runs_on

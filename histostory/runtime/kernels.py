@@ -30,7 +30,6 @@ from histostory.simt.lanes import Geometry
 from histostory.simt.memory import Memory
 from histostory.simt.referee import Referee
 from histostory.timing.profile import Profile, Work
-from histostory.timing.registers import Registers
 from histostory.timing.works import BlockWork, SimtWork
 
 if TYPE_CHECKING:
@@ -220,7 +219,7 @@ class Kernel(Launchable):
     ) -> Work:
         source, launch = self.source, self._reserve(geometry, device, arguments, memory)
         cap = device.chip.architecture.hinted_cap(self._bound, geometry.threads, self._hints)
-        registers = Registers(launch.compiled.code.registers, cap, launch.stack_bytes)
+        registers = launch.compiled.code.need.under(cap, launch.stack_bytes)
         warnings += launch.compiled.warnings
         counts, code = launch.run(memory, warnings, registers), launch.compiled.code
         return SimtWork(

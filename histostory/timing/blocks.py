@@ -1,5 +1,6 @@
 """The profile of a block-level launch, from its pipes' traces and its threads' counts."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,24 +8,34 @@ from typing import NamedTuple
 import numpy as np
 
 from histostory.chips.chip import Chip
-from histostory.core.gm_log import Entries, Kind
-from histostory.core.pipes import MTE2, MTE3, PIPES, SCALAR, VECTOR, Operation, Trace, Transfer
+from histostory.core.pipes import (
+    MTE2,
+    MTE3,
+    PIPES,
+    SCALAR,
+    VECTOR,
+    Fetch,
+    Operation,
+    Trace,
+    Transfer,
+)
 from histostory.core.scalar import Threads
 from histostory.core.vector.schedule import DRAIN_CYCLES, START_CYCLES, VectorWork
 from histostory.errors import Position
-from histostory.ir.types import Array, ceil_div
-from histostory.simt.memory import Memory
+from histostory.ir.types import Array
 from histostory.timing import dispatch, simt
+from histostory.timing.copies import CopyPrices, CopyTraffic
 from histostory.timing.counts import Counts, Metric
-from histostory.timing.pipelines import Busy, Prices, replay
+from histostory.timing.pipelines import Busy, Prices, Replay, replay
 from histostory.timing.profile import Analysis, PipeSpan, Profile, Timeline, Work, summarize
 from histostory.timing.registers import Registers
 
 PIPE_TITLES = "Scalar", "Vector", "MTE2", "MTE3"
 _KEYS = "scalar", "vec", "mte2", "mte3"
-# Python's arithmetic cannot be counted, so each get or set of an `aicore` kernel stands for so many
-# instructions. It is the ratio in the tutorial's loop, counted in C++.
-_INSTRUCTIONS_PER_ACCESS = 20 / 3
+# Python's arithmetic cannot be counted, so each get or set of an `aicore` kernel stands for so much
+# of Scalar's work. It is the ratio in the tutorial's loop, counted in C++.
+_WORK_PER_ACCESS = 38
+_MOST_REPLAYS, _CLOSE_ENOUGH = 8, 0.005
 
 
 class ThreadFunction(NamedTuple):
@@ -33,14 +44,6 @@ class ThreadFunction(NamedTuple):
     site: int
     counts: Counts
     registers: Registers
-
-
-class CopyTraffic(NamedTuple):
-    """What all the copies of a launch ask of GM."""
-
-    read: int  # sectors
-    distinct: int  # of those
-    queue: float  # atomic copies that each waits for at the busiest sector
 
 
 class Record(NamedTuple):
@@ -53,53 +56,59 @@ class Record(NamedTuple):
     counts_accesses: bool  # whether Scalar's work is in gets and sets, and not in instructions
 
 
-def copy_traffic(entries: Entries, memory: Memory, chip: Chip) -> CopyTraffic:
-    sector = chip.architecture.sector_bytes
-    addresses = np.array([buffer.address for buffer in memory.buffers])
+def _prices(record: Record, chip: Chip, calls: list[Array], rivals: float) -> Prices:
+    # In a launch of one or two rounds, the cores' first copies all come at the same time.
+    blocks = len(record.traces)
+    together = min(blocks, chip.cores) if blocks <= 2 * chip.cores else 1
+    apart, in_step = (CopyPrices(record.traffic, chip, n) for n in (rivals, max(rivals, together)))
 
-    def sectors(chosen: Entries) -> tuple[Array, Array]:
-        entry, starts = chosen.runs()
-        starts += addresses[chosen.buffer[entry]]
-        return np.sort(starts // sector), np.sort(ceil_div(starts + chosen.length[entry], sector))
-
-    first, last = sectors(entries.only(entries.pipe == MTE2))
-    distinct = (last - np.maximum(first, np.append(0, last[:-1]))).sum()
-    queue = 1.0
-    if (atomic := (entries.pipe == MTE3) & (entries.kind == Kind.ATOMIC)).any():
-        starts, stops = sectors(entries.only(atomic))
-        busiest = (np.arange(1, len(starts) + 1) - np.searchsorted(stops, starts, "right")).max()
-        per_block = np.bincount(entries.block[atomic])
-        rounds = ceil_div(int(np.count_nonzero(per_block)), chip.cores)
-        queue = max(1.0, busiest / (rounds * per_block.max()))
-    return CopyTraffic(int((last - first).sum()), int(distinct), float(queue))
-
-
-class _Costs:
-    """An operation's cycles, given what the other blocks ask of GM."""
-
-    def __init__(self, record: Record, chip: Chip) -> None:
-        self._chip, self._traffic = chip, record.traffic
-        copying = (
-            len(group)
-            for group in record.groups
-            if any(
-                type(getattr(s, "cost", None)) is Transfer for s in record.traces[group[0]].steps
-            )
-        )
-        self._cores = min(chip.cores, sum(copying))
-
-    def __call__(self, operation: Operation) -> float:
-        chip, cost, traffic = self._chip, operation.cost, self._traffic
+    def price(operation: Operation, is_in_step: bool) -> tuple[float, float]:
+        cost = operation.cost
         if isinstance(cost, VectorWork):
-            return START_CYCLES + cost.cycles + DRAIN_CYCLES
+            return START_CYCLES + cost.cycles + DRAIN_CYCLES, 0
+        if isinstance(cost, Fetch):
+            return chip.l2_latency_cycles if cost.is_in_l2 else chip.gm_latency_cycles, 0
         assert isinstance(cost, Transfer)
-        missing = traffic.distinct / max(traffic.read, 1) if operation.pipe == MTE2 else 0.0
-        latency = missing * chip.gm_latency_cycles + (1 - missing) * chip.l2_latency_cycles
-        shared = max(
-            missing * chip.sector_cycles(chip.gm_gb_per_s), chip.sector_cycles(chip.l2_gb_per_s)
-        )
-        moving = cost.sectors * max(chip.ub_pass_cycles, self._cores * shared)
-        return latency + moving + cost.is_atomic * traffic.queue * chip.cycles(chip.atomic_add_ns)
+        return (in_step if is_in_step else apart).cycles(operation.pipe, cost)
+
+    unit = chip.scalar_cycles * (_WORK_PER_ACCESS if record.counts_accesses else 1)
+    return Prices(unit, price, calls, 2 * chip.l2_latency_cycles)
+
+
+def _copies_under_way(result: Replay, starts: Array, chip: Chip) -> float:
+    """On the whole chip, on average."""
+    lives = result.ends - starts
+    gap = chip.cycles(chip.block_switch_ns + chip.block_setup_ns)
+    everything = lives.sum() + gap * max(0, len(lives) - chip.cores)
+    span = max(everything / min(chip.cores, len(lives)), lives.max(), 1e-9)
+    return max(1.0, float(result.busy[[MTE2, MTE3]].sum() / span))
+
+
+def _settled(
+    record: Record, chip: Chip, starts: Array, calls: list[Array]
+) -> tuple[Prices, Replay]:
+    """The replay in which each copy has as many rivals as there are copies under way.
+
+    More rivals make copies slower, which keeps more of them under way. The secant method finds the
+    number at which the two agree, as its logarithm.
+    """
+    cores = min(chip.cores, len(starts))
+    low, high = 0.0, math.log(2 * cores)
+    guess, earlier = math.log(cores), None
+    for _ in range(_MOST_REPLAYS):
+        prices = _prices(record, chip, calls, math.exp(guess))
+        result = replay(record.traces, record.groups, starts, prices)
+        if cores == 1 or not record.traffic.read + record.traffic.written:
+            break
+        step = excess = math.log(_copies_under_way(result, starts, chip)) - guess
+        low, high = (guess, high) if excess > 0 else (low, guess)
+        if earlier and excess != earlier[1]:
+            step = excess * (guess - earlier[0]) / (earlier[1] - excess)
+        if abs(step) < _CLOSE_ENOUGH and (earlier or abs(excess) < _CLOSE_ENOUGH / 10):
+            break
+        earlier = guess, excess
+        guess = guess + step if low <= guess + step <= high else (low + high) / 2
+    return prices, result
 
 
 def _call_cycles(record: Record, timings: dict[int, simt.Timing]) -> list[Array]:
@@ -119,19 +128,18 @@ def _call_cycles(record: Record, timings: dict[int, simt.Timing]) -> list[Array]
 
 
 def predict_blocks(work: Work, record: Record, chip: Chip) -> Profile:
-    traces, costs = record.traces, _Costs(record, chip)
+    traces = record.traces
     startup = dispatch.startup(len(traces), chip)
     timings = {
         each.site: simt.time_threads(each.counts, each.registers, chip, is_first=not index)
         for index, each in enumerate(record.threads)
     }
-    unit = chip.scalar_access_cycles / (1 if record.counts_accesses else _INSTRUCTIONS_PER_ACCESS)
-    prices = Prices(unit, costs, _call_cycles(record, timings), 2 * chip.l2_latency_cycles)
     # Cores that wait for each other are all there from the start, each as it is dispatched.
     dispatched = np.minimum(np.arange(1, len(traces) + 1), chip.cores) * chip.cycles(
         chip.dispatch_ns
     )
-    ends, busy, spans = replay(traces, record.groups, dispatched + startup, prices)
+    calls = _call_cycles(record, timings)
+    prices, (ends, busy, spans) = _settled(record, chip, dispatched + startup, calls)
     durations = ends - dispatched
     _, starts = dispatch.schedule(durations, chip)
     means = busy.mean(axis=1) + np.eye(len(PIPES))[SCALAR] * startup.mean()
@@ -167,11 +175,11 @@ def predict_blocks(work: Work, record: Record, chip: Chip) -> Profile:
         timeline=Timeline("the pipes of block 0", PIPE_TITLES, rows, begun, ended),
         operations=operations,
         flops=threads.flops,
-        gm_bytes=threads.gm_bytes + record.traffic.distinct * chip.architecture.sector_bytes,
+        gm_bytes=threads.gm_bytes + record.traffic.from_gm * chip.architecture.sector_bytes,
     )
     totals = sum((each.counts.total for each in record.threads), np.zeros(len(Metric)))
     reads = record.traffic.read + float(totals[Metric.L2_READS])
-    misses = record.traffic.distinct + float(totals[Metric.GM_READS])
+    misses = record.traffic.from_gm + float(totals[Metric.GM_READS])
     return summarize(facts, end, durations, dict(zip(_KEYS, means.tolist())), reads, misses)
 
 
@@ -197,7 +205,7 @@ def _lines(record: Record, prices: Prices, threads: dict[Position, float]) -> di
         for operation, count in times.values():
             shares = getattr(operation.cost, "lines", None) or [(operation.where, 1.0)]
             for where, share in shares:
-                cycles[where] += share * count * prices.operation(operation)
+                cycles[where] += share * count * sum(prices.operation(operation, False))
     for trace in record.traces:
         for where, units in trace.lines.items():
             cycles[where] += units * prices.scalar

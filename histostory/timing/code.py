@@ -35,10 +35,13 @@ class Code:
     def __init__(self, body: Body, graph: Dependence, architecture: Architecture) -> None:
         self._efforts = efforts(body, fused(graph), architecture)
         self._varying = graph.varying
-        self.registers, self._in_loops = registers_needed(body, graph, architecture)
+        self.need = registers_needed(body, graph, architecture)
         # Each call of threads is compiled by itself, under its own bound.
         calls = [each for each in body if isinstance(each, nodes.Threads)]
-        self.registers_of = {e: registers_needed([e], graph, architecture)[0] for e in calls}
+        self.need_of = {call: registers_needed([call], graph, architecture) for call in calls}
+        self._in_loops = dict(self.need.in_loops)
+        for need in self.need_of.values():
+            self._in_loops |= need.in_loops
         self._caps = {
             instr: architecture.register_cap(call.bound)
             for call in calls
@@ -85,7 +88,6 @@ class Code:
         line[Metric.SPECIAL] += cost.special
         line[Metric.BRANCHES] += cost.branches
         line[Metric.FORKS] += cost.branches and cost.branches * (instr.args[0] in self._varying)
-        line[Metric.SPLITS] += isinstance(instr, nodes.Loop) and _may_split(instr, self._varying)
         if isinstance(instr, nodes.Repeat):
             line[Metric.ITERATIONS] += 1
             line[Metric.SPILLED] += max(
@@ -109,12 +111,3 @@ def _flops(instr: Instr) -> int:
     kind = instr.results[0].type
     numbers = kind.is_float if isinstance(kind, Scalar) else 2  # a packed pair
     return numbers * (2 if instr.detail == "fma" else 1)
-
-
-def _may_split(loop: nodes.Loop, varying: set[Operand]) -> bool:
-    """Whether some lanes of a warp might leave it before the others."""
-    code = list(nodes.walk(loop.body))
-    inner = {each.label for each in code if isinstance(each, nodes.Region)}
-    branches = (each for each in code if isinstance(each, nodes.If) and each.args[0] in varying)
-    ends = (arm[-1] for branch in branches for arm in branch.bodies)
-    return any(isinstance(end, nodes.Exit) and end.label not in inner for end in ends)

@@ -51,9 +51,8 @@ def cost_table(counts: Counts, registers: Registers, chip: Chip) -> Array:
     table[Metric.SLOW_PATHS] = chip.slow_path_instructions * table[Metric.PLAIN]
     dependent = table[Metric.PLAIN] + table[Metric.CHAINED]
     table[Metric.FORKS] = chip.fork_instructions * dependent
-    table[Metric.SPLITS] = chip.split_instructions * dependent
     table[Metric.SPILLED] = _reloads(_RELOADS_PER_ITERATION) @ table
-    table[Metric.STARTS] += _spills(registers.spilled) @ table
+    table[Metric.STARTS] += _spills(registers.spilled_values, counts, chip) @ table
     return table
 
 
@@ -121,14 +120,17 @@ def _in_memory(counts: Counts, chip: Chip) -> _Rows:
 
 
 def _reloads(words: float) -> Array:
-    """The events of a warp that gets registers back from L2, each just before it needs it."""
+    """The events of a warp that gets registers back from the data cache, each just in time."""
     events = np.zeros(PER_WARP)
-    events[[*_AN_ACCESS, Metric.MISSES, Metric.L2_READS, Metric.L2_WAITS]] = words
+    events[[*_AN_ACCESS, Metric.CACHE_WAITS]] = words
     return events
 
 
-def _spills(words: int) -> Array:
-    """A warp stores and reloads each spilled register once."""
-    events = _reloads(words)
+def _spills(words: int, counts: Counts, chip: Chip) -> Array:
+    """A warp stores and reloads each spilled value once. A core's stack comes from GM at first."""
+    events, geometry = _reloads(words), counts.geometry
     events[[*_AN_ACCESS, Metric.L2_WRITES]] += words
+    fresh = min(geometry.blocks, chip.cores * counts.per_core) * geometry.warps
+    starts = max(counts.total[Metric.STARTS], geometry.blocks * geometry.warps)
+    events[Metric.GM_READS] += words * fresh / starts
     return events

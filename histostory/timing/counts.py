@@ -21,7 +21,6 @@ class Metric(IntEnum):
     SLOW_PATHS = auto()  # of maths routines
     BRANCHES = auto()
     FORKS = auto()  # branches at which the lanes might have parted
-    SPLITS = auto()  # loops that the lanes might have left at different times
     ITERATIONS = auto()  # of loops
     SPILLED = auto()  # the registers that those loops lack, summed over the iterations
     STARTS = auto()  # of the warp: with its block, or by a VF call
@@ -67,9 +66,7 @@ PER_WARP = int(Metric.INSTRUCTIONS)
 _ROUGH_CYCLES = {
     **dict.fromkeys((Metric.PLAIN, Metric.CHAINED, Metric.SPECIAL, Metric.L2_READS), 3),
     **dict.fromkeys((Metric.ACCESSES, Metric.L2_WRITES, Metric.PARTIAL_WRITES), 4),
-    **dict.fromkeys(
-        (Metric.BRANCHES, Metric.SPLITS, Metric.MISSES, Metric.UB_WAITS, Metric.CACHE_WAITS), 12
-    ),
+    **dict.fromkeys((Metric.BRANCHES, Metric.MISSES, Metric.UB_WAITS, Metric.CACHE_WAITS), 12),
     **dict.fromkeys(
         (Metric.REPLAYS, Metric.L2_WAITS, Metric.REMOTE_WAITS, Metric.FETCH_ROUNDS), 200
     ),

@@ -86,15 +86,34 @@ def _cost(instr: Instr, architecture: Architecture) -> Cost:
     if isinstance(instr, nodes.Access):
         return Cost(architecture.accesses(instr.type))
     if isinstance(instr, nodes.If):
-        return Cost(branches=1)
+        return FREE if _is_predicated(instr, architecture) else Cost(branches=1)
     return PLAIN if isinstance(instr, nodes.Barrier | nodes.Fence | nodes.Invalidate) else FREE
+
+
+def _is_predicated(branch: nodes.If, architecture: Architecture) -> bool:
+    """A compiler runs short, straight arms under a predicate, with no jump."""
+    import os
+
+    _MOST_PREDICATED, mem = map(int, os.environ.get("PRED", "0,0").split(","))
+    issued = 0
+    for instr in (each for arm in branch.bodies for each in arm if not each.ghost):
+        if isinstance(instr, nodes.Exit) and instr.label is branch.label:
+            continue
+        if not isinstance(instr, nodes.Compute) and not (
+            mem and isinstance(instr, nodes.Load | nodes.Store)
+        ):
+            return False
+        cost = _cost(instr, architecture)
+        issued += cost.plain + cost.special + _MOST_PREDICATED * cost.branches
+    return issued < _MOST_PREDICATED
 
 
 class LoadGroups:
     """Numbers the loads so that those which a warp waits for together share a number.
 
     A warp stalls when it first uses a loaded value, and a compiler moves independent loads above
-    that use, but not across a branch or a store that might change what they read.
+    that use, but not across a branch or a store that might change what they read. A load from GM
+    moves above no store at all.
     """
 
     def __init__(self, body: Body, graph: Dependence, spaces: set[Space]) -> None:
@@ -122,6 +141,7 @@ class LoadGroups:
             self._stalled |= depth > 0 and not isinstance(instr, nodes.Exit)
             if isinstance(instr, nodes.Access):
                 spaces = self._graph.spaces(instr.args[0]) & self._spaces
+                is_write = not isinstance(instr, nodes.Load)
                 if spaces and isinstance(instr, nodes.Load):
                     depth += 1
                     if depth not in self._open or self._sizes[self._open[depth]] == _MOST_LOADS:
@@ -129,7 +149,7 @@ class LoadGroups:
                     self.of[instr] = self._open[depth]
                     self._sizes[self._open[depth]] += 1
                     self._read |= spaces
-                elif spaces & self._read:
+                elif spaces & self._read or (Space.GM in self._read and is_write):
                     self._boundary()
             elif isinstance(instr, nodes.Loop | nodes.Barrier | nodes.Fence):
                 self._inside(instr, self._restart)

@@ -1,11 +1,13 @@
 """The time of a block-level launch: each block's trace, replayed on four pipes that overlap.
 
 An operation starts when Scalar has issued it, its pipe is free, and all that it waits for is over.
+A copy frees its pipe when its bytes have moved, and is over a latency later.
 Blocks with equal traces are replayed together, with an array of times in place of each number.
 """
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,7 +41,9 @@ class Busy(NamedTuple):
 
 class Prices(NamedTuple):
     scalar: float  # cycles for each unit of its work
-    operation: Callable[[Operation], float]
+    # For how long an operation takes its pipe, and how much later it is over. The second argument
+    # is whether all cores do it at the same time.
+    operation: Callable[[Operation, bool], tuple[float, float]]
     threads: Sequence[Array]  # for each block, the cycles of each of its calls
     meeting: float
 
@@ -99,7 +103,11 @@ def _replay(
     free, busy = [origin] * len(PIPES), [0.0] * len(PIPES)
     ends: list[list[Any]] = [[origin] for _ in PIPES]
     shown = result.first_block if blocks[0] == 0 else None
-    costs: dict[int, float] = {}
+    costs: dict[int, tuple[float, float]] = {}
+    cycles: Any
+    done = [origin] * len(PIPES)  # when all that each pipe has been given is over
+    # The cores are in step for a pipe's first run of operations, and again after a meeting.
+    untouched, running = set(PIPES), SCALAR
 
     def over(clock: Clock) -> Any:
         copies = latest(ends[MTE2][clock[MTE2]], ends[MTE3][clock[MTE3]])
@@ -108,15 +116,21 @@ def _replay(
     for step in trace.steps:
         operation: Operation | None = None
         if type(step) is int:
-            pipe, start, cycles = SCALAR, free[SCALAR], step * prices.scalar
+            pipe, start, cycles, latency = SCALAR, free[SCALAR], step * prices.scalar, 0.0
         elif type(step) is Operation:
             operation, pipe = step, step.pipe
             start = latest(free[pipe], free[SCALAR])
+            if pipe != running and pipe != SCALAR:
+                untouched.discard(running)
+                running = pipe
             if type(step.cost) is Threads:
-                cycles = next(calls) if differ else float(next(calls)[0])
-            elif (cycles := costs.get(id(step))) is None:  # type: ignore[assignment]
-                cycles = costs[id(step)] = prices.operation(step)
-            ends[pipe].append(start + cycles)
+                cycles, latency = next(calls) if differ else float(next(calls)[0]), 0.0
+            elif pipe in untouched:
+                cycles, latency = prices.operation(step, True)
+            else:
+                if id(step) not in costs:
+                    costs[id(step)] = prices.operation(step, False)
+                cycles, latency = costs[id(step)]
         elif type(step) is Wait:
             free[step.pipe] = latest(free[step.pipe], over(step.until))
             continue
@@ -131,11 +145,18 @@ def _replay(
             while meetings.missing[meeting]:
                 yield True
             free[pipe] = latest(free[pipe], meetings.last[meeting] + prices.meeting)
+            untouched, running = set(PIPES), SCALAR
             continue
-        free[pipe], busy[pipe] = start + cycles, busy[pipe] + cycles
+        free[pipe] = end = start + cycles
+        if latency:  # the next copy may start during it, and that time is counted once
+            start = latest(start, done[pipe])
+            end = latest(end + latency, start)
+        done[pipe], busy[pipe] = end, busy[pipe] + (end - start)
+        if operation:
+            ends[pipe].append(end)
         if shown is not None:
-            shown.append(Busy(pipe, _first(start), _first(free[pipe]), operation))
-    end = latest(latest(free[SCALAR], free[VECTOR]), latest(free[MTE2], free[MTE3]))
+            shown.append(Busy(pipe, _first(start), _first(end), operation))
+    end = reduce(latest, [*free, *done])
     result.ends[blocks] = end - origin + starts[blocks]
     for pipe in PIPES:
         result.busy[pipe, blocks] = busy[pipe]

@@ -19,6 +19,7 @@ class Registers(NamedTuple):
     needed: int
     cap: int
     array_bytes: int = 0  # of the thread's own arrays that stay on the stack
+    scratch: int = 0  # how many of those that it needs are only for a routine's own use
 
     @property
     def used(self) -> int:
@@ -29,6 +30,11 @@ class Registers(NamedTuple):
         return self.needed - self.used
 
     @property
+    def spilled_values(self) -> int:
+        """Those that would be spilled even if the routines took no registers."""
+        return max(0, self.spilled - self.scratch)
+
+    @property
     def spill_bytes(self) -> int:
         return round_up(4 * self.spilled, 8)
 
@@ -37,13 +43,22 @@ class Registers(NamedTuple):
         return self.spill_bytes + round_up(self.array_bytes, 8)
 
 
-def registers_needed(
-    body: Body, graph: Dependence, architecture: Architecture
-) -> tuple[int, dict[Instr, int]]:
-    """In the whole kernel, and in each loop by its last instruction."""
+class Need(NamedTuple):
+    """The registers that some code would take if it had no cap."""
+
+    most: int
+    scratch: int  # as in `Registers`
+    in_loops: dict[Instr, int]  # by each one's last instruction
+
+    def under(self, cap: int, array_bytes: int) -> Registers:
+        return Registers(self.most, cap, array_bytes, self.scratch)
+
+
+def registers_needed(body: Body, graph: Dependence, architecture: Architecture) -> Need:
     liveness = _Liveness(graph, architecture)
     liveness.body(body, 0)
-    return OVERHEAD + liveness.most, {end: OVERHEAD + n for end, n in liveness.in_loops.items()}
+    in_loops = {end: OVERHEAD + most for end, most in liveness.in_loops.items()}
+    return Need(OVERHEAD + liveness.most, liveness.most - liveness.most_values, in_loops)
 
 
 class _Liveness:
@@ -56,6 +71,7 @@ class _Liveness:
         self._is_first_pass = False
         self._labels: dict[Label, tuple[nodes.Region, int]] = {}  # and what is live after each
         self.most = 0
+        self.most_values = 0  # the same without the routines' scratch
         self.in_loops: dict[Instr, int] = {}
 
     def _bits(self, operands: Iterable[Operand]) -> int:
@@ -88,6 +104,7 @@ class _Liveness:
             elif not instr.ghost:
                 live = self._instruction(instr, live)
             self.most = max(self.most, live.bit_count())
+            self.most_values = max(self.most_values, live.bit_count())
             if isinstance(instr, nodes.Compute) and not instr.ghost:
                 self.most = max(self.most, live.bit_count() + self._cost(instr).scratch)
         return live

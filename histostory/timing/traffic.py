@@ -50,6 +50,7 @@ class _Events(NamedTuple):
     times: Array  # instructions that touch these sectors
     wait: Array  # where its group's levels start, or -1
     in_gm: Array  # bytes for each lane; 0 on the stack
+    refetches: Array  # whether it asks L2 even for what the data cache holds
 
 
 @dataclass(slots=True)
@@ -110,6 +111,7 @@ class Traffic:
         is_stack = buffer.space is Space.LOCAL
         width = min(width, _WORD) if is_stack else width
         starts = range(0, size, width)
+        refetches = isinstance(instr, nodes.Load) and instr.volatile and not is_stack
 
         def note(event: Access) -> None:
             mask, lanes, shapes = event.mask, event.offset, self.shapes
@@ -130,7 +132,7 @@ class Traffic:
                 shapes.weight += 16 + 4 * warps + (spread and 2 * min(mask.count, spread * warps))
                 times = len(starts) if is_whole else 1
                 self._events += kind, shape, first, ledger.moment, site, width, times, wait
-                self._events.append(0 if is_stack else size if is_whole else width)
+                self._events += 0 if is_stack else size if is_whole else width, refetches
             then()
 
         return note
@@ -161,7 +163,7 @@ class Traffic:
         nowhere = Affine(Pattern(np.zeros(mask.count, np.int64), 0, 0), 0, 0, INT64)
         shape, _ = self.shapes.find(nowhere, 0, mask)
         self.shapes.weight += 16 + 4 * len(mask.group.warps)
-        self._events += _Kind.FENCE, shape, 0, self._ledger.moment, site, 0, 0, -1, 0
+        self._events += _Kind.FENCE, shape, 0, self._ledger.moment, site, 0, 0, -1, 0, 0
 
     def end_groups(self) -> None:
         self._open.clear()
@@ -281,6 +283,11 @@ class _Batch:
             near.misses[is_load],
         )
 
+        # A volatile load takes its turn on the way to L2. With all of L2's latency as well, the
+        # published kernels that have such loads come out too slow.
+        refetches = self.events.refetches[self.event] > 0
+        fetches |= refetches[request]
+
         onward = np.flatnonzero(waits)
         far = l2.touch(sector[onward], event[onward])
         is_store = (kind == _Kind.STORE) | (kind == _Kind.UNCACHED_STORE)
@@ -296,7 +303,8 @@ class _Batch:
         levels = np.ones(len(self.event), np.int8)
         levels[request[onward]] = 2
         levels[request[onward[far.misses]]] = 3
-        self._add(Metric.MISSES, np.flatnonzero((self._kind <= _Kind.UNCACHED_LOAD) & (levels > 1)))
+        misses = (self._kind <= _Kind.UNCACHED_LOAD) & (levels > 1)
+        self._add(Metric.MISSES, np.flatnonzero(misses | refetches))
         self._note_stores(levels)
         return levels
 

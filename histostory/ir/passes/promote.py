@@ -1,8 +1,8 @@
 """Turns a thread's own memory into values wherever it is accessed at constant offsets only.
 
 That is every variable whose address goes nowhere, and an array once its loops are unrolled. What
-remains lives on the stack. Each piece has a flag beside it that says whether the thread has
-written it, so an undefined read is a fault either way.
+remains lives on the stack, as does a `volatile` local. Each piece has a flag beside it that says
+whether the thread has written it, so an undefined read is a fault either way.
 """
 
 from bisect import bisect_left
@@ -68,6 +68,8 @@ def _constant_accesses(body: Body) -> dict[nodes.Access, tuple[Allocation, int]]
                 inside = 0 <= offset <= local.holds.size - instr.type.size
                 if not inside or offset % instr.type.alignment or instr.hint is not Hint.NONE:
                     escaped.add(local)  # so that the fault is found where the others are
+                if instr.volatile:
+                    escaped.add(local)
             elif not isinstance(instr, nodes.Declare | nodes.Bounds | nodes.Aligned | nodes.Doubt):
                 escaped.add(local)
     return {access: place for access, place in found.items() if place[0] not in escaped}
@@ -166,8 +168,6 @@ class _Promoter(Rewriter):
             self._require_alive(instr)
             if isinstance(instr, nodes.Load):
                 return (self._load(instr),)
-            if isinstance(instr, nodes.Store) and instr.volatile:
-                self.builder.keep(args[1])
             self._store(instr, args[1])
             return ()
         if isinstance(instr, nodes.Declare) and args[0] in self._pieces:

@@ -117,7 +117,7 @@ template <unsigned N, class Parent = void> struct thread_block_tile {
     unsigned ballot(int holds) const { return __hs_ballot_of(__lanes(), holds) >> __first(); }
     int any(int holds) const { return ballot(holds) != 0; }
     int all(int holds) const { return ballot(!holds) == 0; }
-    operator thread_group() const { return {__lanes()}; }
+    operator thread_group() const { return {__members()}; }
     template <class Other> operator thread_block_tile<N, Other>() const { return {parent_size}; }
 };
 template <unsigned N, class Parent> thread_block_tile<N> tiled_partition(const Parent& parent) { return {unsigned(parent.size())}; }
