@@ -139,6 +139,8 @@ def _write_elements(
 
 def _note_elements(frame: Frame, side: Side, view: View, addresses: Array, size: int) -> None:
     own = np.where((addresses >= view.address) & (addresses < view.end), addresses, -1)
+    if (own == own[0]).all():  # the checks are much quicker with one row for all the cores
+        own = own[:1].copy()
     if (high := int(own.max())) >= 0:
         low = int(own[own >= 0].min())
         step = len(frame.steps) - 1
