@@ -1,5 +1,7 @@
 """Published kernels whose time goes into copies between GM and UB."""
 
+from typing import Any
+
 import numpy as np
 
 from histostory.ir.types import Array
@@ -80,9 +82,37 @@ def _repack(setup: Setup, bench: Bench) -> Profile:
     return scaled(run, bench(), _SIDE // 8, _SIDE)
 
 
+def _route(setup: Setup, bench: Bench) -> Profile:
+    tokens, picks, columns = 2048, 8, 32
+    random, length = np.random.default_rng(0), tokens * picks
+    x = random.random((tokens, columns), np.float32)
+    choices = random.random((tokens, picks)).argsort().astype(np.int32).ravel()
+    job: dict[str, Any] = {
+        "x": x,
+        "routed": np.zeros((length, columns), np.float32),
+        "choices": choices,
+        "experts": np.zeros(length, np.int32),
+        "order": np.zeros(length, np.int32),
+        "counts": np.zeros(picks, np.int64),
+        "lists": np.zeros(2 * length, np.float32),
+        "merged": np.zeros(2 * length, np.float32),
+        "sums": np.zeros(picks, np.int32),
+        "total": np.zeros(1, np.int32),
+        "length": length,
+        "picks": picks,
+        "columns": columns,
+    }
+    kernel = cpp_kernel("routing", f"route<{setup['way']}>")
+    profile: Profile = kernel[setup["blocks"], bench()](job, setup["buffers"])
+    expect(job["counts"], np.bincount(choices), "an expert's count")
+    expect(job["routed"], x[choices.argsort(kind="stable") // picks], "a row")
+    return profile
+
+
 ADD = Experiment.named("add_high_performance", _add, is_cpp=True)
 EXPERIMENTS = (
     ADD,
     Experiment.named("data_copy", _loads, is_cpp=True),
     Experiment.named("bank_conflict_nd2nz", _repack, is_cpp=True),
+    Experiment.named("moe_init_routing_story", _route, is_slow=True, is_cpp=True),
 )

@@ -1,4 +1,4 @@
-"""Predictions for launches that are not run as they were published, or were not timed as a whole."""
+"""Predictions for launches that are not run as published, or were not timed as a whole."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
