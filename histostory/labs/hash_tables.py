@@ -105,13 +105,17 @@ def insert(table: asc.Array, rows: asc.Array, keys: asc.Array, values: asc.Array
             asc.stcg(table[slot * _WORDS], key)
 
 
+def colliding_keys(n: int) -> Array:
+    """Rising keys for 2n slots. The last fifth find their slot taken, and the next one free."""
+    slots = 2 * n
+    homes = 2 * np.random.default_rng(0).permutation(n)
+    homes[-(n // 5) :] = homes[: n // 5]
+    return homes * pow(_ODD, -1, slots) % slots + slots * np.arange(1, n + 1)
+
+
 def _insert(setup: Setup, bench: Bench) -> Profile:
     def run(n: int) -> Profile:
-        # The last fifth of the keys find their slot taken by an early one, and the next one free.
-        slots = 2 * n
-        homes = 2 * np.random.default_rng(0).permutation(n)
-        homes[-(n // 5) :] = homes[: n // 5]
-        keys = homes * pow(_ODD, -1, slots) % slots + slots * np.arange(1, n + 1)
+        keys, slots = colliding_keys(n), 2 * n
         values = np.arange(n * setup["dim"], dtype=np.float32).reshape(n, -1)
         table, rows = np.zeros(slots * _WORDS, np.int64), np.zeros((slots, setup["dim"]), "f4")
         profile = insert[64, 512, bench()](table, rows, keys, values, n)
