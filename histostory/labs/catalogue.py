@@ -7,6 +7,7 @@ from histostory.histogram.target import load_case, tutorial
 from histostory.labs import (
     alignment,
     atomics,
+    buffering,
     clusters,
     copies,
     determinism,
@@ -15,6 +16,7 @@ from histostory.labs import (
     hybrids,
     launch,
     occupancy,
+    simd,
     streams,
     transpose,
     vectors,
@@ -23,7 +25,8 @@ from histostory.labs.experiment import Bench, Experiment, Setup
 from histostory.timing.profile import Profile
 
 _ON_ASCEND = alignment, atomics, determinism, divergence, transpose, launch
-LABS = {module.__name__.rpartition(".")[2]: module for module in (*_ON_ASCEND, occupancy, clusters)}
+_LESSONS = *_ON_ASCEND, buffering, simd, occupancy, clusters
+LABS = {module.__name__.rpartition(".")[2]: module for module in _LESSONS}
 
 
 def _tutorial(setup: Setup, bench: Bench) -> Profile:

@@ -124,6 +124,15 @@ def total(row: Row, count: Metric) -> float:
     return float(work_of(row).counts.total[count])
 
 
+def pipe_shares(*pipes: str) -> dict[str, Callable[[Row], str]]:
+    """Counters for `table`: the share of a block's time for which each pipe is busy."""
+
+    def share(pipe: str, row: Row) -> str:
+        return percent(getattr(row.profile, f"aiv_{pipe.lower()}_ratio"))
+
+    return {f"{pipe}\nbusy": partial(share, pipe) for pipe in pipes}
+
+
 def table(rows: Sequence[Row], counters: Mapping[str, Callable[[Row], str]]) -> Table:
     """Predicted beside measured, with the counters that tell the variants apart."""
     lines: list[list[Cell]] = [

@@ -142,10 +142,11 @@ def _hints(setup: Setup, bench: Bench) -> Profile:
     return profile
 
 
+MODULO = Experiment.named("floor_mod", _modulo)
 EXPERIMENTS = (
     Experiment.named("inplace_add_atomic", _in_place),
     Experiment.named("short_vector_add", _halves),
-    Experiment.named("floor_mod", _modulo),
+    MODULO,
     Experiment.named("sincos_compute", _sincos),
     Experiment.named("cache_hint", _hints),
 )

@@ -3,7 +3,9 @@
 import pytest
 
 from histostory import Device
+from histostory.frontends.cpp import clang
 from histostory.labs.catalogue import LABS
+from histostory.labs.experiment import cpp_kernel
 from histostory.labs.transpose import bank_probes
 
 
@@ -55,6 +57,29 @@ def test_the_bank_rule_explains_the_probes():
     for _, measured, without, loading in bank_probes(Device()):
         cycles = loading.aiv_total_cycles - without.aiv_total_cycles
         assert cycles == pytest.approx(measured, rel=0.2)
+
+
+def test_a_second_buffer_gains_little_where_the_loads_never_rest(cli):
+    rows = rows_of(cli, "buffering")
+    alone, small, large, double, _ = (row["task_duration_us"] for row in rows.values())
+    assert alone > 10 * small > 10 * large
+    assert double == pytest.approx(large, rel=0.1)
+    assert rows["two buffers"]["aiv_mte2_ratio"] > 0.9 > 0.1 > rows["two buffers"]["aiv_vec_ratio"]
+
+
+def test_threads_gain_from_copies_and_from_adjacent_lanes(cli):
+    in_gm, simd, in_a_row, interleaved = cli.json("lab", "simd")
+    assert in_gm["task_duration_us"] > 1.3 * interleaved["task_duration_us"]
+    assert in_a_row["aiv_vec_time_us"] > 1.3 * interleaved["aiv_vec_time_us"]
+    assert simd["aiv_vec_ratio"] > 0.5
+
+
+@pytest.mark.parametrize("name", ["buffering", "simd"])
+def test_a_lab_in_ascend_c_names_the_extra_that_it_needs(cli, monkeypatch, name):
+    monkeypatch.setattr(clang, "find_spec", lambda name: None)
+    clang.executable.cache_clear()
+    cpp_kernel.cache_clear()
+    assert "[cpp]" in cli.refuses("lab", name)
 
 
 def test_another_chip_is_shown_no_measurements(cli):
