@@ -91,6 +91,11 @@ class Chip:
     atomic_send_ns: float = _fitted(2, 40)
     atomic_slots: float = _fitted(2, 16)
     scalar_access_cycles: float = _fitted(5, 60)
+    vector_call_cycles: float = _fitted(8, 50)
+    vector_loop_cycles: float = _fitted(1, 10)
+    vector_barrier_cycles: float = _fitted(2, 40)
+    vector_conflict_cycles: float = _fitted(0.5, 2)
+    vector_division_cycles: float = _fitted(10, 100)
 
     launch_error: float = _documented(0, 10)
     core_error: float = _documented(0, 10)

@@ -10,7 +10,7 @@ from histostory.chips.chip import Chip
 from histostory.core.gm_log import Entries, Kind
 from histostory.core.pipes import MTE2, MTE3, PIPES, SCALAR, VECTOR, Operation, Trace, Transfer
 from histostory.core.scalar import Threads
-from histostory.core.vector.schedule import DRAIN_CYCLES, START_CYCLES, VectorWork
+from histostory.core.vector.schedule import VectorWork
 from histostory.errors import Position
 from histostory.ir.types import Array, ceil_div
 from histostory.simt.memory import Memory
@@ -19,6 +19,7 @@ from histostory.timing.counts import Counts, Metric
 from histostory.timing.pipelines import Busy, Prices, replay
 from histostory.timing.profile import Analysis, PipeSpan, Profile, Timeline, Work, summarize
 from histostory.timing.registers import Registers
+from histostory.timing.vector import vector_cycles
 
 PIPE_TITLES = "Scalar", "Vector", "MTE2", "MTE3"
 _KEYS = "scalar", "vec", "mte2", "mte3"
@@ -91,7 +92,7 @@ class _Costs:
     def __call__(self, operation: Operation) -> float:
         chip, cost, traffic = self._chip, operation.cost, self._traffic
         if isinstance(cost, VectorWork):
-            return START_CYCLES + cost.cycles + DRAIN_CYCLES
+            return vector_cycles(cost, chip)
         assert isinstance(cost, Transfer)
         missing = traffic.distinct / max(traffic.read, 1) if operation.pipe == MTE2 else 0.0
         latency = missing * chip.gm_latency_cycles + (1 - missing) * chip.l2_latency_cycles

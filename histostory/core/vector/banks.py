@@ -1,15 +1,17 @@
 """Bank conflicts in UB.
 
 Of an address, bits 5 to 7 are the bank group, and bit 8 the bank within it. In a cycle a bank
-serves one access, and a group two reads or one write. Reads of one address merge.
+serves one access, and a group one access of each instruction. Reads of one address merge.
 """
+
+from functools import lru_cache
 
 import numpy as np
 
 from histostory.core.spans import BLOCK
 from histostory.ir.types import Array
 
-_GROUPS, _BANKS, _SUBBANK_BYTES, _SUBBANKS = 8, 16, 8, 64
+_GROUPS, _SUBBANK_BYTES, _SUBBANKS = 8, 8, 64
 
 
 def _most_in_one(places: Array, count: int) -> Array:
@@ -22,13 +24,14 @@ def _most_in_one(places: Array, count: int) -> Array:
     )
 
 
-def cycles_for_blocks(stride: int, is_store: bool) -> int:
+@lru_cache(256)
+def cycles_for_blocks(stride: int) -> int:
     """Of eight blocks at a stride, which is in blocks."""
-    return int(_most_in_one(np.arange(8)[None] * stride, _GROUPS if is_store else _BANKS)[0])
+    return int(_most_in_one(np.arange(8)[None] * stride, _GROUPS)[0])
 
 
 def cycles_for_elements(addresses: Array, size: int) -> Array:
-    """For each row of a gather or a scatter. Elements conflict by subbank, and blocks by bank."""
+    """For each row of a gather or a scatter. Elements conflict by subbank, and blocks by group."""
     if size == BLOCK:
-        return _most_in_one(addresses // BLOCK, _BANKS)
+        return _most_in_one(addresses // BLOCK, _GROUPS)
     return _most_in_one(addresses // _SUBBANK_BYTES, _SUBBANKS)

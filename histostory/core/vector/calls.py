@@ -184,6 +184,7 @@ class VectorCalls:
             raise
         with frame.cores[0].blamed():
             found = self._review(frame)
+        found = found._replace(work=found.work._replace(loops=frame.loops))
         for row, call in enumerate(calls):
             call.outputs.extend(outputs)
             with call.machine.core.blamed():
@@ -195,11 +196,12 @@ class VectorCalls:
             summary = "the last bytes of this StoreUnAlign wait in its register, and never reach UB"
             frame.fail(where, "pipeline", summary, "call StoreUnAlignPost after the last one")
         is_plain = not any(access[-1] for access in frame.accesses)
-        key = is_plain and (tuple(frame.steps), tuple(frame.accesses))
+        key = is_plain and (tuple(frame.steps), tuple(frame.accesses), tuple(frame.jumps))
         if (found := self._reviews.get(key)) is None:
             found = review(
                 list(map(Step._make, frame.steps)),
                 list(map(Access._make, frame.accesses)),
+                set(frame.jumps),
                 frame.checks,
             )
             if len(self._reviews) >= _MOST_REVIEWS:
@@ -212,8 +214,8 @@ class VectorCalls:
 def _issue(code: VectorCode, frame: Frame, row: int, found: Review) -> None:
     """The whole function is one operation of the Vector pipe."""
     core, work = frame.cores[row], found.work
-    if lost := int(frame.conflicts[row]):
-        work = work._replace(cycles=work.cycles + lost, conflicts=lost)
+    if conflicts := int(frame.conflicts[row]):
+        work = work._replace(conflicts=conflicts)
     core.where = code.source.begin.where
     operation = core.launch.operation(VECTOR, code.source.name, core.where, work)
     number = core.start(operation)

@@ -118,8 +118,10 @@ class Frame:
         self.written = launch.ub.written.reshape(-1, launch.ub.size)
         self.steps: list[Any] = []  # plain tuples with the fields of a `Step`, which are quicker
         self.accesses: list[Any] = []  # likewise of an `Access`
+        self.jumps: list[int] = []  # the steps before which a loop starts, repeats or ends
+        self.loops = 0  # that have been entered
         self.is_written: dict[View, bool] = {}  # whether all of a buffer is, on all these cores
-        self.conflicts: Array = np.zeros(len(cores), np.int64)  # cycles lost to banks
+        self.conflicts: Array = np.zeros(len(cores), np.int64)  # further rounds of UB's banks
         self.squeezed: Array | None = None  # the bytes of the last Squeeze that is to be stored
         self.held: dict[int, Position] = {}  # the unaligned stores whose end is not written yet
         self._spilled: dict[int, Register] = {}

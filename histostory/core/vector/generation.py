@@ -79,6 +79,14 @@ class _VectorWriter(Writer):
             self.name(value) if value in self._registers else f"frame.register({self.name(value)})"
         )
 
+    def statement(self, instr: nodes.Instr, within: nodes.Region | None) -> None:
+        jump = "frame.jumps.append(len(frame.steps))"
+        if isinstance(instr, nodes.Loop) and any(map(is_on_registers, nodes.walk(instr.body))):
+            self.line(instr, f"frame.loops += 1; {jump}")
+        elif isinstance(instr, nodes.Repeat):
+            self.line(instr, jump)
+        super().statement(instr, within)
+
     def compute(self, instr: nodes.Compute, args: list[str]) -> None:
         if instr.op is not Op.SELECT:
             args = list(map(self._as_number, instr.args))

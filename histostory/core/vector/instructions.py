@@ -17,7 +17,7 @@ from histostory.core.vector.elements import (
     element_of,
     saturated,
 )
-from histostory.core.vector.table import ANY, CASTS, TABLE, Rate, Unit
+from histostory.core.vector.table import ANY, CASTS, LONG_DIVISION, TABLE, Rate, Unit
 from histostory.errors import KernelError, KernelWarning
 from histostory.ir import nodes
 from histostory.ir.opcodes import Rounding
@@ -55,10 +55,17 @@ class Instruction:
         rate = row.integer_rate if row.integer_rate and has_integers else row.rate
         if row.flushes and self.source.scalar is FLOAT16:
             rate = rate._replace(interval=2 * rate.interval, latency=rate.latency + 5)
-        is_software = self.source.size == 8 or self.source.part
-        if is_software and row.types != ANY and rate.unit is not Unit.NONE:
-            return rate._replace(steps=rate.steps * _SOFTWARE_STEPS, is_published=False)
-        return rate
+        if not self.works_on_pairs:
+            return rate
+        if rate.is_division:
+            return LONG_DIVISION
+        return rate._replace(steps=rate.steps * _SOFTWARE_STEPS, is_published=False)
+
+    @cached_property
+    def works_on_pairs(self) -> bool:
+        """Whether it is a software sequence that has its elements' halves in two registers."""
+        has_halves = self.source.size == 8 or bool(self.source.part)
+        return has_halves and self.row.types != ANY and self.row.rate.unit is not Unit.NONE
 
     @property
     def computed(self) -> Element:

@@ -314,7 +314,7 @@ def load_blocks(
     frame: Frame, op: Instruction, pointer: int, stride: int, mask: Register
 ) -> Register:
     view, start = locate(frame, op.where, pointer, BLOCK)
-    frame.conflicts += max(0, banks.cycles_for_blocks(stride, False) - op.rate.interval)
+    frame.conflicts += max(0, banks.cycles_for_blocks(stride) - op.rate.interval)
     return _load_at(frame, op, view, start + BLOCK * stride * np.arange(8)[None], mask)
 
 
@@ -325,7 +325,7 @@ def store_blocks(
     size = op.source.size
     offsets = np.arange(0, WIDTH, size)
     addresses = start + offsets // BLOCK * BLOCK * stride + offsets % BLOCK
-    frame.conflicts += max(0, banks.cycles_for_blocks(stride, True) - op.rate.interval)
+    frame.conflicts += max(0, banks.cycles_for_blocks(stride) - op.rate.interval)
     frame.note(op, stored, mask.extent, mask, source)
     values = source.data.view(UNSIGNED[size])
     _store_masked(frame, op, view, addresses, mask, values, by_lane(source.causes, size))
@@ -344,7 +344,7 @@ def gather_blocks(
             f"an offset of GatherB is no multiple of {BLOCK} B",
             "give it in bytes",
         )
-    _count_conflicts(frame, op, np.where(active, start + offsets, -1), BLOCK)
+    _count_conflicts(frame, np.where(active, start + offsets, -1), BLOCK)
     return _load_at(frame, op, view, start + offsets, mask, index)
 
 
@@ -362,8 +362,8 @@ def _offsets(frame: Frame, op: Instruction, index: Register, size: int, active: 
     return index.data.view(UNSIGNED[size])[:, :count].astype(np.int64)
 
 
-def _count_conflicts(frame: Frame, op: Instruction, addresses: Array, size: int) -> None:
-    frame.conflicts += np.maximum(banks.cycles_for_elements(addresses, size) - op.rate.interval, 0)
+def _count_conflicts(frame: Frame, addresses: Array, size: int) -> None:
+    frame.conflicts += np.maximum(banks.cycles_for_elements(addresses, size) - 1, 0)
 
 
 def _indexed(
@@ -388,7 +388,7 @@ def _indexed(
     addresses, active = np.broadcast_arrays(
         start + size * _offsets(frame, op, index, index_size, active), active
     )
-    _count_conflicts(frame, op, np.where(active, addresses, -1), size)
+    _count_conflicts(frame, np.where(active, addresses, -1), size)
     return view, addresses, active
 
 

@@ -142,13 +142,11 @@ def _moved(footprint: Footprint, distance: int) -> Footprint:
 
 
 @lru_cache(256)
-def _strided(
-    walk: Walk, size: int, strides: Strides, is_written: bool
-) -> tuple[Array, Footprint | None, int]:
+def _strided(walk: Walk, size: int, strides: Strides) -> tuple[Array, Footprint | None, int]:
     repeat, lane = np.divmod(walk.positions, walk.lanes)
     block, byte = np.divmod(lane * size, BLOCK)
     offsets = (repeat * strides.repeat + block * strides.block) * BLOCK + byte
-    cycles = 1 if strides.block == 1 else max(2, banks.cycles_for_blocks(strides.block, is_written))
+    cycles = 1 if strides.block == 1 else max(2, banks.cycles_for_blocks(strides.block))
     return offsets, _footprint(offsets, size), cycles
 
 
@@ -172,9 +170,7 @@ def along(
         core.fail(
             "bounds", f"the destination of {name} has a block stride of 0", "make it at least 1"
         )
-    offsets, footprint, cycles = _strided(
-        walk._replace(strides=()), size, walk.strides[operand], is_written
-    )
+    offsets, footprint, cycles = _strided(walk._replace(strides=()), size, walk.strides[operand])
     return at_offsets(core, name, pointer, offsets, size, is_written, BLOCK, footprint)._replace(
         cycles=cycles
     )

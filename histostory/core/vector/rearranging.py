@@ -19,6 +19,7 @@ from histostory.core.vector.operands import (
     at_offsets,
     offsets_at,
 )
+from histostory.core.vector.table import SCATTERED_LOAD
 from histostory.core.vector.unit import VectorUnit
 from histostory.ir.types import INT64, UINT32, Array, ceil_div, round_up
 
@@ -65,7 +66,7 @@ def _scattered(
     padded = np.full(round_up(len(offsets), walk.lanes), -1)
     padded[: len(offsets)] = place.addresses
     cycles = banks.cycles_for_elements(padded.reshape(-1, walk.lanes), place.size)
-    return place._replace(cycles=round(float(np.maximum(cycles, op.rate.interval).mean())))
+    return place._replace(cycles=SCATTERED_LOAD.interval + round(float(cycles.mean())) - 1)
 
 
 def gather(unit: VectorUnit, op: Instruction, count: int, to: int, source: int, index: int) -> None:

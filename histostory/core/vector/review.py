@@ -7,7 +7,7 @@ LocalMemBar may be missing.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,11 +17,13 @@ from histostory.core.spans import Footprint, covered, footprints
 from histostory.core.ub import View
 from histostory.core.vector import memory
 from histostory.core.vector.frame import NO_MAKER, WIDTH, Access, Side, Step
-from histostory.core.vector.schedule import Task, VectorWork, cycles_of
+from histostory.core.vector.schedule import Task, VectorWork, scheduled
+from histostory.core.vector.table import Rate
 from histostory.errors import KernelError, Position
 from histostory.ir.types import Array, ceil_div, round_up
 
 _STORES = Side.VEC_STORE, Side.SCALAR_STORE
+_DIVISION_INSTRUCTIONS = 32  # a guess, which only shares a function's time among its lines
 
 
 class Touched(NamedTuple):
@@ -36,12 +38,16 @@ class Review(NamedTuple):
     work: VectorWork
 
 
-def review(steps: Sequence[Step], accesses: Sequence[Access], checks: bool) -> Review:
+def review(
+    steps: Sequence[Step], accesses: Sequence[Access], jumps: Collection[int], checks: bool
+) -> Review:
+    """`jumps` has the steps before which a loop starts, repeats or ends."""
+    work = _work(steps, accesses, jumps)
     if not checks:
-        return Review([], _work(steps, accesses))
+        return Review([], work)
     needed = list(_needed(steps, accesses))
     _require_barriers(steps, accesses, needed)
-    return Review(_touched(steps, needed), _work(steps, accesses))
+    return Review(_touched(steps, needed), work)
 
 
 def _needed(steps: Sequence[Step], accesses: Sequence[Access]) -> Iterator[Access]:
@@ -212,12 +218,25 @@ def _unordered(steps: Sequence[Step], first: Access, second: Access, address: in
     )
 
 
-def _work(steps: Sequence[Step], accesses: Sequence[Access]) -> VectorWork:
+def _rates(steps: Sequence[Step], accesses: Sequence[Access]) -> list[Rate]:
+    """What each step takes, given whether its operands are single registers or pairs."""
+    rates = [step.op.rate for step in steps]
+    for index, (op, _, _, makers) in enumerate(steps):
+        if op.works_on_pairs and not any(steps[each].op.name == "Join" for each in makers):
+            # Single registers are split into a pair first, and the result is put together again.
+            rates[index] = op.rate._replace(steps=op.rate.steps + 2)
+    for access in accesses:
+        if access.length > WIDTH and not access.scattered:  # of two registers
+            rates[access.step] = rates[access.step]._replace(interval=2)
+    return rates
+
+
+def _work(steps: Sequence[Step], accesses: Sequence[Access], jumps: Collection[int]) -> VectorWork:
     sides = {access.step: access.side for access in accesses}
     since: list[list[int]] = [[] for _ in Side]  # the accesses that no barrier has waited for yet
     gates: list[list[int]] = [[] for _ in Side]  # the last barrier that holds each side back
     tasks, lines = [], defaultdict[Position, float](float)
-    for index, step in enumerate(steps):
+    for index, (step, rate) in enumerate(zip(steps, _rates(steps, accesses))):
         after = [maker for maker in step.makers if maker != NO_MAKER]
         if step.reach is memory.ordering:
             earlier, later = _sides(step)
@@ -230,8 +249,9 @@ def _work(steps: Sequence[Step], accesses: Sequence[Access]) -> VectorWork:
         elif index in sides:
             after += gates[sides[index]]
             since[sides[index]].append(index)
-        tasks.append(Task(step.op.rate, after))
-        lines[step.op.where] += step.op.rate.interval * step.op.rate.steps
+        tasks.append(Task(rate, after))
+        instructions = _DIVISION_INSTRUCTIONS if rate.is_division else rate.steps * rate.width
+        lines[step.op.where] += rate.interval * instructions
     total = sum(lines.values())
     shares = tuple((where, each / total) for where, each in lines.items() if each)
-    return VectorWork(cycles_of(tasks), all(task.rate.is_published for task in tasks), shares)
+    return scheduled(tasks, jumps)._replace(lines=shares)

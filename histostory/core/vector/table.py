@@ -22,19 +22,24 @@ from histostory.ir.opcodes import Op
 class Unit(Enum):
     EITHER = auto()  # of the two execution units
     FIRST = auto()
+    SPECIAL = auto()  # either unit, which takes other instructions during this one's interval
     LOAD = auto()
     STORE = auto()
-    NONE = auto()  # it is only a way of writing operands, or a barrier
+    MASK = auto()  # it is dispatched, but takes no execution unit
+    BARRIER = auto()
+    NONE = auto()  # it is only a way of writing operands
 
 
 class Rate(NamedTuple):
-    """In cycles. `steps` is how many such instructions it takes, one after another."""
+    """In cycles. A software sequence is `steps` in a row, each of `width` such instructions."""
 
     interval: int
     latency: int
     unit: Unit = Unit.EITHER
     steps: int = 1
     is_published: bool = True
+    width: int = 1
+    is_division: bool = False  # of integers, for which the chip's file has a further price
 
 
 class Row(NamedTuple):
@@ -81,12 +86,15 @@ CASTS = {
 FREE = Rate(0, 0, Unit.NONE)
 SIGN, LOGIC, SUM, PRODUCT, FUSED = Rate(1, 2), Rate(1, 3), Rate(1, 4), Rate(1, 5), Rate(1, 6)
 INTEGER_SUM, INTEGER_PRODUCT = Rate(2, 4), Rate(2, 5)
-EXP, ROOT, LN = Rate(4, 13), Rate(4, 14), Rate(4, 15)
+EXP, ROOT, LN = Rate(4, 13, Unit.SPECIAL), Rate(4, 14, Unit.SPECIAL), Rate(4, 15, Unit.SPECIAL)
+MASK, BARRIER = Rate(1, 2, Unit.MASK), Rate(0, 0, Unit.BARRIER)
 TOTAL, EXTREME, SHUFFLE = Rate(1, 19, Unit.FIRST), Rate(1, 13, Unit.FIRST), Rate(1, 6, Unit.FIRST)
 LOAD, STORE = Rate(1, 6, Unit.LOAD), Rate(1, 6, Unit.STORE)
 SCATTERED_LOAD, SCATTERED_STORE = Rate(2, 6, Unit.LOAD), Rate(2, 6, Unit.STORE)
-# No rate is published for these. The division is a software sequence.
-DIVISION = Rate(2, 5, steps=16, is_published=False)
+# No rate is published for these. Divisions are software sequences. The vendor's for 64 bits has
+# about 130 instructions, half of them in one chain.
+DIVISION = Rate(2, 5, is_published=False, is_division=True)
+LONG_DIVISION = Rate(2, 5, steps=66, width=2, is_published=False)
 SORTING = Rate(16, 19, Unit.FIRST, is_published=False)
 LIBRARY = LOGIC._replace(is_published=False)
 
@@ -173,8 +181,8 @@ TABLE = {
     "Pack": Row("pack", WIDE, SHUFFLE),
     "UnPack": Row("unpack", SHORT_INTEGERS, SHUFFLE),
     # Masks
-    "UpdateMask": Row("first_lanes", ANY, SIGN),
-    "CreateMask": Row("pattern", ANY, SIGN),
+    "UpdateMask": Row("first_lanes", ANY, MASK),
+    "CreateMask": Row("pattern", ANY, MASK),
     "MoveMask": Row("mask_register", ANY, SIGN),
     "MaskAnd": Row("mask_logic", ANY, SIGN, plainly(operator.and_)),
     "MaskOr": Row("mask_logic", ANY, SIGN, plainly(operator.or_)),
@@ -197,7 +205,7 @@ TABLE = {
     "Gather": Row("gather", ANY, SCATTERED_LOAD),
     "GatherB": Row("gather_blocks", ANY, SCATTERED_LOAD),
     "Scatter": Row("scatter", ANY, SCATTERED_STORE),
-    "LocalMemBar": Row("barrier", ANY, FREE),
+    "LocalMemBar": Row("barrier", ANY, BARRIER),
     "ClearSpr": Row("clear_address", ANY, FREE),
     # How the prelude writes a scalar operand, a narrower one, and a pair of registers. These cost
     # nothing.
@@ -216,7 +224,7 @@ TABLE = {
     "BilinearInterpolation": Row("interpolate", "float16", PRODUCT._replace(steps=2)),
     "AddDeqRelu": Row("scaled_sum", "int32", PRODUCT._replace(steps=7)),
     "CastDequant": Row("quantize", "int16", PRODUCT._replace(steps=16, is_published=False)),
-    "CastDouble": Row("cast_double", "int64 float64", DIVISION),
+    "CastDouble": Row("cast_double", "int64 float64", Rate(2, 5, steps=16, is_published=False)),
     "CompareDouble": Row("compare", "float64", LOGIC._replace(steps=8, is_published=False)),
     "Brcb": Row("blocks_of_one", ANY, SIGN),
     "GatherMask": Row("compact", NUMBERS, Rate(5, 15, Unit.FIRST)),

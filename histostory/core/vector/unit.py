@@ -12,7 +12,7 @@ from histostory.core.vector.instructions import FLOATS_OVERFLOW, HALVES_SATURATE
 from histostory.core.vector.operands import Place, Strides, Walk
 from histostory.core.vector.schedule import filling, loop_work
 from histostory.core.vector.undefined import Causes
-from histostory.ir.types import INT64, Array, Scalar
+from histostory.ir.types import INT64, Array, Scalar, ceil_div
 
 AS_SET_BEFORE = 1 << 40  # in place of a count: the call has just set a mask, repeats and strides
 _FROM_THE_REGISTER, _A_COUNT, _BITS = range(3)  # how a call gives its mask
@@ -169,6 +169,8 @@ class VectorUnit(Settings):
     def issue(self, op: Instruction, passes: int, reads: list[Place], writes: list[Place]) -> None:
         """It is priced as a loop, each pass of which takes a register of every operand."""
         loads, stores = (tuple([each.cycles for each in places]) for places in (reads, writes))
+        if op.works_on_pairs:
+            passes, loads, stores = ceil_div(passes, 2), 2 * loads, 2 * stores
         work = loop_work(op.rate, passes, loads, stores)
         self.core.issue(VECTOR, op.name, work, operands.uses(reads), operands.uses(writes))
 

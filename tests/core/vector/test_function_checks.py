@@ -189,7 +189,7 @@ def looping(step):
 
 
 def test_a_chain_is_slower_than_independent_work_and_the_lines_share_the_time():
-    chain, independent = looping("Max(a, a, b, all);"), looping("Max(a, b, b, all);")
+    chain, independent = looping("Mul(a, a, b, all);"), looping("Mul(a, b, b, all);")
     assert chain.aiv_vec_time_us > 3 * independent.aiv_vec_time_us
     lines = looping("\n" * 100 + "Mul(a, b, b, all);\nMax(a, b, b, all);").lines
     product, maximum = sorted((e for e in lines if e.line > 100), key=lambda e: e.line)[:2]
