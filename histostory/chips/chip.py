@@ -102,6 +102,11 @@ class Chip:
     copy_miss_cycles: float = _fitted(100, 800)
     copy_write_factor: float = _fitted(1, 2)
     gm_row_sectors: float = _fitted(0.01, 0.5)
+    vector_call_cycles: float = _fitted(8, 50)
+    vector_loop_cycles: float = _fitted(1, 10)
+    vector_barrier_cycles: float = _fitted(2, 40)
+    vector_conflict_cycles: float = _fitted(0.5, 2)
+    vector_division_cycles: float = _fitted(10, 100)
 
     launch_error: float = _documented(0, 10)
     core_error: float = _documented(0, 10)

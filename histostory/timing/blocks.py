@@ -20,7 +20,7 @@ from histostory.core.pipes import (
     Transfer,
 )
 from histostory.core.scalar import Threads
-from histostory.core.vector.schedule import DRAIN_CYCLES, START_CYCLES, VectorWork
+from histostory.core.vector.schedule import VectorWork
 from histostory.errors import Position
 from histostory.ir.types import Array
 from histostory.timing import dispatch, simt
@@ -29,6 +29,7 @@ from histostory.timing.counts import Counts, Metric
 from histostory.timing.pipelines import Busy, Prices, Replay, replay
 from histostory.timing.profile import Analysis, PipeSpan, Profile, Timeline, Work, summarize
 from histostory.timing.registers import Registers
+from histostory.timing.vector import vector_cycles
 
 PIPE_TITLES = "Scalar", "Vector", "MTE2", "MTE3"
 _KEYS = "scalar", "vec", "mte2", "mte3"
@@ -65,7 +66,7 @@ def _prices(record: Record, chip: Chip, calls: list[Array], rivals: float) -> Pr
     def price(operation: Operation, is_in_step: bool) -> tuple[float, float]:
         cost = operation.cost
         if isinstance(cost, VectorWork):
-            return START_CYCLES + cost.cycles + DRAIN_CYCLES, 0
+            return vector_cycles(cost, chip), 0
         if isinstance(cost, Fetch):
             return chip.l2_latency_cycles if cost.is_in_l2 else chip.gm_latency_cycles, 0
         assert isinstance(cost, Transfer)
