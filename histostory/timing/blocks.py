@@ -76,13 +76,14 @@ def _prices(record: Record, chip: Chip, calls: list[Array], rivals: float) -> Pr
     return Prices(unit, price, calls, 2 * chip.l2_latency_cycles)
 
 
-def _copies_under_way(result: Replay, starts: Array, chip: Chip) -> float:
+def _copies_under_way(result: Replay, starts: Array, traffic: CopyTraffic, chip: Chip) -> float:
     """On the whole chip, on average."""
     lives = result.ends - starts
     gap = chip.cycles(chip.block_switch_ns + chip.block_setup_ns)
     everything = lives.sum() + gap * max(0, len(lives) - chip.cores)
     span = max(everything / min(chip.cores, len(lives)), lives.max(), 1e-9)
-    return max(1.0, float(result.busy[[MTE2, MTE3]].sum() / span))
+    busy = result.busy[MTE2] + result.busy[MTE3] * CopyPrices(traffic, chip, 1).store_share
+    return max(1.0, float(busy.sum() / span))
 
 
 def _settled(
@@ -101,7 +102,7 @@ def _settled(
         result = replay(record.traces, record.groups, starts, prices)
         if cores == 1 or not record.traffic.read + record.traffic.written:
             break
-        step = excess = math.log(_copies_under_way(result, starts, chip)) - guess
+        step = excess = math.log(_copies_under_way(result, starts, record.traffic, chip)) - guess
         low, high = (guess, high) if excess > 0 else (low, guess)
         if earlier and excess != earlier[1]:
             step = excess * (guess - earlier[0]) / (earlier[1] - excess)

@@ -124,8 +124,14 @@ class CopyPrices:
         footprint = max(traffic.footprint * chip.architecture.sector_bytes, 1)
         self._leaving = max(0.0, 1 - chip.l2_bytes / footprint)
         # GM loses time when it turns from reading to writing and back.
-        turning = min(1.0, traffic.from_gm / max(traffic.written, 1))
-        self._write_factor = 1 + (chip.copy_write_factor - 1) * turning
+        self._turning = min(1.0, traffic.from_gm / max(traffic.written, 1))
+        self._write_factor = 1 + (chip.copy_write_factor - 1) * self._turning
+
+    @property
+    def store_share(self) -> float:
+        """How far a store counts as a rival. One that stays in L2 is none for loads from GM."""
+        in_gm = self._leaving * self._write_factor * self._chip.l2_gb_per_s / self._chip.gm_gb_per_s
+        return 1 - self._turning * max(0.0, 1 - in_gm)
 
     def cycles(self, pipe: int, copy: Transfer) -> tuple[float, float]:
         """For how long it takes its pipe, and how much later it is over."""
