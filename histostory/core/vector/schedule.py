@@ -25,6 +25,8 @@ UNITS, IN_FLIGHT = 2, 7  # the instructions that each unit can have under way
 _FORWARDING = 1  # a result reaches the next instruction this long before its latency is over
 _WRITING_BACK = 3  # and the instruction leaves its unit this long after that latency
 _PASSES_SIMULATED = 96  # of a memory-based call's loop; the rest are like the last of those
+_ARITHMETIC = Unit.EITHER, Unit.FIRST, Unit.SPECIAL
+_WITH_RESULTS = *_ARITHMETIC, Unit.LOAD
 
 
 class VectorWork(NamedTuple):
@@ -93,7 +95,7 @@ class _Pipeline:
     def run(self, rate: Rate, ready: int) -> int:
         """Dispatches one instruction. Returns the cycle in which it starts."""
         interval, unit = rate.interval, rate.unit
-        is_arithmetic = unit not in (Unit.LOAD, Unit.STORE, Unit.MASK)
+        is_arithmetic = unit in _ARITHMETIC
         if is_arithmetic:
             self.wait_until(self._window[0])
         start = max(ready, self.slot // DISPATCHED_PER_CYCLE)
@@ -118,7 +120,7 @@ class _Pipeline:
 
 def _registers_freed(tasks: Sequence[Task]) -> tuple[list[bool], list[int]]:
     """For each task, whether its result takes a register, and how many it is the last to read."""
-    takes = [rate.unit not in (Unit.STORE, Unit.MASK, Unit.NONE, Unit.BARRIER) for rate, _ in tasks]
+    takes = [rate.unit in _WITH_RESULTS for rate, _ in tasks]
     last_reader = list(range(len(tasks)))
     frees = [0] * len(tasks)
     for index in reversed(range(len(tasks))):
@@ -152,7 +154,7 @@ def scheduled(tasks: Sequence[Task], jumps: Collection[int] = ()) -> VectorWork:
         start = ready = max([ends[each] for each in after], default=0)
         if takes and free:
             pipeline.wait_until(heappop(free))
-        if rate.unit not in (Unit.NONE, Unit.BARRIER):
+        if rate.interval:
             for _ in range(rate.steps):
                 for _ in range(rate.width):
                     start = pipeline.run(rate, ready)
