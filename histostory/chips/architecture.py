@@ -81,6 +81,11 @@ class Architecture:
         """Whether a core can hold several blocks at once."""
         return self.blocks_per_core(WARP, 0, 0) > 1
 
+    @property
+    def most_warps(self) -> int:
+        """That a core can hold at once."""
+        return self.blocks_per_core(self.most_threads, 0, 0) * self.most_threads // WARP
+
     def register_cap(self, launch_bounds: int) -> int:
         """The core's registers, shared by the bound rounded up to a power of two."""
         threads = min(launch_bounds, self.most_threads)

@@ -38,7 +38,7 @@ def run(
     session: Session, case: int | None, file: Path | None, output: Path | None, folder: Path | None
 ) -> bool:
     if output:
-        _check_output(session, output, file)
+        check_output(session, "--output", output, file)
     if folder and not session.device.chip.architecture.has_pipes:
         raise click.UsageError("--measured reads msprof's files, which are from an Ascend chip")
     measured = read_msprof(folder) if folder else []
@@ -73,14 +73,14 @@ def _with_measured(
     return row.adding(measured=[{"name": name, **figures} for name, figures in chosen])
 
 
-def _check_output(session: Session, output: Path, file: Path | None) -> None:
+def check_output(session: Session, option: str, output: Path, file: Path | None) -> None:
     check_writable(output)
     data = session.options.data
     inputs = [file, session.options.chip, *(data / name for name in FILES if data)]
     if output.exists():
         is_input = any(path and path.exists() and output.samefile(path) for path in inputs)
         if is_input or output.suffix == ".py" or is_cpp(output):
-            raise InputError(f"--output would overwrite {output}, which is source or an input")
+            raise InputError(f"{option} would overwrite {output}, which is source or an input")
 
 
 def verify(session: Session, cases: Sequence[int], files: Sequence[Path]) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from histostory import files
+from histostory.cli.checking import check_output
 from histostory.cli.programs import run_program
 from histostory.cli.session import Session
 from histostory.report import plots
@@ -18,7 +18,7 @@ def profile(
     session: Session, case: int | None, file: Path | None, trace: Path | None = None
 ) -> bool:
     if trace:
-        files.check_writable(trace)
+        check_output(session, "--trace", trace, file)
     row, _ = session.check(target := session.target(case, file))
     document: Document = [status(row.name, False)] if row.error else []
     document += [*explanation(row), session.heading(target)] if row.profile else []
@@ -39,7 +39,7 @@ def profile_script(
     session: Session, script: Path, arguments: Sequence[str], trace: Path | None = None
 ) -> bool:
     if trace:
-        files.check_writable(trace)
+        check_output(session, "--trace", trace, script)
     run = run_program(session, [script], arguments)
     rows = [_detailed(session, each) for each in run.rows]
     passed = session.finish(explanations(run.profiles), rows, run.faults)

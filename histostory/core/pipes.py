@@ -77,6 +77,7 @@ class Trace:
         default_factory=lambda: defaultdict(float)
     )  # Scalar's work
     thread_work: list[float] = field(default_factory=list)  # of each call of threads, to compare
+    ub_bytes: int = 0  # the most that it had in use
 
 
 class OtherCores:

@@ -86,6 +86,7 @@ class Scheduler:
             raise
         if block.request is None:
             core.pipes.record()
+            core.pipes.trace.ub_bytes = core.ub_bytes
             self.ub_bytes = max(self.ub_bytes, core.ub_bytes)
             del self._running[core.slot]
             if self._callee:

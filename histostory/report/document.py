@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from histostory.errors import Position
 from histostory.report.rows import Shape
 from histostory.timing.profile import Profile
 
@@ -64,6 +65,11 @@ def percent(share: float | None, digits: int = 0, signed: bool = False) -> str:
 
 def shape(sizes: Shape | None) -> str:
     return ABSENT if sizes is None else str(sizes).replace(" ", "")
+
+
+def place(where: Position, home: str) -> str:
+    """A line's number, with its file unless that is `home`."""
+    return str(where.line) if where.file == home else where.place
 
 
 def sentence(text: str) -> str:

@@ -9,7 +9,18 @@ from rich.text import Text
 
 from histostory.errors import Position
 from histostory.report import formats
-from histostory.report.document import Bar, Cell, Document, Line, Table, micros, percent, sentence
+from histostory.report.copies import traffic
+from histostory.report.document import (
+    Bar,
+    Cell,
+    Document,
+    Line,
+    Table,
+    micros,
+    percent,
+    place,
+    sentence,
+)
 from histostory.report.rows import Row
 from histostory.report.tables import caveats, launch_of, range_of
 from histostory.timing.profile import Analysis, LineCounters, Profile, Roofline, in_sequence
@@ -64,7 +75,8 @@ def explanation(row: Row) -> Document:
     measured = f" (measured {row.measured_us:g})" if row.measured_us else ""
     document: Document = [
         Line(
-            f"{row.name}: {micros(row.time_us)} µs predicted{measured}, {_verdict(facts)}", "bold"
+            f"{row.name}: {micros(row.time_us)} µs predicted{measured}, {_verdict(row.profile)}",
+            "bold",
         ),
         Line(_launch(row, facts)),
         range_of(row.profile),
@@ -77,6 +89,7 @@ def explanation(row: Row) -> Document:
         document.append(Line(_roofline(roofline)))
     if facts.lines:
         document.append(_source(facts))
+    document += traffic(row.profile)
     if unrolled := facts.work.unrolled:
         ways = (
             f"{where.place} {'whole,' if is_whole else 'by'} {copies}{' times' if is_whole else ''}"
@@ -94,11 +107,11 @@ def explanation(row: Row) -> Document:
     ]
 
 
-def _verdict(facts: Analysis) -> str:
-    limit, unit = facts.limited_by, max(facts.busy, key=facts.busy.__getitem__)
-    if limit == unit:
-        return f"bound by the {unit} pipe"
-    return f"bound by {limit.replace('both', 'both compute and memory')}"
+def _verdict(profile: Profile) -> str:
+    words = profile.bound_in_words
+    if words == profile.bound:
+        return f"bound by the {profile.limited_by} pipe"
+    return f"bound by {words.replace('both', 'both compute and memory')}"
 
 
 def _launch(row: Row, facts: Analysis) -> str:
@@ -152,8 +165,8 @@ def _source(facts: Analysis) -> Table:
     headers = ["Line", "<Source", "Time"]
     rows: list[list[Cell]] = []
     for where in sorted(where for where in costliest if facts.lines[where] >= 0.0005):
-        place, share = str(where.line) if where.file == home else where.place, facts.lines[where]
-        rows.append([place, _excerpt(where), percent(share, 1)])
+        share = facts.lines[where]
+        rows.append([place(where, home), _excerpt(where), percent(share, 1)])
         if facts.states:
             rows[-1] += _counters(facts.counters.get(where))
         else:

@@ -89,9 +89,23 @@ def _rich_table(table: Table, console: Console) -> RichTable:
     for row in zip(*columns):
         rich.add_row(*row)
     rich.padding = 0, 0, 0, 1
-    if console.measure(rich, options=console.options.update_width(10_000)).maximum > console.width:
+    if _widths(rich, console).maximum > console.width:
         rich.padding = 0
+        _keep_words_whole(rich, console)
     return rich
+
+
+def _widths(table: RichTable, console: Console) -> Measurement:
+    return console.measure(table, options=console.options.update_width(10_000))
+
+
+def _keep_words_whole(table: RichTable, console: Console) -> None:
+    """A column of names is not broken if wrapping the other columns at their spaces makes room."""
+    if _widths(table, console).minimum <= console.width:
+        for column in table.columns:
+            widths = measure_renderables(console, console.options, [column.header, *column.cells])
+            if widths.minimum == widths.maximum:
+                column.no_wrap = True
 
 
 def _is_left(table: Table, column: int) -> bool:

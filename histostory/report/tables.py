@@ -108,7 +108,7 @@ def figures_of(row: Row, profile: Profile) -> Document:
     facts = [
         ["aiv_total_cycles (predicted)", f"{profile.aiv_total_cycles:,}"],
         ["L2 hit rate (predicted)", percent(profile.l2_hit_rate, 2)],
-        ["Main bound", profile.bound],
+        ["Main bound", profile.bound_in_words],
     ]
     if profile.registers is not None:
         facts.append(["Registers (estimate)", str(profile.registers)])
@@ -133,7 +133,7 @@ def comparison(rows: Sequence[Row], added: Mapping[str, str]) -> Document:
         "<Case" if added else "<Operator",
         "Predicted\nTask µs" if is_ascend else "Predicted\nµs",
         "Range\nµs",
-        "Speed-\nup",
+        "Speed\nup",
         "<Main\nbound",
         "L2\nhits",
     ]
@@ -144,7 +144,7 @@ def comparison(rows: Sequence[Row], added: Mapping[str, str]) -> Document:
             micros(row.time_us),
             spread(row.profile),
             _times(row.extras["speedup"]),
-            getattr(row.profile, "bound" if is_ascend else "limited_by", ABSENT),
+            row.profile.bound_in_words if row.profile else ABSENT,
             percent(row.profile.l2_hit_rate if row.profile else None, 1),
             micros(row.measured_us),
             percent(row.miss, 1, signed=True),

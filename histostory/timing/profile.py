@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple, TypeVar
 
 from histostory.chips.chip import Chip
-from histostory.chips.occupancy import WARPS_PER_SM
 from histostory.errors import KernelWarning, Position
 from histostory.ir.nodes import Unrolling
 from histostory.ir.types import Array, ceil_div
@@ -216,6 +215,17 @@ class Profile:
         return self.analysis.limited_by
 
     @property
+    def bound_in_words(self) -> str:
+        """`bound` and `limited_by` as every table prints them, such as "vector: memory"."""
+        if not self.analysis.chip.architecture.has_pipes:
+            return self.limited_by
+        longest = max(self.launches, key=lambda each: each.task_duration_us)
+        is_a_pipe = self.limited_by.lower() in ("vector", *_PIPES)
+        if is_a_pipe or longest.bound != self.bound:
+            return self.bound
+        return f"{self.bound}: {self.limited_by}"
+
+    @property
     def busy(self) -> dict[str, float]:
         """For each unit, the share of a block's time."""
         reworded = self.analysis.chip.architecture.reworded
@@ -319,7 +329,7 @@ def summarize(
         l2_hit_rate=max(0.0, 1 - (misses + chip.startup_sectors) / reads),
         bound=_busiest(pipes),
         l2_reads=reads,
-        occupancy=analysis.per_core * analysis.work.geometry.warps / WARPS_PER_SM
+        occupancy=analysis.per_core * analysis.work.geometry.warps / chip.architecture.most_warps
         if registers
         else None,
         registers=registers.used if registers else None,

@@ -1,13 +1,16 @@
 """The work of each machine, behind the one interface that reports use."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 from histostory.chips.chip import Chip
 from histostory.core.pipes import Operation
 from histostory.core.scalar import Threads
 from histostory.errors import Position
-from histostory.timing import advice
+from histostory.timing.advice import copies, grid, pipes, threads, vectors, warps
+from histostory.timing.advice.blocks import BlockCode
+from histostory.timing.advice.trials import Saving, saving
 from histostory.timing.blocks import Record, predict_blocks
 from histostory.timing.counts import Counts, Metric
 from histostory.timing.profile import SATURATED, Advice, Profile, Work
@@ -33,10 +36,16 @@ class SimtWork(Work):
         return _about_threads(self.counts, self.registers, self.guesses) + [_WAITING] * self.waits
 
     def advise(self, profile: Profile) -> Iterator[Advice]:
-        yield from advice.about_the_grid(profile)
-        yield from advice.about_latency(profile, self.counts)
-        yield from advice.about_the_stack(self, self.registers)
-        yield from advice.about_lines(profile.analysis, self.counts, self.swaps)
+        def saving_with(counts: Counts) -> Saving:
+            return saving(profile, self, replace(self, counts=counts))
+
+        code = warps.ThreadCode(self.counts, self.registers, saving_with)
+        yield from grid.about_the_grid(profile)
+        if not self.waits:  # a loop that waits is no work to share out
+            yield from warps.about_idle_threads(profile, code)
+        yield from warps.about_latency(profile, code)
+        yield from threads.about_the_stack(self, self.registers)
+        yield from threads.about_lines(profile.analysis, self.counts, self.swaps)
 
 
 @dataclass(frozen=True)
@@ -73,13 +82,40 @@ class BlockWork(Work):
         return list(dict.fromkeys(found + [_WAITING] * self.waits))
 
     def advise(self, profile: Profile) -> Iterator[Advice]:
-        yield from advice.about_the_grid(profile)
-        yield from advice.about_pipes(profile, self.record.traces)
-        for _, counts, registers in self.record.threads:
-            if len(self.record.threads) == 1 and profile.aiv_vec_ratio >= SATURATED:
-                yield from advice.about_latency(profile, counts)
-            yield from advice.about_the_stack(self, registers)
-            yield from advice.about_lines(profile.analysis, counts, self.swaps)
+        yield from grid.about_the_grid(profile)
+        if profile.aiv_time_us >= 4 * profile.analysis.startup_us:
+            yield from self._advise_on_pipes(profile)
+        for index in range(len(self.record.threads)):
+            yield from self._advise_on_threads(profile, index)
+
+    def _saving(self, profile: Profile, record: Record) -> Saving:
+        return saving(profile, self, replace(self, record=record))
+
+    def _advise_on_pipes(self, profile: Profile) -> Iterator[Advice]:
+        code = BlockCode(profile, self.record, partial(self._saving, profile))
+        found = [*copies.about_copies(code), *vectors.about_vector_code(code)]
+        # Scalar may be busy only with issuing too many calls.
+        if not any(each.topic in ("small copies", "tiny vector calls") for each in found):
+            yield from pipes.about_scalar(code)
+        yield from found
+        yield from pipes.about_overlap(code)
+
+    def _advise_on_threads(self, profile: Profile, index: int) -> Iterator[Advice]:
+        functions = self.record.threads
+        counts, registers = functions[index].counts, functions[index].registers
+
+        def saving_with(other: Counts) -> Saving:
+            changed = list(functions)
+            changed[index] = changed[index]._replace(counts=other)
+            return self._saving(profile, self.record._replace(threads=changed))
+
+        code = warps.ThreadCode(counts, registers, saving_with)
+        if not self.waits:
+            yield from warps.about_idle_threads(profile, code)
+        if len(functions) == 1 and profile.aiv_vec_ratio >= SATURATED:
+            yield from warps.about_latency(profile, code)
+        yield from threads.about_the_stack(self, registers)
+        yield from threads.about_lines(profile.analysis, counts, self.swaps)
 
 
 def _about_threads(counts: Counts, registers: Registers, guesses: Sequence[Position]) -> list[str]:

@@ -16,6 +16,7 @@ from histostory.core.core import element_at
 from histostory.core.spans import Footprint, covered, footprints
 from histostory.core.ub import View
 from histostory.core.vector import memory
+from histostory.core.vector.chains import longest_chain
 from histostory.core.vector.frame import NO_MAKER, WIDTH, Access, Side, Step
 from histostory.core.vector.schedule import Task, VectorWork, cycles_of
 from histostory.errors import KernelError, Position
@@ -234,4 +235,5 @@ def _work(steps: Sequence[Step], accesses: Sequence[Access]) -> VectorWork:
         lines[step.op.where] += step.op.rate.interval * step.op.rate.steps
     total = sum(lines.values())
     shares = tuple((where, each / total) for where, each in lines.items() if each)
-    return VectorWork(cycles_of(tasks), all(task.rate.is_published for task in tasks), shares)
+    work = VectorWork(cycles_of(tasks), all(task.rate.is_published for task in tasks), shares)
+    return work._replace(chain=longest_chain(tasks, [step.op for step in steps]))

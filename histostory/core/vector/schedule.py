@@ -12,6 +12,7 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from histostory.core.vector.chains import Chain
 from histostory.core.vector.table import LOAD, SIGN, STORE, Rate, Unit
 from histostory.errors import Position
 
@@ -27,6 +28,7 @@ class VectorWork(NamedTuple):
     is_published: bool = True  # whether the rates of all its instructions are
     lines: tuple[tuple[Position, float], ...] = ()  # each one's share, if it has several
     conflicts: int = 0  # of its cycles, those that are lost to the banks of UB
+    chain: Chain | None = None  # of a vector function
 
 
 def filling(size: int) -> VectorWork:

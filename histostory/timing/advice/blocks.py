@@ -1,0 +1,57 @@
+"""A block-level launch, as the advice on its pipes sees it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from functools import cached_property
+
+from histostory.core.pipes import Operation, Transfer
+from histostory.errors import Position
+from histostory.timing.advice import traces
+from histostory.timing.advice.traces import Rewrite, Site
+from histostory.timing.advice.trials import Saving
+from histostory.timing.blocks import Record
+from histostory.timing.profile import Profile
+
+
+class BlockCode:
+    """Figures are those of the block that takes longest. A remedy is tried on all blocks."""
+
+    def __init__(
+        self, profile: Profile, record: Record, saving: Callable[[Record], Saving]
+    ) -> None:
+        self.profile, self.record, self._saving = profile, record, saving
+        self.trace = record.traces[int(profile.analysis.block_us.argmax())]
+        self.operations = traces.operations_of(self.trace.steps)
+        self.sector = profile.analysis.chip.architecture.sector_bytes
+        self.preparing = traces.preparing_work(record)
+
+    @cached_property
+    def calls(self) -> dict[Site, list[Operation]]:
+        found = defaultdict(list)
+        for operation in self.operations:
+            found[traces.site_of(operation)].append(operation)
+        return found
+
+    @cached_property
+    def copies(self) -> dict[Site, list[Transfer]]:
+        costs = {
+            site: [each.cost for each in calls if isinstance(each.cost, Transfer)]
+            for site, calls in self.calls.items()
+        }
+        return {site: own for site, own in costs.items() if own}
+
+    @property
+    def free_ub_bytes(self) -> int:
+        chip = self.profile.analysis.chip
+        kib = chip.simt_ub_kib if self.record.threads else chip.aicore_ub_kib
+        return kib * 1024 - self.trace.ub_bytes
+
+    def share(self, where: Position) -> float:
+        """A line's part of all the pipes' work."""
+        return self.profile.analysis.lines.get(where, 0.0)
+
+    def costliest(self, sites: Iterable[Site]) -> Site:
+        return max(sites, key=lambda site: self.share(site.where))
+
+    def saving(self, rewrite: Rewrite) -> Saving:
+        return self._saving(traces.rewritten(self.record, rewrite))

@@ -1,0 +1,149 @@
+"""Advice on pipes that take turns where they could work side by side, and on a busy Scalar pipe."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from histostory.core.pipes import (
+    MTE2,
+    NOTHING_KNOWN,
+    PIPES,
+    SCALAR,
+    VECTOR,
+    Arrival,
+    Departure,
+    Operation,
+    Transfer,
+    Wait,
+)
+from histostory.timing.advice import traces
+from histostory.timing.advice.blocks import BlockCode
+from histostory.timing.advice.traces import Site
+from histostory.timing.profile import SATURATED, Advice, Profile
+
+_FEWEST_TURNS = 2  # a copy that waits less often is not in a loop
+_TILES_OF_A_SPLIT = 4
+
+
+class _Turns(NamedTuple):
+    """The copies in a loop that start only when their pipe's last copy is known to be over."""
+
+    by_buffer: list[Site]  # their own pipe waits, as it does for a buffer to be free
+    by_scalar: list[Site]  # Scalar waits before it issues them
+    scalar_waits_for_vector: bool
+
+
+def about_overlap(code: BlockCode) -> Iterator[Advice]:
+    turns = _turns(code)
+    if turns.by_scalar:
+        yield from _about_waits_of_scalar(code, turns)
+    elif turns.by_buffer:
+        yield from _about_one_buffer(code, turns.by_buffer)
+    else:
+        yield from _about_one_tile(code)
+
+
+def _turns(code: BlockCode) -> _Turns:
+    known, issued = [NOTHING_KNOWN] * len(PIPES), [0] * len(PIPES)
+    by_buffer, by_scalar, waits_for_vector = Counter[Site](), Counter[Site](), False
+    for step in code.trace.steps:
+        if isinstance(step, Wait):
+            known[step.pipe] = step.until
+        elif isinstance(step, Operation):
+            pipe, last = step.pipe, issued[step.pipe]
+            issued[pipe] += 1
+            if not last or not isinstance(step.cost, Transfer):
+                continue
+            if pipe == MTE2 and known[SCALAR][pipe] >= last:
+                by_scalar[traces.site_of(step)] += 1
+                waits_for_vector = known[SCALAR][VECTOR] > 0
+            elif known[pipe][pipe] >= last:
+                by_buffer[traces.site_of(step)] += 1
+
+    def looping(turns: Counter[Site]) -> list[Site]:
+        return [site for site, count in turns.items() if count >= _FEWEST_TURNS]
+
+    return _Turns(looping(by_buffer), looping(by_scalar), waits_for_vector)
+
+
+def _busiest(profile: Profile) -> tuple[str, float]:
+    ratios = {
+        "Scalar": profile.aiv_scalar_ratio,
+        "Vector": profile.aiv_vec_ratio,
+        "MTE2": profile.aiv_mte2_ratio,
+        "MTE3": profile.aiv_mte3_ratio,
+    }
+    return max(ratios.items(), key=lambda pair: pair[1])
+
+
+def _idleness(profile: Profile) -> str:
+    pipe, ratio = _busiest(profile)
+    return f"even the busiest pipe, {pipe}, is idle for {1 - ratio:.0%} of the time"
+
+
+def _about_one_buffer(code: BlockCode, sites: list[Site]) -> Iterator[Advice]:
+    saving = code.saving(lambda steps: traces.with_waits_relaxed(steps, traces.SECOND_BUFFER))
+    if not saving.is_notable:
+        return
+    # One buffer for loads makes the stores take turns too, so the loads are named first.
+    site = code.costliest([each for each in sites if each.pipe == MTE2] or sites)
+    tile = sum(copies[0].size for copies in code.copies.values() if len(copies) > 1)
+    has_room = min(tile, code.trace.ub_bytes) <= code.free_ub_bytes
+    how = "Queue(..., buffers=2)" if code.record.counts_accesses else "InitBuffer(queue, 2, bytes)"
+    room = "" if has_room else ", and halve the tiles to make room in UB"
+    text = (
+        f"This copy starts only when the last tile is done with its buffer, so "
+        f"{_idleness(code.profile)}. Give each queue two buffers, as in {how}{room}. {saving}"
+    )
+    yield Advice("one buffer", site.where, text)
+
+
+def _about_waits_of_scalar(code: BlockCode, turns: _Turns) -> Iterator[Advice]:
+    saving = code.saving(lambda steps: traces.with_waits_relaxed(steps, traces.FETCHING_AHEAD))
+    if not saving.is_notable:
+        return
+    where = code.costliest(turns.by_scalar).where
+    if turns.scalar_waits_for_vector:
+        text = (
+            "Scalar waits for the last tile before it issues this copy, as it does in a GetValue "
+            f"or a PipeBarrier<PIPE_ALL>, so {_idleness(code.profile)}. Wait with queues or flags "
+            "in place of a barrier, or start the next tile's copy before the wait, into a second "
+            f"buffer. {saving}"
+        )
+        yield Advice("idle pipe", where, text)
+    else:
+        text = (
+            f"Copying and computing take turns, so {_idleness(code.profile)}. Start the next "
+            f"tile's copy, into a second buffer, before Scalar waits for this one. {saving}"
+        )
+        yield Advice("no overlap", where, text)
+
+
+def _about_one_tile(code: BlockCode) -> Iterator[Advice]:
+    """A block loads all its data, computes, and stores."""
+    loads = [site for site in code.copies if site.pipe == MTE2]
+    if not loads or any(len(copies) > 1 for copies in code.copies.values()):
+        return
+    first_of_each = (code.record.traces[group[0]] for group in code.record.groups)
+    if any(isinstance(step, Arrival | Departure) for each in first_of_each for step in each.steps):
+        return  # the cores meet, which they would then do for every tile
+    saving = code.saving(lambda steps: traces.in_tiles(steps, _TILES_OF_A_SPLIT, code.sector))
+    if saving.is_notable:
+        site = code.costliest(loads)
+        text = (
+            f"A block's {code.copies[site][0].size:,} B come in one copy, and nothing overlaps "
+            f"it, so {_idleness(code.profile)}. If its parts are independent, work on them as "
+            f"{_TILES_OF_A_SPLIT} tiles, with two buffers in each queue. {saving}"
+        )
+        yield Advice("idle pipe", site.where, text)
+
+
+def about_scalar(code: BlockCode) -> Iterator[Advice]:
+    profile = code.profile
+    if profile.aiv_scalar_ratio >= SATURATED:
+        where = max(code.trace.lines, key=code.share, default=profile.analysis.work.where)
+        text = (
+            f"The Scalar pipe is busy for {profile.aiv_scalar_ratio:.1%} of the time, with one "
+            "value at a time. A SIMT kernel would take 32 in each instruction."
+        )
+        yield Advice("Scalar pipe", where, text)
