@@ -275,3 +275,23 @@ def test_a_stride_within_one_bank_is_told_to_be_odd():
     strided = "Adds(out, in, 1.0f, 64, tile / 64, {1, uint16_t(way), 8, 1}); PipeBarrier<PIPE_V>();"
     launch = tiled(compute=f"for (int k = 0; k < 4; k++) {{ {strided} }}")
     assert_it_pays("vector bank conflicts", "Adds", launch(way=16), launch(way=17))
+
+
+COLUMN = """
+__simd_vf__ inline void column(
+    __ubuf__ float* out, __ubuf__ float* in, uint16_t passes, int pitch) {
+    RegTensor<float> value;
+    RegTensor<int32_t> places;
+    MaskReg all = CreateMask<float>();
+    Arange(places, 0);
+    Muls(places, places, pitch, all);
+    for (uint16_t i = 0; i < passes; i++) {
+        Gather(value, in + i / 8 * 8, (RegTensor<uint32_t>&)places, all);
+        StoreAlign(out + 64 * i, value, all);
+    }
+}"""
+
+
+def test_a_gather_down_a_column_is_told_to_pad_the_rows():
+    launch = tiled(compute="asc_vf_call<column>(UB(out), UB(in), tile / 64, way);", before=COLUMN)
+    assert_it_pays("vector bank conflicts", "column", launch(way=64), launch(way=72))

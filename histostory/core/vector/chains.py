@@ -11,7 +11,6 @@ from histostory.errors import Position
 class Chain(NamedTuple):
     where: Position  # the line that has most of its cycles
     carried_cycles: int  # in instructions that it passes more than once, as a running sum does
-    unit_cycles: float  # what the function would take if no instruction waited for another
 
 
 class _Instruction(Protocol):
@@ -45,18 +44,8 @@ def longest_chain(tasks: Sequence[_Task], instructions: Sequence[_Instruction]) 
             carried += cycles
         seen.add(id(instruction))
         candidates = tasks[last].after
-    return Chain(max(lines, key=lines.__getitem__), carried, _unit_cycles(tasks))
+    return Chain(max(lines, key=lines.__getitem__), carried)
 
 
 def _latency(rate: Rate) -> int:
-    return 0 if rate.unit is Unit.NONE else rate.latency * rate.steps
-
-
-def _unit_cycles(tasks: Sequence[_Task]) -> float:
-    """Of the busiest: the two units, the first of them, the two ports, or the one that stores."""
-    asked = Counter[Unit]()
-    for rate, count in Counter(task.rate for task in tasks).items():
-        asked[rate.unit] += count * rate.interval * rate.steps
-    units = (asked[Unit.EITHER] + asked[Unit.FIRST]) / 2
-    ports = (asked[Unit.LOAD] + asked[Unit.STORE]) / 2
-    return max(units, asked[Unit.FIRST], ports, asked[Unit.STORE])
+    return 0 if rate.unit in (Unit.NONE, Unit.BARRIER) else rate.latency * rate.steps

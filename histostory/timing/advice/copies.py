@@ -34,11 +34,7 @@ def _small(code: BlockCode) -> list[traces.Site]:
 
 def _about_copies_in_a_row(code: BlockCode) -> Iterator[Advice]:
     """A loop fills or empties one tile with a copy for each row."""
-    longest: dict[traces.Site, int] = {}
-    for run in traces.runs_of(code.operations, set(_small(code))):
-        site = traces.site_of(code.operations[run[0]])
-        longest[site] = max(longest.get(site, 0), len(run))
-    sites = {site for site, length in longest.items() if length > 1}
+    sites = traces.longest_runs(code.operations, set(_small(code)))
     if not sites:
         return
     saving = code.saving(
@@ -48,7 +44,7 @@ def _about_copies_in_a_row(code: BlockCode) -> Iterator[Advice]:
         site = code.costliest(sites)
         size = _mean_size(code.copies[site])
         text = (
-            f"This line makes {longest[site]:,} small copies of {size:,} B one after another. If "
+            f"This line makes {sites[site]:,} small copies of {size:,} B one after another. If "
             "they are evenly spaced, make them the rows of one copy, with a blockCount and "
             f"strides. {saving}"
         )

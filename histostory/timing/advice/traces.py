@@ -82,7 +82,7 @@ def scaled(operation: Operation, factor: float, sector: int) -> Operation:
     """The same call on so many times the data."""
     cost = operation.cost
     if isinstance(cost, VectorWork):
-        return operation._replace(cost=cost._replace(cycles=cost.cycles * factor))
+        return operation._replace(cost=_scaled_work(cost, factor))
     if not isinstance(cost, Transfer):
         return operation
     size = max(1, round(cost.size * factor))
@@ -90,6 +90,17 @@ def scaled(operation: Operation, factor: float, sector: int) -> Operation:
         return operation._replace(cost=cost._replace(size=size, sectors=ceil_div(size, sector)))
     rows, sectors = (max(1, round(each * factor)) for each in (cost.rows, cost.sectors))
     return operation._replace(cost=cost._replace(size=size, rows=rows, sectors=sectors))
+
+
+def _scaled_work(work: VectorWork, factor: float) -> VectorWork:
+    return work._replace(
+        cycles=work.cycles * factor,
+        dispatch_cycles=work.dispatch_cycles * factor,
+        access_cycles=work.access_cycles * factor,
+        barriers=round(work.barriers * factor),
+        conflicts=round(work.conflicts * factor),
+        divisions=round(work.divisions * factor),
+    )
 
 
 def _substituted(
@@ -152,7 +163,7 @@ def with_larger_tiles(
     return _substituted(steps, substitutes, preparing)
 
 
-def runs_of(operations: Sequence[Operation], sites: Collection[Site]) -> Iterator[list[int]]:
+def _runs_of(operations: Sequence[Operation], sites: Collection[Site]) -> Iterator[list[int]]:
     """The indices of the calls of each site that no work for another pipe comes between."""
     runs: dict[Site, list[int]] = defaultdict(list)
     pipe = SCALAR
@@ -165,6 +176,15 @@ def runs_of(operations: Sequence[Operation], sites: Collection[Site]) -> Iterato
     yield from runs.values()
 
 
+def longest_runs(operations: Sequence[Operation], sites: Collection[Site]) -> dict[Site, int]:
+    """The most calls in a run, for the sites that have a run of several."""
+    longest: dict[Site, int] = {}
+    for run in _runs_of(operations, sites):
+        site = site_of(operations[run[0]])
+        longest[site] = max(longest.get(site, 0), len(run))
+    return {site: length for site, length in longest.items() if length > 1}
+
+
 def with_calls_merged(
     steps: Sequence[Step],
     sites: Collection[Site],
@@ -174,7 +194,7 @@ def with_calls_merged(
     """The first call of each run does the work of the whole run."""
     operations = operations_of(steps)
     substitutes = [[each] for each in operations]
-    for first, *others in runs_of(operations, sites):
+    for first, *others in _runs_of(operations, sites):
         substitutes[first] = [merge([operations[index] for index in (first, *others)])]
         for index in others:
             substitutes[index] = []
