@@ -294,4 +294,4 @@ __simd_vf__ inline void column(
 
 def test_a_gather_down_a_column_is_told_to_pad_the_rows():
     launch = tiled(compute="asc_vf_call<column>(UB(out), UB(in), tile / 64, way);", before=COLUMN)
-    assert_it_pays("vector bank conflicts", "column", launch(way=64), launch(way=72))
+    assert_it_pays("vector bank conflicts", "column", launch(way=64), launch(way=66))

@@ -19,6 +19,7 @@ from histostory.timing.vector import vector_cycles
 _Calls: TypeAlias = dict[Site, list[VectorWork]]
 _Change: TypeAlias = Callable[[VectorWork], VectorWork]
 
+_GATHERED_BYTES = 8  # the part of a bank that serves one element of a gather
 _LONG_CALL = 200  # cycles. A shorter call may be tiny, and a longer one may be a chain
 _BEST_USE = 0.8  # of the busiest unit, that interleaved chains reach
 _MOST_CHAINS = 8  # side by side. More would need too many registers
@@ -162,7 +163,7 @@ def _about_conflicts(code: BlockCode, calls: _Calls) -> Iterator[Advice]:
     share = lost / sum(_cycles(code, work) for work in calls[site])
     text = (
         f"This call loses {share:.0%} of its cycles because what it reads or writes at once lies "
-        f"in the same banks of UB. Make the stride an odd number of {BLOCK} B blocks, as by "
-        f"padding each row with {BLOCK} B. {saving}"
+        f"in the same banks of UB. Pad each row to an odd multiple of {BLOCK} B, or of "
+        f"{_GATHERED_BYTES} B if it gathers or scatters single elements. {saving}"
     )
     yield Advice("vector bank conflicts", site.where, text)
