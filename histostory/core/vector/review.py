@@ -16,6 +16,7 @@ from histostory.core.core import element_at
 from histostory.core.spans import Footprint, covered, footprints
 from histostory.core.ub import View
 from histostory.core.vector import memory
+from histostory.core.vector.chains import longest_chain
 from histostory.core.vector.frame import NO_MAKER, WIDTH, Access, Side, Step
 from histostory.core.vector.schedule import Task, VectorWork, scheduled
 from histostory.core.vector.table import Rate
@@ -254,4 +255,5 @@ def _work(steps: Sequence[Step], accesses: Sequence[Access], jumps: Collection[i
         lines[step.op.where] += rate.interval * instructions
     total = sum(lines.values())
     shares = tuple((where, each / total) for where, each in lines.items() if each)
-    return scheduled(tasks, jumps)._replace(lines=shares)
+    chain = longest_chain(tasks, [step.op for step in steps])
+    return scheduled(tasks, jumps)._replace(lines=shares, chain=chain)

@@ -14,6 +14,7 @@ from functools import lru_cache
 from heapq import heappop, heappush, heapreplace
 from typing import NamedTuple
 
+from histostory.core.vector.chains import Chain
 from histostory.core.vector.table import LOAD, MASK, SIGN, STORE, Rate, Unit
 from histostory.errors import Position
 
@@ -41,6 +42,8 @@ class VectorWork(NamedTuple):
     divisions: int = 0  # of a register of integers of up to 32 bits
     is_published: bool = True  # whether the rates of all its instructions are
     lines: tuple[tuple[Position, float], ...] = ()  # each one's share, if it has several
+    unit_cycles: float = 0  # of the busiest unit or port, or of dispatch, without any waiting
+    chain: Chain | None = None  # of a vector function
 
 
 class Task(NamedTuple):
@@ -167,8 +170,12 @@ def scheduled(tasks: Sequence[Task], jumps: Collection[int] = ()) -> VectorWork:
     drain = _last_chain(tasks, ends, max(cycles - pipeline.slot // DISPATCHED_PER_CYCLE, 0))
     dispatching = (pipeline.slot - pipeline.stalled) // DISPATCHED_PER_CYCLE
     accessing = max(pipeline.loads.total, pipeline.stores.total)
+    computing = (
+        each.total / each.width for each in (pipeline.units, pipeline.first, pipeline.special)
+    )
     return VectorWork(
         cycles,
+        unit_cycles=max(dispatching, accessing, *computing),
         dispatch_cycles=min(cycles, dispatching + drain),
         access_cycles=min(cycles, accessing + drain),
         barriers=sum(rate.unit is Unit.BARRIER for rate, _ in tasks),
@@ -204,6 +211,7 @@ def loop_work(
             cycles=cycles,
             dispatch_cycles=min(cycles, extended(half.dispatch_cycles, whole.dispatch_cycles)),
             access_cycles=min(cycles, extended(half.access_cycles, whole.access_cycles)),
+            unit_cycles=extended(half.unit_cycles, whole.unit_cycles),
             divisions=passes * rate.is_division,
         )
 

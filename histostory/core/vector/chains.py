@@ -1,0 +1,51 @@
+"""The longest chain of dependent instructions in a vector function's run, for the advice."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from histostory.core.vector.table import Rate, Unit
+from histostory.errors import Position
+
+
+class Chain(NamedTuple):
+    where: Position  # the line that has most of its cycles
+    carried_cycles: int  # in instructions that it passes more than once, as a running sum does
+
+
+class _Instruction(Protocol):
+    @property
+    def where(self) -> Position: ...
+
+
+class _Task(Protocol):
+    @property
+    def rate(self) -> Rate: ...
+
+    @property
+    def after(self) -> Sequence[int]: ...
+
+
+def longest_chain(tasks: Sequence[_Task], instructions: Sequence[_Instruction]) -> Chain | None:
+    """Each task has the earlier ones that it waits for, and the instruction that it is a run of."""
+    ends: list[int] = []
+    for task in tasks:
+        ready = max([ends[each] for each in task.after], default=0)
+        ends.append(ready + _latency(task.rate))
+    if not any(ends):
+        return None
+    lines, carried, seen = Counter[Position](), 0, set[int]()
+    candidates: Sequence[int] = range(len(tasks))
+    while candidates:
+        last = max(candidates, key=ends.__getitem__)
+        instruction, cycles = instructions[last], _latency(tasks[last].rate)
+        lines[instruction.where] += cycles
+        if id(instruction) in seen:
+            carried += cycles
+        seen.add(id(instruction))
+        candidates = tasks[last].after
+    return Chain(max(lines, key=lines.__getitem__), carried)
+
+
+def _latency(rate: Rate) -> int:
+    return 0 if rate.unit in (Unit.NONE, Unit.BARRIER) else rate.latency * rate.steps
