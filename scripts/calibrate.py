@@ -24,15 +24,15 @@ from histostory.chips.chip import CHIP_FILE, PLAUSIBLE, builtin_chip
 from histostory.files import write_all
 from histostory.histogram.published import Measurement
 from histostory.ir.types import Array
-from histostory.labs.accuracy import FOLDS_FILE, Sample
+from histostory.labs.accuracy import FOLDS_FILE, Sample, first_predictions
 from histostory.labs.catalogue import EXPERIMENTS
 from histostory.labs.probes import Probe, probes
 from histostory.timing.confidence import CAUSES, shares_of, widening
 
 LOW, HIGH = np.log(np.array(list(PLAUSIBLE.values())).T)
 # The fit starts from the middle of each plausible range. The range is also a prior, four standard
-# deviations wide, weighed against measurements that repeat within about 7 %.
-MIDDLE, PULL = (LOW + HIGH) / 2, 0.07 / ((HIGH - LOW) / 4)
+# deviations wide, weighed against figures that a model like this one misses by about 14 %.
+MIDDLE, PULL = (LOW + HIGH) / 2, 0.14 / ((HIGH - LOW) / 4)
 TUTORIAL_WEIGHT = 8.0  # its table is the product's first promise
 # Of block times, pipe times and hit rates, beside the Task Duration. A copy's pipe is also busy
 # while it waits for others, and Scalar's time is seldom what decides.
@@ -50,6 +50,7 @@ JITTER_US = 1.0
 # The model has kinks where one limit takes over from another. Coarse slopes step over them.
 STEPS = 0.2, -0.1, 0.03, -0.01
 HELD = 0.8
+WIDEST = 0.32  # high / low is then 1.9. A wider range says too little, unless a caveat explains it.
 
 Map = Callable[[Callable[[Array], Array], Iterable[Array]], Iterable[Array]]
 
@@ -73,8 +74,8 @@ class Evidence(NamedTuple):
         """What each number of `misses` stands for."""
         sizes, found = Counter(sample.experiment for sample in self.samples), []
         for experiment, published, _, _ in self.samples:
-            # An experiment's launches share their errors, so many of them say little more than few.
-            weight = min(1.5, (6 / sizes[experiment]) ** (1 / 3))
+            # An experiment's launches share their errors, so each experiment counts once.
+            weight = (3 / sizes[experiment]) ** 0.5
             found += [Term(experiment, TUTORIAL_WEIGHT if experiment == "tutorial" else weight)]
             found += [Term(experiment, SECONDARY_WEIGHTS[key]) for key in also(published)]
         return found + [Term("microbenchmarks", PROBE_WEIGHT)] * len(self.probes)
@@ -129,7 +130,7 @@ def determining(evidence: Evidence, slopes: Array) -> dict[str, set[str]]:
 
 
 def fit_without(evidence: Evidence, best: Array, slopes: Array, experiment: str) -> Array:
-    """It starts from the whole fit, except for the constants that only this experiment determines."""
+    """It starts from the whole fit, but for the constants that this experiment alone determines."""
     is_own = [sources <= {experiment} for sources in determining(evidence, slopes).values()]
     return improved(evidence, np.where(is_own, MIDDLE, best), slopes, experiment)
 
@@ -141,23 +142,25 @@ def rounded(logarithms: Array) -> dict[str, float]:
 def spreads(
     samples: Sequence[Sample], folds: Mapping[str, Mapping[str, float]]
 ) -> dict[str, float]:
-    """For each cause, the left-out error that four in five stay within.
+    """For each cause, the error that four in five unseen launches stay within.
 
-    A launch counts by its share of that cause, and each experiment counts once.
+    That is the error of a launch's first prediction where there is a record of it, since a left-out
+    error flatters. A launch counts by its share of that cause, and each experiment counts once.
     """
     sizes, errors, weights = Counter(sample.experiment for sample in samples), [], []
+    first = {name: iter(times) for name, times in first_predictions().items()}
     for sample in samples:
         profile = sample.predicted(folds[sample.experiment])
         time, facts = profile.task_duration_us, profile.analysis
         shares = shares_of(facts.causes, time, facts.chip)
+        time = next(first[sample.experiment]) if sample.experiment in first else time
         errors.append(abs(np.log(time / sample.published.time_us)) / widening(len(facts.caveats)))
         weights.append([shares[cause] / sizes[sample.experiment] for cause in CAUSES])
-    return {
-        f"{cause}_error": round(
-            float(np.quantile(errors, HELD, weights=own, method="inverted_cdf")), 3
-        )
-        for cause, own in zip(CAUSES, np.array(weights).T)
-    }
+    found = {}
+    for cause, own in zip(CAUSES, np.array(weights).T):
+        error = float(np.quantile(errors, HELD, weights=own, method="inverted_cdf"))
+        found[f"{cause}_error"] = round(min(error, WIDEST), 3)
+    return found
 
 
 def rewritten(text: str, constants: Mapping[str, float]) -> str:

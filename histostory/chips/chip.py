@@ -28,6 +28,7 @@ _RETIRED = (
     "miss_slots",
     "write_back_share",
     "split_instructions",
+    "first_touch_ns",
     "scalar_access_cycles",
 )
 
@@ -62,7 +63,7 @@ class Chip:
     block_switch_ns: float = _fitted(100, 2000)
     block_setup_ns: float = _fitted(50, 500)
     cold_start_ns: float = _fitted(100, 1500)
-    first_touch_ns: float = _fitted(50, 2000)
+    core_touch_ns: float = _fitted(2, 40)
     startup_sectors: float = _fitted(10, 300)
     call_ns: float = _fitted(100, 300)
     warp_start_cycles: float = _fitted(0.5, 16)
@@ -98,7 +99,8 @@ class Chip:
     scalar_cycles: float = _fitted(0.3, 2)
     copy_issue_cycles: float = _fitted(10, 160)
     copy_sector_cycles: float = _fitted(0.5, 2)
-    copy_latency_cycles: float = _fitted(100, 800)
+    copy_store_cycles: float = _fitted(100, 600)
+    copy_load_cycles: float = _fitted(100, 800)
     copy_miss_cycles: float = _fitted(100, 800)
     copy_write_factor: float = _fitted(1, 2)
     gm_row_sectors: float = _fitted(0.01, 0.5)

@@ -1,6 +1,7 @@
 """`accuracy`: repeats the published launches, and says how far off the model is."""
 
 from collections import defaultdict
+from importlib.util import find_spec
 from statistics import fmean
 
 import click
@@ -19,8 +20,8 @@ from histostory.timing.profile import Profile
 
 _WARNING = (
     "A left-out error flatters, since the model's form was chosen with all of these in view. In "
-    "a blind test on kernels in C++, this model missed by 38 % over 24 experiments: by 26 % on 62 "
-    "launches, and by 53 % on 53 more, of which only 36 % lay inside the range."
+    "the last blind test, on 24 experiments with threads in C++, the model missed by 38 %. It has "
+    "been mended and refitted since, and its copies and vector code have had no blind test."
 )
 
 
@@ -31,7 +32,8 @@ def accuracy(session: Session, everything: bool) -> bool:
         return session.finish(*_on_the_h100(session, bench_of(session, occupancy.CHIP)()))
     if session.options.chip:
         warn("Note: the fitted figures are for your chip file; the measurements are of a real 950.")
-    chosen = [each for each in EXPERIMENTS if everything or not each.is_slow]
+    wanted = [each for each in EXPERIMENTS if everything or not each.is_slow]
+    chosen = [each for each in wanted if find_spec("ziglang") or not each.is_cpp]
     rows: list[Row] = []
     samples: list[Sample] = []
     left_out: list[Profile] = []
@@ -45,10 +47,13 @@ def accuracy(session: Session, everything: bool) -> bool:
         details += [Line(experiment.name, "bold"), _launches(own, unseen)]
     fitted = score(samples, (row.profile for row in rows if row.profile))
     document = [*_summary(score(samples, left_out), fitted), *details, *_microbenchmarks(session)]
-    if slow := [each.name for each in EXPERIMENTS if each not in chosen]:
+    if lacking := len(wanted) - len(chosen):
+        text = f"Not run: {lacking} experiments in Ascend C, which need the `cpp` extra."
+        document.insert(1, Line(text))
+    if slow := [each.name for each in EXPERIMENTS if each not in wanted]:
         document.insert(1, Line(f"Not run, as it takes long: {', '.join(slow)}. Add --all."))
     document.append(
-        Line("Random inputs are regenerated, and the longest streams are extrapolated.")
+        Line("Random inputs are regenerated, and long launches are scaled from short ones.")
     )
     device = Device(chip=occupancy.CHIP, checks=session.device.checks)
     other, streams = _on_the_h100(session, device)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import combinations
+from pathlib import Path
 from statistics import fmean, median
 from typing import Any, NamedTuple
 
@@ -38,6 +39,13 @@ def folds() -> dict[str, dict[str, float]]:
     """For each experiment, the constants that scripts/calibrate.py finds without it."""
     table = tomli.loads(FOLDS_FILE.read_text("utf-8"))
     return {name: dict(zip(table["keys"], values)) for name, values in table["without"].items()}
+
+
+@cache
+def first_predictions() -> dict[str, list[float]]:
+    """For some experiments, each launch's time as predicted before the model had seen it."""
+    path = Path(__file__).with_name("published") / "first_predictions.toml"
+    return tomli.loads(path.read_text("utf-8"))
 
 
 class Score(NamedTuple):

@@ -49,11 +49,11 @@ class Code:
             if isinstance(instr, nodes.Repeat)
         }
         # The stack is in GM, so its loads go the same way.
-        self.gm_groups = LoadGroups(body, graph, {Space.GM, Space.LOCAL}).of
+        self.gm_groups = LoadGroups(body, graph, {Space.GM, Space.LOCAL}, architecture).of
         self.stack_arrays = _on_the_stack(body, graph)
         self.stack_arrays_of = {each: _on_the_stack(each.body, graph) for each in calls}
         first: dict[int, Instr] = {}
-        for load, group in LoadGroups(body, graph, {Space.UB}).of.items():
+        for load, group in LoadGroups(body, graph, {Space.UB}, architecture).of.items():
             first.setdefault(group, load)
         self.ub_waits = set(first.values())  # each pays for its whole group
         self.guesses = {i.where for i, effort in self._efforts.items() if effort.cost.is_guess}
@@ -93,6 +93,7 @@ class Code:
             line[Metric.SPILLED] += max(
                 0, self._in_loops.get(instr, 0) - self._caps.get(instr, cap)
             )
+        line[Metric.NARROW_ATOMICS] += isinstance(instr, nodes.Atomic) and instr.type.size < 4
         line[Metric.INSTRUCTIONS] += cost.plain + cost.special
         line[Metric.ACCESSES] += cost.plain if isinstance(instr, Access) else cost.exchanges
         line[Metric.UB_WAITS] += cost.exchanges

@@ -143,6 +143,8 @@ class CopyPrices:
         # A load waits for either L2 or GM. A store waits for L2, which writes to GM meanwhile.
         shared = gm + (1 - in_gm) * l2 if is_load else max(gm, l2)
         alone = max(chip.copy_issue_cycles, copy.sectors * chip.copy_sector_cycles)
-        latency = chip.copy_latency_cycles + is_load * in_gm * chip.copy_miss_cycles
+        latency = chip.copy_store_cycles
+        if is_load:
+            latency = chip.copy_load_cycles + in_gm * chip.copy_miss_cycles
         waiting = copy.is_atomic * self._traffic.queue * chip.cycles(chip.atomic_add_ns)
         return max(alone, self._rivals * shared) + waiting, latency

@@ -55,6 +55,7 @@ class Metric(IntEnum):
     UB_REQUESTS = auto()
     BANK_CONFLICTS = auto()
     ATOMIC_LANES = auto()
+    NARROW_ATOMICS = auto()  # instructions on elements of 2 B
     FLOPS = auto()
     GM_READ_BYTES = auto()  # that the lanes ask for
     GM_WRITE_BYTES = auto()

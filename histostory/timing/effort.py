@@ -15,6 +15,8 @@ from histostory.ir.types import ceil_div
 
 # Each load that is under way holds registers. No more than these were ever measured together.
 _MOST_LOADS = 8
+# The vendor says only that a "simple" body is predicated. This is our guess of its instructions.
+_MOST_PREDICATED = 16
 
 
 class Effort(NamedTuple):
@@ -92,32 +94,31 @@ def _cost(instr: Instr, architecture: Architecture) -> Cost:
 
 def _is_predicated(branch: nodes.If, architecture: Architecture) -> bool:
     """A compiler runs short, straight arms under a predicate, with no jump."""
-    import os
-
-    _MOST_PREDICATED, mem = map(int, os.environ.get("PRED", "0,0").split(","))
     issued = 0
     for instr in (each for arm in branch.bodies for each in arm if not each.ghost):
         if isinstance(instr, nodes.Exit) and instr.label is branch.label:
             continue
-        if not isinstance(instr, nodes.Compute) and not (
-            mem and isinstance(instr, nodes.Load | nodes.Store)
-        ):
+        if not isinstance(instr, nodes.Compute | nodes.Load | nodes.Store):
             return False
-        cost = _cost(instr, architecture)
-        issued += cost.plain + cost.special + _MOST_PREDICATED * cost.branches
-    return issued < _MOST_PREDICATED
+        if (cost := _cost(instr, architecture)).branches:
+            return False
+        issued += cost.plain + cost.special
+    return issued <= _MOST_PREDICATED
 
 
 class LoadGroups:
     """Numbers the loads so that those which a warp waits for together share a number.
 
     A warp stalls when it first uses a loaded value, and a compiler moves independent loads above
-    that use, but not across a branch or a store that might change what they read. A load from GM
+    that use, but not across a jump or a store that might change what they read. A load from GM
     moves above no store at all.
     """
 
-    def __init__(self, body: Body, graph: Dependence, spaces: set[Space]) -> None:
+    def __init__(
+        self, body: Body, graph: Dependence, spaces: set[Space], architecture: Architecture
+    ) -> None:
         self.of: dict[Instr, int] = {}
+        self._architecture = architecture
         self._graph, self._spaces, self._numbers = graph, spaces, count()
         self._sizes: Counter[int] = Counter()
         self._restart()
@@ -133,11 +134,12 @@ class LoadGroups:
         if self._stalled:
             self._restart()
 
-    def _visit(self, body: Body) -> None:
+    def _visit(self, body: Body, predicate: Operand | None = None) -> None:
         for instr in body:
             if instr.ghost:
                 continue
-            depth = max((self._depth.get(arg, 0) for arg in instr.args), default=0)
+            operands = (*instr.args, predicate) if predicate else instr.args
+            depth = max((self._depth.get(each, 0) for each in operands), default=0)
             self._stalled |= depth > 0 and not isinstance(instr, nodes.Exit)
             if isinstance(instr, nodes.Access):
                 spaces = self._graph.spaces(instr.args[0]) & self._spaces
@@ -153,6 +155,9 @@ class LoadGroups:
                     self._boundary()
             elif isinstance(instr, nodes.Loop | nodes.Barrier | nodes.Fence):
                 self._inside(instr, self._restart)
+            elif isinstance(instr, nodes.If) and _is_predicated(instr, self._architecture):
+                for arm in instr.bodies:
+                    self._visit(arm, instr.args[0])
             elif isinstance(instr, nodes.Region):
                 self._inside(instr, self._boundary)
             for result in instr.results if self._open else ():

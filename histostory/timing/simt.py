@@ -102,7 +102,7 @@ def time_threads(counts: Counts, registers: Registers, chip: Chip, is_first: boo
     # Whatever the bandwidth, the first load must come back, and then the last store must land.
     ramp = startup[0]
     if counts.total[Metric.GM_WAITS]:
-        first_touch = is_first * chip.cycles(chip.first_touch_ns)
+        first_touch = is_first * min(len(startup), chip.cores) * chip.cycles(chip.core_touch_ns)
         timed[0].spent[: chip.cores, Place.MEMORY_DELAY] += first_touch
         ramp += first_touch + chip.gm_latency_cycles + chip.l2_latency_cycles
     totals = counts.total[:PER_WARP]
