@@ -33,7 +33,15 @@ from histostory.ir.opcodes import Op, Space
 from histostory.ir.types import ceil_div
 
 _CALL_INSTRUCTIONS = 4  # Scalar's, for any function of the pipes or the queues
-_BLOCKING = "sync.sync_all", "sync.sync_by_polling", "sync.wait_across", "sync.await_notice"
+_BLOCKING = (
+    "sync.sync_all",
+    "sync.sync_by_polling",
+    "sync.wait_across",
+    "sync.await_notice",
+    "sync.await_turn",
+    "sync.arrive_in_group",
+    "sync.wait_in_group",
+)
 
 
 class Generated(NamedTuple):

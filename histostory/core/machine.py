@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from histostory.core import dumps
 from histostory.core.copies import Copies
 from histostory.core.core import CLOSED, Core
 from histostory.core.generation import Generated
@@ -14,6 +15,7 @@ from histostory.core.queues import Buffers
 from histostory.core.scalar import ScalarUnit
 from histostory.core.sync import Blocked, Sync, Waiting
 from histostory.core.vector.calls import VectorCall
+from histostory.core.vector.frame import Register
 from histostory.core.vector.generation import VectorCode
 from histostory.core.vector.unit import VectorUnit
 from histostory.errors import KernelError, Position, counter_overflows, endless
@@ -22,6 +24,7 @@ from histostory.ir.folding import limits_for
 from histostory.ir.loops import Ending
 from histostory.ir.opcodes import Space
 from histostory.ir.overflows import Overflows
+from histostory.ir.types import Type
 
 
 class Call(NamedTuple):
@@ -122,6 +125,14 @@ class Machine:
     def print(self, instr: nodes.Print, *values: Any) -> None:
         typed = (np.array(value, arg.type.storage)[()] for value, arg in zip(values, instr.args))
         sys.stdout.write(instr.text.render(list(typed)))
+
+    def dump(self, pointer: int, tag: int, count: int, element: Type) -> None:
+        sys.stdout.write(dumps.of_memory(self.core, pointer, tag, count, element))
+
+    def dump_register(self, register: Register, tag: int, count: int, element: Type) -> None:
+        """A vector function that dumps runs on one core at a time."""
+        data, causes = register.bytes()[0], None if register.causes is None else register.causes[0]
+        sys.stdout.write(dumps.of_register(self.core, data, causes, tag, count, element))
 
     def clock(self) -> int:
         """Times are predicted after the run, so it can only tick."""

@@ -125,6 +125,9 @@ class Buffers:
         self._pools.append(_Pool(start, start + round_up(size, BLOCK)))
         return len(self._pools) - 1
 
+    def pool_start(self, number: int) -> int:
+        return self._pool(number).start
+
     def next_address(self) -> int:
         return self._pools[0].start + self._pools[0].used
 

@@ -266,6 +266,29 @@ class Sync:
         self.pipe_barrier(ALL)
         yield from self._depart((pointer, block, event), "this flag's IBSet", [block], ALL)
 
+    def await_turn(self, pointer: int) -> Waiting:
+        """WaitPreBlock. The turn goes round the blocks, and starts with block 0."""
+        core = self._core
+        core.in_gm("WaitPreBlock", pointer, core.launch.blocks * BLOCK)
+        self.pipe_barrier(ALL)
+        if core.block or self._arrivals["turn", pointer, core.block]:
+            before = (core.block - 1) % core.launch.blocks
+            yield from self._depart(("turn", pointer, before), "NotifyNextBlock", [before], ALL)
+
+    def pass_turn(self, pointer: int) -> None:
+        self.pipe_barrier(ALL)
+        self._arrive(("turn", pointer, self._core.block), ALL)
+
+    def arrive_in_group(self, pointer: int, waiting: int) -> Waiting:
+        """A GroupBarrier's next round starts once all who waited have left the last."""
+        if self._arrivals["group", pointer]:
+            yield from self._depart(("left", pointer), "this barrier's Wait", range(waiting), ALL)
+        self._arrive(("group", pointer), MTE3)
+
+    def wait_in_group(self, pointer: int, arriving: int) -> Waiting:
+        yield from self._depart(("group", pointer), "this barrier's Arrive", range(arriving), ALL)
+        self._arrive(("left", pointer), MTE3)
+
     # Flags of the kernel's own making, in GM
 
     def publish(self, buffer: Buffer, span: Span, clock: Clock) -> None:

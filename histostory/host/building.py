@@ -95,7 +95,8 @@ def _compile(
         for source, text in zip(sources, texts):
             source.write_bytes(text)
         output, log = Path(scratch, "program"), Path(scratch, "log")
-        words = [*command, f"-I{INCLUDE}", f"-I{PRELUDE}", *map(str, sources), "-o", str(output)]
+        folders = f"-I{INCLUDE}", "-iquote", str(PRELUDE)  # a user's <types.h> is not the prelude's
+        words = [*command, *folders, *map(str, sources), "-o", str(output)]
         options = {"stdin": subprocess.DEVNULL, "env": environment | {"TMPDIR": scratch}}
         with log.open("wb") as said, child(words, stdout=said, stderr=said, **options) as process:
             meanwhile()

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from histostory.errors import InputError, KernelError, KernelWarning, Position, printable
 from histostory.frontends.cpp.causes import lacking_part
 from histostory.host.acl import Runtime
-from histostory.host.building import BuildError, built
+from histostory.host.building import INCLUDE, BuildError, built
 from histostory.host.host_side import HostSide, KernelStub
 from histostory.host.launching import Launcher
 from histostory.host.process import DEFAULT_TIMEOUT, BadPointerError, Call, HostProcess
@@ -23,6 +23,7 @@ _UNKNOWN = re.compile(
     r"not declared|undeclared|not name a type|unknown type|not been declared|member"
 )
 _RUNTIMES = re.compile(r"acl[A-Za-z]\w+|ACL_\w+|cuda[A-Z]\w+|rt[A-Z]\w+")
+_TILING_MACROS = "BEGIN_TILING_DATA_DEF", "REGISTER_TILING_DATA_CLASS"
 _GENERAL_PROTECTION = 0x80  # Linux's code for an address that no process can have
 
 
@@ -85,6 +86,8 @@ class Program:
             if _UNKNOWN.search(error.message)
             else []
         )
+        # A name of the vendor's that is not there may also look like a mistake in the grammar.
+        names = names or [e for e in re.findall(r"\w+", where.text if where else "") if _lacks(e)]
         summary = f"the host side does not build: {error.message}"
         notes = [note for side in self._sides for note in side.missing_headers if names]
         if names and _RUNTIMES.fullmatch(names[0]):
@@ -92,6 +95,11 @@ class Program:
                 f"`{names[0]}` is not supported: our stand-in for the runtime lacks it",
                 [],
             )
+        elif names and names[0] in _TILING_MACROS:
+            summary = (
+                f"`{names[0]}` is not supported in a program: write the tiling as a plain struct"
+            )
+            notes = []
         elif names and (part := lacking_part(names[0])):
             summary, notes = f"`{names[0]}` is not supported in host code: it belongs to {part}", []
         return InputError("\n  ".join([summary, *[str(where)] * bool(where), *notes]))
@@ -153,6 +161,12 @@ class Program:
         answer = method(*call.numbers[: len(inspect.signature(method).parameters)])
         sys.stdout.flush()  # what a kernel has printed comes before the host's next line
         return answer
+
+
+def _lacks(word: str) -> bool:
+    if _RUNTIMES.fullmatch(word):
+        return word not in re.findall(r"\w+", (INCLUDE / "acl.h").read_text("utf-8"))
+    return word in _TILING_MACROS
 
 
 def _explained(runtime: Runtime, number: int, address: int, code: int) -> str:

@@ -185,6 +185,8 @@ def test_several_files_templates_structs_and_pointers_into_one_allocation(cli, c
     [
         ("int main() {\nreturn missing;\n}", r"does not build.*missing.*\n  a.asc:2"),
         ("int main() { aclrtMallocCached(0, 0, 0); }", "`aclrtMallocCached` is not supported"),
+        ("void f(aclmdlRI m) {}\nint main() { f(0); }", "`aclmdlRI` is not supported"),
+        ("BEGIN_TILING_DATA_DEF(A)\nint x; int main() {}", "`BEGIN_TILING_DATA_DEF` is not"),
         ("void f(); int main() { f(); }", r"`f\(\)` is used, and none of the files defines it"),
         ("__global__ void k() {}", "has no main"),
         (
@@ -196,6 +198,14 @@ def test_several_files_templates_structs_and_pointers_into_one_allocation(cli, c
 def test_what_cannot_be_built_ends_with_code_2(cli, source, words):
     Path("a.asc").write_text(source)
     assert re.search(words, cli.refuses("exec", "a.asc"))
+
+
+def test_host_code_has_the_named_constants_and_none_of_the_preludes_headers(cli, capfd):
+    Path("a.asc").write_text("""#include "types.h"
+        constexpr float PI = ASCRT_PI_F;
+        int main() { printf("%.3f %g %g", PI, ASCRT_MAX_NORMAL_F, float(ASCRT_NAN_FP16)); }""")
+    cli("exec", "a.asc")
+    assert "3.142 3.40282e+38 nan" in capfd.readouterr().out
 
 
 @pytest.mark.parametrize("compiler", ["no-such-compiler", "false", "true"])

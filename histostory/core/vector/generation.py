@@ -16,6 +16,7 @@ from histostory.core.vector.frame import UNDEFINED
 from histostory.core.vector.instructions import Instruction
 from histostory.core.vector.outlining import (
     BEGIN,
+    DUMP_REGISTER,
     END,
     LOOP_PASSES,
     VectorFunction,
@@ -116,4 +117,6 @@ class _VectorWriter(Writer):
             operands = ", ".join(["frame", self.constant(op), *given])
             self.line(instr, f"{result}{self.constant(shape)}({operands})")
         elif instr.name not in (BEGIN, END):
+            if instr.name == DUMP_REGISTER:
+                args = [self._as_register(instr.args[0]), *args[1:]]
             self.call(instr, instr.name, [*args, *map(self.constant, instr.types)])

@@ -10,7 +10,10 @@ from histostory.ir.nodes import Body, Const, Instr, Operand, Value
 from histostory.ir.opcodes import Space
 
 BEGIN, END, LOOP_PASSES = "vector.begin", "vector.end", "vector.loop_passes"
+DUMP, DUMP_REGISTER = "dump", "dump_register"
 _ALLOWED = (
+    DUMP,
+    DUMP_REGISTER,
     "keep",
     "nop",
     "static_bytes",
@@ -57,6 +60,7 @@ class VectorFunction:
         )
         self.runs_alone = any(
             isinstance(each, nodes.Print)
+            or name_of(each) in (DUMP, DUMP_REGISTER)
             or (isinstance(each, nodes.Store) and graph.spaces(each.args[0]) != {Space.UB})
             for each in self.instructions
         )

@@ -22,6 +22,7 @@ from histostory.frontends.cpp.llvm import (
     UnsupportedError,
 )
 from histostory.frontends.cpp.modules import BrokenError, Linker, Symbol
+from histostory.frontends.cpp.printf import text_at
 from histostory.frontends.cpp.regions import Regions
 from histostory.frontends.cpp.statics import (
     NO_DOUBLE,
@@ -431,6 +432,8 @@ class Translator:
             value.name = self._uses.title(name)
         self._held[name] = value
         target = declared.pointee if declared else None
+        if text_at(value) is not None:  # the compiler puts a literal wherever it is asked for
+            return
         if target and target.held is not POINTER and not self.symbol.prelude_part:
             for mark in self._uses.marks.get(name, set()) & _SPACES.keys():
                 title = self._uses.title(name) or "a parameter"

@@ -47,6 +47,8 @@ struct half : __hs_float16<10> { using __hs_float16::__hs_float16; };
 struct bfloat16_t : __hs_float16<7> { using __hs_float16::__hs_float16; };
 typedef half __half, float16_t;
 typedef float float32_t;
+inline half __ushort_as_half(uint16_t bits) { half value; return value.bits = bits, value; }
+inline bfloat16_t __ushort_as_bfloat16(uint16_t bits) { bfloat16_t value; return value.bits = bits, value; }
 struct alignas(4) half2 { half x, y; };
 struct alignas(4) bfloat16x2_t { bfloat16_t x, y; };
 

@@ -29,6 +29,15 @@ HS_CORE("sync.set_across") void __hs_set_across(int mode, pipe_t pipe, int id) {
 HS_CORE("sync.wait_across") void __hs_wait_across(int mode, pipe_t pipe, int id) {}
 HS_CORE("sync.notify") void __hs_notify(void* flags, int block, int event) {}
 HS_CORE("sync.await_notice") void __hs_await_notice(void* flags, int block, int event) {}
+HS_CORE("sync.await_turn") void __hs_await_turn(void* flags) {}
+HS_CORE("sync.pass_turn") void __hs_pass_turn(void* flags) {}
+HS_CORE("sync.arrive_in_group") void __hs_arrive_in_group(void* counters, int waiting) {}
+HS_CORE("sync.wait_in_group") void __hs_wait_in_group(void* counters, int arriving) {}
+
+HS_CORE_TYPED("dump") void __hs_dump(const void* start, uint32_t tag, uint32_t count, const T*) {}
+HS_ANY void asc_dump(T* start, uint32_t tag, uint32_t count) { __hs_dump(start, tag, count, __hs_of<T>); }
+HS_ANY void asc_dump_gm(T* start, uint32_t tag, uint32_t count) { asc_dump(start, tag, count); }
+HS_ANY void asc_dump_ubuf(T* start, uint32_t tag, uint32_t count) { asc_dump(start, tag, count); }
 
 // The compiler's own names, and the C API's.
 HS_FN void set_flag(pipe_t from, pipe_t to, int id) { asc_sync_notify(from, to, id); }

@@ -4,6 +4,7 @@ HS_CORE("buffers.make_pipe") void __hs_make_pipe() {}
 HS_CORE("buffers.destroy_pipe") void __hs_destroy_pipe(bool drains) {}
 HS_CORE("buffers.reset") void __hs_reset(int pool, bool drains) {}
 HS_CORE("buffers.make_pool") int __hs_make_pool(int parent, uint32_t bytes, int shared) {}
+HS_CORE("buffers.pool_start") uint32_t __hs_pool_start(int pool) {}
 HS_CORE("buffers.next_address") uint32_t __hs_next_address() {}
 HS_CORE("buffers.make_queue") int __hs_make_queue(int pool, pipe_t producer, pipe_t consumer, int depth) {}
 HS_CORE("buffers.add_buffers") void __hs_add_buffers(int queue, int pool, int count, uint32_t bytes) {}
@@ -90,6 +91,7 @@ constexpr pipe_t __hs_pipe_at(TPosition own, TPosition other) {
     return own == TPosition::VECIN ? PIPE_MTE2 : PIPE_MTE3;
 }
 
+using TBufHandle = uint8_t*;
 struct TQueConfig {
     bool nd2nz = false, nz2nd = false, scmBlockGroup = false;
     uint32_t bufferLen = 0, bufferNumber = 0, consumerSize = 0;
@@ -106,6 +108,11 @@ template <TPosition from, TPosition to, int32_t depth, auto config = 0> struct T
     uint32_t bytes = 0;
 
     void make(int pool, uint32_t size) { queue = __hs_make_queue(pool, producer, consumer, depth); bytes = AlignUp(size, ONE_BLK_SIZE); }
+    void InitStartBufHandle(TBufHandle, uint8_t, uint32_t) {}
+    template <class Pool> void InitBufHandle(Pool* pool, uint32_t index, TBufHandle, uint32_t address, uint32_t size) {
+        if (index == 0) make(pool->id, size);
+        __hs_place_buffer(queue, address, size);
+    }
     HS_ANY LocalTensor<T> AllocTensor() { return {__hs_alloc(queue, __hs_of<T>), bytes}; }
     HS_ANY void AllocTensor(LocalTensor<T>& tensor) { tensor = AllocTensor<T>(); }
     HS_ANY bool EnQue(const LocalTensor<T>& tensor) { __hs_enqueue(queue, tensor.start, producer); return true; }
@@ -127,6 +134,11 @@ template <TPosition = TPosition::LCM> struct TBuf {
     int queue = -1;
     uint32_t bytes = 0;
 
+    void InitStartBufHandle(TBufHandle, uint8_t, uint32_t) {}
+    template <class Pool> void InitBufHandle(Pool* pool, uint32_t, TBufHandle, uint32_t address, uint32_t size) {
+        *this = {__hs_make_queue(pool->id, PIPE_V, PIPE_V, 0), AlignUp(size, ONE_BLK_SIZE)};
+        __hs_place_buffer(queue, address, size);
+    }
     HS_ANY LocalTensor<T> Get() { return {__hs_get(queue, __hs_of<T>), bytes}; }
     HS_ANY LocalTensor<T> Get(uint32_t count) { return GetWithOffset<T>(count, 0); }
     HS_ANY LocalTensor<T> GetWithOffset(uint32_t count, uint32_t offset) { return {(T*)((char*)Get<T>().start + offset), uint32_t(count * sizeof(T))}; }
@@ -164,6 +176,17 @@ template <TPosition at, uint32_t ids = 4> struct TBufPool : __hs_pool<TBufPool<a
     int id = -1;
     int pool() const { return id; }
 };
+// The members of a user's own pool, which places each buffer itself with InitBufHandle.
+#define EXTERN_IMPL_BUFPOOL(Pool, position, ids) public: \
+    static constexpr AscendC::TPosition poolPos = position; \
+    __aicore__ void Init() { __hs_used = __hs_buffers = 0; } \
+    __aicore__ void Reset() { __hs_reset(id, true); Init(); } \
+    __aicore__ AscendC::TBufHandle GetBufHandle(uint8_t) { return nullptr; } \
+    __aicore__ uint32_t GetCurAddr() { return __hs_pool_start(id) + __hs_used; } \
+    __aicore__ void SetCurAddr(uint32_t address) { __hs_used = address - __hs_pool_start(id); } \
+    __aicore__ uint8_t GetCurBufSize() { return __hs_buffers; } \
+    __aicore__ void SetCurBufSize(uint8_t count) { __hs_buffers = count; } \
+    int id = -1, __hs_used = 0, __hs_buffers = 0
 struct TPipe : __hs_pool<TPipe> {
     TPipe() { Init(); }
     ~TPipe() { Destroy(); }
@@ -212,6 +235,23 @@ HS_ANY void DataCachePreload(const GlobalTensor<uint64_t>&, T) {}
 template <bool = true> void SyncAll(const GlobalTensor<int32_t>& counters, const LocalTensor<int32_t>&, int32_t cores = 0) { __hs_sync_by_polling(counters.start, cores); }
 template <bool = true> void IBSet(const GlobalTensor<int32_t>& flags, const LocalTensor<int32_t>&, int32_t block, int32_t event) { __hs_notify(flags.start, block, event); }
 template <bool = true> void IBWait(const GlobalTensor<int32_t>& flags, const LocalTensor<int32_t>&, int32_t block, int32_t event) { __hs_await_notice(flags.start, block, event); }
+HS_FN void InitDetermineComputeWorkspace(const GlobalTensor<int32_t>&, const LocalTensor<int32_t>&) { asc_sync(); }
+HS_FN void WaitPreBlock(const GlobalTensor<int32_t>& flags, const LocalTensor<int32_t>&) { __hs_await_turn(flags.start); }
+HS_FN void NotifyNextBlock(const GlobalTensor<int32_t>& flags, const LocalTensor<int32_t>&) { __hs_pass_turn(flags.start); }
+enum class PipeMode { MTE3_MODE };
+template <PipeMode> struct GroupBarrier {
+    uint8_t* counters;
+    uint32_t arriving, waiting;
+
+    GroupBarrier(uint8_t* counters, uint32_t arriving, uint32_t waiting) : counters(counters), arriving(arriving), waiting(waiting) {}
+    void Arrive(uint32_t) { __hs_arrive_in_group(counters, waiting); }
+    void Wait(uint32_t) { __hs_wait_in_group(counters, arriving); }
+    uint64_t GetWorkspaceLen() const { return 512 * (arriving > waiting ? arriving : waiting); }
+};
+
+HS_ANY void DumpTensor(const LocalTensor<T>& tensor, uint32_t tag, uint32_t count) { asc_dump(tensor.start, tag, count); }
+HS_ANY void DumpTensor(const GlobalTensor<T>& tensor, uint32_t tag, uint32_t count) { asc_dump(tensor.start, tag, count); }
+template <class Tensor> void DumpAccChkPoint(const Tensor& tensor, uint32_t tag, uint32_t offset, uint32_t count) { DumpTensor(tensor[offset], tag, count); }
 
 }  // namespace AscendC
 

@@ -145,6 +145,7 @@ template <class T, PaddingMode mode = PaddingMode::Normal, class Shape, class = 
 void DataCopyPad(const GlobalTensor<T>& to, const LocalTensor<T>& from, const Shape& shape) { __hs_pad_out<mode>(to, from, shape); }
 template <class T, TPosition = TPosition::MAX> void SetPadValue(T value) { asc_set_copy_pad_val(value); }
 
+constexpr int32_t K_MAX_DIM = 8;
 struct SliceInfo {
     uint32_t startIndex = 0, endIndex = 31, stride = 0, burstLen = 32, shapeValue = 0;
 };

@@ -9,6 +9,8 @@
 #define __x86_64__ 1
 #undef __CUDA_ARCH__
 
+#include "constants.h"
+
 // Clang's own address spaces and CUDA attributes would refuse valid code, so these are only marks.
 #define __global__ HS_MARK("kernel")
 #define __host__ HS_MARK("host")

@@ -43,6 +43,10 @@ HS_ANY void __hs_take_apart(__hs_handle& evens, __hs_handle& odds, __hs_handle b
     if constexpr (__hs_merges(mode)) result = HS_LIKE(to, "Select", mask.handle, result, HS_IN(to)); \
     HS_OUT(to, result); }
 
+HS_CORE_TYPED("dump_register") void __hs_dump_register(__hs_handle handle, uint32_t tag, uint32_t count, const T*) {}
+template <class T, class U> void asc_dump_reg(U& reg, uint32_t tag, uint32_t count) { __hs_dump_register(HS_IN(reg), tag, count, __hs_of<T>); }
+template <class T, class U, int = U::REG_NUM> void asc_dump(U& reg, uint32_t tag, uint32_t count) { asc_dump_reg<T>(reg, tag, count); }
+
 namespace AscendC::Reg {
 
 struct DefaultType {};

@@ -100,6 +100,7 @@ HS_RELATION(is_same) HS_RELATION(is_base_of) HS_RELATION(is_convertible)
     HS_ANY constexpr bool name##_v = __##name(T);
 HS_TRAIT(is_integral) HS_TRAIT(is_floating_point) HS_TRAIT(is_arithmetic) HS_TRAIT(is_signed) HS_TRAIT(is_unsigned)
 HS_TRAIT(is_pointer) HS_TRAIT(is_reference) HS_TRAIT(is_array) HS_TRAIT(is_const) HS_TRAIT(is_void) HS_TRAIT(is_enum)
+HS_TRAIT(is_volatile) HS_TRAIT(is_lvalue_reference) HS_TRAIT(is_rvalue_reference) HS_TRAIT(is_function)
 HS_TRAIT(is_class) HS_TRAIT(is_union) HS_TRAIT(is_empty) HS_TRAIT(is_scalar) HS_TRAIT(is_trivially_copyable) HS_TRAIT(is_standard_layout)
 #define HS_LOGIC(name, truth, ...) \
     template <__VA_ARGS__ T> struct name : bool_constant<truth> {}; \
@@ -115,6 +116,12 @@ HS_TRANSFORM(remove_reference, __remove_reference_t) HS_TRANSFORM(remove_cv, __r
 HS_TRANSFORM(remove_const, __remove_const) HS_TRANSFORM(remove_pointer, __remove_pointer)
 HS_TRANSFORM(make_signed, __make_signed) HS_TRANSFORM(make_unsigned, __make_unsigned)
 HS_TRANSFORM(decay, __decay) HS_TRANSFORM(underlying_type, __underlying_type) HS_TRANSFORM(remove_extent, __remove_extent)
+HS_TRANSFORM(remove_volatile, __remove_volatile) HS_TRANSFORM(add_pointer, __add_pointer)
+HS_TRANSFORM(add_lvalue_reference, __add_lvalue_reference) HS_TRANSFORM(add_rvalue_reference, __add_rvalue_reference)
+#define HS_QUALIFIED(name, qualifiers) \
+    HS_ANY struct name { using type = qualifiers T; }; \
+    HS_ANY using name##_t = qualifiers T;
+HS_QUALIFIED(add_const, const) HS_QUALIFIED(add_volatile, volatile) HS_QUALIFIED(add_cv, const volatile)
 template <class T, class U> struct common_type { using type = __decay(decltype(true ? declval<T>() : declval<U>())); };
 template <class T, class U> using common_type_t = typename common_type<T, U>::type;
 template <class T, T... each> struct integer_sequence { static constexpr size_t size() { return sizeof...(each); } };

@@ -50,6 +50,9 @@ template <int8_t first, int8_t last> void ResetCtrlSpr() {
         __hs_set_control(first, last, 1UL << 60 >> first);
     }
 }
+struct AscendCUtils {
+    static void SetOverflow(uint64_t mode) { SetCtrlSpr<48, 48>(mode == 1); }
+};
 template <SpecialPurposeReg> int64_t GetSpr() { return asc_get_ar_spr(); }
 template <SpecialPurposeReg> void ClearSpr() { __hs_clear_address(); }
 
