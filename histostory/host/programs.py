@@ -89,7 +89,7 @@ class Program:
         # A name of the vendor's that is not there may also look like a mistake in the grammar.
         names = names or [e for e in re.findall(r"\w+", where.text if where else "") if _lacks(e)]
         summary = f"the host side does not build: {error.message}"
-        notes = [note for side in self._sides for note in side.missing_headers if names]
+        notes = [note for side in self._sides for note in side.missing_headers]
         if names and _RUNTIMES.fullmatch(names[0]):
             summary, notes = (
                 f"`{names[0]}` is not supported: our stand-in for the runtime lacks it",

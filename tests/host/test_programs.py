@@ -208,6 +208,27 @@ def test_host_code_has_the_named_constants_and_none_of_the_preludes_headers(cli,
     assert "3.142 3.40282e+38 nan" in capfd.readouterr().out
 
 
+def test_the_host_and_the_device_each_call_their_own_twin(cli, capfd):
+    Path("a.asc").write_text("""#include "kernel_operator.h"
+        __aicore__ inline int side(int) { return 1; }
+        int side(int) { return 2; }
+        int other(int) { return 4; }
+        __aicore__ inline int other(int) { return 3; }
+        __host_aicore__ inline int both() { return 5; }
+        __global__ __vector__ void k() { printf("device %d %d %d\\n", side(0), other(0), both()); }
+        int main() {
+            aclrtSetDevice(0);
+            aclprofRangePushEx(nullptr);
+            k<<<1, nullptr, nullptr>>>();
+            aclprofRangePop();
+            aclrtSynchronizeDevice();
+            printf("host %d %d %d\\n", side(0), other(0), both());
+        }""")
+    result = cli("exec", "a.asc")
+    assert "device 1 3 5" in result.stdout
+    assert "host 2 4 5" in capfd.readouterr().out
+
+
 @pytest.mark.parametrize("compiler", ["no-such-compiler", "false", "true"])
 def test_a_compiler_that_does_not_run_is_named(cli, monkeypatch, compiler):
     monkeypatch.setenv("CXX", compiler)

@@ -31,7 +31,10 @@ _LONGEST_STATEMENT = 20_000
 _REQUESTED = re.compile(r"requested here|required here")
 _PROMOTION = re.compile(r"implicit conversion increases.*(_Float16|__bf16)'\)? to 'float'")
 _RUNS_ON = re.compile(r"expected ';'|cannot combine with|type-id cannot")  # into the next one
-_REDEFINED = re.compile(r"redefinition of|functions that differ only|class member cannot be redecl")
+_REDEFINED = re.compile(
+    r"redefinition of|functions that differ only|class member cannot be redecl|"
+    r"[\w-]+ declaration of '\w+' follows"
+)
 _CHANGES_LAYOUT = re.compile(r"(\w*_)?(pack(ed)?|align(ed)?)(_\w*)?", re.IGNORECASE)
 _AMBIGUOUS = re.compile(r"ambiguous partial specializations of '(\w+)<")
 _CLASH = re.compile(r".*(redefinition|redeclar|conflict|differ only|is ambiguous|different kind)")
@@ -263,17 +266,32 @@ class Cutter:
         if _RUNS_ON.match(error.message) and not declaration.body:
             declaration.is_malformed = True
         if _REDEFINED.match(error.message) and declaration.is_function:
+            if declaration not in self.kept or self._drop_twins_for_the_host(declaration):
+                return True
             self._cut_namesakes(declaration, cause)
         self._cut_declaration(declaration, places[-1], cause)
         return True
 
+    def _namesakes(self, function: Declaration) -> list[Declaration]:
+        scope = function.namespace, function.owner, function.qualifier
+        named = (each for each in self._outline.named[function.name] if each in self.kept)
+        return [each for each in named if (each.namespace, each.owner, each.qualifier) == scope]
+
+    def _drop_twins_for_the_host(self, function: Declaration) -> bool:
+        """In Ascend C the host and the device may each have a function of one signature."""
+        twins = self._namesakes(function)
+        hosts = [each for each in twins if not tombstones.is_marked_for_the_device(each)]
+        if self._source.is_cuda or len(hosts) == len(twins):
+            return False
+        for each in hosts:
+            self.leave_out(each)
+        return bool(hosts)
+
     def _cut_namesakes(self, function: Declaration, cause: Cause) -> None:
         """Of two bodies, neither may be taken for the one that is meant."""
-        scope = function.namespace, function.owner, function.qualifier
-        for other in self._outline.named[function.name]:
-            if (other.namespace, other.owner, other.qualifier) == scope and other in self.kept:
-                if other not in self._gone:
-                    self._bury(other, cause)
+        for other in self._namesakes(function):
+            if other not in self._gone:
+                self._bury(other, cause)
 
     def _cut_statement(self, token: int, cause: Cause) -> bool:
         """Returns False if the function's type would change."""

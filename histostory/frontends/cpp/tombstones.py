@@ -10,6 +10,10 @@ _DEVICE_MARKS = frozenset({"kernel", "device", "callee", "threaded", "simd"})
 _HOST_WORDS = re.compile(r"std|FILE|(acl|cuda)[A-Za-z]\w*")
 
 
+def is_marked_for_the_device(function: Declaration) -> bool:
+    return bool(function.marks & _DEVICE_MARKS)
+
+
 def is_for_the_host(outline: Outline, function: Declaration, token: int) -> bool:
     """Device code cannot call a host function, so it can simply go."""
     words = outline.tokens.words

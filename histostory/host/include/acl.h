@@ -90,6 +90,25 @@ inline const char* aclGetRecentErrMsg() { return nullptr; }  // histostory print
 inline aclFloat16 aclFloatToFloat16(float value) { return half(value).bits; }
 inline float aclFloat16ToFloat(aclFloat16 bits) { half value; value.bits = bits; return value; }
 
+// Notes for the vendor's profiler. They do nothing here, as they do when that is not running.
+enum aclFormat { ACL_FORMAT_UNDEFINED = -1, ACL_FORMAT_NCHW, ACL_FORMAT_NHWC, ACL_FORMAT_ND };
+constexpr int ACL_PROF_EVENT_ATTR_VERSION = 1, ACL_PROF_MESSAGE_TYPE_TENSOR_INFO = 0;
+struct aclprofTensor { uint32_t type, format, dataType, shapeDim, shape[8]; };
+struct aclprofTensorInfo {
+    uint64_t opNameId, opTypeId;
+    uint32_t resv, tensorNum, kernelType, blockNums;
+    void* stream;
+    aclprofTensor* tensors;
+};
+struct aclprofEventAttributes {
+    uint16_t version, size;
+    uint32_t messageType;
+    union { aclprofTensorInfo* tensorInfo; } message;
+};
+inline uint64_t aclprofStr2Id(const char*) { return 0; }
+inline aclError aclprofRangePushEx(aclprofEventAttributes*) { return ACL_SUCCESS; }
+inline aclError aclprofRangePop() { return ACL_SUCCESS; }
+
 // A kernel's class may stay in the host's code for the sake of a constant, so its members need types.
 namespace AscendC {
 enum class TPosition { GM, A1, A2, B1, B2, C1, C2, CO1, CO2, VECIN, VECOUT, VECCALC };

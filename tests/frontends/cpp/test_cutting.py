@@ -224,7 +224,7 @@ def test_what_is_whole_keeps_its_meaning(before, body):
         (f"{D} int f(long) {{ return 1; }}\n{D} int f(int) ATTR(x) {{ return 2; }}", "f(1);"),
         (f"{D} int f(long) {{ return 1; }}\n{D} lost_t (f)(int) {{ return 2; }}", "f(1);"),
         (f"{D} int f(int) {{ return 1; }}\n{D} int f(int) {{ return 2; }}", "f(1);"),
-        (f"int f(int) {{ return 1; }}\n{D} long f(int) {{ return 2; }}", "f(1);"),
+        (f"{D} int f(int) {{ return 1; }}\n{D} long f(int) {{ return 2; }}", "f(1);"),
         (
             "const int N = 1; namespace n {\nconst int N UNUSED = 2;"
             f"{D} int f() {{ return N; }} }}",

@@ -16,6 +16,7 @@
 #define __host__ HS_MARK("host")
 #define __device__ HS_MARK("device") HS_MARK("cuda")
 #define __aicore__ HS_MARK("device")
+#define __host_aicore__ __host__ __aicore__
 #define __callee__ HS_MARK("callee")
 #define __simt_callee__ HS_MARK("callee")
 #define __SIMT_DEVICE_FUNCTIONS_DECL__ HS_MARK("callee")
@@ -33,6 +34,11 @@
 #define __local_mem__ HS_MARK("ubuf")
 #define __shared__ HS_MARK("shared")
 #define __grid_constant__
+#define __no_simd_vf_fusion__
+#define __disable_kernel_type_autoinfer__
+#define __in_pipe__(...)
+#define __out_pipe__(...)
+#define __inout_pipe__(...)
 #define __forceinline__ inline
 #define __noinline__
 #define __align__(bytes) __attribute__((aligned(bytes)))
