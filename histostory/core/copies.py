@@ -190,9 +190,10 @@ class Copies:
             core.require_within("the gap in UB", 0 if is_compact else ub_gap, _WIDEST_UB_GAP)
         value = bits.to_bytes(8, "little")[: element.size] if has_value else self._pad_value
         left, right = (0, 0) if is_compact else (left * element.size, right * element.size)
-        padding = Padding(left, right, value, 0 if left or right else element.size)
-        if is_compact and value is not None:
-            padding = Padding(value=value)
+        # The vendor's pages have the first element repeated whenever neither side is padded. Its
+        # code and its samples for the 950 use the value, if there is one.
+        repeats_first = value is None and not left and not right
+        padding = Padding(left, right, value, element.size * repeats_first)
         pitch = length if is_compact else round_up(left + length + right, BLOCK) + ub_gap * BLOCK
         shape = Shape(rows, length, length + gm_gap, pitch)
         self._move(inward, "DataCopyPad", target, source, shape, bypasses, element, padding)

@@ -26,6 +26,14 @@ INTO_UB = {
         "SetPadValue(9); DataCopyPad(u, gx, {1, 8, 0, 0, 0}, {false, 1, 0, 0});",
         [9, 1, 2, 9, 9, 9, 9, 9],
     ),
+    "a value fills the block, though neither side is padded": (
+        "DataCopyPad(u, gx, {1, 8, 0, 0, 0}, DataCopyPadExtParams<int>{true, 0, 0, -1});",
+        [1, 2, -1, -1, -1, -1, -1, -1],
+    ),
+    "with no value the first element fills it": (
+        "DataCopyPad(u, gx, {1, 8, 0, 0, 0}, {});",
+        [1, 2, 1, 1, 1, 1, 1, 1],
+    ),
     "negative gap": ("DataCopyPad(u, gx, {2, 32, -32, 0, 0}, {});", rows(1, 1, length=8)),
     "compact": (
         "DataCopyPad<int, PaddingMode::Compact>(u, gx, {3, 8, 8, 0, 0}, {});",
