@@ -174,7 +174,9 @@ class BlockLaunch:
         written = self._buffers(program.reached(program.graph.instructions, True))
         for buffer in launch.memory.buffers:
             buffer.may_change = buffer in written or buffer.space is not Space.GM
-        if program.polls or program.tested:
+        listening = [*program.polls, *program.tested]
+        heard = self._buffers(program.reached(listening, False) | program.reached(listening, True))
+        if any(each.space is Space.GM for each in heard):
             launch.signals = {}
         read = self._buffers(program.reached(program.graph.instructions, False))
         for watcher in supervisor().watchers:
