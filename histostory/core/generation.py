@@ -32,7 +32,15 @@ from histostory.ir import nodes
 from histostory.ir.nodes import Body, Const, Instr, Operand
 from histostory.ir.opcodes import Space
 
-_BLOCKING = "sync.sync_all", "sync.sync_by_polling", "sync.wait_across", "sync.await_notice"
+_BLOCKING = (
+    "sync.sync_all",
+    "sync.sync_by_polling",
+    "sync.wait_across",
+    "sync.await_notice",
+    "sync.await_turn",
+    "sync.arrive_in_group",
+    "sync.wait_in_group",
+)
 
 
 class Generated(NamedTuple):
