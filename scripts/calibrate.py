@@ -33,7 +33,19 @@ LOW, HIGH = np.log(np.array(list(PLAUSIBLE.values())).T)
 # The fit starts from the middle of each plausible range. The range is also a prior, four standard
 # deviations wide, weighed against figures that a model like this one misses by about 14 %.
 MIDDLE, PULL = (LOW + HIGH) / 2, 0.14 / ((HIGH - LOW) / 4)
-TUTORIAL_WEIGHT = 8.0  # its table is the product's first promise
+# An experiment's launches share their errors, so it counts once, as does a group of
+# microbenchmarks. But the tutorial and the lessons show users each launch, so there every one
+# counts.
+SHOWN = {
+    "tutorial": 12.0,
+    "aligned_types": 2.2,
+    "atomic_add_perf": 2.2,
+    "atomic_histogram": 2.2,
+    "deterministic_reduce": 2.2,
+    "warp_divergence": 2.2,
+    "matrix_transpose_practice": 2.2,
+    "grid_dim_config": 2.2,
+}
 # Of block times, pipe times and hit rates, beside the Task Duration. A copy's pipe is also busy
 # while it waits for others, and Scalar's time is seldom what decides.
 SECONDARY_WEIGHTS = {
@@ -44,7 +56,6 @@ SECONDARY_WEIGHTS = {
     "aiv_mte3_time_us": 0.3,
     "l2_hit_rate": 0.4,
 }
-PROBE_WEIGHT = 0.3
 # Repeats of a short launch differ by about this much, so its relative error says less.
 JITTER_US = 1.0
 # The model has kinks where one limit takes over from another. Coarse slopes step over them.
@@ -74,11 +85,10 @@ class Evidence(NamedTuple):
         """What each number of `misses` stands for."""
         sizes, found = Counter(sample.experiment for sample in self.samples), []
         for experiment, published, _, _ in self.samples:
-            # An experiment's launches share their errors, so each experiment counts once.
-            weight = (3 / sizes[experiment]) ** 0.5
-            found += [Term(experiment, TUTORIAL_WEIGHT if experiment == "tutorial" else weight)]
+            found += [Term(experiment, SHOWN.get(experiment, (3 / sizes[experiment]) ** 0.5))]
             found += [Term(experiment, SECONDARY_WEIGHTS[key]) for key in also(published)]
-        return found + [Term("microbenchmarks", PROBE_WEIGHT)] * len(self.probes)
+        groups = Counter(each.group for each in self.probes)
+        return found + [Term("microbenchmarks", (3 / groups[e.group]) ** 0.5) for e in self.probes]
 
     def misses(self, logarithms: Array) -> Array:
         """The logarithm of predicted over measured, for every published figure."""

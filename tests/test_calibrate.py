@@ -17,8 +17,12 @@ def test_the_fit_recovers_a_constant_and_writes_a_chip_file(tmp_path):
         recording = launch.empty[grid, 32]().analysis.work
         measured = Measurement("empty", 1 + 0.025 * grid, {}, {})
         samples.append(Sample("made up", measured, recording, 4096))
-    samples.append(Sample("left out", Measurement("empty", 1e6, {}, {}), recording, 64))
-    fitted = script["fit"](samples, [], without="left out")
+    samples += [Sample("left out", Measurement("empty", 50, {}, {}), recording, 4096)] * 9
+    evidence = script["Evidence"](samples, [])
+    whole = script["fit"](evidence)
+    slopes = evidence.slopes(whole, 0.1)
+    fitted = script["rounded"](script["fit_without"](evidence, whole, slopes, "left out"))
+    assert script["rounded"](whole)["dispatch_ns"] < 20
     (path := tmp_path / "chip.toml").write_text(
         script["rewritten"](CHIP_FILE.read_text("utf-8"), fitted), "utf-8"
     )

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
+
 from histostory.chips.chip import Chip
 from histostory.errors import Position
 from histostory.timing import caveats
@@ -11,7 +13,7 @@ from histostory.timing.advice import copies, grid, pipes, threads, vectors, warp
 from histostory.timing.advice.blocks import BlockCode
 from histostory.timing.advice.trials import Saving, saving
 from histostory.timing.blocks import Record, predict_blocks
-from histostory.timing.counts import Counts
+from histostory.timing.counts import PER_WARP, Counts, Metric
 from histostory.timing.profile import SATURATED, Advice, Profile, Work
 from histostory.timing.registers import Registers
 from histostory.timing.simt import predict_simt
@@ -37,12 +39,16 @@ class SimtWork(Work):
         def saving_with(counts: Counts) -> Saving:
             return saving(profile, self, replace(self, counts=counts))
 
+        def without_spills() -> Saving:
+            counts, registers = _unspilled(self.counts, self.registers)
+            return saving(profile, self, replace(self, counts=counts, registers=registers))
+
         code = warps.ThreadCode(self.counts, self.registers, saving_with)
         yield from grid.about_the_grid(profile)
         if not self.waits:  # a loop that waits is no work to share out
             yield from warps.about_idle_threads(profile, code)
         yield from warps.about_latency(profile, code)
-        yield from threads.about_the_stack(self, self.registers)
+        yield from threads.about_the_stack(self, self.registers, without_spills)
         yield from threads.about_lines(profile.analysis, self.counts, self.swaps)
 
 
@@ -85,9 +91,9 @@ class BlockWork(Work):
         functions = self.record.threads
         counts, registers = functions[index].counts, functions[index].registers
 
-        def saving_with(other: Counts) -> Saving:
+        def saving_with(other: Counts, fewer: Registers = registers) -> Saving:
             changed = list(functions)
-            changed[index] = changed[index]._replace(counts=other)
+            changed[index] = changed[index]._replace(counts=other, registers=fewer)
             return self._saving(profile, self.record._replace(threads=changed))
 
         code = warps.ThreadCode(counts, registers, saving_with)
@@ -95,5 +101,16 @@ class BlockWork(Work):
             yield from warps.about_idle_threads(profile, code)
         if len(functions) == 1 and profile.aiv_vec_ratio >= SATURATED:
             yield from warps.about_latency(profile, code)
-        yield from threads.about_the_stack(self, registers)
+        yield from threads.about_the_stack(
+            self, registers, lambda: saving_with(*_unspilled(counts, registers))
+        )
         yield from threads.about_lines(profile.analysis, counts, self.swaps)
+
+
+def _unspilled(counts: Counts, registers: Registers) -> tuple[Counts, Registers]:
+    """The same work, had it all the registers that it needs."""
+    kept = np.arange(PER_WARP) != Metric.SPILLED
+    stretches = (
+        replace(e, total=e.total * kept, longest=e.longest * kept) for e in counts.stretches
+    )
+    return replace(counts, stretches=tuple(stretches)), registers._replace(cap=registers.needed)

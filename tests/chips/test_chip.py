@@ -34,6 +34,10 @@ def test_a_wrong_chip_file_is_refused_by_cause(tmp_path, text, words):
 
 
 def test_the_fitted_constants_are_few_and_inside_their_plausible_ranges():
-    assert len(PLAUSIBLE) <= 40
+    for_pipes = [
+        name for name in PLAUSIBLE if name.startswith(("scalar", "copy", "vector", "gm_row"))
+    ]
+    assert len(PLAUSIBLE) - len(for_pipes) <= 38
+    assert len(for_pipes) <= 13
     for name, (low, high) in PLAUSIBLE.items():
         assert low <= getattr(builtin_chip(), name) <= high

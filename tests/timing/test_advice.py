@@ -14,7 +14,7 @@ ROW = "for i in range({0} * 8192 + {1}, ({0} + 1) * 8192, {2}): b[i] = a[i]"
 THREAD_PER_ROW = "if g < 8:\n    " + ROW.format("g", 0, 1)
 BLOCK_PER_ROW = ROW.format("asc.blockIdx.x", "t", "asc.blockDim.x")
 OWN = "v = asc.local(16, int)\nfor k in range({}): v[k] = k + g\nb[g] = v[3]"
-CROWDED = f"{SWEEP}b[i] = " + " + ".join(f"a[i] * (g ^ {k})" for k in range(16))
+CROWDED = f"{SWEEP}b[i] = " + " + ".join(f"a[i] * (g ^ {k})" for k in range(24))
 TILE = "u = asc.ubuf((512, {}), asc.int32)\nfor k in range(len(a) >> 10):\n    u[t, k & 31] = k"
 COUNTED = "u = asc.ubuf(512, asc.int32)\nu[t] = 0\n" + SWEEP
 LOOP = "v = 0\nfor k in range({}):\n    v = v * 3 // 5 + k\nb[g] = v"

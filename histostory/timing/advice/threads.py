@@ -1,23 +1,25 @@
 """Advice on what threads do: their stack, their accesses, their atomics and their branches."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from histostory.errors import Position, plural
 from histostory.ir.types import WARP
-from histostory.timing.advice.trials import NOTABLE
+from histostory.timing.advice.trials import NOTABLE, Saving
 from histostory.timing.counts import Counts, Metric, active_lanes
 from histostory.timing.profile import SATURATED, Advice, Analysis, Work
 from histostory.timing.registers import Registers
 
 
-def about_the_stack(work: Work, registers: Registers) -> Iterator[Advice]:
-    if registers.spilled:
+def about_the_stack(
+    work: Work, registers: Registers, without_spills: Callable[[], Saving]
+) -> Iterator[Advice]:
+    if registers.spilled and (saved := without_spills()).is_notable:
         is_full = 2 * work.geometry.threads > (work.launch_bounds or 0)
         lower = "the block and its bound" if is_full else "the bound"
         text = (
             f"An estimated {registers.needed} registers are needed and the launch bound "
             f"{work.launch_bounds} allows {registers.cap}, so {registers.spill_bytes} B go to a "
-            f"stack in GM. Lower {lower}, or keep fewer values alive."
+            f"stack in GM. Lower {lower}, or keep fewer values alive. {saved}"
         )
         yield Advice("spills", work.where, text)
     if registers.array_bytes:
