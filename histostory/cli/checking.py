@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from histostory.cli.session import Session, warn
-from histostory.cli.targets import is_operator
+from histostory.cli.targets import is_operator, split
 from histostory.errors import InputError, plural
 from histostory.files import check_writable, write_all
 from histostory.harness.baseline import load_baseline
@@ -84,6 +84,12 @@ def check_output(session: Session, option: str, output: Path, file: Path | None)
 
 
 def verify(session: Session, cases: Sequence[int], files: Sequence[Path]) -> bool:
+    if any(are_folders := [split(each)[0].is_dir() for each in files]):
+        if cases or not all(are_folders):
+            raise click.UsageError("verify takes operators' folders or files, not both at once")
+        from histostory.cli import folders
+
+        return folders.verify(session, list(map(split, dict.fromkeys(files))))
     targets = session.targets(cases if cases or files else _cases(session), files)
     others = (each.name for t in targets for each in t.problems if each is not t.problem)
     document: Document = [session.heading(*targets)]

@@ -159,7 +159,7 @@ def compare(
 @click.argument("words", nargs=-1, metavar="[FILE | -- ARGS...]")
 @click.option("--script", type=PATH, metavar="FILE", help="Profile every launch of a program.")
 @click.option("--trace", type=PATH, metavar="FILE.json", help="Save the pipes' timeline.")
-@shared("case", "data", *LAUNCH, *CPP, *DEVICE, "timeout", "format", "plot")
+@shared("case", "data", *LAUNCH, *CPP, *DEVICE, "format", "plot")
 def profile(
     words: tuple[str, ...],
     script: Path | None,

@@ -38,6 +38,7 @@ class Options:
     include: tuple[Path, ...] = ()
     dynamic_ub: int | None = None
     timeout: float = 30
+    max_elements: int = 1 << 24
     format: str = "table"
     plot: Path | None = None
 
@@ -87,6 +88,13 @@ _SHARED = {
         metavar="SECONDS",
         help=f"How long host code may run between calls. Default: {Options.timeout}.",
     ),
+    "max_elements": click.option(
+        "--max-elements",
+        type=click.IntRange(0),
+        default=Options.max_elements,
+        metavar="N",
+        help="A folder: skip the cases with a larger tensor. Default: 2^24.",
+    ),
     "format": click.option(
         "--format", type=click.Choice(["table", "json", "csv", "markdown"]), default="table"
     ),
@@ -94,7 +102,7 @@ _SHARED = {
 }
 LAUNCH = "grid", "block", "bounds"
 DEVICE = "cores", "chip", "checks", "strict", "passes"
-CPP = "kernel", "defines", "include", "dynamic_ub"
+CPP = "kernel", "defines", "include", "dynamic_ub", "timeout", "max_elements"
 
 
 def shared(*names: str) -> Callable[[_F], _F]:

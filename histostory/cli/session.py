@@ -96,11 +96,12 @@ class Session:
         return target
 
     def targets(self, cases: Sequence[int], files: Sequence[Path]) -> list[Target]:
-        if self._cpp != CppOptions() and not any(is_cpp(split(file)[0]) for file in files):
+        paths = [split(file)[0] for file in files]
+        if self._cpp != CppOptions() and not any(is_cpp(e) or e.is_dir() for e in paths):
             raise click.UsageError("--kernel, -D, -I and --dynamic-ub are for a C++ file")
         with self.aside():
             loaded = list(map(load_case, dict.fromkeys(cases)))
-            loaded += [t for file in dict.fromkeys(files) for t in load_targets(file, self._cpp)]
+            loaded += [each for file in dict.fromkeys(files) for each in self._loaded(file)]
         if self.options.data and any(target.problems for target in loaded):
             raise click.UsageError("--data is for histograms: an operator makes its own data")
         options, names, targets = self.options, [target.name for target in loaded], {}
@@ -116,6 +117,13 @@ class Session:
                 warn(f"Note: --block raises the launch bound of {target.name} {bounds}.")
             targets[target.name] = target
         return list(targets.values())
+
+    def _loaded(self, file: Path) -> list[Target]:
+        if not split(file)[0].is_dir():
+            return load_targets(file, self._cpp)
+        from histostory.cli.folders import first_case  # other targets should not pay for it
+
+        return [first_case(self, *split(file))]
 
     @cached_property
     def _histograms(self) -> list[Problem]:

@@ -5,16 +5,16 @@ from pathlib import Path
 
 from histostory.errors import InputError, suggestion
 from histostory.harness.operators import Operator
-from histostory.harness.sized import Sized
 from histostory.harness.target import Target
 from histostory.histogram.cpp_target import CppOptions, load_cpp
+from histostory.histogram.problem import Counting
 from histostory.histogram.target import from_names
 from histostory.runtime import userfile
 from histostory.runtime.loading import is_cpp
 
 
 def is_operator(target: Target) -> bool:
-    return any(isinstance(problem, Sized) for problem in target.problems)
+    return not any(isinstance(problem, Counting) for problem in target.problems)
 
 
 def split(given: Path) -> tuple[Path, str | None]:

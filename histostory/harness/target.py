@@ -45,6 +45,10 @@ class Problem(ABC):
         """The figures of this very launch on a chip, by their profile keys."""
         return {}
 
+    def described(self, row: Row) -> Row:
+        """The row of its last attempt, with what only it knows."""
+        return row
+
 
 @dataclass(frozen=True)
 class Target:
@@ -143,4 +147,5 @@ def check(target: Target, problem: Problem, device: Device) -> tuple[Row, Outcom
     profile = outcome.profile if outcome else None
     if outcome and not profile and target.problems and problem is target.problem:
         raise InputError(f"{target.name} launched no kernel, so it has no time\n  {target.where}")
-    return Row(target.name, profile, error, *launch, *facts, extras, published), outcome
+    row = Row(target.name, profile, error, *launch, *facts, extras, published)
+    return problem.described(row), outcome

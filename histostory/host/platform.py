@@ -1,4 +1,4 @@
-"""What host code may ask about the simulated chip. include/host_types.h has the questions."""
+"""What host code may ask about the simulated chip. include/platform.h has the questions."""
 
 from histostory.chips.chip import Chip
 from histostory.errors import InputError

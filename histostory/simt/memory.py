@@ -92,6 +92,23 @@ def strided(data: Array, dtype: np.dtype[np.generic], step: int, start: int = 0)
     return np.ndarray((count,), dtype, data, start if count else 0, (step,))
 
 
+class Padded(np.ndarray[Any, Any]):
+    """An array in an allocation that is rounded up to 32 B, as on the chip. Copies may use that."""
+
+    room: Array  # all of its bytes
+
+    @classmethod
+    def copy_of(cls, array: Array) -> "Padded":
+        room = np.full(round_up(max(array.nbytes, 1), 32), GARBAGE, np.uint8)
+        padded = room[: array.nbytes].view(array.dtype).reshape(array.shape).view(cls)
+        padded[...], padded.room = array, room
+        return padded
+
+    def __array_finalize__(self, other: Any) -> None:
+        if self.base is not None and hasattr(other, "room"):
+            self.room = other.room
+
+
 @dataclass(frozen=True, eq=False)
 class Argument:
     """An array as the user passed it. Two that hold the same bytes share a buffer."""
@@ -186,6 +203,7 @@ class Memory:
                 remedy = "pass the whole array and move through it in the kernel, or pass a copy"
                 raise KernelError("launch", summary, self._where, remedy=remedy)
         data = np.asarray(array).reshape(-1).view(np.uint8)
+        data = getattr(array, "room", data)
         self._spans[span] = self.in_gm(name, array_of(element, shape), data)
         for given, original in self.originals:
             if given is array and original.flags.c_contiguous:

@@ -214,8 +214,8 @@ class Calls:
         if name in ("fptosi", "fptoui"):
             kind = integer(instr.type.size, name == "fptosi")
             return arithmetic.converted(builder, values[0], kind, self._file.source.is_cuda)
-        if name == "fmuladd":
-            return builder.compute(Op.ADD, builder.compute(Op.MUL, *values[:2]), values[2])
+        if name == "fmuladd":  # only where a pragma allows it
+            return builder.compute(Op.MATH, *values, detail="fma")
         if name in _COUNTS:
             return builder.convert(builder.compute(_COUNTS[name], values[0]), instr.type)
         if name in _OPERATIONS:

@@ -1,4 +1,4 @@
-// The device's types as host code sees them, and what it may ask about the chip.
+// The device's types as host code sees them.
 #pragma once
 
 #include <stdint.h>
@@ -6,7 +6,7 @@
 
 #include <type_traits>
 
-#include "channel.h"
+#include "platform.h"
 
 #define HS_FN inline
 #include "short_vectors.h"
@@ -68,26 +68,3 @@ typedef float8_e5m2_t fp8_e5m2_t;
 typedef float8_e8m0_t fp8_e8m0_t;
 typedef float4_e2m1x2_t fp4x2_e2m1_t;
 typedef float4_e1m2x2_t fp4x2_e1m2_t;
-
-namespace platform_ascendc {
-enum class CoreMemType { L0_A, L0_B, L0_C, L1, L2, UB, HBM };
-enum class SocVersion { ASCEND910, ASCEND910B, ASCEND310P, ASCEND310B, ASCEND910_93, ASCEND950, ASCEND910_95 = ASCEND950 };
-
-struct PlatformAscendC {
-    PlatformAscendC() = default;
-    explicit PlatformAscendC(const void*) {}
-    uint32_t GetCoreNum() const { return GetCoreNumAiv(); }
-    uint32_t GetCoreNumAiv() const { return __hs::call("cores"); }
-    uint32_t GetCoreNumAic() const { return GetCoreNumAiv() / 2; }
-    void GetCoreMemSize(CoreMemType memory, uint64_t& size) const { size = __hs::call("memory_size", memory); }
-    uint32_t GetLibApiWorkSpaceSize() const { return 16 << 20; }
-    uint32_t GetVecRegLen() const { return 256; }
-    SocVersion GetSocVersion() const { return SocVersion::ASCEND950; }
-};
-struct PlatformAscendCManager {
-    static PlatformAscendC* GetInstance(const char* = nullptr) {
-        static PlatformAscendC platform;
-        return &platform;
-    }
-};
-}  // namespace platform_ascendc

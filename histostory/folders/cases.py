@@ -1,0 +1,186 @@
+"""The test cases in an operator's CSV files."""
+
+import ast
+import csv
+import io
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+from histostory.errors import InputError, KernelError, Position
+from histostory.files import read_text
+from histostory.folders.definition import Option, Parameter
+from histostory.folders.types import ELEMENTS, Element
+
+_NEEDED = "testcase_name", "input_shapes", "input_dtypes", "output_shapes", "output_dtypes"
+_NAMES = {"inf": math.inf, "nan": math.nan, "true": True, "false": False, "none": None}
+
+
+class Tensor(NamedTuple):
+    shape: tuple[int, ...]
+    element: Element
+    format: str
+    original_shape: tuple[int, ...]
+    original_format: str
+    range: Any  # of an input's random values
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+# For each parameter: none if it is absent, and any number for a list.
+Tensors: TypeAlias = list[list[Tensor]]
+
+
+class _BareNames(ast.NodeTransformer):
+    """`inf`, `nan` and `float("inf")` are numbers, and any other bare name is a string."""
+
+    def visit_Name(self, node: ast.Name) -> ast.Constant:
+        return ast.Constant(_NAMES.get(node.id.lower(), node.id))
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        if getattr(node.func, "id", "") == "float" and len(node.args) == 1:
+            return ast.Constant(float(ast.literal_eval(self.visit(node.args[0]))))
+        return node
+
+
+def is_sequence(value: object) -> bool:
+    return isinstance(value, tuple | list)
+
+
+def _is_list_of_shapes(value: Any) -> bool:
+    return is_sequence(value) and any(map(is_sequence, value))
+
+
+class Case:
+    def __init__(self, cells: dict[str, str], where: Position) -> None:
+        self._cells, self.where = cells, where
+        self.name = cells["testcase_name"]
+        self.operator = cells.get("op_name", "")
+
+    def refuse(self, reason: str) -> InputError:
+        return InputError(f"the case {self.name}: {reason}\n  {self.where.place}")
+
+    def cell(self, column: str) -> Any:
+        """Its value as a Python literal, which is never run. None if it is empty."""
+        if not (text := self._cells.get(column, "")):
+            return None
+        try:
+            return ast.literal_eval(_BareNames().visit(ast.parse(text, mode="eval")))
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            raise self.refuse(f"`{column}` is no Python literal: {text[:80]}") from None
+
+    @property
+    def is_enabled(self) -> bool:
+        chips = self._cells.get("soc_series", "")
+        is_for_ours = "950" in chips or "910_95" in chips or "scend" not in chips.lower()
+        return is_for_ours and self._cells.get("is_enabled", "").lower() not in ("0", "false", "no")
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        if not isinstance(given := self.cell("attributes") or {}, dict):
+            raise self.refuse("`attributes` is no dict")
+        return {str(name): value for name, value in given.items()}
+
+    def tensors(self, side: str, parameters: Sequence[Parameter]) -> Tensors:
+        """`side` is "input" or "output"."""
+        shapes = self._shapes(f"{side}_shapes", parameters)
+        originals = self._shapes(f"{side}_ori_shapes", parameters)
+        counts = list(map(len, shapes))
+        types = self._spread(self._types(side, parameters), counts)
+        formats = self._spread(self.cell(f"{side}_formats"), counts)
+        original_formats = self._spread(self.cell(f"{side}_ori_formats"), counts)
+        ranges = self.cell("input_data_ranges") if side == "input" else None
+        is_lone = is_sequence(ranges) and ranges and not any(map(is_sequence, ranges))
+        ranges = self._spread([ranges] if is_lone else ranges, counts, are_pairs=True)
+        found: Tensors = []
+        for own, original, parameter in zip(shapes, originals, parameters):
+            found.append([])
+            for shape, before in zip(own, original if len(original) == len(own) else own):
+                element, format = self._element(next(types), parameter), str(next(formats) or "ND")
+                earlier = before, str(next(original_formats) or format)
+                found[-1].append(Tensor(shape, element, format, *earlier, next(ranges)))
+        return found
+
+    def _shapes(self, column: str, parameters: Sequence[Parameter]) -> list[list[tuple[int, ...]]]:
+        given = self.cell(column) or []
+        if not is_sequence(given):
+            raise self.refuse(f"`{column}` is no sequence of shapes")
+        if given and all(isinstance(each, int) for each in given):  # `((2, 3))` lacks a comma
+            given = [given]
+        lists = [n for n, each in enumerate(parameters) if each.option is Option.DYNAMIC]
+        if (extra := len(given) - len(parameters)) > 0 and len(lists) == 1:
+            start, end = lists[0], lists[0] + extra + 1
+            given = [*given[:start], given[start:end], *given[end:]]
+        if any(each is not None for each in given[len(parameters) :]) and "ori" not in column:
+            names = ", ".join(each.name for each in parameters)
+            raise self.refuse(f"`{column}` has {len(given)} shapes, for the parameters {names}")
+        found = []
+        for each in [*given, *[None] * len(parameters)][: len(parameters)]:
+            own = [] if each is None else each if _is_list_of_shapes(each) else [each]
+            found.append([self._shape(column, shape) for shape in own if shape is not None])
+        return found
+
+    def _shape(self, column: str, given: Any) -> tuple[int, ...]:
+        shape = tuple(given) if is_sequence(given) else (given,)
+        if len(shape) > 25 or not all(isinstance(n, int) and n >= 0 for n in shape):
+            raise self.refuse(f"`{column}` has {given!r}, which is no shape")
+        return shape
+
+    def _types(self, side: str, parameters: Sequence[Parameter]) -> Any:
+        """An input whose values are among the attributes may have no type in the row."""
+        types, constants = self.cell(f"{side}_dtypes"), self.attributes
+        others = [each for each in parameters if each.name not in constants]
+        if not is_sequence(types) or not 1 < len(types) == len(others):
+            return types
+        listed = iter(types)
+        return [next(listed) if each in others else None for each in parameters]
+
+    @staticmethod
+    def _spread(given: Any, counts: list[int], are_pairs: bool = False) -> Iterator[Any]:
+        """An entry for each tensor, from one for all, for each parameter, or for each tensor."""
+        entries = list(given) if is_sequence(given) else [given]
+        is_nested = _is_list_of_shapes if are_pairs else is_sequence
+        if len(entries) == 1:
+            entries *= len(counts)
+        elif len(counts) != len(entries) == sum(counts) and not any(map(is_nested, entries)):
+            yield from entries
+            return
+        for count, entry in zip(counts, [*entries, *[None] * len(counts)]):
+            own = list(entry) if is_nested(entry) and entry else [entry]
+            yield from (own[min(k, len(own) - 1)] for k in range(count))
+
+    def _element(self, name: Any, parameter: Parameter) -> Element:
+        name = str(name or next(iter(parameter.types), ""))
+        if name not in ELEMENTS:
+            summary = f"the type `{name}` of `{parameter.name}` is not supported in a case"
+            raise KernelError("compile", summary, self.where)
+        return ELEMENTS[name]
+
+
+def read_cases(folder: Path) -> list[Case]:
+    """The enabled ones. A file of cases for the operator's API, not its kernel, is passed over."""
+    cases: dict[str, Case] = {}
+    reason = f"there is no tests/st/arch35/*.csv in {folder}"
+    for file in sorted(folder.glob("tests/st/arch35/*.[cC][sS][vV]")):
+        reader = csv.reader(io.StringIO(read_text(file, "gb18030")))
+        try:
+            columns = [each.strip() for each in next(reader, [])]
+            if lacking := [each for each in _NEEDED if each not in columns]:
+                reason = f"{file} has no column `{lacking[0]}` among its comma-separated ones"
+                continue
+            reason = f"none in {file} is enabled"
+            for row in reader:
+                cells = dict(zip(columns, (each.strip() for each in row)))
+                if cells.get("testcase_name"):
+                    case = Case(cells, Position(str(file), reader.line_num, ""))
+                    if case.name in cases:
+                        case.name += f"@{reader.line_num}"
+                    cases[case.name] = case
+        except csv.Error as error:
+            raise InputError(f"{file}:{reader.line_num} is not CSV: {error}") from None
+    if not (enabled := [each for each in cases.values() if each.is_enabled]):
+        raise InputError(f"{folder.name} has no cases: {reason}")
+    return enabled

@@ -1,0 +1,95 @@
+"""An operator's golden function, and the function that adjusts its random inputs."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from histostory.errors import InputError
+from histostory.folders.layout import Layout
+from histostory.runtime import userfile
+
+Function = Callable[..., Any]
+
+
+class Golden:
+    """Where its code needs a package that is missing, ModuleNotFoundError comes through."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._folder = layout.name
+        self.path = layout.one_file("tests/assets/golden.py", "golden")
+        self._failure: Exception | None = None
+
+    @cached_property
+    def _files(self) -> list[dict[str, Any]]:
+        """What golden.py defines, and input.py if there is one."""
+        if self._failure:
+            raise self._failure
+        paths = [self.path, *self.path.parent.glob("input.py")]
+        try:
+            return [_guarded(each, "", _names_in, each) for each in paths]
+        except (InputError, ModuleNotFoundError) as error:
+            self._failure = error
+            raise
+
+    def _function(self, table: str, method: str, operator: str) -> Function | None:
+        for names in reversed(self._files):
+            listed = names.get(table)
+            kernels = listed.get("kernel") if isinstance(listed, dict) else None
+            for source, is_class in (kernels, False), (names.get("__spec__"), True):
+                if not isinstance(source, dict) or not source:
+                    continue
+                name = source.get(operator) or source.get(self._folder) or [*source.values()][0]
+                found = names.get(name) if isinstance(name, str) else name
+                if found is None:
+                    raise InputError(f"{names['__file__']} names `{name}`, and does not define it")
+                if callable(found := getattr(found, method, None) if is_class else found):
+                    return found  # type: ignore[no-any-return]
+        return None
+
+    def require(self, operator: str) -> Function:
+        if not (function := self._function("__golden__", "golden", operator)):
+            example = f'__golden__ = {{"kernel": {{"{self._folder}": "NAME"}}}}'
+            raise InputError(f"{self.path} names no golden function, as {example} would")
+        return function
+
+    def adjusted(self, operator: str, inputs: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        function = self._function("__input__", "customize_inputs", operator)
+        return _called(function, inputs, keywords) if function else None
+
+    def expected(self, operator: str, inputs: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        return _called(self.require(operator), inputs, keywords)
+
+
+def _names_in(path: Path) -> dict[str, Any]:
+    return vars(userfile.execute(path, userfile.compile_file(path), f"histostory_{path.stem}"))
+
+
+def _called(function: Function, inputs: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    """It gets only the keywords that it can take, and no absent inputs beyond its parameters."""
+    parameters = inspect.signature(function).parameters
+    kinds = [each.kind for each in parameters.values()]
+    positional = [n for n, e in parameters.items() if e.kind <= e.POSITIONAL_OR_KEYWORD]
+    inputs = list(inputs)
+    while inputs and inputs[-1] is None and inspect.Parameter.VAR_POSITIONAL not in kinds:
+        if len(inputs) <= len(positional) and positional[len(inputs) - 1] not in keywords:
+            break
+        inputs.pop()
+    takes_any = inspect.Parameter.VAR_KEYWORD in kinds
+    taken = positional[: len(inputs)]
+    named = {k: v for k, v in keywords.items() if (takes_any or k in parameters) and k not in taken}
+    where, name = userfile.place_of(function), getattr(function, "__name__", "the golden")
+    with np.errstate(all="ignore"):
+        return _guarded(Path(where.file), f"`{name}`", lambda: function(*inputs, **named))
+
+
+def _guarded(path: Path, subject: str, function: Function, *args: Any) -> Any:
+    try:
+        return function(*args)
+    except (ModuleNotFoundError, InputError, BrokenPipeError):
+        raise
+    except (Exception, SystemExit) as error:
+        raise userfile.failure(path, error, subject) from None

@@ -1,0 +1,80 @@
+"""Whether an output is close enough to its golden, by the rules of the vendor's test kit."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from histostory.folders.cases import Case, is_sequence
+from histostory.harness.difference import is_float
+from histostory.ir.types import Array
+
+# The kit's default rule: rtol, atol, and a cap that no element may exceed unless by few steps.
+_DEFAULTS = {
+    "float16": (2**-9, 2**-9, 0.1),
+    "bfloat16": (2**-6, 2**-6, 1.0),
+    "float32": (2**-10, 2**-16, 0.01),
+}
+_DEFAULT_SHARE, _MOST_STEPS = 0.01, 32
+_FRACTION_BITS = {"float16": 10, "bfloat16": 7, "float32": 23}
+
+
+class Rule(NamedTuple):
+    rtol: float
+    atol: float
+    share: float  # of the elements, that may miss
+    cap: float | None = None
+
+    def __str__(self) -> str:
+        cap = f", by at most {self.cap:g}" if self.cap else ""
+        return f"rtol is {self.rtol:g} and atol {self.atol:g}; {100 * self.share:g} % may miss{cap}"
+
+
+class Verdict(NamedTuple):
+    misses: Array  # for each element
+    passed: bool
+
+
+def rule_for(case: Case, output: int, dtype: np.dtype[Any]) -> Rule | None:
+    """None for a type that must be equal."""
+    if not is_float(dtype) and dtype.kind != "c":
+        return None
+    pairs, absolute = case.cell("precision_tolerances"), case.cell("absolute_precision")
+    if is_sequence(pairs) and pairs and not any(map(is_sequence, pairs)):
+        pairs = [pairs]
+    pair, atol = _own(pairs, output), _own(absolute, output)
+    if not pair and atol is None:
+        rtol, atol, cap = _DEFAULTS.get(dtype.name, _DEFAULTS["float32"])
+        return Rule(rtol, atol, _DEFAULT_SHARE, cap)
+    usual = 0.001 if dtype.itemsize <= 2 else 0.0001
+    while is_sequence(pair) and pair and is_sequence(pair[0]):  # a list's tensors each have one
+        pair = pair[0]
+    try:
+        rtol, share = (usual if each is None else float(each) for each in pair or (None, None))
+        return Rule(rtol, 1e-8 if atol is None else float(atol), share)
+    except (TypeError, ValueError):
+        raise case.refuse("its tolerances are not (rtol, share) pairs and a number") from None
+
+
+def _own(entries: Any, output: int) -> Any:
+    if not is_sequence(entries):
+        return entries
+    return entries[min(output, len(entries) - 1)] if entries else None
+
+
+def judged(got: Array, wanted: Array, rule: Rule | None) -> Verdict:
+    """Both are flat. `wanted` may have a wider type."""
+    with np.errstate(all="ignore"):
+        misses = got != wanted.astype(got.dtype)
+        if rule is None:
+            return Verdict(misses, not misses.any())
+        wide = np.complex128 if got.dtype.kind == "c" else np.float64
+        a, b = got[misses].astype(wide), wanted[misses].astype(wide)
+        is_far = ~np.isclose(a, b, rule.rtol, rule.atol, equal_nan=True)
+        misses[misses] = is_far
+        passed = np.count_nonzero(is_far) <= rule.share * misses.size
+        if rule.cap:
+            step = 2.0 ** (np.frexp(np.abs(b))[1] - 1 - _FRACTION_BITS.get(got.dtype.name, 23))
+            passed &= bool(
+                (np.abs(a - b) <= np.maximum(rule.cap, _MOST_STEPS * step))[is_far].all()
+            )
+    return Verdict(misses, passed)

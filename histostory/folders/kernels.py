@@ -1,0 +1,109 @@
+"""Loads an operator's kernel as its build would compile it: for one key and one set of types."""
+
+import re
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from histostory.errors import KernelError, Position
+from histostory.folders.cases import Tensors
+from histostory.folders.definition import Definition
+from histostory.folders.includes import FORWARDING, Includes
+from histostory.folders.layout import Layout
+from histostory.folders.tiling import Tiling
+from histostory.folders.types import ELEMENTS
+from histostory.runtime.kernels import BlockKernel, Kernel
+from histostory.runtime.loading import load
+
+_ENTRY = re.compile(r'(template\s*<[^{};]*>\s*)?(?:extern\s*"C"\s*)?__global__[\w\s]*?\b(\w+)\s*\(')
+_FUSING = "#pragma clang fp contract(on)"
+
+
+class Kernels:
+    def __init__(self, layout: Layout, definition: Definition, defines: Mapping[str, str]) -> None:
+        self._layout, self._definition, self._defines = layout, definition, defines
+        self.entry = layout.entry(definition.settings.get("opFile.value"))
+        self._includes = Includes(layout.kernel_header)
+        files = self._includes.reached_from([self.entry])
+        self._code = "\n".join(self._includes.texts[each] for each in files)
+        self._has_automatic_flags = layout.has_automatic_flags(definition.name)
+        self._loaded: dict[object, Kernel | BlockKernel | KernelError] = {}
+
+    def loaded(
+        self, tiling: Tiling, inputs: Tensors, outputs: Tensors, fuses: bool = False
+    ) -> Kernel | BlockKernel:
+        """With `fuses`, a product and a sum in one expression are rounded once."""
+        defines = self._macros(inputs, outputs) | {"TILING_KEY_VAR": f"{tiling.key}UL"}
+        if (key := (fuses, *defines.items())) not in self._loaded:
+            try:
+                self._loaded[key] = self._load(tiling, defines | dict(self._defines), fuses)
+            except KernelError as fault:
+                self._loaded[key] = fault
+        if isinstance(found := self._loaded[key], KernelError):
+            raise found.with_traceback(None)
+        return found
+
+    def _load(self, tiling: Tiling, defines: dict[str, str], fuses: bool) -> Kernel | BlockKernel:
+        lines = [*[_FUSING] * fuses, *self._structs(tiling.key), f'#include "{self.entry}"', ""]
+        files = self._includes.forwarding_headers()
+        files[Path("entry.cpp")] = "\n".join(lines).encode(errors="surrogateescape")
+        with tempfile.TemporaryDirectory() as scratch:
+            (headers := scratch / FORWARDING).mkdir(parents=True)
+            for name, content in files.items():
+                (scratch / name).parent.mkdir(parents=True, exist_ok=True)
+                (scratch / name).write_bytes(content)
+            wrapper = Path(scratch, "entry.cpp")
+            kernel = load(wrapper, self._instance(tiling), defines=defines, include=[headers])
+        kernel.source.automatic_flags = self._has_automatic_flags  # type: ignore[union-attr]
+        return kernel
+
+    def _macros(self, inputs: Tensors, outputs: Tensors) -> dict[str, str]:
+        """An absent tensor takes its type from the definition's first combination that fits."""
+        definition, macros = self._definition, {}
+        given = list(zip([*definition.inputs, *definition.outputs], [*inputs, *outputs]))
+        present = [(each.types, own[0].element.constant) for each, own in given if own]
+        columns = range(max(len(each.types) for each, _ in given))
+        fitting = (n for n in columns if all(kind in types[n : n + 1] for types, kind in present))
+        column = next(fitting, 0)
+        for parameter, own in given:
+            name = parameter.name.upper()
+            name += "_REF" * (f"DTYPE_{name}" in macros)
+            usual = ELEMENTS.get("".join(parameter.types[column : column + 1]))
+            if element := own[0].element if own else usual:
+                macros[f"DTYPE_{name}"] = element.cpp
+                macros[f"ORIG_DTYPE_{name}"] = element.constant
+                macros[f"FORMAT_{name}"] = f"FORMAT_{own[0].format if own else 'ND'}"
+        return macros
+
+    def _structs(self, key: int) -> list[str]:
+        """The tiling structs that the build generates, and which of them this key reads."""
+        definition = self._definition
+        declared = set(re.findall(r"\b(?:struct|class)\s+(\w+)\s*[{:]", self._code))
+        lines = [text for name, text in definition.structs.items() if name not in declared]
+        names = f"{definition.name}_{key}", definition.name
+        own = next((definition.registered[e] for e in names if e in definition.registered), None)
+        if own and own not in declared and "REGISTER_TILING_DEFAULT" not in self._code:
+            lines.append(f"REGISTER_TILING_DEFAULT({own});")
+        return lines
+
+    def _instance(self, tiling: Tiling) -> str:
+        """The kernel's name, with the template's arguments that its key holds."""
+        entries = {name: bool(template) for template, name in _ENTRY.findall(self._code)}
+        names = self._definition.settings.get("opInterface.value"), self._layout.name
+        name = next((each for each in (*names, *entries) if each in entries), self._layout.name)
+        if not entries.get(name):
+            return name
+        if not tiling.fields:
+            summary = (
+                f"`{name}` is a template, and the host code has no ASCENDC_TPL_ARGS_DECL for it"
+            )
+            raise KernelError("compile", summary, Position.at(str(self.entry), 1))
+        arguments, rest = [], tiling.key
+        for kind, bits, values in tiling.fields:
+            rest, value = divmod(rest, 1 << bits)
+            if values and value >= len(values):
+                summary = f"the tiling key {tiling.key} is none that ASCENDC_TPL_ARGS_DECL allows"
+                raise KernelError("launch", summary, self._definition.tiling_where)
+            value = values[value] if values else value
+            arguments.append(f"TypeFromId<{value}>::type" if kind == "DATATYPE" else str(value))
+        return f"{name}<{', '.join(arguments)}>"

@@ -1,0 +1,162 @@
+"""Where an operator's files are, in its folder, its repository and the folders given by -I."""
+
+import json
+import os
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+from histostory.errors import InputError
+from histostory.files import read_text
+from histostory.folders.includes import first_file
+
+CHIP = "ascend950"
+_NO_OPERATORS = {"experimental", "examples", "tests", "build", "scripts", "docs", "third_party"}
+# Below a checkout of opbase, or any other folder that is given.
+_GIVEN_HOST = (
+    ".",
+    "include",
+    "include/op_common",
+    "include/op_common/op_host",
+    "pkg_inc",
+    "pkg_inc/op_common",
+)
+_GIVEN_KERNEL = ".", "include", "include/op_common", "pkg_inc", "pkg_inc/op_common"
+_SHARED_HOST = ".", "common/inc", "common/include", "common/inc/op_host", "common/include/op_host"
+_SHARED_KERNEL = "common/inc/op_kernel", "common/include/op_kernel", "common/include/kernel"
+
+
+class Layout:
+    def __init__(self, path: Path, include: Sequence[Path]) -> None:
+        self.path = Path(os.path.abspath(path))
+        self.name, self.given = self.path.name, [Path(os.path.abspath(e)) for e in include]
+        for part in "op_kernel", "op_host":
+            if not (self.path / part).is_dir():
+                raise InputError(f"{path} is no operator's folder: it has no {part}/")
+
+    @cached_property
+    def root(self) -> Path:
+        """The repository: the nearest folder above with common/ and cmake/, or with .git."""
+        for each in self.path.parents[:4]:
+            if ((each / "common").is_dir() and (each / "cmake").is_dir()) or (
+                each / ".git"
+            ).exists():
+                return each
+        return self.path.parent
+
+    def sibling(self, name: str) -> Path | None:
+        """Another operator's folder, in whatever category."""
+        if name == self.name:
+            return self.path
+        places = [self.path.parent / name, *(each / name for each in self._categories)]
+        parts = "op_kernel", "op_host"
+        return next((each for each in places if any((each / p).is_dir() for p in parts)), None)
+
+    @cached_property
+    def _categories(self) -> list[Path]:
+        found = (each for each in sorted(self.root.glob("*/")) if each.name not in _NO_OPERATORS)
+        return [self.root, *found]
+
+    def one_file(self, pattern: str, what: str) -> Path:
+        if not (found := sorted(self.path.glob(pattern))):
+            raise InputError(f"{self.name} has no {what}: there is no {pattern} in {self.path}")
+        return found[0]
+
+    # Host code
+
+    def tiling_files(self, folder: Path) -> list[Path]:
+        parts = "op_host", "op_host/arch35", "op_host/op_tiling", "op_host/op_tiling/arch35"
+        return [each for part in parts for each in sorted((folder / part).glob("*tiling*.cpp"))]
+
+    @cached_property
+    def dependencies(self) -> list[Path]:
+        lists = re.findall(r"\bDEPENDENCIES((?:\s+[a-z]\w*)+)", self._cmake)
+        found = (self.sibling(name) for each in lists for name in each.split())
+        return [each for each in dict.fromkeys(found) if each and each != self.path]
+
+    def host_header(self, name: str, includer: Path) -> Path | None:
+        owner = next((each for each in includer.parents if (each / "op_host").is_dir()), self.path)
+        own = ("op_host", "op_host/arch35", ".")
+        folders = [each / part for each in (owner, self.path, *self.dependencies) for part in own]
+        folders += [self.root / part for part in _SHARED_HOST]
+        folders += [each / part for each in self.given for part in _GIVEN_HOST]
+        return first_file(name, [*folders, *self._categories])
+
+    def bodies_of(self, header: Path) -> list[Path]:
+        """The source files that may define what a header declares."""
+        for library, bodies in self._library_bodies.items():
+            if header.is_relative_to(library):
+                stems = header.stem, header.stem.replace("_base_util", "_util")
+                return [bodies[each] for each in stems if each in bodies and each != "log"]
+        if "op_host" not in header.parts:
+            return []
+        beside = [header.with_suffix(".cpp")]
+        for each in self.dependencies:
+            beside += self.tiling_files(each) if header.is_relative_to(each) else []
+        return [each for each in beside if each.is_file()]
+
+    @cached_property
+    def _library_bodies(self) -> dict[Path, dict[str, Path]]:
+        sources = {self.root / "common": "src", **dict.fromkeys(self.given, "src/op_common")}
+        return {
+            library: {each.stem: each for each in sorted((library / part).rglob("*.cpp"))}
+            for library, part in sources.items()
+        }
+
+    # The kernel
+
+    def entry(self, configured: str | None) -> Path:
+        """`configured` is the file that the definition names, without its suffix."""
+        listed = [each["KERNEL_SRC"] for each in self._kernel_settings if "KERNEL_SRC" in each]
+        stems = filter(None, (configured, f"{self.name}_apt", self.name))
+        names = [*listed, *(f"{stem}.cpp" for stem in stems)]
+        kernels = self.path / "op_kernel"
+        for name in names:
+            if found := first_file(name, [kernels, kernels / "arch35"]):
+                return found
+        raise InputError(f"{self.name} has no kernel for this chip: {kernels} lacks {names[0]}")
+
+    def kernel_header(self, name: str, includer: Path) -> Path | None:
+        """The build puts every op_kernel/ at ROOT/OPERATOR/, and the shared headers beside them."""
+        own = next((each for each in includer.parents if each.name == "op_kernel"), None)
+        near = [own, own / "arch35"] if own else []
+        if found := first_file(name, [*near, self.path / "op_kernel"]):
+            return found
+        first, _, rest = (plain := re.sub(r"^(\.\.?/)+", "", name)).partition("/")
+        shared = [self.root / part for part in _SHARED_KERNEL]
+        given = [each / part for each in self.given for part in _GIVEN_KERNEL]
+        if rest and (sibling := self.sibling(first)):
+            if found := first_file(rest, [sibling / "op_kernel", sibling]):
+                return found
+        if first in ("inc", "common") and (found := first_file(rest, [*shared, *given])):
+            return found
+        return first_file(plain, [*given, *shared, *(each.parent for each in shared), self.root])
+
+    def has_automatic_flags(self, operator: str) -> bool:
+        for each in self._kernel_settings:
+            if "AUTO_SYNC" in each:
+                return each["AUTO_SYNC"].lower() not in ("false", "off", "0")
+        file = self.root / "scripts/kernel/binary_config/ascendc_config.json"
+        try:
+            for each in json.loads(read_text(file)) if file.is_file() else ():
+                if each.get("name") == operator and CHIP in each.get("compute_units", [CHIP]):
+                    setting = each.get("auto_sync", True)
+                    return bool(setting.get(CHIP, True) if isinstance(setting, dict) else setting)
+        except (ValueError, AttributeError, TypeError) as error:
+            raise InputError(f"{file} is not a JSON list of operators: {error}") from None
+        return True
+
+    @cached_property
+    def _cmake(self) -> str:
+        files = (self.path / part / "CMakeLists.txt" for part in (".", "op_host", "op_kernel"))
+        return re.sub("#.*", "", "\n".join(read_text(e, "gb18030") for e in files if e.is_file()))
+
+    @cached_property
+    def _kernel_settings(self) -> list[dict[str, str]]:
+        """The keywords of each CMake call that configures the kernel for our chip."""
+        found = []
+        for call in re.findall(r"\(([^()]*\b(?:KERNEL_SRC|AUTO_SYNC)\b[^()]*)\)", self._cmake):
+            if CHIP in call or "COMPUTE_UNITS" not in call or "${" in call:
+                found.append(dict(re.findall(r'\b(KERNEL_SRC|AUTO_SYNC)\s+"?([^\s"]+)', call)))
+        return found

@@ -1,0 +1,75 @@
+"""The values of a case's inputs, drawn as the vendor's test kit draws them."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from histostory.folders.cases import Tensor, is_sequence
+from histostory.ir.types import Array
+
+_USUAL = -2, 2
+
+
+def stored_shape(tensor: Tensor) -> tuple[int, ...]:
+    return (tensor.shape or (1,)) + (2,) * (tensor.element.name == "complex32")
+
+
+def drawn(tensor: Tensor, random: np.random.Generator) -> Array:
+    """Uniform in its range. The range's ends, and any further entries, fill a quarter of it."""
+    dtype, shape = tensor.element.dtype, stored_shape(tensor)
+    if dtype.kind == "c":
+        parts = _flat(np.dtype(np.float32), 2 * math.prod(shape), tensor.range, random)
+        return parts.view(dtype).reshape(shape)
+    return _flat(dtype, math.prod(shape), tensor.range, random).reshape(shape)
+
+
+def _flat(dtype: np.dtype[Any], count: int, given: Any, random: np.random.Generator) -> Array:
+    entries = [*(given if is_sequence(given) else ()), None, None]
+    entries = entries[: max(2, len(entries) - 2)]
+    planted = [usual if end is None else end for end, usual in zip(entries, _USUAL)] + entries[2:]
+    least, most = _limits(dtype)
+    ends = [usual if end != end else end for end, usual in zip(planted, _USUAL)]
+    low, high = (float(min(max(end, least), most)) for end in ends)
+    share = random.random(count)
+    with np.errstate(all="ignore"):
+        values = low * (1 - share) + high * share if low != high else np.full(count, low)
+        if dtype.kind in "iu":  # the largest integers have no float of their own
+            values = values.clip(least, np.nextafter(float(most + 1), 0))
+        values = values.astype(dtype)
+        places = random.permutation(count)[: count // 4]
+        for number, value in enumerate(planted):
+            if dtype.kind in "iu":
+                value = 0 if value != value else int(min(max(value, least), most))
+            values[places[number :: len(planted)]] = value
+    return values
+
+
+def _limits(dtype: np.dtype[Any]) -> tuple[Any, Any]:
+    if dtype.kind in "iu":
+        return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
+    if dtype.kind == "b":
+        return 0, 1
+    if dtype.name in ("float16", "float32", "float64"):
+        return float(np.finfo(dtype).min), float(np.finfo(dtype).max)
+    import ml_dtypes
+
+    return float(ml_dtypes.finfo(dtype).min), float(ml_dtypes.finfo(dtype).max)
+
+
+def as_tensor(value: Any, tensor: Tensor) -> Array:
+    """Values from a case's attributes or from input.py, in the tensor's type."""
+    array = as_numpy(value)
+    with np.errstate(all="ignore"):
+        array = np.ascontiguousarray(array.astype(tensor.element.dtype, copy=False))
+    shape = stored_shape(tensor)
+    if array.size == 1 != math.prod(shape):
+        return np.full(shape, array.ravel()[0], array.dtype)
+    return array.reshape(shape) if array.size == math.prod(shape) else array
+
+
+def as_numpy(value: Any) -> Array:
+    """It may be another library's tensor. NumPy takes no bfloat16 from PyTorch."""
+    if str(getattr(value, "dtype", "")) == "torch.bfloat16":
+        value = value.float()
+    return np.asarray(value.detach() if hasattr(value, "detach") else value)
