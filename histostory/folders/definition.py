@@ -7,7 +7,12 @@ from histostory.errors import Position
 
 # For each subject, the words of each message about it.
 Said = dict[str, list[list[str]]]
-_READERS = {"Int": int, "Float": float, "Bool": lambda word: word == "1", "String": str}
+_READERS: dict[str, Any] = {
+    "Int": int,
+    "Float": float,
+    "Bool": lambda word: word == "1",
+    "String": str,
+}
 
 
 class Option(IntEnum):
@@ -75,9 +80,9 @@ class Definition(NamedTuple):
             list(map(Parameter.read, said["input"])),
             list(map(Parameter.read, said["output"])),
             list(map(Attribute.read, said["attribute"])),
-            {key: value for key, value in said["setting"]},
+            {words[0]: words[1] for words in said["setting"]},
             {struct: _declaration(struct, fields) for struct, *fields in said["struct"]},
-            {key: struct for key, struct in said["registered"]},
+            {words[0]: words[1] for words in said["registered"]},
         )
 
 

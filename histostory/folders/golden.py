@@ -42,7 +42,9 @@ class Golden:
             for source, is_class in (kernels, False), (names.get("__spec__"), True):
                 if not isinstance(source, dict) or not source:
                     continue
-                name = source.get(operator) or source.get(self._folder) or [*source.values()][0]
+                name = (
+                    source.get(operator) or source.get(self._folder) or next(iter(source.values()))
+                )
                 found = names.get(name) if isinstance(name, str) else name
                 if found is None:
                     raise InputError(f"{names['__file__']} names `{name}`, and does not define it")

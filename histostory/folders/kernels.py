@@ -12,6 +12,7 @@ from histostory.folders.includes import FORWARDING, Includes
 from histostory.folders.layout import Layout
 from histostory.folders.tiling import Tiling
 from histostory.folders.types import ELEMENTS
+from histostory.runtime.cpp_source import CppSource
 from histostory.runtime.kernels import BlockKernel, Kernel
 from histostory.runtime.loading import load
 
@@ -54,7 +55,8 @@ class Kernels:
                 (scratch / name).write_bytes(content)
             wrapper = Path(scratch, "entry.cpp")
             kernel = load(wrapper, self._instance(tiling), defines=defines, include=[headers])
-        kernel.source.automatic_flags = self._has_automatic_flags  # type: ignore[union-attr]
+        assert isinstance(kernel.source, CppSource)
+        kernel.source.automatic_flags = self._has_automatic_flags
         return kernel
 
     def _macros(self, inputs: Tensors, outputs: Tensors) -> dict[str, str]:
@@ -89,8 +91,10 @@ class Kernels:
     def _instance(self, tiling: Tiling) -> str:
         """The kernel's name, with the template's arguments that its key holds."""
         entries = {name: bool(template) for template, name in _ENTRY.findall(self._code)}
-        names = self._definition.settings.get("opInterface.value"), self._layout.name
-        name = next((each for each in (*names, *entries) if each in entries), self._layout.name)
+        names = self._definition.settings.get("opInterface.value", ""), self._layout.name
+        name: str = next(
+            (each for each in (*names, *entries) if each in entries), self._layout.name
+        )
         if not entries.get(name):
             return name
         if not tiling.fields:

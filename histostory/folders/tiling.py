@@ -95,7 +95,7 @@ class HostCode:
 
     def _unit(self, source: Path) -> bytes:
         """It has a hash of all that it includes, so that a change to any of that rebuilds it."""
-        digest, macros, lacking = hashlib.sha256(), set(), set()
+        digest, macros, lacking = hashlib.sha256(), set[str](), set[str]()
         for each in self._includes.reached_from([source]):
             content = each.read_bytes()
             if content.startswith((b"\xff\xfe", b"\xfe\xff")):

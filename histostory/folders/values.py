@@ -1,6 +1,7 @@
 """The values of a case's inputs, drawn as the vendor's test kit draws them."""
 
 import math
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -52,9 +53,8 @@ def _limits(dtype: np.dtype[Any]) -> tuple[Any, Any]:
         return 0, 1
     if dtype.name in ("float16", "float32", "float64"):
         return float(np.finfo(dtype).min), float(np.finfo(dtype).max)
-    import ml_dtypes
-
-    return float(ml_dtypes.finfo(dtype).min), float(ml_dtypes.finfo(dtype).max)
+    limits = import_module("ml_dtypes").finfo(dtype)
+    return float(limits.min), float(limits.max)
 
 
 def as_tensor(value: Any, tensor: Tensor) -> Array:

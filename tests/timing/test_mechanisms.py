@@ -1,5 +1,7 @@
 """What a kernel in C++ pays for, and what it does not. No published figure is used."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 
@@ -37,7 +39,9 @@ def total(profile, metric):
 def test_a_function_that_is_never_called_costs_nothing(cpp):
     def time(other):
         kernel = cpp(f"""
-            __simt_vf__ __launch_bounds__(2048) inline void light(__gm__ int* x, int n) {{ {SWEEP} x[i]++; }}
+            __simt_vf__ __launch_bounds__(2048) inline void light(__gm__ int* x, int n) {{
+                {SWEEP} x[i]++;
+            }}
             __simt_vf__ inline void heavy(__gm__ int* x, int n, int64_t a, int64_t b) {{
                 {SWEEP} x[i] = i / a * b + i % b / a;
             }}
@@ -57,7 +61,7 @@ def test_one_more_register_never_moves_a_time_by_a_quarter(threads):
         object.__setattr__(work, "registers", work.registers._replace(needed=needed, scratch=0))
         times.append(work.predict(chip).task_duration_us)
     assert times[0] == times[1] < times[2]
-    assert all(1 <= b / a < 1.25 for a, b in zip(times, times[1:]))
+    assert all(1 <= b / a < 1.25 for a, b in pairwise(times))
 
 
 def test_a_load_from_gm_does_not_move_above_a_store_to_ub(threads):
@@ -98,7 +102,8 @@ def test_atomics_on_two_bytes_have_a_caveat(cpp):
 
 
 COPIES = """
-__global__ __vector__ void k(__gm__ float* x, int count, int tile, int times, int waits, int bypasses) {
+__global__ __vector__ void k(
+    __gm__ float* x, int count, int tile, int times, int waits, int bypasses) {
     GlobalTensor<float> own;
     own.SetGlobalBuffer(x + GetBlockIdx() * count);
     if (bypasses) own.SetL2CacheHint(CacheMode::CACHE_MODE_DISABLE);

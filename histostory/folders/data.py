@@ -1,0 +1,121 @@
+"""A case's data: the values of its inputs, and what the golden makes of them."""
+
+import hashlib
+import zlib
+from collections.abc import Sequence
+from copy import deepcopy
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from histostory.errors import KernelError
+from histostory.folders.cases import Case, Tensors, is_sequence
+from histostory.folders.definition import Definition, Option, Parameter
+from histostory.folders.golden import Golden
+from histostory.folders.values import as_numpy, as_tensor, drawn
+from histostory.ir.types import Array
+
+Arrays = list[list[Array]]  # like `Tensors`
+
+
+class CaseData:
+    def __init__(self, case: Case, definition: Definition, golden: Golden) -> None:
+        self.case, self.definition, self._golden, self.name = case, definition, golden, case.name
+
+    @cached_property
+    def inputs(self) -> Tensors:
+        return self.case.tensors("input", self.definition.inputs)
+
+    @cached_property
+    def outputs(self) -> Tensors:
+        return self.case.tensors("output", self.definition.outputs)
+
+    def _for_python(self, arrays: Arrays) -> list[Any]:
+        """Copies, as a golden takes them."""
+        return deepcopy(by_parameter(self.definition.inputs, arrays))
+
+    @cached_property
+    def _keywords(self) -> dict[str, Any]:
+        found: dict[str, Any] = {"testcase_name": self.name, "short_soc_version": "Ascend950"}
+        definition = self.definition
+        sides = (
+            ("input", definition.inputs, self.inputs),
+            ("output", definition.outputs, self.outputs),
+        )
+        for side, parameters, tensors in sides:
+            columns: dict[str, list[list[Any]]] = {
+                "dtypes": [[each.element.name for each in own] for own in tensors],
+                "formats": [[each.format for each in own] for own in tensors],
+                "ori_shapes": [[each.original_shape for each in own] for own in tensors],
+                "ori_formats": [[each.original_format for each in own] for own in tensors],
+            }
+            for name, column in columns.items():
+                found[f"{side}_{name}"] = tuple(by_parameter(parameters, column))
+        return found | self.case.attributes
+
+    @cached_property
+    def values(self) -> Arrays:
+        case, parameters = self.case, self.definition.inputs
+        self._golden.require(case.operator)
+        random, values = np.random.default_rng(zlib.crc32(self.name.encode())), []
+        try:
+            for parameter, own in zip(parameters, self.inputs):
+                given = case.attributes.get(parameter.name)
+                is_random = given is None or len(own) > 1
+                values.append([drawn(e, random) if is_random else as_tensor(given, e) for e in own])
+        except (TypeError, ValueError, OverflowError) as error:
+            raise case.refuse(f"`{parameter.name}` cannot be given its values: {error}") from None
+        arguments = self._for_python(values)
+        adjusted = self._golden.adjusted(case.operator, arguments, self._keywords)
+        if adjusted is None:  # it may have changed them in place
+            adjusted = arguments
+        for number, (new, own) in enumerate(zip(listed(adjusted), self.inputs)):
+            is_list = parameters[number].option is Option.DYNAMIC and is_sequence(new)
+            if new is not None and len(arrays := new if is_list else [new]) == len(own):
+                values[number] = [as_tensor(*pair) for pair in zip(arrays, own)]
+        return values
+
+    @cached_property
+    def expected(self) -> list[Array | None]:
+        """For each output tensor, flat. None for one that is not to be checked."""
+        arguments, golden = self._for_python(self.values), self._golden
+        returned = listed(golden.expected(self.case.operator, arguments, self._keywords))
+        found = [e for own in returned for e in (own if _has_arrays(own) else [own])]
+        counts: list[int] = [len(each) for each in self.outputs]
+        total = sum(counts)
+        if len(returned) == len(counts):  # with an entry for an absent output too
+            present = (own for own, count in zip(returned, counts) if count)
+            found = [each for own in present for each in (own if _has_arrays(own) else [own])]
+        if len(found) < total or (total and all(each is None for each in found)):
+            given = len([each for each in found if each is not None])
+            reason = f"the golden returns {given} of its {total} output tensors"
+            raise self.case.refuse(reason)
+        return [None if each is None else as_numpy(each).reshape(-1) for each in found]
+
+    @cached_property
+    def id(self) -> str:
+        digest = hashlib.sha256(repr(sorted(self.case.attributes.items())).encode())
+        try:
+            for array in (each for own in self.values for each in own):
+                digest.update(f"{array.dtype}{array.shape}".encode())
+                digest.update(array.reshape(-1).view(np.uint8).data)
+        except KernelError:
+            pass  # a type that we lack
+        return digest.hexdigest()[:12]
+
+
+def by_parameter(parameters: Sequence[Parameter], values: Sequence[list[Any]]) -> list[Any]:
+    """A list for a list of tensors, and else the one value or None."""
+    return [
+        own if parameter.option is Option.DYNAMIC and own else next(iter(own), None)
+        for parameter, own in zip(parameters, values)
+    ]
+
+
+def listed(value: Any) -> list[Any]:
+    return list(value) if is_sequence(value) else [value]
+
+
+def _has_arrays(value: Any) -> bool:
+    return is_sequence(value) and all(hasattr(each, "shape") for each in value)
