@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from histostory.cli.session import Session, warn
-from histostory.cli.targets import is_operator, split
+from histostory.cli.targets import is_operator, refuse_folder, split
 from histostory.errors import InputError, plural
 from histostory.files import check_writable, write_all
 from histostory.harness.baseline import load_baseline
@@ -120,6 +120,7 @@ def _each_fault_once(rows: Sequence[Row]) -> list[str]:
 
 
 def verify_operator_output(session: Session, file: Path, folder: Path) -> bool:
+    refuse_folder(file, "--actual", "its cases are checked in the simulator only")
     target = session.target(None, file)
     if not isinstance(problem := target.problem, Sized):
         raise click.UsageError("for a histogram, --actual checks an output file and runs no kernel")

@@ -18,6 +18,8 @@ from histostory.runtime.userfile import importable
 if TYPE_CHECKING:
     from histostory.cli.session import Session
 
+_NOT_RUN = dict.fromkeys(("tiling_key", "skipped", "missed"))
+
 
 def _opened(session: "Session", path: Path, wanted: str | None) -> tuple[Folder, list[Case]]:
     options = session.options
@@ -25,6 +27,8 @@ def _opened(session: "Session", path: Path, wanted: str | None) -> tuple[Folder,
         raise InputError("a folder's tiling and cases settle --kernel, --dynamic-ub and --data")
     if options.grid or options.block or options.launch_bounds:
         raise InputError("a folder's tiling settles its launch: it has no grid or block to set")
+    if not session.device.chip.architecture.has_pipes:
+        raise InputError("an operator's folder is for an Ascend chip: leave out --chip")
     require_folders(options.include)
     layout, defines = Layout(path, options.include), definitions(dict(options.defines))
     folder = Folder(layout, session.device.chip, defines, options.timeout)
@@ -64,7 +68,11 @@ def verify(session: "Session", named: Sequence[tuple[Path, str | None]]) -> bool
     document: Document = []
     unusable: list[InputError] = []  # a golden that raises, or a row that cannot be read
     for path, wanted in named:
-        folder, cases = _opened(session, path, wanted)
+        try:
+            folder, cases = _opened(session, path, wanted)
+        except InputError as error:
+            unusable.append(error)
+            continue
         own = []
         for number, target in enumerate(map(folder.target, cases), 1):
             try:
@@ -72,21 +80,21 @@ def verify(session: "Session", named: Sequence[tuple[Path, str | None]]) -> bool
             except InputError as error:
                 unusable.append(error)
                 fault = KernelError("case", str(error), None)
-                own.append(Row(target.name, error=fault).adding(tiling_key=None, skipped=None))
+                own.append(Row(target.name, error=fault).adding(**_NOT_RUN))
         skipped = [row.extras["skipped"] for row in own if row.extras["skipped"]]
         if len(skipped) == len(own):
             unusable.append(_all_skipped(wanted or f"every case of {folder.layout.name}", skipped))
         document += [*map(_status, own), _summary(folder.layout.name, own, session)]
         rows += (row.adding(operator=folder.layout.name) for row in own)
-    passed = session.finish(document, rows, _each_fault_once(rows))
+    passed = bool(rows) and session.finish(document, rows, _each_fault_once(rows))
     if unusable:
-        raise unusable[0]
+        raise InputError("\n".join(dict.fromkeys(map(str, unusable))))
     return passed
 
 
 def _checked(session: "Session", target: Target, step: str) -> Row:
     if reason := _reason_to_skip(session, target, step):
-        return Row(target.name).adding(passed=None, tiling_key=None, skipped=reason)
+        return Row(target.name).adding(passed=None, **_NOT_RUN).adding(skipped=reason)
     return session.check(target, step=step)[0]
 
 

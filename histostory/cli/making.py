@@ -7,6 +7,7 @@ import click
 
 from histostory.cli.options import Options
 from histostory.cli.session import Session, warn
+from histostory.cli.targets import refuse_folder
 from histostory.errors import InputError, printable
 from histostory.files import check_writable, os_errors, write_all
 from histostory.harness.sized import Sized
@@ -49,6 +50,7 @@ def gen_data(
 
 
 def gen_operator_data(file: Path, output: Path) -> None:
+    refuse_folder(file, "--operator", "its cases are checked in the simulator only")
     check_writable(output / DESCRIPTION)
     target = Session(Options()).target(None, file)
     if not isinstance(problem := target.problem, Sized):

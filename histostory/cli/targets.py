@@ -17,6 +17,11 @@ def is_operator(target: Target) -> bool:
     return not any(isinstance(problem, Counting) for problem in target.problems)
 
 
+def refuse_folder(given: Path | None, subject: str, remedy: str) -> None:
+    if given and split(given)[0].is_dir():
+        raise InputError(f"{subject} is not for an operator's folder: {remedy}")
+
+
 def split(given: Path) -> tuple[Path, str | None]:
     """`FILE.py::name` picks an operator."""
     file, colons, name = given.name.rpartition("::")

@@ -6,6 +6,7 @@ from pathlib import Path
 from histostory.chips.chip import builtin_chip
 from histostory.chips.occupancy import h100_occupancy
 from histostory.cli.session import Session, publish, warn
+from histostory.cli.targets import refuse_folder
 from histostory.harness.sweep import sweep as try_launches
 from histostory.report import plots, residency, sweeps
 from histostory.report.document import Line
@@ -19,6 +20,7 @@ def sweep(
     blocks: Sequence[int],
     bounds: Sequence[int],
 ) -> bool:
+    refuse_folder(file, "sweep", "its tiling settles its launch")
     axes, target = (grids, blocks, bounds), session.target(case, file)
     rows = try_launches(target, axes, session.device.chip, session.check_all)
     document = [Line(target.name, "bold"), session.heading(target)]

@@ -4,6 +4,7 @@ import ast
 import csv
 import io
 import math
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -14,6 +15,7 @@ from histostory.folders.definition import Option, Parameter
 from histostory.folders.types import ELEMENTS, Element
 
 _NEEDED = "testcase_name", "input_shapes", "input_dtypes", "output_shapes", "output_dtypes"
+_SEPARATOR = re.compile(r'testcase_name[" ]*([,;\t])|([,;\t])[" ]*testcase_name', re.IGNORECASE)
 _NAMES = {"inf": math.inf, "nan": math.nan, "true": True, "false": False, "none": None}
 
 
@@ -165,15 +167,20 @@ def read_cases(folder: Path) -> list[Case]:
     cases: dict[str, Case] = {}
     reason = f"there is no tests/st/arch35/*.csv in {folder}"
     for file in sorted(folder.glob("tests/st/arch35/*.[cC][sS][vV]")):
-        reader = csv.reader(io.StringIO(read_text(file, "gb18030")))
+        found = _SEPARATOR.search(text := read_text(file, "gb18030"))
+        separator = found[1] or found[2] if found else ","
+        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
         try:
-            columns = [each.strip() for each in next(reader, [])]
+            headers = ([each.strip().lower() for each in row] for row in reader)
+            columns = next((each for each in headers if "testcase_name" in each), [])
             if lacking := [each for each in _NEEDED if each not in columns]:
-                reason = f"{file} has no column `{lacking[0]}` among its comma-separated ones"
+                reason = f"{file} has no column `{lacking[0]}`"
                 continue
             reason = f"none in {file} is enabled"
             for row in reader:
                 cells = dict(zip(columns, (each.strip() for each in row)))
+                if cells.get("input_shapes") and not cells.get("testcase_name"):
+                    cells["testcase_name"] = f"@{reader.line_num}"
                 if cells.get("testcase_name"):
                     case = Case(cells, Position(str(file), reader.line_num, ""))
                     if case.name in cases:

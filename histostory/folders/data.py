@@ -73,7 +73,8 @@ class CaseData:
         for number, (new, own) in enumerate(zip(listed(adjusted), self.inputs)):
             is_list = parameters[number].option is Option.DYNAMIC and is_sequence(new)
             if new is not None and len(arrays := new if is_list else [new]) == len(own):
-                values[number] = [as_tensor(*pair) for pair in zip(arrays, own)]
+                numbers = (self._numbers(each, "the input function") for each in arrays)
+                values[number] = [as_tensor(*pair) for pair in zip(numbers, own)]
         return values
 
     @cached_property
@@ -91,7 +92,18 @@ class CaseData:
             given = len([each for each in found if each is not None])
             reason = f"the golden returns {given} of its {total} output tensors"
             raise self.case.refuse(reason)
-        return [None if each is None else as_numpy(each).reshape(-1) for each in found]
+        if not total:
+            raise self.case.refuse("`output_shapes` has no tensor, so nothing would be checked")
+        return [e if e is None else self._numbers(e, "the golden").ravel() for e in found[:total]]
+
+    def _numbers(self, value: Any, source: str) -> Array:
+        try:
+            array = as_numpy(value)
+            if array.dtype.kind in "OSU":
+                array.astype(np.float64)  # only to see that it can be done
+            return array
+        except (TypeError, ValueError) as error:
+            raise self.case.refuse(f"{source} returns no array of numbers: {error}") from None
 
     @cached_property
     def id(self) -> str:

@@ -31,6 +31,9 @@ class Layout:
     def __init__(self, path: Path, include: Sequence[Path]) -> None:
         self.path = Path(os.path.abspath(path))
         self.name, self.given = self.path.name, [Path(os.path.abspath(e)) for e in include]
+        for each in self.path, *self.given:
+            if re.search(r'["\n]', str(each)):
+                raise InputError(f"no #include can name {each}: it has a double quote or a newline")
         for part in "op_kernel", "op_host":
             if not (self.path / part).is_dir():
                 raise InputError(f"{path} is no operator's folder: it has no {part}/")
