@@ -103,6 +103,8 @@ class Case:
             for shape, before in zip(own, original if len(original) == len(own) else own):
                 element, format = self._element(next(types), parameter), str(next(formats) or "ND")
                 earlier = before, str(next(original_formats) or format)
+                if not (format + earlier[1]).isprintable():
+                    raise self.refuse(f"a format of `{parameter.name}` is no name")
                 found[-1].append(Tensor(shape, element, format, *earlier, next(ranges)))
         return found
 
@@ -127,7 +129,7 @@ class Case:
 
     def _shape(self, column: str, given: Any) -> tuple[int, ...]:
         shape = tuple(given) if is_sequence(given) else (given,)
-        if len(shape) > 25 or not all(isinstance(n, int) and n >= 0 for n in shape):
+        if len(shape) > 25 or not all(type(n) is int and 0 <= n < 1 << 60 for n in shape):
             raise self.refuse(f"`{column}` has {given!r}, which is no shape")
         return shape
 

@@ -50,6 +50,8 @@ def rule_for(case: Case, output: int, dtype: np.dtype[Any]) -> Rule | None:
         pair = pair[0]
     try:
         rtol, share = (usual if each is None else float(each) for each in pair or (None, None))
+        if not share >= 0:
+            raise ValueError
         return Rule(rtol, 1e-8 if atol is None else float(atol), share)
     except (TypeError, ValueError):
         raise case.refuse("its tolerances are not (rtol, share) pairs and a number") from None

@@ -141,6 +141,8 @@ def test_deeper_nesting_is_a_list_of_tensors():
         ({"input_shapes": "((2.5,),)"}, "which is no shape"),
         ({"input_shapes": "((1,),) * 4"}, "is no Python literal"),
         ({"input_shapes": "((1,), (1,), (1,), (1,))"}, "has 4 shapes"),
+        ({"input_shapes": f"((0, {10**30}),)"}, "which is no shape"),
+        ({"input_shapes": "((1,),)", "input_formats": r"'N\0D'"}, "is no name"),
         ({"attributes": "[1]"}, "is no dict"),
     ],
 )
@@ -189,6 +191,7 @@ def test_tolerances_come_from_the_row_or_else_by_type():
     [
         {"precision_tolerances": "tight"},
         {"precision_tolerances": "0.1"},
+        {"precision_tolerances": "(0.1, -1)"},
         {"absolute_precision": "small"},
     ],
 )

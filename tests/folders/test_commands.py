@@ -89,8 +89,8 @@ def test_a_large_case_and_one_that_lacks_a_package_are_skipped(cli, folder):
     write_cases(folder, row("huge", x="(2, 8388609)"), row("needy", "{'alpha': 2}"), row("fine"))
     replace(
         folder / GOLDEN,
-        "    y = ",
-        "    if alpha == 2:\n        import not_installed.part\n    y = ",
+        "    y: ",
+        "    if alpha == 2:\n        import not_installed.part\n    y: ",
     )
     huge, needy, fine = cli.json("verify", folder)
     assert (huge["passed"], needy["passed"], fine["passed"]) == (None, None, True)
@@ -171,8 +171,8 @@ def test_a_missing_part_is_named(cli, folder, gone, cause):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ("    y = ", "    1 / 0\n    y = ", "ZeroDivisionError"),
-        ("    y = ", "    y = = ", "golden.py:12"),
+        ("    y: ", "    1 / 0\n    y: ", "ZeroDivisionError"),
+        ("    y: ", "    y:: ", "golden.py:12"),
         ("__golden__", "golden", "names no golden function"),
         ("def row_scale", "def other", "names `row_scale`, and does not define it"),
         ("return y if", "return None if", "returns 0 of its 1 output tensors"),

@@ -9,5 +9,5 @@ __golden__ = {"kernel": {"row_scale": "row_scale"}}
 
 
 def row_scale(x: Floats, scale: Floats, bias: Floats | None, alpha: float = 1.0) -> Floats:
-    y = alpha * scale[:, None] * x.astype(np.float64)
+    y: Floats = alpha * scale[:, None].astype(np.float64) * x
     return y if bias is None else y + bias
