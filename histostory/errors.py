@@ -4,12 +4,15 @@ import difflib
 import linecache
 import os
 import re
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 _CONTROL = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]"
 )  # and those of direction
+
+
+_MOST_VARIABLES = 24  # in a message; those that were declared last
 
 
 class Position(NamedTuple):
@@ -52,6 +55,9 @@ class KernelError(Exception):
         self.where = where
         self.notes = list(notes)
         self.remedy = remedy
+        self.variables: dict[str, Any] = {}  # of the thread at fault, by the source's names
+        self.is_found_afterwards = False
+        self.element: str | None = None  # the first that is wrong, in a result
 
     @property
     def file(self) -> str | None:
@@ -66,9 +72,23 @@ class KernelError(Exception):
         if self.where:
             lines.append(str(self.where))
         lines += self.notes
+        if numbers := [f"{name} = {value}" for name, value in _numbers_in(self.variables)]:
+            more = ["…"] * (len(numbers) > _MOST_VARIABLES)
+            lines.append(f"Variables: {', '.join(more + numbers[-_MOST_VARIABLES:])}")
         if self.remedy:
             lines.append(f"Remedy: {self.remedy}")
         return "\n  ".join(lines)
+
+
+def _numbers_in(variables: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """With the members of `this` among them. What is undefined is `?`."""
+    members = variables.get("this")
+    for name, value in (
+        *(members.items() if isinstance(members, dict) else ()),
+        *variables.items(),
+    ):
+        if value is None or isinstance(value, int | float):
+            yield name, "?" if value is None else value
 
 
 class KernelWarning(NamedTuple):

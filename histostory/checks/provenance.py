@@ -1,17 +1,23 @@
 """Watchers that find no fault themselves, but tell where a result came from."""
 
+from collections.abc import Callable, Sequence
+from types import FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from histostory.core.core import Core
+from histostory.core.ub import View
+from histostory.core.vector.frame import Register
 from histostory.errors import Position
 from histostory.ir import nodes
 from histostory.ir.opcodes import AtomicOp
+from histostory.ir.probes import Probe
 from histostory.ir.types import Array, Record, Scalar, Type
 from histostory.simt.affine import at, plain
 from histostory.simt.events import Access, Observer, Strand
 from histostory.simt.lanes import Group
-from histostory.simt.memory import Buffer
+from histostory.simt.memory import Buffer, Memory
 
 _SUMMING = AtomicOp.ADD, AtomicOp.SUB
 
@@ -19,11 +25,43 @@ _SUMMING = AtomicOp.ADD, AtomicOp.SUB
 class Watcher(Observer):
     """It may see several launches, on either machine."""
 
+    sees_second_runs = False
+
     def launch(self, read: set[Buffer], written: set[Buffer]) -> None:
         """Threaded code starts. These are the buffers that it has instructions for."""
 
     def copy(self, buffer: Buffer, span: range, kind: str, block: int, where: Position) -> None:
         """An MTE+Scalar kernel's "read", "write" or "atomic add" of some bytes in GM."""
+
+    # The rest is only for the debugger.
+
+    def begin(self, memory: Memory) -> None: ...
+
+    def end(self) -> None:
+        """Before a failed launch is undone."""
+
+    def settle(self) -> None:
+        """The pipes have made all the writes that they have told of."""
+
+    def is_watching(self, view: View) -> bool:
+        return False
+
+    def write_in_ub(
+        self, core: Core, view: View, footprint: Any, name: str, where: Position, is_done: bool
+    ) -> None:
+        """By a pipe. Only a vector function tells of its writes when they are done."""
+
+    def probe_on_core(
+        self,
+        instr: Probe,
+        core: Core,
+        values: Sequence[Any],
+        register: Callable[[Any], Register] | None,
+    ) -> None:
+        """In Scalar's code, or with `register` in a vector function."""
+
+    def python_line(self, frame: FrameType, core: Core) -> None:
+        """An `aicore` kernel is about to run a line."""
 
 
 class LastLaunch(Watcher):

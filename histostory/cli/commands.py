@@ -171,13 +171,44 @@ def profile(
     from histostory.cli import profiling
 
     if script:
-        chosen = "data", "grid", "block", "launch_bounds", "kernel", "dynamic_ub"
-        if case is not None or any(options[key] for key in chosen):
-            raise click.UsageError("--script chooses its own kernels, data and launches")
+        _require_no_target(case, options)
         return profiling.profile_script(_session(options), script, words, trace)
     if len(words) > 1:
         raise click.UsageError("profile takes one file")
     return profiling.profile(_session(options), case, Path(words[0]) if words else None, trace)
+
+
+@main.command(epilog=_example("debug op.py --watch 'y[3,0]'", "debug op.py --at 12 --where 0,5"))
+@click.argument("words", nargs=-1, metavar="[TARGET | -- ARGS...]")
+@click.option("--script", type=PATH, metavar="FILE", help="Debug the launches of a program.")
+@click.option("--watch", multiple=True, metavar="ELEMENT", help="Show each write to it.")
+@click.option("--at", multiple=True, metavar="[FILE:]LINE", help="Show the variables there.")
+@click.option("--where", multiple=True, metavar="BLOCK[,THREAD]", help="Only for these.")
+@click.option(
+    "--limit", type=click.IntRange(1), default=10_000, metavar="ROWS", help="Default: 10000."
+)
+@click.option("--size", metavar="SIZE", help="Which of an operator's. Default: its first.")
+@shared("case", "data", *LAUNCH, *CPP, *DEVICE, "format")
+def debug(
+    words: tuple[str, ...], script: Path | None, case: int | None, size: str | None, **options: Any
+) -> bool:
+    """Show the writes to an element, or the variables at a line."""
+    from histostory.cli import debugging
+
+    questions = debugging.Questions(*map(options.pop, debugging.Questions._fields))
+    if script:
+        _require_no_target(case if size is None else 0, options)
+        return debugging.debug(_session(options), questions, None, None, None, (script, words))
+    if len(words) > 1:
+        raise click.UsageError("debug takes one target")
+    file = Path(words[0]) if words else None
+    return debugging.debug(_session(options), questions, case, file, size, None)
+
+
+def _require_no_target(case: int | None, options: dict[str, Any]) -> None:
+    chosen = "data", "grid", "block", "launch_bounds", "kernel", "dynamic_ub"
+    if case is not None or any(options[key] for key in chosen):
+        raise click.UsageError("--script chooses its own kernels, data and launches")
 
 
 class _WithArguments(click.Command):

@@ -49,6 +49,7 @@ def first_case(session: "Session", path: Path, wanted: str | None) -> Target:
     folder, cases = _opened(session, path, wanted)
     reasons = []
     for target in map(folder.target, cases):
+        session.note_name(target, path)
         if not (reason := _reason_to_skip(session, target)):
             return target
         reasons.append(reason)
@@ -67,6 +68,7 @@ def verify(session: "Session", named: Sequence[tuple[Path, str | None]]) -> bool
         folder, cases = _opened(session, path, wanted)
         own = []
         for number, target in enumerate(map(folder.target, cases), 1):
+            session.note_name(target, path)
             try:
                 own.append(_checked(session, target, f"{number}/{len(cases)}"))
             except InputError as error:

@@ -1,6 +1,7 @@
 """What the commands that run kernels share: the device, the data, progress and output."""
 
 import os
+import shlex
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
@@ -13,7 +14,7 @@ import click
 from rich.console import Console
 
 from histostory.cli.options import Options
-from histostory.cli.targets import load_targets, split
+from histostory.cli.targets import debug_words, load_targets, split
 from histostory.errors import InputError, Position, printable
 from histostory.harness.target import Outcome, Problem, Target, check
 from histostory.histogram import dataset
@@ -26,7 +27,7 @@ from histostory.report import formats, plots, tables
 from histostory.report.document import Document, Line
 from histostory.report.rows import Row
 from histostory.runtime.device import Device
-from histostory.runtime.hooks import loop_status, supervised
+from histostory.runtime.hooks import loop_status, supervised, supervisor
 from histostory.runtime.loading import is_cpp
 from histostory.runtime.userfile import importable
 
@@ -51,6 +52,7 @@ def publish(
 class Session:
     def __init__(self, options: Options) -> None:
         self.options = options
+        self._named: dict[str, str] = {}  # how a command names each case of a folder
         self.device = Device(
             chip=options.chip,
             cores=options.cores,
@@ -125,6 +127,9 @@ class Session:
 
         return [first_case(self, *split(file))]
 
+    def note_name(self, target: Target, folder: Path) -> None:
+        self._named[target.name] = f"{folder}::{target.name}"
+
     @cached_property
     def _histograms(self) -> list[Problem]:
         return problems(self.data)
@@ -182,7 +187,14 @@ class Session:
         self, target: Target, problem: Problem | None = None, step: str = ""
     ) -> tuple[Row, Outcome | None]:
         with self.working(f"{step} {target.name}".strip()):
-            return check(target, problem or target.problem, self.device)
+            row, outcome = check(target, problem or target.problem, self.device)
+        if row.error and row.error.element:
+            named = self._named.get(target.name, target.name)
+            words = debug_words(target, problem or target.problem, named, self.options)
+            if words and not supervisor().debugger:
+                command = shlex.join(["histostory", "debug", *words, "--watch", row.error.element])
+                row.error.notes.append(f"To see each write: {command}")
+        return row, outcome
 
     def data_id(self, target: Target) -> str:
         with self.aside(), importable(target.path):

@@ -3,9 +3,11 @@
 from dataclasses import replace
 from pathlib import Path
 
+from histostory.cli.options import Options
 from histostory.errors import InputError, suggestion
 from histostory.harness.operators import Operator
-from histostory.harness.target import Target
+from histostory.harness.sized import Sized
+from histostory.harness.target import Problem, Target
 from histostory.histogram.cpp_target import CppOptions, load_cpp
 from histostory.histogram.problem import Counting
 from histostory.histogram.target import from_names
@@ -37,3 +39,22 @@ def load_targets(given: Path, cpp: CppOptions) -> list[Target]:
         raise InputError(f"{path} has no operator `{wanted}`{hint}")
     chosen = [name for name in operators if wanted in (None, name)]
     return [replace(operators[name].target(name), path=path) for name in chosen]
+
+
+def debug_words(target: Target, problem: Problem, named: str, options: Options) -> list[str]:
+    """What makes `debug` repeat a run, if anything does. `named` is for a case of a folder."""
+    if target.case is not None:
+        words = ["--case", str(target.case)]
+    elif isinstance(problem, Sized):
+        words = [f"{target.path}::{target.name.rpartition('::')[2]}"]
+    else:
+        words = [named if is_operator(target) else str(target.path)]
+    if problem is not target.problem:
+        if not isinstance(problem, Sized):
+            return []  # one of the awkward data sets, which only `verify` has
+        words += ["--size", str(problem.size)]
+    for name in "data", "grid", "block", "launch_bounds", "cores", "chip", "kernel", "dynamic_ub":
+        if (value := getattr(options, name)) is not None:
+            words += [f"--{name.replace('_', '-')}", str(value)]
+    words += (f"-D{name}={value}" for name, value in options.defines)
+    return words + [f"-I{each}" for each in options.include]

@@ -57,6 +57,7 @@ class Launch:
     ) -> None:
         self.blocks, self.slots = blocks, min(blocks, chip.cores)
         self.chip, self.memory, self.rules, self.watchers = chip, memory, rules, watchers
+        self.debugger: Any = None  # a `Watcher` of checks/provenance.py
         # Tells the threads' race check that a slot's Scalar tests a flag in UB, or writes one.
         self.relay: Callable[[int, Buffer, int, bool], None] | None = None
         self.ub = CoreMemory(memory, self.slots, (chip.aicore_ub_kib + _SPARE_KIB) * 1024)
@@ -321,9 +322,13 @@ class Core:
 
     def use(self, view: View, use: Use) -> None:
         """Checks and records an access by the newest operation of a pipe."""
+        (pipe, name, where, cost), _, is_write, footprint, access = use
+        # The debugger hears of the writes of threads from the threads themselves.
+        if is_write and self.launch.debugger and not hasattr(cost, "site"):
+            is_done = access is not None
+            self.launch.debugger.write_in_ub(self, view, footprint, name, access or where, is_done)
         if self.hazards is None:
             return
-        (pipe, _, _, _), _, is_write, footprint, access = use
         self.require_held(view, is_write)
         for rival, byte in self.hazards.rivals(pipe, self.pipes.known[pipe], footprint, is_write):
             self.fail_hazard(view, pipe, is_write, rival, byte, access)

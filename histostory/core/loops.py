@@ -109,3 +109,29 @@ def watching(loops: dict[CodeType, list[range]], patience: Patience) -> Iterator
     finally:
         if loops:
             sys.settrace(before)
+
+
+@contextmanager
+def traced(file: str, on_line: Callable[[FrameType], None]) -> Iterator[None]:
+    """Tells of each line of a file that Python runs, and leaves a tracer that is there at work."""
+    before = sys.gettrace()
+
+    def on_call(frame: FrameType, event: str, arg: object) -> Any:
+        other = before(frame, event, arg) if before else None
+        if frame.f_code.co_filename != file:
+            return other
+
+        def on_event(frame: FrameType, event: str, arg: object) -> Any:
+            if event == "line":
+                on_line(frame)
+            if other:
+                other(frame, event, arg)
+            return on_event
+
+        return on_event
+
+    sys.settrace(on_call)
+    try:
+        yield
+    finally:
+        sys.settrace(before)

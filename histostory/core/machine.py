@@ -24,6 +24,7 @@ from histostory.ir.folding import limits_for
 from histostory.ir.loops import Ending
 from histostory.ir.opcodes import Space
 from histostory.ir.overflows import Overflows
+from histostory.ir.probes import Probe
 from histostory.ir.types import Type
 
 
@@ -125,6 +126,10 @@ class Machine:
     def print(self, instr: nodes.Print, *values: Any) -> None:
         typed = (np.array(value, arg.type.storage)[()] for value, arg in zip(values, instr.args))
         sys.stdout.write(instr.text.render(list(typed)))
+
+    def probe(self, instr: Probe, register: Any, *values: Any) -> None:
+        if debugger := self.core.launch.debugger:
+            debugger.probe_on_core(instr, self.core, values, register)
 
     def dump(self, pointer: int, tag: int, count: int, element: Type) -> None:
         sys.stdout.write(dumps.of_memory(self.core, pointer, tag, count, element))

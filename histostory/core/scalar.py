@@ -132,6 +132,7 @@ class ScalarUnit:
             self._own(buffer, buffer.written)[part] = True
             return
         buffer.before_write(core.where)
+        core.report(buffer, Span(offset, kind.size), Kind.WRITE)
         buffer.data[part].view(kind.storage)[0] = value
         self._wrote_gm(instr, buffer, Span(offset, kind.size))
 
@@ -195,6 +196,10 @@ class ScalarUnit:
             span, known = Span(address, kind.size), core.pipes.known[SCALAR]
             for rival, byte in core.hazards.rivals(SCALAR, known, span, is_write):
                 self._meet(site, view, rival, byte)
+        if is_watched := core.launch.debugger and core.launch.debugger.is_watching(view):
+            if is_write:
+                span = Span(address, kind.size)
+                core.launch.debugger.write_in_ub(core, view, span, "store", core.where, False)
         if site.instr.volatile and core.is_calling:
             core.has_signalled |= is_write
             core.launch.changes += is_write
@@ -204,7 +209,7 @@ class ScalarUnit:
         if self._epoch != core.epoch:
             self._epoch, self._misses = core.epoch, 0
         self._misses += 1
-        if self._misses > _ACCESSES_BEFORE_A_WINDOW:
+        if self._misses > _ACCESSES_BEFORE_A_WINDOW and not is_watched:
             safe = range(view.address, view.address + view.size)
             if core.hazards:
                 safe = core.hazards.safe_range(core.pipes.known[SCALAR], address, safe, is_write)
@@ -311,7 +316,6 @@ class ScalarUnit:
 
     def _wrote_gm(self, instr: nodes.Access, buffer: Buffer, span: Span) -> None:
         core = self._core
-        core.report(buffer, span, Kind.WRITE)
         if instr.hint is Hint.BYPASS:
             value = hash(span.of(buffer.data).tobytes()) | 1
             self._note(buffer, span, Kind.WRITE, Site(core.where), self._now(), value)
@@ -360,10 +364,10 @@ class ScalarUnit:
             core.fail("compile", "Scalar's atomics work only on GM", "use a plain assignment")
         span = Span(offset, kind.size)
         buffer.before_write(core.where)
+        core.report(buffer, span, Kind.ATOMIC)
         cell = span.of(buffer.data).view(kind.storage)
         old = cell[0].copy()
         cell[0] = _updated(instr.op, kind, old, *(kind.storage.type(each) for each in values))
-        core.report(buffer, span, Kind.ATOMIC)
         if site.is_tested:
             self._sync.subscribe(buffer, span, SCALAR)
         has_changed = cell[0].tobytes() != old.tobytes()

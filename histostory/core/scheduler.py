@@ -84,6 +84,8 @@ class Scheduler:
         except KeyboardInterrupt as interrupt:
             interrupt.args = (f"the kernel was at {_interrupted_at(interrupt, core)}",)
             raise
+        if self._launch.debugger:
+            self._launch.debugger.settle()
         if block.request is None:
             core.pipes.record()
             core.pipes.trace.ub_bytes = core.ub_bytes

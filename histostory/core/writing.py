@@ -18,6 +18,7 @@ from histostory.errors import Position
 from histostory.ir import nodes
 from histostory.ir.nodes import Body, Const, Instr, Operand
 from histostory.ir.opcodes import Space
+from histostory.ir.probes import Probe
 from histostory.ir.types import Scalar
 
 # Generated code has a global of this name, with the source of each of its lines.
@@ -28,6 +29,8 @@ _IDLE = "keep", "nop"
 
 
 class Writer(ABC):
+    register_finder = "None"  # the code for what turns a handle into its register
+
     def __init__(self, program: BlockProgram) -> None:
         self.program = program
         self.constants: dict[str, Any] = {}
@@ -157,6 +160,9 @@ class Writer(ABC):
                 self.call(instr, "scalar.flush_all", [])
             case nodes.Invalidate():
                 self.call(instr, "scalar.flush", args)
+            case Probe():
+                given = ", ".join([self.constant(instr), self.register_finder, *args])
+                self.line(instr, f"machine.probe({given})")
             case nodes.Print():
                 self.line(instr, f"machine.print({', '.join([self.constant(instr), *args])})")
             case nodes.Intrinsic() if instr.name not in _IDLE:

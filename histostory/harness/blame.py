@@ -1,8 +1,7 @@
 """Runs a kernel again, to find the line behind a wrong element."""
 
-import io
 from collections.abc import Callable, Mapping
-from contextlib import redirect_stdout, suppress
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from histostory.harness.arguments import arrays_in, bytes_of
 from histostory.harness.difference import element_name, is_float
 from histostory.harness.target import Trial
 from histostory.ir.types import GARBAGE, Array
+from histostory.runtime.hooks import unseen
 
 
 def blame(
@@ -29,6 +29,7 @@ def blame(
     was_undefined = (bytes_of(array)[first] == GARBAGE).all()
     _replay(trial, arguments, stores := Stores(array, first))
     label, author = element_name(name, array.shape, first), stores.author
+    fault.element = label
     if author is None:
         fault.notes.append(f"no thread wrote {label}")
         fault.remedy = "check that the launch and the loops cover every element"
@@ -74,7 +75,7 @@ def _may_be_rounding(stores: Stores, got: Array, expected: Array, wrong: Array) 
 
 def _replay(trial: Trial, arguments: Mapping[str, Any], watcher: Watcher) -> None:
     """The first run has printed what it prints, and reported any fault of a later launch."""
-    with redirect_stdout(io.StringIO()), suppress(KernelError):
+    with unseen(), suppress(KernelError):
         trial.run((), arguments, [watcher])
 
 

@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from histostory.checks.provenance import Watcher
+from histostory.checks.watching import WriteWatch
 from histostory.errors import InputError, KernelError, Position
+from histostory.harness.arguments import arrays_in
 from histostory.report.rows import Row, Shape
 from histostory.runtime import userfile
 from histostory.runtime.device import Device
@@ -120,6 +122,8 @@ class Trial(NamedTuple):
         self, args: Sequence[Any], named: Mapping[str, Any], watchers: Sequence[Watcher] = ()
     ) -> Profile | None:
         target, profiles, outer = self.target, list[Profile](), supervisor().launched
+        if isinstance(debugger := supervisor().debugger, WriteWatch):
+            debugger.arrays = arrays_in(named, target.where)
         with supervised(device=self.device, watchers=watchers, launched=profiles.append):
             if target.has_grid:
                 shape = (self.grid, target.block) if target.launch_bounds else self.grid

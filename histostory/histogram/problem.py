@@ -42,7 +42,9 @@ class Counting(Problem):
         except CapacityError as fault:
             self._say_how_many_bins_fit(fault, trial)
             raise
-        return Outcome(profile, mismatch(data, arguments["y"], trial.target.where), arguments)
+        if fault := mismatch(data, arguments["y"], trial.target.where):
+            fault.element = f"y[{(arguments['y'] != data.golden).argmax()}]"
+        return Outcome(profile, fault, arguments)
 
     def _say_how_many_bins_fit(self, fault: KernelError, trial: Trial) -> None:
         def too_many(bins: int) -> bool:

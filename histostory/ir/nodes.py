@@ -166,6 +166,8 @@ class Load(Access):
     copying: bool = field(default=False, kw_only=True)
     # It reads the word around a bit field in order to write the field, so it may find anything.
     unchecked: bool = field(default=False, kw_only=True)
+    # For a probe. Once its local is promoted it gives 0 if that is defined, and else garbage.
+    asks_if_defined: bool = field(default=False, kw_only=True)
 
 
 class Store(Access):

@@ -75,10 +75,12 @@ def _variant(program: nodes.Program, architecture: Architecture, kind: Variant) 
 def new_launch(
     geometry: Geometry, device: Device, memory: Memory, warnings: list[KernelWarning], **rules: bool
 ) -> Launch:
-    watchers = [each.copy for each in supervisor().watchers]
-    return Launch(
+    watchers = [each.copy for each in supervisor().all_watchers]
+    launch = Launch(
         geometry.blocks, device.chip, memory, Rules(device.checks, **rules), warnings, watchers
     )
+    launch.debugger = supervisor().debugger
+    return launch
 
 
 def run_cores(
@@ -99,7 +101,11 @@ def run_cores(
 def _check(launch: Launch) -> Entries:
     entries = launch.log.entries()
     if launch.rules.checks:
-        check_transfers(launch, entries)
+        try:
+            check_transfers(launch, entries)
+        except KernelError as fault:
+            fault.is_found_afterwards = True
+            raise
     return entries
 
 
@@ -270,7 +276,7 @@ class BlockLaunch:
         footprints = Footprints(device.checks and program.shares_ub, watched)
         warnings, referee = self._launch.warnings, self._launch.referee
         checks = checks_for(compiled, device, memory, residents, self._buffers, warnings, referee)
-        observers = [*checks, *supervisor().watchers, footprints, self._recorder]
+        observers = [*checks, *supervisor().all_watchers, footprints, self._recorder]
         waiting = Waiting(
             compiled.endings, compiled.signals.waiting, _reach(self._buffers, compiled)
         )

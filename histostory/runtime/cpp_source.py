@@ -8,9 +8,10 @@ from typing import Any
 
 from histostory.chips.architecture import Architecture
 from histostory.errors import KernelWarning
-from histostory.frontends.cpp.kernels import Lowered
+from histostory.frontends.cpp.kernels import Lowered, with_probes
 from histostory.frontends.cpp.launches import Size, written_launch
 from histostory.frontends.cpp.parameters import Parameter
+from histostory.ir.probes import Stops
 from histostory.ir.types import POINTER, Scalar
 from histostory.runtime.blocks import BlockCompiled
 from histostory.runtime.compiled import Compiled
@@ -69,6 +70,11 @@ class CppSource:
         )
         text = lowered.unit.source.text
         self.casts_to_ub = bool(_CAST_TO_UB.search(text, lowered.unit.source.prelude_end))
+
+    def with_probes(self, stops: Stops) -> "CppSource":
+        other = CppSource(with_probes(self.lowered, stops))
+        other.automatic_flags = self.automatic_flags
+        return other
 
     def compiled(self, architecture: Architecture) -> Compiled:
         if architecture not in self._compiled:

@@ -8,6 +8,7 @@ from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
+from histostory.checks.inspecting import Inspector
 from histostory.checks.provenance import Watcher
 from histostory.errors import Position, printable
 from histostory.ir.types import Array
@@ -31,11 +32,17 @@ class Supervisor:
     device_options: Mapping[str, Any] = field(default_factory=dict)  # replace a new Device's own
     device: "Device | None" = None  # for a launch that names none
     watchers: Sequence[Watcher] = ()
+    debugger: Watcher | None = None  # one more, which the pipes tell of their writes to UB too
+    inspector: Inspector | None = None  # for which each launch first runs with probes
     # For an argument's bytes, and whether the kernel may read them: a flag for each that says
     # whether it has been written, which the launch keeps up. None if all have, for all we know.
     written: Callable[[Array, bool], Array | None] = _nothing
     # Arrays with what each holds now, so that a launch need not copy them to be able to undo.
     originals: Sequence[tuple[Array, Array]] = ()
+
+    @property
+    def all_watchers(self) -> list[Watcher]:
+        return [*self.watchers, self.debugger] if self.debugger else list(self.watchers)
 
 
 # For the whole process, since a user's script may launch from threads of its own.
@@ -58,7 +65,11 @@ def supervised(**changes: Any) -> Iterator[None]:
 @contextmanager
 def unseen() -> Iterator[None]:
     """For a second run, of which nobody should hear."""
-    with supervised(watchers=(), progress=_nothing), redirect_stdout(io.StringIO()):
+    debugger = supervisor().debugger
+    if debugger and not debugger.sees_second_runs:
+        debugger = None
+    quiet = supervised(watchers=(), debugger=debugger, inspector=None, progress=_nothing)
+    with quiet, redirect_stdout(io.StringIO()):
         yield
 
 

@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
 
+from histostory.checks.inspecting import EnoughRowsError, Inspector
+from histostory.checks.provenance import Watcher
 from histostory.chips.architecture import Architecture, RegisterHints
 from histostory.chips.ascend950 import ASCEND_950
 from histostory.chips.h100 import H100
@@ -20,11 +22,13 @@ from histostory.core.python import Block
 from histostory.errors import CapacityError, KernelError, KernelWarning, Position, printable
 from histostory.ir import nodes
 from histostory.ir.passes.inline import room_to_recurse
+from histostory.ir.probes import Stops
 from histostory.runtime.arguments import by_name, dimensions, refuse
 from histostory.runtime.blocks import BlockCompiled, BlockLaunch, new_launch, run_cores
 from histostory.runtime.compiled import Compiled
 from histostory.runtime.device import Device, is_whole
-from histostory.runtime.hooks import sign_of_life, supervisor, unseen
+from histostory.runtime.hooks import sign_of_life, supervised, supervisor, unseen
+from histostory.runtime.probing import variables_at
 from histostory.runtime.threaded import ThreadedLaunch, dismantled
 from histostory.simt.lanes import Geometry
 from histostory.simt.memory import Memory
@@ -59,6 +63,9 @@ class Source(Protocol):
     ) -> tuple[Compiled, dict[str, Any]]:
         """The program for these arguments, and the values of its inputs by name."""
 
+    def with_probes(self, stops: Stops) -> "Source":
+        """The same, to be compiled for the debugger."""
+
     def reworded(self, remedy: str) -> str:
         """In this source's language."""
 
@@ -69,6 +76,16 @@ def report(warnings: Iterable[KernelWarning], profile: Profile, seen: set[Kernel
         if warning not in seen:
             seen.add(warning)
             print(printable(str(warning)), file=sys.stderr)
+
+
+@contextmanager
+def _debugged(memory: Memory) -> Iterator[None]:
+    debugger = supervisor().debugger or Watcher()
+    debugger.begin(memory)
+    try:
+        yield
+    finally:
+        debugger.end()
 
 
 class Launchable(ABC):
@@ -124,8 +141,13 @@ class Launchable(ABC):
         def reworded(text: str) -> str:
             return device.chip.architecture.reworded(self.source.reworded(text))
 
+        def inspected(checks: bool, inspector: Inspector) -> KernelError | None:
+            return self._inspect(geometry, device, self._by_name(args, named), checks, inspector)
+
+        if (inspector := supervisor().inspector) and not inspector.is_cut_short:
+            inspected(False, inspector)
         try:
-            with self._memory(device) as memory, sign_of_life():
+            with self._memory(device) as memory, sign_of_life(), _debugged(memory):
                 warnings: list[KernelWarning] = []
                 work = self._run(geometry, device, self._by_name(args, named), memory, warnings)
                 warnings = [each._replace(message=reworded(each.message)) for each in warnings]
@@ -133,6 +155,8 @@ class Launchable(ABC):
                     raise KernelError(*warnings[0])
                 profile = work.predict(device.chip)
         except KernelError as fault:
+            if not isinstance(self, SerialKernel):
+                fault.variables = variables_at(fault, partial(inspected, device.checks))
             fault.remedy = reworded(fault.remedy)
             if fault.kind != "assert":  # whose words are the user's
                 fault.summary = device.chip.architecture.reworded(fault.summary)
@@ -141,6 +165,34 @@ class Launchable(ABC):
         report(warnings, profile, self.source.reported)
         supervisor().launched(profile)
         return profile
+
+    def _inspect(
+        self,
+        geometry: Geometry,
+        device: Device,
+        arguments: dict[str, Any],
+        checks: bool,
+        inspector: Inspector,
+    ) -> KernelError | None:
+        """Runs a version with probes, undoes all that it has written, and returns its fault.
+
+        So the launch itself is the same whether or not it is being debugged.
+        """
+        probed, device = copy(self), copy(device)
+        device.checks = checks
+        try:
+            if self.source not in inspector.programs:
+                inspector.programs[self.source] = self.source.with_probes(inspector.stops)
+            probed.source = inspector.programs[self.source]
+            with unseen(), supervised(debugger=inspector), self._memory(device) as memory:
+                inspector.begin(memory)
+                probed._run(geometry, device, arguments, memory, [])
+                memory.undo()
+        except EnoughRowsError:
+            pass
+        except KernelError as fault:
+            return fault.with_traceback(None)
+        return None
 
     def _by_name(self, args: tuple[Any, ...], named: Mapping[str, Any]) -> dict[str, Any]:
         return by_name(self.source.where, self.source.name, self.source.signature, args, named)
@@ -330,6 +382,8 @@ class SerialKernel(Launchable):
         )
         if device.checks:
             memory.learn_what_is_written(supervisor().written, None)
-        record, _ = run_cores(launch, source.where, lambda core: Block(core).run(body))
+        record, _ = run_cores(
+            launch, source.where, lambda core: Block(core).run(partial(body, core))
+        )
         sizes = {"read_bytes": launch.read_bytes, "written_bytes": launch.written_bytes}
         return BlockWork(source.name, source.where, geometry, None, None, record, **sizes)  # type: ignore[arg-type]

@@ -3,12 +3,17 @@
 import inspect
 import traceback
 from collections.abc import Callable, Hashable, Mapping
+from contextlib import ExitStack
+from copy import copy
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from histostory.checks.inspecting import EnoughRowsError
 from histostory.chips.architecture import Architecture
-from histostory.core.loops import Patience, loops_in, watching
+from histostory.core.core import Core
+from histostory.core.loops import Patience, loops_in, traced, watching
 from histostory.core.python import Global
 from histostory.errors import KernelError, KernelWarning, Position
 from histostory.frontends.python.functions import ArrayType, lower_kernel
@@ -17,9 +22,11 @@ from histostory.frontends.python.source import Function
 from histostory.frontends.python.values import Static
 from histostory.ir.numerics import conversion
 from histostory.ir.passes import optimize
+from histostory.ir.probes import Stops
 from histostory.ir.types import INT32, INT64, Scalar, Type
 from histostory.runtime.arguments import in_gm, is_array, refuse
 from histostory.runtime.compiled import Compiled
+from histostory.runtime.probing import variables_in_python
 from histostory.simt.memory import Argument, Memory
 
 _MOST_VERSIONS = 16
@@ -39,6 +46,12 @@ class PythonSource:
         self.declared: dict[str, str] = {}
         self.reported: set[KernelWarning] = set()
         self._versions: dict[Hashable, tuple[Compiled, Reads]] = {}
+        self._stops: Stops | None = None
+
+    def with_probes(self, stops: Stops) -> "PythonSource":
+        other = copy(self)
+        other._versions, other._stops = {}, stops
+        return other
 
     @property
     def where(self) -> Position:
@@ -85,7 +98,7 @@ class PythonSource:
 
     def block_code(
         self, arguments: Mapping[str, Any], memory: Memory, patience: Patience
-    ) -> Callable[[], None]:
+    ) -> Callable[[Core], None]:
         """For an MTE+Scalar kernel, which Python itself runs."""
         python = self.function.python
         if inspect.isgeneratorfunction(python) or inspect.iscoroutinefunction(python):
@@ -98,19 +111,25 @@ class PythonSource:
 
         loops = loops_in(python)
 
-        def run() -> None:
+        def run(core: Core) -> None:
             try:
-                with watching(loops, patience):
+                with watching(loops, patience), ExitStack() as stack:
+                    if self._stops and (debugger := core.launch.debugger):
+                        on_line = partial(debugger.python_line, core=core)
+                        stack.enter_context(traced(self.function.file, on_line))
                     python(*bound.args, **bound.kwargs)
             except KernelError as error:
                 error.where = error.where or self._line_of(error)
+                error.variables = variables_in_python(error, error)
                 raise
-            except BrokenPipeError:
+            except (BrokenPipeError, EnoughRowsError):
                 raise
             except (Exception, SystemExit) as error:
                 kind = next(kind for classes, kind in _KINDS if isinstance(error, classes))
                 summary = f"{type(error).__name__}: {error}"
-                raise KernelError(kind, summary, self._line_of(error)) from error
+                fault = KernelError(kind, summary, self._line_of(error))
+                fault.variables = variables_in_python(fault, error)
+                raise fault from error
 
         return run
 
@@ -146,7 +165,7 @@ class PythonSource:
         )
         key = architecture, *kinds
         if key not in self._versions or not self._versions[key][1].still_hold():
-            program, reads = lower_kernel(self.function, types)
+            program, reads = lower_kernel(self.function, types, self._stops)
             if len(self._versions) >= _MOST_VERSIONS:
                 self._versions.clear()
             self._versions[key] = Compiled(optimize(program), architecture), reads

@@ -173,7 +173,7 @@ class ThreadedLaunch:
         )
         program, graph, layout = compiled.program, compiled.graph, compiled.layout
         reads = (i for i in graph.instructions if isinstance(i, nodes.Load | nodes.Atomic))
-        read, watchers = buffers(graph.reached(reads)), supervisor().watchers
+        read, watchers = buffers(graph.reached(reads)), supervisor().all_watchers
         for watcher in watchers:
             watcher.launch(read, buffers(compiled.written))
         if device.checks:

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from histostory.ir import nodes
+from histostory.ir.probes import Probe
 from histostory.ir.types import Array
 from histostory.simt.affine import Affine
 from histostory.simt.lanes import Group, Mask
-from histostory.simt.memory import Buffer
+from histostory.simt.memory import Buffer, Memory
 
 
 class Strand:
@@ -162,6 +163,8 @@ class Observer:
     def meeting(self, instr: nodes.Meeting, strand: Strand) -> None: ...
 
     def intrinsic(self, instr: nodes.Intrinsic, strand: Strand) -> None: ...
+
+    def probe(self, instr: Probe, strand: Strand, memory: Memory) -> None: ...
 
     def threads(self, instr: nodes.Threads, mask: Mask) -> None:
         """Block-level code starts these threads. Their end is a barrier."""

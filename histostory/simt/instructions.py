@@ -8,6 +8,7 @@ import numpy as np
 
 from histostory.ir import nodes
 from histostory.ir.nodes import Instr
+from histostory.ir.probes import Probe
 from histostory.ir.types import POINTER
 from histostory.simt.accesses import Accesses
 from histostory.simt.affine import Affine, Algebra, at, is_below, plain
@@ -70,6 +71,8 @@ class Instructions:
                 return self._intrinsic(instr)
             case nodes.Region() if listeners := self.listeners("enter", instr):
                 return self._telling("enter", lambda strand: [(instr, strand)], listeners)
+            case Probe():
+                return self._telling("probe", lambda strand: [(instr, strand, self._memory)])
             case nodes.Print():
                 return lambda strand: _print(instr, strand)
         return None

@@ -79,6 +79,8 @@ class Buffer:
     def undo(self) -> None:
         if self._original is not None:
             self.data[:] = self._original
+        if self._originally_written is not None and self.written is not None:
+            self.written[:] = np.unpackbits(self._originally_written, count=len(self.written))
 
 
 def unwritten_gm(verb: str, buffer: Buffer, where: Position, byte: int) -> KernelError:
@@ -128,6 +130,7 @@ class Memory:
         self.buffers = [self.nowhere]  # the null pointer's
         self._spans: dict[tuple[int, int], Buffer] = {}  # by the host's addresses
         self.indirect: set[Buffer] = set()  # those that the arguments only point to
+        self.other_names: dict[Buffer, list[str]] = {}  # of an array that is given twice
         self.gm_bytes = 0
         self.originals: Sequence[tuple[Array, Array]] = ()  # as in `Supervisor`
         self.globals: dict[object, Buffer] = {}  # the kernel's own variables in GM
@@ -197,6 +200,7 @@ class Memory:
         span = start, start + array.nbytes
         for (low, high), other in self._spans.items():
             if (low, high) == span:
+                self.other_names.setdefault(other, []).append(name)
                 return Argument(name, other, element, shape)
             if max(low, span[0]) < min(high, span[1]):
                 summary = f"the arrays `{other.name}` and `{name}` partly overlap"

@@ -50,6 +50,8 @@ def generate(program: BlockProgram, source: VectorFunction) -> VectorCode:
 
 
 class _VectorWriter(Writer):
+    register_finder = "frame.register"
+
     def __init__(self, program: BlockProgram, source: VectorFunction) -> None:
         super().__init__(program)
         self._source = source

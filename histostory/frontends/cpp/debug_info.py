@@ -192,6 +192,12 @@ class SourceType:
         target = self.plain._base if self.plain._tag in _POINTERS else None
         return None if target is None or target.plain.is_void else target
 
+    @property
+    def template_argument(self) -> "SourceType | None":
+        """The first, if it is a type."""
+        listed = self._info.listed(self.plain._node.get("templateParams", ""))
+        return self._info.type_of(listed[0]) if listed else None
+
     @cached_property
     def element(self) -> "SourceType":
         """Of an array. That of one with several dimensions is an array again."""

@@ -7,6 +7,7 @@ given one more parameter, which points to where the record is to go.
 
 from typing import Any
 
+from histostory.errors import Position
 from histostory.frontends.cpp import arithmetic
 from histostory.frontends.cpp.arithmetic import as_type
 from histostory.frontends.cpp.calls import Calls, parameter_types, result_type
@@ -23,6 +24,7 @@ from histostory.frontends.cpp.llvm import (
 )
 from histostory.frontends.cpp.modules import BrokenError, Linker, Symbol
 from histostory.frontends.cpp.printf import text_at
+from histostory.frontends.cpp.probing import CppProbe
 from histostory.frontends.cpp.regions import Regions
 from histostory.frontends.cpp.statics import (
     NO_DOUBLE,
@@ -73,6 +75,8 @@ class Translator:
         self._result = Value(POINTER, "result")
         self._scopes: dict[Operand, str] = {}  # of the variables that are declared in a block
         self._exposed: dict[Operand, str] = {}  # those of them whose address has been stored
+        self._declared: list[tuple[str, nodes.Variable, SourceType]] = []  # by LLVM's names
+        self._probed: set[Position] = set()
 
     def translate(self) -> None:
         function, symbol = self._function, self.symbol
@@ -103,9 +107,12 @@ class Translator:
             self.builder.check(FALSE, "bounds", Text("a call through a wild member pointer"))
             self.leave()
             return
+        if self.linker.stops and self.linker.stops.at_every_entry:
+            self._probed.clear()
         try:
             for instr in block.instructions:
                 self._move_to(instr.location)
+                self._probe_if_asked(instr.location)
                 if self._exposed and instr.location and instr.opcode in ("load", "store"):
                     self._end_lives(instr.location)
                 if (result := self._instruction(instr)) is not None:
@@ -113,9 +120,30 @@ class Translator:
                 if not self.builder.reachable:
                     return
             self._move_to(block.terminator.location)
+            self._probe_if_asked(block.terminator.location)
             self._terminator(block)
         except (UnsupportedError, BrokenError) as error:
             self._refuse(error)
+
+    def _probe_if_asked(self, location: str) -> None:
+        stops, where = self.linker.stops, self.builder.where
+        if not stops or not location or self.symbol.prelude_part or self.symbol.is_implicit:
+            return
+        if where in self._probed or not where.line or not stops.wants(where):
+            return
+        self._probed.add(where)
+        probe, scopes = CppProbe(self.builder), self._debug.scopes(location)
+        forms = []
+        for name, variable, kind in self._declared:
+            if scopes[: len(variable.scope)] != variable.scope or not variable.name:
+                continue
+            if name in self._held:
+                forms.append((variable.name, probe.held(variable.name, self._held[name], kind)))
+            elif name in self._values and name not in self._uses.in_values:
+                forms.append(
+                    (variable.name, probe.variable(variable.name, self._values[name], kind))
+                )
+        probe.emit(forms)
 
     def _end_lives(self, location: str) -> None:
         """Of the exposed variables whose blocks this location is not in."""
@@ -356,6 +384,9 @@ class Translator:
             require_supported(declared)
             variable = self._debug.variable(instr.detail, self.builder.where)
             self._function.variables.append(variable)
+            self._declared.append((name, variable, declared))
+            if self.linker.stops and self.linker.stops.at_every_entry:
+                self._probed.clear()
             if "shared" in self._uses.marks.get(name, ()) and not self.file.source.is_cuda:
                 self.doubt("`__shared__` is CUDA's; Ascend C has `__ubuf__`")
         if name in self._uses.allocas and name not in self._uses.in_values:

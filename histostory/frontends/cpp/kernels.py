@@ -26,6 +26,7 @@ from histostory.ir.builder import Builder
 from histostory.ir.dependence import Dependence
 from histostory.ir.nodes import Allocation, Operand, Program, Value
 from histostory.ir.opcodes import Space
+from histostory.ir.probes import Stops
 from histostory.ir.types import POINTER, Scalar
 
 # How often a kernel is compiled again, with an error in a template cut further out.
@@ -42,6 +43,7 @@ class Lowered(NamedTuple):
     unit: Unit
     declaration: Declaration
     symbol: Symbol
+    files: Sequence[CompiledFile]
 
 
 def lower_kernel(units: Sequence[Unit], wanted: str | None) -> Lowered:
@@ -63,6 +65,17 @@ def lower_kernel(units: Sequence[Unit], wanted: str | None) -> Lowered:
             raise first if place is not None else fault
         outward.add(place)
     return found
+
+
+def with_probes(lowered: Lowered, stops: Stops) -> Lowered:
+    """The same kernel, translated again from what Clang has made of it."""
+    linker = Linker(lowered.files, translate, stops)
+    symbol = linker.symbol(lowered.symbol.file, lowered.symbol.symbol)
+    assert symbol
+    program = replace(_program(linker, symbol)[0], is_cpp=True)
+    variant = partial(passes.variant, program, block_level.without_marks)
+    program = replace(passes.simplify(program), variant=variant)
+    return lowered._replace(program=passes.finish(block_level.without_marks(program)))
 
 
 class _Request:
@@ -113,6 +126,7 @@ class _Request:
             self._unit,
             self._kernel,
             symbol,
+            files,
         )
 
     def _compile(

@@ -12,6 +12,7 @@ from histostory.frontends.cpp.llvm import Module
 from histostory.frontends.cpp.source import Source
 from histostory.ir import nodes
 from histostory.ir.nodes import Allocation, Const, Label, Special
+from histostory.ir.probes import Stops
 from histostory.ir.types import POINTER, UINT32
 
 # Functions get addresses this far apart. An odd one would be taken for a virtual function's.
@@ -59,9 +60,12 @@ class Symbol:
 
 class Linker:
     def __init__(
-        self, files: Sequence[CompiledFile], translate: Callable[["Linker", Symbol], None]
+        self,
+        files: Sequence[CompiledFile],
+        translate: Callable[["Linker", Symbol], None],
+        stops: Stops | None = None,
     ) -> None:
-        self.files, self._translate = files, translate
+        self.files, self._translate, self.stops = files, translate, stops
         self._symbols: dict[tuple[CompiledFile, str], Symbol] = {}
         self._pending: list[Symbol] = []
         self._wanted: set[Symbol] = set()

@@ -13,6 +13,7 @@ from histostory.frontends.python.values import Expr, Static
 from histostory.ir import nodes
 from histostory.ir.builder import Builder
 from histostory.ir.nodes import Allocation, Const, Special
+from histostory.ir.probes import Stops
 from histostory.ir.types import INT32, INT64, UINT32, UINT64
 
 
@@ -32,6 +33,7 @@ class Context:
         self.builder = Builder(kernel.where)
         self.rules, self.arrays = Rules(self.builder), Arrays(self.builder)
         self.call = partial(call, self)  # a device function, with its arguments by name
+        self.stops: Stops | None = None
         self.callers: list[Function] = []
         self.reads = Reads()
         self.shared: dict[Hashable, Allocation] = {}  # UB arrays by their call, tables by content

@@ -12,6 +12,7 @@ from histostory.frontends.python.statements import Statements
 from histostory.frontends.python.values import NOTHING, Expr, Static, View, mapped, operands
 from histostory.ir import nodes
 from histostory.ir.nodes import Const, Operand, Special, Value
+from histostory.ir.probes import Stops
 from histostory.ir.types import INT32, INT64, POINTER, Type
 
 
@@ -21,10 +22,11 @@ class ArrayType(NamedTuple):
 
 
 def lower_kernel(
-    function: Function, types: Mapping[str, Type | ArrayType | Static]
+    function: Function, types: Mapping[str, Type | ArrayType | Static], stops: Stops | None = None
 ) -> tuple[nodes.Program, Reads]:
     """An array `a` becomes a pointer `a`, and the specials `a.shape[0]` and so on."""
     context, parameters = Context(function, _call), []
+    context.stops = stops
     arguments: dict[str, Expr] = {}
     for name, kind in types.items():
         if isinstance(kind, Static):

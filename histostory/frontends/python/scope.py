@@ -16,6 +16,7 @@ from histostory.frontends.python.values import (
 )
 from histostory.ir.nodes import Allocation, Const, Operand, Value
 from histostory.ir.opcodes import Space
+from histostory.ir.probes import Form, InMemory, Items, ProbeBuilder
 from histostory.ir.types import BOOL, INT32, Record, Scalar, Type, promote
 
 
@@ -67,6 +68,26 @@ class Scope:
         if name in self._known:
             return self._known[name]
         return mapped(home, lambda local: self._builder.load(local, _held(local)))
+
+    def probe(self) -> None:
+        """Hands all the variables to the debugger."""
+        probe = ProbeBuilder(self._builder)
+        probe.emit(
+            [(n, self._shown(probe, home, self._known.get(n))) for n, home in self.homes.items()]
+        )
+
+    def _shown(self, probe: ProbeBuilder, home: Expr, known: Expr | None) -> Form | None:
+        if isinstance(home, tuple):
+            forms = [self._shown(probe, each, None) for each in home]
+            return Items([each for each in forms if each is not None])
+        if isinstance(home, Allocation):
+            return probe.stored(home, home.holds)
+        if not isinstance(home, View):
+            return None
+        if isinstance(known, View) and getattr(known.pointer, "space", None) is Space.LOCAL:
+            return probe.stored(known.pointer, _held(known.pointer))
+        probe.add(*(probe.load(each, _held(each)) for each in (home.pointer, *home.shape)))
+        return InMemory(home.element, len(home.shape))
 
     def declare(self, name: str, kind: Type) -> None:
         home = self.homes.setdefault(name, self.new_home(name, kind))

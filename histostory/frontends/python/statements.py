@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
-from histostory.errors import KernelError
+from histostory.errors import KernelError, Position
 from histostory.frontends.python.arrays import Place
 from histostory.frontends.python.context import Context, NullAccess
 from histostory.frontends.python.expressions import Expressions
@@ -26,6 +26,7 @@ from histostory.frontends.python.values import (
 from histostory.ir import nodes
 from histostory.ir.nodes import FULLY, TRUE, Const, Label, Operand, Value
 from histostory.ir.opcodes import Op
+from histostory.ir.probes import Stops
 from histostory.ir.types import INT32, INTEGERS, Type
 
 
@@ -65,6 +66,8 @@ class Statements:
         builder, outer = self._builder, self._builder.where
         for node in statements:
             builder.where = self._function.position(node.lineno)
+            if self._context.stops:
+                self._probe_if_asked(node, self._context.stops, outer)
             method = getattr(self, f"_{type(node).__name__.lower()}", None)
             try:
                 if method is None:
@@ -80,6 +83,15 @@ class Statements:
             if isinstance(node, ast.If) and not self.reachable:
                 break  # what follows a template's return may not suit these types
         builder.where = outer
+
+    def _probe_if_asked(self, node: ast.stmt, stops: Stops, outer: Position) -> None:
+        """`outer` is the line of the statement that holds it."""
+        if self._builder.where == outer and not stops.at_every_entry:
+            return
+        last = node.lineno if hasattr(node, "body") else node.end_lineno or node.lineno
+        lines = map(self._function.position, range(node.lineno, last + 1))
+        if sum(map(stops.wants, lines)):
+            self._scope.probe()
 
     def _leave(self, label: Label, values: list[Operand]) -> None:
         self._builder.exit(label, values)

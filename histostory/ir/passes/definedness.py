@@ -12,6 +12,7 @@ from histostory.ir.dependence import Dependence
 from histostory.ir.nodes import FALSE, TRUE, Body, Instr, Label, Operand, Program, Text, Value
 from histostory.ir.opcodes import SHUFFLES, Op, WarpOp
 from histostory.ir.passes.rewriter import Operands, Rewriter
+from histostory.ir.probes import Probe
 from histostory.ir.types import BOOL
 
 _USES = nodes.Access, nodes.If, nodes.Print, nodes.Bounds, nodes.Check, nodes.Threads
@@ -83,7 +84,11 @@ class _Flagger(Rewriter):
         if (variable := _is_about(instr)) and variable in self._offered:
             self._flags[variable] = self.builder.compute(Op.AND, self._flag(variable), args[0])
             return ()
-        for old in instr.args if isinstance(instr, _USES) and not variable else ():
+        for old in (
+            instr.args
+            if isinstance(instr, _USES) and not isinstance(instr, Probe) and not variable
+            else ()
+        ):
             if old in self._reached:
                 source = f"the shuffle at {self._reached[old].place}".replace("{}", "")
                 text = Text(

@@ -215,6 +215,10 @@ class _Promoter(Rewriter):
 
     def _load(self, load: nodes.Load) -> Operand:
         offset, pieces = self._touched[load]
+        if load.asks_if_defined:
+            defined = self._held(pieces[0], self._state).defined
+            choices = Const.of(load.type, 0), Const.garbage(load.type)
+            return self.builder.compute(Op.SELECT, defined, *choices)
         parts, flags = [], []
         for piece in pieces:
             value, defined, _ = self._held(piece, self._state)

@@ -23,6 +23,7 @@ from histostory.ir.dependence import Dependence
 from histostory.ir.nodes import TRUE, Body, Const, Instr, Label, Operand, Program, Text, Value
 from histostory.ir.opcodes import SHUFFLES, Op, WarpOp
 from histostory.ir.passes.rewriter import MAYBE_UNDEFINED, Operands, Rewriter
+from histostory.ir.probes import Probe
 from histostory.ir.types import BOOL, INT64, UINT8, ArrayOf, Type, has_union, leaves
 
 # The intrinsics that the machines provide for it.
@@ -161,7 +162,7 @@ class _Tracker(Rewriter):
             if instr.kind != "assert":  # a garbage divisor is no fault unless it happens to be 0
                 cause = self.builder.compute(Op.SELECT, args[0], _DEFINED, cause)
             self._require(cause, "is an operand")
-        elif name != "keep" and not isinstance(instr, nodes.Loop | nodes.Declare):
+        elif name != "keep" and not isinstance(instr, nodes.Loop | nodes.Declare | Probe):
             is_copy = isinstance(instr, nodes.Store) and not self._vector_functions
             for place, old in enumerate(instr.args[:1] if is_copy else instr.args):
                 self._require(self._cause(old), _use_of(instr, place))

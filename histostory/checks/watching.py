@@ -1,0 +1,228 @@
+"""Records every write to one element of an array, for `debug --watch`."""
+
+import math
+from collections import deque
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from histostory.checks.inspecting import Who, are_pipes_meant, lanes_meant, plain_value
+from histostory.checks.provenance import Watcher
+from histostory.core.core import Core
+from histostory.core.spans import Span, first_common_byte
+from histostory.core.ub import View
+from histostory.errors import Position
+from histostory.ir import nodes
+from histostory.ir.opcodes import Space
+from histostory.ir.types import GARBAGE, Array, Scalar, dimensions
+from histostory.simt.events import Access, Listener
+from histostory.simt.memory import Buffer, Memory
+
+LAST_ROWS = 10  # that are kept beyond the limit
+
+
+class Element(NamedTuple):
+    array: str
+    index: tuple[int, ...]
+
+    def __str__(self) -> str:
+        return f"{self.array}[{', '.join(map(str, self.index))}]"
+
+    def flat(self, shape: Sequence[int]) -> int | None:
+        """None if it is outside. A single index counts through the whole array, as in C++."""
+        shape = [math.prod(shape)] if len(self.index) == 1 else shape
+        if len(shape) != len(self.index) or any(n >= size for n, size in zip(self.index, shape)):
+            return None
+        return int(np.ravel_multi_index(self.index, tuple(shape)))
+
+
+class _Cell(NamedTuple):
+    """Where an element is in a buffer, or in each block's copy of it."""
+
+    element: Element
+    buffer: Buffer
+    offset: int
+    dtype: np.dtype[Any]
+
+    def bytes(self, slot: int) -> Array:
+        start = slot * self.buffer.pitch + self.offset
+        return self.buffer.data[start : start + self.dtype.itemsize].copy()
+
+    def value(self, data: Array) -> Any:
+        is_undefined = len(data) > 1 and (data == GARBAGE).all()
+        return None if is_undefined else plain_value(data.view(self.dtype)[0])
+
+
+class WriteWatch(Watcher):
+    def __init__(self, elements: Sequence[Element], whom: Sequence[Who], limit: int) -> None:
+        self._elements, self._whom, self._limit = elements, whom, limit
+        self.rows: list[dict[str, Any]] = []
+        self.last_rows: deque[dict[str, Any]] = deque(maxlen=LAST_ROWS)
+        self.count = 0
+        self.found: set[Element] = set()
+        self.shapes: dict[str, tuple[int, ...]] = {}  # of all the arrays that it has seen
+        self.arrays: Mapping[str, Array] = {}  # an operator's arguments, by its own names
+        self._launch = -1
+        self._cells: dict[Buffer, list[_Cell]] = {}
+        # A pipe tells of a write before it makes it. These rows still lack their new values.
+        self._open: list[tuple[dict[str, Any], _Cell, int]] = []
+        self._known: dict[tuple[_Cell, int], Array] = {}  # in each block's UB, after its last write
+
+    def begin(self, memory: Memory) -> None:
+        self._memory, self._cells, self._known = memory, {}, {}
+        self._launch += 1
+
+    def end(self) -> None:
+        self.settle()
+        for buffer in self._memory.buffers:
+            self._cells_in(buffer)
+        self._cells = {}
+
+    def _cells_in(self, buffer: Buffer) -> list[_Cell]:
+        if buffer not in self._cells:
+            is_own = buffer.space is Space.LOCAL or getattr(buffer, "is_stack", False)
+            cells = (self._cell(each, buffer) for each in self._elements if not is_own)
+            self._cells[buffer] = list(filter(None, cells))
+            self.found.update(each.element for each in self._cells[buffer])
+        return self._cells[buffer]
+
+    def _cell(self, element: Element, buffer: Buffer) -> _Cell | None:
+        self.shapes |= {name: array.shape for name, array in self.arrays.items()}
+        if (array := self.arrays.get(element.array)) is not None:
+            if (flat := element.flat(array.shape or (1,))) is None or buffer.space is not Space.GM:
+                return None
+            offset = array.ctypes.data + flat * array.itemsize - buffer.data.ctypes.data
+            return (
+                _Cell(element, buffer, offset, array.dtype) if 0 <= offset < buffer.size else None
+            )
+        shape, kind = dimensions(buffer.holds)
+        names = [buffer.name, *self._memory.other_names.get(buffer, ())]
+        self.shapes |= {name: shape or (1,) for name in names if name and name not in self.arrays}
+        if element.array not in names or (flat := element.flat(shape or (1,))) is None:
+            return None
+        dtype = kind.storage if isinstance(kind, Scalar) else kind.dtype
+        return _Cell(element, buffer, flat * kind.size, dtype)
+
+    def _add(
+        self,
+        cell: _Cell,
+        block: int,
+        thread: int | None,
+        where: Position,
+        operation: str,
+        old: Array,
+    ) -> dict[str, Any]:
+        row = {"launch": self._launch, "block": block, "thread": thread}
+        row |= {"file": where.file, "line": where.line, "element": str(cell.element)}
+        row |= {"operation": operation, "old": cell.value(old), "new": None}
+        self.count += 1
+        self.last_rows.append(row)
+        if len(self.rows) < self._limit:
+            self.rows.append(row)
+        return row
+
+    # Threads
+
+    def on_access(self, instr: nodes.Access, buffer: Buffer) -> Listener | None:
+        return None if isinstance(instr, nodes.Load) or not self._cells_in(buffer) else self.access
+
+    def access(self, event: Access) -> None:
+        if isinstance(event.instr, nodes.Load):
+            return
+        size, offsets = event.instr.type.size, event.offset
+        for cell in self._cells_in(event.buffer):
+            low, high = cell.offset - size, cell.offset + cell.dtype.itemsize
+            if offsets.high > low and offsets.low < high:
+                hits = np.flatnonzero((offsets.array > low) & (offsets.array < high))
+                if len(hits):
+                    self._when_done(event, cell, hits)
+
+    def _when_done(self, event: Access, cell: _Cell, hits: Array) -> None:
+        self.settle()
+        group, earlier = event.mask.group, event.then
+        slots = group.slot[event.mask.lanes[hits]] if event.owners is None else event.owners[hits]
+        slots = slots * bool(cell.buffer.pitch)  # all blocks share GM
+        before = {slot: cell.bytes(slot) for slot in set(slots.tolist())}
+
+        def then(event: Access) -> None:
+            if earlier:
+                earlier(event)
+            turns = np.arange(len(hits))
+            if event.order is not None:
+                turns = np.argsort(np.argsort(event.order)[hits])
+            for slot, old in before.items():
+                self._note_lanes(event, cell, hits[turns][slots[turns] == slot], slot, old)
+
+        event.then = then
+
+    def _note_lanes(self, event: Access, cell: _Cell, hits: Array, slot: int, old: Array) -> None:
+        """The hits are in the order of their writes. An atomic leaves what the next one finds."""
+        instr, group, lanes = event.instr, event.mask.group, event.mask.lanes[hits]
+        is_atomic = isinstance(instr, nodes.Atomic)
+        operation = (
+            f"atomic {instr.op.name.lower()}" if isinstance(instr, nodes.Atomic) else "store"
+        )
+        values = np.broadcast_to(event.found if is_atomic else event.value, event.mask.count)
+        sources = np.append(hits[1:], -1) if is_atomic else hits
+        for lane, source, is_meant in zip(
+            lanes, sources, lanes_meant(self._whom, event.strand, lanes)
+        ):
+            new = cell.bytes(slot)
+            if source >= 0:
+                start = int(event.offset.array[source]) - cell.offset
+                new = _patched(old, np.frombuffer(values[source].tobytes(), np.uint8), start)
+            if is_meant:
+                block, thread = (
+                    int(group.residents.block[group.slot[lane]]),
+                    int(group.thread[lane]),
+                )
+                self._add(cell, block, thread, instr.where, operation, old)["new"] = cell.value(new)
+            old = new
+        self._known[cell, int(group.residents.block[slot])] = old
+
+    # The pipes
+
+    def copy(self, buffer: Buffer, span: range, kind: str, block: int, where: Position) -> None:
+        for cell in self._cells_in(buffer) if kind != "read" else ():
+            if span.start < cell.offset + cell.dtype.itemsize and cell.offset < span.stop:
+                self.settle()
+                if are_pipes_meant(self._whom, block):
+                    self._open.append(
+                        (self._add(cell, block, None, where, kind, cell.bytes(0)), cell, 0)
+                    )
+
+    def is_watching(self, view: View) -> bool:
+        return bool(self._cells_in(view))
+
+    def write_in_ub(
+        self, core: Core, view: View, footprint: Any, name: str, where: Position, is_done: bool
+    ) -> None:
+        for cell in self._cells_in(view):
+            own = Span(view.address + cell.offset, cell.dtype.itemsize)
+            if first_common_byte(footprint, own) is None or not are_pipes_meant(
+                self._whom, core.block
+            ):
+                continue
+            self.settle()
+            old = cell.bytes(core.slot)
+            if is_done:
+                old = self._known.get((cell, core.block), np.full_like(old, GARBAGE))
+            row = self._add(cell, core.block, None, where, name, old)
+            self._open.append((row, cell, core.slot))
+            if is_done:
+                self.settle()
+
+    def settle(self) -> None:
+        for row, cell, slot in self._open:
+            self._known[cell, row["block"]] = new = cell.bytes(slot)
+            row["new"] = cell.value(new)
+        self._open.clear()
+
+
+def _patched(element: Array, written: Array, start: int) -> Array:
+    """`start` is where the written bytes begin, counted from the element's first."""
+    new = element.copy()
+    low, high = max(start, 0), min(start + len(written), len(element))
+    new[low:high] = written[low - start : high - start]
+    return new

@@ -1,0 +1,104 @@
+"""Probes: instructions that hand the source's variables to the debugger.
+
+Only a program that is compiled for the debugger has them. A probe's operands are plain numbers and
+pointers, and its `variables` say how to put them together again. For `float2 v` that is
+`Fields(x=Number, y=Number)`, which takes two operands.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from histostory.errors import Position
+from histostory.ir import nodes
+from histostory.ir.builder import Builder
+from histostory.ir.nodes import Operand
+from histostory.ir.types import POINTER, ArrayOf, Scalar, Type, integer
+
+
+class Number(NamedTuple):
+    """Its bits. One of 1 or 2 B has a second operand, which is garbage only if it is undefined."""
+
+    type: Scalar
+    has_flag: bool = False
+
+
+class Pointer(NamedTuple):
+    pass
+
+
+class Items(NamedTuple):
+    forms: list["Form"]
+
+
+class Fields(NamedTuple):
+    forms: dict[str, "Form"]
+
+
+class InMemory(NamedTuple):
+    """A pointer to some `element`s, and then each of so many extents."""
+
+    element: Type
+    extents: int = 0
+    counts_bytes: bool = False  # as a tensor's one extent does
+
+
+class Lanes(NamedTuple):
+    """The handle of a vector register. A mask has no element."""
+
+    element: Type | None
+
+
+Form: TypeAlias = Number | Pointer | Items | Fields | InMemory | Lanes
+
+
+@dataclass(eq=False)
+class Probe(nodes.Print):
+    variables: Fields
+
+
+class Stops(NamedTuple):
+    """The lines at which a program is to have probes."""
+
+    wants: Callable[[Position], bool]  # it is asked about every line that has code
+    # A line such as `for (...) a[i] = 0;` is entered at several points. Otherwise only the first.
+    at_every_entry: bool = False
+
+
+class ProbeBuilder:
+    """Each method adds operands, and returns the form that takes them."""
+
+    def __init__(self, builder: Builder) -> None:
+        self._builder = builder
+        self._operands: list[Operand] = []
+
+    def add(self, *operands: Operand) -> None:
+        self._operands += operands
+
+    def load(self, pointer: Operand, kind: Type) -> Operand:
+        return self._builder.load(pointer, kind, unchecked=True)
+
+    def value(self, operand: Operand) -> Form:
+        self.add(operand)
+        assert isinstance(operand.type, Scalar)
+        return Pointer() if operand.type is POINTER else Number(operand.type)
+
+    def stored(self, pointer: Operand, kind: Type) -> Form:
+        """What is in the thread's own memory there, which the passes may turn into values."""
+        builder = self._builder
+        if isinstance(kind, ArrayOf):
+            places = (builder.offset(pointer, n * kind.element.size) for n in range(kind.length))
+            return Items([self.stored(each, kind.element) for each in places])
+        if not isinstance(kind, Scalar):
+            parts = ((name, builder.offset(pointer, at), own) for name, own, at in kind.fields)
+            return Fields({name: self.stored(place, own) for name, place, own in parts})
+        self.add(self.load(pointer, kind))
+        if has_flag := kind.size < 4:
+            bits = integer(kind.size, False)
+            self.add(builder.load(pointer, bits, unchecked=True, asks_if_defined=True))
+        return Pointer() if kind is POINTER else Number(kind, has_flag)
+
+    def emit(self, variables: Iterable[tuple[str, Form | None]]) -> None:
+        forms = Fields({name: form for name, form in variables if form is not None})
+        where, operands = self._builder.where, tuple(self._operands)
+        self._builder.emit(Probe(where, (), operands, nodes.Text(""), forms))
