@@ -64,6 +64,7 @@ class Launch:
         # It stands for every tensor's buffer, where the code does not tell which one is meant.
         self.tensors = Buffer("UB", Space.UB, memory.nowhere.holds, memory.nowhere.data)
         self.static_bytes = 0  # of UB, for the kernel's own arrays
+        self.tensors_end = self.ub.size  # where a tensor at an address is cut off
         self.log, self.others = GmLog(), OtherCores(blocks)
         self.meetings: dict[Hashable, Meeting] = {}
         # For each word of GM that may be a flag, what its readers learn. None if nobody reads one.

@@ -141,13 +141,18 @@ class Buffers:
         return view.base + address - view.address
 
     def tensor_at(self, address: int, size: int, element: Type) -> int:
-        core, limit = self._core, self._core.launch.ub.size
+        """Its size is only a claim, which may be too large: the accesses are what must fit."""
+        core, limit = self._core, self._core.launch.tensors_end
         address &= 0xFFFFFFFF  # as of a pointer that was turned into a number
         if address % BLOCK:
             core.fail("bounds", f"a tensor's address is {address:,}, no multiple of {BLOCK} B")
         if address + size > limit:
-            summary = f"a tensor of {size:,} B at the address {address:,} ends beyond UB, "
-            raise CapacityError("bounds", f"{summary}which has {limit:,} B", core.where)
+            summary = f"a tensor of {size:,} B at the address {address:,} ends beyond "
+            summary += f"the {limit:,} B of UB that the kernel may use"
+            if address >= limit:
+                raise CapacityError("bounds", summary, core.where)
+            core.launch.warn("bounds", summary, core.where)
+            size = limit - address
         core.ub_bytes = max(core.ub_bytes, address + size)
         return self._pointer(_name_in(core.where.text), address, round_up(size, BLOCK), element)
 

@@ -143,6 +143,8 @@ class BlockLaunch:
             raise CapacityError.of_ub(
                 launch.static_bytes + self._dynamic_ub, limit, program.program.where
             )
+        if program.calls and self._dynamic_ub:  # the rest is then the threads' data cache
+            launch.tensors_end = limit
         users = (i for i in program.graph.instructions if not isinstance(i, nodes.Declare))
         in_use = {arg for instr in users for arg in instr.args}
         sizes = {e: round_up(e.holds.size, BLOCK) + BLOCK for e in program.locals if e in in_use}
