@@ -6,6 +6,7 @@ that are needed are the function's footprint for the hazard check, and those bet
 LocalMemBar may be missing.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
@@ -24,6 +25,8 @@ from histostory.errors import KernelError, Position
 from histostory.ir.types import Array, ceil_div, round_up
 
 _STORES = Side.VEC_STORE, Side.SCALAR_STORE
+# A line that is one call, with its first two arguments. Neither has a comma in it.
+_CALL = re.compile(r"\s*[\w:]+(?:<[^;()]*>)?\(([^,;]+),([^,;]+)(?:,[^;]*)?\);\s*(?://.*)?")
 _DIVISION_INSTRUCTIONS = 32  # a guess, which only shares a function's time among its lines
 
 
@@ -189,6 +192,8 @@ def _require_barriers(
     for first, second in _rivals(_may_overlap(needed)):
         if min(first.side, second.side) >= Side.SCALAR_STORE:  # scalar code is in order
             continue
+        if second.side is Side.VEC_STORE and _share_a_register(steps, first, second):
+            continue
         predecessors = predecessors or _predecessors(steps, accesses)
         if predecessors[second.step] >> numbers[first.step] & 1:
             continue
@@ -200,6 +205,21 @@ def _require_barriers(
             is_repeated and _store_the_same(steps[first.step], steps[second.step])
         ):
             raise _unordered(steps, first, second, low + int(common.argmax()))
+
+
+def _share_a_register(steps: Sequence[Step], first: Access, second: Access) -> bool:
+    """The chip keeps such accesses in order.
+
+    Steps know values and not variables, so this goes by the name that two lines of a file give.
+    """
+    one, other = steps[first.step].op.where, steps[second.step].op.where
+    if one.file != other.file or one.line == other.line or first.side > Side.VEC_LOAD:
+        return False
+    earlier, later = _CALL.fullmatch(one.text), _CALL.fullmatch(other.text)
+    if not earlier or not later:
+        return False
+    name = earlier[1 if first.side is Side.VEC_LOAD else 2].strip()
+    return name.isidentifier() and name == later[2].strip()
 
 
 def _store_the_same(first: Step, second: Step) -> bool:

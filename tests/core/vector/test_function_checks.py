@@ -86,6 +86,26 @@ TWINS = {
         (SHORT, FIRST_40),
         ("Muls(b, a, 0, tail)", "Duplicate(b, 0)", "pipeline", "VEC_LOAD, MemType::VEC_STORE"),
     ),
+    "a store follows a load of its own register": (
+        """LoadAlign(a, in);
+        StoreAlign(out, a, tail); Duplicate(a, 0); Duplicate(b, 0);
+        StoreAlign(in, a, tail);""",
+        (SHORT, FIRST_40),
+        ("(in, a,", "(in, b,", "pipeline", "VEC_LOAD, MemType::VEC_STORE"),
+    ),
+    "a store follows a store of its own register": (
+        """Duplicate(a, 0);
+        StoreAlign(out, a, tail);
+        LoadAlign(a, in); LoadAlign(b, in);
+        StoreAlign(out, a, tail);""",
+        (SHORT, FIRST_40),
+        (
+            "in);\n        StoreAlign(out, a",
+            "in);\n        StoreAlign(out, b",
+            "pipeline",
+            "VEC_STORE, MemType::VEC_STORE",
+        ),
+    ),
     "an unaligned store is finished": (
         "LoadAlign(a, in); StoreAlign(out, a, tail); auto p = in + 200;"
         "StoreUnAlign(p, a, state, 5); StoreUnAlignPost(p, state, 0);",
