@@ -33,10 +33,12 @@ _SOFTWARE_STEPS = 3  # a guess, for an operation on 64 bits or on complex number
 
 # Bits of the control register, which SetCtrlSpr changes.
 FLOATS_OVERFLOW, FP8_KEEPS_NAN, INTEGERS_SATURATE, CASTS_WRAP, IGNORES_TRAITS = 48, 50, 53, 59, 60
-# Ours: the kernel has asked for saturation of floats. The vendor's pages disagree on whether
-# arithmetic saturates by default, and its table of special values says that it does not.
-HALVES_SATURATE = 64
-DEFAULT_CONTROL = 1 << IGNORES_TRAITS
+# The runtime starts a kernel with floats overflowing, although ResetCtrlSpr clears that bit.
+DEFAULT_CONTROL = 1 << IGNORES_TRAITS | 1 << FLOATS_OVERFLOW
+
+
+def _halves_saturate(control: int) -> bool:
+    return not control >> FLOATS_OVERFLOW & 1 and bool(control >> IGNORES_TRAITS & 1)
 
 
 class Instruction:
@@ -99,7 +101,7 @@ class Instruction:
 
     def limited(self, control: int, results: Array) -> Array:
         """Saturates the results of a reduction, if they are halves and the kernel has asked."""
-        is_asked = self.target.scalar is FLOAT16 and control >> HALVES_SATURATE & 1
+        is_asked = self.target.scalar is FLOAT16 and _halves_saturate(control)
         return saturated(results, FLOAT16) if is_asked else results
 
     def conversion(self, control: int, mode: int, asks_to_saturate: bool) -> Conversion:
@@ -123,7 +125,7 @@ def _function(name: str, element: Element, control: int, keeps_subnormals: bool)
     function = _UFUNCS.get(function, function)
     if row.flushes and element.is_float and not keeps_subnormals:
         function = formulas.without_subnormals(function, element)
-    if kind is FLOAT16 and control >> HALVES_SATURATE & 1 and row.types != ANY and name != "Not":
+    if kind is FLOAT16 and _halves_saturate(control) and row.types != ANY and name != "Not":
         return lambda *values: saturated(function(*values), FLOAT16)
     is_arithmetic = name in ("Add", "Sub", "Mul", "MulAdd", "Abs", "Neg")
     if kind and kind.is_integer and is_arithmetic and control >> INTEGERS_SATURATE & 1:

@@ -8,7 +8,7 @@ from histostory.core.spans import BLOCK
 from histostory.core.ub import View
 from histostory.core.vector import operands
 from histostory.core.vector.frame import WIDTH, Settings
-from histostory.core.vector.instructions import FLOATS_OVERFLOW, HALVES_SATURATE, Instruction
+from histostory.core.vector.instructions import Instruction
 from histostory.core.vector.operands import Place, Strides, Walk
 from histostory.core.vector.schedule import filling, loop_work
 from histostory.core.vector.undefined import Causes
@@ -56,10 +56,6 @@ class VectorUnit(Settings):
             summary = "an atomic mode through the control register is not supported"
             self.core.fail("compile", summary, "call SetAtomicAdd or its kin")
         self.control = self.control & ~field | value << first & field
-        if first == last == FLOATS_OVERFLOW:
-            self.control = (
-                self.control & ~(1 << HALVES_SATURATE) | (not value & 1) << HALVES_SATURATE
-            )
 
     def get_control(self, first: int, last: int) -> int:
         return self.control >> first & (1 << last - first + 1) - 1

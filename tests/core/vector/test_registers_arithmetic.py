@@ -182,7 +182,7 @@ def widening_exp(place, layout):
 
 def narrowing_product(place, layout):
     def rule(given):
-        halves = to_floats((given.a * given.s).tolist(), np.float16, "ROUND", saturates=True)
+        halves = to_floats((given.a * given.s).tolist(), np.float16, "ROUND")
         slots = np.zeros((given.lanes, 2), np.float16)
         slots[:, place] = given.zeroing(halves)
         return slots

@@ -264,8 +264,10 @@ OVERFLOWING = [kind for kind in CASTS if may_overflow(kind)]
 UNSATURATED = "SetCtrlSpr<48, 48>(1); SetCtrlSpr<59, 59>(1);"
 RESET = "ResetCtrlSpr<48, 48>(); ResetCtrlSpr<59, 59>(); ResetCtrlSpr<60, 60>();"
 KERNELS = {
-    "by default, whatever the trait": [
-        *groups_of(lambda kind: every_rounding(kind, True, "NO_SAT"), CASTS),
+    "with saturation on, whatever the trait": [
+        *groups_of(
+            lambda kind: every_rounding(kind, True, "NO_SAT"), CASTS, "SetCtrlSpr<48, 48>(0);"
+        ),
         *on_pairs(),
     ],
     "with saturation off, whatever the trait": groups_of(
@@ -281,7 +283,7 @@ KERNELS = {
         *groups_of(
             lambda kind: map(keeping_nan, ["float8_e4m3", "float8_e5m2"]),
             ["float32"],
-            "SetCtrlSpr<50, 50>(1);",
+            "SetCtrlSpr<48, 48>(0); SetCtrlSpr<50, 50>(1);",
         ),
     ],
 }

@@ -333,15 +333,31 @@ def quantizations():
             yield Case(name, setting + call, {"to": to, "a": a, "c": words}, after)
 
 
+def by_default():
+    for name, a, results in (
+        ("floats overflow", np.float32([1e6, -1e6, np.nan]), np.float16([np.inf, -np.inf, np.nan])),
+        ("integers saturate", np.int32([70000, -70000, 5]), np.int16([32767, -32768, 5])),
+    ):
+        to, code = noise(results.dtype.name), "Cast(to, a, RoundMode::CAST_NONE, 3);"
+        yield Case(f"{name} by default", code, {"to": to, "a": a}, {"to": starting(to, results)})
+
+
+def with_floats_saturating(*cases):
+    return [case._replace(code=f"SetCtrlSpr<48, 48>(0); {case.code}") for case in cases]
+
+
 BENCH = Bench(
     [
-        *casts(),
-        *masked_casts(),
-        *four_bits(),
-        *complex_casts(),
-        *truncations(),
-        *without_saturation(),
-        *scaled_to_half(),
+        *with_floats_saturating(
+            *casts(),
+            *masked_casts(),
+            *four_bits(),
+            *complex_casts(),
+            *truncations(),
+            *without_saturation(),
+            *scaled_to_half(),
+        ),
+        *by_default(),
         *quantizations(),
     ]
 )

@@ -41,15 +41,7 @@ HS_ALGORITHM(Reciprocal, RECIPROCAL) HS_ALGORITHM(Div, DIV) HS_ALGORITHM(Sqrt, S
 template <auto function, class... T> void VF_CALL(T... args) { asc_vf_call<function>(args...); }
 template <int8_t first, int8_t last> void SetCtrlSpr(int64_t value) { __hs_set_control(first, last, value); }
 template <int8_t first, int8_t last> int64_t GetCtrlSpr() { return __hs_get_control(first, last); }
-template <int8_t first, int8_t last> void ResetCtrlSpr() {
-    if constexpr (first == 48 && last == 48) {
-        // Clearing this bit alone would make arithmetic on halves saturate, which by default it does not.
-        __hs_set_control(48, 48, 1);
-        set_ctrl(get_ctrl() & ~(1UL << 48));
-    } else {
-        __hs_set_control(first, last, 1UL << 60 >> first);
-    }
-}
+template <int8_t first, int8_t last> void ResetCtrlSpr() { __hs_set_control(first, last, 1UL << 60 >> first); }
 struct AscendCUtils {
     static void SetOverflow(uint64_t mode) { SetCtrlSpr<48, 48>(mode == 1); }
 };
