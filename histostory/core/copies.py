@@ -331,10 +331,13 @@ class Copies:
             core.fail_undefined("a copy to GM", source.view, address)
         self._write(buffer, target, source.span.of(core.data), element)
 
-    def _write(self, buffer: Buffer, target: Span, values: Array, element: Type) -> None:
+    def _write(
+        self, buffer: Buffer, target: Span, values: Array, element: Type, pattern: int = 0
+    ) -> None:
         core = self._core
         buffer.before_write(core.where)
-        core.copied(buffer, target, Kind.ATOMIC if self._atomic else Kind.WRITE, MTE3)
+        kind = Kind.ATOMIC if self._atomic else Kind.WRITE
+        core.copied(buffer, target, kind, MTE3, value=pattern)
         into = target.of(buffer.data)
         if values.shape != into.shape:
             values = values.reshape(into.shape)
@@ -383,7 +386,9 @@ class Copies:
         core.pipes.acquire(MTE3, core.pipes.release(VECTOR))
         core.issue(MTE3, "InitOutput", self._cost(buffer, target, bool(self._atomic), False))
         value = np.frombuffer(bits.to_bytes(8, "little")[: element.size], np.uint8)
-        self._write(buffer, target, np.tile(value, size // element.size), element)
+        # Fills of one value may meet in any order.
+        pattern = hash(("fill", value.tobytes(), target.start % element.size)) | 1
+        self._write(buffer, target, np.tile(value, size // element.size), element, pattern)
 
     def copy_within(
         self, target: int, source: int, rows: int, size: int, source_gap: int, target_gap: int

@@ -372,13 +372,19 @@ class Core:
         return Start(self.pipes.issued[SCALAR], self.pipes.before_last(pipe))
 
     def copied(
-        self, buffer: Buffer, span: Span, kind: Kind, pipe: int, start: Start | None = None
+        self,
+        buffer: Buffer,
+        span: Span,
+        kind: Kind,
+        pipe: int,
+        start: Start | None = None,
+        value: int = 0,
     ) -> None:
-        """Notes what the newest copy on a pipe does to GM."""
+        """Notes what the newest copy on a pipe does to GM. `value` is as the log has it."""
         issued = self.pipes.issued
         before = start or (issued[SCALAR], self.pipes.known[pipe])
         self.launch.log.add(
-            (buffer, kind, self.where, self.block, pipe, issued[pipe], before, 0), span
+            (buffer, kind, self.where, self.block, pipe, issued[pipe], before, value), span
         )
         self.report(buffer, span, kind)
 

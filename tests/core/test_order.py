@@ -75,6 +75,11 @@ TWINS = {
         (4, [4] * 8),
         ("SyncAll();", "PipeBarrier<PIPE_ALL>();", "race", "SyncAll"),
     ),
+    "every core fills with the same value": (
+        "Fill(gy, 8 + 8 * block, 5);",
+        (2, [5] * 16),
+        ("5)", "5 + block)", "race", "block 1's write of y[0]"),
+    ),
     "idle cores reach SyncAll": (
         "if (block < 2) InitOutput(gy[8 * block], 8, 5); SyncAll();",
         (4, [5] * 16),
