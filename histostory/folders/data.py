@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Sequence
 from copy import deepcopy
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -70,7 +71,12 @@ class CaseData:
         adjusted = self._golden.adjusted(case.operator, arguments, self._keywords)
         if adjusted is None:  # it may have changed them in place
             adjusted = arguments
-        for number, (new, own) in enumerate(zip(listed(adjusted), self.inputs)):
+        adjusted = listed(adjusted)
+        counts = [len(own) or 1 for own in self.inputs]
+        if len(counts) < len(adjusted) == sum(counts):  # a list's tensors come one by one
+            flat = iter(adjusted)
+            adjusted = by_parameter(parameters, [list(islice(flat, n)) for n in counts])
+        for number, (new, own) in enumerate(zip(adjusted, self.inputs)):
             is_list = parameters[number].option is Option.DYNAMIC and is_sequence(new)
             if new is not None and len(arrays := new if is_list else [new]) == len(own):
                 values[number] = [as_tensor(*pair) for pair in zip(arrays, own)]
