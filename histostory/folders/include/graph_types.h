@@ -104,8 +104,8 @@ struct TensorDesc {
     Shape GetShape() const { return {}; }
 };
 struct Operator {
-    TensorDesc GetInputDesc(uint32_t) const { return {}; }
-    TensorDesc GetOutputDesc(uint32_t) const { return {}; }
+    template <class IndexOrName> TensorDesc GetInputDesc(IndexOrName) const { return {}; }
+    template <class IndexOrName> TensorDesc GetOutputDesc(IndexOrName) const { return {}; }
     TensorDesc GetInputDescByName(const char*) const { return {}; }
     template <class T> graphStatus GetAttr(const char*, T&) const { return GRAPH_FAILED; }
 };
