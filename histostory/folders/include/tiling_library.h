@@ -53,3 +53,15 @@ inline void GetFmodTmpBufferFactorSize(uint32_t element_bytes, uint32_t& tensors
 using std::map;
 using std::string;
 using std::vector;
+
+// Tiling for older chips reads what their compiler reports, as JSON. For this chip that is empty.
+namespace nlohmann {
+struct json {
+    template <class Text> static json parse(const Text&) { return {}; }
+    bool empty() const { return true; }
+    bool contains(const std::string&) const { return false; }
+    size_t count(const std::string&) const { return 0; }
+    const json& operator[](const std::string&) const { return *this; }
+    template <class T> T get() const { return {}; }
+};
+}  // namespace nlohmann
