@@ -20,6 +20,16 @@ from histostory.ir.types import Array
 Arrays = list[list[Array]]  # like `Tensors`
 
 
+class _OneNumber(np.ndarray[Any, Any]):
+    """Goldens call int() on an input of shape (1,), which only older versions of NumPy allow."""
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+
 class CaseData:
     def __init__(self, case: Case, definition: Definition, golden: Golden) -> None:
         self.case, self.definition, self._golden, self.name = case, definition, golden, case.name
@@ -34,7 +44,8 @@ class CaseData:
 
     def _for_python(self, arrays: Arrays) -> list[Any]:
         """Copies, as a golden takes them."""
-        return deepcopy(by_parameter(self.definition.inputs, arrays))
+        given = [[e.view(_OneNumber) if e.size == 1 else e for e in own] for own in arrays]
+        return deepcopy(by_parameter(self.definition.inputs, given))
 
     @cached_property
     def _keywords(self) -> dict[str, Any]:
@@ -59,7 +70,8 @@ class CaseData:
     def values(self) -> Arrays:
         case, parameters = self.case, self.definition.inputs
         self._golden.require(case.operator)
-        random, values = np.random.default_rng(zlib.crc32(self.name.encode())), []
+        seed = zlib.crc32(self.name.encode())
+        random, values = np.random.default_rng(seed), []
         try:
             for parameter, own in zip(parameters, self.inputs):
                 given = case.attributes.get(parameter.name)
@@ -68,6 +80,7 @@ class CaseData:
         except (TypeError, ValueError, OverflowError) as error:
             raise case.refuse(f"`{parameter.name}` cannot be given its values: {error}") from None
         arguments = self._for_python(values)
+        np.random.seed(seed)  # input functions draw from NumPy's shared generator
         adjusted = self._golden.adjusted(case.operator, arguments, self._keywords)
         if adjusted is None:  # it may have changed them in place
             adjusted = arguments
