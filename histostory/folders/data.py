@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Sequence
 from copy import deepcopy
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,16 @@ from histostory.folders.values import as_numpy, as_tensor, drawn
 from histostory.ir.types import Array
 
 Arrays = list[list[Array]]  # like `Tensors`
+
+
+class _OneNumber(np.ndarray[Any, Any]):
+    """Goldens call int() on an input of shape (1,), which only older versions of NumPy allow."""
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
 
 
 class CaseData:
@@ -33,7 +44,8 @@ class CaseData:
 
     def _for_python(self, arrays: Arrays) -> list[Any]:
         """Copies, as a golden takes them."""
-        return deepcopy(by_parameter(self.definition.inputs, arrays))
+        given = [[e.view(_OneNumber) if e.size == 1 else e for e in own] for own in arrays]
+        return deepcopy(by_parameter(self.definition.inputs, given))
 
     @cached_property
     def _keywords(self) -> dict[str, Any]:
@@ -58,7 +70,8 @@ class CaseData:
     def values(self) -> Arrays:
         case, parameters = self.case, self.definition.inputs
         self._golden.require(case.operator)
-        random, values = np.random.default_rng(zlib.crc32(self.name.encode())), []
+        seed = zlib.crc32(self.name.encode())
+        random, values = np.random.default_rng(seed), []
         try:
             for parameter, own in zip(parameters, self.inputs):
                 given = case.attributes.get(parameter.name)
@@ -67,10 +80,16 @@ class CaseData:
         except (TypeError, ValueError, OverflowError) as error:
             raise case.refuse(f"`{parameter.name}` cannot be given its values: {error}") from None
         arguments = self._for_python(values)
+        np.random.seed(seed)  # input functions draw from NumPy's shared generator
         adjusted = self._golden.adjusted(case.operator, arguments, self._keywords)
         if adjusted is None:  # it may have changed them in place
             adjusted = arguments
-        for number, (new, own) in enumerate(zip(listed(adjusted), self.inputs)):
+        adjusted = listed(adjusted)
+        counts = [len(own) or 1 for own in self.inputs]
+        if len(counts) < len(adjusted) == sum(counts):  # a list's tensors come one by one
+            flat = iter(adjusted)
+            adjusted = by_parameter(parameters, [list(islice(flat, n)) for n in counts])
+        for number, (new, own) in enumerate(zip(adjusted, self.inputs)):
             is_list = parameters[number].option is Option.DYNAMIC and is_sequence(new)
             if new is not None and len(arrays := new if is_list else [new]) == len(own):
                 values[number] = [as_tensor(*pair) for pair in zip(arrays, own)]
