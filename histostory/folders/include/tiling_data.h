@@ -1,6 +1,7 @@
 // Tiling structs that only the host declares. The vendor's build generates the kernel's copy of each.
 //
 // There a field is aligned to the size of its element. A nested struct, and the whole, are aligned to 8 B.
+// A copy of a struct shares the original's bytes, as the vendor's does, and some operators fill theirs through one.
 
 namespace optiling {
 
@@ -8,7 +9,7 @@ class TilingDef {
   public:
     struct Field {
         const char *type, *name;
-        ptrdiff_t place;  // from this object
+        ptrdiff_t place;  // from this object, to a nested struct or to the pointer to the elements
         size_t size;      // of an element; 0 for a nested struct
         size_t count;     // 0 unless it is an array
     };
@@ -27,6 +28,12 @@ class TilingDef {
   protected:
     void* __hs_buffer;  // if it is set, every change is written through to it
 
+    std::vector<std::shared_ptr<void>> __hs_owned;
+
+    template <class T> T* __hs_new(size_t count) {
+        __hs_owned.emplace_back(calloc(count + 1, sizeof(T)), free);
+        return (T*)__hs_owned.back().get();
+    }
     bool __hs_add(const char* type, const char* name, const void* member, size_t size, size_t count) {
         __hs_fields.push_back({type, name, (const char*)member - (const char*)this, size, count});
         return true;
@@ -39,7 +46,7 @@ class TilingDef {
         auto align = [&](size_t unit) { bytes.resize((bytes.size() + unit - 1) / unit * unit); };
         for (const Field& each : __hs_fields) {
             align(each.size ? each.size : 8);
-            if (each.size) bytes.append((const char*)this + each.place, each.size * std::max<size_t>(each.count, 1));
+            if (each.size) bytes.append(*(const char* const*)((const char*)this + each.place), each.size * std::max<size_t>(each.count, 1));
             else bytes += __hs_nested(each).__hs_bytes();
         }
         align(8);
@@ -62,14 +69,14 @@ inline std::map<std::string, TilingDef*>& __hs_structs() {
         explicit Name(void* buffer) : TilingDef(#Name, buffer) {}
 #define END_TILING_DATA_DEF }
 #define TILING_DATA_FIELD_DEF(T, name) \
-    T name##_ = {}; \
+    T* name##_ = __hs_new<T>(1); \
     bool __hs_has_##name = __hs_add(#T, #name, &name##_, sizeof(T), 0); \
-    void set_##name(T value) { name##_ = value, __hs_changed(); } \
-    T get_##name() const { return name##_; }
+    void set_##name(T value) { *name##_ = value, __hs_changed(); } \
+    T get_##name() const { return *name##_; }
 #define TILING_DATA_FIELD_DEF_ARR(T, count, name) \
-    T name##_[count] = {}; \
-    bool __hs_has_##name = __hs_add(#T, #name, name##_, sizeof(T), count); \
-    void set_##name(const T* values) { memmove(name##_, values, sizeof name##_), __hs_changed(); } \
+    T* name##_ = __hs_new<T>(count); \
+    bool __hs_has_##name = __hs_add(#T, #name, &name##_, sizeof(T), count); \
+    void set_##name(const T* values) { memmove(name##_, values, (count) * sizeof(T)), __hs_changed(); } \
     T* get_##name() { return name##_; }
 #define TILING_DATA_FIELD_DEF_STRUCT(T, name) \
     T name; \
