@@ -65,6 +65,7 @@ class Launch:
         # It stands for every tensor's buffer, where the code does not tell which one is meant.
         self.tensors = Buffer("UB", Space.UB, memory.nowhere.holds, memory.nowhere.data)
         self.static_bytes = 0  # of UB, for the kernel's own arrays
+        self.tensors_end = self.ub.size  # where a tensor at an address is cut off
         self.log, self.others = GmLog(), OtherCores(blocks)
         self.meetings: dict[Hashable, Meeting] = {}
         # For each word of GM that may be a flag, what its readers learn. None if nobody reads one.
@@ -377,13 +378,19 @@ class Core:
         return Start(self.pipes.issued[SCALAR], self.pipes.before_last(pipe))
 
     def copied(
-        self, buffer: Buffer, span: Span, kind: Kind, pipe: int, start: Start | None = None
+        self,
+        buffer: Buffer,
+        span: Span,
+        kind: Kind,
+        pipe: int,
+        start: Start | None = None,
+        value: int = 0,
     ) -> None:
-        """Notes what the newest copy on a pipe does to GM."""
+        """Notes what the newest copy on a pipe does to GM. `value` is as the log has it."""
         issued = self.pipes.issued
         before = start or (issued[SCALAR], self.pipes.known[pipe])
         self.launch.log.add(
-            (buffer, kind, self.where, self.block, pipe, issued[pipe], before, 0), span
+            (buffer, kind, self.where, self.block, pipe, issued[pipe], before, value), span
         )
         self.report(buffer, span, kind)
 
