@@ -63,7 +63,7 @@ STEPS = 0.2, -0.1, 0.03, -0.01
 HELD = 0.8
 WIDEST = 0.32  # high / low is then 1.9. A wider range says too little, unless a caveat explains it.
 
-Map = Callable[[Callable[[Array], Array], Iterable[Array]], Iterable[Array]]
+Map = Callable[..., Iterable[Array]]  # the built-in `map`, or that of a pool of processes
 
 
 class Term(NamedTuple):
@@ -101,10 +101,10 @@ class Evidence(NamedTuple):
         ratios += [max(each.predicted_ns(chip), 1) / each.measured_ns for each in self.probes]
         return np.log(np.maximum(ratios, 1e-3))
 
-    def slopes(self, logarithms: Array, step: float, map: Map = map) -> Array:
+    def slopes(self, logarithms: Array, step: float, mapped: Map = map) -> Array:
         """[figure, constant]. They take most of the time."""
         points = [logarithms, *(logarithms + step * np.eye(len(logarithms)))]
-        here, *moved = map(self.misses, points)
+        here, *moved = mapped(self.misses, points)
         return (np.array(moved) - here).T / step
 
 
@@ -125,10 +125,10 @@ def improved(evidence: Evidence, start: Array, slopes: Array, without: str | Non
     return np.asarray(found.x)
 
 
-def fit(evidence: Evidence, map: Map = map) -> Array:
+def fit(evidence: Evidence, mapped: Map = map) -> Array:
     found = MIDDLE
     for step in STEPS:
-        found = improved(evidence, found, evidence.slopes(found, step, map))
+        found = improved(evidence, found, evidence.slopes(found, step, mapped))
     return found
 
 
@@ -198,7 +198,7 @@ def main(output: Path) -> None:
         evidence, names = Evidence(samples, probes()), [each.name for each in EXPERIMENTS]
         spread = partial(pool.map, chunksize=7)
         found = fit(evidence, spread)
-        slopes = sum(evidence.slopes(found, step, spread) for step in (0.1, -0.1)) / 2
+        slopes = np.mean([evidence.slopes(found, step, spread) for step in (0.1, -0.1)], axis=0)
         others = pool.map(partial(fit_without, evidence, found, slopes), names)
         best, folds = rounded(found), dict(zip(names, map(rounded, others)))
     for name, sources in determining(evidence, slopes).items():
