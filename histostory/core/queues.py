@@ -116,7 +116,7 @@ class Buffers:
                 )
                 core.fail("bounds", summary, "make the pool larger")
             raise CapacityError.of_ub(pool.start + pool.used, pool.end, core.where)
-        core.ub_bytes = max(core.ub_bytes, pool.start + pool.used)
+        core.ub_bytes = max(core.ub_bytes, min(pool.start + pool.used, core.launch.tensors_end))
         return address
 
     def make_pool(self, parent: int, size: int, shared: int) -> int:
@@ -142,10 +142,16 @@ class Buffers:
 
     def tensor_at(self, address: int, size: int, element: Type) -> int:
         """Its size is only a claim, which may be too large: the accesses are what must fit."""
-        core, limit = self._core, self._core.launch.tensors_end
+        core = self._core
         address &= 0xFFFFFFFF  # as of a pointer that was turned into a number
         if address % BLOCK:
             core.fail("bounds", f"a tensor's address is {address:,}, no multiple of {BLOCK} B")
+        size = self._claim(address, size)
+        return self._pointer(_name_in(core.where.text), address, round_up(size, BLOCK), element)
+
+    def _claim(self, address: int, size: int) -> int:
+        """Returns how many of those bytes the kernel may use."""
+        core, limit = self._core, self._core.launch.tensors_end
         if address + size > limit:
             summary = f"a tensor of {size:,} B at the address {address:,} ends beyond "
             summary += f"the {limit:,} B of UB that the kernel may use"
@@ -154,7 +160,7 @@ class Buffers:
             core.launch.warn("bounds", summary, core.where)
             size = limit - address
         core.ub_bytes = max(core.ub_bytes, address + size)
-        return self._pointer(_name_in(core.where.text), address, round_up(size, BLOCK), element)
+        return size
 
     def rest_of_ub(self, element: Type) -> int:
         """PopStackBuffer: what the TPipe has not handed out."""
@@ -177,11 +183,11 @@ class Buffers:
     def place_buffer(self, number: int, address: int, size: int) -> None:
         core, queue = self._core, self._queues[number]
         tenure = Tenure(queue.producer, queue.consumer)
-        slot = _Slot(_name_in(core.where.text), address, round_up(size, BLOCK), tenure)
-        if address + slot.size > self._pools[0].end:
-            raise CapacityError.of_ub(address + slot.size, self._pools[0].end, core.where)
-        core.ub_bytes = max(core.ub_bytes, address + slot.size)
-        queue.slots.append(slot)
+        size = round_up(size, BLOCK)
+        if address + size > self._pools[0].end:
+            raise CapacityError.of_ub(address + size, self._pools[0].end, core.where)
+        size = self._claim(address, size)
+        queue.slots.append(_Slot(_name_in(core.where.text), address, size, tenure))
         if sum(len(each.slots) for each in self._in_pool.get(0, ())) > MOST_BUFFERS:
             core.warn(
                 f"the chip allows {MOST_BUFFERS} buffers in a kernel; use fewer and larger ones"

@@ -27,6 +27,20 @@ def test_too_long_a_tensor_is_a_warning_and_an_access_beyond_the_end_a_fault(end
     assert fault(near_the_end(end, threads, 40), X, y).kind == "bounds"
 
 
+def test_the_last_buffer_may_end_in_the_data_cache_of_threads_but_not_be_used_there():
+    def kernel(last):
+        return on_a_core(
+            f"""TBuf<> rest; pipe.InitBuffer(rest, 220 << 10); auto t = rest.Get<int>();
+            DataCopy(t[{last}], gx, 32); WAIT(MTE2_V); asc_vf_call<twice>(dim3(32), UB(t[{last}]));
+            WAIT(V_MTE3); DataCopy(gy, t[{last}], 32);"""
+        ).with_dynamic_ub(216 << 10)[1]
+
+    [warning] = kernel(0)(X, y := ints(32)).warnings
+    assert "ends beyond the 221,184 B" in warning.message
+    assert y.tolist() == list(range(0, 64, 2))
+    assert fault(kernel(54 << 10), X, y).kind == "bounds"
+
+
 def test_a_tensor_must_start_in_ub():
     kernel = on_a_core("LocalTensor<int> t(TPosition::VECCALC, 1 << 18, 8); DataCopy(t, gx, 8);")
     assert "ends beyond" in fault(kernel[1], X, ints(8)).summary
