@@ -10,7 +10,8 @@ from histostory.cli.session import Session, warn
 from histostory.cli.targets import is_operator, split
 from histostory.errors import InputError, plural
 from histostory.files import check_writable, write_all
-from histostory.harness.baseline import load_baseline
+from histostory.harness.baseline import Baseline, load_baseline
+from histostory.harness.breakdown import Breakdown
 from histostory.harness.msprof import Measured, matched, read_msprof
 from histostory.harness.sized import Sized
 from histostory.harness.transfer import check_actual
@@ -19,6 +20,7 @@ from histostory.histogram.mismatch import mismatch
 from histostory.histogram.rule import MOST_BINS
 from histostory.histogram.target import CASE_FILES
 from histostory.report import plots, tables
+from histostory.report.changes import against_baseline
 from histostory.report.document import Document, Line
 from histostory.report.measured import against_msprof
 from histostory.report.rows import Row
@@ -51,6 +53,7 @@ def run(
     document: Document = [tables.status(row.name, row.passed, target.case), session.heading(target)]
     if profile := row.profile:
         document.append(Line(f"Launch: {tables.launch_of(row)}"))
+        document += tables.parts_of(row)
         if measured:
             row = _with_measured(row, profile.launches, measured, document)
         else:
@@ -139,6 +142,22 @@ def verify_output(session: Session, actual: Path) -> bool:
     return session.finish([tables.status(row.name, row.passed), Line(f"Data: {data}")], [row])
 
 
+def _conclusions(
+    baseline: Baseline, rows: Sequence[Row], regressions: Sequence[str], tolerance: float
+) -> Document:
+    document: Document = [Line(each, "bold") for each in regressions]
+    if not regressions:
+        document.append(Line(f"No kernel is more than {tolerance:g}% slower than the baseline."))
+    elif not baseline.breakdowns:
+        document.append(
+            Line("This baseline has no times of lines. A new one will tell which moved.")
+        )
+    if gains := list(baseline.gains(rows, tolerance)):
+        document += (Line(f"Gain: {each}.") for each in gains)
+        document.append(Line("Record the baseline again, or losing that gain will go unnoticed."))
+    return document
+
+
 def compare(
     session: Session, files: Sequence[Path], baseline_file: Path | None, tolerance: float
 ) -> bool:
@@ -162,15 +181,19 @@ def compare(
     added = {} if operators else {t.name: _ADDED[t.case] for t in targets if t.case is not None}
     document += [session.heading(*targets), *tables.comparison(rows, added)]
     faults = [row.fault for row in rows if row.error]
+    is_json = session.options.format == "json"
+    explained = rows if baseline or is_json else []
+    breakdowns = {row.name: Breakdown.of(row.profile) for row in explained if row.profile}
     if baseline:
-        rows = [baseline.compared(row, tolerance) for row in rows]
+        moved = {row.name: baseline.changes(row, breakdowns.get(row.name)) for row in rows}
+        rows = [baseline.compared(row, moved[row.name], tolerance) for row in rows]
         regressions = [f"Regression: {text}" for text in baseline.regressions(rows, tolerance)]
-        document += (Line(each, "bold") for each in regressions)
-        if not regressions:
-            document.append(
-                Line(f"No kernel is more than {tolerance:g}% slower than the baseline.")
-            )
+        document += against_baseline(rows, moved, tolerance)
+        document += _conclusions(baseline, rows, regressions, tolerance)
         faults += regressions
+    if is_json:
+        kept = {name: each.as_dict() for name, each in breakdowns.items()}
+        rows = [row.adding(breakdown=kept.get(row.name)) for row in rows]
     passed = session.finish(document, rows, faults)
     if session.options.plot:
         subject = "Operators" if operators else "The histogram"

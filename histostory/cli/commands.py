@@ -18,6 +18,7 @@ from histostory.cli.options import (
     percentage,
     shared,
     sizes,
+    varied,
 )
 
 if TYPE_CHECKING:
@@ -73,23 +74,31 @@ def main() -> None:
     help="Of a raw file, such as int32. Default: float32.",
 )
 @click.option("--operator", type=PATH, metavar="TARGET", help="An operator's data instead.")
-def gen_data(operator: Path | None, **given: Any) -> None:
+@shared("defines")
+def gen_data(operator: Path | None, defines: tuple[tuple[str, str], ...], **given: Any) -> None:
     """Write a data set and its golden output."""
     from histostory.cli import making
 
+    if defines and not operator:
+        raise click.UsageError("-D is for the file of --operator")
     if not operator:
         return making.gen_data(**given)
     if _was_given(*given.keys() - {"output"}):
         raise click.UsageError("an operator makes its own data: with --operator give only --output")
-    making.gen_operator_data(operator, given["output"])
+    making.gen_operator_data(operator, given["output"], defines)
 
 
 @main.command(
-    epilog=_example("new mine.py --case 1", "new mine.asc --case 3", "new op.py --operator")
+    epilog=_example(
+        "new mine.py --case 1",
+        "new mine.asc --case 3",
+        "new op.py --operator",
+        "new op.asc --operator",
+    )
 )
 @click.argument("file", type=PATH, metavar="FILE.py|asc")
 @click.option("--case", type=CASE, default=1, metavar="N", help="Default: 1.")
-@click.option("--operator", is_flag=True, help="A short operator instead.")
+@click.option("--operator", is_flag=True, help="A short operator instead; for .asc, with its .py.")
 def new(file: Path, case: int, operator: bool) -> None:
     """Write a case in Python or Ascend C, or an operator, to edit."""
     from histostory.cli import making
@@ -200,11 +209,24 @@ def execute(files: tuple[Path, ...], arguments: list[str], **options: Any) -> bo
     return programs.execute(_session(options), files, arguments)
 
 
-@main.command(epilog=_example("sweep --case 3 --grid 2,4,8,16,32,64", "sweep mine.py"))
+@main.command(
+    epilog=_example(
+        "sweep --case 3 --grid 2,4,8,16,32,64",
+        "sweep mine.py",
+        "sweep op.py --vary TILE=1024,4096 --vary BUFFERS=1,2",
+    )
+)
 @_file
 @sizes("--grid", "grids", "G,...")
 @sizes("--block", "blocks", "T,...")
 @sizes("--launch-bounds", "bounds", "T,...")
+@click.option(
+    "--vary",
+    multiple=True,
+    callback=varied,
+    metavar="NAME=A,...",
+    help="Values to try for a macro or a constant.",
+)
 @shared("case", "data", *CPP, *DEVICE, "format", "plot")
 def sweep(
     file: Path | None,
@@ -212,12 +234,13 @@ def sweep(
     grids: list[int],
     blocks: list[int],
     bounds: list[int],
+    vary: dict[str, list[str]],
     **options: Any,
 ) -> bool:
-    """Try launches and name the best. Without lists, it searches."""
+    """Try launches, macros or constants and name the best. Without lists, it searches."""
     from histostory.cli import tuning
 
-    return tuning.sweep(_session(options), case, file, grids, blocks, bounds)
+    return tuning.sweep(_session(options), case, file, grids, blocks, bounds, vary)
 
 
 @main.command(epilog=_example("occupancy --threads 256 --registers 32 --shared 16384"))

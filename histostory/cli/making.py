@@ -1,5 +1,6 @@
 """`gen-data` and `new`: the commands that write files to start from."""
 
+import json
 import shlex
 from pathlib import Path
 
@@ -48,9 +49,9 @@ def gen_data(
         click.echo("Warning: no value is inside the range, so every count is zero.", err=True)
 
 
-def gen_operator_data(file: Path, output: Path) -> None:
+def gen_operator_data(file: Path, output: Path, defines: tuple[tuple[str, str], ...]) -> None:
     check_writable(output / DESCRIPTION)
-    target = Session(Options()).target(None, file)
+    target = Session(Options(defines=defines)).target(None, file)
     if not isinstance(problem := target.problem, Sized):
         raise InputError(f"{file} has no Operator; for a histogram, leave out --operator")
     with importable(target.path):
@@ -60,14 +61,31 @@ def gen_operator_data(file: Path, output: Path) -> None:
 
 def new(file: Path, case: int | None) -> None:
     """Without a case it writes an operator."""
-    with os_errors(file, "write"):
-        if file.is_symlink() or file.exists():
-            raise InputError(f"{file} already exists, and `new` never overwrites")
+    _require_absent(file)
+    if is_cpp(file) and file.suffix.lower() != ".asc":
+        raise InputError(f"`new` cannot write {file}: a case or an operator is .py or .asc")
+    if is_cpp(file) and case is None:
+        return _new_cpp_operator(file)
     source = CASES_FOLDER / "new_operator.py" if case is None else CASE_FILES[case]
-    if is_cpp(file) and (case is None or file.suffix.lower() != ".asc"):
-        allowed = "an operator is a .py file" if case is None else "a case is .py or .asc"
-        raise InputError(f"`new` cannot write {file}: {allowed}")
     write_all({file: (source.with_suffix(".asc") if is_cpp(file) else source).read_bytes()})
     click.echo(
         printable(f"Wrote {file}. Edit it, then: histostory verify {shlex.quote(str(file))}")
     )
+
+
+def _require_absent(file: Path) -> None:
+    with os_errors(file, "write"):
+        if file.is_symlink() or file.exists():
+            raise InputError(f"{file} already exists, and `new` never overwrites")
+
+
+def _new_cpp_operator(kernel: Path) -> None:
+    operator, template = kernel.with_suffix(".py"), CASES_FOLDER / "new_cpp_operator.asc"
+    _require_absent(operator)
+    text = template.with_suffix(".py").read_text("utf-8")
+    text = text.replace(f'"{template.name}"', json.dumps(kernel.name, ensure_ascii=False))
+    write_all({kernel: template.read_bytes(), operator: text.encode(errors="backslashreplace")})
+    target = shlex.quote(str(operator))
+    click.echo(printable(f"Wrote {kernel} and its operator {operator}. Edit them, then:"))
+    click.echo(printable(f"  histostory verify {target}"))
+    click.echo(printable(f"  histostory sweep {target} --vary TILE=1024,4096 --vary BUFFERS=1,2"))

@@ -75,7 +75,7 @@ _SHARED = {
         multiple=True,
         callback=_definitions,
         metavar="NAME=VALUE",
-        help="C++: define a macro.",
+        help="Define a macro of C++, or replace a Python file's constant.",
     ),
     "include": click.option(
         "-I", "include", type=PATH, multiple=True, metavar="DIR", help="C++: a folder of headers."
@@ -132,6 +132,32 @@ def sizes(option: str, name: str, metavar: str) -> Callable[[_F], _F]:
     return click.option(
         option, name, multiple=True, callback=_whole_numbers, metavar=metavar, help=text
     )
+
+
+def _split_values(text: str) -> list[str]:
+    """At the commas that are in no brackets."""
+    values, depth = [""], 0
+    for character in text:
+        depth += (character in "([{") - (character in ")]}")
+        if character == "," and not depth:
+            values.append("")
+        else:
+            values[-1] += character
+    return [each.strip() for each in values]
+
+
+def varied(
+    context: click.Context, option: click.Parameter, given: tuple[str, ...]
+) -> dict[str, list[str]]:
+    """Parses `NAME=a,b,c`, and joins the lists of a repeated name."""
+    lists: dict[str, list[str]] = {}
+    for text in given:
+        name, _, listed = text.partition("=")
+        values = _split_values(listed)
+        if not name.isidentifier() or not all(values) or not listed.isprintable():
+            raise click.BadParameter(f"{text!r} is not a name and its values, such as TILE=64,128")
+        lists[name] = list(dict.fromkeys([*lists.get(name, []), *values]))
+    return lists
 
 
 def percentage(context: click.Context, option: click.Parameter, value: float) -> float:

@@ -31,8 +31,10 @@ def profile(
 
 
 def _detailed(session: Session, row: Row) -> Row:
-    nests = session.options.format == "json"
-    return row.adding(**details(row.profile)) if row.profile and nests else row
+    if not row.profile or session.options.format != "json":
+        return row
+    parts = [_detailed(session, each).as_dict() for each in row.parts]
+    return row.adding(**details(row.profile), **({"parts": parts} if parts else {}))
 
 
 def profile_script(

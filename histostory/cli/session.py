@@ -27,7 +27,8 @@ from histostory.report.document import Document, Line
 from histostory.report.rows import Row
 from histostory.runtime.device import Device
 from histostory.runtime.hooks import loop_status, supervised
-from histostory.runtime.loading import is_cpp
+from histostory.runtime.loading import definitions, is_cpp
+from histostory.runtime.overrides import Overrides
 from histostory.runtime.userfile import importable
 
 
@@ -51,6 +52,8 @@ def publish(
 class Session:
     def __init__(self, options: Options) -> None:
         self.options = options
+        self._overrides: Overrides | None = None  # those of -D, while its names are unconfirmed
+        self._subject = ""  # the files that they are for
         self.device = Device(
             chip=options.chip,
             cores=options.cores,
@@ -82,11 +85,15 @@ class Session:
         chip = f"{cores} cores" if architecture.has_pipes else f"{architecture.name}, {cores} SMs"
         return Line(f"Data: {data}; {chip}")
 
-    def target(self, case: int | None, file: Path | None) -> Target:
+    def target(
+        self, case: int | None, file: Path | None, varied: Overrides | None = None
+    ) -> Target:
         """The one target of a command, which must be able to take the launch options."""
         if (case is None) == (file is None):
             raise click.UsageError("give either --case N or a file")
-        target, *others = self.targets([] if case is None else [case], [file] if file else [])
+        target, *others = self.targets(
+            [] if case is None else [case], [file] if file else [], varied
+        )
         if others:
             names = ", ".join(each.name for each in (target, *others))
             raise InputError(
@@ -95,13 +102,28 @@ class Session:
         target.require(self.options.grid, self.options.block or self.options.launch_bounds)
         return target
 
-    def targets(self, cases: Sequence[int], files: Sequence[Path]) -> list[Target]:
+    def targets(
+        self, cases: Sequence[int], files: Sequence[Path], varied: Overrides | None = None
+    ) -> list[Target]:
+        """`varied` is a point of a sweep, and has the values of -D among its own."""
         paths = [split(file)[0] for file in files]
-        if self._cpp != CppOptions() and not any(is_cpp(e) or e.is_dir() for e in paths):
-            raise click.UsageError("--kernel, -D, -I and --dynamic-ub are for a C++ file")
+        has_cpp = any(is_cpp(each) or each.is_dir() for each in paths)
+        if not has_cpp and replace(self._cpp, defines={}) != CppOptions():
+            raise click.UsageError("--kernel, -I and --dynamic-ub are for a C++ file")
+        if self.options.defines and not files:
+            raise click.UsageError("-D is for a C++ file or a Python file, and not for a case")
+        given = Overrides(definitions(self._cpp.defines)) if self.options.defines else None
         with self.aside():
             loaded = list(map(load_case, dict.fromkeys(cases)))
-            loaded += [each for file in dict.fromkeys(files) for each in self._loaded(file)]
+            for file in dict.fromkeys(files):
+                is_python = not (is_cpp(path := split(file)[0]) or path.is_dir())
+                overrides = varied or (given if is_python else None)
+                loaded += (replace(t, overrides=overrides) for t in self._loaded(file, overrides))
+        if given and not has_cpp:  # a compiler takes any -D
+            self._overrides = Overrides(given.values, (varied or given).seen)
+            self._subject = ", ".join(dict.fromkeys(each.name for each in paths))
+            if not varied and all(target.has_grid for target in loaded):
+                self.require_defines()
         if self.options.data and any(target.problems for target in loaded):
             raise click.UsageError("--data is for histograms: an operator makes its own data")
         options, names, targets = self.options, [target.name for target in loaded], {}
@@ -118,9 +140,14 @@ class Session:
             targets[target.name] = target
         return list(targets.values())
 
-    def _loaded(self, file: Path) -> list[Target]:
+    def require_defines(self) -> None:
+        """Refuse a -D that has set nothing. A function may load its kernels only when it runs."""
+        if self._overrides:
+            self._overrides.seen.require(self._overrides.values, self._subject)
+
+    def _loaded(self, file: Path, overrides: Overrides | None) -> list[Target]:
         if not split(file)[0].is_dir():
-            return load_targets(file, self._cpp)
+            return load_targets(file, self._cpp, overrides)
         from histostory.cli.folders import first_case  # other targets should not pay for it
 
         return [first_case(self, *split(file))]
@@ -197,6 +224,9 @@ class Session:
         """Print the results, then each fault once. Returns whether all passed."""
         records = rows.as_dict() if isinstance(rows, Row) else [row.as_dict() for row in rows]
         rows = [rows] if isinstance(rows, Row) else rows
+        ended = [row.profile for row in rows if row.profile or row.error]
+        if ended and all(ended):  # a fault may have come before a kernel was loaded
+            self.require_defines()
         publish(self.options.format, [*document, *tables.launch_origins(rows)], records)
         sys.stdout.flush()
         if faults is None:

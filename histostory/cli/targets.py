@@ -1,16 +1,22 @@
 """Turns what a command names into targets: a case, a histogram's file, or operators."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from traceback import walk_tb
+from typing import Any
 
-from histostory.errors import InputError, suggestion
+from histostory.errors import InputError, KernelError, suggestion
 from histostory.harness.operators import Operator
 from histostory.harness.target import Target
 from histostory.histogram.cpp_target import CppOptions, load_cpp
 from histostory.histogram.problem import Counting
 from histostory.histogram.target import from_names
 from histostory.runtime import userfile
-from histostory.runtime.loading import is_cpp
+from histostory.runtime.hooks import supervised
+from histostory.runtime.loading import is_cpp, load
+from histostory.runtime.overrides import Overrides
+from histostory.runtime.unloaded import Unloaded
 
 
 def is_operator(target: Target) -> bool:
@@ -23,12 +29,13 @@ def split(given: Path) -> tuple[Path, str | None]:
     return (given.with_name(file), name) if colons and file else (given, None)
 
 
-def load_targets(given: Path, cpp: CppOptions) -> list[Target]:
+def load_targets(given: Path, cpp: CppOptions, overrides: Overrides | None = None) -> list[Target]:
     """An operator comes with its problems, and a histogram kernel without."""
     path, wanted = split(given)
-    if is_cpp(path):
-        return [load_cpp(path, replace(cpp, kernel=wanted or cpp.kernel))]
-    names = userfile.names_in(path)
+    with supervised(overrides=overrides):
+        if is_cpp(path):
+            return [load_cpp(path, replace(cpp, kernel=wanted or cpp.kernel))]
+        names = _names_in(path, overrides)
     operators = {name: value for name, value in names.items() if isinstance(value, Operator)}
     if wanted is None and not operators:
         return [from_names(path, names)]
@@ -36,4 +43,28 @@ def load_targets(given: Path, cpp: CppOptions) -> list[Target]:
         hint = suggestion(wanted, operators) or f"; it has {', '.join(operators) or 'none'}"
         raise InputError(f"{path} has no operator `{wanted}`{hint}")
     chosen = [name for name in operators if wanted in (None, name)]
+    kernels = [operators[name].kernel for name in chosen]
+    if len(failed := [each for each in kernels if isinstance(each, Unloaded)]) == len(kernels):
+        raise failed[0].error
     return [replace(operators[name].target(name), path=path) for name in chosen]
+
+
+def _names_in(path: Path, overrides: Overrides | None) -> dict[str, Any]:
+    """If a `load` stops the file, it is run again so that only that kernel's operators fail."""
+    try:
+        return userfile.names_in(path, overrides)
+    except (KernelError, InputError) as error:
+        if not _is_from_load(error):
+            raise
+        with suppress(KernelError, InputError), supervised(defers_faults=True):
+            names = userfile.names_in(path, overrides)
+            if any(isinstance(value, Operator) for value in names.values()):
+                return names
+        raise
+
+
+def _is_from_load(error: BaseException) -> bool:
+    """Bad input is raised anew with the user's line, so its own frames are in its context."""
+    causes = filter(None, (error, error.__context__))
+    frames = (frame for each in causes for frame, _ in walk_tb(each.__traceback__))
+    return any(frame.f_code is load.__code__ for frame in frames)

@@ -7,6 +7,9 @@ from pathlib import Path
 
 from histostory.errors import InputError
 from histostory.files import read_text
+from histostory.harness.breakdown import Breakdown
+from histostory.harness.changes import changes
+from histostory.report.changes import Changes, has_gained
 from histostory.report.rows import Row
 
 
@@ -14,13 +17,19 @@ from histostory.report.rows import Row
 class Baseline:
     times: dict[str, float | None]  # None where the kernel had a fault
     chips: set[str]
+    breakdowns: dict[str, Breakdown]  # which early versions did not write
 
-    def compared(self, row: Row, tolerance_percent: float) -> Row:
+    def changes(self, row: Row, now: Breakdown | None) -> Changes:
+        before = self.breakdowns.get(row.name)
+        return changes(before, now, self.chips == {row.chip_id}) if before and now else Changes()
+
+    def compared(self, row: Row, moved: Changes, tolerance_percent: float) -> Row:
         """With the keys that say how it has changed."""
         before, after = self.times.get(row.name), row.time_us
         change = 100 * (after / before - 1) if before and after else None
         regressed = change is not None and change > tolerance_percent + 1e-7
-        return row.adding(baseline_us=before, change_percent=change, regressed=regressed)
+        row = row.adding(baseline_us=before, change_percent=change, regressed=regressed)
+        return row.adding(changes=[each.as_dict() for each in moved.lines])
 
     def regressions(self, rows: Sequence[Row], tolerance_percent: float) -> Iterator[str]:
         """Of rows that have been compared."""
@@ -33,6 +42,14 @@ class Baseline:
                 yield (
                     f"{name} is predicted {change:.1f}% slower than the baseline "
                     f"({before:.2f} to {after:.2f} µs; the tolerance is {tolerance_percent:g}%)"
+                )
+
+    def gains(self, rows: Sequence[Row], tolerance_percent: float) -> Iterator[str]:
+        for row in rows:
+            if has_gained(row, tolerance_percent):
+                yield (
+                    f"{row.name} is predicted {-row.extras['change_percent']:.1f}% faster than the "
+                    f"baseline ({self.times[row.name]:.2f} to {row.time_us:.2f} µs)"
                 )
 
 
@@ -78,4 +95,9 @@ def load_baseline(path: Path, data_ids: Mapping[str, str]) -> Baseline:
     times = {row["name"]: row.get("task_duration_us") for row in rows}
     if len(times) < len(rows):
         raise foreign("a name appears twice")
-    return Baseline(times, {row["chip_id"] for row in rows})
+    try:
+        described = (row for row in rows if row.get("breakdown") is not None)
+        breakdowns = {row["name"]: Breakdown.from_dict(row["breakdown"]) for row in described}
+    except ValueError:
+        raise foreign("a row's `breakdown` is damaged") from None
+    return Baseline(times, {row["chip_id"] for row in rows}, breakdowns)

@@ -4,6 +4,7 @@ import json
 import math
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from copy import copy
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -12,10 +13,14 @@ from histostory.errors import InputError, KernelWarning, Position
 from histostory.harness import sweep
 from histostory.harness.sized import Sized
 from histostory.harness.target import Target, check
-from histostory.report.rows import Shape
+from histostory.harness.varying import Variation
+from histostory.report.rows import Row, Shape
 from histostory.runtime import userfile
 from histostory.runtime.device import Device, is_whole
+from histostory.runtime.hooks import supervised
 from histostory.runtime.kernels import Launchable
+from histostory.runtime.loading import definitions, reloader
+from histostory.runtime.overrides import Overrides
 from histostory.timing.profile import Profile
 
 Sizes = int | Iterable[int] | None
@@ -94,18 +99,51 @@ class Operator:
         return row.profile
 
     def sweep(
-        self, grid: Sizes = None, block: Sizes = None, launch_bounds: Sizes = None
+        self,
+        grid: Sizes = None,
+        block: Sizes = None,
+        launch_bounds: Sizes = None,
+        vary: Mapping[str, Iterable[object]] | None = None,
     ) -> list[dict[str, Any]]:
-        """The rows of `histostory sweep --format json`. With no list it searches."""
+        """The rows of `histostory sweep --format json`. With no list it searches.
+
+        `vary` has the values to try for each of some macros of its C++.
+        """
         given = {"grid": grid, "block": block, "launch_bounds": launch_bounds}
         axes, device = [_axis(name, sizes) for name, sizes in given.items()], Device()
-        rows = sweep.sweep(
-            self.target(),
-            axes,
-            device.chip,
-            lambda targets: [check(each, each.problem, device)[0] for each in targets],
-        )
+
+        def checked(target: Target, step: str = "") -> Row:
+            substitute = reloader(target.overrides) if target.overrides else None
+            with supervised(substitute=substitute):
+                return check(target, target.problem, device)[0]
+
+        if values := _values({} if vary is None else vary):
+            rows = Variation(self.target().name, self._under, checked).sweep(values, axes, {})
+        else:
+            rows = sweep.sweep(self.target(), axes, device.chip, lambda t: list(map(checked, t)))
+            rows = [row.adding(defines={}) for row in rows]
         return [json.loads(json.dumps(row.as_dict())) for row in rows]
+
+    def _under(self, overrides: Overrides) -> Target:
+        other = copy(self)
+        if isinstance(self.kernel, Launchable):
+            other.kernel = reloader(overrides)(self.kernel)
+            if other.kernel is self.kernel:
+                remedy = "for a Python file's constants, use `histostory sweep --vary`"
+                raise InputError(f"`vary` sets macros of C++, and this kernel is Python; {remedy}")
+        return replace(other.target(self.target().name), overrides=overrides)
+
+
+def _values(vary: Any) -> dict[str, list[str]]:
+    if not isinstance(vary, Mapping):
+        raise InputError(f"`vary` must be a dict such as {{'TILE': [64, 128]}}, not {vary!r}")
+    texts = {}
+    for name, given in vary.items():
+        values = list(given) if isinstance(given, Iterable) and type(given) is not str else [given]
+        if not values:
+            raise InputError(f"`vary` has no value for `{name}`")
+        texts[name] = list(dict.fromkeys(definitions({name: each})[name] for each in values))
+    return texts
 
 
 def _shape(name: str, given: Any) -> Shape | None:

@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import os
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -22,6 +23,7 @@ from histostory.harness.arguments import (
 )
 from histostory.harness.blame import blame
 from histostory.harness.difference import EXACT, Tolerance, is_float
+from histostory.harness.fingerprint import fingerprint
 from histostory.harness.luck import left_alone, may_be_meant
 from histostory.harness.target import Outcome, Problem, Trial
 from histostory.ir.types import Array
@@ -44,9 +46,29 @@ class Sized(Problem):
         self._operator, self.size, self.name = operator, size, f"size {size}"
         self._tolerance = Tolerance(operator.rtol, operator.atol)
         self._empty: list[str] = []  # the arguments that come from np.empty
+        self._makers: tuple[object, object] | None = None  # of the data, and of what is expected
 
     def __str__(self) -> str:
         return self.name
+
+    def take_over(self, earlier: "Sized | None") -> None:
+        """Keep what an earlier run of the operator's file has made, where it would be the same.
+
+        To be called before anything is made, since making it may change the file's variables.
+        """
+        operator, folder = self._operator, os.path.dirname(self._operator.where.file)
+        self._makers = (
+            fingerprint([operator.arguments, self.size], folder),
+            fingerprint(operator.reference, folder),
+        )
+        if not earlier or not earlier._makers:
+            return
+        is_same = [ours == theirs for ours, theirs in zip(self._makers, earlier._makers)]
+        if operator.arguments is earlier._operator.arguments and self.size is earlier.size:
+            is_same = [True, is_same[1] or operator.reference is earlier._operator.reference]
+        kept = ["given", "before", "_empty"] if is_same[0] else []
+        kept += ["expected", "pure_outputs", "id"] if all(is_same) else []
+        vars(self).update({name: made for name, made in vars(earlier).items() if name in kept})
 
     def _refuse(self, function: Callable[..., Any], reason: str) -> NoReturn:
         name, where = getattr(function, "__name__", "the function"), userfile.place_of(function)

@@ -1,7 +1,7 @@
 """Tries launches: those that are listed, or else a short search."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from dataclasses import replace
 from itertools import product
 
@@ -17,16 +17,34 @@ _BLOCKS = 128, 256, 512, 1024, 2048
 _SMALL_BLOCKS = 64, 32  # slow to simulate, so tried only while smaller is better
 
 CheckAll = Callable[[Sequence[Target]], list[Row]]
+Launch = tuple[int | None, int | None, int | None]  # grid, block and bound; None for the file's
 
 
 def sweep(target: Target, axes: Sequence[Sequence[int]], chip: Chip, check: CheckAll) -> list[Row]:
     """`axes` are the grids, the blocks and the launch bounds."""
+    require_few(axes)
+    if not target.has_grid and not any(axes):
+        summary = f"{target.name} makes its own launches: it has no grid or block to set"
+        raise InputError(f"{summary}; sweep its constants or macros with --vary")
+    target.require(grid=True, block=any(axes[1:]))
+    listed = [target.tuned(*launch) for launch in launches(axes)]
+    return ranked(check(listed) if any(axes) else _search(target, chip, check))
+
+
+def require_few(axes: Sequence[Sized]) -> int:
+    """Returns the number of combinations."""
     if (combinations := math.prod(len(axis) or 1 for axis in axes)) > _MOST_COMBINATIONS:
         raise InputError(f"{combinations:,} combinations are more than {_MOST_COMBINATIONS}")
-    target.require(grid=True, block=any(axes[1:]))
+    return combinations
+
+
+def launches(axes: Sequence[Sequence[int]]) -> list[Launch]:
     choices: list[Sequence[int | None]] = [axis or (None,) for axis in axes]
-    listed = [target.tuned(*choice) for choice in product(*choices)]
-    rows = check(listed) if any(axes) else _search(target, chip, check)
+    grids, blocks, bounds = choices
+    return list(product(grids, blocks, bounds))
+
+
+def ranked(rows: Sequence[Row]) -> list[Row]:
     best = best_of(rows)
     return [row.adding(best=row is best, verdict=register_verdict(row)) for row in rows]
 

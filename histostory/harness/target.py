@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +14,8 @@ from histostory.runtime import userfile
 from histostory.runtime.device import Device
 from histostory.runtime.hooks import supervised, supervisor
 from histostory.runtime.kernels import BlockKernel, Kernel, Launchable
+from histostory.runtime.overrides import Overrides
+from histostory.runtime.unloaded import Unloaded
 from histostory.timing.profile import Profile, in_sequence
 
 
@@ -64,6 +67,7 @@ class Target:
     case: int | None = None
     retuned: bool = False  # whether the block or the bound differs from the file's
     origins: Mapping[str, str] | None = None  # where a C++ kernel's grid and block come from
+    overrides: Overrides | None = None  # for the C++ that it loads while it runs
 
     @property
     def problem(self) -> Problem:
@@ -73,14 +77,20 @@ class Target:
     def has_grid(self) -> bool:
         return isinstance(self.kernel, Launchable)
 
+    def overriding(self) -> AbstractContextManager[None]:
+        return supervised(overrides=self.overrides or supervisor().overrides)
+
     def require(self, grid: object, block: object) -> None:
         """Refuse to tune a part of the launch that it lacks."""
+        if isinstance(self.kernel, Unloaded):
+            return
         if (grid or block) and not self.has_grid:
             raise InputError(f"{self.name} makes its own launches: it has no grid or block to set")
         if block and self.launch_bounds is None:
             is_mixed = isinstance(self.kernel, BlockKernel) and self.kernel.starts_threads
             kind = "starts its own threads" if is_mixed else "is MTE+Scalar"
-            raise InputError(f"{self.name} {kind}: it has no block size or launch bound")
+            hint = "; make the size in asc_vf_call a macro, for -D or `sweep --vary`" * is_mixed
+            raise InputError(f"{self.name} {kind}: it has no block size or launch bound{hint}")
 
     def tuned(self, grid: Shape | None, block: int | None, launch_bounds: int | None) -> "Target":
         """Under another launch. A block above the kernel's own bound raises the bound."""
@@ -120,7 +130,8 @@ class Trial(NamedTuple):
         self, args: Sequence[Any], named: Mapping[str, Any], watchers: Sequence[Watcher] = ()
     ) -> Profile | None:
         target, profiles, outer = self.target, list[Profile](), supervisor().launched
-        with supervised(device=self.device, watchers=watchers, launched=profiles.append):
+        watching = supervised(device=self.device, watchers=watchers, launched=profiles.append)
+        with target.overriding(), watching:
             if target.has_grid:
                 shape = (self.grid, target.block) if target.launch_bounds else self.grid
                 self.kernel[shape](*args, **named)
@@ -134,13 +145,14 @@ class Trial(NamedTuple):
 def check(target: Target, problem: Problem, device: Device) -> tuple[Row, Outcome | None]:
     """A fault of the kernel becomes the row's error."""
     outcome, extras = None, {} if target.origins is None else {"launch_from": target.origins}
-    with userfile.importable(target.path):
+    # A problem may load the kernel itself, as a folder's case does.
+    with userfile.importable(target.path), target.overriding():
         trial = Trial(target, target.grid_for(problem), device)
         try:
             outcome = problem.attempt(trial)
             error = outcome.error
         except KernelError as fault:
-            error = fault
+            error = fault.with_traceback(None)  # whose frames hold the run's arrays
         published = problem.published(trial)
         facts = published.get("task_duration_us"), problem.id, device.chip.id
     launch = trial.grid, target.block, target.launch_bounds

@@ -30,6 +30,10 @@ class Bar:
         return "█" * (eighths // 8) + " ▏▎▍▌▋▊▉"[eighths % 8].strip()
 
 
+class Code(str):
+    """A cell that quotes source."""
+
+
 Cell: TypeAlias = str | Bar
 
 

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from histostory.errors import printable
-from histostory.report.document import Bar, Cell, Document, Line, Table
+from histostory.report.document import Bar, Cell, Code, Document, Line, Table
 from histostory.report.rows import ERROR_KEYS, PIPE_KEYS
 
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|~&$#]|(?<![^\W_])_|_(?![^\W_])")
@@ -118,6 +119,8 @@ def _cell(cell: str, console: Console) -> Text:
 
 def as_markdown(document: Document) -> str:
     def escaped(cell: Cell) -> str:
+        if isinstance(cell, Code):
+            return _code_span(printable(cell).replace("\n", " ").replace("|", "\\|"))
         return _MARKDOWN.sub(r"\\\g<0>", printable(str(cell)).replace("\n", " "))
 
     blocks = []
@@ -135,6 +138,13 @@ def as_markdown(document: Document) -> str:
                 f"**{escaped(part.text)}**" if part.style == "bold" else escaped(part.text)
             )
     return "\n\n".join(blocks) + "\n"
+
+
+def _code_span(text: str) -> str:
+    """Only there does a forge leave mentions, references and addresses alone."""
+    fence = "`" * (1 + max(map(len, re.findall("`*", text))))
+    space = " " if "`" in text else ""
+    return f"{fence}{space}{text}{space}{fence}"
 
 
 def as_json(value: object) -> str:
@@ -155,6 +165,11 @@ def as_csv(records: Sequence[Mapping[str, Any]]) -> str:
             row["warnings"] = "; ".join(each["message"] for each in row["warnings"])
         if "caveats" in row:
             row["caveats"] = " ".join(row["caveats"])
+        if "parts" in row:
+            parts = (f"{each['name']}: {each['task_duration_us']}" for each in row["parts"])
+            row["parts"] = "; ".join(parts)
+        if "changes" in row:
+            row["changes"] = " | ".join(map(_change_in_words, row["changes"]))
         for figures in row.pop("measured", []):
             for key, value in figures.items():
                 row.setdefault(f"msprof_{key}", []).append(value)
@@ -165,6 +180,12 @@ def as_csv(records: Sequence[Mapping[str, Any]]) -> str:
     writer.writeheader()
     writer.writerows(flat)
     return out.getvalue()
+
+
+def _change_in_words(change: Mapping[str, Any]) -> str:
+    place = f"{os.path.basename(change['file'])}:{change['line']}"
+    times = f"{change['before_us']:.2f} to {change['after_us']:.2f} us"
+    return f"{change['name']} {place}: {times}: {change['reason']}"
 
 
 def _csv_cell(value: object) -> object:

@@ -16,6 +16,7 @@ from histostory.errors import InputError, missing_extra, printable
 from histostory.files import check_writable, write_all
 from histostory.report.document import micros, sentence, shape, spread
 from histostory.report.rows import Row
+from histostory.report.sweeps import defines_of
 from histostory.report.tables import launch_of
 from histostory.timing.profile import Profile
 
@@ -97,12 +98,16 @@ def comparison(rows: Sequence[Row], title: str, path: Path) -> None:
     _bars(rows, [row.name for row in rows], title, path, True)
 
 
-def sweep(rows: Sequence[Row], path: Path) -> None:
+def sweep(rows: Sequence[Row], path: Path, varied: Sequence[str] = ()) -> None:
     labels = [
         shape(row.grid) + (f" × {shape(row.block)}, bound {row.launch_bounds}" if row.block else "")
         for row in rows
     ]
-    _bars(rows, labels, f"{printable(rows[0].name)} by launch", path, False)
+    if varied:
+        launches = labels if len(set(labels)) > 1 else [""] * len(rows)
+        labels = [f"{defines_of(r, varied)} {own}".strip() for r, own in zip(rows, launches)]
+    subject = ", ".join(varied) or "launch"
+    _bars(rows, labels, f"{printable(rows[0].name)} by {subject}", path, False)
 
 
 def bandwidths(rows: Sequence[Row], path: Path) -> None:

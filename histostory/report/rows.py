@@ -52,6 +52,12 @@ class Row:
         """The prediction's error, as a share of the measurement."""
         return self.time_us / self.measured_us - 1 if self.time_us and self.measured_us else None
 
+    @property
+    def parts(self) -> list["Row"]:
+        """A row for each launch, if it has several."""
+        launches = self.profile.parts if self.profile else ()
+        return [replace(Row.of(each), data_id=self.data_id) for each in launches]
+
     def adding(self, **extras: Any) -> "Row":
         return replace(self, extras={**self.extras, **extras})
 
@@ -80,6 +86,7 @@ class Row:
             "measured_us": self.measured_us,
             "data_id": self.data_id,
             "chip_id": self.chip_id,
+            **({"parts": [each.as_dict() for each in self.parts]} if self.parts else {}),
             **self.extras,
         }
 

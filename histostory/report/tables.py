@@ -126,6 +126,18 @@ def figures_of(row: Row, profile: Profile) -> Document:
     return document
 
 
+def parts_of(row: Row) -> Document:
+    """A line for each kernel, if it has several launches."""
+    kernels: dict[str, list[float]] = defaultdict(list)
+    for part in row.parts:
+        kernels[part.name].append(part.time_us or 0)
+    lines = [
+        [name, f"{len(own):,}", micros(sum(own)), percent(sum(own) / (row.time_us or 1))]
+        for name, own in kernels.items()
+    ]
+    return [Table(["<Kernel", "Launches", "Predicted µs", "Share"], lines)] if lines else []
+
+
 def comparison(rows: Sequence[Row], added: Mapping[str, str]) -> Document:
     """Without `added`, the rows are operators and not the tutorial's cases."""
     is_ascend = all(map(_is_ascend, rows))

@@ -4,7 +4,7 @@ import inspect
 import keyword
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from histostory.chips.architecture import Architecture
 from histostory.errors import KernelWarning
@@ -16,6 +16,9 @@ from histostory.runtime.blocks import BlockCompiled
 from histostory.runtime.compiled import Compiled
 from histostory.runtime.cpp_arguments import CppArguments
 from histostory.simt.memory import Memory
+
+if TYPE_CHECKING:
+    from histostory.runtime.loading import Origin
 
 _CAST_TO_UB = re.compile(r'"ubuf"\)\)\)[^;(),={}]*\*\s*[)>]|asc_get_phy_buf_addr')
 # The checks word their remedies for Python.
@@ -48,6 +51,7 @@ class CppSource:
         self.name, self.where = self.program.name, self.program.where
         self.is_cuda = lowered.unit.source.is_cuda
         self.doc: str | None = None
+        self.origin: Origin | None = None  # if it is from `load`
         names = [each.name for each in self.lowered.parameters]
         # A parameter may be called `in` or `lambda`, and one from a pack shares its name.
         self._names = [

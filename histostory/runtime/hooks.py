@@ -11,10 +11,12 @@ from typing import TYPE_CHECKING, Any
 from histostory.checks.provenance import Watcher
 from histostory.errors import Position, printable
 from histostory.ir.types import Array
+from histostory.runtime.overrides import Overrides
 from histostory.timing.profile import Profile
 
 if TYPE_CHECKING:
     from histostory.runtime.device import Device
+    from histostory.runtime.kernels import Launchable
 
 _QUIET_SECONDS = 2
 
@@ -36,6 +38,9 @@ class Supervisor:
     written: Callable[[Array, bool], Array | None] = _nothing
     # Arrays with what each holds now, so that a launch need not copy them to be able to undo.
     originals: Sequence[tuple[Array, Array]] = ()
+    overrides: Overrides | None = None  # for the files that are loaded meanwhile
+    defers_faults: bool = False  # whether C++ that does not load is a fault only when launched
+    substitute: "Callable[[Launchable], Launchable] | None" = None  # what runs in a kernel's place
 
 
 # For the whole process, since a user's script may launch from threads of its own.

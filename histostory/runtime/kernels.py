@@ -87,6 +87,10 @@ class Launchable(ABC):
         other._dynamic_ub = int(nbytes)
         return other
 
+    def set_like(self: _K, changed: _K, loaded: _K) -> _K:
+        """With the settings by which `changed` differs from the `loaded` that it was made from."""
+        return self.with_dynamic_ub(changed._dynamic_ub)
+
     @property
     def launch_bounds(self) -> int | None:
         """None if its launch names no block."""
@@ -101,6 +105,9 @@ class Launchable(ABC):
         refuse(self.source.where, "a kernel is launched, not called", self._usage())
 
     def __getitem__(self, launch: Any) -> Callable[..., Profile]:
+        substitute = supervisor().substitute
+        if substitute and (other := substitute(self)) is not self:
+            return other[launch]
         given = list(launch) if isinstance(launch, tuple) else [launch]
         names_one = given and isinstance(given[-1], Device)
         device = given.pop() if names_one else supervisor().device or Device()
@@ -247,6 +254,14 @@ class Kernel(Launchable):
         other._bound = self._checked(launch_bounds)
         if other._bound != self._bound:
             other._hints = self._hints._replace(has_bound=True)
+        return other
+
+    def set_like(self, changed: "Kernel", loaded: "Kernel") -> "Kernel":
+        other = self.with_dynamic_ub(changed._dynamic_ub)
+        if changed._bound != loaded._bound:
+            other = other.with_launch_bounds(changed._bound)
+        if changed._cluster != loaded._cluster:
+            other = other.with_cluster(changed._cluster)
         return other
 
     def with_cluster(self, blocks: int) -> "Kernel":

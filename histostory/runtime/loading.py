@@ -2,16 +2,19 @@
 
 import os
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, cast
 
 from histostory.chips.ascend950 import ASCEND_950
 from histostory.errors import InputError, KernelError, Position
 from histostory.ir import nodes
 from histostory.ir.clusters import uses_clusters
 from histostory.ir.passes.inline import room_to_recurse
-from histostory.runtime.kernels import BlockKernel, Kernel
+from histostory.runtime.hooks import supervisor
+from histostory.runtime.kernels import BlockKernel, Kernel, Launchable
+from histostory.runtime.overrides import Overrides
+from histostory.runtime.unloaded import Unloaded
 
 if TYPE_CHECKING:
     from histostory.frontends.cpp.unit import Unit
@@ -19,6 +22,23 @@ if TYPE_CHECKING:
 
 PathLike: TypeAlias = str | os.PathLike[str]
 _SUFFIXES = ".asc", ".cu", ".cuh", ".cpp", ".cc", ".cxx", ".h", ".hpp"
+
+
+class _Recipe(NamedTuple):
+    """The arguments of a `load`."""
+
+    paths: Sequence[Path]
+    kernel: str | None
+    defines: dict[str, str]
+    folders: Sequence[Path]
+
+
+class Origin(NamedTuple):
+    """How a source was loaded, and what came of it."""
+
+    recipe: _Recipe
+    kernel: Launchable
+    overrides: Overrides | None
 
 
 def is_cpp(path: Path) -> bool:
@@ -38,22 +58,62 @@ def load(
     `defines` and `include` are the compiler's -D and -I. A relative path that is not in the working
     folder is looked for beside the caller's file.
     """
-    # Python kernels should not pay for importing these.
+    # Python kernels should not pay for importing it.
     from histostory.frontends.cpp import clang
+
+    caller = sys._getframe(1)
+    try:
+        clang.executable()
+        home = Path(caller.f_globals.get("__file__", "")).parent
+        paths, folders = _paths(path, home), _paths(include, home)
+        if not paths:
+            raise InputError("there is no file to load")
+        require_folders(folders)
+        recipe = _Recipe(paths, kernel, definitions(defines or {}), folders)
+        return _built(recipe, supervisor().overrides)
+    except (KernelError, InputError) as error:
+        if not supervisor().defers_faults:
+            raise error.with_traceback(None) from None
+        if isinstance(error, KernelError):
+            return cast(Kernel, Unloaded(error.with_traceback(None)))
+        where = Position.at(caller.f_code.co_filename, caller.f_lineno)
+        return cast(Kernel, Unloaded(InputError(f"{error}\n  {where}")))
+
+
+def _built(recipe: _Recipe, overrides: Overrides | None) -> Kernel | BlockKernel:
     from histostory.frontends.cpp.unit import Unit
 
-    clang.executable()
-    home = Path(sys._getframe(1).f_globals.get("__file__", "")).parent
-    paths, folders = _paths(path, home), _paths(include, home)
-    if not paths:
-        raise InputError("there is no file to load")
-    require_folders(folders)
-    try:
-        with room_to_recurse(Position(os.path.abspath(paths[0]), 1, "")):
-            units = [Unit(each, definitions(defines or {}), folders) for each in paths]
-        return load_from(units, kernel)
-    except KernelError as fault:
-        raise fault.with_traceback(None) from None
+    paths, defines, folders = recipe.paths, recipe.defines, recipe.folders
+    with room_to_recurse(Position(os.path.abspath(paths[0]), 1, "")):
+        macros = dict(overrides.values) if overrides else {}
+        units = [Unit(each, defines | macros, folders) for each in paths]
+        if overrides:
+            texts = {k: v for unit in units for k, v in unit.source.own_texts.items()}
+            overrides.note(texts, defines)
+            if (usable := overrides.macros_for(texts)) != macros:
+                units = [Unit(each, defines | usable, folders) for each in paths]
+    kernel = load_from(units, recipe.kernel)
+    # The working folder may have changed by the time that it is loaded again.
+    paths, folders = ([each.absolute() for each in own] for own in (paths, folders))
+    recipe = recipe._replace(paths=paths, folders=folders)
+    cast("CppSource", kernel.source).origin = Origin(recipe, kernel, overrides)
+    return kernel
+
+
+def reloader(overrides: Overrides) -> Callable[[Launchable], Launchable]:
+    """Gives a kernel of `load` as it would be under `overrides`, and any other as it is."""
+    built: dict[Launchable, Launchable] = {}  # by the kernel as it was loaded
+
+    def reloaded(kernel: Launchable) -> Launchable:
+        origin = getattr(kernel.source, "origin", None)
+        if origin is None or origin.overrides is overrides:
+            return kernel
+        if origin.kernel not in built:
+            built[origin.kernel] = _built(origin.recipe, overrides)
+        fresh = built[origin.kernel]
+        return fresh.set_like(kernel, origin.kernel) if type(fresh) is type(kernel) else fresh
+
+    return reloaded
 
 
 def load_from(units: Sequence["Unit"], kernel: str | None) -> Kernel | BlockKernel:

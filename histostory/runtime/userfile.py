@@ -1,5 +1,6 @@
 """Runs a Python file of the user's, as they saved it, with its own folder importable."""
 
+import ast
 import inspect
 import linecache
 import re
@@ -14,11 +15,12 @@ from typing import Any
 
 from histostory.errors import InputError, KernelError, Position
 from histostory.files import os_errors, read_text, size_of
+from histostory.runtime.overrides import HOOK, Hooking, Overrides
 
 _CODING = re.compile(rb"(?:.*\n)??[ \t]*#.*?coding[:=][ \t]*([-\w.]+)")
 
 
-def compile_file(path: Path) -> CodeType:
+def compile_file(path: Path, hooks_constants: bool = False) -> CodeType:
     size_of(path)
     with os_errors(path, "read"), path.open("rb") as file:
         declared = _CODING.match(file.read(512))
@@ -28,7 +30,8 @@ def compile_file(path: Path) -> CodeType:
     # Kernels and messages quote this text, whatever the encoding and however the file changes.
     linecache.cache[name] = len(text), None, [f"{line}\n" for line in text.split("\n")], name
     try:
-        return compile(text, name, "exec", dont_inherit=True)
+        tree = Hooking().visit(ast.parse(text, name)) if hooks_constants else text
+        return compile(tree, name, "exec", dont_inherit=True)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         raise failure(path, error) from None
 
@@ -70,11 +73,11 @@ def importable(path: Path | None) -> Iterator[None]:
                 del sys.modules[name]
 
 
-def names_in(path: Path) -> dict[str, Any]:
+def names_in(path: Path, overrides: Overrides | None = None) -> dict[str, Any]:
     """What the file defines when it is imported."""
-    code = compile_file(path)
+    code = compile_file(path, overrides is not None)
     try:
-        return vars(execute(path, code, "histostory_target"))
+        return vars(execute(path, code, "histostory_target", overrides))
     except (Exception, SystemExit) as error:
         if isinstance(error, KernelError) and error.kind == "compile":  # of C++ that it loads
             raise
@@ -99,9 +102,13 @@ def call(function: Callable[..., Any], /, *args: Any, **named: Any) -> Any:
         raise failure(Path(where.file), error, f"`{name}`", where.line) from error
 
 
-def execute(path: Path, code: CodeType, name: str) -> ModuleType:
+def execute(
+    path: Path, code: CodeType, name: str, overrides: Overrides | None = None
+) -> ModuleType:
     module = ModuleType(name)
     module.__file__ = code.co_filename
+    if overrides:
+        vars(module)[HOOK] = partial(overrides.constant, names=vars(module))
     replaced, sys.modules[name] = sys.modules.get(name), module
     try:
         with importable(path):

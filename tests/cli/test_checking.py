@@ -25,7 +25,7 @@ def write(case, old="", new="", name="mine.py"):
 def test_compare_reproduces_the_tutorial_and_the_example_beats_it(cli, tmp_path):
     *cases, example = cli.json("compare", EXAMPLE)
     for row, published in zip(cases, tutorial().launches):
-        assert set(row) == {*KEYS, "speedup"}
+        assert set(row) == {*KEYS, "speedup", "breakdown"}
         assert row["measured_us"] == published.time_us
         assert row["task_duration_us"] == pytest.approx(published.time_us, rel=0.05)
         assert 1 / 1.5 < row["l2_hit_rate"] / published.also["l2_hit_rate"] < 1.5

@@ -77,7 +77,7 @@ def test_a_sweep_from_python_gives_the_commands_rows(cli, op):
         (("run", "op.py", "--data", "."), "its own data"),
         (("run", "op.py", "--output", "y.bin"), "gen-data --operator"),
         (("gen-data", "--operator", "op.py", "--bins", 100), "only --output"),
-        (("new", "op.asc", "--operator"), ".py file"),
+        (("new", "op.cu", "--operator"), ".py or .asc"),
         (("compare", "op.py", "mine.py"), "not both"),
         (("verify", "op.py", "--actual", "op.py"), "no folder"),
         (("run", "op.py", "--measured", "."), "no OpBasicInfo.csv"),

@@ -189,6 +189,12 @@ class Source:
         return self._preprocess(f"__hs_expanded {code}").text.rpartition("__hs_expanded")[2].strip()
 
     @property
+    def own_texts(self) -> dict[str, str]:
+        """Of the user's files that it is made of, by their paths."""
+        files = self.start.file, *self._included
+        return {each: self._texts[each] for each in files if each in self._texts}
+
+    @property
     def _included_texts(self) -> list[str]:
         return [self._texts[each] for each in self._included if each in self._texts]
 
