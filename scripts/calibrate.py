@@ -105,7 +105,7 @@ class Evidence(NamedTuple):
         """[figure, constant]. They take most of the time."""
         points = [logarithms, *(logarithms + step * np.eye(len(logarithms)))]
         here, *moved = mapped(self.misses, points)
-        return (np.array(moved) - here).T / step
+        return np.asarray((np.array(moved) - here).T / step)
 
 
 def also(published: Measurement) -> list[str]:
@@ -126,7 +126,7 @@ def improved(evidence: Evidence, start: Array, slopes: Array, without: str | Non
 
 
 def fit(evidence: Evidence, mapped: Map = map) -> Array:
-    found = MIDDLE
+    found: Array = MIDDLE
     for step in STEPS:
         found = improved(evidence, found, evidence.slopes(found, step, mapped))
     return found

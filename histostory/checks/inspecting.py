@@ -119,7 +119,7 @@ class Inspector(Watcher):
 
 def python_variables(names: Mapping[str, Any]) -> dict[str, Any]:
     """Of an `aicore` kernel, which Python itself runs."""
-    found = {}
+    found: dict[str, Any] = {}
     for name, value in names.items():
         if not name.isidentifier():
             continue

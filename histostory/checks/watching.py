@@ -24,17 +24,19 @@ LAST_ROWS = 10  # that are kept beyond the limit
 
 class Element(NamedTuple):
     array: str
-    index: tuple[int, ...]
+    indices: tuple[int, ...]
 
     def __str__(self) -> str:
-        return f"{self.array}[{', '.join(map(str, self.index))}]"
+        return f"{self.array}[{', '.join(map(str, self.indices))}]"
 
     def flat(self, shape: Sequence[int]) -> int | None:
         """None if it is outside. A single index counts through the whole array, as in C++."""
-        shape = [math.prod(shape)] if len(self.index) == 1 else shape
-        if len(shape) != len(self.index) or any(n >= size for n, size in zip(self.index, shape)):
+        shape = [math.prod(shape)] if len(self.indices) == 1 else shape
+        if len(shape) != len(self.indices) or any(
+            n >= size for n, size in zip(self.indices, shape)
+        ):
             return None
-        return int(np.ravel_multi_index(self.index, tuple(shape)))
+        return int(np.ravel_multi_index(self.indices, tuple(shape)))
 
 
 class _Cell(NamedTuple):
@@ -113,7 +115,7 @@ class WriteWatch(Watcher):
         operation: str,
         old: Array,
     ) -> dict[str, Any]:
-        row = {"launch": self._launch, "block": block, "thread": thread}
+        row: dict[str, Any] = {"launch": self._launch, "block": block, "thread": thread}
         row |= {"file": where.file, "line": where.line, "element": str(cell.element)}
         row |= {"operation": operation, "old": cell.value(old), "new": None}
         self.count += 1

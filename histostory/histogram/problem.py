@@ -39,8 +39,8 @@ class Counting(Problem):
         arguments = dict(zip(PARAMETERS, self._arguments(data.x, data.binning.bins)))
         try:
             profile = trial.run(list(arguments.values()), {})
-        except CapacityError as fault:
-            self._say_how_many_bins_fit(fault, trial)
+        except CapacityError as error:
+            self._say_how_many_bins_fit(error, trial)
             raise
         if fault := mismatch(data, arguments["y"], trial.target.where):
             fault.element = f"y[{(arguments['y'] != data.golden).argmax()}]"
