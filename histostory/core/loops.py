@@ -116,12 +116,12 @@ def traced(file: str, on_line: Callable[[FrameType], None]) -> Iterator[None]:
     """Tells of each line of a file that Python runs, and leaves a tracer that is there at work."""
     before = sys.gettrace()
 
-    def on_call(frame: FrameType, event: str, arg: object) -> Any:
+    def on_call(frame: FrameType, event: Any, arg: object) -> Any:
         other = before(frame, event, arg) if before else None
         if frame.f_code.co_filename != file:
             return other
 
-        def on_event(frame: FrameType, event: str, arg: object) -> Any:
+        def on_event(frame: FrameType, event: Any, arg: object) -> Any:
             if event == "line":
                 on_line(frame)
             if other:
