@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -116,6 +117,8 @@ def debug(
             _require_elements(elements, watch)
     writes, stops = watch.rows if watch else [], inspector.rows if inspector else []
     document = [*(_writes(watch) if watch else []), *(_stops(inspector) if inspector else [])]
+    if watch and watch.last_rows and not inspector:
+        document.append(_next_question(watch.last_rows[-1]))
     publish(session.options.format, document, [_finite(each) for each in (*writes, *stops)])
     is_cut = (watch and watch.count > len(writes)) or (inspector and inspector.is_cut_short)
     if is_cut and session.options.format in ("json", "csv"):
@@ -216,11 +219,14 @@ def _writes(watch: WriteWatch) -> Document:
 
 def _stops(inspector: Inspector) -> Document:
     rows, headers = inspector.rows, ("Launch", "Block", "Thread", "<Line", "<Variables")
+    shown = list(_first_and_last(rows, rows, len(rows)))
+    first, *others = [_assignments(row) for row in shown if row] or [[]]
+    same = [each for each in first if others and all(each in other for other in others)]
     lines = [
-        [*_who_and_where(row), ", ".join(f"{n} = {_text(v)}" for n, v in row["variables"].items())]
+        [*_who_and_where(row), ", ".join(each for each in _assignments(row) if each not in same)]
         if row
         else ["…"] * len(headers)
-        for row in _first_and_last(rows, rows, len(rows))
+        for row in shown
     ]
     count = plural(len(rows), "time")
     ending = (
@@ -228,4 +234,19 @@ def _stops(inspector: Inspector) -> Document:
         if inspector.is_cut_short
         else f"Reached {count}."
     )
-    return [*[Table(headers, lines)] * bool(lines), Line(ending)]
+    document: Document = [Table(headers, lines)] if lines else []
+    if same:
+        document.append(Line(f"In each of these rows: {', '.join(same)}"))
+    if None in shown:
+        ending += " --format csv has the rows between."
+    return [*document, Line(ending)]
+
+
+def _assignments(row: dict[str, Any]) -> list[str]:
+    return [f"{name} = {_text(value)}" for name, value in row["variables"].items()]
+
+
+def _next_question(write: dict[str, Any]) -> Line:
+    who = ",".join(str(write[key]) for key in ("block", "thread") if write[key] is not None)
+    place = f"{Path(write['file']).name}:{write['line']}"
+    return Line(f"For the variables of the last one: --at {shlex.quote(place)} --where {who}")

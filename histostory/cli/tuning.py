@@ -49,6 +49,9 @@ def sweep(
     if vary:
         faults = [f"{row.fault}\n  With: {sweeps.point_of(row, vary)}" for row in wrong[:1]]
     table = sweeps.sweep_table(rows, bool(bounds or vary), list(vary))
+    best, cores = sweeps.best_of(rows), session.device.chip.cores
+    if vary and not grids and best and isinstance(best.grid, int) and best.grid < cores:
+        table.insert(-1, Line(f"Its grid leaves cores idle: add --grid {best.grid},{cores}."))
     passed = session.finish([*document, *table], rows, faults)
     if session.options.plot:
         plots.sweep(rows, session.options.plot, list(vary))

@@ -29,12 +29,11 @@ def blame(
     was_undefined = (bytes_of(array)[first] == GARBAGE).all()
     _replay(trial, arguments, stores := Stores(array, first))
     label, author = element_name(name, array.shape, first), stores.author
-    fault.element = label
     if author is None:
         fault.notes.append(f"no thread wrote {label}")
-        fault.remedy = "check that the launch and the loops cover every element"
+        fault.remedy = "check the index, and that the launch and the loops cover every element"
     else:
-        fault.where = author.where
+        fault.where, fault.element = author.where, label
         fault.notes.insert(0, f"  {_who_wrote(stores, author, label)}")
         if was_undefined and stores.builds_on_it:
             fault.remedy = f"`{name}` starts undefined: if the kernel adds to it, use np.zeros"

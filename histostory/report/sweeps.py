@@ -66,7 +66,7 @@ def _cells(row: Row) -> dict[str, str]:
         "Block": shape(row.block),
         "Launch\nbound": shape(bound),
         "Reg.\ncap": shape(registers.cap if registers else None),
-        "Used\n(est.)": shape(profile.registers if profile else None),
+        "Regs\n(est.)": shape(profile.registers if profile else None),
         "Stack\nB": shape(profile.stack_bytes if profile else None),
         "<Verdict": register_verdict(row) or ABSENT,
         "Measured\nµs": micros(row.measured_us),
@@ -79,7 +79,7 @@ def _cells(row: Row) -> dict[str, str]:
 def sweep_table(rows: Sequence[Row], registers: bool, varied: Sequence[str] = ()) -> Document:
     """With `registers`, the columns about them take the place of the measurements and bars."""
     best, cells = best_of(rows), [_cells(row) for row in rows]
-    hidden = ("Measured", "Error") if registers else ("Reg.", "Used", "Stack", "<Verdict")
+    hidden = ("Measured", "Error") if registers else ("Reg", "Stack", "<Verdict")
     headers = [
         h for h in cells[0] if not h.startswith(hidden) and any(c[h] != ABSENT for c in cells)
     ]

@@ -156,6 +156,27 @@ def test_a_table_shows_the_first_and_the_last_of_many(cli, files):
     assert len(cli.json("debug", "op.py", "--at", "12", "--limit", "3")) == 3
 
 
+def test_the_writes_end_with_the_question_that_shows_the_last_ones_variables(cli, files):
+    shown = cli("debug", "op.py", "--watch", "y[0,1]").stdout
+    words = shlex.split(shown.split("For the variables of the last one: ")[1])
+    last = cli.json("debug", "op.py", "--watch", "y[0,1]")[-1]
+    stop = cli.json("debug", "op.py", *words)[-1]
+    assert all(stop[key] == last[key] for key in ("launch", "block", "thread", "line"))
+
+
+def test_a_table_shows_once_the_variables_that_never_differ(cli, files):
+    shown = cli("debug", "op.py", "--at", str(line_of(OPERATOR, "atomic_add"))).stdout
+    assert shown.count("&x[0]") == 1
+    assert "In each of these rows: x = &x[0]" in shown
+
+
+def test_an_element_that_nobody_wrote_has_no_writes_to_see(cli, files):
+    (files / "op.py").write_text(OPERATOR.replace("y[0, 1] = TOTAL", "y[0] = 1, TOTAL"))
+    said = cli("verify", "op.py", code=1).stderr
+    assert "no thread wrote y[0, 0]" in said
+    assert "To see each write" not in said
+
+
 def test_a_wrong_result_gives_a_command_that_explains_it(cli, files):
     (files / "op.py").write_text(OPERATOR.replace("TOTAL = 32", "TOTAL = 33"))
     command = cli("verify", "op.py", code=1).stderr.split("To see each write: ")[1].split("\n")[0]

@@ -78,6 +78,12 @@ def test_the_table_has_the_values_registers_and_spills(cli):
         assert words in text
 
 
+def test_a_best_point_that_leaves_cores_idle_says_so(cli):
+    write(CPP)
+    assert "add --grid 1,56" in cli("sweep", "op.py", "--vary", "STEP=2").stdout
+    assert "idle" not in cli("sweep", "op.py", "--vary", "STEP=2", "--grid", "1").stdout
+
+
 def test_constants_combine_with_each_other_and_with_launches(cli):
     write(PYTHON)
     words = "--vary", "THREADS=32,4096", "--vary", "FACTOR=1", "--vary", "FACTOR=0.5"
