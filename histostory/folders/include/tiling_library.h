@@ -57,11 +57,20 @@ using std::vector;
 // Tiling for older chips reads what their compiler reports, as JSON. For this chip that is empty.
 namespace nlohmann {
 struct json {
+    enum class value_t { object };
     template <class Text> static json parse(const Text&) { return {}; }
+    value_t type() const { return value_t::object; }
     bool empty() const { return true; }
+    size_t size() const { return 0; }
+    bool is_boolean() const { return false; }
     bool contains(const std::string&) const { return false; }
     size_t count(const std::string&) const { return 0; }
-    const json& operator[](const std::string&) const { return *this; }
+    template <class Key> json operator[](const Key&) const { return {}; }
+    template <class Key> json at(const Key&) const { return {}; }
+    json begin() const { return {}; }
+    json value() const { return {}; }
     template <class T> T get() const { return {}; }
+    template <class T> bool operator==(const T&) const { return false; }
+    template <class T> operator T() const { return {}; }
 };
 }  // namespace nlohmann
