@@ -15,6 +15,7 @@ _DEFAULTS = {
     "float32": (2**-10, 2**-16, 0.01),
 }
 _DEFAULT_SHARE, _MOST_STEPS = 0.01, 32
+_USUAL_ATOL = 1e-8  # rows that set no tolerance still spell this out
 _FRACTION_BITS = {"float16": 10, "bfloat16": 7, "float32": 23}
 
 
@@ -42,7 +43,7 @@ def rule_for(case: Case, output: int, dtype: np.dtype[Any]) -> Rule | None:
     if is_sequence(pairs) and pairs and not any(map(is_sequence, pairs)):
         pairs = [pairs]
     pair, atol = _own(pairs, output), _own(absolute, output)
-    if not pair and atol is None:
+    if not pair and atol in (None, _USUAL_ATOL):
         rtol, atol, cap = _DEFAULTS.get(dtype.name, _DEFAULTS["float32"])
         return Rule(rtol, atol, _DEFAULT_SHARE, cap)
     usual = 0.001 if dtype.itemsize <= 2 else 0.0001
@@ -50,7 +51,7 @@ def rule_for(case: Case, output: int, dtype: np.dtype[Any]) -> Rule | None:
         pair = pair[0]
     try:
         rtol, share = (usual if each is None else float(each) for each in pair or (None, None))
-        return Rule(rtol, 1e-8 if atol is None else float(atol), share)
+        return Rule(rtol, _USUAL_ATOL if atol is None else float(atol), share)
     except (TypeError, ValueError):
         raise case.refuse("its tolerances are not (rtol, share) pairs and a number") from None
 
