@@ -18,6 +18,7 @@ from histostory.ir.types import GARBAGE, UINT8, Array, Scalar, Type, integer, ro
 from histostory.simt.memory import Buffer
 
 LONGEST = 2_097_151  # bytes in a row
+_MOST_ALIKE = 512  # bytes. Longer copies are not compared, which would slow every kernel down
 _MOST_ROWS, _WIDEST_UB_GAP, _MOST_LOOPS, _LARGEST_GM_STRIDE = 4095, 65535, (1 << 21) - 1, 1 << 40
 _LARGEST_DIMENSION, _DIMENSIONS, _NDDMA_CACHE = (1 << 20) - 1, 5, 32 << 10
 _ADDABLE = "int8", "int16", "int32", "float16", "bfloat16", "float32"
@@ -143,7 +144,8 @@ class Copies:
             return False
         core.start(operation, operands)
         buffer.before_write(core.where)
-        core.copied(buffer, Span(start, length), Kind.WRITE, MTE3)
+        span = Span(start, length)
+        core.copied(buffer, span, Kind.WRITE, MTE3, value=self._digest(span, core.data[part]))
         buffer.data[start : start + length] = core.data[part]
         launch.changes += 1
         return True
@@ -331,13 +333,19 @@ class Copies:
             core.fail_undefined("a copy to GM", source.view, address)
         self._write(buffer, target, source.span.of(core.data), element)
 
+    def _digest(self, target: Span, values: Array) -> int:
+        """In C++, blocks may all copy the same few bytes to one place, as threads may store them."""
+        if values.size > _MOST_ALIKE or self._core.launch.rules.is_python:
+            return 0
+        return hash((target, values.tobytes())) | 1
+
     def _write(
         self, buffer: Buffer, target: Span, values: Array, element: Type, pattern: int = 0
     ) -> None:
         core = self._core
         buffer.before_write(core.where)
         kind = Kind.ATOMIC if self._atomic else Kind.WRITE
-        core.copied(buffer, target, kind, MTE3, value=pattern)
+        core.copied(buffer, target, kind, MTE3, value=pattern or self._digest(target, values))
         into = target.of(buffer.data)
         if values.shape != into.shape:
             values = values.reshape(into.shape)

@@ -80,6 +80,11 @@ TWINS = {
         (2, [5] * 16),
         ("5)", "5 + block)", "race", "block 1's write of y[0]"),
     ),
+    "every core copies the same few bytes": (
+        "Duplicate(u, 6, 8); WAIT(V_MTE3); DataCopy(gy, u, 8);",
+        (3, [6] * 8),
+        ("6, 8", "6 + block / 2, 8", "race", "block 2's write of y[0]"),
+    ),
     "idle cores reach SyncAll": (
         "if (block < 2) InitOutput(gy[8 * block], 8, 5); SyncAll();",
         (4, [5] * 16),
