@@ -19,7 +19,7 @@ _TILING_BYTES = 1 << 16  # the kernel may read a larger struct than the host has
 def arguments_of(data: CaseData, tiling: Tiling) -> tuple[list[Any], list[Array]]:
     """The kernel's, in order, newly made. And the output tensors among them, in their own types."""
     definition = data.definition
-    inputs: Arrays = [[Padded.copy_of(each) for each in own] for own in data.values]
+    inputs: Arrays = [[Padded.copy_of(np.atleast_1d(e)) for e in own] for own in data.values]
     outputs: Arrays = []
     for number, (parameter, own) in enumerate(zip(definition.outputs, data.outputs)):
         is_cleared = tiling.needs_atomic and parameter.initial is not None
