@@ -13,6 +13,7 @@ from histostory.folders.layout import Layout
 from histostory.runtime import userfile
 
 Function = Callable[..., Any]
+_INPUT_FILES = "input.py", "inputs.py"
 
 
 class Golden:
@@ -28,7 +29,7 @@ class Golden:
         """What golden.py defines, and input.py if there is one."""
         if self._failure:
             raise self._failure
-        paths = [self.path, *self.path.parent.glob("input.py")]
+        paths = [self.path, *filter(Path.is_file, map(self.path.with_name, _INPUT_FILES))]
         try:
             return [_guarded(each, "", _names_in, each) for each in paths]
         except (InputError, ModuleNotFoundError) as error:
