@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from copy import deepcopy
 from functools import cached_property
 from itertools import islice
+from random import seed as seed_python
 from typing import Any
 
 import numpy as np
@@ -80,7 +81,8 @@ class CaseData:
         except (TypeError, ValueError, OverflowError) as error:
             raise case.refuse(f"`{parameter.name}` cannot be given its values: {error}") from None
         arguments = self._for_python(values)
-        np.random.seed(seed)  # input functions draw from NumPy's shared generator
+        for reseed in np.random.seed, seed_python:  # input functions draw from shared generators
+            reseed(seed)
         adjusted = self._golden.adjusted(case.operator, arguments, self._keywords)
         if adjusted is None:  # it may have changed them in place
             adjusted = arguments
@@ -105,6 +107,8 @@ class CaseData:
         found = [e for own in returned for e in (own if _has_arrays(own) else [own])]
         counts: list[int] = [len(each) for each in self.outputs]
         total = sum(counts)
+        if len(found) == sum(counts[: len(returned)]):  # it may leave the last outputs unchecked
+            found += [None] * (total - len(found))
         if len(returned) == len(counts):  # with an entry for an absent output too
             present = (own for own, count in zip(returned, counts) if count)
             found = [each for own in present for each in (own if _has_arrays(own) else [own])]
