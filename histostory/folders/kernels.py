@@ -90,7 +90,11 @@ class Kernels:
 
     def _instance(self, tiling: Tiling) -> str:
         """The kernel's name, with the template's arguments that its key holds."""
-        entries = {name: bool(template) for template, name in _ENTRY.findall(self._code)}
+        # Under #if, a name may be a template for one chip only. Then the key decides.
+        entries: dict[str, bool] = {}
+        for template, each in _ENTRY.findall(self._code):
+            if each not in entries or bool(template) == bool(tiling.fields):
+                entries[each] = bool(template)
         names = self._definition.settings.get("opInterface.value", ""), self._layout.name
         name: str = next(
             (each for each in (*names, *entries) if each in entries), self._layout.name
