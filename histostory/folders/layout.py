@@ -77,9 +77,9 @@ class Layout:
 
     def host_header(self, name: str, includer: Path) -> Path | None:
         owner = next((each for each in includer.parents if (each / "op_host").is_dir()), self.path)
-        own = ("op_host", "op_host/arch35", ".")
-        folders = [each / part for each in (owner, self.path, *self.dependencies) for part in own]
-        folders += [self.root / part for part in _SHARED_HOST]
+        operators = owner, self.path, *self.dependencies
+        folders = [each / part for each in operators for part in ("op_host", "op_host/arch35")]
+        folders += [*(self.root / part for part in _SHARED_HOST), *operators]
         folders += [each / part for each in self.given for part in _GIVEN_HOST]
         return first_file(name, [*folders, *self._categories])
 

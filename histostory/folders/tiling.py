@@ -18,6 +18,7 @@ import numpy as np
 
 from histostory.chips.chip import Chip
 from histostory.errors import InputError, KernelError, Position
+from histostory.files import read_text
 from histostory.folders.cases import Tensor, Tensors
 from histostory.folders.definition import Attribute, Definition, Said
 from histostory.folders.includes import FORWARDING, Includes, scratch_path
@@ -84,7 +85,7 @@ class HostCode:
     def _sources(self) -> list[Path]:
         """Its own, and those that define what their headers declare."""
         layout, includes = self._layout, self._includes
-        sources = [self._definition_file, *layout.tiling_files(layout.path)]
+        sources = [self._definition_file, *layout.tiling_files(layout.path), *self._registering()]
         while True:
             headers = [each for each in includes.reached_from(sources) if each.suffix != ".cpp"]
             bodies = [body for each in headers for body in layout.bodies_of(each)]
@@ -92,6 +93,14 @@ class HostCode:
             if not (new := [each for each in dict.fromkeys(bodies) if each not in sources]):
                 return [each for each in sources if each not in included]
             sources += new
+
+    def _registering(self) -> list[Path]:
+        """The files of its dependencies that register a tiling for it. No header leads to those."""
+        layout = self._layout
+        names = re.findall(r"\bOP_ADD\(\s*(\w+)", read_text(self._definition_file, "gb18030"))
+        calls = [re.compile(rf'^REGISTER\w+\(\s*"?{name}\b', re.M) for name in names]
+        files = (file for each in layout.dependencies for file in layout.tiling_files(each))
+        return [e for e in files if any(call.search(read_text(e, "gb18030")) for call in calls)]
 
     def _unit(self, source: Path) -> bytes:
         """It has a hash of all that it includes, so that a change to any of that rebuilds it."""
