@@ -334,7 +334,7 @@ class Copies:
         self._write(buffer, target, source.span.of(core.data), element)
 
     def _digest(self, target: Span, values: Array) -> int:
-        """In C++, blocks may all copy the same few bytes to one place, as threads may store them."""
+        """In C++, blocks may copy the same few bytes to one place, as threads may store them."""
         if values.size > _MOST_ALIKE or self._core.launch.rules.is_python:
             return 0
         return hash((target, values.tobytes())) | 1
