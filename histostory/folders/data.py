@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from copy import deepcopy
 from functools import cached_property
 from itertools import islice
+from random import seed as seed_python
 from typing import Any
 
 import numpy as np
@@ -80,7 +81,8 @@ class CaseData:
         except (TypeError, ValueError, OverflowError) as error:
             raise case.refuse(f"`{parameter.name}` cannot be given its values: {error}") from None
         arguments = self._for_python(values)
-        np.random.seed(seed)  # input functions draw from NumPy's shared generator
+        for reseed in np.random.seed, seed_python:  # input functions draw from shared generators
+            reseed(seed)
         adjusted = self._golden.adjusted(case.operator, arguments, self._keywords)
         if adjusted is None:  # it may have changed them in place
             adjusted = arguments
@@ -94,6 +96,8 @@ class CaseData:
             if new is not None and len(arrays := new if is_list else [new]) == len(own):
                 numbers = (self._numbers(each, "the input function") for each in arrays)
                 values[number] = [as_tensor(*pair) for pair in zip(numbers, own)]
+                if getattr(new, "shape", None) == () and own[0].size == 1:  # as its golden needs it
+                    values[number] = [values[number][0].reshape(())]
         return values
 
     @cached_property
@@ -104,6 +108,8 @@ class CaseData:
         found = [e for own in returned for e in (own if _has_arrays(own) else [own])]
         counts: list[int] = [len(each) for each in self.outputs]
         total = sum(counts)
+        if len(found) == sum(counts[: len(returned)]):  # it may leave the last outputs unchecked
+            found += [None] * (total - len(found))
         if len(returned) == len(counts):  # with an entry for an absent output too
             present = (own for own, count in zip(returned, counts) if count)
             found = [each for own in present for each in (own if _has_arrays(own) else [own])]
