@@ -95,7 +95,7 @@ def test_the_chip_file_opens_whole_and_warns_of_its_retired_keys(files, tmp_path
         tomli.loads((RELEASED / "chip.toml").read_text("utf-8")),
         capsys.readouterr().err,
     )
-    for name in "branch_cycles", "miss_slots", "write_back_share":
+    for name in "branch_cycles", "miss_slots", "write_back_share", "scalar_access_cycles":
         assert f"`{name}`" in warning
         del keys[name]
     assert {name: getattr(chip, name) for name in keys} == keys

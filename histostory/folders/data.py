@@ -108,8 +108,6 @@ class CaseData:
         found = [e for own in returned for e in (own if _has_arrays(own) else [own])]
         counts: list[int] = [len(each) for each in self.outputs]
         total = sum(counts)
-        if len(found) == sum(counts[: len(returned)]):  # it may leave the last outputs unchecked
-            found += [None] * (total - len(found))
         if len(returned) == len(counts):  # with an entry for an absent output too
             present = (own for own, count in zip(returned, counts) if count)
             found = [each for own in present for each in (own if _has_arrays(own) else [own])]

@@ -32,7 +32,7 @@ def test_help_waits_for_no_heavy_import():
     ("line", "cause"),
     [
         ("run", "either --case N or a file"),
-        ("run .", "is a folder"),
+        ("run .", "is no operator's folder"),
         ("run --case 4", "--case"),
         ("run --case 1 --grid 65536", "--grid"),
         ("run --case 1 --cores 0", "`cores` must be from 1"),

@@ -71,7 +71,7 @@ def test_a_name_stays_text_in_every_format(cli, small):
     def shown(format):
         return cli("compare", "=[red]a|*b*.py", "--format", format, *small).stdout
 
-    assert shown("table").count("=[red]a|*b*") == 5
+    assert shown("table").count("=[red]a|*b*") == 4  # its verdict, row, bar and closeness
     assert r"| =\[red\]a\|\*b\* |" in shown("markdown")
     assert list(csv.DictReader(io.StringIO(shown("csv"))))[-1]["name"] == "'=[red]a|*b*"
 

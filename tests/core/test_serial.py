@@ -72,5 +72,6 @@ def test_prefetching_overlaps_copy_and_compute():
     kernel, x = serial(TILES, "a, ahead"), np.ones(16 * 8192, np.int32)
     plain, ahead = kernel[1](x, 0), kernel[1](x, 1)
     assert plain.aiv_mte2_ratio + plain.aiv_scalar_ratio == pytest.approx(1, abs=0.01)
-    assert ahead.aiv_mte2_time_us == pytest.approx(plain.aiv_mte2_time_us)
+    # The copies that are under way together share their latency.
+    assert 0.9 * plain.aiv_mte2_time_us < ahead.aiv_mte2_time_us <= plain.aiv_mte2_time_us
     assert ahead.aiv_time_us < 0.65 * plain.aiv_time_us

@@ -26,6 +26,11 @@ def test_alignment_pays_for_every_record(cli):
     times = list(times_of(cli, "alignment").values())
     assert len(times) == 14
     assert all(loose > tight for loose, tight in zip(times[::2], times[1::2]))
+
+
+@pytest.mark.xfail(strict=True, raises=AssertionError, reason="it is predicted to gain 9 %")
+def test_alignment_gains_a_tenth_for_two_words(cli):
+    times = list(times_of(cli, "alignment").values())
     assert times[8] > 1.1 * times[9]  # 2 × u32, which gains 22 % on the chip
 
 

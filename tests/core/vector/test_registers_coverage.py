@@ -4,6 +4,7 @@ import re
 from importlib import import_module
 from pathlib import Path
 
+from histostory.core.vector.outlining import DUMP_REGISTER
 from histostory.core.vector.table import ANY, CASTS, TABLE
 from histostory.frontends import cpp
 
@@ -26,7 +27,7 @@ def reachable_rows():
     """The prelude runs a row by its name, in quotes."""
     headers = (Path(cpp.__file__).parent / "prelude").glob("registers*.h")
     text = "".join(each.read_text("utf-8") for each in headers)
-    return set(re.findall(r'"(\w+)"', text))
+    return set(re.findall(r'"(\w+)"', text)) - {DUMP_REGISTER}  # it prints, and is no instruction
 
 
 def test_every_row_has_a_case():

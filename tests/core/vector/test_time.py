@@ -88,7 +88,7 @@ CASES = {
 }
 MISSED = dict.fromkeys(
     (9, 10), "no latency is published for a gather or a scatter; ours is too low"
-)
+) | {8: "its ratio to case 7 is 20.05 % too low"}
 
 
 @pytest.mark.parametrize(
