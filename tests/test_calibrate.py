@@ -10,6 +10,7 @@ from histostory.labs.accuracy import Sample, folds
 from histostory.labs.catalogue import EXPERIMENTS
 
 
+@pytest.mark.long
 def test_the_fit_recovers_a_constant_and_writes_a_chip_file(tmp_path):
     script = runpy.run_path(str(Path(__file__).parents[1] / "scripts" / "calibrate.py"))
     samples = []

@@ -28,7 +28,7 @@ from histostory.runtime.blocks import BlockCompiled, BlockLaunch, new_launch, ru
 from histostory.runtime.compiled import Compiled
 from histostory.runtime.device import Device, is_whole
 from histostory.runtime.hooks import sign_of_life, supervised, supervisor, unseen
-from histostory.runtime.probing import variables_at
+from histostory.runtime.probing import ProbedPrograms, variables_at
 from histostory.runtime.threaded import ThreadedLaunch, dismantled
 from histostory.simt.lanes import Geometry
 from histostory.simt.memory import Memory
@@ -92,6 +92,7 @@ class Launchable(ABC):
     _SHAPE: tuple[str, ...]
 
     def __init__(self, source: Source) -> None:
+        self._probed: ProbedPrograms = {}
         self.source = source
         self.__name__, self.__doc__ = source.name, source.doc
         self._dynamic_ub = 0
@@ -163,7 +164,9 @@ class Launchable(ABC):
                 profile = work.predict(device.chip)
         except KernelError as fault:
             if not isinstance(self, SerialKernel):
-                fault.variables = variables_at(fault, partial(inspected, device.checks))
+                fault.variables = variables_at(
+                    fault, partial(inspected, device.checks), self._probed
+                )
             fault.remedy = reworded(fault.remedy)
             if fault.kind != "assert":  # whose words are the user's
                 fault.summary = device.chip.architecture.reworded(fault.summary)

@@ -9,6 +9,9 @@ from histostory.checks.inspecting import Inspector, Who, python_variables
 from histostory.errors import KernelError
 from histostory.ir.probes import Stops
 
+# By file and line, so that a kernel which faults there again is not compiled again.
+ProbedPrograms = dict[tuple[str, int], dict[Any, Any]]
+
 _INDEX = r"(\d+|\([\d, ]+\))"
 _WHO = re.compile(rf"\b(?:in|by) block {_INDEX}(?:, thread {_INDEX})?")
 # A second run of a hang would take as long again, and the others are not one thread's.
@@ -16,7 +19,7 @@ _WITHOUT_VARIABLES = "compile", "launch", "hang", "result"
 
 
 def variables_at(
-    fault: KernelError, run: Callable[[Inspector], KernelError | None]
+    fault: KernelError, run: Callable[[Inspector], KernelError | None], kept: ProbedPrograms
 ) -> dict[str, Any]:
     """`run` repeats the launch, and returns its fault."""
     where, named = fault.where, _WHO.search("\n".join(fault.notes))
@@ -24,6 +27,7 @@ def variables_at(
         return {}
     stops = Stops(lambda each: each[:2] == where[:2], at_every_entry=True)
     inspector = Inspector(stops, [Who(*map(_index, named.groups()))], None)
+    inspector.programs = kept.setdefault((where.file, where.line), {})
     again = run(inspector)
     # A fault that is found when the launch is over, as a race of copies is, tells no moment.
     is_the_same = again is not None and (again.kind, again.where) == (fault.kind, where)
