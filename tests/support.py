@@ -79,3 +79,9 @@ def changed_case(case, old, new):
     source = CASE_FILES[case].read_text("utf-8")
     assert old in source
     return source.replace(old, new, 1)
+
+
+def partly_long(values, always):
+    """For `parametrize`: all but the first few run only with --long."""
+    values = list(values)
+    return [*values[:always], *(pytest.param(e, marks=pytest.mark.long) for e in values[always:])]

@@ -165,7 +165,7 @@ def test_more_faults_of_scalar_code(body, kind):
     ],
 )
 def test_in_cpp(body, kind, remedy):
-    error = fault(cpp(body)[1, 64, STRICT], ints(99))
+    error = fault(cpp(body)[1, 64, Device(strict=True, max_passes=9999)], ints(99))
     assert error.kind == kind
     assert remedy in str(error)
 

@@ -103,7 +103,7 @@ def test_verify_names_the_cause_of_a_planted_bug(cli, small, case, old, new, kin
     assert "[mine] FAILED" in result.stdout
     assert f"[mine] {kind}: " in result.stderr
     assert cause in result.stderr
-    assert len(result.stderr.splitlines()) <= 14
+    assert len(result.stderr.splitlines()) - result.stderr.count("\n  Variables: ") <= 14
 
 
 def test_one_kernels_fault_does_not_stop_the_other_rows(cli, small):

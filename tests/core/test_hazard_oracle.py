@@ -12,6 +12,7 @@ from collections import defaultdict, deque
 import numpy as np
 import pytest
 from one_core import on_a_core
+from support import partly_long
 
 from histostory import Device, KernelError
 from histostory.core import hazards
@@ -132,7 +133,7 @@ def verdict(kernel, steps, blocks=1, cores=56, chosen=-1):
     return None
 
 
-@pytest.mark.parametrize("first", range(0, 400, 100))
+@pytest.mark.parametrize("first", partly_long(range(0, 400, 100), 1))
 def test_the_first_hazard_is_the_oracles(kernel, first):
     found = []
     for seed in range(first, first + 100):

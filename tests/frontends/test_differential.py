@@ -7,6 +7,7 @@ from functools import cache
 import numpy as np
 import pytest
 from kernel_generator import Program, generate, load
+from support import partly_long
 from thread_by_thread import Evaluation
 
 from histostory import KernelError
@@ -45,7 +46,7 @@ def compare(program: Program, expected, faults, path):
         np.testing.assert_array_equal(bits(a), bits(b), f"`{name}` differs after {path}")
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", partly_long(reversed(SEEDS), 16))
 def test_simulator_agrees_with_the_reference(seed, tmp_path):
     program, expected, evaluation = reference(seed)
     compare(program, expected, evaluation.faults, tmp_path / "generated.py")

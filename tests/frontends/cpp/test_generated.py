@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from cpp_generator import program
 from host_compiler import on_the_host
-from support import cpp, cpp_file, ints
+from support import cpp, cpp_file, ints, partly_long
 
 from histostory import Device, KernelError
 from histostory.histogram.target import CASE_FILES
@@ -68,7 +68,7 @@ FILES = [file.with_suffix(".asc").read_text() for file in CASE_FILES]
 FILES += [KERNEL.format(text) for text in PROGRAMS]
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", partly_long(range(8), 3))
 def test_a_mutant_ends_in_a_result_or_a_kernel_error(seed):
     rng = random.Random(seed)
     outcomes = Counter(outcome(mutated(rng.choice(FILES), rng)) for _ in range(MUTANTS))
