@@ -62,6 +62,7 @@ def test_predictions_agree_with_the_hardware(cli, tmp_path, words):
     left_out = {n: fmean(error(r, "left_out_us") for r in own) for n, own in by_experiment.items()}
 
     assert fmean(map(error, rows)) <= 0.10
+    assert fmean(error(row, "left_out_us") for row in rows) <= 0.15
     assert fmean(left_out.values()) <= 0.15
     on_pipes = [name for name in names_in(copies, vectors, hybrids) if name in left_out]
     assert fmean(left_out[name] for name in on_pipes) <= 0.15
@@ -74,7 +75,7 @@ def test_predictions_agree_with_the_hardware(cli, tmp_path, words):
 
     cases, grids = by_experiment["tutorial"][:4], by_experiment["tutorial"][3:]
     assert max(map(error, cases)) <= 0.05
-    assert max(map(error, grids[:-1])) <= 0.12  # the last has its own test
+    assert max(map(error, grids[:-1])) <= 0.05  # the last has its own test
     assert not misranked(grids, 1)
 
     held = (r["left_out_low_us"] <= r["measured_us"] <= r["left_out_high_us"] for r in rows)
