@@ -13,7 +13,7 @@ import numpy as np
 
 from histostory.errors import InputError
 from histostory.frontends.python import host
-from histostory.frontends.python.source import Dim3, Function
+from histostory.frontends.python.source import DeviceFunction, Dim3
 from histostory.frontends.python.source import builtin as _builtin
 from histostory.ir import types
 from histostory.ir.types import WARP
@@ -54,7 +54,7 @@ def kernel(body: Any = None, /, *, launch_bounds: int = DEFAULT_LAUNCH_BOUNDS) -
 
 def function(body: _F, /) -> _F:
     """Make a device function, which kernels and other device functions can call."""
-    return cast(_F, Function(body))
+    return cast(_F, DeviceFunction(body))
 
 
 def struct(fields: Mapping[str, Any], align: int | None = None) -> Any:

@@ -26,7 +26,7 @@ from histostory.histogram.published import Measurement
 from histostory.ir.types import Array
 from histostory.labs.accuracy import FOLDS_FILE, Sample, first_predictions
 from histostory.labs.catalogue import EXPERIMENTS
-from histostory.labs.probes import Probe, probes
+from histostory.labs.probes import Microbenchmark, probes
 from histostory.timing.confidence import CAUSES, shares_of, widening
 
 LOW, HIGH = np.log(np.array(list(PLAUSIBLE.values())).T)
@@ -79,7 +79,7 @@ class Evidence(NamedTuple):
     """All that the constants are fitted to."""
 
     samples: Sequence[Sample]
-    probes: Sequence[Probe]
+    probes: Sequence[Microbenchmark]
 
     def terms(self) -> list[Term]:
         """What each number of `misses` stands for."""

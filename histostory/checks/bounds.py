@@ -16,9 +16,9 @@ from histostory.ir.nodes import Operand
 from histostory.ir.opcodes import Hint, Op, Space
 from histostory.ir.types import Record, Scalar, Type, dimensions
 from histostory.simt.affine import at, plain
-from histostory.simt.events import Access, Listener, Observer, Strand
+from histostory.simt.events import AccessEvent, Listener, Observer, Strand
 from histostory.simt.lanes import Mask
-from histostory.simt.layout import Layout
+from histostory.simt.layout import SlotLayout
 from histostory.simt.memory import Buffer, Memory
 
 _EXACT = {
@@ -31,7 +31,7 @@ _EXACT = {
 
 class BoundsCheck(Observer):
     def __init__(
-        self, graph: Dependence, layout: Layout, memory: Memory, architecture: Architecture
+        self, graph: Dependence, layout: SlotLayout, memory: Memory, architecture: Architecture
     ) -> None:
         self._graph, self._layout, self._memory = graph, layout, memory
         self._architecture = architecture
@@ -69,7 +69,7 @@ class BoundsCheck(Observer):
         is_special = instr.hint is not Hint.NONE or isinstance(instr, nodes.Atomic)
         return self.access if is_special and len(self._graph.spaces(instr.args[0])) > 1 else None
 
-    def access(self, event: Access) -> None:
+    def access(self, event: AccessEvent) -> None:
         instr, offset, buffer = event.instr, event.offset, event.buffer
         size, alignment = instr.type.size, instr.type.alignment
         if buffer is self._memory.nowhere:
@@ -90,13 +90,13 @@ class BoundsCheck(Observer):
         if instr.hint is not Hint.NONE or isinstance(instr, nodes.Atomic):
             require_space(instr, buffer.space, self._architecture)
 
-    def invalidate(self, instr: nodes.Invalidate, event: Access) -> None:
+    def invalidate(self, instr: nodes.Invalidate, event: AccessEvent) -> None:
         if instr.entire and event.buffer is self._memory.nowhere:  # it needs no address
             return
         self.access(event)
         require_space(instr, event.buffer.space, self._architecture)
 
-    def _outside_the_buffer(self, event: Access) -> KernelError:
+    def _outside_the_buffer(self, event: AccessEvent) -> KernelError:
         instr, buffer, offsets = event.instr, event.buffer, event.offset.array
         wrong = (offsets < 0) | (offsets + instr.type.size > buffer.size)
         offset, (shape, element) = int(offsets[wrong.argmax()]), dimensions(buffer.holds)

@@ -46,7 +46,7 @@ class ConditionCheck(Observer):
                 raise fault
             self._referee.undefined(fault)
 
-    def meeting(self, instr: nodes.Meeting, strand: Strand) -> None:
+    def warp_sync(self, instr: nodes.WarpSync, strand: Strand) -> None:
         if not (self._are_free and instr.is_strict):
             return
         mask, members = strand.mask, plain(strand.value(instr.args[0]))

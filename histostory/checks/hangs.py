@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from histostory.errors import KernelError, Position, endless, plural, too_long
-from histostory.ir.loops import Ending
+from histostory.ir.loops import LoopAnalysis
 from histostory.ir.nodes import Loop
 from histostory.simt.affine import plain
 from histostory.simt.events import Deadlock, Observer, Strand
@@ -20,7 +20,7 @@ _FIRST_LOOK = 64  # iterations after which we ask whether the loop's test can fa
 class HangCheck(Observer):
     def __init__(
         self,
-        endings: Mapping[Loop, Ending],
+        endings: Mapping[Loop, LoopAnalysis],
         most_passes: int | None,
         report: Callable[[Position, int], object],
     ) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from histostory.checks.provenance import Watcher
 from histostory.core.core import Core
 from histostory.core.python import Global, Tensor
-from histostory.core.ub import View
+from histostory.core.ub import UbView
 from histostory.core.vector.frame import Register
 from histostory.errors import Position
 from histostory.ir.opcodes import Space
@@ -23,14 +23,14 @@ from histostory.simt.memory import Buffer, Memory
 _MOST_ELEMENTS = 1 << 14  # of an array, beyond which it is cut short
 
 
-class Who(NamedTuple):
+class Selection(NamedTuple):
     """A block and a thread, either of which may be any. Each is a number, or its coordinates."""
 
     block: int | tuple[int, ...] | None = None
     thread: int | tuple[int, ...] | None = None
 
 
-def lanes_meant(whom: Sequence[Who], strand: Strand, lanes: Array) -> Array:
+def lanes_meant(whom: Sequence[Selection], strand: Strand, lanes: Array) -> Array:
     group, chosen = strand.group, np.zeros(len(lanes), bool)
     for block, thread in whom:
         own = np.ones(len(lanes), bool)
@@ -42,7 +42,7 @@ def lanes_meant(whom: Sequence[Who], strand: Strand, lanes: Array) -> Array:
     return chosen
 
 
-def are_pipes_meant(whom: Sequence[Who], block: int) -> bool:
+def are_pipes_meant(whom: Sequence[Selection], block: int) -> bool:
     return any(each.thread is None and each.block in (None, block) for each in whom)
 
 
@@ -70,7 +70,7 @@ def plain_value(value: Any) -> Any:
 class Inspector(Watcher):
     """With no `limit` it keeps only the last row, as a fault needs."""
 
-    def __init__(self, stops: Stops, whom: Sequence[Who], limit: int | None) -> None:
+    def __init__(self, stops: Stops, whom: Sequence[Selection], limit: int | None) -> None:
         self.stops, self._whom, self._limit = stops, whom, limit
         self.rows: list[dict[str, Any]] = []
         self.is_cut_short = False
@@ -96,7 +96,7 @@ class Inspector(Watcher):
         arrays: dict[object, Any] = {}  # a block's threads all see the same
         for lane in lanes[lanes_meant(self._whom, strand, lanes)].tolist():
             slot = int(group.slot[lane])
-            reader = _Reader((at(each, lane) for each in values), memory, slot, arrays)
+            reader = _ProbeReader((at(each, lane) for each in values), memory, slot, arrays)
             block, thread = int(group.residents.block[slot]), int(group.thread[lane])
             self._add(block, thread, instr.where, reader.read(instr.variables))
 
@@ -108,7 +108,7 @@ class Inspector(Watcher):
         register: Callable[[Any], Register] | None,
     ) -> None:
         if are_pipes_meant(self._whom, core.block):
-            reader = _Reader(iter(values), core.launch.memory, core.slot, {}, register)
+            reader = _ProbeReader(iter(values), core.launch.memory, core.slot, {}, register)
             self._add(core.block, None, instr.where, reader.read(instr.variables))
 
     def python_line(self, frame: FrameType, core: Core) -> None:
@@ -132,7 +132,7 @@ def python_variables(names: Mapping[str, Any]) -> dict[str, Any]:
     return found
 
 
-class _Reader:
+class _ProbeReader:
     """Takes a probe's operands in order, for one thread or one core."""
 
     def __init__(
@@ -216,7 +216,7 @@ class _Reader:
 
 
 def _flags(buffer: Buffer, part: slice) -> Array | None:
-    return buffer.written[part] if isinstance(buffer, View) else None
+    return buffer.written[part] if isinstance(buffer, UbView) else None
 
 
 def _elements(data: Array, is_defined: Array | None, element: Type) -> list[Any]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from histostory.core.core import Core
-from histostory.core.ub import View
+from histostory.core.ub import UbView
 from histostory.core.vector.frame import Register
 from histostory.errors import Position
 from histostory.ir import nodes
@@ -15,7 +15,7 @@ from histostory.ir.opcodes import AtomicOp
 from histostory.ir.probes import Probe
 from histostory.ir.types import Array, Record, Scalar, Type
 from histostory.simt.affine import at, plain
-from histostory.simt.events import Access, Observer, Strand
+from histostory.simt.events import AccessEvent, Observer, Strand
 from histostory.simt.lanes import Group
 from histostory.simt.memory import Buffer, Memory
 
@@ -43,11 +43,11 @@ class Watcher(Observer):
     def settle(self) -> None:
         """The pipes have made all the writes that they have told of."""
 
-    def is_watching(self, view: View) -> bool:
+    def is_watching(self, view: UbView) -> bool:
         return False
 
     def write_in_ub(
-        self, core: Core, view: View, footprint: Any, name: str, where: Position, is_done: bool
+        self, core: Core, view: UbView, footprint: Any, name: str, where: Position, is_done: bool
     ) -> None:
         """By a pipe. Only a vector function tells of its writes when they are done."""
 
@@ -118,7 +118,7 @@ class Stores(Watcher):
         self.is_read |= any(self._start(buffer) is not None for buffer in read)
         self.is_writable |= any(self._start(buffer) is not None for buffer in written)
 
-    def access(self, event: Access) -> None:
+    def access(self, event: AccessEvent) -> None:
         instr, is_load = event.instr, isinstance(event.instr, nodes.Load)
         if (is_load and self._element < 0) or (start := self._start(event.buffer)) is None:
             return
@@ -135,7 +135,7 @@ class Stores(Watcher):
                     self.is_summed = isinstance(instr, nodes.Atomic) and instr.op in _SUMMING
                     self._note_updates(event, hits)
 
-    def _note_updates(self, event: Access, hits: Array) -> None:
+    def _note_updates(self, event: AccessEvent, hits: Array) -> None:
         instr, group, lanes = event.instr, event.mask.group, event.mask.lanes[hits]
         if isinstance(instr, nodes.Store):
             self.updaters, self.updates, self.magnitude = set(), 0, 0.0
@@ -166,7 +166,7 @@ class Stores(Watcher):
                 self.updates = self.updates + 1 if self.is_summed else 0
 
 
-class Birth(NamedTuple):
+class FirstNonFinite(NamedTuple):
     """Of a NaN or an infinity, from operands that were none."""
 
     author: Author
@@ -178,7 +178,7 @@ class NonFinite(Watcher):
     """The first of each kind in a suspect thread, or else in its block, or else anywhere."""
 
     def __init__(self, suspect: tuple[int, int, int]) -> None:
-        self.births: dict[str, Birth] = {}
+        self.births: dict[str, FirstNonFinite] = {}
         self._suspect, self._launches = suspect, 0
 
     def launch(self, read: set[Buffer], written: set[Buffer]) -> None:
@@ -208,7 +208,7 @@ class NonFinite(Watcher):
             lane, detail = lanes[nearness.argmax()], getattr(instr, "detail", None)
             operands = ", ".join(str(at(strand.value(arg), lane)) for arg in instr.args)
             how = f"{detail if isinstance(detail, str) else instr.op.name.lower()}({operands})"
-            self.births[what] = Birth(
+            self.births[what] = FirstNonFinite(
                 _author(instr, group, lane, self._launches), how, nearness.max()
             )
 

@@ -14,7 +14,7 @@ from histostory.ir.opcodes import AtomicOp, Space
 from histostory.ir.passes import tracking
 from histostory.ir.types import UINT8, Array, ArrayOf, Type, has_union, leaves
 from histostory.simt.affine import at, plain
-from histostory.simt.events import Access, Listener, Observer, Strand, verb_of
+from histostory.simt.events import AccessEvent, Listener, Observer, Strand, verb_of
 from histostory.simt.lanes import Mask
 from histostory.simt.memory import Buffer, strided, unwritten_gm
 from histostory.simt.referee import Referee, unassigned
@@ -88,7 +88,7 @@ class UndefinedCheck(Observer):
     def on_access(self, instr: nodes.Access, buffer: Buffer) -> Listener | None:
         return None if buffer.space is Space.GM and buffer.written is None else self.access
 
-    def access(self, event: Access) -> None:
+    def access(self, event: AccessEvent) -> None:
         buffer, instr = event.buffer, event.instr
         if buffer in self._complete or (buffer.space is Space.GM and buffer.written is None):
             return
@@ -119,14 +119,14 @@ class UndefinedCheck(Observer):
                 raise fault
             self._referee.undefined(fault)
 
-    def _require_alive(self, event: Access) -> None:
+    def _require_alive(self, event: AccessEvent) -> None:
         ended = self._ended[event.buffer][event.mask.pick(event.mask.group.lane)]
         if ended.any():
             summary = nodes.End.summary(event.verb, event.buffer.name)
             notes = [str(event.mask.among(ended))]
             raise KernelError("bounds", summary, event.instr.where, notes, nodes.End.REMEDY)
 
-    def definedness(self, instr: nodes.Intrinsic, strand: Strand, events: list[Access]) -> Any:
+    def definedness(self, instr: nodes.Intrinsic, strand: Strand, events: list[AccessEvent]) -> Any:
         last = plain(strand.value(instr.args[-1]))
         if instr.name == tracking.UNLESS:
             cause = self._referee.cause(instr, unassigned(instr.label, instr.where))
@@ -146,7 +146,7 @@ class UndefinedCheck(Observer):
         if faulty := mask.where(causes != 0):
             raise self._referee.used(int(at(causes, faulty.lanes[0])), use, where, [str(faulty)])
 
-    def _spoil(self, instr: nodes.Intrinsic, event: Access, causes: Any) -> None:
+    def _spoil(self, instr: nodes.Intrinsic, event: AccessEvent, causes: Any) -> None:
         buffer = event.buffer
         if buffer.space is Space.GM:
             self._require_defined(causes, event.mask, "is stored to GM", instr.where)
@@ -156,7 +156,7 @@ class UndefinedCheck(Observer):
             self._flags(buffer)[places[:, None] + np.arange(instr.types[0].size)] = False
             self._complete.discard(buffer)
 
-    def _causes(self, instr: nodes.Intrinsic, event: Access) -> Array | None:
+    def _causes(self, instr: nodes.Intrinsic, event: AccessEvent) -> Array | None:
         """For each active lane, unless all are defined."""
         buffer = event.buffer
         if buffer in self._complete or (buffer.space is Space.GM and buffer.written is None):

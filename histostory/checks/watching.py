@@ -7,22 +7,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from histostory.checks.inspecting import Who, are_pipes_meant, lanes_meant, plain_value
+from histostory.checks.inspecting import Selection, are_pipes_meant, lanes_meant, plain_value
 from histostory.checks.provenance import Watcher
 from histostory.core.core import Core
 from histostory.core.spans import Span, first_common_byte
-from histostory.core.ub import View
+from histostory.core.ub import UbView
 from histostory.errors import Position
 from histostory.ir import nodes
 from histostory.ir.opcodes import Space
 from histostory.ir.types import GARBAGE, Array, Scalar, dimensions
-from histostory.simt.events import Access, Listener
+from histostory.simt.events import AccessEvent, Listener
 from histostory.simt.memory import Buffer, Memory
 
 LAST_ROWS = 10  # that are kept beyond the limit
 
 
-class Element(NamedTuple):
+class WatchedElement(NamedTuple):
     array: str
     indices: tuple[int, ...]
 
@@ -42,7 +42,7 @@ class Element(NamedTuple):
 class _Cell(NamedTuple):
     """Where an element is in a buffer, or in each block's copy of it."""
 
-    element: Element
+    element: WatchedElement
     buffer: Buffer
     offset: int
     dtype: np.dtype[Any]
@@ -57,12 +57,14 @@ class _Cell(NamedTuple):
 
 
 class WriteWatch(Watcher):
-    def __init__(self, elements: Sequence[Element], whom: Sequence[Who], limit: int) -> None:
+    def __init__(
+        self, elements: Sequence[WatchedElement], whom: Sequence[Selection], limit: int
+    ) -> None:
         self._elements, self._whom, self._limit = elements, whom, limit
         self.rows: list[dict[str, Any]] = []
         self.last_rows: deque[dict[str, Any]] = deque(maxlen=LAST_ROWS)
         self.count = 0
-        self.found: set[Element] = set()
+        self.found: set[WatchedElement] = set()
         self.shapes: dict[str, tuple[int, ...]] = {}  # of all the arrays that it has seen
         self.arrays: Mapping[str, Array] = {}  # an operator's arguments, by its own names
         self._launch = -1
@@ -89,7 +91,7 @@ class WriteWatch(Watcher):
             self.found.update(each.element for each in self._cells[buffer])
         return self._cells[buffer]
 
-    def _cell(self, element: Element, buffer: Buffer) -> _Cell | None:
+    def _cell(self, element: WatchedElement, buffer: Buffer) -> _Cell | None:
         self.shapes |= {name: array.shape for name, array in self.arrays.items()}
         if (array := self.arrays.get(element.array)) is not None:
             if (flat := element.flat(array.shape or (1,))) is None or buffer.space is not Space.GM:
@@ -129,7 +131,7 @@ class WriteWatch(Watcher):
     def on_access(self, instr: nodes.Access, buffer: Buffer) -> Listener | None:
         return None if isinstance(instr, nodes.Load) or not self._cells_in(buffer) else self.access
 
-    def access(self, event: Access) -> None:
+    def access(self, event: AccessEvent) -> None:
         if isinstance(event.instr, nodes.Load):
             return
         size, offsets = event.instr.type.size, event.offset
@@ -140,14 +142,14 @@ class WriteWatch(Watcher):
                 if len(hits):
                     self._when_done(event, cell, hits)
 
-    def _when_done(self, event: Access, cell: _Cell, hits: Array) -> None:
+    def _when_done(self, event: AccessEvent, cell: _Cell, hits: Array) -> None:
         self.settle()
         group, earlier = event.mask.group, event.then
         slots = group.slot[event.mask.lanes[hits]] if event.owners is None else event.owners[hits]
         slots = slots * bool(cell.buffer.pitch)  # all blocks share GM
         before = {slot: cell.bytes(slot) for slot in set(slots.tolist())}
 
-        def then(event: Access) -> None:
+        def then(event: AccessEvent) -> None:
             if earlier:
                 earlier(event)
             turns = np.arange(len(hits))
@@ -158,7 +160,9 @@ class WriteWatch(Watcher):
 
         event.then = then
 
-    def _note_lanes(self, event: Access, cell: _Cell, hits: Array, slot: int, old: Array) -> None:
+    def _note_lanes(
+        self, event: AccessEvent, cell: _Cell, hits: Array, slot: int, old: Array
+    ) -> None:
         """The hits are in the order of their writes. An atomic leaves what the next one finds."""
         instr, group, lanes = event.instr, event.mask.group, event.mask.lanes[hits]
         is_atomic = isinstance(instr, nodes.Atomic)
@@ -194,11 +198,11 @@ class WriteWatch(Watcher):
                         (self._add(cell, block, None, where, kind, cell.bytes(0)), cell, 0)
                     )
 
-    def is_watching(self, view: View) -> bool:
+    def is_watching(self, view: UbView) -> bool:
         return bool(self._cells_in(view))
 
     def write_in_ub(
-        self, core: Core, view: View, footprint: Any, name: str, where: Position, is_done: bool
+        self, core: Core, view: UbView, footprint: Any, name: str, where: Position, is_done: bool
     ) -> None:
         for cell in self._cells_in(view):
             own = Span(view.address + cell.offset, cell.dtype.itemsize)

@@ -7,7 +7,7 @@ import click
 from click.core import ParameterSource
 
 from histostory import __version__
-from histostory.cli.group import Group
+from histostory.cli.group import CommandGroup
 from histostory.cli.options import (
     CASE,
     CPP,
@@ -49,7 +49,9 @@ def _session(options: dict[str, Any]) -> "Session":
 
 
 @click.group(
-    cls=Group, context_settings={"help_option_names": ["-h", "--help"]}, epilog=_example("compare")
+    cls=CommandGroup,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog=_example("compare"),
 )
 @click.version_option(__version__, prog_name="histostory")
 def main() -> None:

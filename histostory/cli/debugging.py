@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import click
 
-from histostory.checks.inspecting import Inspector, Who
-from histostory.checks.watching import LAST_ROWS, Element, WriteWatch
+from histostory.checks.inspecting import Inspector, Selection
+from histostory.checks.watching import LAST_ROWS, WatchedElement, WriteWatch
 from histostory.cli.programs import run_program
 from histostory.cli.session import Session, publish, warn
 from histostory.errors import InputError, Position, plural, suggestion
@@ -33,16 +33,16 @@ class Questions(NamedTuple):
     limit: int
 
 
-def _element(text: str) -> Element:
+def _element(text: str) -> WatchedElement:
     if not (found := re.fullmatch(rf"\s*([^\[\]\s]+)((?:{_INDICES})+)\s*", text)):
         raise click.BadParameter(f"{text!r} is no element such as 'y[3,0]'", param_hint="--watch")
-    return Element(found[1], tuple(int(each[:18]) for each in re.findall(r"\d+", found[2])))
+    return WatchedElement(found[1], tuple(int(each[:18]) for each in re.findall(r"\d+", found[2])))
 
 
-def _who(text: str) -> Who:
+def _who(text: str) -> Selection:
     if not re.fullmatch(r"\s*\d{1,9}\s*(,\s*\d{1,9}\s*)?", text):
         raise click.BadParameter(f"{text!r} is not BLOCK or BLOCK,THREAD", param_hint="--where")
-    return Who(*map(int, text.split(",")))
+    return Selection(*map(int, text.split(",")))
 
 
 class _Lines:
@@ -98,7 +98,7 @@ def debug(
     if not questions.watch and not questions.at:
         raise click.UsageError("ask something: --watch 'y[3]', or --at LINE")
     elements, lines = list(dict.fromkeys(map(_element, questions.watch))), _Lines(questions.at)
-    whom = list(map(_who, questions.where)) or [Who()]
+    whom = list(map(_who, questions.where)) or [Selection()]
     watch = WriteWatch(elements, whom, questions.limit) if elements else None
     inspector = Inspector(Stops(lines.wants), whom, questions.limit) if questions.at else None
     target = None if script else session.target(case, file)
@@ -136,7 +136,7 @@ def _problem(target: Target, size: str | None) -> Problem:
     return target.problem if size is None else named[size.replace(" ", "")]
 
 
-def _require_threads(whom: Sequence[Who], profiles: Sequence[Profile]) -> None:
+def _require_threads(whom: Sequence[Selection], profiles: Sequence[Profile]) -> None:
     shapes = [each.analysis.work.geometry for each in profiles]
     for block, thread in whom if shapes else ():
         for noun, number, count in (
@@ -147,7 +147,7 @@ def _require_threads(whom: Sequence[Who], profiles: Sequence[Profile]) -> None:
                 raise InputError(f"there is no {noun} {number}: they go from 0 to {count - 1}")
 
 
-def _require_elements(elements: Sequence[Element], watch: WriteWatch) -> None:
+def _require_elements(elements: Sequence[WatchedElement], watch: WriteWatch) -> None:
     for each in elements:
         if each in watch.found:
             continue

@@ -23,7 +23,7 @@ def _terminate(number: int, frame: object) -> NoReturn:
     raise _Terminated
 
 
-class Group(click.Group):
+class CommandGroup(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         for name in "stdout", "stderr":
             if (stream := getattr(sys, name)) is None:  # closed by the shell

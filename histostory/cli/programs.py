@@ -20,7 +20,7 @@ from histostory.runtime.loading import definitions, is_cpp, require_folders
 from histostory.timing.profile import Profile
 
 
-class Run(NamedTuple):
+class ProgramRun(NamedTuple):
     profiles: list[Profile]
     rows: list[Row]  # one for each launch, and one for a fault
     faults: list[str]
@@ -49,7 +49,7 @@ def _launches(profiles: Sequence[Profile]) -> Document:
     return [Line(""), table, *tables.caveats(distinct)]
 
 
-def run_program(session: Session, files: Sequence[Path], arguments: Sequence[str]) -> Run:
+def run_program(session: Session, files: Sequence[Path], arguments: Sequence[str]) -> ProgramRun:
     profiles: list[Profile] = []
     options, first = session.options, files[0]
     if len(files) > 1 and not all(map(is_cpp, files)):
@@ -60,11 +60,11 @@ def run_program(session: Session, files: Sequence[Path], arguments: Sequence[str
     name = first.stem
     with supervised(launched=profiles.append, device_options=_imposed(session)):
         if is_cpp(first):
-            from histostory.host.programs import Program
+            from histostory.host.programs import HostProgram
 
             require_folders(options.include)
             paths = list(dict.fromkeys(files))
-            program = Program(paths, definitions(dict(options.defines)), options.include)
+            program = HostProgram(paths, definitions(dict(options.defines)), options.include)
             with session.aside():  # a progress bar would tangle with what the host code prints
                 failure, kernel, warnings = program.run(arguments, session.device, options.timeout)
             name = kernel or name
@@ -82,7 +82,7 @@ def run_program(session: Session, files: Sequence[Path], arguments: Sequence[str
         rows.append(Row(name, error=failure, chip_id=session.device.chip.id))
     if not rows and not failure:
         warn(f"Note: {first} completed no launch, so there is nothing to show.")
-    return Run(profiles, rows, [str(failure)] if failure else [])
+    return ProgramRun(profiles, rows, [str(failure)] if failure else [])
 
 
 def _imposed(session: Session) -> dict[str, object]:

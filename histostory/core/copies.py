@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from histostory.core.core import Core, Operand
-from histostory.core.gm_log import Kind, Start
+from histostory.core.gm_log import EntryKind, Start
 from histostory.core.pipes import MTE2, MTE3, VECTOR, Transfer
 from histostory.core.spans import BLOCK, Loop, Span, first_common_byte
 from histostory.core.sync import Sync
@@ -136,7 +136,7 @@ class Copies:
             return False
         if inward:
             core.start(operation, (), operands)
-            core.copied(buffer, span := Span(start, length), Kind.READ, MTE2)
+            core.copied(buffer, span := Span(start, length), EntryKind.READ, MTE2)
             core.data[part] = buffer.data[start : start + length]
             core.written[part] = buffer.written is None or span.of(buffer.written)
             return True
@@ -145,7 +145,7 @@ class Copies:
         core.start(operation, operands)
         buffer.before_write(core.where)
         span = Span(start, length)
-        core.copied(buffer, span, Kind.WRITE, MTE3, value=self._digest(span, core.data[part]))
+        core.copied(buffer, span, EntryKind.WRITE, MTE3, value=self._digest(span, core.data[part]))
         buffer.data[start : start + length] = core.data[part]
         launch.changes += 1
         return True
@@ -296,9 +296,9 @@ class Copies:
             self._sync.subscribe(buffer, source, MTE2)
         self._issue(MTE2, name, self._cost(buffer, source, False, bypasses), target)
         if self.is_polling:
-            core.report(buffer, source, Kind.READ)
+            core.report(buffer, source, EntryKind.READ)
         else:
-            core.copied(buffer, source, Kind.READ, MTE2)
+            core.copied(buffer, source, EntryKind.READ, MTE2)
         values = source.of(buffer.data)
         if width == length:
             into = target.span.of(core.data)
@@ -344,7 +344,7 @@ class Copies:
     ) -> None:
         core = self._core
         buffer.before_write(core.where)
-        kind = Kind.ATOMIC if self._atomic else Kind.WRITE
+        kind = EntryKind.ATOMIC if self._atomic else EntryKind.WRITE
         core.copied(buffer, target, kind, MTE3, value=pattern or self._digest(target, values))
         into = target.of(buffer.data)
         if values.shape != into.shape:
@@ -478,7 +478,7 @@ class Copies:
             if other is buffer and first_common_byte(part, span) is not None
         )
         start = next(earlier, core.start_of_last(MTE2))
-        core.copied(buffer, span, Kind.READ, MTE2, start)
+        core.copied(buffer, span, EntryKind.READ, MTE2, start)
         cached.append((buffer, span, start))
         sector = core.launch.chip.architecture.sector_bytes
         while sum(max(e[1].length * e[1].rows, sector) for e in cached) > _NDDMA_CACHE:

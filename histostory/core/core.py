@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from histostory.chips.chip import Chip
-from histostory.core.gm_log import GmLog, Kind, Start
-from histostory.core.hazards import Hazards, Use
+from histostory.core.gm_log import EntryKind, GmLog, Start
+from histostory.core.hazards import Hazards, PipeAccess
 from histostory.core.pipes import PIPE_NAMES, SCALAR, Operation, OtherCores, Pipes, waiting_for
 from histostory.core.spans import BLOCK, Loop, Span, first_common_byte
-from histostory.core.ub import CoreMemory, View
+from histostory.core.ub import CoreMemory, UbView
 from histostory.errors import KernelError, KernelWarning, Position
 from histostory.ir.opcodes import Space
 from histostory.ir.types import GARBAGE, Array, dimensions
@@ -27,16 +27,16 @@ FIRST_OVERRUN = 128  # see vector/undefined.py
 _MOST_PLANS = 4096
 _Plan = TypeVar("_Plan")
 _SPARE_KIB = 8  # of UB beyond what a TPipe hands out. Tensors at an address may use it
-_VERBS = {Kind.READ: "read", Kind.WRITE: "write", Kind.ATOMIC: "atomic add"}
+_VERBS = {EntryKind.READ: "read", EntryKind.WRITE: "write", EntryKind.ATOMIC: "atomic add"}
 
 
-class Rules(NamedTuple):
+class CoreOptions(NamedTuple):
     checks: bool
     automatic_flags: bool  # whether the compiler orders Scalar's use of tensors with the pipes
     is_python: bool = False
 
 
-class Meeting:
+class CoreBarrier:
     """Of cores, as at a SyncAll."""
 
     def __init__(self, clock: Array) -> None:
@@ -45,13 +45,13 @@ class Meeting:
         self.number = 0  # of that clock, once it is final
 
 
-class Launch:
+class LaunchState:
     def __init__(
         self,
         blocks: int,
         chip: Chip,
         memory: Memory,
-        rules: Rules,
+        rules: CoreOptions,
         warnings: list[KernelWarning],
         watchers: Sequence[GmWatcher] = (),
     ) -> None:
@@ -67,13 +67,15 @@ class Launch:
         self.static_bytes = 0  # of UB, for the kernel's own arrays
         self.tensors_end = self.ub.size  # where a tensor at an address is cut off
         self.log, self.others = GmLog(), OtherCores(blocks)
-        self.meetings: dict[Hashable, Meeting] = {}
+        self.meetings: dict[Hashable, CoreBarrier] = {}
         # For each word of GM that may be a flag, what its readers learn. None if nobody reads one.
         self.signals: dict[tuple[Buffer, int], int] | None = None
         self.started = 0  # blocks
         self.changes = 0  # counts the writes that may end another's waiting
         self.read_bytes = self.written_bytes = 0
-        self.overruns: dict[tuple[Position, View], tuple[int, int]] = {}  # a number, and an address
+        self.overruns: dict[
+            tuple[Position, UbView], tuple[int, int]
+        ] = {}  # a number, and an address
         self.spoilt: dict[tuple[Position, str], int] = {}  # reductions of undefined lanes, numbered
         self.warnings = warnings
         self.referee = Referee(warnings, rules.checks)
@@ -102,7 +104,7 @@ class Launch:
 class Operand(NamedTuple):
     """Some bytes of a buffer in UB. The footprint counts from the start of UB."""
 
-    view: View
+    view: UbView
     span: Any  # a `Span`, unless a vector instruction touches them
 
 
@@ -117,7 +119,7 @@ class Tenure:
 
 
 class Core:
-    def __init__(self, launch: Launch, block: int, slot: int, where: Position) -> None:
+    def __init__(self, launch: LaunchState, block: int, slot: int, where: Position) -> None:
         self.launch, self.block, self.slot = launch, block, slot
         self.where = where  # the line that Scalar is at
         self.pipes = Pipes(launch.others)
@@ -159,9 +161,9 @@ class Core:
 
     # From pointers to bytes
 
-    def view_at(self, pointer: int, verb: str) -> View:
+    def view_at(self, pointer: int, verb: str) -> UbView:
         view = self.launch.memory.find(pointer)
-        if type(view) is View and not view.is_stack:
+        if type(view) is UbView and not view.is_stack:
             return view
         if 0 <= pointer < self.launch.ub.size:
             return self.launch.ub.whole
@@ -235,7 +237,7 @@ class Core:
         row, byte = divmod(int(written.argmin()), span.length)
         return int(span.runs()[0][row]) + byte
 
-    def overrun(self, view: View, address: int) -> int:
+    def overrun(self, view: UbView, address: int) -> int:
         """A vector instruction reads beyond a buffer. Returns the cause that those lanes carry."""
         overruns, key = self.launch.overruns, (self.where, view)
         number = overruns[key][0] if key in overruns else self._next_cause
@@ -275,10 +277,10 @@ class Core:
                     "check the count, or mask the lanes beyond the data off",
                 )
 
-    def fail_undefined(self, verb: str, view: View, address: int) -> NoReturn:
+    def fail_undefined(self, verb: str, view: UbView, address: int) -> NoReturn:
         raise self.undefined(verb, view, address, self.where)
 
-    def undefined(self, verb: str, view: View, address: int, where: Position) -> KernelError:
+    def undefined(self, verb: str, view: UbView, address: int, where: Position) -> KernelError:
         """The buffer's last writes show a copy that fell short, or a result made of garbage."""
         self.require_no_overrun(int(self.data[address]), f"reaches {verb}")
         notes, remedy = [], "UB starts undefined, not zeroed: write it first"
@@ -316,12 +318,12 @@ class Core:
         if self.open_windows:
             self.close_windows()
         for view, span in reads:
-            self.use(view, Use(operation, number, False, span))
+            self.use(view, PipeAccess(operation, number, False, span))
         for view, span in writes:
-            self.use(view, Use(operation, number, True, span))
+            self.use(view, PipeAccess(operation, number, True, span))
         return number
 
-    def use(self, view: View, use: Use) -> None:
+    def use(self, view: UbView, use: PipeAccess) -> None:
         """Checks and records an access by the newest operation of a pipe."""
         (pipe, name, where, cost), _, is_write, footprint, access = use
         # The debugger hears of the writes of threads from the threads themselves.
@@ -335,7 +337,7 @@ class Core:
             self.fail_hazard(view, pipe, is_write, rival, byte, access)
         self.hazards.record(use)
 
-    def require_held(self, view: View, is_write: bool) -> None:
+    def require_held(self, view: UbView, is_write: bool) -> None:
         if (tenure := self.tenures.get(view.key)) is None:
             return
         if tenure.freed:
@@ -349,10 +351,10 @@ class Core:
 
     def fail_hazard(
         self,
-        view: View,
+        view: UbView,
         pipe: int,
         is_write: bool,
-        rival: Use,
+        rival: PipeAccess,
         byte: int,
         access: Position | None = None,
     ) -> NoReturn:
@@ -381,7 +383,7 @@ class Core:
         self,
         buffer: Buffer,
         span: Span,
-        kind: Kind,
+        kind: EntryKind,
         pipe: int,
         start: Start | None = None,
         value: int = 0,
@@ -394,9 +396,9 @@ class Core:
         )
         self.report(buffer, span, kind)
 
-    def report(self, buffer: Buffer, span: Span, kind: Kind) -> None:
+    def report(self, buffer: Buffer, span: Span, kind: EntryKind) -> None:
         launch, size = self.launch, span.length * span.rows if span.loops else span.length
-        if kind is Kind.READ:
+        if kind is EntryKind.READ:
             launch.read_bytes += size
         else:
             launch.written_bytes += size
@@ -407,16 +409,16 @@ class Core:
                 part = range(start, start + span.length)
                 watcher(buffer, part, _VERBS[kind], self.block, self.where)
 
-    def _note_written(self, buffer: Buffer, span: Span, kind: Kind) -> None:
+    def _note_written(self, buffer: Buffer, span: Span, kind: EntryKind) -> None:
         assert buffer.written is not None
         flags = span.of(buffer.written)
-        if kind is Kind.ATOMIC and not flags.all():
+        if kind is EntryKind.ATOMIC and not flags.all():
             row, byte = divmod(int(flags.argmin()), span.length)
             raise unwritten_gm("atomic", buffer, self.where, int(span.runs()[0][row]) + byte)
         flags[...] = True
 
 
-def element_at(view: View, address: int) -> str:
+def element_at(view: UbView, address: int) -> str:
     return view.part_at(address - view.address, 1)
 
 

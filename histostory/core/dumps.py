@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from histostory.core.core import Core
-from histostory.core.ub import View
+from histostory.core.ub import UbView
 from histostory.ir.types import UINT8, Array, Scalar, Type
 
 
@@ -17,7 +17,7 @@ def of_memory(core: Core, pointer: int, tag: int, count: int, element: Type) -> 
     if not 0 <= offset <= buffer.size - size:
         core.fail_outside("dump", buffer, offset, size)
     is_defined = None
-    if isinstance(buffer, View):
+    if isinstance(buffer, UbView):
         offset += core.slot * buffer.pitch
         is_defined = buffer.written[offset : offset + size] if core.hazards else None
     data = buffer.data[offset : offset + size]

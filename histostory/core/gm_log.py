@@ -19,7 +19,7 @@ from histostory.ir.types import Array
 from histostory.simt.memory import Buffer
 
 
-class Kind(IntEnum):
+class EntryKind(IntEnum):
     READ = 0  # by a copy or by Scalar
     WRITE = auto()  # by a copy, or by Scalar past its cache
     ATOMIC = auto()
@@ -30,7 +30,7 @@ class Kind(IntEnum):
     WRITE_BACK = auto()  # all of that line
 
 
-class Site(NamedTuple):
+class EntrySite(NamedTuple):
     """What a message needs to know of an access."""
 
     where: Position
@@ -80,12 +80,12 @@ class Entries(NamedTuple):
 _WIDTH = len(Entries._fields)
 
 
-class Access(NamedTuple):
+class EntryHeader(NamedTuple):
     """All of an entry but its bytes."""
 
     buffer: Buffer
-    kind: Kind
-    site: Site
+    kind: EntryKind
+    site: EntrySite
     block: int
     pipe: int
     number: int
@@ -94,17 +94,17 @@ class Access(NamedTuple):
 
 
 # A copy gives them as a plain tuple, and its line for the site, which is quicker.
-_Fields = tuple[Buffer, Kind, Site | Position, int, int, int, tuple[int, Clock], int]
+_Fields = tuple[Buffer, EntryKind, EntrySite | Position, int, int, int, tuple[int, Clock], int]
 
 
 class GmLog:
     def __init__(self) -> None:
         self._numbers = array("q")
-        self._sites: dict[Site | Position, int] = {}
+        self._sites: dict[EntrySite | Position, int] = {}
 
     @property
-    def sites(self) -> list[Site]:
-        return [each if isinstance(each, Site) else Site(each) for each in self._sites]
+    def sites(self) -> list[EntrySite]:
+        return [each if isinstance(each, EntrySite) else EntrySite(each) for each in self._sites]
 
     def _fields(self, access: _Fields) -> tuple[int, ...]:
         buffer, kind, site, block, pipe, number, (scalar, clock), value = access
@@ -127,7 +127,7 @@ class GmLog:
         self._numbers[handle + 1] += length * follows
         return follows
 
-    def add_runs(self, access: Access, starts: Array, stops: Array) -> None:
+    def add_runs(self, access: EntryHeader, starts: Array, stops: Array) -> None:
         rows = np.empty((len(starts), _WIDTH), np.int64)
         rows[:, 0], rows[:, 1], rows[:, 2:] = starts, stops - starts, (1, 0, *self._fields(access))
         self._numbers.frombytes(rows.tobytes())

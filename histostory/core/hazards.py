@@ -21,7 +21,7 @@ from histostory.ir.types import Array
 _FEW = 6  # uses that are quicker to compare one by one than to look up
 
 
-class Use(NamedTuple):
+class PipeAccess(NamedTuple):
     """An operation's read or write of some bytes."""
 
     operation: Operation
@@ -31,14 +31,14 @@ class Use(NamedTuple):
     access: Position | None = None  # for a vector function, the line inside it
 
 
-class _Shadow:
+class _PipeShadow:
     """One pipe's reads, or its writes."""
 
     def __init__(self, pipe: int, blocks: int) -> None:
         self.pipe, self.latest = pipe, 0
         self._numbers: Array = np.zeros(blocks, np.int32)
         self._mapped = 0  # the operations before this one are all in `_numbers`
-        self.uses: dict[Footprint, Use] = {}  # the last of each footprint, oldest first
+        self.uses: dict[Footprint, PipeAccess] = {}  # the last of each footprint, oldest first
 
     def numbers(self) -> Array:
         """For each 32 B block, the last operation that used it."""
@@ -47,7 +47,7 @@ class _Shadow:
         self._mapped = self.latest
         return self._numbers
 
-    def since(self, number: int) -> Iterator[Use]:
+    def since(self, number: int) -> Iterator[PipeAccess]:
         for use in reversed(self.uses.values()):
             if use.number <= number:
                 return
@@ -64,8 +64,8 @@ def _blocks(footprint: Footprint) -> slice | Array:
 class Hazards:
     def __init__(self, size: int) -> None:
         blocks = size // BLOCK
-        self._writes = {pipe: _Shadow(pipe, blocks) for pipe in (VECTOR, MTE2)}
-        self._reads = {pipe: _Shadow(pipe, blocks) for pipe in (VECTOR, MTE3)}
+        self._writes = {pipe: _PipeShadow(pipe, blocks) for pipe in (VECTOR, MTE2)}
+        self._reads = {pipe: _PipeShadow(pipe, blocks) for pipe in (VECTOR, MTE3)}
         writes = list(self._writes.values())
         # The rivals of a read, and of a write. Reads come first: they follow the write whose data
         # they use, so the remedy of waiting for them mends both hazards.
@@ -73,7 +73,7 @@ class Hazards:
 
     def rivals(
         self, pipe: int, known: Clock, footprint: Footprint, is_write: bool
-    ) -> list[tuple[Use, int]]:
+    ) -> list[tuple[PipeAccess, int]]:
         """The uses that an access must wait for and has not, each with a byte that they share."""
         found = []
         for shadow in self._rivals[is_write]:
@@ -92,7 +92,7 @@ class Hazards:
                         found.append((use, byte))
         return found
 
-    def record(self, use: Use) -> None:
+    def record(self, use: PipeAccess) -> None:
         operation, number, is_write, footprint, _ = use
         shadow = (self._writes if is_write else self._reads)[operation.pipe]
         shadow.latest = number
@@ -111,9 +111,9 @@ class Hazards:
                 high = min(high, int(busy[busy >= own].min(initial=high)) * BLOCK)
         return range(low, high)
 
-    def last_writes(self, within: Span) -> list[Use]:
+    def last_writes(self, within: Span) -> list[PipeAccess]:
         """Each pipe's last write to any of these bytes."""
-        found: list[Use] = []
+        found: list[PipeAccess] = []
         for shadow in self._writes.values():
             uses = (use for use in shadow.since(0) if _meet(use.footprint, within))
             found += filter(None, [next(uses, None)])

@@ -15,7 +15,7 @@ Report = Callable[[Position, int], object]
 _DEFAULT_PASSES, _PASSES_BETWEEN_REPORTS = 10_000_000, 1 << 17
 
 
-class Patience:
+class IterationLimit:
     """Counts a loop's passes together with those of the loops inside it."""
 
     def __init__(self, most_passes: int | None, report: Report) -> None:
@@ -74,8 +74,8 @@ def loops_in(function: Callable[..., Any]) -> dict[CodeType, list[range]]:
 class _Tracer:
     """For one frame. A jump back within the outermost `while` is a pass."""
 
-    def __init__(self, file: str, loops: list[range], patience: Patience) -> None:
-        self._file, self._patience = file, patience
+    def __init__(self, file: str, loops: list[range], iteration_limit: IterationLimit) -> None:
+        self._file, self._iteration_limit = file, iteration_limit
         self._outermost = {line: loop for loop in reversed(loops) for line in loop}
         self._loop: range | None = None
         self._last = self._passes = self._next = 0
@@ -88,18 +88,18 @@ class _Tracer:
             self._passes += 1
             if self._passes >= self._next:
                 where = Position.at(self._file, loop.start)
-                self._next = self._patience.next_look(self._passes, where)
+                self._next = self._iteration_limit.next_look(self._passes, where)
         self._last = offset
         return self
 
 
 @contextmanager
-def watching(loops: dict[CodeType, list[range]], patience: Patience) -> Iterator[None]:
+def watching(loops: dict[CodeType, list[range]], iteration_limit: IterationLimit) -> Iterator[None]:
     """Tracing is slow, so a kernel without a `while` is spared it."""
 
     def on_call(frame: FrameType, event: str, arg: object) -> Any:
         code = frame.f_code
-        return _Tracer(code.co_filename, loops[code], patience) if code in loops else None
+        return _Tracer(code.co_filename, loops[code], iteration_limit) if code in loops else None
 
     before = sys.gettrace()
     if loops:

@@ -10,7 +10,7 @@ from histostory.core import dumps
 from histostory.core.copies import Copies
 from histostory.core.core import CLOSED, Core
 from histostory.core.generation import Generated
-from histostory.core.loops import Patience
+from histostory.core.loops import IterationLimit
 from histostory.core.queues import Buffers
 from histostory.core.scalar import ScalarUnit
 from histostory.core.sync import Blocked, Sync, Waiting
@@ -21,14 +21,14 @@ from histostory.core.vector.unit import VectorUnit
 from histostory.errors import KernelError, Position, counter_overflows, endless
 from histostory.ir import nodes
 from histostory.ir.folding import limits_for
-from histostory.ir.loops import Ending
+from histostory.ir.loops import LoopAnalysis
 from histostory.ir.opcodes import Space
 from histostory.ir.overflows import Overflows
 from histostory.ir.probes import Probe
 from histostory.ir.types import Type
 
 
-class Call(NamedTuple):
+class ThreadRequest(NamedTuple):
     """Scalar starts threads."""
 
     site: int
@@ -44,12 +44,19 @@ class Poll(NamedTuple):
     state: Hashable  # all that could end the loop, besides memory
 
 
-Request = Call | VectorCall | Poll | Blocked
+Request = ThreadRequest | VectorCall | Poll | Blocked
 
 
 class Machine:
-    def __init__(self, core: Core, code: Generated, patience: Patience, runs_on: bool) -> None:
-        self.core, self._code, self._patience, self._runs_on = core, code, patience, runs_on
+    def __init__(
+        self, core: Core, code: Generated, iteration_limit: IterationLimit, runs_on: bool
+    ) -> None:
+        self.core, self._code, self._iteration_limit, self._runs_on = (
+            core,
+            code,
+            iteration_limit,
+            runs_on,
+        )
         self.sync = Sync(core)
         self.buffers = Buffers(core, self.sync)
         self.copies = Copies(core, self.sync)
@@ -78,7 +85,7 @@ class Machine:
     def call(self, where: Position, *details: Any) -> Generator[Request, None, None]:
         yield from self.join()
         self.core.where = where
-        yield Call(*details)
+        yield ThreadRequest(*details)
         if not self._runs_on:
             yield from self.join()
 
@@ -92,16 +99,18 @@ class Machine:
     # Loops
 
     def look(self, passes: int, *loops: tuple[Any, ...]) -> int:
-        """Each open loop has its `Ending`, `passes` when it began, its limits and any counter."""
+        """For each open loop: its analysis, `passes` when it began, its limits and any counter."""
         for ending, _, limits, *_ in loops:
             if ending.exit_tests and ending.never_ends(list(map(np.array, limits))):
                 raise endless(ending.exit_tests[0].reason, ending.loop.where, [])
         for ending, began, _, *counter in loops:
             if not counter or ending.passes_left(*map(np.array, counter)) is None:
-                return int(began) + self._patience.next_look(passes - began, ending.loop.where)
-        return self._patience.report(passes, loops[0][0].loop.where)
+                return int(began) + self._iteration_limit.next_look(
+                    passes - began, ending.loop.where
+                )
+        return self._iteration_limit.report(passes, loops[0][0].loop.where)
 
-    def poll(self, ending: Ending, state: tuple[Any, ...]) -> Poll:
+    def poll(self, ending: LoopAnalysis, state: tuple[Any, ...]) -> Poll:
         return Poll(ending.loop.where, self.core.pipes.work if ending.reads_the_clock else state)
 
     def overflow(self, step: nodes.Compute, value: int) -> None:

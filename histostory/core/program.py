@@ -8,7 +8,7 @@ from histostory.core.vector.outlining import vector_functions
 from histostory.errors import KernelWarning
 from histostory.ir import nodes
 from histostory.ir.dependence import Dependence
-from histostory.ir.loops import Ending
+from histostory.ir.loops import LoopAnalysis
 from histostory.ir.nodes import TRUE, Allocation, Body, Const, Instr, Operand
 from histostory.ir.opcodes import Hint, Space
 from histostory.ir.overflows import Overflows
@@ -56,7 +56,7 @@ class BlockProgram:
         self.allocations = nodes.allocations(program.body)
         self.locals = [e for e in self.allocations if e.space is Space.LOCAL and e in own]
         loops = (each for each in self.outer if isinstance(each, nodes.Loop))
-        self.endings = {loop: Ending(loop, self.graph) for loop in loops}
+        self.endings = {loop: LoopAnalysis(loop, self.graph) for loop in loops}
         self.polls: dict[Instr, nodes.Loop] = {}  # the reads for whose result a loop waits
         self.waiting: set[nodes.Loop] = set()
         self.overflows = Overflows(self.graph)
@@ -69,7 +69,7 @@ class BlockProgram:
         found = (Instruction(each).doubts() for each in calls if is_vector_instruction(each))
         return list(dict.fromkeys(warning for each in found for warning in each))
 
-    def _find_polls(self, ending: Ending) -> None:
+    def _find_polls(self, ending: LoopAnalysis) -> None:
         """A loop waits if what ends it is read again and again from where others can write."""
         if not ending.reads:
             return

@@ -30,7 +30,7 @@ from histostory.core.pipes import (
 from histostory.core.queues import MOST_BUFFERS
 from histostory.core.spans import BLOCK, Span
 from histostory.core.sync import Sync
-from histostory.core.ub import View
+from histostory.core.ub import UbView
 from histostory.core.vector.schedule import filling
 from histostory.errors import CapacityError, KernelError, Position
 from histostory.ir.numerics import conversion
@@ -40,7 +40,7 @@ from histostory.simt.memory import Argument
 _DEVICE_MODULES = "histostory.core.", "histostory.aicore"
 # Finding the caller's line costs more than a get, so after the first few it is sampled.
 _EXACT_ACCESSES, _SAMPLE_EVERY = 4096, 251
-_running: ContextVar["Block"] = ContextVar("block")
+_running: ContextVar["PythonBlock"] = ContextVar("block")
 
 
 def caller() -> Position:
@@ -62,7 +62,7 @@ def whole(value: Any, what: str) -> int:
         fail("compile", f"{what} must be an integer, not {value!r}", "cast with int()")
 
 
-def current_block() -> "Block":
+def current_block() -> "PythonBlock":
     block = _running.get(None) or fail("compile", "this works only inside an @aicore.kernel")
     block.core.where = caller()
     return block
@@ -76,7 +76,7 @@ class _Division:
             fail("arithmetic", "integer division by zero", "test the divisor first")
 
 
-class Block:
+class PythonBlock:
     """Scalar's work is counted in gets and sets."""
 
     def __init__(self, core: Core) -> None:
@@ -182,7 +182,7 @@ class Global:
 class Tensor:
     """A buffer in UB, from `Queue.alloc` until `Queue.free`."""
 
-    def __init__(self, block: Block, view: View, kind: Scalar) -> None:
+    def __init__(self, block: PythonBlock, view: UbView, kind: Scalar) -> None:
         core, span = block.core, Span(view.address, view.size)
         self.view, self.kind, self._type = view, kind, kind.dtype.type
         self._block, self._pipes = block, core.pipes
@@ -303,7 +303,7 @@ class Tensor:
 
 
 class BufferQueue:
-    def __init__(self, block: Block, kind: Scalar, length: int, buffers: int) -> None:
+    def __init__(self, block: PythonBlock, kind: Scalar, length: int, buffers: int) -> None:
         length, buffers = whole(length, "a queue's length"), whole(buffers, "`buffers`")
         if length < 0 or buffers < 1:
             fail("launch", f"a queue cannot have {buffers} buffers of {length} elements")

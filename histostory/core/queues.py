@@ -46,7 +46,7 @@ class _Slot:
 
 
 @dataclass(eq=False)
-class _Queue:
+class _QueueState:
     producer: int
     consumer: int
     depth: int
@@ -70,8 +70,8 @@ class Buffers:
         self._pools = [
             _Pool(launch.static_bytes, launch.chip.aicore_ub_kib * 1024)
         ]  # TPipe's first
-        self._queues: list[_Queue] = []
-        self._in_pool: dict[int, list[_Queue]] = {}
+        self._queues: list[_QueueState] = []
+        self._in_pool: dict[int, list[_QueueState]] = {}
         self._live: dict[tuple[int, int], int] = defaultdict(int)
         self._pipe: Position | None = None  # where the living TPipe was made
 
@@ -170,7 +170,7 @@ class Buffers:
     # Queues. A TBuf is one with a single buffer, which orders nothing.
 
     def make_queue(self, pool: int, producer: int, consumer: int, depth: int) -> int:
-        self._queues.append(_Queue(producer, consumer, depth))
+        self._queues.append(_QueueState(producer, consumer, depth))
         self._in_pool.setdefault(pool, []).append(self._queues[-1])
         return len(self._queues) - 1
 
@@ -193,7 +193,7 @@ class Buffers:
                 f"the chip allows {MOST_BUFFERS} buffers in a kernel; use fewer and larger ones"
             )
 
-    def _queue(self, number: int) -> _Queue:
+    def _queue(self, number: int) -> _QueueState:
         if not 0 <= number < len(self._queues) or self._queues[number].is_stale:
             summary = "a queue or a TBuf is used that has no buffers"
             remedy = "call InitBuffer first, and again after a Reset"
@@ -229,7 +229,7 @@ class Buffers:
             core.warn(f"more than {_MOST_LIVE} tensors of one position are allocated at once")
         return self._tensor(slot, element)
 
-    def _slot_of(self, queue: _Queue, pointer: int, action: str, is_queued: bool) -> _Slot:
+    def _slot_of(self, queue: _QueueState, pointer: int, action: str, is_queued: bool) -> _Slot:
         slot = queue.by_pointer.get(pointer)
         if slot and not slot.is_free and slot.is_queued == is_queued:
             return slot

@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from histostory.core.core import CLOSED, Core, Window, element_at
-from histostory.core.gm_log import Access, Kind, Site, Start
-from histostory.core.hazards import Use
+from histostory.core.gm_log import EntryHeader, EntryKind, EntrySite, Start
+from histostory.core.hazards import PipeAccess
 from histostory.core.pipes import PIPE_NAMES, SCALAR, VECTOR, Fetch, only, waiting_for
 from histostory.core.spans import Span, footprints
 from histostory.core.sync import Sync
-from histostory.core.ub import View
+from histostory.core.ub import UbView
 from histostory.errors import KernelError, Position
 from histostory.ir import nodes
 from histostory.ir.evaluate import function_of
@@ -41,20 +41,20 @@ class AccessSite(NamedTuple):
     is_tested: bool  # what it reads decides a branch
 
 
-class Threads(NamedTuple):
+class ThreadCallCost(NamedTuple):
     """The cost of a call of threads."""
 
     site: int
 
 
 @dataclass(slots=True)
-class _Line:
+class _CacheLine:
     """A line that is in Scalar's cache."""
 
     fetched: Start
     fetched_at: Position
     dirty: int = 0  # a bit for each byte
-    stored: tuple[Start, Site] | None = None  # the first store to it
+    stored: tuple[Start, EntrySite] | None = None  # the first store to it
     # The bytes whose reads are in the log since the core's last epoch, and the newest entry.
     epoch: int = -1
     read: int = 0
@@ -69,7 +69,7 @@ def is_native(kind: Type) -> bool:
 class ScalarUnit:
     def __init__(self, core: Core, sync: Sync) -> None:
         self._core, self._sync = core, sync
-        self._lines: dict[tuple[Buffer, int], _Line] = {}
+        self._lines: dict[tuple[Buffer, int], _CacheLine] = {}
         self._fetched: set[tuple[Buffer, int]] = set()  # every line that it has read
         self._misses, self._epoch = 0, -1
         self._polled: set[tuple[int, int]] = set()  # the threads' signals that it has waited for
@@ -99,10 +99,10 @@ class ScalarUnit:
 
     def declare(self, pointer: int) -> None:
         view = self._core.launch.memory.find(pointer)
-        assert isinstance(view, View)
+        assert isinstance(view, UbView)
         self._own(view, view.written)[:] = False
 
-    def _own(self, view: View, array: Array | None) -> Array:
+    def _own(self, view: UbView, array: Array | None) -> Array:
         assert array is not None
         first = self._core.slot * view.pitch
         return array[first : first + view.size]
@@ -111,7 +111,7 @@ class ScalarUnit:
         core, instr, kind = self._core, site.instr, site.instr.type
         core.where = instr.where
         buffer, offset = self._locate("read", pointer, kind.size, kind.alignment)
-        if isinstance(buffer, View):
+        if isinstance(buffer, UbView):
             self._enter(site, buffer, offset, False)
             data = self._own(buffer, buffer.data)
         else:
@@ -126,13 +126,13 @@ class ScalarUnit:
         core.where = instr.where
         buffer, offset = self._locate("write", pointer, kind.size, kind.alignment)
         part = slice(offset, offset + kind.size)
-        if isinstance(buffer, View):
+        if isinstance(buffer, UbView):
             self._enter(site, buffer, offset, True)
             self._own(buffer, buffer.data)[part].view(kind.storage)[0] = value
             self._own(buffer, buffer.written)[part] = True
             return
         buffer.before_write(core.where)
-        core.report(buffer, Span(offset, kind.size), Kind.WRITE)
+        core.report(buffer, Span(offset, kind.size), EntryKind.WRITE)
         buffer.data[part].view(kind.storage)[0] = value
         self._wrote_gm(instr, buffer, Span(offset, kind.size))
 
@@ -140,11 +140,11 @@ class ScalarUnit:
 
     def _flags(self, buffer: Buffer, offset: int, size: int) -> Array | None:
         """Whether each of these bytes is defined, unless all of the buffer is."""
-        flags = self._own(buffer, buffer.written) if isinstance(buffer, View) else buffer.written
+        flags = self._own(buffer, buffer.written) if isinstance(buffer, UbView) else buffer.written
         return None if flags is None else flags[offset : offset + size]
 
     def _undefined(self, buffer: Buffer, where: Position, byte: int) -> KernelError:
-        if not isinstance(buffer, View):
+        if not isinstance(buffer, UbView):
             return unwritten_gm("read", buffer, where, byte)
         if not buffer.is_stack:
             return self._core.undefined("read", buffer, buffer.address + byte, where)
@@ -171,7 +171,7 @@ class ScalarUnit:
             return 0
         buffer = self._core.launch.memory.find(first)
         flags = self._flags(buffer, first - buffer.base, instr.types[0].size)
-        if cause and not isinstance(buffer, View):
+        if cause and not isinstance(buffer, UbView):
             raise referee.used(cause, "is stored to GM", where, [])
         if cause and flags is not None:
             flags[:] = False
@@ -184,7 +184,7 @@ class ScalarUnit:
 
     # UB and the stack
 
-    def _enter(self, site: AccessSite, view: View, offset: int, is_write: bool) -> None:
+    def _enter(self, site: AccessSite, view: UbView, offset: int, is_write: bool) -> None:
         """Checks that no other pipe may be at work there, and opens a window if that pays."""
         core, kind = self._core, site.instr.type
         if view.is_stack:
@@ -217,13 +217,13 @@ class ScalarUnit:
             core.windows[site.window] = self._window(view, part, kind)
             core.open_windows.append(site.window)
 
-    def _meet(self, site: AccessSite, view: View, rival: Use, byte: int) -> None:
+    def _meet(self, site: AccessSite, view: UbView, rival: PipeAccess, byte: int) -> None:
         """Scalar touches what another pipe may still be working on."""
         core, instr, other = self._core, site.instr, rival.operation
         is_write = isinstance(instr, nodes.Store)
         if core.pipes.known[SCALAR][other.pipe] >= rival.number:
             return
-        if type(other.cost) is Threads and instr.volatile:
+        if type(other.cost) is ThreadCallCost and instr.volatile:
             if site.polls:  # what the threads did before their last fence is over
                 core.pipes.acquire(SCALAR, only(VECTOR, rival.number - 1))
                 self._polled.add((rival.number, byte))
@@ -234,7 +234,7 @@ class ScalarUnit:
         core.warn(automatic_flag(element_at(view, byte), other.pipe, other.where))
         core.pipes.acquire(SCALAR, core.pipes.release(other.pipe))
 
-    def _window(self, view: View, part: range, kind: Type) -> Window:
+    def _window(self, view: UbView, part: range, kind: Type) -> Window:
         size = kind.size
         if size not in (1, 2, 4, 8) or len(part) < size:
             return CLOSED
@@ -258,20 +258,26 @@ class ScalarUnit:
         return Start(pipes.issued[SCALAR], pipes.known[SCALAR])
 
     def _note(
-        self, buffer: Buffer, span: Span, kind: Kind, site: Site, start: Start, value: int = 0
+        self,
+        buffer: Buffer,
+        span: Span,
+        kind: EntryKind,
+        site: EntrySite,
+        start: Start,
+        value: int = 0,
     ) -> int:
         core = self._core
         number = self._now().scalar
         return core.launch.log.add(
-            Access(buffer, kind, site, core.block, SCALAR, number, start, value), span
+            EntryHeader(buffer, kind, site, core.block, SCALAR, number, start, value), span
         )
 
-    def _cached(self, buffer: Buffer, span: Span) -> list[tuple[_Line, Span, int]]:
+    def _cached(self, buffer: Buffer, span: Span) -> list[tuple[_CacheLine, Span, int]]:
         """For each line that it touches: the line, its part of the span, and a mask of that."""
         found = []
         for number in range(span.start // LINE, (span.stop - 1) // LINE + 1):
             if (line := self._lines.get((buffer, number))) is None:
-                line = self._lines[buffer, number] = _Line(self._now(), self._core.where)
+                line = self._lines[buffer, number] = _CacheLine(self._now(), self._core.where)
             low, high = max(span.start, number * LINE), min(span.stop, (number + 1) * LINE)
             found.append((line, Span(low, high - low), ((1 << high - low) - 1) << low % LINE))
         return found
@@ -279,7 +285,7 @@ class ScalarUnit:
     def _read_gm(self, site: AccessSite, buffer: Buffer, span: Span) -> None:
         core, instr = self._core, site.instr
         if not instr.ghost:
-            core.report(buffer, span, Kind.READ)
+            core.report(buffer, span, EntryKind.READ)
             if not site.polls:
                 self._wait_for(buffer, span, instr.hint is Hint.BYPASS)
         if not buffer.may_change or not core.launch.rules.checks:
@@ -288,7 +294,7 @@ class ScalarUnit:
             if site.polls or site.is_tested:
                 self._sync.subscribe(buffer, span, SCALAR)
             else:
-                self._note(buffer, span, Kind.READ, Site(core.where), self._now())
+                self._note(buffer, span, EntryKind.READ, EntrySite(core.where), self._now())
             return
         if site.polls and (buffer, span.start // LINE) not in self._lines:
             self._sync.subscribe(buffer, span, SCALAR)
@@ -302,8 +308,8 @@ class ScalarUnit:
             if not line.read or not core.launch.log.lengthen(line.entry, part.start, part.length):
                 is_fresh = line.fetched.scalar == core.pipes.issued[SCALAR]
                 origin = None if is_fresh else line.fetched_at
-                known = Site(core.where, True, instr.by_tensor, origin)
-                line.entry = self._note(buffer, part, Kind.READ, known, line.fetched)
+                known = EntrySite(core.where, True, instr.by_tensor, origin)
+                line.entry = self._note(buffer, part, EntryKind.READ, known, line.fetched)
             line.read |= mask
 
     def _wait_for(self, buffer: Buffer, span: Span, bypasses: bool) -> None:
@@ -318,12 +324,12 @@ class ScalarUnit:
         core = self._core
         if instr.hint is Hint.BYPASS:
             value = hash(span.of(buffer.data).tobytes()) | 1
-            self._note(buffer, span, Kind.WRITE, Site(core.where), self._now(), value)
+            self._note(buffer, span, EntryKind.WRITE, EntrySite(core.where), self._now(), value)
             self._sync.publish(buffer, span, core.pipes.known[SCALAR])
             return
         for line, _, mask in self._cached(buffer, span):
             line.dirty |= mask
-            line.stored = line.stored or (self._now(), Site(core.where, True, instr.by_tensor))
+            line.stored = line.stored or (self._now(), EntrySite(core.where, True, instr.by_tensor))
 
     def flush(self, pointer: int) -> None:
         """DataCacheCleanAndInvalid, of one line."""
@@ -337,7 +343,7 @@ class ScalarUnit:
             self._write_back(*key, line)
         self._lines.clear()
 
-    def _write_back(self, buffer: Buffer, number: int, line: _Line) -> None:
+    def _write_back(self, buffer: Buffer, number: int, line: _CacheLine) -> None:
         if line.stored is None:
             return
         start, site = line.stored
@@ -349,8 +355,8 @@ class ScalarUnit:
         assert stored
         parts = [Span(low, high - low) for low, high in np.transpose(stored.runs()).tolist()]
         for part in parts:
-            self._note(buffer, part, Kind.CACHED_WRITE, site, start, value)
-        self._note(buffer, whole, Kind.WRITE_BACK, site, line.fetched, value)
+            self._note(buffer, part, EntryKind.CACHED_WRITE, site, start, value)
+        self._note(buffer, whole, EntryKind.WRITE_BACK, site, line.fetched, value)
         for part in parts:
             self._sync.publish(buffer, part, self._core.pipes.known[SCALAR])
 
@@ -364,7 +370,7 @@ class ScalarUnit:
             core.fail("compile", "Scalar's atomics work only on GM", "use a plain assignment")
         span = Span(offset, kind.size)
         buffer.before_write(core.where)
-        core.report(buffer, span, Kind.ATOMIC)
+        core.report(buffer, span, EntryKind.ATOMIC)
         cell = span.of(buffer.data).view(kind.storage)
         old = cell[0].copy()
         cell[0] = _updated(instr.op, kind, old, *(kind.storage.type(each) for each in values))
@@ -372,7 +378,7 @@ class ScalarUnit:
             self._sync.subscribe(buffer, span, SCALAR)
         has_changed = cell[0].tobytes() != old.tobytes()
         if has_changed or not site.polls:
-            self._note(buffer, span, Kind.ATOMIC, Site(core.where), self._now())
+            self._note(buffer, span, EntryKind.ATOMIC, EntrySite(core.where), self._now())
         if has_changed:
             self._sync.publish(buffer, span, core.pipes.known[SCALAR])
         return old.item() if is_native(kind) else old

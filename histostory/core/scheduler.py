@@ -11,8 +11,8 @@ from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from histostory.core.core import Core, Launch
-from histostory.core.machine import Call, Poll, Request
+from histostory.core.core import Core, LaunchState
+from histostory.core.machine import Poll, Request, ThreadRequest
 from histostory.core.pipes import Trace
 from histostory.core.sync import Blocked
 from histostory.core.vector.calls import VectorCall, VectorCalls
@@ -29,7 +29,7 @@ class Callee(Protocol):
 
     def begin(self, core: Core) -> None: ...
     def end(self, core: Core) -> None: ...
-    def start(self, calls: list[tuple[Core, Call]]) -> None: ...
+    def start(self, calls: list[tuple[Core, ThreadRequest]]) -> None: ...
     def resume(self) -> bool:
         """Lets threads that wait look again. Returns whether any got further."""
 
@@ -37,7 +37,7 @@ class Callee(Protocol):
 
 
 @dataclass
-class _Block:
+class _RunningBlock:
     core: Core
     code: Generator[Request, None, None]
     request: Request | None = None
@@ -45,10 +45,10 @@ class _Block:
     idle: int = 0
 
 
-class Scheduler:
+class CoreScheduler:
     def __init__(
         self,
-        launch: Launch,
+        launch: LaunchState,
         where: Position,
         code: Code,
         callee: Callee | None,
@@ -56,7 +56,7 @@ class Scheduler:
     ) -> None:
         self._launch, self._where, self._code = launch, where, code
         self._callee, self._progress = callee, progress
-        self._running: dict[int, _Block] = {}  # by slot
+        self._running: dict[int, _RunningBlock] = {}  # by slot
         self._vector_calls = VectorCalls()
         self._traces: list[Trace] = []
         self.ub_bytes = launch.static_bytes
@@ -74,7 +74,7 @@ class Scheduler:
                 block.code.close()
         return self._traces
 
-    def _advance(self, block: _Block) -> None:
+    def _advance(self, block: _RunningBlock) -> None:
         core = block.core
         try:
             block.request = next(block.code, None)
@@ -106,7 +106,7 @@ class Scheduler:
             core = Core(launch, launch.started, slot, self._where)
             launch.started += 1
             self._traces.append(core.pipes.trace)
-            self._running[slot] = _Block(core, self._code(core))
+            self._running[slot] = _RunningBlock(core, self._code(core))
             if self._callee:
                 self._callee.begin(core)
             self._advance(self._running[slot])
@@ -122,7 +122,7 @@ class Scheduler:
     def _call(self) -> bool:
         waiting: dict[int, list[tuple[Core, Any]]] = defaultdict(list)
         for _, block in sorted(self._running.items()):
-            if isinstance(block.request, Call | VectorCall):
+            if isinstance(block.request, ThreadRequest | VectorCall):
                 waiting[block.request.order].append((block.core, block.request))
         if not waiting:
             return False

@@ -67,7 +67,7 @@ class Span(NamedTuple):
         return False
 
 
-class Runs(NamedTuple):
+class ByteSet(NamedTuple):
     """Any set of bytes, such as those that threads have touched."""
 
     edges: bytes  # of int64: where each run starts and stops, in order
@@ -85,7 +85,7 @@ class Runs(NamedTuple):
         return edges[::2], edges[1::2]
 
 
-Footprint: TypeAlias = Span | Runs
+Footprint: TypeAlias = Span | ByteSet
 
 
 def footprints(marks: Array, start: int) -> list[Footprint | None]:
@@ -98,7 +98,7 @@ def footprints(marks: Array, start: int) -> list[Footprint | None]:
         if len(own) == 2:
             found.append(Span(int(own[0]), int(own[1] - own[0])))
         else:
-            found.append(Runs(own.tobytes()) if len(own) else None)
+            found.append(ByteSet(own.tobytes()) if len(own) else None)
     return found
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from histostory.core.core import Core, Meeting
+from histostory.core.core import Core, CoreBarrier
 from histostory.core.pipes import (
     MTE2,
     MTE3,
@@ -167,10 +167,10 @@ class Sync:
         _, vector, mte2, mte3 = core.launch.others.clocks[number][core.block].tolist()
         core.pipes.acquire(pipe, (number, vector, mte2, mte3))
 
-    def _meeting(self, key: Hashable) -> Meeting:
+    def _meeting(self, key: Hashable) -> CoreBarrier:
         launch = self._core.launch
         if key not in launch.meetings:
-            launch.meetings[key] = Meeting(launch.others.clocks[0].copy())
+            launch.meetings[key] = CoreBarrier(launch.others.clocks[0].copy())
         return launch.meetings[key]
 
     def _arrive(self, name: Hashable, pipe: int) -> None:
@@ -199,7 +199,7 @@ class Sync:
         self._learn(pipe, meeting.number)
 
     def _never_met(
-        self, what: str, members: Sequence[int], meeting: Meeting, where: Position
+        self, what: str, members: Sequence[int], meeting: CoreBarrier, where: Position
     ) -> KernelError:
         slots, absent = self._core.launch.slots, min(set(members) - meeting.arrived)
         if absent >= self._core.launch.started:

@@ -10,38 +10,37 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from histostory.core.core import Core, Launch
-from histostory.core.gm_log import Access as Entry
-from histostory.core.gm_log import Kind, Site
-from histostory.core.hazards import Use
-from histostory.core.machine import Call
+from histostory.core.core import Core, LaunchState
+from histostory.core.gm_log import EntryHeader, EntryKind, EntrySite
+from histostory.core.hazards import PipeAccess
+from histostory.core.machine import ThreadRequest
 from histostory.core.pipes import REMOTE, VECTOR, Operation
 from histostory.core.program import BlockProgram
-from histostory.core.scalar import Threads
+from histostory.core.scalar import ThreadCallCost
 from histostory.core.spans import footprints
-from histostory.core.ub import View
+from histostory.core.ub import UbView
 from histostory.errors import CapacityError, Position
 from histostory.ir import nodes
 from histostory.ir.types import POINTER, UINT8, Array, ArrayOf
-from histostory.simt.calls import Calls
-from histostory.simt.events import Access, Listener, Observer, Segment, Strand
+from histostory.simt.calls import ThreadCallRunner
+from histostory.simt.events import AccessEvent, Listener, Observer, Segment, Strand
 from histostory.simt.lanes import Mask, Residents
 from histostory.simt.memory import Buffer, strided
 
-_KINDS = {nodes.Load: Kind.THREAD_READ, nodes.Store: Kind.THREAD_WRITE}
+_KINDS = {nodes.Load: EntryKind.THREAD_READ, nodes.Store: EntryKind.THREAD_WRITE}
 _MOST_PENDING = 1 << 22  # runs of bytes in GM, before they are merged
 
 
 class _Marks:
     """The bytes of one buffer in UB that threads have read, or written."""
 
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: UbView) -> None:
         self.flags: Array = np.zeros(len(view.data), bool)
         self.low, self.high = view.size, 0
         self.first: Position | None = None
 
 
-class _Runs:
+class _GmMarks:
     """The same for GM, where the slots are laid one after another."""
 
     def __init__(self) -> None:
@@ -68,8 +67,8 @@ class Footprints(Observer):
     def __init__(self, watches_ub: bool, in_gm: Container[Buffer]) -> None:
         """`in_gm` are the buffers that copies or Scalar touch too."""
         self._watches_ub, self._in_gm = watches_ub, in_gm
-        self.marks: dict[tuple[View, bool], _Marks] = {}
-        self.runs: dict[tuple[Buffer, Kind, Position], _Runs] = defaultdict(_Runs)
+        self.marks: dict[tuple[UbView, bool], _Marks] = {}
+        self.runs: dict[tuple[Buffer, EntryKind, Position], _GmMarks] = defaultdict(_GmMarks)
         self.work = 0
         self.at_a_fence: Callable[[Mask], None] | None = None
 
@@ -81,17 +80,17 @@ class Footprints(Observer):
             self.at_a_fence(strand.mask)
 
     def on_access(self, instr: nodes.Access, buffer: Buffer) -> Listener | None:
-        if isinstance(buffer, View):
+        if isinstance(buffer, UbView):
             return self._in_ub if self._watches_ub and not buffer.is_stack else None
         return self._in_global_memory if buffer in self._in_gm else None
 
-    def access(self, event: Access) -> None:
+    def access(self, event: AccessEvent) -> None:
         if listener := self.on_access(event.instr, event.buffer):
             listener(event)
 
-    def _in_ub(self, event: Access) -> None:
+    def _in_ub(self, event: AccessEvent) -> None:
         view, size = event.buffer, event.instr.type.size
-        assert isinstance(view, View)
+        assert isinstance(view, UbView)
         key = view, not isinstance(event.instr, nodes.Load)
         if (marks := self.marks.get(key)) is None:
             marks = self.marks[key] = _Marks(view)
@@ -104,17 +103,17 @@ class Footprints(Observer):
         )
         marks.first = marks.first or event.instr.where
 
-    def _in_global_memory(self, event: Access) -> None:
+    def _in_global_memory(self, event: AccessEvent) -> None:
         instr, mask = event.instr, event.mask
         starts = event.offset.array + mask.pick(mask.group.slot) * (event.buffer.size + 1)
-        kind = _KINDS.get(type(instr), Kind.THREAD_ATOMIC)
+        kind = _KINDS.get(type(instr), EntryKind.THREAD_ATOMIC)
         self.runs[event.buffer, kind, instr.where].add(starts, instr.type.size)
 
 
 class Parts(NamedTuple):
     """What the launch puts together when threads are first started."""
 
-    calls: Calls
+    calls: ThreadCallRunner
     footprints: Footprints
     # Tells the race check which earlier calls are over: for each slot, a time for every block.
     set_horizons: Callable[[Mapping[int, Array], bool], None]
@@ -124,7 +123,7 @@ class Parts(NamedTuple):
 class ThreadCalls:
     def __init__(
         self,
-        launch: Launch,
+        launch: LaunchState,
         program: BlockProgram,
         residents: Residents,
         dynamic_ub: int,
@@ -139,7 +138,7 @@ class ThreadCalls:
         self._ended: list[int] = []
         self._open: dict[int, Operation] = {}  # by slot
         self._finished: dict[int, list[tuple[int, int]]] = defaultdict(list)  # number and time
-        self._wider: dict[frozenset[View], View] = {}
+        self._wider: dict[frozenset[UbView], UbView] = {}
 
     def begin(self, core: Core) -> None:
         self._cores[core.slot] = core
@@ -163,7 +162,7 @@ class ThreadCalls:
     def has_waited(self) -> bool:
         return bool(self._parts and self._parts.calls.has_waited)
 
-    def start(self, calls: list[tuple[Core, Call]]) -> None:
+    def start(self, calls: list[tuple[Core, ThreadRequest]]) -> None:
         site = calls[0][1].site
         region = self._program.calls[site]
         for core, _ in calls:
@@ -175,7 +174,8 @@ class ThreadCalls:
         self.catch_up()
         for core, _ in calls:
             self._issue(
-                core, self._launch.operation(VECTOR, region.name, region.where, Threads(site))
+                core,
+                self._launch.operation(VECTOR, region.name, region.where, ThreadCallCost(site)),
             )
             core.is_calling = True
         if any(core.pipes.known[VECTOR][REMOTE] for core, _ in calls):
@@ -217,7 +217,7 @@ class ThreadCalls:
         """The race check knows a byte by its buffer, so buffers that overlap must become one."""
         find = self._launch.memory.find
         given = [find(value) if e.type is POINTER else None for e, value in zip(inherited, values)]
-        views = {each for each in given if isinstance(each, View) and not each.is_stack}
+        views = {each for each in given if isinstance(each, UbView) and not each.is_stack}
         moved = list(values)
         for group in _overlapping(views):
             if group not in self._wider:
@@ -295,29 +295,33 @@ class ThreadCalls:
             self._log(buffer, kind, where, *runs.merged())
         seen.runs.clear()
 
-    def _use(self, slot: int, view: View, is_write: bool, footprint: Any, where: Position) -> None:
+    def _use(
+        self, slot: int, view: UbView, is_write: bool, footprint: Any, where: Position
+    ) -> None:
         core, operation = self._cores[slot], self._open[slot]
         scalar_is_at, core.where = core.where, operation.where
         with core.blamed():
-            core.use(view, Use(operation, core.pipes.issued[VECTOR], is_write, footprint, where))
+            core.use(
+                view, PipeAccess(operation, core.pipes.issued[VECTOR], is_write, footprint, where)
+            )
         core.where = scalar_is_at
 
     def _log(
-        self, buffer: Buffer, kind: Kind, where: Position, starts: Array, stops: Array
+        self, buffer: Buffer, kind: EntryKind, where: Position, starts: Array, stops: Array
     ) -> None:
         slots, starts = np.divmod(starts, buffer.size + 1)
         stops = stops - slots * (buffer.size + 1)
         edges = np.searchsorted(slots, np.arange(self._launch.slots + 1)).tolist()
         for slot, operation in self._open.items():
             if (own := slice(edges[slot], edges[slot + 1])).start < own.stop:
-                core, site = self._cores[slot], Site(operation.where, origin=where)
+                core, site = self._cores[slot], EntrySite(operation.where, origin=where)
                 number, start = core.pipes.issued[VECTOR], core.start_of_last(VECTOR)
-                entry = Entry(buffer, kind, site, core.block, VECTOR, number, start)
+                entry = EntryHeader(buffer, kind, site, core.block, VECTOR, number, start)
                 self._launch.log.add_runs(entry, starts[own], stops[own])
 
 
-def _overlapping(views: set[View]) -> list[frozenset[View]]:
-    groups: list[list[View]] = []
+def _overlapping(views: set[UbView]) -> list[frozenset[UbView]]:
+    groups: list[list[UbView]] = []
     end = 0
     for view in sorted(views, key=lambda each: each.address):
         if not groups or view.address >= end:

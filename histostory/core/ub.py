@@ -17,7 +17,7 @@ from histostory.simt.memory import Buffer, Memory
 _MOST_VIEWS = 20_000
 
 
-class View(Buffer):
+class UbView(Buffer):
     written: Array
 
     def __init__(self, home: "CoreMemory", name: str, address: int, holds: Type) -> None:
@@ -39,8 +39,8 @@ class CoreMemory:
         self.flags = bytearray(len(self.data))  # whether each byte is defined
         self.written: Array = np.frombuffer(self.flags, bool)
         self._reach = 0  # no view goes beyond it
-        self._views: dict[tuple[str, int, Type], View] = {}
-        self._whole: View | None = None
+        self._views: dict[tuple[str, int, Type], UbView] = {}
+        self._whole: UbView | None = None
 
     def row(self, array: Array, slot: int) -> Array:
         return array[slot * self.size : (slot + 1) * self.size]
@@ -56,20 +56,20 @@ class CoreMemory:
         self.row(self.data, slot)[: self._reach] = GARBAGE
         self.row(self.written, slot)[: self._reach] = False
 
-    def view(self, name: str, address: int, holds: Type, root: Buffer | None = None) -> View:
+    def view(self, name: str, address: int, holds: Type, root: Buffer | None = None) -> UbView:
         if (name, address, holds) not in self._views:
             if len(self._views) >= _MOST_VIEWS:
                 return self.whole
-            view = self._views[name, address, holds] = View(self, name, address, holds)
+            view = self._views[name, address, holds] = UbView(self, name, address, holds)
             view.stand_in = root
             self._memory.add(view, address)
             self._extend(round_up(address + holds.size, BLOCK))
         return self._views[name, address, holds]
 
     @property
-    def whole(self) -> View:
+    def whole(self) -> UbView:
         """For a pointer that is only an address. Its own pointer is 0."""
         if self._whole is None:
-            self._whole = View(self, "UB", 0, ArrayOf(UINT8, self.size))
+            self._whole = UbView(self, "UB", 0, ArrayOf(UINT8, self.size))
             self._extend(self.size)
         return self._whole

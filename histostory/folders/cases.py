@@ -12,16 +12,16 @@ from typing import Any, NamedTuple, TypeAlias
 from histostory.errors import InputError, KernelError, Position
 from histostory.files import read_text
 from histostory.folders.definition import Option, Parameter
-from histostory.folders.types import ELEMENTS, Element
+from histostory.folders.types import ELEMENTS, DataType
 
 _NEEDED = "testcase_name", "input_shapes", "input_dtypes", "output_shapes", "output_dtypes"
 _SEPARATOR = re.compile(r'testcase_name[" ]*([,;\t])|([,;\t])[" ]*testcase_name', re.IGNORECASE)
 _NAMES = {"inf": math.inf, "nan": math.nan, "true": True, "false": False, "none": None}
 
 
-class Tensor(NamedTuple):
+class TensorSpec(NamedTuple):
     shape: tuple[int, ...]
-    element: Element
+    element: DataType
     format: str
     original_shape: tuple[int, ...]
     original_format: str
@@ -33,7 +33,7 @@ class Tensor(NamedTuple):
 
 
 # For each parameter: none if it is absent, and any number for a list.
-Tensors: TypeAlias = list[list[Tensor]]
+Tensors: TypeAlias = list[list[TensorSpec]]
 
 
 class _BareNames(ast.NodeTransformer):
@@ -105,7 +105,7 @@ class Case:
                 earlier = before, str(next(original_formats) or format)
                 if not (format + earlier[1]).isprintable():
                     raise self.refuse(f"a format of `{parameter.name}` is no name")
-                found[-1].append(Tensor(shape, element, format, *earlier, next(ranges)))
+                found[-1].append(TensorSpec(shape, element, format, *earlier, next(ranges)))
         return found
 
     def _shapes(self, column: str, parameters: Sequence[Parameter]) -> list[list[tuple[int, ...]]]:
@@ -156,7 +156,7 @@ class Case:
             own = list(entry) if is_nested(entry) and entry else [entry]
             yield from (own[min(k, len(own) - 1)] for k in range(count))
 
-    def _element(self, name: Any, parameter: Parameter) -> Element:
+    def _element(self, name: Any, parameter: Parameter) -> DataType:
         name = str(name or next(iter(parameter.types), ""))
         if name not in ELEMENTS:
             summary = f"the type `{name}` of `{parameter.name}` is not supported in a case"

@@ -19,7 +19,7 @@ import numpy as np
 from histostory.chips.chip import Chip
 from histostory.errors import InputError, KernelError, Position
 from histostory.files import read_text
-from histostory.folders.cases import Tensor, Tensors
+from histostory.folders.cases import Tensors, TensorSpec
 from histostory.folders.definition import Attribute, Definition, Said
 from histostory.folders.includes import FORWARDING, Includes, scratch_path
 from histostory.folders.layout import Layout
@@ -207,7 +207,7 @@ def _side(parameters: Tensors) -> list[str]:
     return words
 
 
-def _tensor(tensor: Tensor) -> list[str]:
+def _tensor(tensor: TensorSpec) -> list[str]:
     shapes = [len(tensor.original_shape), *tensor.original_shape, len(tensor.shape), *tensor.shape]
     return [tensor.element.constant, tensor.original_format, tensor.format, *map(str, shapes)]
 

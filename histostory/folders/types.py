@@ -8,7 +8,7 @@ import numpy as np
 from histostory.ir.types import Array
 
 
-class Element(NamedTuple):
+class DataType(NamedTuple):
     name: str  # as NumPy, or ml_dtypes, has it
     constant: str  # the framework's
     cpp: str
@@ -23,16 +23,16 @@ class Element(NamedTuple):
 
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _ALL = [
-    *(Element(name, f"DT_{name.upper()}", f"{name}_t") for name in _INTEGERS),
-    Element("bool", "DT_BOOL", "bool"),
-    Element("float16", "DT_FLOAT16", "half"),
-    Element("bfloat16", "DT_BF16", "bfloat16_t"),
-    Element("float32", "DT_FLOAT", "float"),
-    Element("float64", "DT_DOUBLE", "double"),
-    Element("complex32", "DT_COMPLEX32", "complex32"),
-    Element("complex64", "DT_COMPLEX64", "complex64"),
-    Element("float8_e5m2", "DT_FLOAT8_E5M2", "fp8_e5m2_t"),
-    Element("float8_e4m3fn", "DT_FLOAT8_E4M3FN", "fp8_e4m3fn_t"),
+    *(DataType(name, f"DT_{name.upper()}", f"{name}_t") for name in _INTEGERS),
+    DataType("bool", "DT_BOOL", "bool"),
+    DataType("float16", "DT_FLOAT16", "half"),
+    DataType("bfloat16", "DT_BF16", "bfloat16_t"),
+    DataType("float32", "DT_FLOAT", "float"),
+    DataType("float64", "DT_DOUBLE", "double"),
+    DataType("complex32", "DT_COMPLEX32", "complex32"),
+    DataType("complex64", "DT_COMPLEX64", "complex64"),
+    DataType("float8_e5m2", "DT_FLOAT8_E5M2", "fp8_e5m2_t"),
+    DataType("float8_e4m3fn", "DT_FLOAT8_E4M3FN", "fp8_e4m3fn_t"),
 ]
 _OTHER_NAMES = {
     "float": "float32",

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from histostory.folders.cases import Tensor, is_sequence
+from histostory.folders.cases import TensorSpec, is_sequence
 from histostory.ir.types import Array
 
 _USUAL = -2, 2
 
 
-def stored_shape(tensor: Tensor) -> tuple[int, ...]:
+def stored_shape(tensor: TensorSpec) -> tuple[int, ...]:
     return (tensor.shape or (1,)) + (2,) * (tensor.element.name == "complex32")
 
 
-def drawn(tensor: Tensor, random: np.random.Generator) -> Array:
+def drawn(tensor: TensorSpec, random: np.random.Generator) -> Array:
     """Uniform in its range. The range's ends, and any further entries, fill a quarter of it."""
     dtype, shape = tensor.element.dtype, stored_shape(tensor)
     if dtype.kind == "c":
@@ -57,7 +57,7 @@ def _limits(dtype: np.dtype[Any]) -> tuple[Any, Any]:
     return float(limits.min), float(limits.max)
 
 
-def as_tensor(value: Any, tensor: Tensor) -> Array:
+def as_tensor(value: Any, tensor: TensorSpec) -> Array:
     """Values from a case's attributes or from input.py, in the tensor's type."""
     array = as_numpy(value)
     with np.errstate(all="ignore"):

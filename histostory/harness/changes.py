@@ -17,7 +17,7 @@ _MOST_PAIRS = 10_000  # of lines, to compare for their likeness
 _MOST_REASONS = 2
 
 
-class _Counter(NamedTuple):
+class _ComparedCounter(NamedTuple):
     words: str
     more_is_slower: bool = True
     is_a_mean: bool = False  # so it says nothing where there is nothing to take the mean of
@@ -25,23 +25,23 @@ class _Counter(NamedTuple):
 
 # Causes come before what follows from them.
 _OF_A_LINE = {
-    "atomic_lanes": _Counter("atomic lanes"),
-    "atomic_copies": _Counter("atomic copies"),
-    "sectors_per_request": _Counter("sectors per request", is_a_mean=True),
-    "bank_conflicts_per_request": _Counter("bank conflicts per request"),
-    "atomic_rounds": _Counter("rounds of atomics on one sector"),
-    "bytes_per_copy": _Counter("bytes per copy", False, True),
-    "rows_per_copy": _Counter("rows per copy", is_a_mean=True),
-    "active_lanes": _Counter("active lanes", False, True),
-    "special_functions": _Counter("divisions and maths routines"),
-    "copies": _Counter("copies"),
-    "vector_calls": _Counter("vector calls"),
-    "scalar_loads": _Counter("Scalar's loads from GM"),
-    "gm_requests": _Counter("GM requests"),
-    "ub_requests": _Counter("UB requests"),
-    "cache_misses": _Counter("loads that miss the data cache"),
-    "l2_misses": _Counter("L2 misses"),
-    "instructions": _Counter("instructions"),
+    "atomic_lanes": _ComparedCounter("atomic lanes"),
+    "atomic_copies": _ComparedCounter("atomic copies"),
+    "sectors_per_request": _ComparedCounter("sectors per request", is_a_mean=True),
+    "bank_conflicts_per_request": _ComparedCounter("bank conflicts per request"),
+    "atomic_rounds": _ComparedCounter("rounds of atomics on one sector"),
+    "bytes_per_copy": _ComparedCounter("bytes per copy", False, True),
+    "rows_per_copy": _ComparedCounter("rows per copy", is_a_mean=True),
+    "active_lanes": _ComparedCounter("active lanes", False, True),
+    "special_functions": _ComparedCounter("divisions and maths routines"),
+    "copies": _ComparedCounter("copies"),
+    "vector_calls": _ComparedCounter("vector calls"),
+    "scalar_loads": _ComparedCounter("Scalar's loads from GM"),
+    "gm_requests": _ComparedCounter("GM requests"),
+    "ub_requests": _ComparedCounter("UB requests"),
+    "cache_misses": _ComparedCounter("loads that miss the data cache"),
+    "l2_misses": _ComparedCounter("L2 misses"),
+    "instructions": _ComparedCounter("instructions"),
 }
 _OF_A_KERNEL = {
     "launches": "launches",

@@ -15,11 +15,11 @@ from typing import NoReturn
 import numpy as np
 
 from histostory.errors import KernelError, KernelWarning, Position, plural
-from histostory.host.heap import Allocation, Heap, Region
-from histostory.host.pinned import Block, Loan, Pinned
+from histostory.host.heap import Heap, HeapBlock, HeapRange
+from histostory.host.pinned import Loan, Pinned, PinnedBlock
 from histostory.host.platform import Platform
 from histostory.host.process import HostProcess
-from histostory.host.streams import Clock, Stream, Streams, Task, Use
+from histostory.host.streams import Clock, RegionUse, Stream, Streams, StreamTask
 from histostory.runtime.device import Device
 
 _INVALID, _REPEATED_START = 100000, 100002
@@ -219,15 +219,15 @@ class Runtime(Platform):
                 "bounds", "aclrtFree is given a pointer that aclrtMalloc did not return", remedy
             )
         self.heap.require_live(allocation, "aclrtFree is given", self.where)
-        use = Use(Region(allocation, 0, allocation.size), True)
-        self._do(Task("aclrtFree", self.where, [use]), None)
+        use = RegionUse(HeapRange(allocation, 0, allocation.size), True)
+        self._do(StreamTask("aclrtFree", self.where, [use]), None)
         self.heap.free(allocation, self.where)
         return 0
 
     def pin(self, start: int, size: int) -> int:
         if not size:
             return self._refused(_INVALID, "the size must not be 0")
-        self.pinned.blocks.append(Block(start, size, self.where))
+        self.pinned.blocks.append(PinnedBlock(start, size, self.where))
         return 0
 
     def free_pinned(self, pointer: int) -> int:
@@ -248,13 +248,13 @@ class Runtime(Platform):
             summary = f"{who} of {size:,} B at byte {start:,} of `{name}`, which has {room:,} B"
             self.fail("bounds", summary, "check the size, which is in bytes")
 
-    def _on_device(self, pointer: int, size: int, who: str) -> Region | None:
+    def _on_device(self, pointer: int, size: int, who: str) -> HeapRange | None:
         if (allocation := self.heap.find(pointer)) is None:
             return None
         self.heap.require_live(allocation, f"{who} is given", self.where)
         start = pointer - allocation.base
         self._require_inside(who, allocation.name, start, size, allocation.size)
-        return Region(allocation, start, start + size)
+        return HeapRange(allocation, start, start + size)
 
     def _on_host(self, pointer: int, size: int, who: str) -> range:
         if block := self.pinned.find(pointer):
@@ -270,7 +270,7 @@ class Runtime(Platform):
             summary = f"{who} of {size % (1 << 64):,} B, though its second argument allows {room:,}"
             self.fail("bounds", summary, "check both sizes, which are in bytes")
 
-    def _do(self, task: Task, stream: Stream | None) -> None:
+    def _do(self, task: StreamTask, stream: Stream | None) -> None:
         if not self.device.checks:
             task = task._replace(uses=[])
         if stream:
@@ -285,7 +285,7 @@ class Runtime(Platform):
         self._require_room(who, size, room)
         stream = self.stream(handle) if is_async else None
         if region := self._on_device(to, size, who):
-            self._do(Task(who, self.where, [Use(region, True)]), stream)
+            self._do(StreamTask(who, self.where, [RegionUse(region, True)]), stream)
             region.data[:], region.written[:] = value & 0xFF, True
         elif size:
             self.pinned.require_unlent(self._on_host(to, size, who), True, who, self.where)
@@ -311,10 +311,10 @@ class Runtime(Platform):
             part = self._on_host(pointer, size, who)
             if not stream:
                 self.pinned.require_unlent(part, is_write, who, self.where)
-        uses = [Use(region, region is target) for region in (origin, target) if region]
+        uses = [RegionUse(region, region is target) for region in (origin, target) if region]
         loan = self._loan(*on_host[0], size) if stream and on_host else None
         finish = partial(self.pinned.take_back, loan) if loan else None
-        self._do(Task(who, self.where, uses, finish), stream)
+        self._do(StreamTask(who, self.where, uses, finish), stream)
         self.pinned.protect(False)
         self._move(who, target or to, origin or source, size)
         self.pinned.loans += [loan] if loan else []
@@ -327,20 +327,20 @@ class Runtime(Platform):
         block = self.pinned.find(pointer) if self.device.checks else None
         return Loan(block, range(pointer, pointer + size), is_write, self.where) if block else None
 
-    def _move(self, who: str, target: Region | int, origin: Region | int, size: int) -> None:
-        if isinstance(target, Region) and isinstance(origin, Region):
+    def _move(self, who: str, target: HeapRange | int, origin: HeapRange | int, size: int) -> None:
+        if isinstance(target, HeapRange) and isinstance(origin, HeapRange):
             target.data[:], target.written[:] = origin.data, origin.written
-        elif isinstance(target, Region):
+        elif isinstance(target, HeapRange):
             assert isinstance(origin, int)
             self.process.read_into(origin, target.data.data)
             target.written[:] = True
-        elif isinstance(origin, Region):
+        elif isinstance(origin, HeapRange):
             self._require_written(who, origin)
             self.process.write(target, origin.data.data)
         else:
             self.process.write(target, self.process.read(origin, size))
 
-    def _require_written(self, who: str, region: Region) -> None:
+    def _require_written(self, who: str, region: HeapRange) -> None:
         """The host may mean to look only at the part that is written, so a gap is a warning."""
         name, missing = (
             region.allocation.name,
@@ -364,7 +364,7 @@ class Runtime(Platform):
             message = f"the program ends without waiting for {task.name}"
             found.append(KernelWarning("race", message, task.where))
         places: dict[Position, list[int]] = {}
-        live: list[Allocation | Block] = [*self.heap.live]
+        live: list[HeapBlock | PinnedBlock] = [*self.heap.live]
         live += (each for each in self.pinned.blocks if not each.freed)
         for each in live:
             places.setdefault(each.where, []).append(each.size)

@@ -19,7 +19,7 @@ _REMEMBERED = 256  # freed allocations, whose pointers are not handed out again
 _GRANULE = 32  # to which the 950's runtime rounds a size up
 
 
-class Allocation:
+class HeapBlock:
     def __init__(self, number: int, size: int, where: Position) -> None:
         self.base, self.size, self.where = number * SPACING, size, where
         self.data: Array = np.full(round_up(size, _GRANULE), GARBAGE, np.uint8)
@@ -34,8 +34,8 @@ def variable_at(where: Position) -> str:
     return found[1] if found else f"the allocation at {where.place}"
 
 
-class Region(NamedTuple):
-    allocation: Allocation
+class HeapRange(NamedTuple):
+    allocation: HeapBlock
     start: int
     stop: int
 
@@ -50,35 +50,35 @@ class Region(NamedTuple):
 
 class Heap:
     def __init__(self) -> None:
-        self._allocations: dict[int, Allocation] = {}  # by their numbers among a launch's buffers
+        self._allocations: dict[int, HeapBlock] = {}  # by their numbers among a launch's buffers
         self._freed: deque[int] = deque()
-        self.buffers: dict[Buffer, Allocation] = {}  # of the launch that is running
+        self.buffers: dict[Buffer, HeapBlock] = {}  # of the launch that is running
 
     @property
-    def live(self) -> list[Allocation]:
+    def live(self) -> list[HeapBlock]:
         return [each for each in self._allocations.values() if not each.freed]
 
-    def allocate(self, size: int, where: Position) -> Allocation:
+    def allocate(self, size: int, where: Position) -> HeapBlock:
         is_recycled = len(self._freed) > _REMEMBERED
         number = self._freed.popleft() if is_recycled else _FIRST + len(self._allocations)
-        self._allocations[number] = Allocation(number, size, where)
+        self._allocations[number] = HeapBlock(number, size, where)
         return self._allocations[number]
 
-    def free(self, allocation: Allocation, where: Position) -> None:
+    def free(self, allocation: HeapBlock, where: Position) -> None:
         allocation.freed = where
         allocation.data, allocation.written = allocation.data[:0].copy(), np.zeros(0, bool)
         self._freed.append(allocation.base // SPACING)
 
-    def find(self, pointer: int) -> Allocation | None:
+    def find(self, pointer: int) -> HeapBlock | None:
         return self._allocations.get((pointer + SPACING // 2) // SPACING)
 
-    def require_live(self, allocation: Allocation, use: str, where: Position) -> None:
+    def require_live(self, allocation: HeapBlock, use: str, where: Position) -> None:
         if allocation.freed:
             summary = f"{use} `{allocation.name}`, which has been freed"
             notes = [f"freed at {allocation.freed}"]
             raise KernelError("bounds", summary, where, notes, "free it after its last use")
 
-    def place(self, memory: Memory, views: dict[Allocation, tuple[str, Type | None]]) -> None:
+    def place(self, memory: Memory, views: dict[HeapBlock, tuple[str, Type | None]]) -> None:
         """Makes every allocation a buffer of a launch. `views` has names and types for some."""
         self.buffers = {}
         for number in range(1, _FIRST + len(self._allocations)):

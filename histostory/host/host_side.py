@@ -19,8 +19,8 @@ from histostory.errors import InputError
 from histostory.frontends.cpp.edits import Edited
 from histostory.frontends.cpp.launches import sites
 from histostory.frontends.cpp.outline import Declaration, Outline
-from histostory.frontends.cpp.source import Source
-from histostory.frontends.cpp.tokens import Span, Tokens, is_name
+from histostory.frontends.cpp.source import PreprocessedFile
+from histostory.frontends.cpp.tokens import TokenRange, Tokens, is_name
 from histostory.host.building import INCLUDE
 
 _ON_DEVICE = {"device", "callee", "threaded", "simd", "simd_callee", "cube"}
@@ -63,7 +63,7 @@ class HostSide:
         stubs: list[KernelStub],
     ) -> None:
         """`stubs` gains its kernels, which their calls name by their places there."""
-        self.source, self._stubs = Source(path, defines, include, "marks.h"), stubs
+        self.source, self._stubs = PreprocessedFile(path, defines, include, "marks.h"), stubs
         for message, where in self.source.errors:
             raise InputError(f"the host side does not build: {message}\n  {where}")
         self._is_ndebug = "NDEBUG" in defines
@@ -71,7 +71,7 @@ class HostSide:
         edits = dict(self._device_edits(whole))
         self.outline = Outline(Edited(whole.tokens, "", self.source.prelude_end, edits).text, 0)
 
-    def _device_edits(self, outline: Outline) -> Iterator[tuple[Span, str]]:
+    def _device_edits(self, outline: Outline) -> Iterator[tuple[TokenRange, str]]:
         tokens, kernels = outline.tokens, set(outline.kernels)
         for each in outline.all:
             is_kernel = each.is_kernel or each in kernels
@@ -81,9 +81,9 @@ class HostSide:
                 yield each.span, ""
         for token, word in enumerate(tokens.words):
             if word == "__attribute__" and _MARK.match(tokens.text, tokens.starts[token]):
-                yield Span(token, tokens.mate[token + 1]), ""
+                yield TokenRange(token, tokens.mate[token + 1]), ""
 
-    def _stub(self, tokens: Tokens, kernel: Declaration) -> Iterator[tuple[Span, str]]:
+    def _stub(self, tokens: Tokens, kernel: Declaration) -> Iterator[tuple[TokenRange, str]]:
         assert kernel.parameters is not None and kernel.body is not None
         names = []
         for number, span in enumerate(tokens.split(tokens.inside(kernel.parameters))):
@@ -92,18 +92,18 @@ class HostSide:
             name, last = _name_in(tokens, span)
             if name is None:
                 name = f"__hs_{number}"
-                yield Span(last, last), f"{tokens.words[last]} {name}"
+                yield TokenRange(last, last), f"{tokens.words[last]} {name}"
             names.append(name + "..." * ("..." in tokens.of(span)))
         first = kernel.span.first
         closing = tokens.closing_angle(first + 1) if kernel.is_template else None
-        listed = tokens.split(Span(first + 2, closing - 1)) if closing else []
+        listed = tokens.split(TokenRange(first + 2, closing - 1)) if closing else []
         parameters = [_name_in(tokens, each, is_of_a_template=True)[0] for each in listed]
         stub = KernelStub(kernel.qualified_name, [each for each in parameters if each])
         if kernel.is_specialization:  # its signature names the template's parameters
             stub = next(each for each in self._stubs if each.name == stub.name)
         self._stubs.append(stub)
         call = ", ".join([str(len(self._stubs) - 1), "__PRETTY_FUNCTION__", *names])
-        yield Span(kernel.body, tokens.mate[kernel.body]), f"{{ __hs::launch({call}); }}"
+        yield TokenRange(kernel.body, tokens.mate[kernel.body]), f"{{ __hs::launch({call}); }}"
 
     @property
     def missing_headers(self) -> list[str]:
@@ -137,13 +137,13 @@ class HostSide:
         return with_file_names(self.source, Edited(tokens, "\n".join(head) + "\n", 0, edits).text)
 
 
-def system_includes(source: Source) -> list[str]:
+def system_includes(source: PreprocessedFile) -> list[str]:
     """Our preprocessor has left these out. The vendor's are not there, and ours stand for them."""
     names = (each for each in source.absent_headers if not each.startswith(("acl/", ".")))
     return [f"#if __has_include(<{each}>)\n#include <{each}>\n#endif" for each in names]
 
 
-def with_file_names(source: Source, text: str) -> bytes:
+def with_file_names(source: PreprocessedFile, text: str) -> bytes:
     """So that the compiler's messages and __FILE__ name the user's files."""
 
     def marker(found: re.Match[bytes]) -> bytes:
@@ -161,7 +161,9 @@ def _is_for_the_device(declaration: Declaration) -> bool:
     return bool(declaration.marks & _ON_DEVICE) and not is_shared
 
 
-def _name_in(tokens: Tokens, span: Span, is_of_a_template: bool = False) -> tuple[str | None, int]:
+def _name_in(
+    tokens: Tokens, span: TokenRange, is_of_a_template: bool = False
+) -> tuple[str | None, int]:
     """A parameter's name if it has one, and the last token before any default or bounds."""
     level = [n for n in tokens.level(span) if "__attribute__" not in tokens.words[n - 1 : n + 1]]
     ends = (place for place, n in enumerate(level) if tokens.words[n] in ("=", "["))
@@ -177,20 +179,20 @@ def _runtime_calls() -> set[str]:
     return set(re.findall(r"\b(acl[A-Zr]\w+)(?:, )?\(", (INCLUDE / "acl.h").read_text("utf-8")))
 
 
-def _call_edits(tokens: Tokens) -> Iterator[tuple[Span, str]]:
+def _call_edits(tokens: Tokens) -> Iterator[tuple[TokenRange, str]]:
     words = tokens.words
     for token, word in enumerate(words):
         if word == _SELF:  # it would be in our cache, and samples keep their data beside it
-            yield Span(token, token), "__hs::own_path()"
+            yield TokenRange(token, token), "__hs::own_path()"
         elif word in _runtime_calls() and words[token + 1] == "(":
             first = token - (words[token - 1] == "::" and not _ends_a_type(words[token - 2]))
             if not _ends_a_type(words[first - 1]) and words[first - 1] not in (".", "->", "::"):
-                yield Span(first, token), f"__hs::at(__FILE__, __LINE__, {word})"
+                yield TokenRange(first, token), f"__hs::at(__FILE__, __LINE__, {word})"
     for site in sites(tokens):
         settings = tokens.spelt(site.configuration)
         call = f"(__hs::Configuration(__FILE__, __LINE__, {settings}), {tokens.spelt(site.callee)}"
-        yield Span(site.callee.first, site.configuration.last + 3), call
-        yield Span(site.arguments.last + 1, site.arguments.last + 1), "))"
+        yield TokenRange(site.callee.first, site.configuration.last + 3), call
+        yield TokenRange(site.arguments.last + 1, site.arguments.last + 1), "))"
 
 
 def _ends_a_type(word: str) -> bool:

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from histostory.errors import InputError, KernelError
-from histostory.frontends.cpp.unit import Unit
+from histostory.frontends.cpp.unit import TranslationUnit
 from histostory.host.acl import Runtime
-from histostory.host.heap import Allocation
+from histostory.host.heap import HeapBlock
 from histostory.host.host_side import KernelStub
-from histostory.host.streams import Task, Touched
+from histostory.host.streams import HeapFootprint, StreamTask
 from histostory.ir.types import Type
 from histostory.runtime.cpp_arguments import Packed
 from histostory.runtime.hooks import supervised, supervisor
@@ -39,8 +39,8 @@ class Launcher:
         self.running: str | None = None  # the name of the kernel whose launch has not ended
 
     @cached_property
-    def _units(self) -> list[Unit]:
-        return [Unit(each, self._defines, self._include) for each in self._paths]
+    def _units(self) -> list[TranslationUnit]:
+        return [TranslationUnit(each, self._defines, self._include) for each in self._paths]
 
     def prepare(self) -> None:
         """Does ahead of time what a launch is likely to need. A fault waits for that launch."""
@@ -76,7 +76,7 @@ class Launcher:
         dynamic_ub, stream = numbers[3 * shapes], runtime.stream(numbers[3 * shapes + 3])
         spans = struct.iter_unpack("2q", process.read(places, 16 * count))
         arguments = self._arguments(runtime, kernel, [process.read(*each) for each in spans])
-        touched = Touched(runtime.heap, is_exact=len(runtime.streams.all) > 2)
+        touched = HeapFootprint(runtime.heap, is_exact=len(runtime.streams.all) > 2)
         watchers = [*supervisor().watchers, *[touched] * runtime.device.checks]
         try:
             with supervised(watchers=watchers):
@@ -87,7 +87,7 @@ class Launcher:
         finally:
             runtime.heap.buffers = {}
         runtime.streams.add(
-            Task(f"the launch of `{self.running}`", runtime.where, touched.uses), stream
+            StreamTask(f"the launch of `{self.running}`", runtime.where, touched.uses), stream
         )
         stream.time_us += profile.task_duration_us
         self.running = None
@@ -100,7 +100,7 @@ class Launcher:
         if [each.type.size for each in parameters] != list(map(len, given)):
             summary = f"the arguments of `{self.running}` have other sizes on the host than on the "
             raise InputError(f"{summary}device; check any `#if` in their types\n  {runtime.where}")
-        views: dict[Allocation, tuple[str, Type | None]] = {}
+        views: dict[HeapBlock, tuple[str, Type | None]] = {}
         for parameter, data in zip(parameters, given):
             for part, pointer in parameter.pointers_in(data):
                 if allocation := heap.find(pointer):

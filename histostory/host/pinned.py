@@ -16,7 +16,7 @@ _USABLE, _READ_ONLY, _UNUSABLE = 3, 1, 0  # as mprotect has them
 
 
 @dataclass
-class Block:
+class PinnedBlock:
     start: int
     size: int
     where: Position
@@ -36,7 +36,7 @@ class Block:
 class Loan:
     """Some of a block's bytes, which an asynchronous copy reads or writes."""
 
-    block: Block
+    block: PinnedBlock
     part: range
     is_written: bool
     where: Position
@@ -52,14 +52,14 @@ class Loan:
 class Pinned:
     def __init__(self, process: HostProcess) -> None:
         self._process = process
-        self.blocks: list[Block] = []
+        self.blocks: list[PinnedBlock] = []
         self.loans: list[Loan] = []
 
-    def find(self, address: int) -> Block | None:
+    def find(self, address: int) -> PinnedBlock | None:
         """The unusable page after a block counts as its own."""
         return next((e for e in reversed(self.blocks) if e.start <= address < e.end + _PAGE), None)
 
-    def free(self, block: Block, where: Position) -> None:
+    def free(self, block: PinnedBlock, where: Position) -> None:
         block.freed = where
         self._process.discard(block.start, block.end - block.start)
 

@@ -21,7 +21,7 @@ _LOOK_SECONDS = 0.1
 DEFAULT_TIMEOUT = 30.0
 
 
-class Call(NamedTuple):
+class HostCall(NamedTuple):
     name: str
     file: str
     line: int
@@ -66,7 +66,7 @@ class HostProcess:
             theirs.close()
             yield cls(process, ours)
 
-    def next_call(self, seconds: float) -> Call | None:
+    def next_call(self, seconds: float) -> HostCall | None:
         """None once the program has ended. Raises TimeoutError if it is silent for so long."""
         deadline = time.monotonic() + seconds
         while not select.select([self._channel], [], [], _LOOK_SECONDS)[0]:
@@ -83,7 +83,7 @@ class HostProcess:
             except subprocess.TimeoutExpired:
                 raise TimeoutError from None
             return None
-        return Call(name.rstrip(b"\0").decode("ascii", "replace"), path, line, tuple(numbers))
+        return HostCall(name.rstrip(b"\0").decode("ascii", "replace"), path, line, tuple(numbers))
 
     @property
     def ending(self) -> str | None:

@@ -16,7 +16,7 @@ from histostory.host.acl import Runtime
 from histostory.host.building import INCLUDE, BuildError, built
 from histostory.host.host_side import HostSide, KernelStub
 from histostory.host.launching import Launcher
-from histostory.host.process import DEFAULT_TIMEOUT, BadPointerError, Call, HostProcess
+from histostory.host.process import DEFAULT_TIMEOUT, BadPointerError, HostCall, HostProcess
 from histostory.runtime.device import Device
 
 _UNKNOWN = re.compile(
@@ -27,13 +27,13 @@ _TILING_MACROS = "BEGIN_TILING_DATA_DEF", "REGISTER_TILING_DATA_CLASS"
 _GENERAL_PROTECTION = 0x80  # Linux's code for an address that no process can have
 
 
-class Ending(NamedTuple):
+class ProgramResult(NamedTuple):
     failure: KernelError | str | None  # words, if the program itself has failed
     kernel: str | None  # whose launch the failure has ended
     warnings: list[KernelWarning]  # about its use of the runtime
 
 
-class Program:
+class HostProgram:
     def __init__(
         self, paths: Sequence[Path], defines: Mapping[str, str], include: Sequence[Path]
     ) -> None:
@@ -61,7 +61,7 @@ class Program:
 
     def run(
         self, arguments: Sequence[str], device: Device, timeout: float = DEFAULT_TIMEOUT
-    ) -> Ending:
+    ) -> ProgramResult:
         """Raises an `InputError` if it cannot be built, be it the host side or a kernel."""
         try:
             with (
@@ -77,7 +77,7 @@ class Program:
                     failure = self._serve(process, device, timeout)
         except BuildError as error:
             raise self._build_failure(error) from None
-        return Ending(failure, self._launcher.running, self._warnings)
+        return ProgramResult(failure, self._launcher.running, self._warnings)
 
     def _build_failure(self, error: BuildError) -> InputError:
         where = error.where and self._position(error.where.file, error.where.line)
@@ -152,7 +152,7 @@ class Program:
             crash += f"\n  its last call of the runtime was at {runtime.where}"
         return f"{self._name} {ending}{crash}"
 
-    def _answer(self, runtime: Runtime, call: Call) -> int:
+    def _answer(self, runtime: Runtime, call: HostCall) -> int:
         if call.file:
             runtime.where = self._position(call.file, call.line)
         method: Callable[..., int] = partial(self._launcher.launch, runtime)

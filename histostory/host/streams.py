@@ -11,21 +11,21 @@ import numpy as np
 
 from histostory.checks.provenance import Watcher
 from histostory.errors import KernelError, Position
-from histostory.host.heap import Allocation, Heap, Region
+from histostory.host.heap import Heap, HeapBlock, HeapRange
 from histostory.ir import nodes
 from histostory.ir.types import Array
-from histostory.simt.events import Access, Listener
+from histostory.simt.events import AccessEvent, Listener
 from histostory.simt.memory import Buffer
 
 Clock = dict[int, int]  # for each stream, how many of its tasks are over
 
 
-class Use(NamedTuple):
-    region: Region
+class RegionUse(NamedTuple):
+    region: HeapRange
     is_write: bool
     flags: Array | None = None  # which bytes of the whole allocation, if not all of the region
 
-    def meets(self, other: "Use") -> bool:
+    def meets(self, other: "RegionUse") -> bool:
         a, b = self.region, other.region
         start, stop = max(a.start, b.start), min(a.stop, b.stop)
         if (
@@ -38,10 +38,10 @@ class Use(NamedTuple):
         return not parts or bool(np.logical_and.reduce(parts).any())
 
 
-class Task(NamedTuple):
+class StreamTask(NamedTuple):
     name: str  # as in "the launch of `add`"
     where: Position
-    uses: list[Use]
+    uses: list[RegionUse]
     finish: Callable[[], None] | None = None  # what happens once the host has waited for it
 
 
@@ -49,7 +49,7 @@ class Stream:
     def __init__(self, handle: int, where: Position) -> None:
         self.handle, self.where = handle, where
         self.clock: Clock = {handle: 0}  # what is over before its next task
-        self.pending: dict[int, Task] = {}  # by their numbers
+        self.pending: dict[int, StreamTask] = {}  # by their numbers
         self.time_us = 0.0  # of its launches so far
 
 
@@ -57,7 +57,7 @@ class Streams:
     def __init__(self, default: Stream) -> None:
         self.all = {default.handle: default}
 
-    def require_ordered(self, task: Task, stream: Stream | None) -> None:
+    def require_ordered(self, task: StreamTask, stream: Stream | None) -> None:
         """Without a stream, the host itself does the task."""
         for other in self.all.values():
             over = stream.clock.get(other.handle, 0) if stream else 0
@@ -68,7 +68,7 @@ class Streams:
                     if rival := next(filter(use.meets, earlier.uses), None):
                         raise _too_early(task, use, earlier, rival, stream is not None)
 
-    def add(self, task: Task, stream: Stream) -> None:
+    def add(self, task: StreamTask, stream: Stream) -> None:
         self.require_ordered(task, stream)
         stream.clock[stream.handle] += 1
         stream.pending[stream.clock[stream.handle]] = task
@@ -81,11 +81,13 @@ class Streams:
                     finish()
 
     @property
-    def pending(self) -> Iterator[Task]:
+    def pending(self) -> Iterator[StreamTask]:
         return (task for stream in self.all.values() for task in stream.pending.values())
 
 
-def _too_early(task: Task, use: Use, earlier: Task, rival: Use, is_queued: bool) -> KernelError:
+def _too_early(
+    task: StreamTask, use: RegionUse, earlier: StreamTask, rival: RegionUse, is_queued: bool
+) -> KernelError:
     verb = "touches" if task.name == "aclrtFree" else "writes" if use.is_write else "reads"
     summary = f"{task.name} {verb} `{use.region.allocation.name}` while {earlier.name} may still "
     summary += "be writing it" if rival.is_write else "be reading it"
@@ -95,16 +97,16 @@ def _too_early(task: Task, use: Use, earlier: Task, rival: Use, is_queued: bool)
     return KernelError("race", summary, task.where, [str(earlier.where)], remedy)
 
 
-class Touched(Watcher):
+class HeapFootprint(Watcher):
     """The bytes of the heap that a launch reads and writes."""
 
     def __init__(self, heap: Heap, is_exact: bool) -> None:
         """Unless `is_exact`, it keeps only the first and the last byte of each allocation."""
         self._heap, self._is_exact = heap, is_exact
-        self._uses: dict[tuple[Allocation, bool], Use] = {}
+        self._uses: dict[tuple[HeapBlock, bool], RegionUse] = {}
 
     @property
-    def uses(self) -> list[Use]:
+    def uses(self) -> list[RegionUse]:
         return list(self._uses.values())
 
     def _note(self, buffer: Buffer, is_write: bool, start: int, stop: int) -> Array | None:
@@ -113,13 +115,15 @@ class Touched(Watcher):
             start, stop, flags = min(start, use.region.start), max(stop, use.region.stop), use.flags
         else:
             flags = np.zeros(len(allocation.data), bool) if self._is_exact else None
-        self._uses[allocation, is_write] = Use(Region(allocation, start, stop), is_write, flags)
+        self._uses[allocation, is_write] = RegionUse(
+            HeapRange(allocation, start, stop), is_write, flags
+        )
         return flags
 
     def on_access(self, instr: nodes.Access, buffer: Buffer) -> Listener | None:
         return self.access if buffer in self._heap.buffers else None
 
-    def access(self, event: Access) -> None:
+    def access(self, event: AccessEvent) -> None:
         if (allocation := self._heap.buffers.get(event.buffer)) is None:
             return
         offset, size = event.offset, event.instr.type.size

@@ -31,7 +31,7 @@ _EXACT: dict[Op, Callable[..., int]] = {
 }
 
 
-class Context(Protocol):
+class FoldingContext(Protocol):
     @property
     def definitions(self) -> Mapping[Operand, Compute]: ...
 
@@ -71,7 +71,7 @@ def noting_overflow(op: Op, args: Operands, folded: Const, where: Position) -> C
 
 
 def fold(
-    context: Context, op: Op, args: tuple[Operand, ...], result: Type, detail: Hashable
+    context: FoldingContext, op: Op, args: tuple[Operand, ...], result: Type, detail: Hashable
 ) -> Operand | None:
     """The operation's value if no new instruction of this form is needed."""
     if all(isinstance(arg, Const) for arg in args):
@@ -80,13 +80,13 @@ def fold(
     return rule(context, op, args, result, detail) if rule else None
 
 
-def _made_by(context: Context, value: Operand, op: Op) -> Compute | None:
+def _made_by(context: FoldingContext, value: Operand, op: Op) -> Compute | None:
     instr = context.definitions.get(value)
     return instr if instr and instr.op is op else None
 
 
 def _identity(
-    context: Context, op: Op, args: Operands, result: Type, detail: Any
+    context: FoldingContext, op: Op, args: Operands, result: Type, detail: Any
 ) -> Operand | None:
     """Of integers and bools only: x + 0.0 is not x when x is -0.0."""
     if not isinstance(result, Scalar) or result.is_float:
@@ -108,12 +108,16 @@ def _identity(
     return None
 
 
-def _not(context: Context, op: Op, args: Operands, result: Type, detail: Any) -> Operand | None:
+def _not(
+    context: FoldingContext, op: Op, args: Operands, result: Type, detail: Any
+) -> Operand | None:
     inner = _made_by(context, args[0], op)
     return inner.args[0] if inner else None
 
 
-def _select(context: Context, op: Op, args: Operands, result: Type, detail: Any) -> Operand | None:
+def _select(
+    context: FoldingContext, op: Op, args: Operands, result: Type, detail: Any
+) -> Operand | None:
     test, yes, no = args
     if isinstance(test, Const) or yes == no:
         return no if test == FALSE else yes
@@ -127,7 +131,9 @@ def _select(context: Context, op: Op, args: Operands, result: Type, detail: Any)
     return None
 
 
-def _convert(context: Context, op: Op, args: Operands, result: Type, detail: Any) -> Operand | None:
+def _convert(
+    context: FoldingContext, op: Op, args: Operands, result: Type, detail: Any
+) -> Operand | None:
     value: Operand = args[0]
     if value.type is result:
         return value
@@ -140,7 +146,9 @@ def _convert(context: Context, op: Op, args: Operands, result: Type, detail: Any
     return None
 
 
-def _extract(context: Context, op: Op, args: Operands, result: Type, offset: Any) -> Operand | None:
+def _extract(
+    context: FoldingContext, op: Op, args: Operands, result: Type, offset: Any
+) -> Operand | None:
     whole: Operand = args[0]
     if whole.type == result:
         return whole
@@ -154,7 +162,9 @@ def _extract(context: Context, op: Op, args: Operands, result: Type, offset: Any
     return None
 
 
-def _pack(context: Context, op: Op, args: Operands, result: Type, offsets: Any) -> Operand | None:
+def _pack(
+    context: FoldingContext, op: Op, args: Operands, result: Type, offsets: Any
+) -> Operand | None:
     """All the parts of one value, each in its old place, are that value."""
     if args[0].type.size == result.size:
         return context.compute(Op.EXTRACT, args[0], result=result, detail=0)
@@ -167,7 +177,9 @@ def _pack(context: Context, op: Op, args: Operands, result: Type, offsets: Any) 
     return None
 
 
-def _offset(context: Context, op: Op, args: Operands, result: Type, detail: Any) -> Operand | None:
+def _offset(
+    context: FoldingContext, op: Op, args: Operands, result: Type, detail: Any
+) -> Operand | None:
     """Constant bytes are gathered outermost, where an access has room for them."""
     pointer, index, stride = args
     inner = context.definitions.get(pointer)
@@ -185,7 +197,9 @@ def _offset(context: Context, op: Op, args: Operands, result: Type, detail: Any)
     return None
 
 
-def _within(context: Context, op: Op, args: Operands, result: Type, detail: Any) -> Operand | None:
+def _within(
+    context: FoldingContext, op: Op, args: Operands, result: Type, detail: Any
+) -> Operand | None:
     counter, stop, step = args
     if isinstance(step, Const):
         return context.compute(Op.LT if step.value > 0 else Op.GT, counter, stop)
@@ -193,7 +207,7 @@ def _within(context: Context, op: Op, args: Operands, result: Type, detail: Any)
 
 
 def _same_place(
-    context: Context, op: Op, args: Operands, result: Type, detail: Any
+    context: FoldingContext, op: Op, args: Operands, result: Type, detail: Any
 ) -> Operand | None:
     """Two pointers at known distances from one start compare as those distances do."""
     if args[0].type is not POINTER:
@@ -206,7 +220,7 @@ def _same_place(
     return None
 
 
-_RULES: dict[Op, Callable[[Context, Op, Operands, Type, Any], Operand | None]] = {
+_RULES: dict[Op, Callable[[FoldingContext, Op, Operands, Type, Any], Operand | None]] = {
     **dict.fromkeys((Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.SHL, Op.SHR), _identity),
     **dict.fromkeys((Op.AND, Op.OR, Op.XOR), _identity),
     **dict.fromkeys(COMPARISONS, _same_place),

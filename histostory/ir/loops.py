@@ -53,7 +53,7 @@ class ExitTest(NamedTuple):
         return np.asarray(at_low & at_high)
 
 
-class Ending:
+class LoopAnalysis:
     def __init__(self, loop: Loop, whole: Dependence) -> None:
         self.loop, self._whole, self._graph = loop, whole, Dependence([loop])
         code = self._graph.instructions

@@ -219,7 +219,7 @@ class Fence(Instr):
 
 
 @dataclass(eq=False)
-class Meeting(Instr):
+class WarpSync(Instr):
     """Independent lanes wait here for those in the mask `args[0]`. In lock-step it does nothing."""
 
     is_strict: bool = True  # if not, lanes that never come are no fault

@@ -123,5 +123,5 @@ def _constant(constant: Const) -> str:
 
 def _is_check(instr: Instr) -> bool:
     return isinstance(
-        instr, nodes.Check | nodes.Bounds | nodes.Aligned | nodes.Declare | nodes.Meeting
+        instr, nodes.Check | nodes.Bounds | nodes.Aligned | nodes.Declare | nodes.WarpSync
     )

@@ -21,7 +21,7 @@ from operator import or_
 
 from histostory.ir import nodes
 from histostory.ir.dependence import Dependence
-from histostory.ir.loops import Ending
+from histostory.ir.loops import LoopAnalysis
 from histostory.ir.nodes import Body, Const, Instr, Label, Operand
 from histostory.ir.opcodes import COMPARISONS, AtomicOp, Hint, Op, Space
 from histostory.ir.types import Scalar
@@ -48,7 +48,7 @@ def is_coherent(access: Instr) -> bool:
 
 
 class Signals:
-    def __init__(self, graph: Dependence, endings: Mapping[nodes.Loop, Ending]) -> None:
+    def __init__(self, graph: Dependence, endings: Mapping[nodes.Loop, LoopAnalysis]) -> None:
         accesses = [each for each in graph.instructions if isinstance(each, nodes.Access)]
         self.fences = [each for each in graph.instructions if isinstance(each, nodes.Fence)]
         in_loops = {read for ending in endings.values() for read in _signals_in(ending)}
@@ -241,7 +241,7 @@ def _first_after(instr: Instr, graph: Dependence) -> int:
     return graph.instructions.index(first)
 
 
-def _signals_in(ending: Ending) -> list[Instr]:
+def _signals_in(ending: LoopAnalysis) -> list[Instr]:
     """A plain load sees others' stores too, if the loop drops its line from the cache."""
     drops = ending.reads and any(isinstance(i, nodes.Invalidate) for i in nodes.walk([ending.loop]))
     return [read for read in ending.reads if drops or is_coherent(read)]

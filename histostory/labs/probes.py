@@ -17,7 +17,7 @@ from histostory.timing.profile import Profile, Work
 _PASSES = 16
 
 
-class Probe(NamedTuple):
+class Microbenchmark(NamedTuple):
     group: str
     name: str
     measured_ns: float
@@ -36,18 +36,20 @@ def _published() -> dict[str, Any]:
     return tomli.loads((PUBLISHED / "rates.toml").read_text("utf-8"))
 
 
-def probes() -> list[Probe]:
+def probes() -> list[Microbenchmark]:
     return [*_rates(), *_first_accesses(), *_calls(), *_banks(), _dispatch()]
 
 
-def _slope(name: str, warps: int, ns: float, kernel: Any, *args: Any, group: str = "") -> Probe:
+def _slope(
+    name: str, warps: int, ns: float, kernel: Any, *args: Any, group: str = ""
+) -> Microbenchmark:
     memory = np.ones(32 * warps * 16 * _PASSES, np.float32)
     launch: Callable[..., Profile] = kernel[1, 32 * warps]
     longer, shorter = (launch(memory, n, *args).analysis.work for n in (2 * _PASSES, _PASSES))
-    return Probe(group or name, f"{name}, {warps} warps", ns, longer, shorter, _PASSES)
+    return Microbenchmark(group or name, f"{name}, {warps} warps", ns, longer, shorter, _PASSES)
 
 
-def _rates() -> Iterator[Probe]:
+def _rates() -> Iterator[Microbenchmark]:
     published = _published()
     for name, rates in published["arithmetic"].items():
         for warps, rate in zip(published["warps"], rates):
@@ -66,7 +68,7 @@ def _rates() -> Iterator[Probe]:
         yield _slope(name, 32, ns, kernels.ring, step, group="other arithmetic")
 
 
-def _first_accesses() -> Iterator[Probe]:
+def _first_accesses() -> Iterator[Microbenchmark]:
     def work(kernel: Any, count: int, row: Any) -> Work:
         memory = np.zeros(10 * 1024, np.float32)
         profile: Profile = kernel(count)[1, 32](memory, row["lane"], row["step"])
@@ -76,10 +78,10 @@ def _first_accesses() -> Iterator[Probe]:
         for kind, kernel in ("loads", kernels.first_loads), ("stores", kernels.first_stores):
             for count, ns in zip((1, 2, 4, 8), row[kind]):
                 works = work(kernel, count, row), work(kernel, 0, row)
-                yield Probe(f"first {kind}", f"{count} {kind}, {row['name']}", ns, *works)
+                yield Microbenchmark(f"first {kind}", f"{count} {kind}, {row['name']}", ns, *works)
 
 
-def _calls() -> Iterator[Probe]:
+def _calls() -> Iterator[Microbenchmark]:
     device = Device(checks=False)  # a copy has filled their UB
     launches = {
         "empty": [kernels.empty[1, threads]() for threads in (512, 1024)],
@@ -89,18 +91,18 @@ def _calls() -> Iterator[Probe]:
     }
     for name, profiles in launches.items():
         for number, (profile, ns) in enumerate(zip(profiles, _published()["calls"][name]), 1):
-            yield Probe("VF calls", f"{name} {number}", ns, profile.analysis.work, None)
+            yield Microbenchmark("VF calls", f"{name} {number}", ns, profile.analysis.work, None)
 
 
-def _banks() -> Iterator[Probe]:
+def _banks() -> Iterator[Microbenchmark]:
     for stride, cycles, without, loading in transpose.bank_probes(device := Device()):
         ns = cycles / device.chip.cycles(1)
-        yield Probe(
+        yield Microbenchmark(
             "bank conflicts", f"stride {stride}", ns, loading.analysis.work, without.analysis.work
         )
 
 
-def _dispatch() -> Probe:
+def _dispatch() -> Microbenchmark:
     longer, shorter = (kernels.empty[blocks, 32]().analysis.work for blocks in (48, 16))
     ns = _published()["calls"]["block"]
-    return Probe("dispatch", "one more block", ns, longer, shorter, 32, "task_duration_us")
+    return Microbenchmark("dispatch", "one more block", ns, longer, shorter, 32, "task_duration_us")

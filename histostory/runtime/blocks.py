@@ -12,14 +12,14 @@ from histostory.checks.races.check import RaceCheck
 from histostory.checks.races.transfers import check_transfers
 from histostory.chips.architecture import Architecture
 from histostory.chips.legality import require_legal
-from histostory.core.core import Core, Launch, Rules
+from histostory.core.core import Core, CoreOptions, LaunchState
 from histostory.core.generation import Generated, generate
 from histostory.core.gm_log import Entries
-from histostory.core.loops import Patience
+from histostory.core.loops import IterationLimit
 from histostory.core.machine import Machine, Request
 from histostory.core.program import BlockProgram
 from histostory.core.scalar import is_native
-from histostory.core.scheduler import Code, Scheduler
+from histostory.core.scheduler import Code, CoreScheduler
 from histostory.core.spans import BLOCK
 from histostory.core.threads import Footprints, Parts, ThreadCalls
 from histostory.core.ub import CoreMemory
@@ -32,13 +32,12 @@ from histostory.runtime.compiled import Compiled, Globals
 from histostory.runtime.device import Device
 from histostory.runtime.hooks import supervisor
 from histostory.runtime.threaded import checks_for, stack_bytes
-from histostory.simt.calls import Calls
-from histostory.simt.executor import Executor
-from histostory.simt.executor import Rules as ThreadRules
+from histostory.simt.calls import ThreadCallRunner
+from histostory.simt.executor import ExecutionOptions, Executor
 from histostory.simt.lanes import Geometry, Residents
 from histostory.simt.memory import Buffer, Memory
 from histostory.simt.waiting import Waiting
-from histostory.timing.blocks import Record, ThreadFunction
+from histostory.timing.blocks import BlockRecord, ThreadFunction
 from histostory.timing.copies import copy_traffic
 from histostory.timing.pipelines import alike
 from histostory.timing.recorder import Recorder
@@ -74,20 +73,25 @@ def _variant(program: nodes.Program, architecture: Architecture, kind: Variant) 
 
 def new_launch(
     geometry: Geometry, device: Device, memory: Memory, warnings: list[KernelWarning], **rules: bool
-) -> Launch:
+) -> LaunchState:
     watchers = [each.copy for each in supervisor().all_watchers]
-    launch = Launch(
-        geometry.blocks, device.chip, memory, Rules(device.checks, **rules), warnings, watchers
+    launch = LaunchState(
+        geometry.blocks,
+        device.chip,
+        memory,
+        CoreOptions(device.checks, **rules),
+        warnings,
+        watchers,
     )
     launch.debugger = supervisor().debugger
     return launch
 
 
 def run_cores(
-    launch: Launch, where: Position, code: Code, threads: ThreadCalls | None = None
-) -> tuple[Record, bool]:
+    launch: LaunchState, where: Position, code: Code, threads: ThreadCalls | None = None
+) -> tuple[BlockRecord, bool]:
     """The record without its threads, and whether Scalar has waited in a loop."""
-    scheduler = Scheduler(launch, where, code, threads, supervisor().progress)
+    scheduler = CoreScheduler(launch, where, code, threads, supervisor().progress)
     try:
         traces = scheduler.run()
     except KernelError:
@@ -95,10 +99,10 @@ def run_cores(
         raise
     groups = alike(traces)
     traffic = copy_traffic(_check(launch), traces, groups, launch.memory, launch.chip)
-    return Record(traces, groups, traffic, (), launch.rules.is_python), scheduler.has_waited
+    return BlockRecord(traces, groups, traffic, (), launch.rules.is_python), scheduler.has_waited
 
 
-def _check(launch: Launch) -> Entries:
+def _check(launch: LaunchState) -> Entries:
     entries = launch.log.entries()
     if launch.rules.checks:
         try:
@@ -117,7 +121,7 @@ class BlockLaunch:
         compiled: BlockCompiled,
         inputs: Mapping[str, Any],
         geometry: Geometry,
-        launch: Launch,
+        launch: LaunchState,
         device: Device,
         dynamic_ub: int,
     ) -> None:
@@ -242,7 +246,7 @@ class BlockLaunch:
 
     def _code(self) -> Code:
         generated, runs_on = self._compiled.generated, self._program.runs_on
-        patience = Patience(self._device.pass_limit, supervisor().looping)
+        iteration_limit = IterationLimit(self._device.pass_limit, supervisor().looping)
         grid, values = self._geometry.grid, {}
         for each, value in self._inputs.items():
             values[each] = value.item() if is_native(each.type) else value
@@ -255,7 +259,7 @@ class BlockLaunch:
                 values[each] if each in values else indices.get(getattr(each, "name", ""), 0)
                 for each in generated.inputs
             ]
-            return Machine(core, generated, patience, runs_on).run(given)
+            return Machine(core, generated, iteration_limit, runs_on).run(given)
 
         return start
 
@@ -282,11 +286,13 @@ class BlockLaunch:
         waiting = Waiting(
             compiled.endings, compiled.signals.waiting, _reach(self._buffers, compiled)
         )
-        rules = ThreadRules(device.seed, maps=False, are_free=False)
+        rules = ExecutionOptions(device.seed, maps=False, are_free=False)
         executor = Executor(
             compiled.program.body, compiled.layout, memory, observers, waiting, rules
         )
-        calls = Calls(residents, compiled.layout, executor, waiting, observers, self._inputs)
+        calls = ThreadCallRunner(
+            residents, compiled.layout, executor, waiting, observers, self._inputs
+        )
         self.parts += executor, calls, waiting, footprints, *checks, self._recorder
         races = next((each for each in checks if isinstance(each, RaceCheck)), None)
         if races is None:

@@ -13,13 +13,13 @@ from histostory.errors import KernelWarning
 from histostory.ir import nodes
 from histostory.ir.clusters import uses_clusters
 from histostory.ir.dependence import Dependence
-from histostory.ir.loops import Ending
+from histostory.ir.loops import LoopAnalysis
 from histostory.ir.nodes import Program
 from histostory.ir.overflows import Overflows
 from histostory.ir.signals import Signals
 from histostory.ir.types import Array
-from histostory.simt.layout import Layout
-from histostory.timing.code import Code
+from histostory.simt.layout import SlotLayout
+from histostory.timing.code import CodeCosts
 
 _CLOCK = (
     "the clock only ticks here, since times are predicted after the run: read the profile instead"
@@ -38,13 +38,13 @@ class Compiled:
         self.program = program
         self.graph = Dependence(self.program.body, outer=outer)
         require_legal(self.graph, architecture)
-        self.layout = Layout(self.program.body, self.graph)
-        self.code = Code(self.program.body, self.graph, architecture)
+        self.layout = SlotLayout(self.program.body, self.graph)
+        self.code = CodeCosts(self.program.body, self.graph, architecture)
         self.written = self.graph.reached(
             i for i in self.graph.instructions if isinstance(i, nodes.Store | nodes.Atomic)
         )
         loops = (each for each in self.graph.instructions if isinstance(each, nodes.Loop))
-        self.endings = {loop: Ending(loop, self.graph) for loop in loops}
+        self.endings = {loop: LoopAnalysis(loop, self.graph) for loop in loops}
         self.counter_steps = {
             step for each in self.endings.values() for step in each.counter_steps()
         }

@@ -23,7 +23,7 @@ from histostory.runtime.arguments import in_gm, is_array, refuse
 from histostory.simt.memory import Memory
 
 if TYPE_CHECKING:
-    from histostory.frontends.cpp.parameters import Parameter
+    from histostory.frontends.cpp.parameters import KernelParameter
 
 
 class Packed(NamedTuple):
@@ -39,7 +39,7 @@ class CppArguments:
         self.inputs: dict[str, Any] = {}
         self._in_tiling = False
 
-    def add(self, parameter: "Parameter", given: Any) -> None:
+    def add(self, parameter: "KernelParameter", given: Any) -> None:
         if isinstance(given, Packed):
             data = self._unpacked(parameter, given)
         else:
@@ -47,17 +47,17 @@ class CppArguments:
         if parameter.type is not POINTER:
             self.inputs[parameter.name] = np.frombuffer(data, parameter.type.storage)[0]
 
-    def _unpacked(self, parameter: "Parameter", given: Packed) -> bytes:
+    def _unpacked(self, parameter: "KernelParameter", given: Packed) -> bytes:
         if len(self._memory.buffers) == 1:
             given.place(self._memory)
         for part, pointer in parameter.pointers_in(given.data):
             self.inputs[part.name] = np.int64(pointer)
         return given.data
 
-    def _refuse(self, parameter: "Parameter", reason: str, remedy: str = "") -> NoReturn:
+    def _refuse(self, parameter: "KernelParameter", reason: str, remedy: str = "") -> NoReturn:
         refuse(self._where, f"`{parameter.name}` is a `{parameter.written}` and {reason}", remedy)
 
-    def _bytes(self, parameter: "Parameter", given: Any) -> bytes:
+    def _bytes(self, parameter: "KernelParameter", given: Any) -> bytes:
         kind = parameter.type
         if kind is POINTER:  # it is an input of its own, also inside a struct
             self.inputs[parameter.name] = np.int64(self._address(parameter, given))
@@ -81,7 +81,7 @@ class CppArguments:
                 data[offset : offset + part.type.size] = self._bytes(part, value)
         return bytes(data)
 
-    def _bit_field(self, parameter: "Parameter", bits: range, given: Any) -> int:
+    def _bit_field(self, parameter: "KernelParameter", bits: range, given: Any) -> int:
         """Its bits, in their place."""
         kind = parameter.type
         number = int(np.frombuffer(self._bytes(parameter, given), kind.storage)[0])
@@ -90,7 +90,7 @@ class CppArguments:
             self._refuse(parameter, f"cannot hold {given} in its {len(bits)} bits")
         return number % (1 << len(bits)) << bits.start
 
-    def _parts(self, parameter: "Parameter", given: Any) -> list[Any]:
+    def _parts(self, parameter: "KernelParameter", given: Any) -> list[Any]:
         if isinstance(parameter.type, ArrayOf):
             # A tiling's arrays have room for the most dimensions, and what is not set is zero.
             most = len(parameter.parts)
@@ -110,7 +110,7 @@ class CppArguments:
             )
         return [given[name] for name in names]
 
-    def _address(self, parameter: "Parameter", given: Any) -> int:
+    def _address(self, parameter: "KernelParameter", given: Any) -> int:
         if given is None:
             return 0
         if parameter.contents and isinstance(given, Mapping | np.void):
@@ -152,7 +152,7 @@ class CppArguments:
         addresses = [each.buffer.base for each in tensors]
         return np.array([8 * (1 + len(shapes)), *shapes, *addresses], np.uint64)
 
-    def _number(self, parameter: "Parameter", kind: Scalar, given: Any) -> bytes:
+    def _number(self, parameter: "KernelParameter", kind: Scalar, given: Any) -> bytes:
         if (
             isinstance(given, np.generic)
             and given.dtype.kind not in "SUOMmc"

@@ -10,7 +10,7 @@ from histostory.chips.architecture import Architecture
 from histostory.errors import KernelWarning
 from histostory.frontends.cpp.kernels import Lowered, with_probes
 from histostory.frontends.cpp.launches import Size, written_launch
-from histostory.frontends.cpp.parameters import Parameter
+from histostory.frontends.cpp.parameters import KernelParameter
 from histostory.ir.probes import Stops
 from histostory.ir.types import POINTER, Scalar
 from histostory.runtime.blocks import BlockCompiled
@@ -39,7 +39,7 @@ _IN_ASCEND_C = [
 _IN_CUDA = [(r"asc_atomic_add", "atomicAdd"), (r"\basc_(syncthreads|threadfence|ldcg)", r"__\1")]
 
 
-def _numbers_in(parameters: Iterable[Parameter]) -> Iterator[tuple[str, str]]:
+def _numbers_in(parameters: Iterable[KernelParameter]) -> Iterator[tuple[str, str]]:
     for each in parameters:
         if isinstance(each.type, Scalar) and each.type is not POINTER:
             yield each.name, str(each.type)

@@ -17,7 +17,7 @@ _KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
 _EXTRA_TYPES = {4: BFLOAT16, 10: FLOAT8_E4M3, 12: FLOAT8_E5M2}
 
 
-class _Tensor(ctypes.Structure):
+class _DLTensor(ctypes.Structure):
     _fields_ = (
         ("data", ctypes.c_void_p),
         ("device", ctypes.c_int32 * 2),
@@ -36,7 +36,7 @@ class _Versioned(ctypes.Structure):
         ("version", ctypes.c_uint32 * 2),
         ("manager", ctypes.c_void_p * 2),
         ("flags", ctypes.c_uint64),
-        ("tensor", _Tensor),
+        ("tensor", _DLTensor),
     )
 
 
@@ -63,7 +63,7 @@ def as_array(source: Any) -> Array:
         capsule = source.__dlpack__()
     address = _address_in(capsule, name := _name_of(capsule))
     header = _Versioned.from_address(address) if name.endswith(b"versioned") else None
-    tensor = header.tensor if header else _Tensor.from_address(address)
+    tensor = header.tensor if header else _DLTensor.from_address(address)
     if tensor.device[0] not in (_CPU, _PINNED):
         raise BufferError("it is not in the CPU's memory")
     size, dtype = tensor.bits // 8, None

@@ -17,8 +17,8 @@ from histostory.checks.provenance import Watcher
 from histostory.chips.architecture import Architecture, RegisterHints
 from histostory.chips.ascend950 import ASCEND_950
 from histostory.chips.h100 import H100
-from histostory.core.loops import Patience
-from histostory.core.python import Block
+from histostory.core.loops import IterationLimit
+from histostory.core.python import PythonBlock
 from histostory.errors import CapacityError, KernelError, KernelWarning, Position, printable
 from histostory.ir import nodes
 from histostory.ir.passes.inline import room_to_recurse
@@ -393,15 +393,15 @@ class SerialKernel(Launchable):
         warnings: list[KernelWarning],
     ) -> Work:
         source = self.source
-        patience = Patience(device.pass_limit, supervisor().looping)
-        body = source.block_code(arguments, memory, patience)
+        iteration_limit = IterationLimit(device.pass_limit, supervisor().looping)
+        body = source.block_code(arguments, memory, iteration_limit)
         launch = new_launch(
             geometry, device, memory, warnings, automatic_flags=False, is_python=True
         )
         if device.checks:
             memory.learn_what_is_written(supervisor().written, None)
         record, _ = run_cores(
-            launch, source.where, lambda core: Block(core).run(partial(body, core))
+            launch, source.where, lambda core: PythonBlock(core).run(partial(body, core))
         )
         sizes = {"read_bytes": launch.read_bytes, "written_bytes": launch.written_bytes}
         return BlockWork(source.name, source.where, geometry, None, None, record, **sizes)  # type: ignore[arg-type]

@@ -17,7 +17,7 @@ from histostory.runtime.overrides import Overrides
 from histostory.runtime.unloaded import Unloaded
 
 if TYPE_CHECKING:
-    from histostory.frontends.cpp.unit import Unit
+    from histostory.frontends.cpp.unit import TranslationUnit
     from histostory.runtime.cpp_source import CppSource
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -81,17 +81,17 @@ def load(
 
 
 def _built(recipe: _Recipe, overrides: Overrides | None) -> Kernel | BlockKernel:
-    from histostory.frontends.cpp.unit import Unit
+    from histostory.frontends.cpp.unit import TranslationUnit
 
     paths, defines, folders = recipe.paths, recipe.defines, recipe.folders
     with room_to_recurse(Position(os.path.abspath(paths[0]), 1, "")):
         macros = dict(overrides.values) if overrides else {}
-        units = [Unit(each, defines | macros, folders) for each in paths]
+        units = [TranslationUnit(each, defines | macros, folders) for each in paths]
         if overrides:
             texts = {k: v for unit in units for k, v in unit.source.own_texts.items()}
             overrides.note(texts, defines)
             if (usable := overrides.macros_for(texts)) != macros:
-                units = [Unit(each, defines | usable, folders) for each in paths]
+                units = [TranslationUnit(each, defines | usable, folders) for each in paths]
     kernel = load_from(units, recipe.kernel)
     # The working folder may have changed by the time that it is loaded again.
     paths, folders = ([each.absolute() for each in own] for own in (paths, folders))
@@ -116,7 +116,7 @@ def reloader(overrides: Overrides) -> Callable[[Launchable], Launchable]:
     return reloaded
 
 
-def load_from(units: Sequence["Unit"], kernel: str | None) -> Kernel | BlockKernel:
+def load_from(units: Sequence["TranslationUnit"], kernel: str | None) -> Kernel | BlockKernel:
     from histostory.frontends.cpp.kernels import lower_kernel
     from histostory.runtime.cpp_source import CppSource
 

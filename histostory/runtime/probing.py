@@ -5,7 +5,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
-from histostory.checks.inspecting import Inspector, Who, python_variables
+from histostory.checks.inspecting import Inspector, Selection, python_variables
 from histostory.errors import KernelError
 from histostory.ir.probes import Stops
 
@@ -26,7 +26,7 @@ def variables_at(
     if fault.kind in _WITHOUT_VARIABLES or where is None or named is None:
         return {}
     stops = Stops(lambda each: each[:2] == where[:2], at_every_entry=True)
-    inspector = Inspector(stops, [Who(*map(_index, named.groups()))], None)
+    inspector = Inspector(stops, [Selection(*map(_index, named.groups()))], None)
     inspector.programs = kept.setdefault((where.file, where.line), {})
     again = run(inspector)
     # A fault that is found when the launch is over, as a race of copies is, tells no moment.

@@ -13,13 +13,13 @@ import numpy as np
 from histostory.checks.inspecting import EnoughRowsError
 from histostory.chips.architecture import Architecture
 from histostory.core.core import Core
-from histostory.core.loops import Patience, loops_in, traced, watching
+from histostory.core.loops import IterationLimit, loops_in, traced, watching
 from histostory.core.python import Global
 from histostory.errors import KernelError, KernelWarning, Position
 from histostory.frontends.python.functions import ArrayType, lower_kernel
 from histostory.frontends.python.host import Reads, type_named, typed_number
-from histostory.frontends.python.source import Function
-from histostory.frontends.python.values import Static
+from histostory.frontends.python.source import DeviceFunction
+from histostory.frontends.python.values import CompileTimeValue
 from histostory.ir.numerics import conversion
 from histostory.ir.passes import optimize
 from histostory.ir.probes import Stops
@@ -41,7 +41,7 @@ _KINDS: tuple[tuple[Any, str], ...] = (
 
 class PythonSource:
     def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = Function(function)
+        self.function = DeviceFunction(function)
         self.name, self.doc = function.__name__, function.__doc__
         self.declared: dict[str, str] = {}
         self.reported: set[KernelWarning] = set()
@@ -67,7 +67,7 @@ class PythonSource:
         for name, value in arguments.items():
             if is_array(value):
                 values[name] = in_gm(self.where, name, value, memory)
-            elif not isinstance(value, int | float | np.generic | Function | None):
+            elif not isinstance(value, int | float | np.generic | DeviceFunction | None):
                 if type_named(value) is None:
                     summary = (
                         f"`{name}` is a {type(value).__name__}, not an array, a number or a type"
@@ -79,7 +79,7 @@ class PythonSource:
     def prepare(
         self, arguments: Mapping[str, Any], memory: Memory, architecture: Architecture
     ) -> tuple[Compiled, dict[str, Any]]:
-        types: dict[str, Type | ArrayType | Static] = {}
+        types: dict[str, Type | ArrayType | CompileTimeValue] = {}
         inputs: dict[str, Any] = {}
         for name, value in self.declare(arguments, memory).items():
             if isinstance(value, Argument):
@@ -93,11 +93,11 @@ class PythonSource:
             elif isinstance(value, int | float | np.generic):
                 types[name], inputs[name] = self._number(name, value)
             else:
-                types[name] = Static(value)
+                types[name] = CompileTimeValue(value)
         return self._compiled(types, architecture), inputs
 
     def block_code(
-        self, arguments: Mapping[str, Any], memory: Memory, patience: Patience
+        self, arguments: Mapping[str, Any], memory: Memory, iteration_limit: IterationLimit
     ) -> Callable[[Core], None]:
         """For an MTE+Scalar kernel, which Python itself runs."""
         python = self.function.python
@@ -113,7 +113,7 @@ class PythonSource:
 
         def run(core: Core) -> None:
             try:
-                with watching(loops, patience), ExitStack() as stack:
+                with watching(loops, iteration_limit), ExitStack() as stack:
                     if self._stops and (debugger := core.launch.debugger):
                         on_line = partial(debugger.python_line, core=core)
                         stack.enter_context(traced(self.function.file, on_line))
@@ -157,11 +157,12 @@ class PythonSource:
         return wanted, conversion(kind, wanted, None)(number[1])
 
     def _compiled(
-        self, types: Mapping[str, Type | ArrayType | Static], architecture: Architecture
+        self, types: Mapping[str, Type | ArrayType | CompileTimeValue], architecture: Architecture
     ) -> Compiled:
         """A version is reused only while all that it read from the host is still the same."""
         kinds = (
-            (type_named(k.thing), k.thing) if isinstance(k, Static) else k for k in types.values()
+            (type_named(k.thing), k.thing) if isinstance(k, CompileTimeValue) else k
+            for k in types.values()
         )
         key = architecture, *kinds
         if key not in self._versions or not self._versions[key][1].still_hold():

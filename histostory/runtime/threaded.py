@@ -28,12 +28,12 @@ from histostory.runtime.compiled import Compiled
 from histostory.runtime.device import Device
 from histostory.runtime.hooks import supervisor, unseen
 from histostory.simt.events import Observer
-from histostory.simt.executor import Executor, Rules
+from histostory.simt.executor import ExecutionOptions, Executor
 from histostory.simt.grid import Grid, dimension
 from histostory.simt.lanes import Geometry, Residents
 from histostory.simt.memory import Buffer, Memory
 from histostory.simt.referee import Referee
-from histostory.simt.scheduler import Scheduler
+from histostory.simt.scheduler import WarpScheduler
 from histostory.simt.waiting import Waiting
 from histostory.timing.counts import Counts
 from histostory.timing.recorder import Recorder
@@ -185,9 +185,9 @@ class ThreadedLaunch:
         )
         grid = Grid(layout, memory, residents, self._inputs, observers, supervisor().progress)
         is_free = chip.architecture.has_independent_lanes
-        rules = Rules(device.seed, compiled.uses_clusters, are_free=is_free)
+        rules = ExecutionOptions(device.seed, compiled.uses_clusters, are_free=is_free)
         executor = Executor(program.body, layout, memory, observers, waiting, rules)
-        scheduler = Scheduler(residents, executor, layout, waiting, observers)
+        scheduler = WarpScheduler(residents, executor, layout, waiting, observers)
         with dismantled([executor, scheduler, grid, waiting, *checks, recorder]):
             scheduler.run(grid, is_free)
             self.has_waited = scheduler.has_waited

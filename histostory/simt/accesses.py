@@ -13,9 +13,9 @@ from histostory.ir.opcodes import Space
 from histostory.ir.types import INT64, POINTER, UINT8, Array
 from histostory.simt import atomics
 from histostory.simt.affine import Affine, Algebra, exactly, lifted, plain
-from histostory.simt.events import Access, Listener, Observer, Strand
+from histostory.simt.events import AccessEvent, Listener, Observer, Strand
 from histostory.simt.lanes import Group, Mask
-from histostory.simt.layout import Layout
+from histostory.simt.layout import SlotLayout
 from histostory.simt.memory import Buffer, Memory
 from histostory.simt.operations import Operation
 
@@ -24,7 +24,7 @@ class Accesses:
     def __init__(
         self,
         memory: Memory,
-        layout: Layout,
+        layout: SlotLayout,
         algebra: Algebra,
         observers: Sequence[Observer],
         seed: int,
@@ -74,12 +74,12 @@ class Accesses:
 
         return run
 
-    def addresses(self, instr: nodes.Instr, strand: Strand) -> list[Access]:
+    def addresses(self, instr: nodes.Instr, strand: Strand) -> list[AccessEvent]:
         """Where the instruction's first operand points, as loads of one byte."""
         probe = nodes.Load(instr.where, (), instr.args[:1], UINT8)
         return self._events(probe, strand, strand.value(instr.args[0]))
 
-    def _events(self, instr: nodes.Access, strand: Strand, pointer: Any) -> list[Access]:
+    def _events(self, instr: nodes.Access, strand: Strand, pointer: Any) -> list[AccessEvent]:
         """One for each buffer that the active lanes point into."""
         mask, events = strand.mask, []
         pointers = mask.each(plain(pointer))
@@ -98,7 +98,7 @@ class Accesses:
 
     def _event(
         self, instr: nodes.Access, strand: Strand, mask: Mask, buffer: Buffer, offset: Affine
-    ) -> Access:
+    ) -> AccessEvent:
         place = None
         if buffer.pitch:
             algebra, owners = self._algebra, self._owners(mask.group, buffer.space)
@@ -106,9 +106,9 @@ class Accesses:
                 owners = algebra.active(owners, mask, INT64)
             # It fails only for a wild pointer, which is a fault before any data moves.
             place = algebra.combined(offset, owners, buffer.pitch, INT64)
-        return Access(instr, strand, mask, buffer, offset, place or offset)
+        return AccessEvent(instr, strand, mask, buffer, offset, place or offset)
 
-    def _load(self, event: Access, listeners: Sequence[Listener]) -> Any:
+    def _load(self, event: AccessEvent, listeners: Sequence[Listener]) -> Any:
         for listener in listeners:
             listener(event)
         if event.then:
@@ -118,7 +118,7 @@ class Accesses:
         found = event.buffer.elements(event.instr.type.storage, 1)[event.place.shift]
         return found.copy() if type(found) is np.void else found  # a record is only a view
 
-    def _store(self, event: Access, listeners: Sequence[Listener], value: Any) -> None:
+    def _store(self, event: AccessEvent, listeners: Sequence[Listener], value: Any) -> None:
         event.value = event.mask.pick(value)
         for listener in listeners:
             listener(event)
@@ -129,7 +129,7 @@ class Accesses:
         if event.then:
             event.then(event)
 
-    def _atomic(self, event: Access, listeners: Sequence[Listener], *values: Any) -> Any:
+    def _atomic(self, event: AccessEvent, listeners: Sequence[Listener], *values: Any) -> Any:
         instr, mask = event.instr, event.mask
         assert isinstance(instr, nodes.Atomic)
         if atomics.order_matters(instr):
@@ -147,7 +147,7 @@ class Accesses:
 
 def _in_the_cluster(
     instr: nodes.Access, strand: Strand, mask: Mask, buffer: Buffer, offsets: Array
-) -> Access:
+) -> AccessEvent:
     slots, size = mask.pick(mask.group.slot), mask.group.geometry.cluster
     ranks, offsets = unmapped(offsets)
     if (wrong := ranks >= (size if buffer.space is Space.UB else 0)).any():
@@ -155,7 +155,7 @@ def _in_the_cluster(
         raise KernelError("bounds", summary, instr.where, [str(mask.among(wrong))])
     owners = np.where(ranks < 0, slots, slots - slots % size + ranks)
     places = (exactly(each, INT64) for each in (offsets, offsets + owners * buffer.pitch))
-    event = Access(instr, strand, mask, buffer, *places)
+    event = AccessEvent(instr, strand, mask, buffer, *places)
     event.owners = owners
     return event
 

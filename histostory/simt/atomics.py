@@ -10,7 +10,7 @@ from histostory.ir.evaluate import function_of
 from histostory.ir.numerics import bits
 from histostory.ir.opcodes import AtomicOp, Op
 from histostory.ir.types import Array, Record, Scalar, from_dtype
-from histostory.simt.events import Access
+from histostory.simt.events import AccessEvent
 
 _UFUNCS: dict[AtomicOp, np.ufunc] = {
     AtomicOp.ADD: np.add,
@@ -28,7 +28,7 @@ def order_matters(instr: nodes.Atomic) -> bool:
     return bool(instr.results) or instr.op not in _UFUNCS or not is_integer
 
 
-def apply(op: AtomicOp, event: Access, given: Sequence[Any]) -> Array | None:
+def apply(op: AtomicOp, event: AccessEvent, given: Sequence[Any]) -> Array | None:
     """Returns what each active lane found, if the event has an order."""
     if event.order is None:
         _UFUNCS[op].at(*event.within(event.memory), event.mask.pick(given[0]))

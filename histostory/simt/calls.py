@@ -13,16 +13,16 @@ from histostory.simt.events import Observer, Strand
 from histostory.simt.executor import Executor
 from histostory.simt.grid import special
 from histostory.simt.lanes import Group, Mask, Residents
-from histostory.simt.layout import Layout
-from histostory.simt.scheduler import Scheduler
+from histostory.simt.layout import SlotLayout
+from histostory.simt.scheduler import WarpScheduler
 from histostory.simt.waiting import Waiting
 
 
-class Calls:
+class ThreadCallRunner:
     def __init__(
         self,
         residents: Residents,
-        layout: Layout,
+        layout: SlotLayout,
         executor: Executor,
         waiting: Waiting,
         observers: Sequence[Observer],
@@ -30,7 +30,7 @@ class Calls:
     ) -> None:
         self._residents, self._layout, self._executor = residents, layout, executor
         self._observers, self._allocations = observers, allocations
-        self._scheduler = Scheduler(residents, executor, layout, waiting, observers)
+        self._scheduler = WarpScheduler(residents, executor, layout, waiting, observers)
         self._group: Group | None = None
         self._indices: dict[tuple[Special, bytes], Any] = {}  # for that group, by the calls' sizes
         self._uses: dict[nodes.Threads, list[Operand]] = {}

@@ -39,14 +39,14 @@ class Segment:
         self.instructions = instructions
 
 
-class Access:
+class AccessEvent:
     """A load, a store or an atomic on one buffer, about to happen."""
 
     owners: Array | None = None  # for a mapped pointer, the slot whose UB each active lane is in
     value: Any = None  # what a store writes
     order: Array | None = None  # in which the lanes' atomics are served, if that matters
     # An observer may ask to be called once it has happened, with what each active lane found.
-    then: Callable[["Access"], None] | None = None
+    then: Callable[["AccessEvent"], None] | None = None
     found: Any = None
 
     def __init__(
@@ -97,7 +97,7 @@ class Access:
         return verb_of(self.instr)
 
 
-Listener: TypeAlias = Callable[[Access], None]
+Listener: TypeAlias = Callable[[AccessEvent], None]
 
 
 def verb_of(instr: nodes.Instr) -> str:
@@ -124,8 +124,8 @@ class Observer:
     def execute(self, segment: Segment, mask: Mask) -> None:
         """Before it runs."""
 
-    def access(self, event: Access) -> None:
-        """See `Access`."""
+    def access(self, event: AccessEvent) -> None:
+        """See `AccessEvent`."""
 
     def on_access(self, instr: nodes.Access, buffer: Buffer) -> Listener | None:
         """What to call for each access of this instruction that is aligned and in this buffer.
@@ -154,13 +154,13 @@ class Observer:
     def declare(self, instr: nodes.Declare, buffer: Buffer, mask: Mask) -> None:
         """The lanes' copies of a stack array become undefined."""
 
-    def definedness(self, instr: nodes.Intrinsic, strand: Strand, events: list[Access]) -> Any:
+    def definedness(self, instr: nodes.Intrinsic, strand: Strand, events: list[AccessEvent]) -> Any:
         """Does an intrinsic of ir/passes/tracking.py. `events` tell where its pointer points."""
 
-    def invalidate(self, instr: nodes.Invalidate, event: Access) -> None:
+    def invalidate(self, instr: nodes.Invalidate, event: AccessEvent) -> None:
         """`event` gives the address, as a load of one byte would."""
 
-    def meeting(self, instr: nodes.Meeting, strand: Strand) -> None: ...
+    def warp_sync(self, instr: nodes.WarpSync, strand: Strand) -> None: ...
 
     def intrinsic(self, instr: nodes.Intrinsic, strand: Strand) -> None: ...
 

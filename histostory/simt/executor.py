@@ -14,9 +14,9 @@ from histostory.ir.nodes import Body, Instr, Label, Operand
 from histostory.simt.accesses import Accesses
 from histostory.simt.affine import Algebra, lifted
 from histostory.simt.events import Observer, Segment, Strand
-from histostory.simt.frames import DONE, Frame
+from histostory.simt.frames import DONE, RegionFrame
 from histostory.simt.instructions import Instructions
-from histostory.simt.layout import Layout
+from histostory.simt.layout import SlotLayout
 from histostory.simt.memory import Memory
 from histostory.simt.narrowing import is_closed
 from histostory.simt.returns import Returns
@@ -29,7 +29,7 @@ _PAUSED = -2
 _FIXED_WORK, _ACCESS_WORK = 2000, 12
 
 
-class Rules(NamedTuple):
+class ExecutionOptions(NamedTuple):
     seed: int  # for the order of atomics
     maps: bool  # whether a pointer may be into another block's UB
     # Whether lanes are independent. A thread that has returned then counts as arrived.
@@ -40,11 +40,11 @@ class Executor:
     def __init__(
         self,
         body: Body,
-        layout: Layout,
+        layout: SlotLayout,
         memory: Memory,
         observers: Sequence[Observer],
         waiting: Waiting,
-        rules: Rules,
+        rules: ExecutionOptions,
     ) -> None:
         self._returns = Returns(body if rules.are_free else [])
         code = list(nodes.walk(body))
@@ -52,7 +52,7 @@ class Executor:
         self._may_part = rules.are_free and any(map(waiting.may_wait, loops))
         # The record of fences knows lanes by their place in the whole group, and so does a pause.
         self._may_narrow = not any(
-            isinstance(each, nodes.Fence) or (self._may_part and isinstance(each, nodes.Meeting))
+            isinstance(each, nodes.Fence) or (self._may_part and isinstance(each, nodes.WarpSync))
             for each in code
         )
         self._layout, self._waiting, self._algebra = layout, waiting, Algebra()
@@ -62,14 +62,14 @@ class Executor:
         self._listeners = self._instructions.listeners
         self._steps: list[Step] = []
         self._lines: dict[int, Position] = {}  # of the steps that compute
-        self._frames: dict[Label, Frame] = {}
+        self._frames: dict[Label, RegionFrame] = {}
         self._masks: list[int] = []  # the slots of the regions around what is being flattened
         self._stop: Stop | None = None
         self.slots_needed = layout.size
         self.entries: dict[nodes.Threads, int] = {}  # the first step of each call
         self.needs_every_warp = not self._may_narrow or any(map(waiting.may_wait, loops))
         self.is_split = False  # whether a block's other warps may be in other strands
-        self._flatten(body, Frame(None, 0, 0, 0, 0, 0), lambda: DONE)
+        self._flatten(body, RegionFrame(None, 0, 0, 0, 0, 0), lambda: DONE)
 
         def end(strand: Strand) -> int:
             if rules.are_free and self.is_split:
@@ -100,11 +100,11 @@ class Executor:
     def _slots(self, operands: Sequence[Operand]) -> list[int]:
         return [self._layout.slots[operand] for operand in operands]
 
-    def _flatten(self, body: Body, frame: Frame, abandon: Callable[[], int]) -> None:
+    def _flatten(self, body: Body, frame: RegionFrame, abandon: Callable[[], int]) -> None:
         """`abandon` gives the step at which to go on once no lane is left in this body."""
         straight: list[Instr] = []
         for instr in body:
-            if self._may_part and isinstance(instr, nodes.Meeting):
+            if self._may_part and isinstance(instr, nodes.WarpSync):
                 self._segment(straight)
                 self._rejoin(instr, abandon)
                 straight = []
@@ -160,7 +160,7 @@ class Executor:
 
         self._steps.append(run)
 
-    def _rejoin(self, instr: nodes.Meeting, abandon: Callable[[], int]) -> None:
+    def _rejoin(self, instr: nodes.WarpSync, abandon: Callable[[], int]) -> None:
         stop = Stop(instr, len(self._steps), abandon, tuple(self._masks))
 
         def run(strand: Strand) -> int:
@@ -190,7 +190,7 @@ class Executor:
         first, self.slots_needed = self.slots_needed, self.slots_needed + 5
         depth = len(self._masks)
         self._masks += range(first, first + (3 if isinstance(region, nodes.If) else 2))
-        frame = self._frames[region.label] = Frame(region, *range(first, self.slots_needed))
+        frame = self._frames[region.label] = RegionFrame(region, *range(first, self.slots_needed))
         frame.head = len(self._steps) + 1
         if isinstance(region, nodes.If):
             self._branch(region, frame)
@@ -205,7 +205,7 @@ class Executor:
         del self._masks[depth:]
         self._end(region, frame, abandon)
 
-    def _enter(self, region: nodes.Region, frame: Frame) -> None:
+    def _enter(self, region: nodes.Region, frame: RegionFrame) -> None:
         parameters = region.parameters if isinstance(region, nodes.Loop) else ()
         moves = list(zip(self._slots(parameters), self._slots(region.args)))
 
@@ -219,7 +219,7 @@ class Executor:
 
         self._steps.append(run)
 
-    def _branch(self, instr: nodes.If, frame: Frame) -> None:
+    def _branch(self, instr: nodes.If, frame: RegionFrame) -> None:
         (test,), parted = self._slots(instr.args), self._algebra.parted
         skips_body, skips_orelse = (
             not instr.results and arm[0] in instr.label.exits for arm in instr.bodies
@@ -245,7 +245,7 @@ class Executor:
 
         self._steps.append(run)
 
-    def _second_arm(self, frame: Frame) -> None:
+    def _second_arm(self, frame: RegionFrame) -> None:
         def run(strand: Strand) -> int:
             values = strand.values
             waiting, values[frame.extra] = values[frame.extra], None
@@ -272,7 +272,7 @@ class Executor:
 
         self._steps.append(run)
 
-    def _end(self, region: nodes.Region, frame: Frame, abandon: Callable[[], int]) -> None:
+    def _end(self, region: nodes.Region, frame: RegionFrame, abandon: Callable[[], int]) -> None:
         layout = self._layout
         indices = [(layout.slots[r], r.type) for r in region.results if r in layout.affine]
 
@@ -292,7 +292,7 @@ class Executor:
 
         self._steps.append(run)
 
-    def _repeat(self, instr: nodes.Repeat, frame: Frame, abandon: Callable[[], int]) -> None:
+    def _repeat(self, instr: nodes.Repeat, frame: RegionFrame, abandon: Callable[[], int]) -> None:
         loop, listeners = frame.region, self._listeners("repeat")
         assert isinstance(loop, nodes.Loop)
         targets, sources = self._slots(loop.parameters), self._slots(instr.args)

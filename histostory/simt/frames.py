@@ -15,7 +15,7 @@ DONE = -1  # the step after the last
 
 
 @dataclass
-class Frame:
+class RegionFrame:
     """A region's slots and steps."""
 
     region: nodes.Region | None

@@ -12,7 +12,7 @@ from histostory.ir.types import GARBAGE, WARP, Array, Scalar
 from histostory.simt.affine import Affine, lifted
 from histostory.simt.events import Observer, Strand
 from histostory.simt.lanes import Geometry, Group, Mask, Residents
-from histostory.simt.layout import Layout
+from histostory.simt.layout import SlotLayout
 from histostory.simt.memory import Memory
 
 
@@ -29,7 +29,7 @@ def dimension(name: str, geometry: Geometry) -> int | None:
 class Grid:
     def __init__(
         self,
-        layout: Layout,
+        layout: SlotLayout,
         memory: Memory,
         residents: Residents,
         inputs: Mapping[Operand, Any],
@@ -108,7 +108,7 @@ class Grid:
         return values
 
 
-def special(value: nodes.Value, layout: Layout, group: Group, blocks: Array) -> Any:
+def special(value: nodes.Value, layout: SlotLayout, group: Group, blocks: Array) -> Any:
     """The value of `threadIdx.x` and the like. `blocks` has each lane's block."""
     name, kind, geometry = value.name, value.type, group.geometry
     assert isinstance(kind, Scalar)

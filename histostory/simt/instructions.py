@@ -13,7 +13,7 @@ from histostory.ir.types import POINTER
 from histostory.simt.accesses import Accesses
 from histostory.simt.affine import Affine, Algebra, at, is_below, plain
 from histostory.simt.events import Observer, Strand
-from histostory.simt.layout import Layout
+from histostory.simt.layout import SlotLayout
 from histostory.simt.memory import Memory
 from histostory.simt.operations import Operation, computation
 
@@ -23,7 +23,7 @@ _TICK = 100  # cycles from one reading of the clock to the next
 class Instructions:
     def __init__(
         self,
-        layout: Layout,
+        layout: SlotLayout,
         memory: Memory,
         algebra: Algebra,
         accesses: Accesses,
@@ -53,8 +53,8 @@ class Instructions:
                 return self._telling("aligned", lambda s: [(instr, s)])
             case nodes.Fence():
                 return self._telling("fence", lambda s: [(instr, s)])
-            case nodes.Meeting():
-                return self._telling("meeting", lambda s: [(instr, s)])
+            case nodes.WarpSync():
+                return self._telling("warp_sync", lambda s: [(instr, s)])
             case nodes.Declare():
                 find, start = self._memory.find, instr.args[0]
                 return self._telling(

@@ -20,7 +20,7 @@ def is_whole(operand: Operand) -> bool:
     return isinstance(kind, Scalar) and (kind.is_integer or kind is POINTER)
 
 
-class Layout:
+class SlotLayout:
     """Values whose lives do not overlap share a slot, so that dead arrays are freed."""
 
     def __init__(self, body: Body, graph: Dependence) -> None:
@@ -54,7 +54,7 @@ class Layout:
                 reusable = self._free and value not in self.kept
                 self.slots[value] = self._free.pop() if reusable else self.new_slot()
                 self._alive[value] = None
-            if isinstance(instr, nodes.Loop | nodes.Barrier | nodes.Threads | nodes.Meeting):
+            if isinstance(instr, nodes.Loop | nodes.Barrier | nodes.Threads | nodes.WarpSync):
                 self.alive[instr] = list(self._alive)
             for inner in instr.bodies:
                 self._assign(inner)

@@ -13,14 +13,16 @@ from histostory.ir.types import Scalar, ceil_div
 from histostory.simt import warp
 from histostory.simt.affine import Affine, Algebra, lifted, plain, span
 from histostory.simt.events import Strand
-from histostory.simt.layout import LINEAR, ORDERINGS, Layout, is_whole
+from histostory.simt.layout import LINEAR, ORDERINGS, SlotLayout, is_whole
 
 Operation: TypeAlias = Callable[[Strand], None]
 _COMPARE = {Op.LT: operator.lt, Op.LE: operator.le, Op.GT: operator.gt, Op.GE: operator.ge}
 _ZERO = np.int64(0)
 
 
-def computation(instr: nodes.Compute | nodes.Warp, layout: Layout, algebra: Algebra) -> Operation:
+def computation(
+    instr: nodes.Compute | nodes.Warp, layout: SlotLayout, algebra: Algebra
+) -> Operation:
     result, slots = instr.results[0], [layout.slots[arg] for arg in instr.args]
     target, kind = layout.slots[result], result.type
     if isinstance(instr, nodes.Warp):
@@ -76,7 +78,7 @@ def _plain_operation(function: Callable[..., Any], slots: list[int], target: int
 
 
 def _shortcut(
-    op: Op, instr: nodes.Compute, layout: Layout, algebra: Algebra
+    op: Op, instr: nodes.Compute, layout: SlotLayout, algebra: Algebra
 ) -> Callable[..., Any] | None:
     result = instr.results[0]
     if all(map(is_whole, instr.args)):

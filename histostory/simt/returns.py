@@ -7,7 +7,7 @@ from histostory.ir.nodes import Body, Instr, Label
 class Returns:
     def __init__(self, body: Body) -> None:
         self._last: set[Label] = set()  # the regions that nothing follows
-        if any(isinstance(instr, nodes.Barrier | nodes.Meeting) for instr in nodes.walk(body)):
+        if any(isinstance(instr, nodes.Barrier | nodes.WarpSync) for instr in nodes.walk(body)):
             self._visit(body)
 
     def _visit(self, body: Body) -> None:

@@ -17,7 +17,7 @@ from histostory.simt.events import Deadlock, Observer, Strand
 from histostory.simt.executor import Executor
 from histostory.simt.grid import Grid
 from histostory.simt.lanes import Residents
-from histostory.simt.layout import Layout
+from histostory.simt.layout import SlotLayout
 from histostory.simt.strands import Stop, lanes_of, merge, split, still_waiting
 from histostory.simt.waiting import Waiting
 
@@ -28,12 +28,12 @@ class _Parked:
     epoch: int  # at which it last found that it cannot go on
 
 
-class Scheduler:
+class WarpScheduler:
     def __init__(
         self,
         residents: Residents,
         executor: Executor,
-        layout: Layout,
+        layout: SlotLayout,
         waiting: Waiting,
         observers: Sequence[Observer],
     ) -> None:
@@ -73,8 +73,8 @@ class Scheduler:
             self._deadlock(unstarted)
         for stop, strand in self._held.items():  # the others have ended, or are at another barrier
             for observer in self._observers:
-                if isinstance(stop.instr, nodes.Meeting):
-                    observer.meeting(stop.instr, strand)
+                if isinstance(stop.instr, nodes.WarpSync):
+                    observer.warp_sync(stop.instr, strand)
                 else:
                     observer.barrier(stop.instr, strand.mask)
 
@@ -101,7 +101,7 @@ class Scheduler:
     def _stop_waiting(self) -> bool:
         """For lanes that are not going to come, where that is no fault."""
         for stop in self._held:
-            if isinstance(stop.instr, nodes.Meeting) and not stop.instr.is_strict:
+            if isinstance(stop.instr, nodes.WarpSync) and not stop.instr.is_strict:
                 self._ready.append(strand := self._held.pop(stop))
                 strand.step = stop.step + 1
                 return True
@@ -138,7 +138,7 @@ class Scheduler:
 
     def _pass_a_barrier(self) -> bool:
         for stop, strand in self._held.items():
-            if isinstance(stop.instr, nodes.Meeting):
+            if isinstance(stop.instr, nodes.WarpSync):
                 lanes = ~still_waiting(strand, stop.instr)
             else:
                 present, expected = strand.mask.arrivals(stop.instr)

@@ -14,7 +14,7 @@ from histostory.ir import nodes
 from histostory.ir.types import Array
 from histostory.simt.affine import lifted, plain
 from histostory.simt.events import Strand
-from histostory.simt.layout import Layout
+from histostory.simt.layout import SlotLayout
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +33,7 @@ def lanes_of(strand: Strand, stop: Stop) -> Array:
     return np.asarray(np.logical_or.reduce([strand.mask.bits, *(mask.bits for mask in masks)]))
 
 
-def still_waiting(strand: Strand, meeting: nodes.Meeting) -> Array:
+def still_waiting(strand: Strand, meeting: nodes.WarpSync) -> Array:
     """The active lanes whose mask names one that has not come."""
     return np.asarray(strand.mask.absentees(plain(strand.value(meeting.args[0]))) != 0)
 
@@ -57,7 +57,7 @@ def split(strand: Strand, stop: Stop, chosen: Array) -> tuple[Strand, Strand | N
     return _part(strand, stop, chosen), _part(strand, stop, ~chosen)
 
 
-def merge(strand: Strand, other: Strand, stop: Stop, layout: Layout) -> None:
+def merge(strand: Strand, other: Strand, stop: Stop, layout: SlotLayout) -> None:
     """`strand` takes the other's lanes."""
     values, theirs = strand.values, lanes_of(other, stop)
     for value in (*layout.inputs, *layout.alive[stop.instr]):

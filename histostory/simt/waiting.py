@@ -4,9 +4,9 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from histostory.ir import nodes
-from histostory.ir.loops import Ending
+from histostory.ir.loops import LoopAnalysis
 from histostory.simt.affine import plain
-from histostory.simt.events import Access, Listener, Observer, Strand
+from histostory.simt.events import AccessEvent, Listener, Observer, Strand
 from histostory.simt.memory import Buffer
 
 _FIRST_WATCHED = 16  # of a loop that reads no signal
@@ -17,12 +17,14 @@ _MOST_WRITES = 16
 class _Watch:
     """An iteration that changes nothing which could end the loop will repeat for ever."""
 
-    def __init__(self, ending: Ending, buffers: set[Buffer], strand: Strand, number: int) -> None:
+    def __init__(
+        self, ending: LoopAnalysis, buffers: set[Buffer], strand: Strand, number: int
+    ) -> None:
         self.buffers, self.number, self._ending, self._mask = buffers, number, ending, strand.mask
         self._before = [strand.value(parameter) for parameter in ending.parameters]
-        self._replaced: list[tuple[Access, Any]] = []
+        self._replaced: list[tuple[AccessEvent, Any]] = []
 
-    def write(self, event: Access) -> None:
+    def write(self, event: AccessEvent) -> None:
         if len(self._replaced) <= _MOST_WRITES:
             self._replaced.append((event, event.memory[event.index]))
 
@@ -51,7 +53,7 @@ class _Watch:
 class Waiting(Observer):
     def __init__(
         self,
-        endings: Mapping[nodes.Loop, Ending],
+        endings: Mapping[nodes.Loop, LoopAnalysis],
         polling: Collection[nodes.Loop],
         reach: Callable[[nodes.Operand], set[Buffer]],
     ) -> None:
@@ -103,7 +105,7 @@ class Waiting(Observer):
         known_as = buffer.stand_in or buffer
         return self.access if any(known_as in self.buffers(loop) for loop in pausing) else None
 
-    def access(self, event: Access) -> None:
+    def access(self, event: AccessEvent) -> None:
         if self._watches and not isinstance(event.instr, nodes.Load):
             for watch in self._watches.values():
                 if (event.buffer.stand_in or event.buffer) in watch.buffers:

@@ -3,8 +3,8 @@
 import numpy as np
 
 from histostory.chips.architecture import Architecture
-from histostory.simt.events import Access
-from histostory.timing.coalescing import Addresses, Rows
+from histostory.simt.events import AccessEvent
+from histostory.timing.coalescing import ActiveWarps, Addresses
 from histostory.timing.counts import Metric
 from histostory.timing.ledger import Ledger
 from histostory.timing.shapes import Shapes
@@ -20,7 +20,7 @@ class Banks:
         # For a shape, a moment and a site: how often it was moved by each number of banks.
         self._accesses: dict[tuple[int, int, int], list[int]] = {}
 
-    def note(self, event: Access, site: int) -> int:
+    def note(self, event: AccessEvent, site: int) -> int:
         """Returns the weight that it adds."""
         kind, shapes, accesses = event.instr.type, self._shapes, self._accesses
         before = shapes.weight
@@ -35,7 +35,7 @@ class Banks:
         return shapes.weight - before
 
     def count(self) -> None:
-        ledger, rows = self._ledger, Rows(self._shapes.masks)
+        ledger, rows = self._ledger, ActiveWarps(self._shapes.masks)
         loads = Addresses(rows, self._shapes.addresses).bank_loads(self._count, self._word)
         shape, moment, site = np.array(list(self._accesses)).T
         moved = np.array(list(self._accesses.values()))

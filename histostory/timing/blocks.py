@@ -19,7 +19,7 @@ from histostory.core.pipes import (
     Trace,
     Transfer,
 )
-from histostory.core.scalar import Threads
+from histostory.core.scalar import ThreadCallCost
 from histostory.core.vector.schedule import VectorWork
 from histostory.errors import Position
 from histostory.ir.types import Array
@@ -47,7 +47,7 @@ class ThreadFunction(NamedTuple):
     registers: Registers
 
 
-class Record(NamedTuple):
+class BlockRecord(NamedTuple):
     """All that a block-level launch leaves for the timing."""
 
     traces: list[Trace]
@@ -57,7 +57,7 @@ class Record(NamedTuple):
     counts_accesses: bool  # whether Scalar's work is in gets and sets, and not in instructions
 
 
-def _prices(record: Record, chip: Chip, calls: list[Array], rivals: float) -> Prices:
+def _prices(record: BlockRecord, chip: Chip, calls: list[Array], rivals: float) -> Prices:
     # In a launch of one or two rounds, the cores' first copies all come at the same time.
     blocks = len(record.traces)
     together = min(blocks, chip.cores) if blocks <= 2 * chip.cores else 1
@@ -87,7 +87,7 @@ def _copies_under_way(result: Replay, starts: Array, traffic: CopyTraffic, chip:
 
 
 def _settled(
-    record: Record, chip: Chip, starts: Array, calls: list[Array]
+    record: BlockRecord, chip: Chip, starts: Array, calls: list[Array]
 ) -> tuple[Prices, Replay]:
     """The replay in which each copy has as many rivals as there are copies under way.
 
@@ -113,13 +113,13 @@ def _settled(
     return prices, result
 
 
-def _call_cycles(record: Record, timings: dict[int, simt.Timing]) -> list[Array]:
+def _call_cycles(record: BlockRecord, timings: dict[int, simt.Timing]) -> list[Array]:
     """A block's time in a function goes to its calls by how much each of them ran."""
     by_site = {site: timing.block_cycles for site, timing in timings.items()}
     cycles = [np.zeros(0)] * len(record.traces)
     for group in record.groups if timings else ():
         costs = (getattr(step, "cost", None) for step in record.traces[group[0]].steps)
-        sites = np.array([cost.site for cost in costs if type(cost) is Threads], int)
+        sites = np.array([cost.site for cost in costs if type(cost) is ThreadCallCost], int)
         for block in group if len(sites) else ():
             work = np.array(record.traces[block].thread_work) + 1e-9
             totals = np.array(
@@ -129,7 +129,7 @@ def _call_cycles(record: Record, timings: dict[int, simt.Timing]) -> list[Array]
     return cycles
 
 
-def predict_blocks(work: Work, record: Record, chip: Chip) -> Profile:
+def predict_blocks(work: Work, record: BlockRecord, chip: Chip) -> Profile:
     traces = record.traces
     startup = dispatch.startup(len(traces), chip)
     timings = {
@@ -196,13 +196,15 @@ def _operations(spans: list[Busy], where: Position, origin: float, chip: Chip) -
     return found[::-1]
 
 
-def _lines(record: Record, prices: Prices, threads: dict[Position, float]) -> dict[Position, float]:
+def _lines(
+    record: BlockRecord, prices: Prices, threads: dict[Position, float]
+) -> dict[Position, float]:
     """Each line's share of all the pipes' work."""
     cycles: dict[Position, float] = defaultdict(float, threads)
     for group in record.groups:
         times: dict[int, list] = {}  # type: ignore[type-arg]
         for step in record.traces[group[0]].steps:
-            if type(step) is Operation and type(step.cost) is not Threads:
+            if type(step) is Operation and type(step.cost) is not ThreadCallCost:
                 times.setdefault(id(step), [step, 0])[1] += len(group)
         for operation, count in times.values():
             shares = getattr(operation.cost, "lines", None) or [(operation.where, 1.0)]

@@ -17,7 +17,7 @@ from histostory.ir.types import Array, firsts
 _NEVER = -(1 << 60)
 
 
-class Outcome(NamedTuple):
+class CacheResult(NamedTuple):
     fetches: Array  # whether each request brings its sector in
     misses: Array  # whether it does, or waits for another warp in the same instruction that does
 
@@ -45,10 +45,10 @@ class _Caches(ABC):
     @abstractmethod
     def _remember(self, keys: Array, stamps: list[Array]) -> None: ...
 
-    def _replay(self, cache: Array, sector: Array, event: Array) -> Outcome:
+    def _replay(self, cache: Array, sector: Array, event: Array) -> CacheResult:
         """The requests come in the order of time; `event` numbers their instructions."""
         if not (count := len(cache)):
-            return Outcome(np.zeros(0, bool), np.zeros(0, bool))
+            return CacheResult(np.zeros(0, bool), np.zeros(0, bool))
         by_cache = _stable_order(cache)
         by_key = _stable_order(sector[by_cache])
         order = by_cache[by_key]
@@ -67,7 +67,7 @@ class _Caches(ABC):
             stamps.append(now[ends])
             absent = now - previous > self._capacity
         self._remember(keys[starts], stamps)
-        outcome = Outcome(np.empty(count, bool), np.empty(count, bool))
+        outcome = CacheResult(np.empty(count, bool), np.empty(count, bool))
         outcome.fetches[order] = absent
         if len(starts) < count:  # requests of one instruction share the fate of the first
             together = firsts(keys * (int(event.max()) + 1) + event)
@@ -84,7 +84,7 @@ class DataCaches(_Caches):
         self.cores = cores
         self._keys, *self._stamps = np.zeros((3, 0), np.int64)
 
-    def read(self, core: Array, sector: Array, event: Array) -> Outcome:
+    def read(self, core: Array, sector: Array, event: Array) -> CacheResult:
         return self._replay(core, sector, event)
 
     def drop(self, core: Array, sector: Array | None) -> None:
@@ -134,13 +134,13 @@ class L2(_Caches):
     def footprint(self) -> int:
         return int(np.count_nonzero(self._stamps[0] != _NEVER))
 
-    def touch(self, sector: Array, event: Array) -> Outcome:
+    def touch(self, sector: Array, event: Array) -> CacheResult:
         seen, first = self._stamps
         if len(seen) > self._capacity:
             return self._replay(np.zeros(len(sector), np.int64), sector, event)
         # All of the launch's memory fits, so only a sector's first request fetches it.
         new = np.flatnonzero(seen[sector] == _NEVER)
-        sector, outcome = sector[new], Outcome(*np.zeros((2, len(sector)), bool))
+        sector, outcome = sector[new], CacheResult(*np.zeros((2, len(sector)), bool))
         seen[sector], first[sector] = 0, len(event)
         np.minimum.at(first, sector, new)
         outcome.fetches[first[sector]] = True

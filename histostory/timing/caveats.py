@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from histostory.core.pipes import Operation, Transfer
 from histostory.core.vector.schedule import VectorWork
 from histostory.errors import Position
-from histostory.timing.blocks import Record
+from histostory.timing.blocks import BlockRecord
 from histostory.timing.counts import Counts, Metric
 from histostory.timing.registers import Registers
 
@@ -27,7 +27,7 @@ def about_threads(counts: Counts, registers: Registers, guesses: Sequence[Positi
     return [text for text, applies in doubts.items() if applies]
 
 
-def about_pipes(record: Record) -> list[str]:
+def about_pipes(record: BlockRecord) -> list[str]:
     steps = Counter(step for group in record.groups for step in record.traces[group[0]].steps)
     operations = [(step, times) for step, times in steps.items() if type(step) is Operation]
     found = []

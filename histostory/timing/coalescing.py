@@ -34,7 +34,7 @@ class Runs(NamedTuple):
         return places, np.arange(len(places)) + firsts[places]
 
 
-class Rows:
+class ActiveWarps:
     """The warps that have an active lane, mask after mask."""
 
     def __init__(self, masks: Sequence[Mask]) -> None:
@@ -62,7 +62,7 @@ def _sorted_by_row(keys: Array, lanes: Array) -> Array:
 
 
 class Addresses:
-    def __init__(self, rows: Rows, addresses: Sequence[Array]) -> None:
+    def __init__(self, rows: ActiveWarps, addresses: Sequence[Array]) -> None:
         """`addresses` has for each mask a byte address, from 0 on, for each active lane."""
         self._count = len(rows.lanes)
         keys = (np.arange(self._count) << _ROW_SHIFT).repeat(rows.lanes)

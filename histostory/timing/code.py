@@ -31,7 +31,7 @@ class Charge(NamedTuple):
         return cls(lines, *np.zeros((2, len(lines), len(Metric))))
 
 
-class Code:
+class CodeCosts:
     def __init__(self, body: Body, graph: Dependence, architecture: Architecture) -> None:
         self._efforts = efforts(body, fused(graph), architecture)
         self._varying = graph.varying

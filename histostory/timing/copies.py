@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from histostory.chips.chip import Chip
-from histostory.core.gm_log import Entries, Kind
+from histostory.core.gm_log import Entries, EntryKind
 from histostory.core.pipes import MTE2, MTE3, Operation, Trace, Transfer
 from histostory.ir.types import Array, ceil_div
 from histostory.simt.memory import Memory
@@ -28,7 +28,7 @@ class CopyTraffic(NamedTuple):
         return self.bypassed + self.missed
 
 
-class _Rows(NamedTuple):
+class _CopyRows(NamedTuple):
     """The rows of some copies."""
 
     entry: Array
@@ -50,12 +50,12 @@ def copy_traffic(
     addresses = np.array([buffer.address for buffer in memory.buffers])
     copies = entries.only(entries.pipe >= MTE2)
 
-    def rows(is_chosen: Array) -> _Rows:
+    def rows(is_chosen: Array) -> _CopyRows:
         chosen = copies.only(is_chosen)
         entry, starts = chosen.runs()
         starts += addresses[chosen.buffer[entry]]
         stops = ceil_div(starts + chosen.length[entry], sector)
-        return _Rows(np.flatnonzero(is_chosen)[entry], starts // sector, stops)
+        return _CopyRows(np.flatnonzero(is_chosen)[entry], starts // sector, stops)
 
     # What the launch writes before it reads it, as it does a workspace, is found in L2.
     buffers, firsts = np.unique(copies.buffer, return_index=True)
@@ -69,7 +69,7 @@ def copy_traffic(
     footprint = max(0, rows(copies.pipe >= MTE2).distinct() - bypassed)
     if footprint * sector > chip.l2_bytes:
         missed += _pushed_out(inputs, _progress(copies, chip), chip.l2_bytes)
-    is_atomic = ~is_load & (copies.kind == Kind.ATOMIC)
+    is_atomic = ~is_load & (copies.kind == EntryKind.ATOMIC)
     queue = _queue(rows(is_atomic), copies.block[is_atomic], chip) if is_atomic.any() else 1.0
     return CopyTraffic(
         read, bypassed, min(missed, read - bypassed), stores.total(), footprint, queue
@@ -98,7 +98,7 @@ def _progress(copies: Entries, chip: Chip) -> Array:
     return np.asarray(np.cumsum(by_round)[rounds] - (1 - share) * by_round[rounds])
 
 
-def _pushed_out(loads: _Rows, progress: Array, capacity: int) -> int:
+def _pushed_out(loads: _CopyRows, progress: Array, capacity: int) -> int:
     """The sectors that are read again only after more than L2 holds has gone through it."""
     moments = progress[loads.entry]
     order = np.lexsort((moments, loads.first))
@@ -106,7 +106,7 @@ def _pushed_out(loads: _Rows, progress: Array, capacity: int) -> int:
     return int((loads.stop - loads.first)[order[1:][is_lost]].sum())
 
 
-def _queue(atomics: _Rows, blocks: Array, chip: Chip) -> float:
+def _queue(atomics: _CopyRows, blocks: Array, chip: Chip) -> float:
     starts, stops = np.sort(atomics.first), np.sort(atomics.stop)
     busiest = (np.arange(1, len(starts) + 1) - np.searchsorted(stops, starts, "right")).max()
     per_block = np.bincount(blocks)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from histostory.core.pipes import Operation, Transfer
 from histostory.errors import Position
-from histostory.timing.blocks import PIPE_TITLES, Record
+from histostory.timing.blocks import PIPE_TITLES, BlockRecord
 from histostory.timing.profile import PipeSpan
 
 
@@ -22,7 +22,7 @@ class CopyLine(NamedTuple):
     gb_per_s: float | None  # of block 0 while its pipe works on them; None if it makes none
 
 
-def copy_lines(record: Record, spans: Sequence[PipeSpan]) -> list[CopyLine]:
+def copy_lines(record: BlockRecord, spans: Sequence[PipeSpan]) -> list[CopyLine]:
     """In the order of the source. `spans` are block 0's operations."""
     made: dict[tuple[Position, str], Counter[Transfer]] = defaultdict(Counter)
     in_block_0 = Counter[tuple[Position, str]]()  # bytes

@@ -17,7 +17,7 @@ _WRITES = [Metric.GM_WRITES, Metric.GM_REWRITES]
 _AN_ACCESS = Metric.PLAIN, Metric.ACCESSES, Metric.CACHE_TRANSFERS
 
 
-class Place(IntEnum):
+class Station(IntEnum):
     """Where a warp's time goes. Those before `ALU_DELAY` are queues."""
 
     ISSUE = 0
@@ -37,15 +37,15 @@ class Place(IntEnum):
     MEMORY_DELAY = auto()
 
 
-_Rows: TypeAlias = dict[Metric, dict[Place, float]]
-QUEUES = int(Place.ALU_DELAY)
+_Rows: TypeAlias = dict[Metric, dict[Station, float]]
+QUEUES = int(Station.ALU_DELAY)
 # The server of each queue: atomics take UB, as loads and stores do.
 SERVER = np.array([0, 1, 2, 2, 3, 4, 5, 6, 7, 8, 9])
 
 
 def cost_table(counts: Counts, registers: Registers, chip: Chip) -> Array:
     """[metric, place]. L2 and GM are at the whole chip's bandwidth."""
-    table = np.zeros((PER_WARP, len(Place)))
+    table = np.zeros((PER_WARP, len(Station)))
     for count, row in (_in_the_core(chip) | _in_memory(counts, chip)).items():
         table[count, list(row)] = list(row.values())
     table[Metric.SLOW_PATHS] = chip.slow_path_instructions * table[Metric.PLAIN]
@@ -60,25 +60,25 @@ def _in_the_core(chip: Chip) -> _Rows:
     # The schedulers count as one that is faster, and the rest of an instruction's time as delay.
     issue, special = chip.issue_cycles / chip.schedulers, chip.special_cycles / chip.schedulers
     return {
-        Metric.PLAIN: {Place.ISSUE: issue, Place.ALU_DELAY: chip.issue_cycles - issue},
-        Metric.CHAINED: {Place.ALU_DELAY: chip.alu_latency_cycles},
+        Metric.PLAIN: {Station.ISSUE: issue, Station.ALU_DELAY: chip.issue_cycles - issue},
+        Metric.CHAINED: {Station.ALU_DELAY: chip.alu_latency_cycles},
         Metric.SPECIAL: {
-            Place.ISSUE: issue,
-            Place.MATH: special,
-            Place.ALU_DELAY: max(0, chip.special_cycles - issue - special),
+            Station.ISSUE: issue,
+            Station.MATH: special,
+            Station.ALU_DELAY: max(0, chip.special_cycles - issue - special),
         },
-        Metric.BRANCHES: {Place.BRANCH_DELAY: chip.jump_cycles},
+        Metric.BRANCHES: {Station.BRANCH_DELAY: chip.jump_cycles},
         Metric.STARTS: {
-            Place.ISSUE: chip.warp_start_cycles,
-            Place.ALU_DELAY: chip.cycles(chip.call_ns),
+            Station.ISSUE: chip.warp_start_cycles,
+            Station.ALU_DELAY: chip.cycles(chip.call_ns),
         },
-        Metric.ACCESSES: {Place.ALU_DELAY: chip.access_cycles},
-        Metric.UB_HALF_ROUNDS: {Place.UB: chip.ub_pass_cycles / 2},
-        Metric.UB_ATOMIC_LANES: {Place.UB_ATOMICS: chip.ub_atomic_lane_cycles},
-        Metric.UB_WAITS: {Place.UB_DELAY: chip.ub_latency_cycles},
-        Metric.REMOTE_SECTORS: {Place.CLUSTER: chip.remote_sector_cycles},
+        Metric.ACCESSES: {Station.ALU_DELAY: chip.access_cycles},
+        Metric.UB_HALF_ROUNDS: {Station.UB: chip.ub_pass_cycles / 2},
+        Metric.UB_ATOMIC_LANES: {Station.UB_ATOMICS: chip.ub_atomic_lane_cycles},
+        Metric.UB_WAITS: {Station.UB_DELAY: chip.ub_latency_cycles},
+        Metric.REMOTE_SECTORS: {Station.CLUSTER: chip.remote_sector_cycles},
         Metric.REMOTE_WAITS: {
-            Place.UB_DELAY: max(0, chip.remote_latency_cycles - chip.ub_latency_cycles)
+            Station.UB_DELAY: max(0, chip.remote_latency_cycles - chip.ub_latency_cycles)
         },
     }
 
@@ -92,28 +92,31 @@ def _in_memory(counts: Counts, chip: Chip) -> _Rows:
     write = gm * (1 + (chip.gm_write_factor - 1) * min(1, reads / max(writes, 1)))
     apart = atomics.overlap(counts, chip)
 
-    def a_round(service_ns: float) -> dict[Place, float]:
+    def a_round(service_ns: float) -> dict[Station, float]:
         cycles = chip.cycles(service_ns + chip.atomic_transit_ns)
-        return {Place.GM_ATOMICS: cycles / apart, Place.MEMORY_DELAY: cycles - cycles / apart}
+        return {Station.GM_ATOMICS: cycles / apart, Station.MEMORY_DELAY: cycles - cycles / apart}
 
     return {
-        Metric.CACHE_TRANSFERS: {Place.CACHE: chip.cache_pass_cycles},
-        Metric.MISSES: {Place.MISSES: chip.miss_cycles, Place.MEMORY_DELAY: chip.miss_delay_cycles},
+        Metric.CACHE_TRANSFERS: {Station.CACHE: chip.cache_pass_cycles},
+        Metric.MISSES: {
+            Station.MISSES: chip.miss_cycles,
+            Station.MEMORY_DELAY: chip.miss_delay_cycles,
+        },
         # A fetched sector passes through the data cache once, to be written there.
         Metric.L2_READS: {
-            Place.MISSES: chip.fetch_sector_cycles,
-            Place.L2: l2,
-            Place.CACHE: chip.cache_pass_cycles,
+            Station.MISSES: chip.fetch_sector_cycles,
+            Station.L2: l2,
+            Station.CACHE: chip.cache_pass_cycles,
         },
-        Metric.L2_WRITES: {Place.STORES: chip.store_sector_cycles, Place.L2: l2},
-        Metric.PARTIAL_WRITES: {Place.STORES: chip.partial_write_cycles},
-        Metric.GM_READS: {Place.GM: gm, Place.MISSES: chip.fetch_from_gm_cycles},
-        Metric.GM_WRITES: {Place.GM: write * written},
-        Metric.GM_REWRITES: {Place.GM: gm + (write - gm) * written},
-        Metric.CACHE_WAITS: {Place.MEMORY_DELAY: chip.ub_latency_cycles},
-        Metric.L2_WAITS: {Place.MEMORY_DELAY: chip.l2_latency_cycles},
-        Metric.GM_WAITS: {Place.MEMORY_DELAY: chip.gm_latency_cycles},
-        Metric.ATOMIC_SECTORS: {Place.GM_ATOMICS: chip.cycles(chip.atomic_send_ns)},
+        Metric.L2_WRITES: {Station.STORES: chip.store_sector_cycles, Station.L2: l2},
+        Metric.PARTIAL_WRITES: {Station.STORES: chip.partial_write_cycles},
+        Metric.GM_READS: {Station.GM: gm, Station.MISSES: chip.fetch_from_gm_cycles},
+        Metric.GM_WRITES: {Station.GM: write * written},
+        Metric.GM_REWRITES: {Station.GM: gm + (write - gm) * written},
+        Metric.CACHE_WAITS: {Station.MEMORY_DELAY: chip.ub_latency_cycles},
+        Metric.L2_WAITS: {Station.MEMORY_DELAY: chip.l2_latency_cycles},
+        Metric.GM_WAITS: {Station.MEMORY_DELAY: chip.gm_latency_cycles},
+        Metric.ATOMIC_SECTORS: {Station.GM_ATOMICS: chip.cycles(chip.atomic_send_ns)},
         Metric.REPLAYS: a_round(chip.atomic_add_ns),
         Metric.FETCH_ROUNDS: a_round(chip.atomic_fetch_ns),
     }

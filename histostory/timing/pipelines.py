@@ -26,7 +26,7 @@ from histostory.core.pipes import (
     Trace,
     Wait,
 )
-from histostory.core.scalar import Threads
+from histostory.core.scalar import ThreadCallCost
 from histostory.ir.types import Array
 
 
@@ -123,7 +123,7 @@ def _replay(
             if pipe != running and pipe != SCALAR:
                 untouched.discard(running)
                 running = pipe
-            if type(step.cost) is Threads:
+            if type(step.cost) is ThreadCallCost:
                 cycles, latency = next(calls) if differ else float(next(calls)[0]), 0.0
             elif pipe in untouched:
                 cycles, latency = prices.operation(step, True)

@@ -9,12 +9,12 @@ from histostory.ir import nodes
 from histostory.ir.dependence import Dependence
 from histostory.ir.opcodes import Space
 from histostory.ir.types import WARP, Array
-from histostory.simt.events import Access, Listener, Observer, Segment, Strand
+from histostory.simt.events import AccessEvent, Listener, Observer, Segment, Strand
 from histostory.simt.lanes import Mask, Residents
 from histostory.simt.memory import Buffer
 from histostory.timing.banks import Banks
-from histostory.timing.coalescing import Rows
-from histostory.timing.code import Charge, Code
+from histostory.timing.coalescing import ActiveWarps
+from histostory.timing.code import Charge, CodeCosts
 from histostory.timing.counts import Counts, Metric
 from histostory.timing.ledger import Ledger
 from histostory.timing.traffic import Traffic
@@ -30,7 +30,13 @@ _ADDS: dict[type, Metric] = {
 
 class Recorder(Observer):
     def __init__(
-        self, code: Code, residents: Residents, chip: Chip, gm_bytes: int, ub_bytes: int, cap: int
+        self,
+        code: CodeCosts,
+        residents: Residents,
+        chip: Chip,
+        gm_bytes: int,
+        ub_bytes: int,
+        cap: int,
     ) -> None:
         """`ub_bytes` are a block's. `cap` is the most registers of a thread that no call starts."""
         self._threads: dict[nodes.Threads, int] = {}  # the most that each call has started
@@ -90,7 +96,7 @@ class Recorder(Observer):
         self._weight += 64 + len(mask.bits) // 4
         self._count_if_heavy()
 
-    def access(self, event: Access) -> None:
+    def access(self, event: AccessEvent) -> None:
         if listener := self.on_access(event.instr, event.buffer):
             listener(event)
             if len(event.remote):
@@ -105,7 +111,7 @@ class Recorder(Observer):
             return lambda event: self.execute(instr, event.mask)
         return self._ub_access
 
-    def _ub_access(self, event: Access) -> None:
+    def _ub_access(self, event: AccessEvent) -> None:
         instr, mask = event.instr, event.mask
         self._count_if_heavy()
         if instr in self._code.ub_waits:
@@ -117,7 +123,7 @@ class Recorder(Observer):
             event, self._ledger.site(mask.first_slot, instr.where)
         )
 
-    def _remote_access(self, event: Access) -> None:
+    def _remote_access(self, event: AccessEvent) -> None:
         """It crosses to the other core, sector by sector."""
         ledger, group, instr = self._ledger, event.mask.group, event.instr
         warps = group.warps[event.mask.lanes[event.remote] // WARP]
@@ -139,7 +145,7 @@ class Recorder(Observer):
         elif not (instr.args and self._architecture.has_independent_lanes):
             self.execute(instr, mask)
 
-    def invalidate(self, instr: nodes.Invalidate, event: Access) -> None:
+    def invalidate(self, instr: nodes.Invalidate, event: AccessEvent) -> None:
         self._count()
         self._traffic.invalidate(event, instr.entire)
 
@@ -203,7 +209,10 @@ class Recorder(Observer):
 
     def _count_runs(self) -> None:
         ledger, masks = self._ledger, {mask: None for _, mask, _ in self._runs}
-        rows, numbers = Rows(list(masks)), {mask: number for number, mask in enumerate(masks)}
+        rows, numbers = (
+            ActiveWarps(list(masks)),
+            {mask: number for number, mask in enumerate(masks)},
+        )
         charges = [self._charges[thing] for thing, _, _ in self._runs]
         mask, moment, lanes, times = np.array(
             [

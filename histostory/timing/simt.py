@@ -9,7 +9,7 @@ from histostory.chips.chip import Chip
 from histostory.errors import Position
 from histostory.ir.types import WARP, Array
 from histostory.timing import atomics, dispatch
-from histostory.timing.costs import Place, cost_table
+from histostory.timing.costs import Station, cost_table
 from histostory.timing.counts import PER_WARP, Counts, Metric, active_lanes
 from histostory.timing.profile import (
     SATURATED,
@@ -26,21 +26,21 @@ from histostory.timing.stretches import SHARED, TINY, Timed, time_stretches
 
 # Nsight Compute's names for a warp that is at each place.
 _STATES = {
-    Place.ISSUE: "Not Selected",
-    Place.MATH: "Math Pipe Throttle",
-    Place.UB: "MIO Throttle",
-    Place.UB_ATOMICS: "MIO Throttle",
-    Place.CACHE: "LG Throttle",
-    Place.MISSES: "LG Throttle",
-    Place.STORES: "LG Throttle",
-    Place.L2: "LG Throttle",
-    Place.GM: "LG Throttle",
-    Place.GM_ATOMICS: "LG Throttle",
-    Place.CLUSTER: "MIO Throttle",
-    Place.ALU_DELAY: "Wait",
-    Place.BRANCH_DELAY: "Branch Resolving",
-    Place.UB_DELAY: "Short Scoreboard",
-    Place.MEMORY_DELAY: "Long Scoreboard",
+    Station.ISSUE: "Not Selected",
+    Station.MATH: "Math Pipe Throttle",
+    Station.UB: "MIO Throttle",
+    Station.UB_ATOMICS: "MIO Throttle",
+    Station.CACHE: "LG Throttle",
+    Station.MISSES: "LG Throttle",
+    Station.STORES: "LG Throttle",
+    Station.L2: "LG Throttle",
+    Station.GM: "LG Throttle",
+    Station.GM_ATOMICS: "LG Throttle",
+    Station.CLUSTER: "MIO Throttle",
+    Station.ALU_DELAY: "Wait",
+    Station.BRANCH_DELAY: "Branch Resolving",
+    Station.UB_DELAY: "Short Scoreboard",
+    Station.MEMORY_DELAY: "Long Scoreboard",
 }
 _GROUPS = {
     "instruction issue": "compute",
@@ -51,16 +51,23 @@ _GROUPS = {
 _MOVED = [Metric.GM_READS, Metric.GM_WRITES, Metric.GM_REWRITES]
 _CAUSES = {
     "core": [
-        Place.ISSUE,
-        Place.MATH,
-        Place.UB,
-        Place.CLUSTER,
-        Place.ALU_DELAY,
-        Place.BRANCH_DELAY,
-        Place.UB_DELAY,
+        Station.ISSUE,
+        Station.MATH,
+        Station.UB,
+        Station.CLUSTER,
+        Station.ALU_DELAY,
+        Station.BRANCH_DELAY,
+        Station.UB_DELAY,
     ],
-    "atomics": [Place.UB_ATOMICS, Place.GM_ATOMICS],
-    "memory": [Place.CACHE, Place.MISSES, Place.STORES, Place.L2, Place.GM, Place.MEMORY_DELAY],
+    "atomics": [Station.UB_ATOMICS, Station.GM_ATOMICS],
+    "memory": [
+        Station.CACHE,
+        Station.MISSES,
+        Station.STORES,
+        Station.L2,
+        Station.GM,
+        Station.MEMORY_DELAY,
+    ],
 }
 
 
@@ -103,11 +110,11 @@ def time_threads(counts: Counts, registers: Registers, chip: Chip, is_first: boo
     ramp = startup[0]
     if counts.total[Metric.GM_WAITS]:
         first_touch = is_first * min(len(startup), chip.cores) * chip.cycles(chip.core_touch_ns)
-        timed[0].spent[: chip.cores, Place.MEMORY_DELAY] += first_touch
+        timed[0].spent[: chip.cores, Station.MEMORY_DELAY] += first_touch
         ramp += first_touch + chip.gm_latency_cycles + chip.l2_latency_cycles
     totals = counts.total[:PER_WARP]
     limits = {place: ramp + (totals @ table)[place] for place in SHARED}
-    limits[Place.GM_ATOMICS] = startup[0] + _atomics_end(timed, counts, chip)
+    limits[Station.GM_ATOMICS] = startup[0] + _atomics_end(timed, counts, chip)
 
     def placed() -> tuple[Array, Array, Array]:
         durations = startup + sum(each.cycles for each in timed)
@@ -192,7 +199,7 @@ def _atomics_end(timed: list[Timed], counts: Counts, chip: Chip) -> float:
     first, lead = int(np.argmax(own > 0)), 0.0
     for each in timed:
         longest = each.stretch.longest[first]
-        other_work = each.cycles[first] - each.spent[first, Place.GM_ATOMICS]
+        other_work = each.cycles[first] - each.spent[first, Station.GM_ATOMICS]
         if issued := longest[Metric.GM_ATOMICS]:
             # A lone atomic comes at the end of its stretch; one in a loop, after one iteration.
             lead += other_work / issued
@@ -201,7 +208,7 @@ def _atomics_end(timed: list[Timed], counts: Counts, chip: Chip) -> float:
     return float(lead + atomics.duration(counts, chip))
 
 
-def _hold_back(timed: list[Timed], place: Place, late: float, cores: Array) -> None:
+def _hold_back(timed: list[Timed], place: Station, late: float, cores: Array) -> None:
     """Spread a wait for a chip-wide unit over the blocks and stretches that use it."""
     use = sum(each.demand[:, place] for each in timed)
     share = late / max(np.bincount(cores, use).max(), TINY)
@@ -223,19 +230,19 @@ def _busy(timed: list[Timed], durations: Array) -> dict[str, float]:
         / durations.sum()
     )
     units = {
-        "instruction issue": demand[Place.ISSUE],
-        "special functions": demand[Place.MATH],
-        "UB access": demand[Place.UB],
-        "UB atomics": demand[Place.UB_ATOMICS],
-        "data cache": demand[Place.CACHE],
-        "cache misses": demand[Place.MISSES],
-        "stores to L2": demand[Place.STORES],
-        "L2 bandwidth": demand[Place.L2],
-        "GM bandwidth": demand[Place.GM],
-        "GM atomics": demand[Place.GM_ATOMICS],
+        "instruction issue": demand[Station.ISSUE],
+        "special functions": demand[Station.MATH],
+        "UB access": demand[Station.UB],
+        "UB atomics": demand[Station.UB_ATOMICS],
+        "data cache": demand[Station.CACHE],
+        "cache misses": demand[Station.MISSES],
+        "stores to L2": demand[Station.STORES],
+        "L2 bandwidth": demand[Station.L2],
+        "GM bandwidth": demand[Station.GM],
+        "GM atomics": demand[Station.GM_ATOMICS],
     }
-    if demand[Place.CLUSTER]:
-        units["between cores"] = demand[Place.CLUSTER]
+    if demand[Station.CLUSTER]:
+        units["between cores"] = demand[Station.CLUSTER]
     return {unit: min(1.0, float(share)) for unit, share in units.items()}
 
 
@@ -243,14 +250,14 @@ def _states(timed: list[Timed], counts: Counts, chip: Chip) -> dict[str, float]:
     """Warp-cycles in each state. A warp that has finished the kernel is in none."""
     states: dict[str, float] = defaultdict(float)
     for each in timed:
-        for place, cycles in zip(Place, each.working @ each.spent):
+        for place, cycles in zip(Station, each.working @ each.spent):
             states[_STATES[place]] += float(cycles)
         if each.stretch.barrier:
             everyone = counts.geometry.warps * each.cycles.sum()
             states["Barrier"] += max(0.0, float(everyone - each.working @ each.spent.sum(axis=1)))
         # A warp is Selected while it is served, and Waits for the rest of an instruction.
-        served = float(each.demand[:, Place.ISSUE].sum())
-        states[_STATES[Place.ISSUE]] -= served
+        served = float(each.demand[:, Station.ISSUE].sum())
+        states[_STATES[Station.ISSUE]] -= served
         states["Selected"] += served * chip.schedulers
         states["Wait"] += served - served * chip.schedulers
     return states
@@ -261,7 +268,7 @@ def _lines(
 ) -> dict[Position, float]:
     """The time at each place goes to the lines in proportion to what they ask of it."""
     cycles: dict[Position, float] = defaultdict(float)
-    spent: dict[int, Array] = defaultdict(lambda: np.zeros(len(Place)))  # after each barrier
+    spent: dict[int, Array] = defaultdict(lambda: np.zeros(len(Station)))  # after each barrier
     for each in timed:
         spent[each.stretch.opening] += each.spent.sum(axis=0)
         if each.stretch.barrier:

@@ -7,15 +7,15 @@ import numpy as np
 from histostory.chips.chip import Chip
 from histostory.ir.types import Array, ceil_div
 from histostory.timing import dispatch
-from histostory.timing.costs import QUEUES, SERVER, Place
+from histostory.timing.costs import QUEUES, SERVER, Station
 from histostory.timing.counts import Counts, Metric, Stretch
 from histostory.timing.queueing import waiting
 
 TINY = 1e-30
 # Cores are out of step with each other, so what they share sees no bursts.
-SHARED = [Place.L2, Place.GM]
+SHARED = [Station.L2, Station.GM]
 _PRIVATE = np.setdiff1d(SERVER, SERVER[SHARED])
-_MEMORY = SERVER[[Place.MISSES, Place.STORES, *SHARED]]
+_MEMORY = SERVER[[Station.MISSES, Station.STORES, *SHARED]]
 _MEMBERS = np.eye(SERVER.max() + 1)[SERVER]  # [queue, server]
 _WRITES = [Metric.L2_WRITES, Metric.GM_ATOMICS]
 _WAITS = [Metric.CACHE_WAITS, Metric.L2_WAITS, Metric.GM_WAITS]
@@ -56,7 +56,7 @@ def _among(blocks: int, counts: Counts, table: Array, chip: Chip) -> list[Timed]
     """
     if blocks <= chip.cores:
         return [_time(stretch, counts, table, chip, None) for stretch in counts.stretches]
-    sharing = np.full(len(Place), ceil_div(blocks, chip.cores))
+    sharing = np.full(len(Station), ceil_div(blocks, chip.cores))
     sharing[SHARED] = blocks
     means = [_mean(stretch) for stretch in counts.stretches]
 
@@ -106,12 +106,12 @@ def _time(stretch: Stretch, counts: Counts, table: Array, chip: Chip, load: Arra
     queueing = longest[:, Metric.GM_WAITS] * chip.gm_queue_cycles
     own, everyone = spent[:, :QUEUES] @ _MEMBERS, demand[:, :QUEUES] @ _MEMBERS
     if load is not None:
-        own, everyone, gm = own / (1 - load), everyone / (1 - load), load[SERVER[Place.GM]]
+        own, everyone, gm = own / (1 - load), everyone / (1 - load), load[SERVER[Station.GM]]
         spent[:, :QUEUES] /= 1 - load[SERVER]
-        spent[:, Place.MEMORY_DELAY] += queueing * gm / (1 - gm)
+        spent[:, Station.MEMORY_DELAY] += queueing * gm / (1 - gm)
     weight = own.copy()
     weight[:, _PRIVATE] *= chip.queueing_factor
-    weight[:, SERVER[Place.GM]] += queueing * (load is None)
+    weight[:, SERVER[Station.GM]] += queueing * (load is None)
     waits = waiting(own, everyone, weight, spent[:, QUEUES:].sum(axis=1))
     # All warps leave a barrier together, so on their first visit they queue for the slowest
     # server with nothing to overlap: the last one waits for all the others.

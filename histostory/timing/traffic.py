@@ -13,11 +13,11 @@ from histostory.ir import nodes
 from histostory.ir.opcodes import Hint, Space
 from histostory.ir.types import INT64, WARP, Array, ceil_div
 from histostory.simt.affine import Affine, Pattern, exactly
-from histostory.simt.events import Access, Listener
+from histostory.simt.events import AccessEvent, Listener
 from histostory.simt.lanes import Group, Mask
 from histostory.simt.memory import Buffer
 from histostory.timing.caches import L2, DataCaches
-from histostory.timing.coalescing import Addresses, Rows, Runs
+from histostory.timing.coalescing import ActiveWarps, Addresses, Runs
 from histostory.timing.counts import Metric
 from histostory.timing.ledger import Ledger
 from histostory.timing.shapes import Shapes
@@ -27,7 +27,7 @@ _BUSIEST = 16
 _WAITS = Metric.CACHE_WAITS, Metric.L2_WAITS, Metric.GM_WAITS  # at the levels 1, 2 and 3
 
 
-class _Kind(IntEnum):
+class _RequestKind(IntEnum):
     LOAD = 0
     UNCACHED_LOAD = 1
     UNCACHED_STORE = 2
@@ -54,7 +54,7 @@ class _Events(NamedTuple):
 
 
 @dataclass(slots=True)
-class _Wait:
+class _LoadGroup:
     """Loads that a warp waits for together, as long as for the farthest of them."""
 
     group: Group
@@ -81,14 +81,14 @@ class Traffic:
         self._caches = DataCaches(cores, chip.data_cache_bytes(ub_bytes) // self._sector)
         self._l2 = L2(self._sectors, chip.l2_bytes // self._sector)
         self._queues: Array | None = None
-        self._open: dict[int, _Wait] = {}
+        self._open: dict[int, _LoadGroup] = {}
         self._stacks = lru_cache(4)(_stacks)
         self._restart()
 
     def _restart(self) -> None:
         self.shapes = Shapes(self._sector)
         self._events: list[int] = []  # the fields of `_Events`, event after event
-        self._waits: list[_Wait] = []
+        self._waits: list[_LoadGroup] = []
         self._levels = 0
         for wait in self._open.values():
             wait.moment = 0
@@ -113,12 +113,12 @@ class Traffic:
         starts = range(0, size, width)
         refetches = isinstance(instr, nodes.Load) and instr.volatile and not is_stack
 
-        def note(event: Access) -> None:
+        def note(event: AccessEvent) -> None:
             mask, lanes, shapes = event.mask, event.offset, self.shapes
             site, wait = ledger.site(mask.first_slot, instr.where), -1
             if group is not None:
                 if (shared := self._open.get(group)) is None or shared.group is not mask.group:
-                    shared = self._open[group] = _Wait(mask.group, ledger.moment, site)
+                    shared = self._open[group] = _LoadGroup(mask.group, ledger.moment, site)
                     self._add_wait(shared)
                 wait = shared.start
             # An element inside one sector touches the same sectors with each of its instructions.
@@ -137,7 +137,7 @@ class Traffic:
 
         return note
 
-    def _on_the_stack(self, event: Access, start: int) -> Affine:
+    def _on_the_stack(self, event: AccessEvent, start: int) -> Affine:
         """A warp's stacks are interleaved word by word, so lanes with one index share a sector."""
         first, offset = self._stacks(event.mask, event.buffer.pitch), event.offset
         word, byte = divmod((offset.array if offset.scale else offset.shift) + start, _WORD)
@@ -145,16 +145,16 @@ class Traffic:
             return exactly(first.array + word * (WARP * _WORD) + byte, INT64)
         return Affine(first.pattern, first.scale, first.shift + word * WARP * _WORD + byte, INT64)
 
-    def _kind(self, instr: nodes.Access) -> _Kind:
+    def _kind(self, instr: nodes.Access) -> _RequestKind:
         if isinstance(instr, nodes.Load):
-            return _Kind.UNCACHED_LOAD if instr.hint is Hint.BYPASS else _Kind.LOAD
+            return _RequestKind.UNCACHED_LOAD if instr.hint is Hint.BYPASS else _RequestKind.LOAD
         if isinstance(instr, nodes.Atomic):
             if self._architecture.merges(instr):
-                return _Kind.MERGED_ATOMIC
-            return _Kind.USED_ATOMIC if instr.results else _Kind.ATOMIC
-        return _Kind.UNCACHED_STORE if instr.hint is Hint.BYPASS else _Kind.STORE
+                return _RequestKind.MERGED_ATOMIC
+            return _RequestKind.USED_ATOMIC if instr.results else _RequestKind.ATOMIC
+        return _RequestKind.UNCACHED_STORE if instr.hint is Hint.BYPASS else _RequestKind.STORE
 
-    def _add_wait(self, wait: _Wait) -> None:
+    def _add_wait(self, wait: _LoadGroup) -> None:
         wait.start = self._levels
         self._levels += len(wait.group.warps)
         self._waits.append(wait)
@@ -163,12 +163,12 @@ class Traffic:
         nowhere = Affine(Pattern(np.zeros(mask.count, np.int64), 0, 0), 0, 0, INT64)
         shape, _ = self.shapes.find(nowhere, 0, mask)
         self.shapes.weight += 16 + 4 * len(mask.group.warps)
-        self._events += _Kind.FENCE, shape, 0, self._ledger.moment, site, 0, 0, -1, 0, 0
+        self._events += _RequestKind.FENCE, shape, 0, self._ledger.moment, site, 0, 0, -1, 0, 0
 
     def end_groups(self) -> None:
         self._open.clear()
 
-    def invalidate(self, event: Access, entire: bool) -> None:
+    def invalidate(self, event: AccessEvent, entire: bool) -> None:
         """All earlier events must have been counted."""
         sectors = (event.buffer.address + event.offset.array) // self._sector
         cores = event.mask.pick(event.mask.group.slot) % self._caches.cores
@@ -178,18 +178,18 @@ class Traffic:
 
     def count(self) -> None:
         if self._events:
-            batch = _Batch(self._ledger, self.shapes, self._events, self._sector)
+            batch = _RequestBatch(self._ledger, self.shapes, self._events, self._sector)
             batch.count_bytes()
             batch.count_requests(self._architecture.cache_word_bytes)
             levels = batch.count_caches(self._caches, self._l2)
-            if (batch.events.kind >= _Kind.MERGED_ATOMIC).any():
+            if (batch.events.kind >= _RequestKind.MERGED_ATOMIC).any():
                 if self._queues is None:
                     self._queues = np.zeros((self._sectors, 2), np.int64)
                 batch.count_atomics(levels, self._queues)
             self._count_waits(batch, levels)
         self._restart()
 
-    def _count_waits(self, batch: "_Batch", reached: Array) -> None:
+    def _count_waits(self, batch: "_RequestBatch", reached: Array) -> None:
         if not self._waits:
             return
         charged = np.zeros(self._levels, np.int8)
@@ -217,13 +217,13 @@ def _stacks(mask: Mask, pitch: int) -> Affine:
     return exactly(warp * (WARP * pitch) + lane * _WORD, INT64)
 
 
-class _Batch:
+class _RequestBatch:
     """Events, their requests (one for each warp), and those requests' sectors."""
 
     def __init__(self, ledger: Ledger, shapes: Shapes, events: list[int], sector: int) -> None:
         self._ledger, self._sector_bytes = ledger, sector
         self.events = _Events(*np.array(events).reshape(-1, len(_Events._fields)).T)
-        self.rows = Rows(shapes.masks)
+        self.rows = ActiveWarps(shapes.masks)
         self._addresses = Addresses(self.rows, shapes.addresses)
         sector_row, sectors, self._sector_starts = self._addresses.distinct(sector)
         self._sector_runs = Runs.of(np.bincount(sector_row))
@@ -244,17 +244,17 @@ class _Batch:
     def count_bytes(self) -> None:
         """An atomic counts as a write, and also as a read if its result is used."""
         events, lanes = self.events, np.bincount(self.event, self.rows.lanes[self.row])
-        is_write = events.kind > _Kind.UNCACHED_LOAD
-        is_read = ~is_write | (events.kind == _Kind.USED_ATOMIC)
+        is_write = events.kind > _RequestKind.UNCACHED_LOAD
+        is_read = ~is_write | (events.kind == _RequestKind.USED_ATOMIC)
         for metric, counts in (Metric.GM_READ_BYTES, is_read), (Metric.GM_WRITE_BYTES, is_write):
             self._ledger.add_to_sites(metric, events.site, lanes * events.in_gm * counts)
 
     def count_requests(self, word: int) -> None:
-        chosen = np.flatnonzero(self._kind <= _Kind.STORE)
+        chosen = np.flatnonzero(self._kind <= _RequestKind.STORE)
         row, event = self.row[chosen], self.event[chosen]
         width, times = self.events.width[event], self.events.times[event]
         touched = self._sector_runs.lengths[row] * times
-        is_store = self._kind[chosen] >= _Kind.UNCACHED_STORE
+        is_store = self._kind[chosen] >= _RequestKind.UNCACHED_STORE
         # A store passes twice: into the cache, and out again on its way through to L2.
         self._add(Metric.CACHE_TRANSFERS, chosen, touched * ceil_div(width, word) * (1 + is_store))
         self._add(Metric.SECTORS, chosen, touched)
@@ -272,12 +272,12 @@ class _Batch:
         """Returns how far each request goes: 1 to the data cache, 2 to L2, 3 to GM."""
         request, sector = self._request, self._sector
         kind, event = self._kind[request], self.event[request]
-        cached = np.flatnonzero((kind == _Kind.LOAD) | (kind == _Kind.STORE))
+        cached = np.flatnonzero((kind == _RequestKind.LOAD) | (kind == _RequestKind.STORE))
         near = caches.read(
             self._slot[request[cached]] % caches.cores, sector[cached], event[cached]
         )
-        is_load = kind[cached] == _Kind.LOAD
-        fetches, waits = kind != _Kind.FENCE, kind != _Kind.FENCE
+        is_load = kind[cached] == _RequestKind.LOAD
+        fetches, waits = kind != _RequestKind.FENCE, kind != _RequestKind.FENCE
         fetches[cached[is_load]], waits[cached[is_load]] = (
             near.fetches[is_load],
             near.misses[is_load],
@@ -290,11 +290,11 @@ class _Batch:
 
         onward = np.flatnonzero(waits)
         far = l2.touch(sector[onward], event[onward])
-        is_store = (kind == _Kind.STORE) | (kind == _Kind.UNCACHED_STORE)
+        is_store = (kind == _RequestKind.STORE) | (kind == _RequestKind.UNCACHED_STORE)
         filled = onward[far.fetches]
         self._add(Metric.L2_READS, request[fetches & ~is_store])
         self._add(Metric.GM_READS, request[filled[~is_store[filled]]])
-        is_written = np.flatnonzero(kind[onward] >= _Kind.UNCACHED_STORE)
+        is_written = np.flatnonzero(kind[onward] >= _RequestKind.UNCACHED_STORE)
         dirtied = is_written[l2.write(sector[onward[is_written]]) | far.fetches[is_written]]
         is_fresh = far.fetches[dirtied] & is_store[onward[dirtied]]
         self._add(Metric.GM_WRITES, request[onward[dirtied[is_fresh]]])
@@ -303,7 +303,7 @@ class _Batch:
         levels = np.ones(len(self.event), np.int8)
         levels[request[onward]] = 2
         levels[request[onward[far.misses]]] = 3
-        misses = (self._kind <= _Kind.UNCACHED_LOAD) & (levels > 1)
+        misses = (self._kind <= _RequestKind.UNCACHED_LOAD) & (levels > 1)
         self._add(Metric.MISSES, np.flatnonzero(misses | refetches))
         self._note_stores(levels)
         return levels
@@ -311,19 +311,19 @@ class _Batch:
     def _note_stores(self, levels: Array) -> None:
         """A store lands while its warp waits for a later load that misses, or at a fence."""
         kind = self._kind
-        stores = (kind == _Kind.STORE) | (kind == _Kind.UNCACHED_STORE)
-        waits = ((kind <= _Kind.UNCACHED_LOAD) & (levels > 1)) | (kind == _Kind.FENCE)
+        stores = (kind == _RequestKind.STORE) | (kind == _RequestKind.UNCACHED_STORE)
+        waits = ((kind <= _RequestKind.UNCACHED_LOAD) & (levels > 1)) | (kind == _RequestKind.FENCE)
         chosen = np.flatnonzero(stores | waits)
         self._ledger.note_stores(self._cell[chosen], np.where(stores, self._site, -1)[chosen])
-        self._add(Metric.L2_WAITS, np.flatnonzero(kind == _Kind.FENCE))
+        self._add(Metric.L2_WAITS, np.flatnonzero(kind == _RequestKind.FENCE))
 
     def count_atomics(self, levels: Array, queues: Array) -> None:
         kind = self._kind
         lanes, on_one_address = self._addresses.queues(self._sector_starts)
         # A round serves one lane, or if the lanes merge one on each address.
         merged, others = (
-            kind == _Kind.MERGED_ATOMIC,
-            (kind == _Kind.ATOMIC) | (kind == _Kind.USED_ATOMIC),
+            kind == _RequestKind.MERGED_ATOMIC,
+            (kind == _RequestKind.ATOMIC) | (kind == _RequestKind.USED_ATOMIC),
         )
         for column, (chosen, rounds) in enumerate([(merged, on_one_address), (others, lanes)]):
             pieces, requests = chosen[self._request], np.flatnonzero(chosen)
@@ -338,5 +338,6 @@ class _Batch:
         self._add(Metric.ATOMIC_SECTORS, atomics, self._sector_runs.lengths[self.row[atomics]])
         for level in 2, 3:
             self._add(
-                _WAITS[level - 1], np.flatnonzero((kind == _Kind.USED_ATOMIC) & (levels == level))
+                _WAITS[level - 1],
+                np.flatnonzero((kind == _RequestKind.USED_ATOMIC) & (levels == level)),
             )

@@ -12,7 +12,7 @@ from histostory.timing import caveats
 from histostory.timing.advice import copies, grid, pipes, threads, vectors, warps
 from histostory.timing.advice.blocks import BlockCode
 from histostory.timing.advice.trials import Saving, saving
-from histostory.timing.blocks import Record, predict_blocks
+from histostory.timing.blocks import BlockRecord, predict_blocks
 from histostory.timing.counts import PER_WARP, Counts, Metric
 from histostory.timing.profile import SATURATED, Advice, Profile, Work
 from histostory.timing.registers import Registers
@@ -54,7 +54,7 @@ class SimtWork(Work):
 
 @dataclass(frozen=True)
 class BlockWork(Work):
-    record: Record
+    record: BlockRecord
     guesses: Sequence[Position] = ()  # these three as in `SimtWork`
     swaps: Sequence[Position] = ()
     waits: bool = False
@@ -75,7 +75,7 @@ class BlockWork(Work):
         for index in range(len(self.record.threads)):
             yield from self._advise_on_threads(profile, index)
 
-    def _saving(self, profile: Profile, record: Record) -> Saving:
+    def _saving(self, profile: Profile, record: BlockRecord) -> Saving:
         return saving(profile, self, replace(self, record=record))
 
     def _advise_on_pipes(self, profile: Profile) -> Iterator[Advice]:

@@ -63,7 +63,7 @@ class Arms:
         ]
 
 
-class Entries:
+class EntryTimes:
     """When each resident warp last entered each of the timed regions."""
 
     def __init__(self, warps: int) -> None:

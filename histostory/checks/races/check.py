@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from histostory.checks.races import reports
-from histostory.checks.races.arms import Arms, Entries
+from histostory.checks.races.arms import Arms, EntryTimes
 from histostory.checks.races.cached_lines import CachedLines
 from histostory.checks.races.fences import BLOCK, Fences
 from histostory.checks.races.happens_before import AT_ANY_FENCE, AT_GRID_FENCE, HappensBefore
@@ -29,7 +29,7 @@ from histostory.ir.opcodes import Space
 from histostory.ir.signals import Role, Signals, is_coherent
 from histostory.ir.types import WARP, Array
 from histostory.simt.affine import plain
-from histostory.simt.events import Access, Listener, Observer, Strand
+from histostory.simt.events import AccessEvent, Listener, Observer, Strand
 from histostory.simt.lanes import Group, Mask, Residents
 from histostory.simt.memory import Buffer
 
@@ -60,7 +60,7 @@ class RaceCheck(Observer):
         self._cluster = residents.geometry.cluster
         self._clock = reports.Clock()
         self._shadows: dict[Buffer, Shadow] = {}
-        self._entries = Entries(residents.slots * residents.geometry.warps)
+        self._entries = EntryTimes(residents.slots * residents.geometry.warps)
         self._fences = Fences(residents) if self._signals.fences else None
         self._syncs = Syncs(residents) if architecture.has_independent_lanes else None
         ordering = self._syncs or self._fences
@@ -157,7 +157,7 @@ class RaceCheck(Observer):
         if self._order:
             self._order.fence(mask, instr.across_blocks)
 
-    def invalidate(self, instr: nodes.Invalidate, event: Access) -> None:
+    def invalidate(self, instr: nodes.Invalidate, event: AccessEvent) -> None:
         if self._order and instr.entire:
             self._lines.empty(event.mask.threads_per_slot > 0, self._clock.tick(instr))
         elif self._order:
@@ -180,7 +180,7 @@ class RaceCheck(Observer):
             return None
         return self.access if buffer.may_change and buffer.space is not Space.LOCAL else None
 
-    def access(self, event: Access) -> None:
+    def access(self, event: AccessEvent) -> None:
         instr, buffer, group = event.instr, event.buffer, event.mask.group
         if not buffer.may_change or buffer.space is Space.LOCAL or self._is_relaxed:
             return
@@ -419,7 +419,9 @@ class RaceCheck(Observer):
         later = range(time, releases[-1].time if releases else time)
         barrier = next((t for t in later if isinstance(self._clock.site(t), nodes.Barrier)), 0)
         space, other = access.event.buffer.space, self._clock.site(time)
-        pair = reports.Pair(other, instr, is_far, space, thread, releases, is_untested, barrier)
+        pair = reports.RacingPair(
+            other, instr, is_far, space, thread, releases, is_untested, barrier
+        )
         element, remedy = access.element(position), reports.remedy(pair, self._graph, self._signals)
         summary = f"two warps touch {element} with no barrier between them"
         if is_far:

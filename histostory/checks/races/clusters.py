@@ -5,7 +5,7 @@ import numpy as np
 from histostory.errors import KernelError
 from histostory.ir import nodes
 from histostory.ir.types import Array
-from histostory.simt.events import Access, Listener, Observer
+from histostory.simt.events import AccessEvent, Listener, Observer
 from histostory.simt.lanes import Mask, Residents
 from histostory.simt.memory import Buffer
 
@@ -19,7 +19,9 @@ class ClusterCheck(Observer):
     def __init__(self, residents: Residents) -> None:
         self._residents = residents
         self._has_met, self._is_gone = np.zeros((2, residents.slots), bool)
-        self._unconfirmed: dict[int, Access] = {}  # the last access to each slot since a barrier
+        self._unconfirmed: dict[
+            int, AccessEvent
+        ] = {}  # the last access to each slot since a barrier
 
     def start(self, slots: Array) -> None:
         self._has_met[slots] = self._is_gone[slots] = False
@@ -27,7 +29,7 @@ class ClusterCheck(Observer):
     def on_access(self, instr: nodes.Access, buffer: Buffer) -> Listener | None:
         return None  # one through a mapped pointer is never of the plain kind
 
-    def access(self, event: Access) -> None:
+    def access(self, event: AccessEvent) -> None:
         if event.owners is not None:
             for slot in np.unique(event.owners[event.remote]).tolist():
                 if self._is_gone[slot] or not self._has_met[slot]:
@@ -47,7 +49,7 @@ class ClusterCheck(Observer):
             if self._is_gone[slot]:
                 raise self._fault(event, slot, *_ENDED)
 
-    def _fault(self, event: Access, slot: int, why: str, remedy: str) -> KernelError:
+    def _fault(self, event: AccessEvent, slot: int, why: str, remedy: str) -> KernelError:
         assert event.owners is not None
         lane = event.remote[np.argmax(event.owners[event.remote] == slot)]
         part = event.buffer.part_at(int(event.offset.array[lane]), event.instr.type.size)

@@ -10,7 +10,7 @@ from histostory.checks.races.release_graph import NOTHING
 from histostory.ir.types import Array
 
 
-class Counter:
+class CounterHistory:
     """A counter's values since it last changed direction, with the release that made each."""
 
     def __init__(self, value: int, node: int, sign: int) -> None:
@@ -35,7 +35,7 @@ class Flags:
 
     def __init__(self, size: int) -> None:
         self.nodes = np.zeros(size, np.int32)  # pages that stay zero take no memory
-        self.counters: dict[int, Counter] = {}
+        self.counters: dict[int, CounterHistory] = {}
         # A release within a block is for that block alone, though all may use one counter in GM.
         self._block_of: dict[int, int] = {}
         self._counted: dict[tuple[int, int], list[int]] = defaultdict(list)  # by place and block
@@ -50,7 +50,7 @@ class Flags:
         sign = 1 if new > old else -1
         counter = self.counters.get(place)
         if counter is None or counter.sign != sign or counter.values[-1] != old * sign:
-            counter = self.counters[place] = Counter(old, int(self.nodes[place]), sign)
+            counter = self.counters[place] = CounterHistory(old, int(self.nodes[place]), sign)
         counter.values.append(new * sign)
         counter.nodes.append(node)
         self.nodes[place] = node

@@ -15,7 +15,7 @@ import numpy as np
 from histostory.checks.races.fences import BLOCK, GRID, Fences
 from histostory.checks.races.flags import Flags
 from histostory.checks.races.release_graph import NOTHING, ReleaseGraph, running_maximum
-from histostory.checks.races.releases import Batch, Release, Releases
+from histostory.checks.races.releases import Release, ReleaseBatch, Releases
 from histostory.checks.races.shadow import OTHER_BLOCK, WHO, WHO_BITS
 from histostory.ir import nodes
 from histostory.ir.evaluate import function_of
@@ -23,7 +23,7 @@ from histostory.ir.opcodes import AtomicOp, Space
 from histostory.ir.signals import Signals
 from histostory.ir.types import BOOL, WARP, Array, firsts
 from histostory.simt.affine import plain
-from histostory.simt.events import Access, Strand
+from histostory.simt.events import AccessEvent, Strand
 from histostory.simt.lanes import Mask, Residents
 from histostory.simt.memory import Buffer
 
@@ -36,7 +36,7 @@ _MANY_QUESTIONS = 16  # for which the short way is worth trying first
 class _Read(NamedTuple):
     """A read of a signal, with the node that each of its lanes has found."""
 
-    event: Access
+    event: AccessEvent
     scope: int
     found: Array
 
@@ -133,7 +133,7 @@ class HappensBefore:
 
     # Accesses to the buffers that hold signals
 
-    def accessed(self, event: Access, time: int) -> None:
+    def accessed(self, event: AccessEvent, time: int) -> None:
         instr, scopes = event.instr, [BLOCK]
         if event.buffer.space is Space.GM:
             scopes = [GRID, BLOCK] if self._has_block_fences else [GRID]
@@ -164,7 +164,7 @@ class HappensBefore:
             self._flags[buffer, scope] = Flags(len(buffer.data))
         return self._flags[buffer, scope]
 
-    def _have_something_to_publish(self, event: Access, scope: int, warps: Array) -> Array:
+    def _have_something_to_publish(self, event: AccessEvent, scope: int, warps: Array) -> Array:
         distinct, place = np.unique(warps, return_inverse=True)
         fenced = self._fences.have_run(scope, distinct, self._started[distinct // self._warps])
         return np.asarray(fenced | (self.acquired(event.instr, distinct, scope) != NOTHING))[place]
@@ -173,7 +173,7 @@ class HappensBefore:
         return np.asarray(self._residents.block[lanes // (self._warps * WARP)])
 
     def _release(
-        self, event: Access, time: int, scope: int, lanes: Array, queues: Array, heads: Array
+        self, event: AccessEvent, time: int, scope: int, lanes: Array, queues: Array, heads: Array
     ) -> Array:
         """Returns a node for each lane. `queues` and `heads` are as in `ReleaseGraph.releases`."""
         warps, rows = np.unique(lanes // WARP, return_inverse=True)
@@ -182,10 +182,10 @@ class HappensBefore:
         width = WARP if isinstance(event.instr, nodes.Store) else 1
         own, fenced = self._fences.own(scope, lanes), self._fences.of(scope, warps)
         who, rows = who.astype(np.int32), rows.astype(np.int32)
-        self._releases.add(Batch(time, int(made[0]), who, width, own, rows, fenced))
+        self._releases.add(ReleaseBatch(time, int(made[0]), who, width, own, rows, fenced))
         return made
 
-    def _store(self, event: Access, time: int, scope: int, flags: Flags) -> None:
+    def _store(self, event: AccessEvent, time: int, scope: int, flags: Flags) -> None:
         """A warp's stores are one release. One that leaves the value as it was releases nothing."""
         places, warps = event.place.array, event.mask.lanes // WARP
         chosen = np.flatnonzero(_differs(event.found, event.memory[event.index]))
@@ -202,7 +202,9 @@ class HappensBefore:
             flags.restrict(made, self._blocks_of(distinct * WARP))
         flags.replace(places[chosen], made[place])
 
-    def _atomic(self, event: Access, time: int, scope: int, flags: Flags, found: Array) -> None:
+    def _atomic(
+        self, event: AccessEvent, time: int, scope: int, flags: Flags, found: Array
+    ) -> None:
         """The lanes at one address take turns.
 
         Each one's `found` becomes the node before its own.

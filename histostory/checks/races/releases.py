@@ -13,7 +13,7 @@ from histostory.checks.races.shadow import OTHER_BLOCK, WHO, WHO_BITS
 from histostory.ir.types import WARP, Array, firsts
 
 
-class Batch(NamedTuple):
+class ReleaseBatch(NamedTuple):
     """The releases that one instruction makes at one time. Their nodes have adjacent numbers."""
 
     time: int
@@ -26,7 +26,7 @@ class Batch(NamedTuple):
 
 
 class Release(NamedTuple):
-    batch: Batch
+    batch: ReleaseBatch
     place: int
 
     @property
@@ -48,12 +48,12 @@ class Release(NamedTuple):
 
 class Releases:
     def __init__(self) -> None:
-        self._batches: list[Batch] = []
+        self._batches: list[ReleaseBatch] = []
         self._times: list[int] = []
         self._first_nodes: list[int] = []
         self._of_block: dict[int, array[int]] = defaultdict(lambda: array("i"))
 
-    def add(self, batch: Batch) -> None:
+    def add(self, batch: ReleaseBatch) -> None:
         self._batches.append(batch)
         self._times.append(batch.time)
         self._first_nodes.append(batch.first_node)

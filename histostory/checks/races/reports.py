@@ -50,7 +50,7 @@ class Clock:
         return KernelError("race", summary, instr.where, notes, remedy)
 
 
-class Pair(NamedTuple):
+class RacingPair(NamedTuple):
     """Two accesses that race, and what was on the way between them."""
 
     earlier: nodes.Instr
@@ -63,7 +63,7 @@ class Pair(NamedTuple):
     barrier: int  # the time of the first barrier after the earlier one, if it is known
 
 
-def remedy(pair: Pair, graph: Dependence, signals: Signals) -> str:
+def remedy(pair: RacingPair, graph: Dependence, signals: Signals) -> str:
     kinds = {type(pair.earlier), type(pair.later)}
     load = pair.later if isinstance(pair.later, nodes.Load) else pair.earlier
     if isinstance(load, nodes.Load) and not is_coherent(load):
@@ -85,7 +85,7 @@ def _peek(space: Space, purpose: str) -> str:
     return f"{purpose}, read it with asc.atomic_add(a[i], 0){past_the_cache}"
 
 
-def _ordering(pair: Pair, signals: Signals) -> str:
+def _ordering(pair: RacingPair, signals: Signals) -> str:
     fence = "asc.threadfence()" if pair.across_blocks else "asc.threadfence_block()"
     first, is_relied_on = f"the access at {pair.earlier.where.place}", signals.usable[pair.later]
     has_fence = any(each.across_blocks or not pair.across_blocks for each in signals.fences)

@@ -18,7 +18,7 @@ import numpy as np
 from histostory.ir.opcodes import Space
 from histostory.ir.types import WARP, Array, ceil_div
 from histostory.simt.affine import Pattern
-from histostory.simt.events import Access
+from histostory.simt.events import AccessEvent
 from histostory.simt.memory import Buffer
 
 THREAD_BITS, WHO_BITS = 11, 31
@@ -241,7 +241,7 @@ class CellAccess:
     # then.
     cached: tuple[Array, Array] | None = None
 
-    def __init__(self, event: Access, shadow: Shadow, who: Array) -> None:
+    def __init__(self, event: AccessEvent, shadow: Shadow, who: Array) -> None:
         """`who` names each lane of the group."""
         self.event, self.pattern, self._who = event, event.place.pattern, who
         self.shadow: Shadow = weakref.proxy(shadow)  # which may keep this access pending

@@ -15,31 +15,33 @@ from typing import NamedTuple
 
 import numpy as np
 
-from histostory.core.core import Launch
-from histostory.core.gm_log import Entries, Kind, Site
+from histostory.core.core import LaunchState
+from histostory.core.gm_log import Entries, EntryKind, EntrySite
 from histostory.core.pipes import PIPE_NAMES, SCALAR, waiting_for
 from histostory.core.scalar import LINE, automatic_flag
 from histostory.errors import KernelError
 from histostory.ir.types import Array, firsts
 from histostory.simt.memory import Buffer
 
-_THREADS = Kind.THREAD_READ, Kind.THREAD_WRITE, Kind.THREAD_ATOMIC
+_THREADS = EntryKind.THREAD_READ, EntryKind.THREAD_WRITE, EntryKind.THREAD_ATOMIC
 # Each pair once. Threads against threads are the business of check.py.
 _CONFLICTS = {
-    Kind.WRITE: (Kind.WRITE, Kind.READ, Kind.ATOMIC, *_THREADS),
-    Kind.ATOMIC: (Kind.READ, Kind.THREAD_READ, Kind.THREAD_WRITE),
-    Kind.READ: (Kind.THREAD_WRITE, Kind.THREAD_ATOMIC),
-    Kind.CACHED_WRITE: (Kind.READ, Kind.THREAD_READ),
-    Kind.WRITE_BACK: (Kind.WRITE_BACK, Kind.WRITE, Kind.ATOMIC, *_THREADS[1:]),
+    EntryKind.WRITE: (EntryKind.WRITE, EntryKind.READ, EntryKind.ATOMIC, *_THREADS),
+    EntryKind.ATOMIC: (EntryKind.READ, EntryKind.THREAD_READ, EntryKind.THREAD_WRITE),
+    EntryKind.READ: (EntryKind.THREAD_WRITE, EntryKind.THREAD_ATOMIC),
+    EntryKind.CACHED_WRITE: (EntryKind.READ, EntryKind.THREAD_READ),
+    EntryKind.WRITE_BACK: (EntryKind.WRITE_BACK, EntryKind.WRITE, EntryKind.ATOMIC, *_THREADS[1:]),
 }
-_VERBS = dict.fromkeys(Kind, "write") | dict.fromkeys((Kind.READ, Kind.THREAD_READ), "read")
-_VERBS |= {Kind.ATOMIC: "atomic update", Kind.THREAD_ATOMIC: "atomic"}
-_STORES = Kind.CACHED_WRITE, Kind.WRITE_BACK
+_VERBS = dict.fromkeys(EntryKind, "write") | dict.fromkeys(
+    (EntryKind.READ, EntryKind.THREAD_READ), "read"
+)
+_VERBS |= {EntryKind.ATOMIC: "atomic update", EntryKind.THREAD_ATOMIC: "atomic"}
+_STORES = EntryKind.CACHED_WRITE, EntryKind.WRITE_BACK
 _MOST_PAIRS = 1 << 20  # that are compared at once
 _FLUSH = "AscendC::DataCacheCleanAndInvalid"
 
 
-class _Pair(NamedTuple):
+class _UnorderedEntries(NamedTuple):
     """Two entries that nothing orders, and a byte that both touch."""
 
     later: int
@@ -47,10 +49,10 @@ class _Pair(NamedTuple):
     byte: int
 
 
-def check_transfers(launch: Launch, entries: Entries) -> None:
+def check_transfers(launch: LaunchState, entries: Entries) -> None:
     """Raises the fault whose later access came first."""
-    check = _Check(launch, entries)
-    reading = np.isin(entries.kind, (Kind.READ, Kind.THREAD_READ))
+    check = _TransferCheck(launch, entries)
+    reading = np.isin(entries.kind, (EntryKind.READ, EntryKind.THREAD_READ))
     written = np.unique(entries.buffer[~reading]).tolist()
     pairs = [pair for number in written for pair in check.unordered_in(number)]
     if pairs:
@@ -70,15 +72,15 @@ def _overlapping(starts: Array, stops: Array) -> Array:
     return np.asarray(order[np.append(follows, False) | np.append(False, follows)])
 
 
-class _Check:
-    def __init__(self, launch: Launch, entries: Entries) -> None:
+class _TransferCheck:
+    def __init__(self, launch: LaunchState, entries: Entries) -> None:
         self._launch, self._entries = launch, entries
         self._sites = list(launch.log.sites)
         self._is_cached = np.array([site.is_cached for site in self._sites], bool)
         self._by_tensor = np.array([site.by_tensor for site in self._sites], bool)
         self._remote = np.stack(launch.others.clocks)
 
-    def unordered_in(self, buffer: int) -> Iterator[_Pair]:
+    def unordered_in(self, buffer: int) -> Iterator[_UnorderedEntries]:
         own = np.flatnonzero(self._entries.buffer == buffer)
         entry, starts = self._entries.only(own).runs()
         entry = own[entry]
@@ -99,7 +101,7 @@ class _Check:
                 listed = (kinds == one) | (kinds == other)
                 yield from self._among(entry[listed], byte[listed], one == other)
 
-    def _among(self, entry: Array, byte: Array, is_one_kind: bool) -> Iterator[_Pair]:
+    def _among(self, entry: Array, byte: Array, is_one_kind: bool) -> Iterator[_UnorderedEntries]:
         """The entries are of two kinds, or one, and sorted by piece and then by time."""
         entries = self._entries
         alike = entries.kind[entry]
@@ -122,7 +124,7 @@ class _Check:
             b = starts[start_firsts[after] + place]
             if len(wrong := np.flatnonzero(self._race(a, b))):
                 found = wrong[b[wrong].argmin()]
-                yield _Pair(int(b[found]), int(a[found]), int(piece[after[found]]))
+                yield _UnorderedEntries(int(b[found]), int(a[found]), int(piece[after[found]]))
                 return
 
     def _extremes(self, entry: Array, group: Array, key: Array) -> tuple[Array, Array]:
@@ -164,9 +166,11 @@ class _Check:
 
     # The message
 
-    def fault(self, pair: _Pair) -> KernelError:
+    def fault(self, pair: _UnorderedEntries) -> KernelError:
         entries = self._entries
-        a, b = (_Side(self._sites, entries, each) for each in (pair.earlier, pair.later))
+        a, b = (
+            _AccessDescription(self._sites, entries, each) for each in (pair.earlier, pair.later)
+        )
         buffer: Buffer = self._launch.memory.buffers[entries.buffer[pair.later]]
         element = buffer.part_at(pair.byte, 1)
         notes = [f"  in block {b.block}", *b.origin, str(a.site.where), f"  in block {a.block}"]
@@ -197,7 +201,7 @@ class _Check:
             return error("pipeline", summary, remedy=f"between the two, {waiting}")
         summary = f"block {b.block}'s {b.verb} of {element} meets block {a.block}'s {a.verb}"
         remedy = "give each block its own elements"
-        if {a.kind, b.kind} <= {Kind.READ, Kind.WRITE}:
+        if {a.kind, b.kind} <= {EntryKind.READ, EntryKind.WRITE}:
             remedy += ", or copy increments after aicore.set_atomic_add()"
         if not self._launch.rules.is_python:
             flush = f"{_FLUSH} and then " if stores else ""
@@ -205,14 +209,14 @@ class _Check:
         return error("race", summary, remedy=remedy)
 
 
-class _Side:
+class _AccessDescription:
     """One of two accesses, in words."""
 
-    def __init__(self, sites: list[Site], entries: Entries, index: int) -> None:
+    def __init__(self, sites: list[EntrySite], entries: Entries, index: int) -> None:
         self.index, self.site, self.kind = (
             index,
             sites[entries.site[index]],
-            Kind(entries.kind[index]),
+            EntryKind(entries.kind[index]),
         )
         self.block, self.pipe = int(entries.block[index]), int(entries.pipe[index])
         self.verb = _VERBS[self.kind]

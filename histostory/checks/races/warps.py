@@ -7,7 +7,7 @@ import numpy as np
 
 from histostory.checks.hangs import waits_for_its_own_warp
 from histostory.checks.races import reports
-from histostory.checks.races.arms import Arms, Entries
+from histostory.checks.races.arms import Arms, EntryTimes
 from histostory.checks.races.fences import Fences
 from histostory.checks.races.reports import Clock
 from histostory.checks.races.shadow import WHO_BITS, CellAccess
@@ -42,7 +42,7 @@ class LaneCheck:
         self,
         clock: Clock,
         arms: Arms,
-        entries: Entries,
+        entries: EntryTimes,
         ordering: Fences | Syncs | None,
         warnings: list[KernelWarning],
     ) -> None:

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from histostory.core.hazards import Use
+from histostory.core.hazards import PipeAccess
 from histostory.core.pipes import VECTOR
 from histostory.core.scalar import AccessSite, is_native
-from histostory.core.ub import View
+from histostory.core.ub import UbView
 from histostory.core.vector import lanes, memory
-from histostory.core.vector.frame import Access, Frame, Register, Side, Step
+from histostory.core.vector.frame import AccessKind, Register, Step, VectorAccess, VectorFrame
 from histostory.core.vector.generation import VectorCode
 from histostory.core.vector.instructions import Instruction
 from histostory.core.vector.review import Review, review
@@ -51,7 +51,7 @@ def _column(values: Sequence[Any], dtype: np.dtype[Any]) -> Any:
 Answers = dict[Hashable, tuple[Callable[["Machine"], Any], Any]]
 
 
-class Run:
+class CallContext:
     """What a function's scalar code asks of its cores.
 
     What it reads from Scalar's memory may steer it, as a member of the kernel's class does. So one
@@ -60,7 +60,9 @@ class Run:
 
     def __init__(self, machines: Sequence["Machine"], answers: Answers) -> None:
         self.machines, self.answers = machines, answers
-        self.frame = Frame([each.core for each in machines], [each.vector for each in machines])
+        self.frame = VectorFrame(
+            [each.core for each in machines], [each.vector for each in machines]
+        )
         self.is_steered_by_ub = False
         self._columns: dict[Hashable, Any] = {}
         self._accesses: dict[nodes.Instr, Instruction] = {}
@@ -81,9 +83,11 @@ class Run:
             return None
         return self._answer((method, args), question)
 
-    def _in_ub(self, instr: nodes.Access, pointer: int, side: Side) -> tuple[View, int] | None:
+    def _in_ub(
+        self, instr: nodes.Access, pointer: int, side: AccessKind
+    ) -> tuple[UbView, int] | None:
         frame, buffer = self.frame, self.frame.memory.find(pointer)
-        if not isinstance(buffer, View) or buffer.is_stack:
+        if not isinstance(buffer, UbView) or buffer.is_stack:
             return None
         view, start = memory.locate(frame, instr.where, pointer, instr.type.alignment)
         if instr not in self._accesses:
@@ -97,7 +101,7 @@ class Run:
 
     def load(self, site: AccessSite, pointer: int, steers: bool) -> Any:
         instr, kind = site.instr, site.instr.type
-        if place := self._in_ub(instr, pointer, Side.SCALAR_LOAD):
+        if place := self._in_ub(instr, pointer, AccessKind.SCALAR_LOAD):
             data, causes = memory.read(self.frame, instr.where, *place, kind.size)
             self.frame.require_defined(instr.where, causes, None, "is read as a scalar")
             values = data.view(kind.storage)[:, 0]
@@ -119,7 +123,7 @@ class Run:
 
     def store(self, site: AccessSite, pointer: int, value: Any) -> None:
         instr = site.instr
-        if place := self._in_ub(instr, pointer, Side.SCALAR_STORE):
+        if place := self._in_ub(instr, pointer, AccessKind.SCALAR_STORE):
             data = np.array([[value]], instr.type.storage).view(np.uint8)
             memory.write(self.frame, instr.where, *place, data, None)
             return
@@ -166,8 +170,8 @@ class VectorCalls:
             self._run(followers, first.answers)
         return others
 
-    def _run(self, calls: list[VectorCall], answers: Answers) -> Run:
-        code, run = calls[0].code, Run([call.machine for call in calls], answers)
+    def _run(self, calls: list[VectorCall], answers: Answers) -> CallContext:
+        code, run = calls[0].code, CallContext([call.machine for call in calls], answers)
         columns = zip(code.inputs, code.steers, zip(*(call.values for call in calls)))
         inputs = [
             given[0] if steers else _column(given, each.type.storage)
@@ -191,7 +195,7 @@ class VectorCalls:
                 _issue(code, frame, row, found)
         return run
 
-    def _review(self, frame: Frame) -> Review:
+    def _review(self, frame: VectorFrame) -> Review:
         for where in frame.held.values() if frame.checks else ():
             summary = "the last bytes of this StoreUnAlign wait in its register, and never reach UB"
             frame.fail(where, "pipeline", summary, "call StoreUnAlignPost after the last one")
@@ -200,7 +204,7 @@ class VectorCalls:
         if (found := self._reviews.get(key)) is None:
             found = review(
                 list(map(Step._make, frame.steps)),
-                list(map(Access._make, frame.accesses)),
+                list(map(VectorAccess._make, frame.accesses)),
                 set(frame.jumps),
                 frame.checks,
             )
@@ -211,7 +215,7 @@ class VectorCalls:
         return found
 
 
-def _issue(code: VectorCode, frame: Frame, row: int, found: Review) -> None:
+def _issue(code: VectorCode, frame: VectorFrame, row: int, found: Review) -> None:
     """The whole function is one operation of the Vector pipe."""
     core, work = frame.cores[row], found.work
     if conflicts := int(frame.conflicts[row]):
@@ -221,4 +225,4 @@ def _issue(code: VectorCode, frame: Frame, row: int, found: Review) -> None:
     number = core.start(operation)
     for view, is_write, footprints, where in found.touched:
         if footprint := footprints[row if len(footprints) > 1 else 0]:
-            core.use(view, Use(operation, number, is_write, footprint, where))
+            core.use(view, PipeAccess(operation, number, is_write, footprint, where))

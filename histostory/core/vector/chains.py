@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from histostory.core.vector.table import Rate, Unit
+from histostory.core.vector.table import ExecutionUnit, Rate
 from histostory.errors import Position
 
 
@@ -13,12 +13,12 @@ class Chain(NamedTuple):
     carried_cycles: int  # in instructions that it passes more than once, as a running sum does
 
 
-class _Instruction(Protocol):
+class _ChainInstruction(Protocol):
     @property
     def where(self) -> Position: ...
 
 
-class _Task(Protocol):
+class _ChainTask(Protocol):
     @property
     def rate(self) -> Rate: ...
 
@@ -26,7 +26,9 @@ class _Task(Protocol):
     def after(self) -> Sequence[int]: ...
 
 
-def longest_chain(tasks: Sequence[_Task], instructions: Sequence[_Instruction]) -> Chain | None:
+def longest_chain(
+    tasks: Sequence[_ChainTask], instructions: Sequence[_ChainInstruction]
+) -> Chain | None:
     """Each task has the earlier ones that it waits for, and the instruction that it is a run of."""
     ends: list[int] = []
     for task in tasks:
@@ -48,4 +50,6 @@ def longest_chain(tasks: Sequence[_Task], instructions: Sequence[_Instruction]) 
 
 
 def _latency(rate: Rate) -> int:
-    return 0 if rate.unit in (Unit.NONE, Unit.BARRIER) else rate.latency * rate.steps
+    return (
+        0 if rate.unit in (ExecutionUnit.NONE, ExecutionUnit.BARRIER) else rate.latency * rate.steps
+    )

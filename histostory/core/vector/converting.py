@@ -8,7 +8,7 @@ from histostory.core.spans import BLOCK
 from histostory.core.vector import formulas, operands, tensors, undefined
 from histostory.core.vector.elements import ROUNDINGS, conversion, element_of
 from histostory.core.vector.instructions import FLOATS_OVERFLOW, Instruction
-from histostory.core.vector.operands import Place, Walk, adjacent, along, read, write
+from histostory.core.vector.operands import UbOperand, Walk, adjacent, along, read, write
 from histostory.core.vector.unit import VectorUnit
 from histostory.ir import numerics
 from histostory.ir.opcodes import Rounding
@@ -139,7 +139,9 @@ def quantize(
     write(core, target._replace(elements=addresses), results, causes)
 
 
-def _quantization(unit: VectorUnit, op: Instruction, by_lane: bool) -> tuple[Array, list[Place]]:
+def _quantization(
+    unit: VectorUnit, op: Instruction, by_lane: bool
+) -> tuple[Array, list[UbOperand]]:
     """The words that SetDeqScale has left, and where they lie if they are in UB."""
     core, given = unit.core, unit.quantization.get(bool(by_lane))
     if given is None:

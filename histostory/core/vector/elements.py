@@ -43,7 +43,7 @@ _STRUCTS = {
 
 
 @dataclass(frozen=True)
-class Element:
+class ElementType:
     """A format that the IR lacks has no `scalar`, and is held as its bits."""
 
     name: str
@@ -70,16 +70,16 @@ class Element:
 
 
 @cache
-def element_of(kind: Type) -> Element:
+def element_of(kind: Type) -> ElementType:
     if isinstance(kind, Scalar):
-        return Element(kind.name, kind.size, UINT8 if kind is BOOL else kind)
+        return ElementType(kind.name, kind.size, UINT8 if kind is BOOL else kind)
     assert isinstance(kind, Record)
     name = kind.name.rpartition("::")[2]
     if name.startswith("Complex"):
-        return Element(f"complex{8 * kind.size}", kind.size)
+        return ElementType(f"complex{8 * kind.size}", kind.size)
     if name.startswith("float8_") and kind.size == 1 and name not in _STRUCTS:
         return element_of(kind.fields[0].type)
-    return Element(_STRUCTS.get(name, name), kind.size)
+    return ElementType(_STRUCTS.get(name, name), kind.size)
 
 
 def saturated(values: Array, kind: Scalar, keeps_nan: bool = False) -> Array:
@@ -117,7 +117,11 @@ class Conversion(NamedTuple):
 
 @cache
 def conversion(
-    source: Element, target: Element, rounding: Rounding, saturates: bool, keeps_nan: bool = False
+    source: ElementType,
+    target: ElementType,
+    rounding: Rounding,
+    saturates: bool,
+    keeps_nan: bool = False,
 ) -> Conversion:
     if source.scalar and target.scalar:
         convert = _between(source.scalar, target.scalar, rounding, saturates, keeps_nan)

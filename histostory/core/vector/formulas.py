@@ -9,23 +9,23 @@ from functools import partial
 
 import numpy as np
 
-from histostory.core.vector.elements import UNSIGNED, Element, Function, element_of
+from histostory.core.vector.elements import UNSIGNED, ElementType, Function, element_of
 from histostory.ir import numerics
 from histostory.ir.evaluate import function_of
 from histostory.ir.opcodes import Op
 from histostory.ir.types import FLOAT16, Array, Scalar
 
-Formula = Callable[[Element], Function]
+Formula = Callable[[ElementType], Function]
 
 
-def _scalar(element: Element) -> Scalar:
+def _scalar(element: ElementType) -> Scalar:
     if element.scalar is None:
         raise NotImplementedError
     return element.scalar
 
 
 def of(op: Op, routine: str | None = None) -> Formula:
-    def formula(element: Element) -> Function:
+    def formula(element: ElementType) -> Function:
         if element.part and op in _COMPLEX:
             return partial(_on_parts, _COMPLEX[op], element.part)
         return function_of(op, (_scalar(element),), _scalar(element), routine)
@@ -43,19 +43,19 @@ def plainly(function: Function) -> Formula:
 
 
 def on_bits(function: Function) -> Formula:
-    def formula(element: Element) -> Function:
+    def formula(element: ElementType) -> Function:
         bits = UNSIGNED[element.size]
         return lambda *values: function(*(each.view(bits) for each in values)).view(element.dtype)
 
     return formula
 
 
-def unchanged(element: Element) -> Function:
+def unchanged(element: ElementType) -> Function:
     return lambda values: values
 
 
 def then(first: Formula, second: Formula) -> Formula:
-    def formula(element: Element) -> Function:
+    def formula(element: ElementType) -> Function:
         inner, outer = first(element), second(element)
         return lambda *values: outer(inner(*values))
 
@@ -65,7 +65,7 @@ def then(first: Formula, second: Formula) -> Formula:
 def extreme(op: Op) -> Formula:
     """Unlike a thread's `max` and `min`, it gives NaN if either operand is one."""
 
-    def formula(element: Element) -> Function:
+    def formula(element: ElementType) -> Function:
         plain, careful = np.maximum if op is Op.MAX else np.minimum, of(op)(element)
 
         def run(a: Array, b: Array) -> Array:
@@ -77,7 +77,7 @@ def extreme(op: Op) -> Formula:
     return formula
 
 
-def relu(element: Element) -> Function:
+def relu(element: ElementType) -> Function:
     zero = np.zeros((), _scalar(element).dtype)
     return lambda values: np.where(values <= zero, zero, values)
 
@@ -87,7 +87,7 @@ def leaky(values: Array, slopes: Array) -> Array:
     return np.where(np.signbit(values), values * slopes, values)
 
 
-def quotient(element: Element) -> Function:
+def quotient(element: ElementType) -> Function:
     """An integer that is divided by 0 gives all ones."""
     divide = of(Op.DIV)(element)
     if element.is_float or element.part:
@@ -95,21 +95,21 @@ def quotient(element: Element) -> Function:
     return lambda a, b: np.where(b == 0, ~np.zeros((), element.dtype), divide(a, b))
 
 
-def reciprocal(element: Element) -> Function:
+def reciprocal(element: ElementType) -> Function:
     return partial(quotient(element), np.ones((), element.dtype))
 
 
 def shift(function: np.ufunc) -> Formula:
     """A count of the element's width or more, or a negative one, shifts every bit out."""
 
-    def formula(element: Element) -> Function:
+    def formula(element: ElementType) -> Function:
         width, bits = 8 * element.size, UNSIGNED[element.size]
         return lambda a, by: function(a, np.minimum(by.view(bits), width).view(element.dtype))
 
     return formula
 
 
-def multiply_add(element: Element) -> Function:
+def multiply_add(element: ElementType) -> Function:
     """a * b + c, rounded once."""
     kind = _scalar(element)
     if not kind.is_float:
@@ -129,7 +129,7 @@ def multiply_add(element: Element) -> Function:
     return run
 
 
-def without_subnormals(function: Function, element: Element) -> Function:
+def without_subnormals(function: Function, element: ElementType) -> Function:
     """It takes them for zero, and gives zero in their place."""
     bits = UNSIGNED[element.size]
     sign = bits.type(1 << 8 * element.size - 1)
@@ -155,7 +155,7 @@ def _complex_quotient(a: Array, b: Array, c: Array, d: Array) -> tuple[Array, Ar
     return exact.real.astype(a.dtype), exact.imag.astype(a.dtype)
 
 
-def magnitude(element: Element) -> Function:
+def magnitude(element: ElementType) -> Function:
     """Of complex numbers. The result has the type of their parts."""
     assert element.part
     part = element_of(element.part).dtype
@@ -182,7 +182,7 @@ def tree(combine: Function, values: Array) -> Array:
     return values[..., 0]
 
 
-def neutral(name: str, element: Element) -> Array:
+def neutral(name: str, element: ElementType) -> Array:
     """What a lane that is masked off counts as, in the reduction of that name."""
     kind = _scalar(element)
     low, high = (-np.inf, np.inf) if kind.is_float else kind.limits

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from histostory.core.core import Core
-from histostory.core.ub import View
+from histostory.core.ub import UbView
 from histostory.core.vector import undefined
 from histostory.core.vector.instructions import DEFAULT_CONTROL, Instruction
 from histostory.core.vector.undefined import Causes
@@ -67,7 +67,7 @@ class Step(NamedTuple):
     makers: tuple[int, ...]
 
 
-class Side(IntEnum):
+class AccessKind(IntEnum):
     """What LocalMemBar orders, as the prelude numbers it."""
 
     VEC_STORE = 0
@@ -83,12 +83,12 @@ class Scattered:
         self.addresses, self.size = addresses, size
 
 
-class Access(NamedTuple):
+class VectorAccess(NamedTuple):
     """Of UB. A load's bytes are needed in pieces of `grain`."""
 
     step: int
-    side: Side
-    view: View
+    side: AccessKind
+    view: UbView
     start: int
     length: int
     grain: int = 1
@@ -105,7 +105,7 @@ class Settings:
         self.address = 0  # the register AR, in bytes
 
 
-class Frame:
+class VectorFrame:
     def __init__(self, cores: Sequence[Core], settings: Sequence[Settings]) -> None:
         self.cores, self.settings, launch = cores, settings, cores[0].launch
         self.control, self.checks = settings[0].control, launch.rules.checks
@@ -117,10 +117,10 @@ class Frame:
         self.data = launch.ub.data.reshape(-1, launch.ub.size)
         self.written = launch.ub.written.reshape(-1, launch.ub.size)
         self.steps: list[Any] = []  # plain tuples with the fields of a `Step`, which are quicker
-        self.accesses: list[Any] = []  # likewise of an `Access`
+        self.accesses: list[Any] = []  # likewise of an `VectorAccess`
         self.jumps: list[int] = []  # the steps before which a loop starts, repeats or ends
         self.loops = 0  # that have been entered
-        self.is_written: dict[View, bool] = {}  # whether all of a buffer is, on all these cores
+        self.is_written: dict[UbView, bool] = {}  # whether all of a buffer is, on all these cores
         self.conflicts: Array = np.zeros(len(cores), np.int64)  # further rounds of UB's banks
         self.squeezed: Array | None = None  # the bytes of the last Squeeze that is to be stored
         self.held: dict[int, Position] = {}  # the unaligned stores whose end is not written yet

@@ -11,13 +11,13 @@ from histostory.core.vector.elements import (
     HYBRID_ROUNDING,
     ROUNDINGS,
     Conversion,
-    Element,
+    ElementType,
     Function,
     conversion,
     element_of,
     saturated,
 )
-from histostory.core.vector.table import ANY, CASTS, LONG_DIVISION, TABLE, Rate, Unit
+from histostory.core.vector.table import ANY, CASTS, LONG_DIVISION, TABLE, ExecutionUnit, Rate
 from histostory.errors import KernelError, KernelWarning
 from histostory.ir import nodes
 from histostory.ir.opcodes import Rounding
@@ -67,10 +67,10 @@ class Instruction:
     def works_on_pairs(self) -> bool:
         """Whether it is a software sequence that has its elements' halves in two registers."""
         has_halves = self.source.size == 8 or bool(self.source.part)
-        return has_halves and self.row.types != ANY and self.row.rate.unit is not Unit.NONE
+        return has_halves and self.row.types != ANY and self.row.rate.unit is not ExecutionUnit.NONE
 
     @property
-    def computed(self) -> Element:
+    def computed(self) -> ElementType:
         """The type that it computes in. Half operands of a float result are widened first."""
         is_widened = self.target.is_float and self.source.is_float
         return self.target if is_widened and self.target.size > self.source.size else self.source
@@ -119,7 +119,7 @@ class Instruction:
 
 
 @cache
-def _function(name: str, element: Element, control: int, keeps_subnormals: bool) -> Function:
+def _function(name: str, element: ElementType, control: int, keeps_subnormals: bool) -> Function:
     row, kind = TABLE[name], element.scalar
     function = row.formula(element)
     function = _UFUNCS.get(function, function)

@@ -13,7 +13,7 @@ import numpy as np
 
 from histostory.core.vector import formulas, undefined
 from histostory.core.vector.elements import UNSIGNED
-from histostory.core.vector.frame import WIDTH, Frame, Reach, Register
+from histostory.core.vector.frame import WIDTH, Reach, Register, VectorFrame
 from histostory.core.vector.instructions import Instruction
 from histostory.core.vector.undefined import Causes, by_byte, by_lane, worst
 from histostory.errors import KernelError
@@ -59,7 +59,7 @@ def _with_causes(values: Array, causes: Causes) -> tuple[Array, Causes]:
 
 
 def _moved(
-    frame: Frame, op: Instruction, reach: Reach, move: Any, size: int, *sources: Register
+    frame: VectorFrame, op: Instruction, reach: Reach, move: Any, size: int, *sources: Register
 ) -> Register:
     """For an instruction that only moves elements of a size. `move` does it to their causes too.
 
@@ -79,7 +79,7 @@ def _moved(
 
 
 def elementwise(
-    frame: Frame, op: Instruction, keeps_subnormals: bool, mask: Register, *sources: Register
+    frame: VectorFrame, op: Instruction, keeps_subnormals: bool, mask: Register, *sources: Register
 ) -> Register:
     dtype, size = op.source.dtype, op.source.size
     values = op.function(frame.control, keeps_subnormals)(*[e.data.view(dtype) for e in sources])
@@ -97,7 +97,7 @@ def elementwise(
     )
 
 
-def magnitude(frame: Frame, op: Instruction, mask: Register, source: Register) -> Register:
+def magnitude(frame: VectorFrame, op: Instruction, mask: Register, source: Register) -> Register:
     size = op.source.size
     values = op.function(frame.control)(_bits(source, size))
     data, causes = masked(values, _causes(source, size), mask, op.target.size)
@@ -126,7 +126,7 @@ def _total(subtracts: bool, carried: Register, a: Register, b: Register) -> tupl
 
 
 def add_with_carry(
-    frame: Frame, op: Instruction, subtracts: bool, mask: Register, *sources: Register
+    frame: VectorFrame, op: Instruction, subtracts: bool, mask: Register, *sources: Register
 ) -> Register:
     total, causes = _total(subtracts, *sources)
     data, causes = masked(total.astype(np.uint32), causes, mask, 4)
@@ -134,14 +134,19 @@ def add_with_carry(
 
 
 def carry(
-    frame: Frame, op: Instruction, subtracts: bool, mask: Register, *sources: Register
+    frame: VectorFrame, op: Instruction, subtracts: bool, mask: Register, *sources: Register
 ) -> Register:
     total, causes = _total(subtracts, *sources)
     return _as_mask(frame, op, total >> 32 != 0, causes, mask, *sources)
 
 
 def _as_mask(
-    frame: Frame, op: Instruction, holds: Array, causes: Causes, mask: Register, *sources: Register
+    frame: VectorFrame,
+    op: Instruction,
+    holds: Array,
+    causes: Causes,
+    mask: Register,
+    *sources: Register,
 ) -> Register:
     """The lowest bit of each lane says whether it holds there."""
     size = WIDTH // holds.shape[1]
@@ -152,7 +157,7 @@ def _as_mask(
 
 
 def compare(
-    frame: Frame, op: Instruction, mode: int, mask: Register, a: Register, b: Register
+    frame: VectorFrame, op: Instruction, mode: int, mask: Register, a: Register, b: Register
 ) -> Register:
     dtype, size = op.source.dtype, op.source.size
     holds = COMPARISONS[mode](a.data.view(dtype), b.data.view(dtype))
@@ -163,7 +168,9 @@ def _either(needed: int, extent: int) -> Sequence[int]:
     return needed, min(needed, extent), needed
 
 
-def select(frame: Frame, op: Instruction, mask: Register, a: Register, b: Register) -> Register:
+def select(
+    frame: VectorFrame, op: Instruction, mask: Register, a: Register, b: Register
+) -> Register:
     size = op.source.size
     first, second = _bits(a, size), _bits(b, size)
     count = first.shape[1]
@@ -179,7 +186,7 @@ def select(frame: Frame, op: Instruction, mask: Register, a: Register, b: Regist
 
 
 def cast(
-    frame: Frame,
+    frame: VectorFrame,
     op: Instruction,
     mode: int,
     saturates: bool,
@@ -228,7 +235,7 @@ def _spread(values: Any, step: int, place: int = 0) -> Any:
 # Across lanes
 
 
-def splat(frame: Frame, op: Instruction, bits: int | Array, registers: int) -> Register:
+def splat(frame: VectorFrame, op: Instruction, bits: int | Array, registers: int) -> Register:
     """A scalar operand, in every lane. It may differ from core to core."""
     size = op.source.size
     if isinstance(bits, np.ndarray) and bits.ndim:
@@ -244,7 +251,7 @@ def _constant(bits: int, size: int, registers: int) -> Register:
 
 
 def duplicate(
-    frame: Frame, op: Instruction, is_last: bool, mask: Register, source: Register
+    frame: VectorFrame, op: Instruction, is_last: bool, mask: Register, source: Register
 ) -> Register:
     size = op.source.size
     bits, causes, lane = _bits(source, size), _causes(source, size), [-is_last]
@@ -254,14 +261,14 @@ def duplicate(
     return frame.result(op, active_lanes, WIDTH if is_last else size, data, causes, mask, source)
 
 
-def arange(frame: Frame, op: Instruction, falls: bool, start: Register) -> Register:
+def arange(frame: VectorFrame, op: Instruction, falls: bool, start: Register) -> Register:
     first = start.data.view(op.source.dtype)
     steps = np.arange(first.shape[1])[:: -1 if falls else 1].astype(first.dtype)
     return frame.result(op, same_lanes, WIDTH, op.function(frame.control)(first, steps), None)
 
 
 def reduce(
-    frame: Frame, op: Instruction, group_bytes: int, mask: Register, source: Register
+    frame: VectorFrame, op: Instruction, group_bytes: int, mask: Register, source: Register
 ) -> Register:
     """Each group gives a lane. Over the whole register, a maximum has its index beside it."""
     values = source.data.view(op.source.dtype)
@@ -285,7 +292,7 @@ def reduce(
 
 
 def _reduced_causes(
-    frame: Frame, op: Instruction, causes: Array, active: Array | None, group: int
+    frame: VectorFrame, op: Instruction, causes: Array, active: Array | None, group: int
 ) -> Array:
     shape = len(frame.cores), causes.shape[1]
     given = (
@@ -300,14 +307,14 @@ def _reduced_causes(
     return np.array(found) if found else np.zeros((1, shape[1] // group), np.uint8)
 
 
-def _active(frame: Frame, op: Instruction, mask: Register, count: int) -> Array:
+def _active(frame: VectorFrame, op: Instruction, mask: Register, count: int) -> Array:
     """For an instruction in which every bit of the mask decides where the later lanes go."""
     frame.require_defined(op.where, mask.lane_causes(count), None, f"is in the mask of {op.name}")
     return np.broadcast_to(mask.data[:, :: WIDTH // count] != 0, (len(frame.cores), count))
 
 
 def squeeze(
-    frame: Frame, op: Instruction, is_stored: bool, mask: Register, source: Register
+    frame: VectorFrame, op: Instruction, is_stored: bool, mask: Register, source: Register
 ) -> Register:
     size = op.source.size
     active = _active(frame, op, mask, _bits(source, size).shape[1])
@@ -327,7 +334,7 @@ def squeeze(
     return result
 
 
-def unsqueeze(frame: Frame, op: Instruction, mask: Register) -> Register:
+def unsqueeze(frame: VectorFrame, op: Instruction, mask: Register) -> Register:
     """Each lane counts the active lanes before it."""
     count = WIDTH // op.source.size
     active = mask.data[:, :: op.source.size] != 0
@@ -338,7 +345,7 @@ def unsqueeze(frame: Frame, op: Instruction, mask: Register) -> Register:
     return frame.result(op, same_lanes, WIDTH, before, by_byte(causes, op.source.size), mask)
 
 
-def permute(frame: Frame, op: Instruction, source: Register, index: Register) -> Register:
+def permute(frame: VectorFrame, op: Instruction, source: Register, index: Register) -> Register:
     size = op.source.size
     lanes = (_bits(index, size) % np.uint32(WIDTH // size)).astype(np.intp)
     result = _moved(
@@ -355,7 +362,7 @@ def _counted_into(needed: int, extent: int) -> Sequence[int]:
 
 
 def histogram(
-    frame: Frame,
+    frame: VectorFrame,
     op: Instruction,
     upper: int,
     accumulates: bool,
@@ -384,12 +391,12 @@ def _one_after_the_other(needed: int, extent: int) -> Sequence[int]:
     return min(2 * needed, WIDTH), max(2 * needed - WIDTH, 0)
 
 
-def interleave(frame: Frame, op: Instruction, a: Register, b: Register) -> Register:
+def interleave(frame: VectorFrame, op: Instruction, a: Register, b: Register) -> Register:
     """The result is twice as long, and `half` takes it apart."""
     return _moved(frame, op, same_lanes, _zipped, op.source.size, a, b)
 
 
-def deinterleave(frame: Frame, op: Instruction, a: Register, b: Register) -> Register:
+def deinterleave(frame: VectorFrame, op: Instruction, a: Register, b: Register) -> Register:
     """The result is twice as long, and `part` takes it apart."""
 
     def move(*halves: Array) -> Array:
@@ -398,7 +405,7 @@ def deinterleave(frame: Frame, op: Instruction, a: Register, b: Register) -> Reg
     return _moved(frame, op, _one_after_the_other, move, op.source.size, a, b)
 
 
-def part(frame: Frame, op: Instruction, is_odd: int, source: Register) -> Register:
+def part(frame: VectorFrame, op: Instruction, is_odd: int, source: Register) -> Register:
     return _moved(frame, op, same_lanes, lambda each: each[:, is_odd::2], op.source.size, source)
 
 
@@ -410,7 +417,7 @@ def _upper_half(needed: int, extent: int) -> Sequence[int]:
     return [needed and (WIDTH + needed + 1) // 2]
 
 
-def half(frame: Frame, op: Instruction, is_upper: int, source: Register) -> Register:
+def half(frame: VectorFrame, op: Instruction, is_upper: int, source: Register) -> Register:
     reach = _upper_half if is_upper else _lower_half
     return _moved(frame, op, reach, lambda each: np.hsplit(each, 2)[is_upper], 1, source)
 
@@ -423,7 +430,7 @@ def _packed_high(needed: int, extent: int) -> Sequence[int]:
     return _one_after_the_other(needed, extent)[1:]
 
 
-def pack(frame: Frame, op: Instruction, is_upper: int, source: Register) -> Register:
+def pack(frame: VectorFrame, op: Instruction, is_upper: int, source: Register) -> Register:
     """The low half of each element, in one half of the result. A pair of registers fills it all."""
     is_pair = source.bytes().shape[1] > WIDTH
 
@@ -436,7 +443,7 @@ def pack(frame: Frame, op: Instruction, is_upper: int, source: Register) -> Regi
 
 
 def unpack(
-    frame: Frame, op: Instruction, is_upper: int, registers: int, source: Register
+    frame: VectorFrame, op: Instruction, is_upper: int, registers: int, source: Register
 ) -> Register:
     """One half of the elements, each extended to twice its width."""
     count = registers * WIDTH // op.target.size

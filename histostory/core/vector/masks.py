@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from histostory.core.vector.frame import WIDTH, Frame, Register
+from histostory.core.vector.frame import WIDTH, Register, VectorFrame
 from histostory.core.vector.instructions import Instruction
 from histostory.core.vector.lanes import (
     active_lanes,
@@ -28,12 +28,12 @@ def _lanes_on(size: int, count: int, step: int = 1) -> Register:
     return mask
 
 
-def first_lanes(frame: Frame, op: Instruction, size: int, count: int) -> Register:
+def first_lanes(frame: VectorFrame, op: Instruction, size: int, count: int) -> Register:
     frame.steps.append((op, same_lanes, 0, ()))
     return _lanes_on(size, min(count, WIDTH // size))
 
 
-def pattern(frame: Frame, op: Instruction, size: int, number: int) -> Register:
+def pattern(frame: VectorFrame, op: Instruction, size: int, number: int) -> Register:
     """`number` is a MaskPattern."""
     frame.steps.append((op, same_lanes, 0, ()))
     lanes = WIDTH // size
@@ -41,7 +41,7 @@ def pattern(frame: Frame, op: Instruction, size: int, number: int) -> Register:
     return _lanes_on(size, min(counts[number], lanes), {10: 3, 11: 4}.get(number, 1))
 
 
-def mask_register(frame: Frame, op: Instruction) -> Register:
+def mask_register(frame: VectorFrame, op: Instruction) -> Register:
     """What SetVectorMask has set, with a bit for each element."""
     words = b"".join(each.mask.to_bytes(16, "little") for each in frame.settings)
     bits = np.unpackbits(np.frombuffer(words, np.uint8), bitorder="little").reshape(-1, 128)
@@ -49,7 +49,7 @@ def mask_register(frame: Frame, op: Instruction) -> Register:
     return frame.result(op, same_lanes, WIDTH, bits[:, : WIDTH // size].repeat(size, axis=1), None)
 
 
-def mask_logic(frame: Frame, op: Instruction, mask: Register, *sources: Register) -> Register:
+def mask_logic(frame: VectorFrame, op: Instruction, mask: Register, *sources: Register) -> Register:
     bits = op.function(frame.control)(*(each.data & 1 for each in sources))
     causes = worst(*(each.causes for each in sources))
     if causes is not None and op.name != "MaskXor" and len(sources) > 1:
@@ -65,7 +65,7 @@ def mask_logic(frame: Frame, op: Instruction, mask: Register, *sources: Register
     return result
 
 
-def mask_from_bits(frame: Frame, op: Instruction, number: int, source: Register) -> Register:
+def mask_from_bits(frame: VectorFrame, op: Instruction, number: int, source: Register) -> Register:
     """One part of a register has a bit for each lane."""
     size = op.source.size
     length = WIDTH // size // 8
@@ -83,7 +83,7 @@ def mask_from_bits(frame: Frame, op: Instruction, number: int, source: Register)
     )
 
 
-def mask_bits(frame: Frame, op: Instruction, mask: Register) -> Register:
+def mask_bits(frame: VectorFrame, op: Instruction, mask: Register) -> Register:
     """The opposite: a register that starts with a bit for each lane."""
     count = WIDTH // op.source.size
     packed = packed_bits(mask.data[:, :: op.source.size], mask.lane_causes(count))
@@ -94,7 +94,7 @@ def _whole_slots(needed: int, extent: int) -> Sequence[int]:
     return [round_up(needed, 4)]
 
 
-def mask_of_slots(frame: Frame, op: Instruction, place: int, mask: Register) -> Register:
+def mask_of_slots(frame: VectorFrame, op: Instruction, place: int, mask: Register) -> Register:
     """Turns a mask of narrow lanes into one of wide lanes.
 
     Each obeys the lane at one place in it.

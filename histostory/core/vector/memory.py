@@ -7,10 +7,10 @@ import numpy as np
 
 from histostory.core.core import element_at
 from histostory.core.spans import BLOCK
-from histostory.core.ub import View
+from histostory.core.ub import UbView
 from histostory.core.vector import banks, lanes, undefined
 from histostory.core.vector.elements import UNSIGNED
-from histostory.core.vector.frame import WIDTH, Frame, Register, Scattered, Side
+from histostory.core.vector.frame import WIDTH, AccessKind, Register, Scattered, VectorFrame
 from histostory.core.vector.instructions import Instruction
 from histostory.core.vector.undefined import Causes, by_byte, by_lane, worst
 from histostory.errors import Position
@@ -25,10 +25,10 @@ def stored(needed: int, extent: int) -> Sequence[int]:
     return [extent] * 3
 
 
-def locate(frame: Frame, where: Position, pointer: int, alignment: int) -> tuple[View, int]:
+def locate(frame: VectorFrame, where: Position, pointer: int, alignment: int) -> tuple[UbView, int]:
     """The buffer that a pointer is in, and its address."""
     view = frame.memory.find(pointer)
-    if type(view) is not View or view.is_stack:
+    if type(view) is not UbView or view.is_stack:
         view = frame.core_at(where).view_at(pointer, "a vector function")
     address = view.address + pointer - view.base
     if address % alignment:
@@ -38,14 +38,14 @@ def locate(frame: Frame, where: Position, pointer: int, alignment: int) -> tuple
     return view, address
 
 
-def _is_written(frame: Frame, view: View) -> bool:
+def _is_written(frame: VectorFrame, view: UbView) -> bool:
     if view not in frame.is_written:
         frame.is_written[view] = bool(frame.written[frame.rows, view.address : view.end].all())
     return frame.is_written[view]
 
 
 def read(
-    frame: Frame, where: Position, view: View, start: int, length: int
+    frame: VectorFrame, where: Position, view: UbView, start: int, length: int
 ) -> tuple[Array, Causes]:
     stop = start + length
     if start < view.address or stop > view.end:
@@ -58,7 +58,7 @@ def read(
 
 
 def _read_elements(
-    frame: Frame, where: Position, view: View, addresses: Array, size: int, active: Array
+    frame: VectorFrame, where: Position, view: UbView, addresses: Array, size: int, active: Array
 ) -> tuple[Array, Causes]:
     """An element that is off gives zero."""
     is_inside = (addresses >= view.address) & (addresses < view.end)
@@ -81,14 +81,14 @@ def _read_elements(
 
 
 def _require_inside(
-    frame: Frame, where: Position, view: View, start: int, stop: int, row: int = 0
+    frame: VectorFrame, where: Position, view: UbView, start: int, stop: int, row: int = 0
 ) -> None:
     if start < view.address or stop > view.end:
         frame.core_at(where, row).fail_outside("a store", view, start - view.address, stop - start)
 
 
 def write(
-    frame: Frame, where: Position, view: View, start: int, data: Array, causes: Causes
+    frame: VectorFrame, where: Position, view: UbView, start: int, data: Array, causes: Causes
 ) -> None:
     stop = start + data.shape[1]
     _require_inside(frame, where, view, start, stop)
@@ -103,9 +103,9 @@ def write(
 
 
 def _write_elements(
-    frame: Frame,
+    frame: VectorFrame,
     op: Instruction,
-    view: View,
+    view: UbView,
     addresses: Array,
     active: Array,
     values: Array,
@@ -134,10 +134,12 @@ def _write_elements(
         frame.is_written = dict.fromkeys(frame.is_written, False)
     frame.data.ravel().view(UNSIGNED[size])[index] = values
     frame.written.ravel().view(UNSIGNED[size])[index] = flags
-    _note_elements(frame, Side.VEC_STORE, view, np.where(active, addresses, -1), size)
+    _note_elements(frame, AccessKind.VEC_STORE, view, np.where(active, addresses, -1), size)
 
 
-def _note_elements(frame: Frame, side: Side, view: View, addresses: Array, size: int) -> None:
+def _note_elements(
+    frame: VectorFrame, side: AccessKind, view: UbView, addresses: Array, size: int
+) -> None:
     own = np.where((addresses >= view.address) & (addresses < view.end), addresses, -1)
     if (own == own[0]).all():  # the checks are much quicker with one row for all the cores
         own = own[:1].copy()
@@ -148,12 +150,12 @@ def _note_elements(frame: Frame, side: Side, view: View, addresses: Array, size:
 
 
 def _loaded(
-    frame: Frame, op: Instruction, view: View, start: int, length: int, grain: int = 1
+    frame: VectorFrame, op: Instruction, view: UbView, start: int, length: int, grain: int = 1
 ) -> Register:
     data, causes = read(frame, op.where, view, start, length)
     step = len(frame.steps)
     frame.steps.append((op, lanes.same_lanes, WIDTH, ()))
-    frame.accesses.append((step, Side.VEC_LOAD, view, start, length, grain, None))
+    frame.accesses.append((step, AccessKind.VEC_LOAD, view, start, length, grain, None))
     return Register(data, causes, step)
 
 
@@ -169,7 +171,7 @@ def _distributed(data: Array, distribution: int, size: int) -> Array:
 
 
 def load(
-    frame: Frame, op: Instruction, pointer: int, distribution: int, size: int, registers: int
+    frame: VectorFrame, op: Instruction, pointer: int, distribution: int, size: int, registers: int
 ) -> Register:
     length = (
         registers * WIDTH,
@@ -191,7 +193,7 @@ def load(
 
 
 def store(
-    frame: Frame,
+    frame: VectorFrame,
     op: Instruction,
     pointer: int,
     distribution: int,
@@ -220,7 +222,7 @@ def store(
                 data[:, :length],
                 None if causes is None else causes[:, :length],
             )
-            frame.accesses.append((step, Side.VEC_STORE, view, start, length, 1, None))
+            frame.accesses.append((step, AccessKind.VEC_STORE, view, start, length, 1, None))
         return
     addresses = start + kept * np.arange(count)
     _store_masked(
@@ -233,9 +235,9 @@ def _low_parts(data: Array, size: int, kept: int) -> Array:
 
 
 def _store_masked(
-    frame: Frame,
+    frame: VectorFrame,
     op: Instruction,
-    view: View,
+    view: UbView,
     addresses: Array,
     mask: Register,
     values: Array,
@@ -250,9 +252,9 @@ def _store_masked(
 
 
 def _store_bytes(
-    frame: Frame,
+    frame: VectorFrame,
     op: Instruction,
-    view: View,
+    view: UbView,
     start: int,
     length: int,
     source: Register,
@@ -270,7 +272,7 @@ def _store_bytes(
             data[:, :length],
             None if causes is None else causes[:, :length],
         )
-        frame.accesses.append((step, Side.VEC_STORE, view, start, length, 1, None))
+        frame.accesses.append((step, AccessKind.VEC_STORE, view, start, length, 1, None))
     return step
 
 
@@ -283,7 +285,12 @@ def _blocks_on(op: Instruction, mask: Register) -> Array:
 
 
 def _load_at(
-    frame: Frame, op: Instruction, view: View, blocks: Array, mask: Register, *others: Register
+    frame: VectorFrame,
+    op: Instruction,
+    view: UbView,
+    blocks: Array,
+    mask: Register,
+    *others: Register,
 ) -> Register:
     """A block is read if any lane of it is on."""
     active = _blocks_on(op, mask).repeat(BLOCK // 8, axis=1)
@@ -293,9 +300,9 @@ def _load_at(
 
 
 def _gathered(
-    frame: Frame,
+    frame: VectorFrame,
     op: Instruction,
-    view: View,
+    view: UbView,
     addresses: Array,
     active: Array,
     size: int,
@@ -308,12 +315,12 @@ def _gathered(
         core.fail_outside("a gather", view, int(addresses[row, lane]) - view.address, size)
     data, causes = _read_elements(frame, op.where, view, addresses, size, active)
     result = frame.result(op, lanes.active_lanes, WIDTH, data, causes, *operands)
-    _note_elements(frame, Side.VEC_LOAD, view, np.where(active, addresses, -1), size)
+    _note_elements(frame, AccessKind.VEC_LOAD, view, np.where(active, addresses, -1), size)
     return result
 
 
 def load_blocks(
-    frame: Frame, op: Instruction, pointer: int, stride: int, mask: Register
+    frame: VectorFrame, op: Instruction, pointer: int, stride: int, mask: Register
 ) -> Register:
     view, start = locate(frame, op.where, pointer, BLOCK)
     frame.conflicts += max(0, banks.cycles_for_blocks(stride) - op.rate.interval)
@@ -321,7 +328,7 @@ def load_blocks(
 
 
 def store_blocks(
-    frame: Frame, op: Instruction, pointer: int, stride: int, mask: Register, source: Register
+    frame: VectorFrame, op: Instruction, pointer: int, stride: int, mask: Register, source: Register
 ) -> None:
     view, start = locate(frame, op.where, pointer, BLOCK)
     size = op.source.size
@@ -334,7 +341,7 @@ def store_blocks(
 
 
 def gather_blocks(
-    frame: Frame, op: Instruction, pointer: int, mask: Register, index: Register
+    frame: VectorFrame, op: Instruction, pointer: int, mask: Register, index: Register
 ) -> Register:
     view, start = locate(frame, op.where, pointer, BLOCK)
     active = _blocks_on(op, mask)
@@ -353,7 +360,9 @@ def gather_blocks(
 # Elements at indices
 
 
-def _offsets(frame: Frame, op: Instruction, index: Register, size: int, active: Array) -> Array:
+def _offsets(
+    frame: VectorFrame, op: Instruction, index: Register, size: int, active: Array
+) -> Array:
     count, causes = active.shape[1], by_lane(index.causes, size)
     frame.require_defined(
         op.where,
@@ -364,19 +373,19 @@ def _offsets(frame: Frame, op: Instruction, index: Register, size: int, active: 
     return index.data.view(UNSIGNED[size])[:, :count].astype(np.int64)
 
 
-def _count_conflicts(frame: Frame, addresses: Array, size: int) -> None:
+def _count_conflicts(frame: VectorFrame, addresses: Array, size: int) -> None:
     frame.conflicts += np.maximum(banks.cycles_for_elements(addresses, size) - 1, 0)
 
 
 def _indexed(
-    frame: Frame,
+    frame: VectorFrame,
     op: Instruction,
     pointer: int,
     mask: Register,
     index: Register,
     index_size: int,
     count: int,
-) -> tuple[View, Array, Array]:
+) -> tuple[UbView, Array, Array]:
     """The buffer, and each lane's address and whether it is on."""
     size = op.source.size
     if index.bytes().shape[1] < count * index_size:
@@ -395,7 +404,7 @@ def _indexed(
 
 
 def gather(
-    frame: Frame,
+    frame: VectorFrame,
     op: Instruction,
     pointer: int,
     index_size: int,
@@ -419,7 +428,7 @@ def gather(
 
 
 def scatter(
-    frame: Frame,
+    frame: VectorFrame,
     op: Instruction,
     pointer: int,
     index_size: int,
@@ -456,13 +465,13 @@ def _going_on_at(address: Any, step: int) -> Register:
     return Register(np.reshape(address, (-1, 1)), None, step)
 
 
-def prime(frame: Frame, op: Instruction, pointer: int) -> Register:
+def prime(frame: VectorFrame, op: Instruction, pointer: int) -> Register:
     _, start = locate(frame, op.where, pointer, 1)
     return _going_on_at(start, frame.note(op, stored, 0))
 
 
 def load_unaligned(
-    frame: Frame, op: Instruction, pointer: int, registers: int, state: Register
+    frame: VectorFrame, op: Instruction, pointer: int, registers: int, state: Register
 ) -> Register:
     """The prelude primes the state for the next load, at no cost."""
     view, start = locate(frame, op.where, pointer, op.source.size)
@@ -473,7 +482,7 @@ def load_unaligned(
     return _loaded(frame, op, view, start, registers * WIDTH, op.source.size)
 
 
-def _continue_store(frame: Frame, op: Instruction, state: Register, start: Any) -> None:
+def _continue_store(frame: VectorFrame, op: Instruction, state: Register, start: Any) -> None:
     if (where := frame.held.pop(state.maker, None)) is None:
         return
     is_lost = (state.data[:, 0] % BLOCK != 0) & (state.data[:, 0] != start)
@@ -486,14 +495,19 @@ def _continue_store(frame: Frame, op: Instruction, state: Register, start: Any) 
         )
 
 
-def _hold(frame: Frame, op: Instruction, end: Any, step: int) -> Register:
+def _hold(frame: VectorFrame, op: Instruction, end: Any, step: int) -> Register:
     if np.any(end % BLOCK):
         frame.held[step] = op.where
     return _going_on_at(end, step)
 
 
 def store_unaligned(
-    frame: Frame, op: Instruction, pointer: int, length: int, state: Register, source: Register
+    frame: VectorFrame,
+    op: Instruction,
+    pointer: int,
+    length: int,
+    state: Register,
+    source: Register,
 ) -> Register:
     view, start = locate(frame, op.where, pointer, op.source.size)
     if length > source.bytes().shape[1]:
@@ -507,7 +521,12 @@ def store_unaligned(
 
 
 def store_squeezed(
-    frame: Frame, op: Instruction, pointer: int, advances: bool, state: Register, source: Register
+    frame: VectorFrame,
+    op: Instruction,
+    pointer: int,
+    advances: bool,
+    state: Register,
+    source: Register,
 ) -> Register:
     """What the last Squeeze has left, at the offset in the register AR."""
     view, base = locate(frame, op.where, pointer, op.source.size)
@@ -527,16 +546,16 @@ def store_squeezed(
     return _hold(frame, op, starts + lengths, step)
 
 
-def flush_store(frame: Frame, op: Instruction, state: Register) -> None:
+def flush_store(frame: VectorFrame, op: Instruction, state: Register) -> None:
     frame.held.pop(state.maker, None)
     frame.note(op, stored, 0)
 
 
-def go_on(frame: Frame, op: Instruction, pointer: int) -> Register:
+def go_on(frame: VectorFrame, op: Instruction, pointer: int) -> Register:
     return _going_on_at(locate(frame, op.where, pointer, 1)[1], -1)
 
 
-def clear_address(frame: Frame, op: Instruction) -> None:
+def clear_address(frame: VectorFrame, op: Instruction) -> None:
     for settings in frame.settings:
         settings.address = 0
 
@@ -544,7 +563,7 @@ def clear_address(frame: Frame, op: Instruction) -> None:
 # Masks, which take a bit for each of their bytes here
 
 
-def load_mask(frame: Frame, op: Instruction, pointer: int, distribution: int) -> Register:
+def load_mask(frame: VectorFrame, op: Instruction, pointer: int, distribution: int) -> Register:
     length = (32, 16, 64)[distribution]
     view, start = locate(frame, op.where, pointer, min(length, BLOCK))
     result = _loaded(frame, op, view, start, length)
@@ -556,7 +575,7 @@ def load_mask(frame: Frame, op: Instruction, pointer: int, distribution: int) ->
 
 
 def store_mask(
-    frame: Frame, op: Instruction, pointer: int, is_packed: bool, mask: Register
+    frame: VectorFrame, op: Instruction, pointer: int, is_packed: bool, mask: Register
 ) -> None:
     step = 1 + is_packed
     view, start = locate(frame, op.where, pointer, BLOCK // step)
@@ -569,6 +588,6 @@ def ordering(needed: int, extent: int) -> Sequence[int]:
     return ()
 
 
-def barrier(frame: Frame, op: Instruction, earlier: int, later: int) -> None:
-    """Each operand has a bit for every `Side`."""
-    frame.steps.append((op, ordering, earlier << len(Side) | later, ()))
+def barrier(frame: VectorFrame, op: Instruction, earlier: int, later: int) -> None:
+    """Each operand has a bit for every `AccessKind`."""
+    frame.steps.append((op, ordering, earlier << len(AccessKind) | later, ()))

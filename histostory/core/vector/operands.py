@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from histostory.core.core import Core, Operand
-from histostory.core.spans import BLOCK, Footprint, Runs, Span, covered, footprints
-from histostory.core.ub import View
+from histostory.core.spans import BLOCK, ByteSet, Footprint, Span, covered, footprints
+from histostory.core.ub import UbView
 from histostory.core.vector import banks, undefined
 from histostory.core.vector.elements import UNSIGNED
 from histostory.core.vector.undefined import Causes, by_lane, worst
@@ -51,10 +51,10 @@ def _positions(lanes: int, count: int, mask: int | None) -> Array:
     return np.flatnonzero(np.resize([mask >> lane & 1 for lane in range(lanes)], count))
 
 
-class Place(NamedTuple):
+class UbOperand(NamedTuple):
     """Some elements in UB."""
 
-    view: View
+    view: UbView
     size: int
     elements: slice | Array  # their numbers among all of that size in UB
     footprint: Footprint | None  # of those that lie in the buffer
@@ -68,7 +68,7 @@ class Place(NamedTuple):
             np.arange(index.start, index.stop) if isinstance(index, slice) else index
         ) * self.size
 
-    def part(self, chosen: Array) -> "Place":
+    def part(self, chosen: Array) -> "UbOperand":
         outside = None if self.outside is None else self.outside[chosen]
         return self._replace(elements=self.addresses[chosen] // self.size, outside=outside)
 
@@ -86,14 +86,14 @@ def adjacent(
     size: int,
     is_written: bool,
     alignment: int = BLOCK,
-) -> Place:
+) -> UbOperand:
     view = core.view_at(pointer, name)
     start = view.address + pointer - view.base
     if start % alignment or start < view.address or start + count * size > view.end:
         if not is_written and not start % alignment:
             return at_offsets(core, name, pointer, np.arange(count) * size, size, False, alignment)
         core.in_ub(name, pointer, count * size, (), alignment)  # which words the fault
-    return Place(
+    return UbOperand(
         view,
         size,
         slice(start // size, start // size + count),
@@ -110,7 +110,7 @@ def at_offsets(
     is_written: bool,
     alignment: int = BLOCK,
     footprint: Footprint | None = None,
-) -> Place:
+) -> UbOperand:
     """The offsets are in bytes. `footprint` is theirs, if that is known already."""
     view = core.view_at(pointer, name)
     start = view.address + pointer - view.base
@@ -118,14 +118,16 @@ def at_offsets(
         core.in_ub(name, pointer, 0, (), alignment)
     addresses = start + offsets
     if footprint and view.address <= start + footprint.start and start + footprint.stop <= view.end:
-        return Place(view, size, addresses // size, _moved(footprint, start))
+        return UbOperand(view, size, addresses // size, _moved(footprint, start))
     outside = (addresses < view.address) | (addresses >= view.end)
     is_beyond_ub = (addresses < 0) | (addresses >= len(core.data))
     if (outside if is_written else is_beyond_ub).any():
         low = int(addresses.min())
         core.fail_outside(name, view, low - view.address, int(addresses.max()) + size - low)
     footprint = _footprint(addresses[~outside], size)
-    return Place(view, size, addresses // size, footprint, 1, outside if outside.any() else None)
+    return UbOperand(
+        view, size, addresses // size, footprint, 1, outside if outside.any() else None
+    )
 
 
 def _footprint(addresses: Array, size: int) -> Footprint | None:
@@ -138,7 +140,7 @@ def _footprint(addresses: Array, size: int) -> Footprint | None:
 def _moved(footprint: Footprint, distance: int) -> Footprint:
     if isinstance(footprint, Span):
         return footprint._replace(start=footprint.start + distance)
-    return Runs((np.frombuffer(footprint.edges, np.int64) + distance).tobytes())
+    return ByteSet((np.frombuffer(footprint.edges, np.int64) + distance).tobytes())
 
 
 @lru_cache(256)
@@ -158,7 +160,7 @@ def along(
     size: int,
     operand: int,
     is_written: bool = False,
-) -> Place:
+) -> UbOperand:
     """`operand` says which of the walk's strides are this tensor's."""
     if not walk.strides:
         return adjacent(core, name, pointer, walk.length, size, is_written)
@@ -176,7 +178,7 @@ def along(
     )
 
 
-def read(core: Core, place: Place) -> tuple[Array, Causes]:
+def read(core: Core, place: UbOperand) -> tuple[Array, Causes]:
     """The elements' bits, and by lane the causes of those that are undefined."""
     view, size, index, footprint, _, outside = place
     values = core.data.view(UNSIGNED[size])[index]
@@ -192,7 +194,7 @@ def read(core: Core, place: Place) -> tuple[Array, Causes]:
     return values, causes
 
 
-def write(core: Core, place: Place, values: Array, causes: Causes = None) -> None:
+def write(core: Core, place: UbOperand, values: Array, causes: Causes = None) -> None:
     bits = UNSIGNED[place.size]
     ones = bits.type(int.from_bytes(b"\1" * place.size, "little"))
     values = values.view(bits)
@@ -206,7 +208,7 @@ def write(core: Core, place: Place, values: Array, causes: Causes = None) -> Non
 
 def offsets_at(
     core: Core, name: str, pointer: int, positions: Array, multiple: int
-) -> tuple[Place, Array]:
+) -> tuple[UbOperand, Array]:
     """Some elements of a tensor of offsets in bytes."""
     place = at_offsets(core, name, pointer, 4 * positions, 4, False)
     offsets, causes = read(core, place)
@@ -228,17 +230,17 @@ def in_every_lane(walk: Walk, values: Array, filler: Array | int = 0) -> Array:
     return grid.reshape(-1, walk.lanes)
 
 
-def uses(places: list[Place]) -> list[Operand]:
+def uses(places: list[UbOperand]) -> list[Operand]:
     return [Operand(each.view, each.footprint) for each in places if each.footprint]
 
 
-def meet(a: Place, b: Place) -> bool:
+def meet(a: UbOperand, b: UbOperand) -> bool:
     """Whether their ranges do."""
     first, second = a.footprint, b.footprint
     return bool(first and second and first.start < second.stop and second.start < first.stop)
 
 
-def require_apart(core: Core, name: str, target: Place, source: Place) -> None:
+def require_apart(core: Core, name: str, target: UbOperand, source: UbOperand) -> None:
     if meet(target, source):
         marks = np.zeros(len(core.data), bool)
         for byte in range(target.size):
@@ -251,7 +253,7 @@ def require_apart(core: Core, name: str, target: Place, source: Place) -> None:
             )
 
 
-def feeds_itself(core: Core, name: str, walk: Walk, target: Place, source: Place) -> bool:
+def feeds_itself(core: Core, name: str, walk: Walk, target: UbOperand, source: UbOperand) -> bool:
     """Whether each repeat works in place on the result of the one before it.
 
     Any other way in which a result can land on what is still to be read is a fault.

@@ -11,8 +11,8 @@ from histostory.core.vector import banks, operands
 from histostory.core.vector.frame import WIDTH
 from histostory.core.vector.instructions import Instruction
 from histostory.core.vector.operands import (
-    Place,
     Strides,
+    UbOperand,
     Walk,
     adjacent,
     along,
@@ -29,10 +29,10 @@ _LIST = 16  # blocks that TransDataTo5HD takes in a repeat
 def move(
     unit: VectorUnit,
     op: Instruction,
-    targets: list[Place],
-    sources: list[Place],
+    targets: list[UbOperand],
+    sources: list[UbOperand],
     arrange: Callable[..., Iterable[Array]],
-    indices: Sequence[Place] = (),
+    indices: Sequence[UbOperand] = (),
     may_overlap: bool = False,
 ) -> None:
     """`arrange` makes the targets' elements from the sources'.
@@ -59,7 +59,7 @@ def _as_it_is(values: Array) -> Sequence[Array]:
 
 def _scattered(
     unit: VectorUnit, op: Instruction, pointer: int, offsets: Array, walk: Walk, is_written: bool
-) -> Place:
+) -> UbOperand:
     place = at_offsets(
         unit.core, op.name, pointer, offsets, op.source.size, is_written, op.source.size
     )
@@ -108,7 +108,7 @@ def scatter(
 
 def _blocks(
     unit: VectorUnit, op: Instruction, to: int, repeats: int, strides: Strides, size: int
-) -> Place:
+) -> UbOperand:
     walk = Walk(WIDTH // size, repeats * WIDTH // size, None, (strides,))
     return along(unit.core, op.name, to, walk, size, 0, True)
 
@@ -141,7 +141,7 @@ def blocks_of_one(
 
 def _whole(
     unit: VectorUnit, op: Instruction, pointers: Sequence[int], count: int, is_written: bool
-) -> list[Place]:
+) -> list[UbOperand]:
     return [
         adjacent(unit.core, op.name, each, count, op.source.size, is_written) for each in pointers
     ]
@@ -198,7 +198,7 @@ def transpose_blocks(
     length = min(_LIST, BLOCK // size)
     steps = np.arange(repeats) + (repeats == 1)  # a single repeat starts one stride on
 
-    def listed(pointer: int, stride: int, is_high: int, is_written: bool) -> list[Place]:
+    def listed(pointer: int, stride: int, is_high: int, is_written: bool) -> list[UbOperand]:
         offsets = (steps[:, None] * stride * BLOCK + np.arange(length) * size).ravel()
         offsets += _LIST * (is_high and size == 1)
         pointers = (

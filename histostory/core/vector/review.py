@@ -15,35 +15,35 @@ import numpy as np
 
 from histostory.core.core import element_at
 from histostory.core.spans import Footprint, covered, footprints
-from histostory.core.ub import View
+from histostory.core.ub import UbView
 from histostory.core.vector import memory
 from histostory.core.vector.chains import longest_chain
-from histostory.core.vector.frame import NO_MAKER, WIDTH, Access, Side, Step
+from histostory.core.vector.frame import NO_MAKER, WIDTH, AccessKind, Step, VectorAccess
 from histostory.core.vector.schedule import Task, VectorWork, scheduled
 from histostory.core.vector.table import Rate
 from histostory.errors import KernelError, Position
 from histostory.ir.types import Array, ceil_div, round_up
 
-_STORES = Side.VEC_STORE, Side.SCALAR_STORE
+_STORES = AccessKind.VEC_STORE, AccessKind.SCALAR_STORE
 # A line that is one call, with its first two arguments. Neither has a comma in it.
 _CALL = re.compile(r"\s*[\w:]+(?:<[^;()]*>)?\(([^,;]+),([^,;]+)(?:,[^;]*)?\);\s*(?://.*)?")
 _DIVISION_INSTRUCTIONS = 32  # a guess, which only shares a function's time among its lines
 
 
-class Touched(NamedTuple):
-    view: View
+class ViewFootprints(NamedTuple):
+    view: UbView
     is_write: bool
     footprints: list[Footprint | None]  # one for all the cores, or one for each
     where: Position
 
 
 class Review(NamedTuple):
-    touched: list[Touched]
+    touched: list[ViewFootprints]
     work: VectorWork
 
 
 def review(
-    steps: Sequence[Step], accesses: Sequence[Access], jumps: Collection[int], checks: bool
+    steps: Sequence[Step], accesses: Sequence[VectorAccess], jumps: Collection[int], checks: bool
 ) -> Review:
     """`jumps` has the steps before which a loop starts, repeats or ends."""
     work = _work(steps, accesses, jumps)
@@ -54,7 +54,7 @@ def review(
     return Review(_touched(steps, needed), work)
 
 
-def _needed(steps: Sequence[Step], accesses: Sequence[Access]) -> Iterator[Access]:
+def _needed(steps: Sequence[Step], accesses: Sequence[VectorAccess]) -> Iterator[VectorAccess]:
     """The accesses, with each load cut to the bytes that matter and lie in its buffer."""
     needs = [0] * (len(steps) + 1)  # the last is for operands that no step made
     for index in reversed(range(len(steps))):
@@ -62,7 +62,7 @@ def _needed(steps: Sequence[Step], accesses: Sequence[Access]) -> Iterator[Acces
         for maker, need in zip(makers, reach(needs[index], extent)):
             needs[maker] = max(needs[maker], need)
     for access in accesses:
-        if access.side is not Side.VEC_LOAD or (access.scattered and needs[access.step]):
+        if access.side is not AccessKind.VEC_LOAD or (access.scattered and needs[access.step]):
             yield access
             continue
         length = round_up(ceil_div(needs[access.step] * access.length, WIDTH), access.grain)
@@ -72,7 +72,7 @@ def _needed(steps: Sequence[Step], accesses: Sequence[Access]) -> Iterator[Acces
             yield access._replace(start=start, length=stop - start)
 
 
-def _marks(accesses: Sequence[Access], low: int, high: int) -> Array:
+def _marks(accesses: Sequence[VectorAccess], low: int, high: int) -> Array:
     """Which bytes from `low` up to `high` they touch, as [core, byte] or with a single row."""
     plain = np.array([(e.start, e.start + e.length) for e in accesses if not e.scattered], int)
     starts, stops = plain.reshape(-1, 2).T
@@ -91,29 +91,29 @@ def _marks(accesses: Sequence[Access], low: int, high: int) -> Array:
     return marks
 
 
-def _touched(steps: Sequence[Step], accesses: Sequence[Access]) -> list[Touched]:
-    groups: dict[tuple[View, bool], list[Access]] = defaultdict(list)
+def _touched(steps: Sequence[Step], accesses: Sequence[VectorAccess]) -> list[ViewFootprints]:
+    groups: dict[tuple[UbView, bool], list[VectorAccess]] = defaultdict(list)
     for access in accesses:
         groups[access.view, access.side in _STORES].append(access)
     found = []
     for (view, is_write), own in groups.items():
         low, high = min(e.start for e in own), max(e.start + e.length for e in own)
         where = steps[own[0].step].op.where
-        found.append(Touched(view, is_write, footprints(_marks(own, low, high), low), where))
+        found.append(ViewFootprints(view, is_write, footprints(_marks(own, low, high), low), where))
     return found
 
 
-def _sides(step: Step) -> tuple[list[Side], list[Side]]:
+def _sides(step: Step) -> tuple[list[AccessKind], list[AccessKind]]:
     """What a barrier waits for, and what it holds back."""
-    earlier, later = divmod(step.extent, 1 << len(Side))
-    return [e for e in Side if earlier >> e & 1], [e for e in Side if later >> e & 1]
+    earlier, later = divmod(step.extent, 1 << len(AccessKind))
+    return [e for e in AccessKind if earlier >> e & 1], [e for e in AccessKind if later >> e & 1]
 
 
-def _predecessors(steps: Sequence[Step], accesses: Sequence[Access]) -> dict[int, int]:
+def _predecessors(steps: Sequence[Step], accesses: Sequence[VectorAccess]) -> dict[int, int]:
     """For the step of each access, a bit for every access that is sure to come before it."""
     numbered = {access.step: (number, access.side) for number, access in enumerate(accesses)}
     behind = [0] * (len(steps) + 1)
-    done, before = [0] * len(Side), [0] * len(Side)
+    done, before = [0] * len(AccessKind), [0] * len(AccessKind)
     for index, step in enumerate(steps):
         if step.reach is memory.ordering:
             earlier, later = _sides(step)
@@ -128,14 +128,14 @@ def _predecessors(steps: Sequence[Step], accesses: Sequence[Access]) -> dict[int
     return {index: behind[index] for index in numbered}
 
 
-def _rivals(accesses: Sequence[Access]) -> Iterator[tuple[Access, Access]]:
+def _rivals(accesses: Sequence[VectorAccess]) -> Iterator[tuple[VectorAccess, VectorAccess]]:
     """The pairs whose ranges meet, and of which one stores.
 
     A store hides the earlier accesses that it covers: what follows it follows them too.
     """
-    cells: dict[int, list[Access]] = defaultdict(list)
+    cells: dict[int, list[VectorAccess]] = defaultdict(list)
     stored = {n for e in accesses if e.side in _STORES for n in _cells(e)}
-    loads: dict[int, list[Access]] = defaultdict(list)
+    loads: dict[int, list[VectorAccess]] = defaultdict(list)
     for access in accesses:
         is_store, stop = access.side in _STORES, access.start + access.length
         seen = set()
@@ -156,11 +156,11 @@ def _rivals(accesses: Sequence[Access]) -> Iterator[tuple[Access, Access]]:
             (cells if is_store else loads)[cell].append(access)
 
 
-def _cells(access: Access) -> range:
+def _cells(access: VectorAccess) -> range:
     return range(access.start // WIDTH, (access.start + access.length - 1) // WIDTH + 1)
 
 
-def _may_overlap(accesses: Sequence[Access]) -> list[Access]:
+def _may_overlap(accesses: Sequence[VectorAccess]) -> list[VectorAccess]:
     """Leaves out the scattered accesses that touch no byte twice, since their ranges say little."""
     scattered = [each for each in accesses if each.scattered]
     if not scattered or not any(each.side in _STORES for each in accesses):
@@ -185,14 +185,14 @@ def _may_overlap(accesses: Sequence[Access]) -> list[Access]:
 
 
 def _require_barriers(
-    steps: Sequence[Step], accesses: Sequence[Access], needed: Sequence[Access]
+    steps: Sequence[Step], accesses: Sequence[VectorAccess], needed: Sequence[VectorAccess]
 ) -> None:
     numbers = {access.step: number for number, access in enumerate(accesses)}
     predecessors: dict[int, int] = {}
     for first, second in _rivals(_may_overlap(needed)):
-        if min(first.side, second.side) >= Side.SCALAR_STORE:  # scalar code is in order
+        if min(first.side, second.side) >= AccessKind.SCALAR_STORE:  # scalar code is in order
             continue
-        if second.side is Side.VEC_STORE and _share_a_register(steps, first, second):
+        if second.side is AccessKind.VEC_STORE and _share_a_register(steps, first, second):
             continue
         predecessors = predecessors or _predecessors(steps, accesses)
         if predecessors[second.step] >> numbers[first.step] & 1:
@@ -207,18 +207,18 @@ def _require_barriers(
             raise _unordered(steps, first, second, low + int(common.argmax()))
 
 
-def _share_a_register(steps: Sequence[Step], first: Access, second: Access) -> bool:
+def _share_a_register(steps: Sequence[Step], first: VectorAccess, second: VectorAccess) -> bool:
     """The chip keeps such accesses in order.
 
     Steps know values and not variables, so this goes by the name that two lines of a file give.
     """
     one, other = steps[first.step].op.where, steps[second.step].op.where
-    if one.file != other.file or one.line == other.line or first.side > Side.VEC_LOAD:
+    if one.file != other.file or one.line == other.line or first.side > AccessKind.VEC_LOAD:
         return False
     earlier, later = _CALL.fullmatch(one.text), _CALL.fullmatch(other.text)
     if not earlier or not later:
         return False
-    name = earlier[1 if first.side is Side.VEC_LOAD else 2].strip()
+    name = earlier[1 if first.side is AccessKind.VEC_LOAD else 2].strip()
     return name.isidentifier() and name == later[2].strip()
 
 
@@ -226,7 +226,9 @@ def _store_the_same(first: Step, second: Step) -> bool:
     return bool(first.makers) and first.makers[-1] == second.makers[-1] != NO_MAKER
 
 
-def _unordered(steps: Sequence[Step], first: Access, second: Access, address: int) -> KernelError:
+def _unordered(
+    steps: Sequence[Step], first: VectorAccess, second: VectorAccess, address: int
+) -> KernelError:
     verbs = ["store" if each.side in _STORES else "load" for each in (second, first)]
     summary = (
         f"a {verbs[0]} of {element_at(second.view, address)} may overtake the {verbs[1]} of it "
@@ -239,7 +241,7 @@ def _unordered(steps: Sequence[Step], first: Access, second: Access, address: in
     )
 
 
-def _rates(steps: Sequence[Step], accesses: Sequence[Access]) -> list[Rate]:
+def _rates(steps: Sequence[Step], accesses: Sequence[VectorAccess]) -> list[Rate]:
     """What each step takes, given whether its operands are single registers or pairs."""
     rates = [step.op.rate for step in steps]
     for index, (op, _, _, makers) in enumerate(steps):
@@ -252,10 +254,14 @@ def _rates(steps: Sequence[Step], accesses: Sequence[Access]) -> list[Rate]:
     return rates
 
 
-def _work(steps: Sequence[Step], accesses: Sequence[Access], jumps: Collection[int]) -> VectorWork:
+def _work(
+    steps: Sequence[Step], accesses: Sequence[VectorAccess], jumps: Collection[int]
+) -> VectorWork:
     sides = {access.step: access.side for access in accesses}
-    since: list[list[int]] = [[] for _ in Side]  # the accesses that no barrier has waited for yet
-    gates: list[list[int]] = [[] for _ in Side]  # the last barrier that holds each side back
+    since: list[list[int]] = [
+        [] for _ in AccessKind
+    ]  # the accesses that no barrier has waited for yet
+    gates: list[list[int]] = [[] for _ in AccessKind]  # the last barrier that holds each side back
     tasks, lines = [], defaultdict[Position, float](float)
     for index, (step, rate) in enumerate(zip(steps, _rates(steps, accesses))):
         after = [maker for maker in step.makers if maker != NO_MAKER]

@@ -15,7 +15,7 @@ from heapq import heappop, heappush, heapreplace
 from typing import NamedTuple
 
 from histostory.core.vector.chains import Chain
-from histostory.core.vector.table import LOAD, MASK, SIGN, STORE, Rate, Unit
+from histostory.core.vector.table import LOAD, MASK, SIGN, STORE, ExecutionUnit, Rate
 from histostory.errors import Position
 
 DISPATCHED_PER_CYCLE, WINDOW = 5, 58
@@ -26,8 +26,8 @@ UNITS, IN_FLIGHT = 2, 7  # the instructions that each unit can have under way
 _FORWARDING = 1  # a result reaches the next instruction this long before its latency is over
 _WRITING_BACK = 3  # and the instruction leaves its unit this long after that latency
 _PASSES_SIMULATED = 96  # of a memory-based call's loop; the rest are like the last of those
-_ARITHMETIC = Unit.EITHER, Unit.FIRST, Unit.SPECIAL
-_WITH_RESULTS = *_ARITHMETIC, Unit.LOAD
+_ARITHMETIC = ExecutionUnit.EITHER, ExecutionUnit.FIRST, ExecutionUnit.SPECIAL
+_WITH_RESULTS = *_ARITHMETIC, ExecutionUnit.LOAD
 
 
 class VectorWork(NamedTuple):
@@ -103,18 +103,18 @@ class _Pipeline:
             self.wait_until(self._window[0])
         start = max(ready, self.slot // DISPATCHED_PER_CYCLE)
         self.slot += 1
-        if unit is Unit.MASK:
+        if unit is ExecutionUnit.MASK:
             return start
         if not is_arithmetic:
-            return (self.loads if unit is Unit.LOAD else self.stores).take(start, interval)
+            return (self.loads if unit is ExecutionUnit.LOAD else self.stores).take(start, interval)
 
         # A unit is as full as its instructions are long, or as their intervals make it.
         work = rate.latency + _WRITING_BACK
-        if unit is Unit.SPECIAL:
+        if unit is ExecutionUnit.SPECIAL:
             start = self.special.take(start, interval)
         else:
             work = max(work, interval * IN_FLIGHT)
-        if unit is Unit.FIRST:
+        if unit is ExecutionUnit.FIRST:
             start = self.first.take(start, work)
         start = self.units.take(start, work)
         heapreplace(self._window, start)
@@ -128,9 +128,9 @@ def _registers_freed(tasks: Sequence[Task]) -> tuple[list[bool], list[int]]:
     frees = [0] * len(tasks)
     for index in reversed(range(len(tasks))):
         rate, after = tasks[index]
-        if rate.unit is not Unit.BARRIER:
+        if rate.unit is not ExecutionUnit.BARRIER:
             # One that is no instruction only hands its operands on.
-            reader = last_reader[index] if rate.unit is Unit.NONE else index
+            reader = last_reader[index] if rate.unit is ExecutionUnit.NONE else index
             for each in after:
                 last_reader[each] = max(last_reader[each], reader)
         frees[last_reader[index]] += takes[index]
@@ -178,7 +178,7 @@ def scheduled(tasks: Sequence[Task], jumps: Collection[int] = ()) -> VectorWork:
         unit_cycles=max(dispatching, accessing, *computing),
         dispatch_cycles=min(cycles, dispatching + drain),
         access_cycles=min(cycles, accessing + drain),
-        barriers=sum(rate.unit is Unit.BARRIER for rate, _ in tasks),
+        barriers=sum(rate.unit is ExecutionUnit.BARRIER for rate, _ in tasks),
         divisions=sum(rate.is_division for rate, _ in tasks),
         is_published=all(rate.is_published for rate, _ in tasks),
     )

@@ -9,7 +9,7 @@ import itertools
 import numpy as np
 
 from histostory.core.vector import undefined
-from histostory.core.vector.elements import UNSIGNED, Element
+from histostory.core.vector.elements import UNSIGNED, ElementType
 from histostory.core.vector.frame import WIDTH
 from histostory.core.vector.instructions import Instruction
 from histostory.core.vector.operands import adjacent, read, require_apart, write
@@ -20,7 +20,7 @@ from histostory.ir.types import FLOAT32, Array, ceil_div
 _GROUP, _LONGEST_LIST = 32, 4095
 
 
-def _order(bits: Array, element: Element, falls: bool = True) -> Array:
+def _order(bits: Array, element: ElementType, falls: bool = True) -> Array:
     """Along the last axis. NaN counts as the largest."""
     keys = bits.astype(UNSIGNED[element.size]).view(element.dtype)
     keys = keys.astype(np.float32) if element.is_float else keys
@@ -141,12 +141,12 @@ def merge(
         _write_records(unit, op, to + shift, *records[order].T, *spoilt[order].T)
 
 
-def _merging_order(scores: Array, owners: Array, element: Element) -> Array:
+def _merging_order(scores: Array, owners: Array, element: ElementType) -> Array:
     """A merge takes each list in its own order, even one that is not sorted as it should be."""
     keys = scores.astype(UNSIGNED[element.size]).view(element.dtype).astype(np.float32)
     for owner in np.unique(owners):
         keys[owners == owner] = np.fmin.accumulate(keys[owners == owner])
-    return _order(keys.view(np.uint32), Element("float32", 4, FLOAT32))
+    return _order(keys.view(np.uint32), ElementType("float32", 4, FLOAT32))
 
 
 def extract(

@@ -19,7 +19,7 @@ from histostory.core.vector.formulas import Formula, of, on_bits, plainly, routi
 from histostory.ir.opcodes import Op
 
 
-class Unit(Enum):
+class ExecutionUnit(Enum):
     EITHER = auto()  # of the two execution units
     FIRST = auto()
     SPECIAL = auto()  # either unit, which takes other instructions during this one's interval
@@ -35,14 +35,14 @@ class Rate(NamedTuple):
 
     interval: int
     latency: int
-    unit: Unit = Unit.EITHER
+    unit: ExecutionUnit = ExecutionUnit.EITHER
     steps: int = 1
     is_published: bool = True
     width: int = 1
     is_division: bool = False  # of integers, for which the chip's file has a further price
 
 
-class Row(NamedTuple):
+class InstructionRow(NamedTuple):
     shape: str
     types: str
     rate: Rate
@@ -83,19 +83,27 @@ CASTS = {
     "float32": "int16 int32 int64 hifloat8 float8_e4m3 float8_e5m2 float16 bfloat16 float32",
 }
 
-FREE = Rate(0, 0, Unit.NONE)
+FREE = Rate(0, 0, ExecutionUnit.NONE)
 SIGN, LOGIC, SUM, PRODUCT, FUSED = Rate(1, 2), Rate(1, 3), Rate(1, 4), Rate(1, 5), Rate(1, 6)
 INTEGER_SUM, INTEGER_PRODUCT = Rate(2, 4), Rate(2, 5)
-EXP, ROOT, LN = Rate(4, 13, Unit.SPECIAL), Rate(4, 14, Unit.SPECIAL), Rate(4, 15, Unit.SPECIAL)
-MASK, BARRIER = Rate(1, 2, Unit.MASK), Rate(0, 0, Unit.BARRIER)
-TOTAL, EXTREME, SHUFFLE = Rate(1, 19, Unit.FIRST), Rate(1, 13, Unit.FIRST), Rate(1, 6, Unit.FIRST)
-LOAD, STORE = Rate(1, 6, Unit.LOAD), Rate(1, 6, Unit.STORE)
-SCATTERED_LOAD, SCATTERED_STORE = Rate(2, 6, Unit.LOAD), Rate(2, 6, Unit.STORE)
+EXP, ROOT, LN = (
+    Rate(4, 13, ExecutionUnit.SPECIAL),
+    Rate(4, 14, ExecutionUnit.SPECIAL),
+    Rate(4, 15, ExecutionUnit.SPECIAL),
+)
+MASK, BARRIER = Rate(1, 2, ExecutionUnit.MASK), Rate(0, 0, ExecutionUnit.BARRIER)
+TOTAL, EXTREME, SHUFFLE = (
+    Rate(1, 19, ExecutionUnit.FIRST),
+    Rate(1, 13, ExecutionUnit.FIRST),
+    Rate(1, 6, ExecutionUnit.FIRST),
+)
+LOAD, STORE = Rate(1, 6, ExecutionUnit.LOAD), Rate(1, 6, ExecutionUnit.STORE)
+SCATTERED_LOAD, SCATTERED_STORE = Rate(2, 6, ExecutionUnit.LOAD), Rate(2, 6, ExecutionUnit.STORE)
 # No rate is published for these. Divisions are software sequences. The vendor's for 64 bits has
 # about 130 instructions, half of them in one chain.
 DIVISION = Rate(2, 5, is_published=False, is_division=True)
 LONG_DIVISION = Rate(2, 5, steps=66, width=2, is_published=False)
-SORTING = Rate(16, 19, Unit.FIRST, is_published=False)
+SORTING = Rate(16, 19, ExecutionUnit.FIRST, is_published=False)
 LIBRARY = LOGIC._replace(is_published=False)
 
 _MAX, _MIN = formulas.extreme(Op.MAX), formulas.extreme(Op.MIN)
@@ -110,27 +118,29 @@ _REDUCIBLE = f"{WIDE} {FLOATS}"
 
 TABLE = {
     # Lane by lane
-    "Add": Row("elementwise", f"{NUMBERS} {COMPLEX}", SUM, _ADD, INTEGER_SUM),
-    "Sub": Row("elementwise", f"{NUMBERS} {COMPLEX}", SUM, _SUB, INTEGER_SUM),
-    "Mul": Row("elementwise", f"{WIDE} {ALL_FLOATS} {COMPLEX}", PRODUCT, _MUL, INTEGER_PRODUCT),
-    "Div": Row(
+    "Add": InstructionRow("elementwise", f"{NUMBERS} {COMPLEX}", SUM, _ADD, INTEGER_SUM),
+    "Sub": InstructionRow("elementwise", f"{NUMBERS} {COMPLEX}", SUM, _SUB, INTEGER_SUM),
+    "Mul": InstructionRow(
+        "elementwise", f"{WIDE} {ALL_FLOATS} {COMPLEX}", PRODUCT, _MUL, INTEGER_PRODUCT
+    ),
+    "Div": InstructionRow(
         "elementwise", f"{WIDE} {FLOATS} {COMPLEX}", ROOT, formulas.quotient, DIVISION, True
     ),
-    "Max": Row("elementwise", NUMBERS, LOGIC, _MAX),
-    "Min": Row("elementwise", NUMBERS, LOGIC, _MIN),
-    "Abs": Row("elementwise", f"{SIGNED} {FLOATS}", SIGN, of(Op.ABS), INTEGER_SUM),
-    "Neg": Row("elementwise", f"{SIGNED} {FLOATS}", SIGN, of(Op.NEG), INTEGER_SUM),
-    "Relu": Row("elementwise", f"int32 int64 {FLOATS}", SIGN, _RELU),
-    "Prelu": Row("elementwise", FLOATS, PRODUCT, plainly(formulas.leaky)),
-    "Exp": Row("elementwise", FLOATS, EXP, routine("exp"), flushes=True),
-    "Ln": Row("elementwise", FLOATS, LN, routine("log"), flushes=True),
-    "Log2": Row("elementwise", FLOATS, LN, routine("log2"), flushes=True),
-    "Log10": Row("elementwise", FLOATS, LN, routine("log10"), flushes=True),
-    "Sqrt": Row("elementwise", FLOATS, ROOT, routine("sqrt"), flushes=True),
-    "Reciprocal": Row(
+    "Max": InstructionRow("elementwise", NUMBERS, LOGIC, _MAX),
+    "Min": InstructionRow("elementwise", NUMBERS, LOGIC, _MIN),
+    "Abs": InstructionRow("elementwise", f"{SIGNED} {FLOATS}", SIGN, of(Op.ABS), INTEGER_SUM),
+    "Neg": InstructionRow("elementwise", f"{SIGNED} {FLOATS}", SIGN, of(Op.NEG), INTEGER_SUM),
+    "Relu": InstructionRow("elementwise", f"int32 int64 {FLOATS}", SIGN, _RELU),
+    "Prelu": InstructionRow("elementwise", FLOATS, PRODUCT, plainly(formulas.leaky)),
+    "Exp": InstructionRow("elementwise", FLOATS, EXP, routine("exp"), flushes=True),
+    "Ln": InstructionRow("elementwise", FLOATS, LN, routine("log"), flushes=True),
+    "Log2": InstructionRow("elementwise", FLOATS, LN, routine("log2"), flushes=True),
+    "Log10": InstructionRow("elementwise", FLOATS, LN, routine("log10"), flushes=True),
+    "Sqrt": InstructionRow("elementwise", FLOATS, ROOT, routine("sqrt"), flushes=True),
+    "Reciprocal": InstructionRow(
         "elementwise", f"int64 uint64 {FLOATS}", ROOT, formulas.reciprocal, DIVISION, True
     ),
-    "Rsqrt": Row(
+    "Rsqrt": InstructionRow(
         "elementwise",
         FLOATS,
         ROOT._replace(steps=2),
@@ -138,109 +148,121 @@ TABLE = {
         None,
         True,
     ),
-    "And": Row("elementwise", f"bool {INTEGERS}", LOGIC, on_bits(operator.and_)),
-    "Or": Row("elementwise", f"bool {INTEGERS}", LOGIC, on_bits(operator.or_)),
-    "Xor": Row("elementwise", f"bool {INTEGERS}", LOGIC, on_bits(operator.xor)),
-    "Not": Row("elementwise", f"{INTEGERS} {FLOATS}", LOGIC, on_bits(operator.invert)),
-    "ShiftLeft": Row("elementwise", INTEGERS, LOGIC, formulas.shift(np.left_shift)),
-    "ShiftRight": Row("elementwise", INTEGERS, LOGIC, formulas.shift(np.right_shift)),
-    "MulLow": Row("elementwise", WORDS, INTEGER_PRODUCT, _MUL),
-    "MulHigh": Row("elementwise", WORDS, FREE, of(Op.MULHI)),
-    "MulAdd": Row("elementwise", f"{WIDE} {ALL_FLOATS}", FUSED, _FMA, INTEGER_PRODUCT),
-    "MulAddRelu": Row(
+    "And": InstructionRow("elementwise", f"bool {INTEGERS}", LOGIC, on_bits(operator.and_)),
+    "Or": InstructionRow("elementwise", f"bool {INTEGERS}", LOGIC, on_bits(operator.or_)),
+    "Xor": InstructionRow("elementwise", f"bool {INTEGERS}", LOGIC, on_bits(operator.xor)),
+    "Not": InstructionRow("elementwise", f"{INTEGERS} {FLOATS}", LOGIC, on_bits(operator.invert)),
+    "ShiftLeft": InstructionRow("elementwise", INTEGERS, LOGIC, formulas.shift(np.left_shift)),
+    "ShiftRight": InstructionRow("elementwise", INTEGERS, LOGIC, formulas.shift(np.right_shift)),
+    "MulLow": InstructionRow("elementwise", WORDS, INTEGER_PRODUCT, _MUL),
+    "MulHigh": InstructionRow("elementwise", WORDS, FREE, of(Op.MULHI)),
+    "MulAdd": InstructionRow("elementwise", f"{WIDE} {ALL_FLOATS}", FUSED, _FMA, INTEGER_PRODUCT),
+    "MulAddRelu": InstructionRow(
         "elementwise", f"int64 uint64 {FLOATS}", SUM._replace(steps=2), then(_FMA, _RELU)
     ),
-    "AddRelu": Row(
+    "AddRelu": InstructionRow(
         "elementwise", f"{WIDE} int8 {FLOATS}", LOGIC._replace(steps=2), then(_ADD, _RELU)
     ),
-    "SubRelu": Row(
+    "SubRelu": InstructionRow(
         "elementwise", f"{WIDE} int8 {FLOATS}", LOGIC._replace(steps=2), then(_SUB, _RELU)
     ),
-    "AbsSub": Row("elementwise", f"int64 {FLOATS}", SUM, then(_SUB, of(Op.ABS))),
-    "ExpSub": Row("elementwise", FLOATS, EXP, then(_SUB, routine("exp")), flushes=True),
-    "Move": Row("elementwise", ANY, SIGN),
-    "Magnitude": Row("magnitude", COMPLEX, ROOT._replace(is_published=False), formulas.magnitude),
-    "Carry": Row("carry", WORDS, FREE),
-    "AddC": Row("add_with_carry", WORDS, INTEGER_SUM),
-    "Cast": Row("cast", ANY, Rate(1, 5), integer_rate=Rate(2, 5)),
-    "Truncate": Row("cast", ALL_FLOATS, Rate(2, 5)),
-    "Compare": Row("compare", NUMBERS, LOGIC),
-    "Select": Row("select", ANY, LOGIC),
+    "AbsSub": InstructionRow("elementwise", f"int64 {FLOATS}", SUM, then(_SUB, of(Op.ABS))),
+    "ExpSub": InstructionRow("elementwise", FLOATS, EXP, then(_SUB, routine("exp")), flushes=True),
+    "Move": InstructionRow("elementwise", ANY, SIGN),
+    "Magnitude": InstructionRow(
+        "magnitude", COMPLEX, ROOT._replace(is_published=False), formulas.magnitude
+    ),
+    "Carry": InstructionRow("carry", WORDS, FREE),
+    "AddC": InstructionRow("add_with_carry", WORDS, INTEGER_SUM),
+    "Cast": InstructionRow("cast", ANY, Rate(1, 5), integer_rate=Rate(2, 5)),
+    "Truncate": InstructionRow("cast", ALL_FLOATS, Rate(2, 5)),
+    "Compare": InstructionRow("compare", NUMBERS, LOGIC),
+    "Select": InstructionRow("select", ANY, LOGIC),
     # Across lanes
-    "Duplicate": Row("duplicate", ANY, SIGN),
-    "Arange": Row("arange", f"{SIGNED} {FLOATS}", SUM, _ADD, INTEGER_SUM),
-    "ReduceSum": Row("reduce", _REDUCIBLE, TOTAL, _ADD),
-    "ReduceMax": Row("reduce", _REDUCIBLE, EXTREME, _MAX),
-    "ReduceMin": Row("reduce", _REDUCIBLE, EXTREME, _MIN),
-    "Squeeze": Row("squeeze", f"{SHORT_INTEGERS} {FLOATS}", Rate(5, 15, Unit.FIRST)),
-    "Unsqueeze": Row("unsqueeze", SHORT_INTEGERS, Rate(4, 15, Unit.FIRST)),
-    "Permute": Row("permute", ANY, Rate(4, 6, Unit.FIRST)),
-    "Histograms": Row("histogram", "uint8", Rate(8, 15, Unit.FIRST)),
-    "Interleave": Row("interleave", ANY, SHUFFLE),
-    "DeInterleave": Row("deinterleave", ANY, SHUFFLE),
-    "Pack": Row("pack", WIDE, SHUFFLE),
-    "UnPack": Row("unpack", SHORT_INTEGERS, SHUFFLE),
+    "Duplicate": InstructionRow("duplicate", ANY, SIGN),
+    "Arange": InstructionRow("arange", f"{SIGNED} {FLOATS}", SUM, _ADD, INTEGER_SUM),
+    "ReduceSum": InstructionRow("reduce", _REDUCIBLE, TOTAL, _ADD),
+    "ReduceMax": InstructionRow("reduce", _REDUCIBLE, EXTREME, _MAX),
+    "ReduceMin": InstructionRow("reduce", _REDUCIBLE, EXTREME, _MIN),
+    "Squeeze": InstructionRow(
+        "squeeze", f"{SHORT_INTEGERS} {FLOATS}", Rate(5, 15, ExecutionUnit.FIRST)
+    ),
+    "Unsqueeze": InstructionRow("unsqueeze", SHORT_INTEGERS, Rate(4, 15, ExecutionUnit.FIRST)),
+    "Permute": InstructionRow("permute", ANY, Rate(4, 6, ExecutionUnit.FIRST)),
+    "Histograms": InstructionRow("histogram", "uint8", Rate(8, 15, ExecutionUnit.FIRST)),
+    "Interleave": InstructionRow("interleave", ANY, SHUFFLE),
+    "DeInterleave": InstructionRow("deinterleave", ANY, SHUFFLE),
+    "Pack": InstructionRow("pack", WIDE, SHUFFLE),
+    "UnPack": InstructionRow("unpack", SHORT_INTEGERS, SHUFFLE),
     # Masks
-    "UpdateMask": Row("first_lanes", ANY, MASK),
-    "CreateMask": Row("pattern", ANY, MASK),
-    "MoveMask": Row("mask_register", ANY, SIGN),
-    "MaskAnd": Row("mask_logic", ANY, SIGN, plainly(operator.and_)),
-    "MaskOr": Row("mask_logic", ANY, SIGN, plainly(operator.or_)),
-    "MaskXor": Row("mask_logic", ANY, SIGN, plainly(operator.xor)),
-    "MaskNot": Row("mask_logic", ANY, SIGN, plainly(lambda bits: bits ^ 1)),
-    "MaskFromBits": Row("mask_from_bits", ANY, Rate(4, 6, Unit.FIRST)),
+    "UpdateMask": InstructionRow("first_lanes", ANY, MASK),
+    "CreateMask": InstructionRow("pattern", ANY, MASK),
+    "MoveMask": InstructionRow("mask_register", ANY, SIGN),
+    "MaskAnd": InstructionRow("mask_logic", ANY, SIGN, plainly(operator.and_)),
+    "MaskOr": InstructionRow("mask_logic", ANY, SIGN, plainly(operator.or_)),
+    "MaskXor": InstructionRow("mask_logic", ANY, SIGN, plainly(operator.xor)),
+    "MaskNot": InstructionRow("mask_logic", ANY, SIGN, plainly(lambda bits: bits ^ 1)),
+    "MaskFromBits": InstructionRow("mask_from_bits", ANY, Rate(4, 6, ExecutionUnit.FIRST)),
     # Between UB and registers
-    "LoadAlign": Row("load", ANY, LOAD),
-    "StoreAlign": Row("store", ANY, STORE),
-    "LoadBlocks": Row("load_blocks", ANY, SCATTERED_LOAD),
-    "StoreBlocks": Row("store_blocks", ANY, SCATTERED_STORE),
-    "LoadUnAlignPre": Row("prime", ANY, LOAD),
-    "LoadUnAlign": Row("load_unaligned", ANY, LOAD),
-    "LoadUnAlignNext": Row("go_on", ANY, FREE),
-    "StoreUnAlign": Row("store_unaligned", ANY, STORE),
-    "StoreSqueezed": Row("store_squeezed", ANY, STORE),
-    "StoreUnAlignPost": Row("flush_store", ANY, STORE),
-    "LoadMask": Row("load_mask", ANY, LOAD),
-    "StoreMask": Row("store_mask", ANY, STORE),
-    "Gather": Row("gather", ANY, SCATTERED_LOAD),
-    "GatherB": Row("gather_blocks", ANY, SCATTERED_LOAD),
-    "Scatter": Row("scatter", ANY, SCATTERED_STORE),
-    "LocalMemBar": Row("barrier", ANY, BARRIER),
-    "ClearSpr": Row("clear_address", ANY, FREE),
+    "LoadAlign": InstructionRow("load", ANY, LOAD),
+    "StoreAlign": InstructionRow("store", ANY, STORE),
+    "LoadBlocks": InstructionRow("load_blocks", ANY, SCATTERED_LOAD),
+    "StoreBlocks": InstructionRow("store_blocks", ANY, SCATTERED_STORE),
+    "LoadUnAlignPre": InstructionRow("prime", ANY, LOAD),
+    "LoadUnAlign": InstructionRow("load_unaligned", ANY, LOAD),
+    "LoadUnAlignNext": InstructionRow("go_on", ANY, FREE),
+    "StoreUnAlign": InstructionRow("store_unaligned", ANY, STORE),
+    "StoreSqueezed": InstructionRow("store_squeezed", ANY, STORE),
+    "StoreUnAlignPost": InstructionRow("flush_store", ANY, STORE),
+    "LoadMask": InstructionRow("load_mask", ANY, LOAD),
+    "StoreMask": InstructionRow("store_mask", ANY, STORE),
+    "Gather": InstructionRow("gather", ANY, SCATTERED_LOAD),
+    "GatherB": InstructionRow("gather_blocks", ANY, SCATTERED_LOAD),
+    "Scatter": InstructionRow("scatter", ANY, SCATTERED_STORE),
+    "LocalMemBar": InstructionRow("barrier", ANY, BARRIER),
+    "ClearSpr": InstructionRow("clear_address", ANY, FREE),
     # How the prelude writes a scalar operand, a narrower one, and a pair of registers. These cost
     # nothing.
-    "Splat": Row("splat", ANY, FREE),
-    "Widen": Row("cast", ANY, FREE),
-    "WidenMask": Row("mask_of_slots", ANY, FREE),
-    "Join": Row("interleave", ANY, FREE),
-    "Part": Row("part", ANY, FREE),
-    "Half": Row("half", ANY, FREE),
-    "MaskBits": Row("mask_bits", ANY, FREE),
+    "Splat": InstructionRow("splat", ANY, FREE),
+    "Widen": InstructionRow("cast", ANY, FREE),
+    "WidenMask": InstructionRow("mask_of_slots", ANY, FREE),
+    "Join": InstructionRow("interleave", ANY, FREE),
+    "Part": InstructionRow("part", ANY, FREE),
+    "Half": InstructionRow("half", ANY, FREE),
+    "MaskBits": InstructionRow("mask_bits", ANY, FREE),
     # Only on tensors
-    "MulThenAdd": Row(
+    "MulThenAdd": InstructionRow(
         "elementwise", "bfloat16", PRODUCT._replace(steps=2), plainly(lambda a, b, c: a * b + c)
     ),
-    "Mull": Row("multiply_long", WORDS, INTEGER_PRODUCT),
-    "BilinearInterpolation": Row("interpolate", "float16", PRODUCT._replace(steps=2)),
-    "AddDeqRelu": Row("scaled_sum", "int32", PRODUCT._replace(steps=7)),
-    "CastDequant": Row("quantize", "int16", PRODUCT._replace(steps=16, is_published=False)),
-    "CastDouble": Row("cast_double", "int64 float64", Rate(2, 5, steps=16, is_published=False)),
-    "CompareDouble": Row("compare", "float64", LOGIC._replace(steps=8, is_published=False)),
-    "Brcb": Row("blocks_of_one", ANY, SIGN),
-    "GatherMask": Row("compact", NUMBERS, Rate(5, 15, Unit.FIRST)),
-    "Transpose": Row("transpose", ANY, SHUFFLE._replace(is_published=False)),
-    "TransDataTo5HD": Row("transpose_blocks", NUMBERS, SHUFFLE._replace(is_published=False)),
-    "Sort32": Row("sort_groups", FLOATS, SORTING),
-    "MrgSort": Row("merge", FLOATS, SORTING),
-    "Extract": Row("extract", FLOATS, SHUFFLE),
+    "Mull": InstructionRow("multiply_long", WORDS, INTEGER_PRODUCT),
+    "BilinearInterpolation": InstructionRow("interpolate", "float16", PRODUCT._replace(steps=2)),
+    "AddDeqRelu": InstructionRow("scaled_sum", "int32", PRODUCT._replace(steps=7)),
+    "CastDequant": InstructionRow(
+        "quantize", "int16", PRODUCT._replace(steps=16, is_published=False)
+    ),
+    "CastDouble": InstructionRow(
+        "cast_double", "int64 float64", Rate(2, 5, steps=16, is_published=False)
+    ),
+    "CompareDouble": InstructionRow(
+        "compare", "float64", LOGIC._replace(steps=8, is_published=False)
+    ),
+    "Brcb": InstructionRow("blocks_of_one", ANY, SIGN),
+    "GatherMask": InstructionRow("compact", NUMBERS, Rate(5, 15, ExecutionUnit.FIRST)),
+    "Transpose": InstructionRow("transpose", ANY, SHUFFLE._replace(is_published=False)),
+    "TransDataTo5HD": InstructionRow(
+        "transpose_blocks", NUMBERS, SHUFFLE._replace(is_published=False)
+    ),
+    "Sort32": InstructionRow("sort_groups", FLOATS, SORTING),
+    "MrgSort": InstructionRow("merge", FLOATS, SORTING),
+    "Extract": InstructionRow("extract", FLOATS, SHUFFLE),
     # Of the high-level library
-    "Sort": Row("sort", NUMBERS, SORTING._replace(steps=4)),
-    "Broadcast": Row("broadcast", ANY, LIBRARY),
-    "AxisSum": Row("reduce_axis", NUMBERS, LIBRARY, _ADD),
-    "AxisMean": Row("reduce_axis", "float32", LIBRARY, _ADD),
-    "AxisProd": Row("reduce_axis", "float32", LIBRARY, _MUL),
-    "AxisMax": Row("reduce_axis", NUMBERS, LIBRARY, _MAX),
-    "AxisMin": Row("reduce_axis", NUMBERS, LIBRARY, _MIN),
-    "AxisAny": Row("reduce_axis", "uint8 float32", LIBRARY, _MAX),
-    "AxisAll": Row("reduce_axis", "uint8 float32", LIBRARY, _MIN),
+    "Sort": InstructionRow("sort", NUMBERS, SORTING._replace(steps=4)),
+    "Broadcast": InstructionRow("broadcast", ANY, LIBRARY),
+    "AxisSum": InstructionRow("reduce_axis", NUMBERS, LIBRARY, _ADD),
+    "AxisMean": InstructionRow("reduce_axis", "float32", LIBRARY, _ADD),
+    "AxisProd": InstructionRow("reduce_axis", "float32", LIBRARY, _MUL),
+    "AxisMax": InstructionRow("reduce_axis", NUMBERS, LIBRARY, _MAX),
+    "AxisMin": InstructionRow("reduce_axis", NUMBERS, LIBRARY, _MIN),
+    "AxisAny": InstructionRow("reduce_axis", "uint8 float32", LIBRARY, _MAX),
+    "AxisAll": InstructionRow("reduce_axis", "uint8 float32", LIBRARY, _MIN),
 }

@@ -12,11 +12,11 @@ import numpy as np
 
 from histostory.core.spans import BLOCK
 from histostory.core.vector import lanes, operands, undefined
-from histostory.core.vector.elements import UNSIGNED, Element, Function
+from histostory.core.vector.elements import UNSIGNED, ElementType, Function
 from histostory.core.vector.frame import WIDTH
 from histostory.core.vector.instructions import Instruction
 from histostory.core.vector.operands import (
-    Place,
+    UbOperand,
     Walk,
     adjacent,
     along,
@@ -42,11 +42,11 @@ class _Sources:
         op: Instruction,
         walk: Walk,
         given: Sequence[int],
-        target: Place | None = None,
+        target: UbOperand | None = None,
     ) -> None:
         core, size = unit.core, op.source.size
-        self._core, self.places, self.feeds_itself = core, list[Place](), False
-        self._each: list[tuple[Element, int, Place | int]] = []
+        self._core, self.places, self.feeds_itself = core, list[UbOperand](), False
+        self._each: list[tuple[ElementType, int, UbOperand | int]] = []
         operand = 0
         for role, value in zip(given[::2], given[1::2]):
             operand += role == TENSOR or op.name == "Select"
@@ -111,7 +111,7 @@ def lane_by_lane(
     sources = _Sources(unit, op, walk, given, target)
     unit.issue(op, walk.repeats * ceil_div(walk.lanes * widest, WIDTH), sources.places, [target])
 
-    def run(place: Place, chosen: Array | None) -> None:
+    def run(place: UbOperand, chosen: Array | None) -> None:
         values, causes = sources.read(chosen)
         write(core, place, compute(*values), worst(*causes))
 

@@ -5,11 +5,11 @@ import numpy as np
 from histostory.core.core import Core
 from histostory.core.pipes import SCALAR, VECTOR
 from histostory.core.spans import BLOCK
-from histostory.core.ub import View
+from histostory.core.ub import UbView
 from histostory.core.vector import operands
 from histostory.core.vector.frame import WIDTH, Settings
 from histostory.core.vector.instructions import Instruction
-from histostory.core.vector.operands import Place, Strides, Walk
+from histostory.core.vector.operands import Strides, UbOperand, Walk
 from histostory.core.vector.schedule import filling, loop_work
 from histostory.core.vector.undefined import Causes
 from histostory.ir.types import INT64, Array, Scalar, ceil_div
@@ -162,7 +162,9 @@ class VectorUnit(Settings):
         mask &= every
         return Walk(lanes, repeats * lanes if mask else 0, None if mask == every else mask, strides)
 
-    def issue(self, op: Instruction, passes: int, reads: list[Place], writes: list[Place]) -> None:
+    def issue(
+        self, op: Instruction, passes: int, reads: list[UbOperand], writes: list[UbOperand]
+    ) -> None:
         """It is priced as a loop, each pass of which takes a register of every operand."""
         loads, stores = (tuple([each.cycles for each in places]) for places in (reads, writes))
         if op.works_on_pairs:
@@ -178,7 +180,7 @@ class VectorUnit(Settings):
         if not 0 <= offset <= buffer.size - size:
             core.fail_outside("read", buffer, offset, size)
         own = slice(first := offset + core.slot * buffer.pitch, first + size)
-        if core.hazards and isinstance(buffer, View) and not np.all(buffer.written[own]):
+        if core.hazards and isinstance(buffer, UbView) and not np.all(buffer.written[own]):
             core.fail("uninitialized", f"`{buffer.name}` is read before all of it is assigned")
         numbers: list[int] = buffer.data[own].view(kind.dtype).tolist()
         return numbers

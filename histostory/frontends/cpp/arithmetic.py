@@ -4,7 +4,7 @@ LLVM's integers have no sign and ours do. An operation's sign is taken from its 
 `nsw`, and where the bits are the same either way, from its operands.
 """
 
-from histostory.frontends.cpp.llvm import ODD_WIDTHS, Instruction, UnsupportedError
+from histostory.frontends.cpp.llvm import ODD_WIDTHS, LlvmInstruction, UnsupportedError
 from histostory.ir import nodes
 from histostory.ir.builder import Builder
 from histostory.ir.nodes import TRUE, Const, Operand
@@ -66,7 +66,7 @@ def _common(kind: Type, operands: list[Operand], is_signed: bool | None) -> Type
     return _with_sign(kind, is_signed)
 
 
-def binary(builder: Builder, instr: Instruction, left: Operand, right: Operand) -> Operand:
+def binary(builder: Builder, instr: LlvmInstruction, left: Operand, right: Operand) -> Operand:
     op, given, is_signed = _OPS[instr.opcode], instr.terms[0].type, _sign_of(instr.opcode)
     if op in (Op.ADD, Op.SUB, Op.MUL) and given.size >= 4:
         is_signed = "nsw" in instr.flags
@@ -100,7 +100,7 @@ def _narrowed(builder: Builder, value: Operand, given: Type) -> Operand:
     return builder.compute(Op.AND, as_type(builder, value, given), mask)
 
 
-def comparison(builder: Builder, instr: Instruction, left: Operand, right: Operand) -> Operand:
+def comparison(builder: Builder, instr: LlvmInstruction, left: Operand, right: Operand) -> Operand:
     test = instr.detail
     if instr.opcode == "fcmp" and test not in _FLOAT_TESTS:
         raise UnsupportedError(f"the comparison `{test}` is not supported")
@@ -115,7 +115,7 @@ def comparison(builder: Builder, instr: Instruction, left: Operand, right: Opera
     )
 
 
-def cast(builder: Builder, instr: Instruction, value: Operand) -> Operand:
+def cast(builder: Builder, instr: LlvmInstruction, value: Operand) -> Operand:
     assert instr.type
     source, is_signed = instr.terms[0].type, _sign_of(instr.opcode)
     if instr.opcode == "bitcast":

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from histostory.frontends.cpp import arithmetic, dialects, intrinsics
 from histostory.frontends.cpp.arithmetic import as_type
 from histostory.frontends.cpp.debug_info import SourceType
-from histostory.frontends.cpp.llvm import Instruction, Term, UnsupportedError
+from histostory.frontends.cpp.llvm import LlvmInstruction, Term, UnsupportedError
 from histostory.frontends.cpp.modules import BrokenError, Symbol, plain_name
 from histostory.ir import nodes
 from histostory.ir.nodes import FALSE, Const, Label, Operand, Text, Value
@@ -50,7 +50,7 @@ def result_type(symbol: Symbol) -> Type | None:
     return _signed_as(kind, symbol.result) if isinstance(kind, Scalar) else None
 
 
-class Calls:
+class CallTranslator:
     def __init__(self, translator: "Translator") -> None:
         self._translator, self._builder = translator, translator.builder
         self._linker, self._file = translator.linker, translator.file
@@ -72,7 +72,7 @@ class Calls:
             f"`{name}` is declared but not defined, or is not supported", remedy
         )
 
-    def call(self, instr: Instruction) -> Operand | None:
+    def call(self, instr: LlvmInstruction) -> Operand | None:
         translator, name = self._translator, instr.detail
         if _IGNORED.match(name):
             return None
@@ -104,7 +104,9 @@ class Calls:
     def _temporary(self, kind: Type) -> Operand:
         return self._translator.local("a temporary", Record("", (), kind.size, kind.alignment))
 
-    def _direct(self, callee: Symbol, instr: Instruction, place: Operand | None) -> Operand | None:
+    def _direct(
+        self, callee: Symbol, instr: LlvmInstruction, place: Operand | None
+    ) -> Operand | None:
         translator, builder = self._translator, self._builder
         is_start = self._threads is not None and self._threads[0] == self._linker.address(callee)
         dialects.require_callable(self._translator.symbol, callee, is_start)
@@ -126,7 +128,7 @@ class Calls:
         }
         if row := callee.mark("hs:"):
             given = [records.get(index, each) for index, each in enumerate(args)]
-            result = intrinsics.lower(row, intrinsics.Call(translator, callee, given))
+            result = intrinsics.lower(row, intrinsics.CppCall(translator, callee, given))
             if place and result:
                 builder.store(place, result)
             return result
@@ -175,7 +177,7 @@ class Calls:
             self._emit(callee, args, records)
         builder.threads(label, sizes, body, bound, callee.name)
 
-    def _by_pointer(self, instr: Instruction, place: Operand | None) -> Operand | None:
+    def _by_pointer(self, instr: LlvmInstruction, place: Operand | None) -> Operand | None:
         """A test for each function that it might be. If the pointer is constant, one is left."""
         builder, label = self._builder, Label()
         pointer = self._translator.value(Term(nodes.NULL.type, instr.detail))
@@ -199,7 +201,7 @@ class Calls:
             builder.exit(label, [Const.garbage(kind)] if kind else [])
         return next(iter(builder.block(label, choices)), None)
 
-    def _built_in(self, instr: Instruction) -> Operand | None:
+    def _built_in(self, instr: LlvmInstruction) -> Operand | None:
         translator, builder = self._translator, self._builder
         name = instr.detail.split(".")[1]
         if name == "ptr":  # the annotation of a field
@@ -224,7 +226,7 @@ class Calls:
             return builder.compute(Op.MATH, *values, detail=name)
         raise self.undefined(instr.detail)
 
-    def _fill(self, instr: Instruction, is_set: bool) -> None:
+    def _fill(self, instr: LlvmInstruction, is_set: bool) -> None:
         """A whole record or array is copied or cleared in one access, as wide as is aligned."""
         translator, builder = self._translator, self._builder
         target, source, size = (translator.value(each) for each in instr.terms[:3])

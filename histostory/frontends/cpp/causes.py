@@ -8,7 +8,7 @@ from pathlib import Path
 import tomli
 
 from histostory.errors import KernelError, Position, suggestion
-from histostory.frontends.cpp.source import Source
+from histostory.frontends.cpp.source import PreprocessedFile
 
 _UNKNOWN = re.compile(
     r"(?:use of undeclared identifier|unknown type name|no (?:\w+ )?(?:member|template|type) named|"
@@ -45,7 +45,7 @@ def unknown_name(message: str) -> str | None:
     return found[1] if found else None
 
 
-def cause_of(source: Source, message: str, where: Position) -> Cause:
+def cause_of(source: PreprocessedFile, message: str, where: Position) -> Cause:
     for pattern, summary in _REWORDED.items():
         if re.match(pattern, message):
             return Cause(summary, where)

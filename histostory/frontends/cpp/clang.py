@@ -35,7 +35,7 @@ class Diagnostic(NamedTuple):
     message: str
 
 
-class Outcome(NamedTuple):
+class ClangResult(NamedTuple):
     """`text` has a character for each byte, so that Clang's columns are indices into it."""
 
     text: str
@@ -54,17 +54,17 @@ def executable() -> Path:
     return Path(spec.origin).with_name("zig")
 
 
-def preprocess(file: str, flags: Sequence[str]) -> Outcome:
+def preprocess(file: str, flags: Sequence[str]) -> ClangResult:
     # Only with Microsoft's extensions is a macro in `#pragma unroll N` expanded.
     return _run(["-E", "-fms-extensions", "-Wundef", *flags, "-x", "c++", file], "")
 
 
-def emit_llvm(text: str) -> Outcome:
+def emit_llvm(text: str) -> ClangResult:
     """Compiles preprocessed text. With an error there is no output."""
     return _run([*_EMIT, "-"], text)
 
 
-def _run(arguments: list[str], text: str) -> Outcome:
+def _run(arguments: list[str], text: str) -> ClangResult:
     seconds = COMPILING_SECONDS if text else PREPROCESSING_SECONDS
     command = [str(executable()), "clang", *_TARGET, *arguments, "-o", "-"]
     with tempfile.TemporaryFile() as source, tempfile.TemporaryFile() as errors:
@@ -97,4 +97,4 @@ def _run(arguments: list[str], text: str) -> Outcome:
         raise ClangGaveUpError("is nested too deeply, or has too long an expression, for Clang")
     if clang.returncode and all(each.severity != "error" for each in found):
         raise ClangGaveUpError(f"cannot be compiled: {said.strip()[:200]}")
-    return Outcome(output.decode("latin-1").replace("\r\n", "\n"), found)
+    return ClangResult(output.decode("latin-1").replace("\r\n", "\n"), found)

@@ -22,9 +22,9 @@ from histostory.frontends.cpp import clang, tombstones
 from histostory.frontends.cpp.causes import Cause, cause_of, unknown_name
 from histostory.frontends.cpp.edits import Edited
 from histostory.frontends.cpp.outline import Declaration, Outline
-from histostory.frontends.cpp.source import Remark, Source
+from histostory.frontends.cpp.source import PreprocessedFile, Remark
 from histostory.frontends.cpp.statements import doomed
-from histostory.frontends.cpp.tokens import Span, is_launch, looks_like_a_macro
+from histostory.frontends.cpp.tokens import TokenRange, is_launch, looks_like_a_macro
 
 _MOST_ROUNDS = 40
 _LONGEST_STATEMENT = 20_000
@@ -43,7 +43,7 @@ _CLASH = re.compile(r".*(redefinition|redeclar|conflict|differ only|is ambiguous
 class _Error(NamedTuple):
     message: str
     places: list[int]  # its own token, then those that instantiated it; none in the prelude
-    cuts: Sequence[Span] = ()  # the replacements in which it or one of its notes stands
+    cuts: Sequence[TokenRange] = ()  # the replacements in which it or one of its notes stands
     is_in_instance: bool = False
     names_the_prelude: bool = False
 
@@ -61,14 +61,18 @@ class ProbeError(Exception):
 
 class Cutter:
     def __init__(
-        self, source: Source, outline: Outline, roots: Iterable[str], outward: Collection[int] = ()
+        self,
+        source: PreprocessedFile,
+        outline: Outline,
+        roots: Iterable[str],
+        outward: Collection[int] = (),
     ) -> None:
         """`outward` has errors in templates, to be cut where the template is used instead."""
         self._source, self._outline, self._tokens = source, outline, outline.tokens
         self._outward = outward
         self.kept = outline.reached(roots)
         self._edits = {each.span: "" for each in outline.all if each not in self.kept}
-        self._cause_at: dict[Span, Cause] = {}
+        self._cause_at: dict[TokenRange, Cause] = {}
         self._causes: list[Cause] = []
         self._lost: dict[str, Cause] = {}
         self._gone: set[Declaration] = set()
@@ -184,7 +188,7 @@ class Cutter:
                     continue
                 if (closing := tokens.closing_angle(token + 1)) is None:
                     continue
-                pack, name = Span(token + 3, closing - 1), words[closing + 2]
+                pack, name = TokenRange(token + 3, closing - 1), words[closing + 2]
                 uses = [n for n in range(closing + 3, each.span.last) if words[n] == name]
                 is_idle = all(words[n + 1] == "<" and words[n + 3] == ">" for n in uses)
                 if is_idle and re.fullmatch(r",\w+\.\.\.", "".join(tokens.of(pack))):
@@ -219,7 +223,7 @@ class Cutter:
         for place in error.places[:1]:
             first, last = tokens.clause(place)
             names += [] if unknown else tokens.words[max(first, place - 1) : place + 2]
-            for word in tokens.of(Span(first, place if unknown else last)):
+            for word in tokens.of(TokenRange(first, place if unknown else last)):
                 if any(not each.is_function for each in self._outline.named.get(word, ())):
                     names.append(word)
         return names
@@ -229,7 +233,7 @@ class Cutter:
             self._causes.append(cause)
         return self._causes.index(cause)
 
-    def _replace(self, span: Span, text: str, cause: Cause) -> None:
+    def _replace(self, span: TokenRange, text: str, cause: Cause) -> None:
         if span.first <= span.last:
             self._number(cause)
             self._edits[span], self._cause_at[span] = text, cause
@@ -300,7 +304,7 @@ class Cutter:
         call = f"{{ __hs_broken({self._number(cause)}); }}"
         span = doomed(tokens, function.body, token) if token > function.body else None
         if span is None:
-            span = Span(function.initializers or function.body, tokens.mate[function.body])
+            span = TokenRange(function.initializers or function.body, tokens.mate[function.body])
         is_deduced = (
             bool({"auto", "decltype"} & function.keywords) and "->" not in function.keywords
         )
@@ -401,8 +405,10 @@ class Cutter:
     def _keep_as_a_scope(self, broken: Declaration, cause: Cause) -> None:
         """A host's class may be broken, and a type or a constant inside it whole."""
         assert broken.body is not None
-        self._replace(Span(broken.span.first, broken.body), f"namespace {broken.name} {{", cause)
-        self._replace(Span(self._tokens.mate[broken.body], broken.span.last), "}", cause)
+        self._replace(
+            TokenRange(broken.span.first, broken.body), f"namespace {broken.name} {{", cause
+        )
+        self._replace(TokenRange(self._tokens.mate[broken.body], broken.span.last), "}", cause)
         for member in broken.members:
             is_constant = {"static", "="} <= member.keywords and not member.is_function
             is_type = member.keywords & {"typedef", "using", "enum"} or (

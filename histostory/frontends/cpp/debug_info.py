@@ -6,7 +6,7 @@ from functools import cache, cached_property
 
 from histostory.errors import Position
 from histostory.frontends.cpp.llvm import Module, unescape
-from histostory.frontends.cpp.source import Source
+from histostory.frontends.cpp.source import PreprocessedFile
 from histostory.ir import types
 from histostory.ir.nodes import FULLY, Variable
 from histostory.ir.types import POINTER, ArrayOf, Field, Record, Scalar, Type
@@ -35,7 +35,7 @@ _SPELLINGS = {"_Float16": "half", "__bf16": "bfloat16_t"}
 class DebugInfo:
     """A key is a metadata's number, such as `!12`."""
 
-    def __init__(self, module: Module, source: Source) -> None:
+    def __init__(self, module: Module, source: PreprocessedFile) -> None:
         self._metadata, self._source = module.metadata, source
         self.node, self.type = cache(self._node), cache(self._type)
         self.position, self.record_like = cache(self._position), cache(self._record_like)

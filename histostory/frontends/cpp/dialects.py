@@ -12,7 +12,7 @@ from histostory.errors import KernelError
 from histostory.frontends.cpp.llvm import UnsupportedError
 from histostory.frontends.cpp.modules import Symbol
 from histostory.frontends.cpp.outline import Outline
-from histostory.frontends.cpp.source import Remark, Source
+from histostory.frontends.cpp.source import PreprocessedFile, Remark
 from histostory.frontends.cpp.tokens import is_name
 from histostory.ir.types import Record, Type
 
@@ -122,7 +122,9 @@ def kernel_doubts(kernel: Symbol) -> Iterator[str]:
         yield "Ascend's `__launch_bounds__` takes one argument"
 
 
-def cuda_doubts(source: Source, outline: Outline, promotions: list[int]) -> Iterator[Remark]:
+def cuda_doubts(
+    source: PreprocessedFile, outline: Outline, promotions: list[int]
+) -> Iterator[Remark]:
     """What only the tokens show. `promotions` are where Clang widens a float by itself."""
     tokens, words = outline.tokens, outline.tokens.words
     for token in promotions:

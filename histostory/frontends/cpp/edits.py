@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_right
 
-from histostory.frontends.cpp.tokens import Span, Tokens
+from histostory.frontends.cpp.tokens import TokenRange, Tokens
 
 _ALL_BUT_MARKERS = re.compile(r"^(?!# \d|#pragma pack).+", re.MULTILINE)
 _LOOP_PRAGMA = re.compile(r"^[ \t]*#pragma (?:unroll|nounroll|clang loop).*", re.MULTILINE)
@@ -12,11 +12,11 @@ _LOOP_PRAGMA = re.compile(r"^[ \t]*#pragma (?:unroll|nounroll|clang loop).*", re
 class Edited:
     """Of two spans inside each other, the outer one counts."""
 
-    def __init__(self, tokens: Tokens, head: str, start: int, edits: dict[Span, str]) -> None:
+    def __init__(self, tokens: Tokens, head: str, start: int, edits: dict[TokenRange, str]) -> None:
         """`head` takes the place of the text before the offset `start`."""
         self._pieces = [head]
         self._starts, self._origins = [0], [-1]
-        self._spans: list[Span | None] = [None]  # for the pieces that are replacements
+        self._spans: list[TokenRange | None] = [None]  # for the pieces that are replacements
         self._length = len(head)
         text = tokens.text
         for span in sorted(edits, key=lambda each: (each.first, -each.last)):
@@ -32,14 +32,14 @@ class Edited:
         self.text = "".join(self._pieces)
         self._lines: list[int] = []
 
-    def _add(self, piece: str, origin: int, span: Span | None) -> None:
+    def _add(self, piece: str, origin: int, span: TokenRange | None) -> None:
         self._pieces.append(piece)
         self._starts.append(self._length)
         self._origins.append(origin)
         self._spans.append(span)
         self._length += len(piece)
 
-    def origin(self, line: int, column: int) -> tuple[int, Span | None]:
+    def origin(self, line: int, column: int) -> tuple[int, TokenRange | None]:
         """The offset in the first text, or -1 for the head; and the span, if one was replaced."""
         self._lines = self._lines or [0, *(each.end() for each in re.finditer("\n", self.text))]
         offset = self._lines[min(line, len(self._lines)) - 1] + column - 1

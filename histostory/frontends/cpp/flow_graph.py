@@ -17,7 +17,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from histostory.frontends.cpp.llvm import Instruction, Term, UnsupportedError
+from histostory.frontends.cpp.llvm import LlvmInstruction, Term, UnsupportedError
 from histostory.ir.types import BOOL
 
 _SECOND_OPERANDS = "land.lhs.true", "lor.lhs.false"
@@ -37,9 +37,9 @@ _LOOP_BODIES = "for.body", "while.body"
 @dataclass(eq=False)
 class BasicBlock:
     name: str
-    phis: list[Instruction]
-    instructions: list[Instruction]
-    terminator: Instruction
+    phis: list[LlvmInstruction]
+    instructions: list[LlvmInstruction]
+    terminator: LlvmInstruction
     targets: list["BasicBlock"] = field(default_factory=list)
     sources: list["BasicBlock"] = field(default_factory=list)  # those before it that jump to it
     # What it hands to the phis of each target.
@@ -72,7 +72,7 @@ class BasicBlock:
         old.sources = [each for each in old.sources if each is not self]
 
 
-def flow_graph(listed: Iterable[tuple[str, list[Instruction]]]) -> list[BasicBlock]:
+def flow_graph(listed: Iterable[tuple[str, list[LlvmInstruction]]]) -> list[BasicBlock]:
     """The blocks that can be reached, in order, each with its place."""
     blocks = _connected(listed)
     _share_back_edges(blocks)
@@ -82,7 +82,7 @@ def flow_graph(listed: Iterable[tuple[str, list[Instruction]]]) -> list[BasicBlo
     return reached
 
 
-def _connected(listed: Iterable[tuple[str, list[Instruction]]]) -> list[BasicBlock]:
+def _connected(listed: Iterable[tuple[str, list[LlvmInstruction]]]) -> list[BasicBlock]:
     blocks = {}
     for name, (*code, last) in listed:
         phis = [each for each in code if each.opcode == "phi"]
@@ -105,7 +105,7 @@ def _share_back_edges(blocks: list[BasicBlock]) -> None:
     for header, sources in repeating.items():
         if len(sources) > 1 and not header.phis:
             loop = max(each.terminator.loop for each in sources)
-            latch = BasicBlock("%latch", [], [], Instruction("br", loop=loop), [header])
+            latch = BasicBlock("%latch", [], [], LlvmInstruction("br", loop=loop), [header])
             latch.passes[header] = []
             for each in sources:
                 each.redirect(header, latch, [])
@@ -173,12 +173,12 @@ def _join_condition(last: BasicBlock) -> BasicBlock | None:
     if first.passes[shared] != last.passes[shared]:
         return None
     name = f"%condition{last.index}"
-    branch = Instruction("br", terms=[Term(BOOL, name)], location=last.terminator.location)
-    joined = BasicBlock(name, [Instruction("phi", name, BOOL)], [], branch, last.targets)
+    branch = LlvmInstruction("br", terms=[Term(BOOL, name)], location=last.terminator.location)
+    joined = BasicBlock(name, [LlvmInstruction("phi", name, BOOL)], [], branch, last.targets)
     joined.passes, joined.sources = last.passes, [first]
     first.redirect(shared, joined, [Term(BOOL, bytes([shared is last.targets[0]]))])
     last.targets, last.passes = [joined], {joined: last.terminator.terms}
-    last.terminator = Instruction("br")
+    last.terminator = LlvmInstruction("br")
     return joined
 
 

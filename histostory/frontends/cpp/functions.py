@@ -10,7 +10,7 @@ from typing import Any
 from histostory.errors import Position
 from histostory.frontends.cpp import arithmetic
 from histostory.frontends.cpp.arithmetic import as_type
-from histostory.frontends.cpp.calls import Calls, parameter_types, result_type
+from histostory.frontends.cpp.calls import CallTranslator, parameter_types, result_type
 from histostory.frontends.cpp.debug_info import SourceType
 from histostory.frontends.cpp.flow_graph import BasicBlock, flow_graph
 from histostory.frontends.cpp.llvm import (
@@ -18,7 +18,7 @@ from histostory.frontends.cpp.llvm import (
     CASTS,
     NO_VIRTUAL,
     ODD_WIDTHS,
-    Instruction,
+    LlvmInstruction,
     Term,
     UnsupportedError,
 )
@@ -28,7 +28,7 @@ from histostory.frontends.cpp.probing import CppProbe
 from histostory.frontends.cpp.regions import Regions
 from histostory.frontends.cpp.statics import (
     NO_DOUBLE,
-    Static,
+    StaticVariable,
     require_supported,
 )
 from histostory.frontends.cpp.survey import Survey
@@ -64,7 +64,7 @@ class Translator:
         self.linker, self.symbol, self.file = linker, symbol, symbol.file
         self.builder = Builder(symbol.where)
         self._debug, self._function = symbol.file.debug, symbol.function
-        self._calls, self._uses = Calls(self), Survey(symbol.file)
+        self._calls, self._uses = CallTranslator(self), Survey(symbol.file)
         self._values: dict[str, Operand] = {}
         self._pointees: dict[
             str, SourceType | None
@@ -215,7 +215,7 @@ class Translator:
     def define(self, name: str, value: Operand) -> None:
         self._values[name] = value
 
-    def pass_to(self, phi: Instruction, term: Term) -> Operand:
+    def pass_to(self, phi: LlvmInstruction, term: Term) -> Operand:
         """The first value that is passed says which sign the phi has."""
         value = self.value(term)
         if phi.name not in self._phi_types:
@@ -231,7 +231,7 @@ class Translator:
         given = term.value
         if isinstance(given, bytes):
             value: Operand | None = Const(arithmetic.held(term.type), given)
-        elif isinstance(given, Instruction):
+        elif isinstance(given, LlvmInstruction):
             value = self._instruction(given)
         elif given in self._values:
             value = self._values[given]
@@ -301,7 +301,7 @@ class Translator:
         if name.startswith("@_ZGV"):  # says whether a static has been initialised
             builder.store(guard := self.local("a guard", INT64), Const.of(INT64, 0))
             return guard
-        static = Static(linker, self.file, name, builder.where)
+        static = StaticVariable(linker, self.file, name, builder.where)
         self._pointees[name] = static.type
         is_initial = name.startswith("@__const.") and "ptr @" in self.file.module.globals[name]
         if is_initial or static.is_table_of_addresses:
@@ -331,7 +331,7 @@ class Translator:
     def _index(self, term: Term) -> Operand | None:
         """What a load from there gives, if it points to a part of `threadIdx` or its kin."""
         name, axis = term.value, 0
-        if isinstance(name, Instruction) and isinstance(last := name.terms[-1].value, bytes):
+        if isinstance(name, LlvmInstruction) and isinstance(last := name.terms[-1].value, bytes):
             if not isinstance(name.type, Record):
                 return None
             name, axis = name.terms[0].value, last[0]
@@ -346,7 +346,7 @@ class Translator:
 
     # Instructions
 
-    def _instruction(self, instr: Instruction) -> Operand | None:
+    def _instruction(self, instr: LlvmInstruction) -> Operand | None:
         opcode, builder = instr.opcode, self.builder
         if method := _METHODS.get(opcode):
             return method(self, instr)
@@ -374,7 +374,7 @@ class Translator:
             return builder.extract(values[0], field.offset, field.type)
         return None
 
-    def _declare(self, instr: Instruction) -> None:
+    def _declare(self, instr: LlvmInstruction) -> None:
         name, declared = instr.terms[0].value, self._debug.type_of(instr.detail)
         if instr.flags or not isinstance(
             name, str
@@ -399,14 +399,14 @@ class Translator:
                 if outer:
                     self._scopes[allocation] = innermost
 
-    def _initializes_ub(self, instr: Instruction) -> bool:
+    def _initializes_ub(self, instr: LlvmInstruction) -> bool:
         """The compilers refuse or ignore that, since every thread would do it."""
         is_such = instr.location in self._initializers and "annotation" not in instr.detail
         if is_such:
             self.doubt("a variable in UB cannot be initialised, so this one starts undefined")
         return is_such
 
-    def _load(self, instr: Instruction) -> Operand:
+    def _load(self, instr: LlvmInstruction) -> Operand:
         (term,), builder = instr.terms, self.builder
         assert instr.type
         if instr.name.startswith("%vtable"):
@@ -430,7 +430,7 @@ class Translator:
         value = builder.load(pointer, stored, copying=isinstance(kind, Record), **flags)
         return value if stored == kind else builder.pack([(0, value)], kind)
 
-    def _store(self, instr: Instruction) -> None:
+    def _store(self, instr: LlvmInstruction) -> None:
         (given, term), builder = instr.terms, self.builder
         value = self.value(given)
         made = builder.definitions.get(value)
@@ -473,7 +473,7 @@ class Translator:
 
     def _accessed(
         self,
-        instr: Instruction,
+        instr: LlvmInstruction,
         kind: Type,
         pointer: Operand,
         place: SourceType | None,
@@ -486,14 +486,14 @@ class Translator:
             return arithmetic.held(kind)
         return UINT8 if place.held is BOOL and not is_truth else place.held
 
-    def _stored(self, instr: Instruction, given: Type, kind: Type) -> Type:
+    def _stored(self, instr: LlvmInstruction, given: Type, kind: Type) -> Type:
         """As plain bytes, if it is a field of a packed struct or the storage of some bit fields."""
         size = ODD_WIDTHS[given] // 8 if isinstance(given, Scalar) and given in ODD_WIDTHS else None
         if size or instr.alignment < kind.alignment:
             return ArrayOf(UINT8, size or kind.size)
         return kind
 
-    def _address(self, instr: Instruction) -> Operand:
+    def _address(self, instr: LlvmInstruction) -> Operand:
         (start, *indices), builder = instr.terms, self.builder
         assert instr.type
         pointer, kind = self.value(start), instr.type
@@ -521,7 +521,7 @@ class Translator:
             index = as_type(self.builder, index, term.type)
         return self.builder.offset(pointer, arithmetic.unwidened(self.builder, index), element.size)
 
-    def _return_record(self, instr: Instruction) -> None:
+    def _return_record(self, instr: LlvmInstruction) -> None:
         (term,), kind = instr.terms, self.symbol.result.held
         assert instr.type
         if kind.size != instr.type.size:
@@ -538,7 +538,7 @@ _METHODS = {
 }
 
 
-def _opaque(alloca: Instruction) -> Type:
+def _opaque(alloca: LlvmInstruction) -> Type:
     """LLVM's structs do not tell fields from padding, so no byte of one counts as undefined."""
     assert alloca.type
     if isinstance(alloca.type, Scalar):

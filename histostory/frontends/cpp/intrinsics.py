@@ -29,7 +29,7 @@ _ROUNDINGS = {
 }
 
 
-class Call(NamedTuple):
+class CppCall(NamedTuple):
     translator: "Translator"
     callee: Symbol
     args: list[Operand]  # a record is its value, and not a pointer to it
@@ -61,31 +61,31 @@ class Call(NamedTuple):
                 raise UnsupportedError(f"`{name}` is not supported for a {kind}")
 
 
-def lower(name: str, call: Call) -> Operand | None:
+def lower(name: str, call: CppCall) -> Operand | None:
     """`name` is a row, and after a colon what the row needs to know besides."""
     row, *details = name.split(":")
     result: Operand | None = _TABLE[row](*details, call)
     return result
 
 
-def _compute(op: str, call: Call) -> Operand:
+def _compute(op: str, call: CppCall) -> Operand:
     call.require_numbers()
     return call.converted(call.builder.compute(Op[op], *call.args))
 
 
-def _maths(routine: str, call: Call) -> Operand:
+def _maths(routine: str, call: CppCall) -> Operand:
     call.require_numbers(floats_only=True)
     return call.converted(call.builder.compute(Op.MATH, *call.args, detail=routine))
 
 
-def _convert(mode: str, call: Call) -> Operand:
+def _convert(mode: str, call: CppCall) -> Operand:
     (value,), is_cuda = call.args, call.translator.file.source.is_cuda
     if not isinstance(value.type, Scalar) or not isinstance(call.result, Scalar):
         raise UnsupportedError(f"converting a {value.type} to a {call.result} is not supported")
     return arithmetic.converted(call.builder, value, call.result, is_cuda, _ROUNDINGS.get(mode))
 
 
-def _warp(name: str, call: Call) -> Operand:
+def _warp(name: str, call: CppCall) -> Operand:
     op, (value, *rest) = WarpOp[name], call.args
     kind = value.type
     if op not in SHUFFLES:
@@ -97,38 +97,38 @@ def _warp(name: str, call: Call) -> Operand:
     )
 
 
-def _in_memory(call: Call) -> Type:
+def _in_memory(call: CppCall) -> Type:
     if holds_double(call.result):
         raise UnsupportedError(*NO_DOUBLE)
     return call.result
 
 
-def _atomic(op: str, call: Call, in_block: bool = False) -> Operand:
+def _atomic(op: str, call: CppCall, in_block: bool = False) -> Operand:
     _in_memory(call)
     pointer, *values = call.args
     return call.builder.atomic(AtomicOp[op], pointer, values, in_block)
 
 
-def _cluster_map(call: Call) -> Operand:
+def _cluster_map(call: CppCall) -> Operand:
     size = call.translator.linker.special(clusters.SIZE)
     return clusters.mapped(call.builder, call.args[0], call.args[1], size)
 
 
-def _fail(call: Call) -> None:
+def _fail(call: CppCall) -> None:
     call.builder.check(FALSE, "assert", Text(text_at(call.args[0]) or "an assertion failed"))
 
 
-def _unsupported(call: Call) -> None:
+def _unsupported(call: CppCall) -> None:
     call.builder.check(FALSE, "compile", Text(f"{text_at(call.args[0])} is not supported"))
 
 
-def _printf(call: Call) -> Operand:
+def _printf(call: CppCall) -> Operand:
     text, values = printf(call.builder, call.args)
     call.emit(nodes.Print, *values, text=text)
     return Const.of(INT32, len(values))  # as in CUDA
 
 
-def _memory(is_copy: bool, call: Call) -> Operand:
+def _memory(is_copy: bool, call: CppCall) -> Operand:
     """memcpy and memset, in pieces as wide as the pointers' types promise."""
     target, source, size = call.args
     is_known = is_copy or isinstance(source, Const)
@@ -148,27 +148,27 @@ def _memory(is_copy: bool, call: Call) -> Operand:
     return target
 
 
-def _machine(name: str, call: Call, *types: Type) -> Operand | None:
+def _machine(name: str, call: CppCall, *types: Type) -> Operand | None:
     """What only the machine that runs the kernel can do."""
     results = () if call.callee.result.plain.is_void else (Value(call.result),)
     call.builder.emit(nodes.Intrinsic(call.builder.where, results, tuple(call.args), name, types))
     return results[0] if results else None
 
 
-def _typed(name: str, call: Call) -> Operand | None:
+def _typed(name: str, call: CppCall) -> Operand | None:
     element = call.callee.parameters[-1].pointee
     assert element
     return _machine(name, call._replace(args=call.args[:-1]), element.held)
 
 
-def _vector(family: str, call: Call) -> Operand | None:
+def _vector(family: str, call: CppCall) -> Operand | None:
     """Its first argument names a row of the table, and the next two only carry types."""
     elements = (each.pointee for each in call.callee.parameters[1:3])
     name = f"{family}.{text_at(call.args[0])}"
     return _machine(name, call._replace(args=call.args[3:]), *(e.held for e in elements if e))
 
 
-def _tiling(call: Call) -> Operand:
+def _tiling(call: CppCall) -> Operand:
     call.translator.doubt("", call.args[0], about=call.callee.result.pointee)
     return call.args[0]
 
@@ -186,7 +186,7 @@ _TABLE: dict[str, Callable[..., Any]] = {
     "drop": lambda what, call: call.emit(nodes.Invalidate, *call.args, entire=what == "all"),
     "barrier": lambda call: call.emit(nodes.Barrier),
     "fence": lambda reach, call: call.emit(nodes.Fence, *call.args, across_blocks=reach == "grid"),
-    "meeting": lambda call: call.emit(nodes.Meeting, *call.args),
+    "warp_sync": lambda call: call.emit(nodes.WarpSync, *call.args),
     "cluster_barrier": lambda call: call.emit(nodes.Barrier, across_cluster=True),
     "cluster_map": _cluster_map,
     "special": lambda name, call: call.converted(call.translator.linker.special(name)),

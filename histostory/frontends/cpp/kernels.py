@@ -18,9 +18,9 @@ from histostory.frontends.cpp.launches import launches
 from histostory.frontends.cpp.llvm import UnsupportedError
 from histostory.frontends.cpp.modules import CompiledFile, Linker, Symbol
 from histostory.frontends.cpp.outline import Declaration
-from histostory.frontends.cpp.parameters import Parameter, parameter_of
+from histostory.frontends.cpp.parameters import KernelParameter, parameter_of
 from histostory.frontends.cpp.source import Remark
-from histostory.frontends.cpp.unit import Unit, find_kernel
+from histostory.frontends.cpp.unit import TranslationUnit, find_kernel
 from histostory.ir import nodes, passes
 from histostory.ir.builder import Builder
 from histostory.ir.dependence import Dependence
@@ -37,16 +37,16 @@ class Lowered(NamedTuple):
     """A parameter `p` is the value `p`, and a pointer inside it a value of its own: `p.data`."""
 
     program: Program  # optimised
-    parameters: list[Parameter]
+    parameters: list[KernelParameter]
     warnings: list[KernelWarning]
     is_block_level: bool
-    unit: Unit
+    unit: TranslationUnit
     declaration: Declaration
     symbol: Symbol
     files: Sequence[CompiledFile]
 
 
-def lower_kernel(units: Sequence[Unit], wanted: str | None) -> Lowered:
+def lower_kernel(units: Sequence[TranslationUnit], wanted: str | None) -> Lowered:
     """`wanted` is its name, with any template arguments."""
     name, bracket, arguments = (wanted or "").strip().partition("<")
     unit, declaration = find_kernel(units, None if wanted is None else name.strip())
@@ -80,7 +80,11 @@ def with_probes(lowered: Lowered, stops: Stops) -> Lowered:
 
 class _Request:
     def __init__(
-        self, units: Sequence[Unit], unit: Unit, kernel: Declaration, arguments: str
+        self,
+        units: Sequence[TranslationUnit],
+        unit: TranslationUnit,
+        kernel: Declaration,
+        arguments: str,
     ) -> None:
         self._units, self._unit, self._kernel, self._arguments = units, unit, kernel, arguments
         self._where = unit.position(kernel)
@@ -130,7 +134,11 @@ class _Request:
         )
 
     def _compile(
-        self, unit: Unit, outward: set[int], remarks: list[Remark], warnings: list[KernelWarning]
+        self,
+        unit: TranslationUnit,
+        outward: set[int],
+        remarks: list[Remark],
+        warnings: list[KernelWarning],
     ) -> CompiledFile:
         """`remarks` gains what is a warning only if the kernel reaches its line."""
         probe = self._probe if unit is self._unit else ""
@@ -172,7 +180,7 @@ class _Request:
         return symbol
 
 
-def _pointer_to(unit: Unit, kernel: Declaration) -> str:
+def _pointer_to(unit: TranslationUnit, kernel: Declaration) -> str:
     """It needs its type if the kernel is named like one of the prelude's functions, as `sin` is."""
     source, tokens = unit.source, unit.outline.tokens
     is_shared = re.search(rf"\b{re.escape(kernel.name)}\(", source.text[: source.prelude_end])
@@ -182,7 +190,7 @@ def _pointer_to(unit: Unit, kernel: Declaration) -> str:
     return f"void (*__hs_kernel)({', '.join(each.partition(' = ')[0] for each in listed)})"
 
 
-def _program(linker: Linker, kernel: Symbol) -> tuple[Program, list[Parameter]]:
+def _program(linker: Linker, kernel: Symbol) -> tuple[Program, list[KernelParameter]]:
     builder, function = Builder(kernel.where), linker.function(kernel)
     linker.complete()
     if kernel.signature.result:
@@ -196,7 +204,7 @@ def _program(linker: Linker, kernel: Symbol) -> tuple[Program, list[Parameter]]:
     values: list[Value] = []
     args: list[Operand] = []
 
-    def store_pointers(parameter: Parameter, pointer: Operand) -> None:
+    def store_pointers(parameter: KernelParameter, pointer: Operand) -> None:
         for offset, part in parameter.parts:
             if part.type is POINTER:
                 values.append(Value(POINTER, part.name))
@@ -216,7 +224,7 @@ def _program(linker: Linker, kernel: Symbol) -> tuple[Program, list[Parameter]]:
     return Program(kernel.name, kernel.where, tuple(values), builder.code), parameters
 
 
-def _with_tilings(parameters: list[Parameter], graph: Dependence) -> list[Parameter]:
+def _with_tilings(parameters: list[KernelParameter], graph: Dependence) -> list[KernelParameter]:
     """A pointer that GET_TILING_DATA reads may be given as what it points to."""
     contents: dict[str, SourceType] = {}
     for each in graph.instructions:

@@ -14,8 +14,8 @@ from histostory.frontends.cpp.cutting import Cutter
 from histostory.frontends.cpp.functions import translate
 from histostory.frontends.cpp.modules import CompiledFile, Linker
 from histostory.frontends.cpp.outline import Declaration, Outline, declaration_at
-from histostory.frontends.cpp.tokens import Span, Tokens, is_launch, is_name
-from histostory.frontends.cpp.unit import Unit
+from histostory.frontends.cpp.tokens import TokenRange, Tokens, is_launch, is_name
+from histostory.frontends.cpp.unit import TranslationUnit
 from histostory.ir import nodes
 from histostory.ir.interpreter import NotConstantError, run_constant
 from histostory.ir.opcodes import Space
@@ -25,27 +25,27 @@ Size = int | tuple[int, ...]
 _NAMED_SIZES = ("grid", "GRID"), ("grid", "BLOCKS"), ("block", "BLOCK")
 
 
-class Launch(NamedTuple):
+class WrittenLaunch(NamedTuple):
     symbol: str | None  # of the template's instance, if that can be told
     probe: str  # code that makes Clang compile that instance
     sizes: list[Size | None]  # None for what is no constant
 
 
-class Site(NamedTuple):
+class LaunchSyntax(NamedTuple):
     """The parts of `callee<<<configuration>>>(arguments)`."""
 
-    callee: Span
-    configuration: Span
-    arguments: Span
+    callee: TokenRange
+    configuration: TokenRange
+    arguments: TokenRange
     name: str
 
 
-def sites(tokens: Tokens) -> Iterator[Site]:
+def sites(tokens: Tokens) -> Iterator[LaunchSyntax]:
     words = tokens.words
     for token, word in enumerate(words):
         if word[:2] != "<<" or not is_launch(word) or words[token - 1] == "operator":
             continue
-        ahead = tokens.level(Span(token + 1, tokens.count))
+        ahead = tokens.level(TokenRange(token + 1, tokens.count))
         end = next(
             (n for n in ahead if words[n : n + 4] == [">", ">", ">", "("] or words[n] == ";"), 0
         )
@@ -58,13 +58,16 @@ def sites(tokens: Tokens) -> Iterator[Site]:
         while words[first - 1] == "::":
             first -= 2 if is_name(words[first - 2]) else 1
         if words[end] == ">":
-            yield Site(
-                Span(first, token - 1), Span(token + 1, end - 1), tokens.inside(end + 3), name
+            yield LaunchSyntax(
+                TokenRange(first, token - 1),
+                TokenRange(token + 1, end - 1),
+                tokens.inside(end + 3),
+                name,
             )
 
 
 def written_launch(
-    unit: Unit, kernel: Declaration, symbol: str, has_block: bool
+    unit: TranslationUnit, kernel: Declaration, symbol: str, has_block: bool
 ) -> dict[str, tuple[Size, str]]:
     """The parts of its launch that the file makes constant, each with where it was found."""
     parts = ["grid", "block", "dynamic UB"] if has_block else ["grid", "dynamic UB"]
@@ -81,12 +84,12 @@ def written_launch(
     return found
 
 
-def launches(unit: Unit, kernel: Declaration) -> list[Launch]:
+def launches(unit: TranslationUnit, kernel: Declaration) -> list[WrittenLaunch]:
     return _Probes(unit, kernel).run()
 
 
 class _Probes:
-    def __init__(self, unit: Unit, kernel: Declaration) -> None:
+    def __init__(self, unit: TranslationUnit, kernel: Declaration) -> None:
         self._unit, self._kernel, self._tokens = unit, kernel, unit.outline.tokens
         self._texts: dict[str, str] = {}
         self._linker: Linker | None = None
@@ -108,7 +111,9 @@ class _Probes:
             declared[0] if declared else self._kernel, "dim3 @()", f"return {expanded};"
         )
 
-    def _add_site(self, site: Site, host: Declaration) -> tuple[str | None, list[str | None]]:
+    def _add_site(
+        self, site: LaunchSyntax, host: Declaration
+    ) -> tuple[str | None, list[str | None]]:
         tokens, sizes = self._tokens, list[str | None]()
         for part in tokens.split(site.configuration)[:3]:
             parameters, declarations = self._locals(host, part)
@@ -130,7 +135,7 @@ class _Probes:
         return self._add(host, f"void @({', '.join(map(tokens.spelt, parameters))})", body), sizes
 
     def _needs_its_host(
-        self, host: Declaration, spans: list[Span], declarations: list[Declaration]
+        self, host: Declaration, spans: list[TokenRange], declarations: list[Declaration]
     ) -> bool:
         """Whether some code names a template parameter of the host's function, or a member.
 
@@ -147,14 +152,16 @@ class _Probes:
         spans = [*spans, *map(self._for_its_type, declarations)]
         return any(not own.isdisjoint(tokens.of(span)) for span in spans)
 
-    def _for_its_type(self, local: Declaration) -> Span:
+    def _for_its_type(self, local: Declaration) -> TokenRange:
         """Without an initialiser that does not matter, since that may not compile."""
         if local.keywords & {"const", "constexpr", "using", "enum", "auto", ",", "&"}:
             return local.span
         equals = (n for n in self._tokens.level(local.span) if self._tokens.words[n] == "=")
-        return Span(local.span.first, next(equals, local.span.last + 1) - 1)
+        return TokenRange(local.span.first, next(equals, local.span.last + 1) - 1)
 
-    def _locals(self, host: Declaration, *spans: Span) -> tuple[list[Span], list[Declaration]]:
+    def _locals(
+        self, host: Declaration, *spans: TokenRange
+    ) -> tuple[list[TokenRange], list[Declaration]]:
         """The parameters and the local declarations that some code names, or that those do."""
         tokens, found = self._tokens, list[Declaration]()
         names = {word for span in spans for word in tokens.of(span)}
@@ -172,7 +179,7 @@ class _Probes:
         own = [(each, declaration_at(tokens, each)) for each in listed]
         return [span for span, each in own if each and not names.isdisjoint(each.names)], found
 
-    def run(self) -> list[Launch]:
+    def run(self) -> list[WrittenLaunch]:
         unit, probed = self._unit, []
         for site in sites(self._tokens):
             host = unit.outline.innermost(site.callee.first)
@@ -187,7 +194,9 @@ class _Probes:
         compilation = Cutter(source, outline, self._texts).compile()
         self._linker = Linker([CompiledFile(source, compilation)], translate)
         return [
-            Launch(self._callee(call), self._texts.get(call or "", ""), [*map(self.size, sizes)])
+            WrittenLaunch(
+                self._callee(call), self._texts.get(call or "", ""), [*map(self.size, sizes)]
+            )
             for call, sizes in probed
         ]
 

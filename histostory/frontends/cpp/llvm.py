@@ -62,13 +62,13 @@ class Term(NamedTuple):
     """An operand: a value's or a global's name, a constant's bytes, or a constant expression."""
 
     type: Type
-    value: "str | bytes | Instruction"
+    value: "str | bytes | LlvmInstruction"
     alignment: int = 1
     is_by_value: bool = False  # a pointer to a struct, of which the callee gets a copy
 
 
 @dataclass(eq=False)
-class Instruction:
+class LlvmInstruction:
     opcode: str
     name: str = ""  # of its result
     type: Type | None = None  # what it gives, or for `alloca` and `getelementptr` what is in memory
@@ -87,7 +87,7 @@ class Signature(NamedTuple):
     debug: str  # its metadata
 
 
-class Global(NamedTuple):
+class LlvmGlobal(NamedTuple):
     type: Type
     initializer: str | None  # None if another file defines it
     is_constant: bool
@@ -139,12 +139,12 @@ class Module:
             self._named[name] = Words(self, self._types[name]).type(name)
         return self._named[name]
 
-    def variable(self, name: str) -> Global:
+    def variable(self, name: str) -> LlvmGlobal:
         head, kind, rest = re.split(r"\b(global|constant) ", self.globals[name], maxsplit=1)
         words = Words(self, rest)
         holds, debug = words.type(), re.search(r", !dbg (!\d+)$", rest)
         initializer = None if "external " in head else rest
-        return Global(holds, initializer, kind == "constant", debug[1] if debug else "")
+        return LlvmGlobal(holds, initializer, kind == "constant", debug[1] if debug else "")
 
     def _signature(self, name: str) -> Signature:
         head = self.functions[name][0]
@@ -153,7 +153,7 @@ class Module:
         words.next()
         return Signature(result, words.arguments(), debug[1] if debug else "")
 
-    def blocks(self, name: str) -> Iterator[tuple[str, list[Instruction]]]:
+    def blocks(self, name: str) -> Iterator[tuple[str, list[LlvmInstruction]]]:
         """A function's basic blocks, in the order of the source."""
         body = re.sub(
             r"\[\n[^\]]*\]", lambda cases: cases[0].replace("\n", ""), self.functions[name][1]
@@ -233,14 +233,14 @@ class Words:
         """With its type in front, unless that is given. A comma after it is skipped."""
         kind = kind or self.type()
         attributes = self._attributes()
-        value: str | bytes | Instruction
+        value: str | bytes | LlvmInstruction
         if self.ahead[:1] in "%@" or self.ahead == "poison":
             value = self.next()
         elif self.take("{"):  # a pointer to a member function
-            value = Instruction("pack", type=kind, terms=[self.term(), self.term()])
+            value = LlvmInstruction("pack", type=kind, terms=[self.term(), self.term()])
             self.take("}")
         elif self.ahead == "getelementptr" or self.ahead in CASTS or self.ahead in BINARY:
-            value = Instruction(self.next(), flags=set(self._attributes()))
+            value = LlvmInstruction(self.next(), flags=set(self._attributes()))
             self.take("(")
             self._operands(value)
             self.take(")")
@@ -292,10 +292,10 @@ class Words:
             found.append(self.term())
         return found
 
-    def instruction(self) -> Instruction:
+    def instruction(self) -> LlvmInstruction:
         name = self.next() if self.ahead[0] == "%" else ""
         self.take("=")
-        found = Instruction(self.next(), name)
+        found = LlvmInstruction(self.next(), name)
         found.flags = set(self._attributes())
         try:
             self._operands(found)
@@ -311,7 +311,7 @@ class Words:
                 found.loop = value
         return found
 
-    def _operands(self, found: Instruction) -> None:
+    def _operands(self, found: LlvmInstruction) -> None:
         opcode, terms = found.opcode, found.terms
         if opcode in ("icmp", "fcmp"):
             found.detail = self.next()
@@ -355,7 +355,7 @@ class Words:
         elif opcode not in ("unreachable", "#dbg_label", "#dbg_value"):
             raise UnsupportedError(f"this is not supported: Clang makes `{opcode}` of it")
 
-    def _call(self, found: Instruction) -> None:
+    def _call(self, found: LlvmInstruction) -> None:
         found.type = self.result_type()
         if self.ahead == "asm":
             raise UnsupportedError("`asm` is not supported")

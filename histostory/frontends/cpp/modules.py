@@ -9,7 +9,7 @@ from histostory.frontends.cpp.causes import Cause
 from histostory.frontends.cpp.cutting import Compilation
 from histostory.frontends.cpp.debug_info import DebugInfo
 from histostory.frontends.cpp.llvm import Module
-from histostory.frontends.cpp.source import Source
+from histostory.frontends.cpp.source import PreprocessedFile
 from histostory.ir import nodes
 from histostory.ir.nodes import Allocation, Const, Label, Special
 from histostory.ir.probes import Stops
@@ -20,7 +20,7 @@ _FUNCTION_SPACING = 16
 
 
 class CompiledFile:
-    def __init__(self, source: Source, compilation: Compilation) -> None:
+    def __init__(self, source: PreprocessedFile, compilation: Compilation) -> None:
         self.source, self.causes, self.lost = source, compilation.causes, compilation.lost
         self.module = Module(compilation.llvm)
         self.debug = DebugInfo(self.module, source)

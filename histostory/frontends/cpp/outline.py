@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from histostory.frontends.cpp.tokens import Span, Tokens, is_name, looks_like_a_macro
+from histostory.frontends.cpp.tokens import TokenRange, Tokens, is_name, looks_like_a_macro
 
 _CLASS_KEYS = "struct", "class", "union"
 # These are followed by parentheses that hold no parameters.
@@ -34,7 +34,7 @@ _MARK = re.compile(r'annotate \( "(\w+)"')
 class Declaration:
     """A function, a class or anything else, in a namespace or in a class."""
 
-    span: Span
+    span: TokenRange
     namespace: tuple[str, ...]  # with "" for one that has no name
     owner: "Declaration | None"  # the class that it is written in
     name: str = ""  # of a function or a class
@@ -92,7 +92,7 @@ class Outline:
     def __init__(self, text: str, start: int) -> None:
         self.tokens = Tokens(text, start)
         self.top: list[Declaration] = []  # those in no class, in order
-        self._scope(Span(0, self.tokens.count - 1), (), None, self.top)
+        self._scope(TokenRange(0, self.tokens.count - 1), (), None, self.top)
         self.all = list(_with_members(self.top))
         self.named: dict[str, list[Declaration]] = defaultdict(list)
         for each in self.all:
@@ -101,7 +101,7 @@ class Outline:
 
     def _scope(
         self,
-        span: Span,
+        span: TokenRange,
         namespace: tuple[str, ...],
         owner: Declaration | None,
         found: list[Declaration],
@@ -113,8 +113,8 @@ class Outline:
                 self._scope(tokens.inside(brace), namespace + names, owner, found)
                 token = tokens.after(brace)
                 continue
-            declaration = Declaration(Span(token, span.last), namespace, owner)
-            _Reader(tokens, declaration).read()
+            declaration = Declaration(TokenRange(token, span.last), namespace, owner)
+            _DeclarationParser(tokens, declaration).read()
             if declaration.is_class and declaration.body is not None:
                 inside = tokens.inside(declaration.body)
                 self._scope(inside, namespace, declaration, declaration.members)
@@ -130,7 +130,7 @@ class Outline:
         if words[token] != "namespace":
             return None
         names: list[str] = []
-        for each in self.tokens.level(Span(token + 1, self.tokens.count)):
+        for each in self.tokens.level(TokenRange(token + 1, self.tokens.count)):
             if words[each] == "{":
                 return each, tuple(names) or ("",)
             if words[each] in ("=", ";"):
@@ -157,13 +157,16 @@ class Outline:
             found, candidates = inner, inner.members
         return found
 
-    def own_tokens(self, declaration: Declaration) -> list[Span]:
+    def own_tokens(self, declaration: Declaration) -> list[TokenRange]:
         """All of it but its members."""
         first, last = declaration.span
         if not declaration.members:
             return [declaration.span]
         members = declaration.members
-        return [Span(first, members[0].span.first - 1), Span(members[-1].span.last + 1, last)]
+        return [
+            TokenRange(first, members[0].span.first - 1),
+            TokenRange(members[-1].span.last + 1, last),
+        ]
 
     def reached(self, roots: Iterable[str]) -> set[Declaration]:
         """The declarations that these names lead to, by name alone.
@@ -189,10 +192,10 @@ class Outline:
         return kept
 
 
-def declaration_at(tokens: Tokens, span: Span) -> Declaration | None:
+def declaration_at(tokens: Tokens, span: TokenRange) -> Declaration | None:
     """A statement or a parameter as a declaration, if it looks like one."""
     found = Declaration(span, (), None)
-    reader = _Reader(tokens, found)
+    reader = _DeclarationParser(tokens, found)
     reader.read()
     reader.declare_last_word()  # a parameter ends with no semicolon
     first, second = tokens.words[span.first : span.first + 2]
@@ -224,7 +227,7 @@ def _with_members(declarations: list[Declaration]) -> Iterator[Declaration]:
         yield from _with_members(each.members)
 
 
-class _Reader:
+class _DeclarationParser:
     """Fills in a declaration that starts at its span's first token, and ends the span."""
 
     def __init__(self, tokens: Tokens, declaration: Declaration) -> None:
@@ -240,7 +243,7 @@ class _Reader:
             token = end + 1
             if is_over:
                 break
-        found.span = Span(found.span.first, min(token - 1, last))
+        found.span = TokenRange(found.span.first, min(token - 1, last))
         found.keywords.update(self._words[each] for each in self._head)
 
     def _starts_another(self, token: int) -> bool:
@@ -260,7 +263,7 @@ class _Reader:
         following = self._words[token + 1]
         if word in _SPECIFIERS and following == "(":
             end = tokens.mate[token + 1]
-            found.marks.update(_MARK.findall(" ".join(tokens.of(Span(token, end)))))
+            found.marks.update(_MARK.findall(" ".join(tokens.of(TokenRange(token, end)))))
             found.keywords.add(word)
             found.has_type |= word == "decltype" and not found.is_function
             return end, False

@@ -9,18 +9,18 @@ from histostory.frontends.cpp.statics import NO_DOUBLE, require_supported
 from histostory.ir.types import FLOAT64, POINTER, UINT8, Type, dimensions
 
 
-class Parameter(NamedTuple):
+class KernelParameter(NamedTuple):
     """A kernel's parameter, or a part of one."""
 
     name: str
     written: str  # its type in C++
     type: Type
     pointee: Type | None  # None unless it is a pointer that takes only some arrays
-    parts: list[tuple[int, "Parameter"]]  # of a struct or an array, with their offsets
+    parts: list[tuple[int, "KernelParameter"]]  # of a struct or an array, with their offsets
     bits: range | None = None  # of a bit field, counted from the start of its struct
-    contents: "Parameter | None" = None  # the tiling struct that a pointer is read as
+    contents: "KernelParameter | None" = None  # the tiling struct that a pointer is read as
 
-    def pointers_in(self, data: bytes) -> Iterator[tuple["Parameter", int]]:
+    def pointers_in(self, data: bytes) -> Iterator[tuple["KernelParameter", int]]:
         """Each of its parts that is a pointer, with the value that it has in these bytes."""
         if self.type is POINTER:
             yield self, int.from_bytes(data[:8], "little", signed=True)
@@ -28,7 +28,7 @@ class Parameter(NamedTuple):
             yield from part.pointers_in(data[offset : offset + part.type.size])
 
 
-def parameter_of(name: str, kind: SourceType) -> Parameter:
+def parameter_of(name: str, kind: SourceType) -> KernelParameter:
     if kind.is_reference:
         raise UnsupportedError(
             f"a kernel cannot take a reference, such as `{name}`", "pass a pointer"
@@ -38,15 +38,17 @@ def parameter_of(name: str, kind: SourceType) -> Parameter:
         if target and dimensions(target.held)[1] is FLOAT64:
             raise UnsupportedError(*NO_DOUBLE)
         is_typed = target is not None and target.held is not UINT8 and target.size > 0
-        return Parameter(
+        return KernelParameter(
             name, kind.written, POINTER, target.held if target and is_typed else None, []
         )
     require_supported(kind)
     parts = [(at, parameter_of(f"{name}.{field}", each)) for field, each, at in kind.fields()]
     for field, each, bits in kind.bit_fields():
-        parts.append((0, Parameter(f"{name}.{field}", each.written, each.held, None, [], bits)))
+        parts.append(
+            (0, KernelParameter(f"{name}.{field}", each.written, each.held, None, [], bits))
+        )
     if kind.is_array:
         size = kind.element.size
         count = kind.size // size if size else 0
         parts = [(n * size, parameter_of(f"{name}[{n}]", kind.element)) for n in range(count)]
-    return Parameter(name, kind.written, kind.held, None, parts)
+    return KernelParameter(name, kind.written, kind.held, None, parts)

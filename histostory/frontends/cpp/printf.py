@@ -15,7 +15,7 @@ _SIZES = {"hh": 1, "h": 2, None: 4}
 
 
 @dataclass(frozen=True)
-class _Formatted(Text):
+class _PrintfText(Text):
     """The template is one for Python's `%`, which follows C's."""
 
     def render(self, values: Sequence[Any]) -> str:
@@ -58,4 +58,4 @@ def printf(builder: Builder, arguments: list[Operand]) -> tuple[Text, list[Opera
         values.append(builder.convert(value, target))
         return "%#x" if letter == "p" else f"%{flags}{letter}"
 
-    return _Formatted(_FIELD.sub(field, given)), values
+    return _PrintfText(_FIELD.sub(field, given)), values

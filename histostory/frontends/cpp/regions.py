@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from histostory.frontends.cpp.flow_graph import BasicBlock
-from histostory.frontends.cpp.llvm import Instruction, Term
+from histostory.frontends.cpp.llvm import LlvmInstruction, Term
 from histostory.ir import nodes
 from histostory.ir.builder import Builder
 from histostory.ir.folding import limits_for
@@ -16,7 +16,7 @@ from histostory.ir.types import Type
 _LEAVING = "for.cond.cleanup", "while.exit"
 
 
-class Code(Protocol):
+class BlockTranslator(Protocol):
     """Translates what is inside the blocks."""
 
     builder: Builder
@@ -26,7 +26,7 @@ class Code(Protocol):
 
     def value(self, term: Term, kind: Type | None = None) -> Operand: ...
 
-    def pass_to(self, phi: Instruction, term: Term) -> Operand: ...
+    def pass_to(self, phi: LlvmInstruction, term: Term) -> Operand: ...
 
     def define(self, name: str, value: Operand) -> None: ...
 
@@ -35,7 +35,7 @@ class Code(Protocol):
 
 
 class Regions:
-    def __init__(self, code: Code) -> None:
+    def __init__(self, code: BlockTranslator) -> None:
         self._code, self._builder = code, code.builder
         self._labels: dict[BasicBlock, Label] = {}  # of the region whose exit leads to each block
 

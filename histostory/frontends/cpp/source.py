@@ -35,7 +35,7 @@ class Remark(NamedTuple):
     where: Position
 
 
-class Source:
+class PreprocessedFile:
     """In `text`, the line markers name each file by its index in `files`."""
 
     def __init__(
@@ -96,7 +96,7 @@ class Source:
             self._stand_ins[file], self._unreadable[file] = "", error
             return ""
 
-    def _preprocess(self, ending: str) -> clang.Outcome:
+    def _preprocess(self, ending: str) -> clang.ClangResult:
         main = self.start.file
         stand_ins = dict(self._stand_ins)
         if ending:
@@ -137,7 +137,7 @@ class Source:
                 raise self._unreadable[file]
         return outcome if self._stand_ins.keys() <= stand_ins.keys() else self._preprocess(ending)
 
-    def _remarks(self, outcome: clang.Outcome, severity: str) -> list[Remark]:
+    def _remarks(self, outcome: clang.ClangResult, severity: str) -> list[Remark]:
         return [
             Remark(each.message, self.line(os.path.normpath(each.file), each.line))
             for each in outcome.diagnostics

@@ -4,10 +4,10 @@ That is the statement and the rest of its block, which may use what the statemen
 at the next `case`, and an arm or a loop's body without braces goes alone.
 """
 
-from histostory.frontends.cpp.tokens import Span, Tokens, is_name
+from histostory.frontends.cpp.tokens import TokenRange, Tokens, is_name
 
 
-def doomed(tokens: Tokens, block: int, token: int) -> Span | None:
+def doomed(tokens: Tokens, block: int, token: int) -> TokenRange | None:
     """What must go with a token of this block."""
     statements = list(tokens.statements(block))
     index = next((n for n, each in enumerate(statements) if each.holds(token)), None)
@@ -15,16 +15,16 @@ def doomed(tokens: Tokens, block: int, token: int) -> Span | None:
         return None
     labels = [n for n, each in enumerate(statements) if _is_case(tokens, each)]
     if index in labels:
-        return Span(block, tokens.mate[block])
+        return TokenRange(block, tokens.mate[block])
     last = statements[next((n for n in labels if n > index), 0) - 1].last
-    return _within(tokens, statements[index], token) or Span(statements[index].first, last)
+    return _within(tokens, statements[index], token) or TokenRange(statements[index].first, last)
 
 
-def _is_case(tokens: Tokens, statement: Span) -> bool:
+def _is_case(tokens: Tokens, statement: TokenRange) -> bool:
     return tokens.words[statement.first] in ("case", "default")
 
 
-def _within(tokens: Tokens, statement: Span, token: int) -> Span | None:
+def _within(tokens: Tokens, statement: TokenRange, token: int) -> TokenRange | None:
     """What must go, if that is less than the statement and all that follows it."""
     words = tokens.words
     if words[statement.first] == "{":
@@ -43,7 +43,7 @@ def _within(tokens: Tokens, statement: Span, token: int) -> Span | None:
     return inner if inner and "return" not in tokens.of(inner) else None
 
 
-def _may_be_two(tokens: Tokens, statement: Span) -> bool:
+def _may_be_two(tokens: Tokens, statement: TokenRange) -> bool:
     """Whether it starts like an unknown macro that brings its own semicolon."""
     first = statement.first
     if tokens.parts(statement) or not is_name(tokens.words[first]):

@@ -7,8 +7,8 @@ from histostory.frontends.cpp.causes import Cause
 from histostory.frontends.cpp.debug_info import SourceType
 from histostory.frontends.cpp.llvm import (
     NO_VIRTUAL,
-    Global,
-    Instruction,
+    LlvmGlobal,
+    LlvmInstruction,
     Term,
     UnsupportedError,
     Words,
@@ -45,11 +45,11 @@ def is_in_ub(marks: set[str], kind: Type) -> bool:
     return "shared" in marks or ("ubuf" in marks and dimensions(kind)[1] is not POINTER)
 
 
-def _addressed(variable: Global) -> set[str]:
+def _addressed(variable: LlvmGlobal) -> set[str]:
     return set(re.findall(r'\bptr (@"[^"]*"|@[\w.$]+)', variable.initializer or ""))
 
 
-class Static:
+class StaticVariable:
     """A global of LLVM's, in the file that defines it."""
 
     def __init__(self, linker: Linker, file: CompiledFile, symbol: str, used_at: Position) -> None:
@@ -58,7 +58,7 @@ class Static:
         homes = (each for each in (file, *linker.files) if symbol in each.module.globals)
         defining = (each for each in homes if each.module.variable(symbol).initializer is not None)
         self._linker, self._file, self._symbol = linker, next(defining, file), symbol
-        self._global: Global = self._file.module.variable(symbol)
+        self._global: LlvmGlobal = self._file.module.variable(symbol)
         debug = self._file.debug
         key = debug.node(self._global.debug).get("var", "")
         self._node = debug.node(key)
@@ -175,7 +175,7 @@ class Static:
         value = term.value
         if isinstance(value, bytes):
             return value
-        if isinstance(value, Instruction) and value.opcode == "ptrtoint":
+        if isinstance(value, LlvmInstruction) and value.opcode == "ptrtoint":
             return self._bytes(value.terms[0])
         if isinstance(value, str) and (function := self._linker.symbol(self._file, value)):
             return self._linker.address(function).data

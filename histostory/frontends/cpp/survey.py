@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from histostory.frontends.cpp.debug_info import SourceType
 from histostory.frontends.cpp.flow_graph import BasicBlock
-from histostory.frontends.cpp.llvm import Instruction
+from histostory.frontends.cpp.llvm import LlvmInstruction
 from histostory.frontends.cpp.modules import CompiledFile
 from histostory.frontends.cpp.statics import is_in_ub
 from histostory.ir.types import Record, Scalar
@@ -17,8 +17,8 @@ class Survey:
 
     def __init__(self, file: CompiledFile) -> None:
         self._file = file
-        self.allocas: dict[str, Instruction] = {}
-        self.declarations: dict[str, Instruction] = {}  # the `#dbg_declare` of each variable
+        self.allocas: dict[str, LlvmInstruction] = {}
+        self.declarations: dict[str, LlvmInstruction] = {}  # the `#dbg_declare` of each variable
         self.marks: dict[str, set[str]] = {}
         self.in_values: set[str] = set()  # the variables that need no memory
         self.truths: set[str] = set()  # the bytes that are loaded in order to be a bool
@@ -42,7 +42,7 @@ class Survey:
             if self._other_uses[name] == 1 and is_sure and not self.is_in_ub(name):
                 self.in_values.add(name)
 
-    def _note(self, instr: Instruction, block: BasicBlock, declared_here: set[str]) -> None:
+    def _note(self, instr: LlvmInstruction, block: BasicBlock, declared_here: set[str]) -> None:
         names = [each.value for each in instr.terms if isinstance(each.value, str)]
         if instr.opcode == "alloca":
             self.allocas[instr.name] = instr
@@ -67,7 +67,7 @@ class Survey:
         elif instr.name.startswith("%bf.set") and names:
             self.updated.add(self._cleared.get(names[0], ""))
 
-    def _is_whole(self, access: Instruction) -> bool:
+    def _is_whole(self, access: LlvmInstruction) -> bool:
         """Whether it is a plain access to all of a variable that is a number or a pointer."""
         pointer, kind = access.terms[-1].value, access.type or access.terms[0].type
         alloca = self.allocas.get(pointer) if isinstance(pointer, str) else None
@@ -96,7 +96,7 @@ def _return_in_place(block: BasicBlock) -> None:
             block.instructions[-1].opcode, block.terminator.terms = "return record", []
 
 
-def _with_direct_results(code: list[Instruction]) -> Iterator[Instruction]:
+def _with_direct_results(code: list[LlvmInstruction]) -> Iterator[LlvmInstruction]:
     """Clang stores a record that a call returns field by field. We give the call its place."""
     index = 0
     while index < len(code):

@@ -21,7 +21,7 @@ _HEADED = "if", "for", "while", "switch"
 _NUMBER_TYPE = re.compile(r"int|unsigned|long|short|char|bool|auto|size_t|u?int\d+_t")
 
 
-class Span(NamedTuple):
+class TokenRange(NamedTuple):
     """The tokens from `first` to `last`, both included."""
 
     first: int
@@ -106,10 +106,10 @@ class Tokens:
     def end_of(self, token: int) -> int:
         return self.starts[token] + len(self.words[token])
 
-    def of(self, span: Span) -> list[str]:
+    def of(self, span: TokenRange) -> list[str]:
         return self.words[span.first : span.last + 1]
 
-    def spelt(self, span: Span) -> str:
+    def spelt(self, span: TokenRange) -> str:
         """On one line."""
         if span.last < span.first:
             return ""
@@ -120,20 +120,20 @@ class Tokens:
         """The next token that is not inside this one's brackets."""
         return self.mate.get(token, token) + 1
 
-    def level(self, span: Span) -> Iterator[int]:
+    def level(self, span: TokenRange) -> Iterator[int]:
         """The tokens of a span that are in no brackets, the opening brackets among them."""
         token = span.first
         while token <= span.last:
             yield token
             token = self.after(token)
 
-    def inside(self, bracket: int) -> Span:
-        return Span(bracket + 1, self.mate[bracket] - 1)
+    def inside(self, bracket: int) -> TokenRange:
+        return TokenRange(bracket + 1, self.mate[bracket] - 1)
 
     def closing_angle(self, opening: int) -> int | None:
         """The `>` that closes a `<`, if that can be the start of a template's arguments."""
         depth = 0
-        for token in self.level(Span(opening, self.count)):
+        for token in self.level(TokenRange(opening, self.count)):
             word = self.words[token]
             if word in (";", ")", "]", "}", ""):
                 break
@@ -147,7 +147,7 @@ class Tokens:
                 return token
         return None
 
-    def split(self, span: Span) -> list[Span]:
+    def split(self, span: TokenRange) -> list[TokenRange]:
         """At the commas that are in no brackets, angle brackets included."""
         parts, first, skipped = [], span.first, -1
         for token in self.level(span):
@@ -156,28 +156,28 @@ class Tokens:
             if self.words[token] == "<" and (closing := self.closing_angle(token)):
                 skipped = closing if closing <= span.last else skipped
             elif self.words[token] == ",":
-                parts.append(Span(first, token - 1))
+                parts.append(TokenRange(first, token - 1))
                 first = token + 1
-        return [*parts, Span(first, span.last)] if span.first <= span.last else []
+        return [*parts, TokenRange(first, span.last)] if span.first <= span.last else []
 
     # Statements
 
-    def statements(self, block: int) -> Iterator[Span]:
+    def statements(self, block: int) -> Iterator[TokenRange]:
         """Those of a block. A `case` label counts as one."""
         token, last = self.inside(block)
         while token <= last:
-            statement = Span(token, self._statement_end(token, last))
+            statement = TokenRange(token, self._statement_end(token, last))
             yield statement
             token = statement.last + 1
 
-    def parts(self, statement: Span) -> list[Span]:
+    def parts(self, statement: TokenRange) -> list[TokenRange]:
         """The statements that an `if`, a loop or a `switch` governs."""
         word, last = self.words[statement.first], statement.last
         if word not in (*_HEADED, "do") or (first := self._after_head(statement.first)) > last:
             return []
-        body = Span(first, self._statement_end(first, last))
+        body = TokenRange(first, self._statement_end(first, last))
         has_else = word == "if" and body.last + 2 <= last
-        return [body, Span(body.last + 2, last)] if has_else else [body]
+        return [body, TokenRange(body.last + 2, last)] if has_else else [body]
 
     def _after_head(self, token: int) -> int:
         if self.words[token] == "do":
@@ -202,16 +202,18 @@ class Tokens:
         if words[token] == "do":
             token = self._statement_end(token + 1, last) + 1
         ending = ":" if words[token] in ("case", "default") else ";"
-        return next((each for each in self.level(Span(token, last)) if words[each] == ending), last)
+        return next(
+            (each for each in self.level(TokenRange(token, last)) if words[each] == ending), last
+        )
 
-    def clause(self, token: int) -> Span:
+    def clause(self, token: int) -> TokenRange:
         """The tokens around one, up to the nearest semicolon or brace on either side."""
         first = last = token
         while first > 0 and self.words[first - 1] not in (";", "{", "}"):
             first -= 1
         while self.words[last] not in (";", "{", "}", ""):
             last += 1
-        return Span(first, last)
+        return TokenRange(first, last)
 
     def is_block(self, bracket: int) -> bool:
         """Whether it is a brace around statements, and not one around values."""

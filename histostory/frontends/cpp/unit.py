@@ -6,12 +6,12 @@ from pathlib import Path
 
 from histostory.errors import KernelError, Position, suggestion
 from histostory.frontends.cpp.outline import Declaration, Outline
-from histostory.frontends.cpp.source import Source
+from histostory.frontends.cpp.source import PreprocessedFile
 
 
-class Unit:
+class TranslationUnit:
     def __init__(self, path: Path, defines: Mapping[str, str], include: Sequence[Path]) -> None:
-        self.source = Source(path, defines, include)
+        self.source = PreprocessedFile(path, defines, include)
         # One in a header is more likely to be about the host's platform.
         for message, where in self.source.errors:
             if where.file == self.source.start.file and re.match(r"\s*#\s*error", where.text):
@@ -26,7 +26,9 @@ class Unit:
         return self.source.position_at(self.outline.tokens.starts[declaration.name_at])
 
 
-def find_kernel(units: Sequence[Unit], name: str | None) -> tuple[Unit, Declaration]:
+def find_kernel(
+    units: Sequence[TranslationUnit], name: str | None
+) -> tuple[TranslationUnit, Declaration]:
     found = [(unit, each) for unit in units for each in unit.kernels]
     names = [each.qualified_name + ("<...>" if each.is_template else "") for _, each in found]
     if not names:
@@ -46,7 +48,7 @@ def find_kernel(units: Sequence[Unit], name: str | None) -> tuple[Unit, Declarat
     raise KernelError("compile", summary, units[0].source.start)
 
 
-def _absence(unit: Unit) -> KernelError:
+def _absence(unit: TranslationUnit) -> KernelError:
     source, tokens = unit.source, unit.outline.tokens
     if '"kernel"' in tokens.words:
         token = tokens.words.index('"kernel"')

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from histostory.frontends.python.values import IN_RANGE, View
+from histostory.frontends.python.values import IN_RANGE, ArrayView
 from histostory.ir import nodes
 from histostory.ir.builder import Builder
 from histostory.ir.nodes import Const, Operand
@@ -13,12 +13,12 @@ from histostory.ir.types import INT64, UINT64, ArrayOf, Field, Type, dimensions
 
 
 @dataclass(frozen=True)
-class Place:
+class LValue:
     """Memory that has not been accessed yet: an element, a field or a record variable."""
 
     pointer: Operand
     type: Type
-    array: View | None = None  # that it is in, with the indices that are still to be checked
+    array: ArrayView | None = None  # that it is in, with the indices that are still to be checked
     indices: Sequence[Operand] = ()
 
 
@@ -26,36 +26,36 @@ def extent(size: int) -> Const:
     return Const.of(INT64, size)
 
 
-def whole(pointer: Operand, kind: Type, name: str = "") -> View:
+def whole(pointer: Operand, kind: Type, name: str = "") -> ArrayView:
     shape, element = dimensions(kind)
-    return View(element, pointer, tuple(map(extent, shape)), name=name)
+    return ArrayView(element, pointer, tuple(map(extent, shape)), name=name)
 
 
 class Arrays:
     def __init__(self, builder: Builder) -> None:
         self._builder = builder
 
-    def _stride(self, array: View, axis: int) -> Operand:
+    def _stride(self, array: ArrayView, axis: int) -> Operand:
         stride: Operand = extent(array.element.size)
         for size in reversed(array.shape[axis + 1 :]):
             stride = self._builder.compute(Op.MUL, size, stride)
         return stride
 
-    def _pointer(self, array: View, indices: Sequence[Operand]) -> Operand:
+    def _pointer(self, array: ArrayView, indices: Sequence[Operand]) -> Operand:
         pointer = array.pointer
         for axis, index in enumerate(indices):
             pointer = self._builder.offset(pointer, index, self._stride(array, axis))
         return pointer
 
-    def element(self, array: View, indices: Sequence[Operand]) -> Place:
-        return Place(self._pointer(array, indices), array.element, array, indices)
+    def element(self, array: ArrayView, indices: Sequence[Operand]) -> LValue:
+        return LValue(self._pointer(array, indices), array.element, array, indices)
 
-    def field(self, place: Place, field: Field) -> Place:
+    def field(self, place: LValue, field: Field) -> LValue:
         return replace(
             place, pointer=self._builder.offset(place.pointer, field.offset), type=field.type
         )
 
-    def part(self, array: View, indices: Sequence[Operand]) -> View:
+    def part(self, array: ArrayView, indices: Sequence[Operand]) -> ArrayView:
         """The sub-array at fewer indices than it has dimensions."""
         stray = array.stray
         for index, size in zip(indices, array.shape):
@@ -63,7 +63,7 @@ class Arrays:
         pointer = self._pointer(array, indices)
         return replace(array, pointer=pointer, shape=array.shape[len(indices) :], stray=stray)
 
-    def rest(self, array: View, start: Operand) -> View:
+    def rest(self, array: ArrayView, start: Operand) -> ArrayView:
         """`array[start:]`, which may be empty."""
         builder, (length, *inner) = self._builder, array.shape
         count = builder.convert(start, INT64)
@@ -74,7 +74,7 @@ class Arrays:
             array, pointer=self._pointer(array, [start]), shape=(left, *inner), stray=stray
         )
 
-    def reinterpreted(self, array: View, element: Type) -> View:
+    def reinterpreted(self, array: ArrayView, element: Type) -> ArrayView:
         builder = self._builder
         if element.alignment > array.element.alignment:
             builder.aligned(array.pointer, element)
@@ -99,7 +99,7 @@ class Arrays:
     ) -> tuple[Operand, Operand]:
         return self._select(self._is_below(*earlier), later, earlier)
 
-    def checked(self, place: Place, verb: str) -> Operand:
+    def checked(self, place: LValue, verb: str) -> Operand:
         """The place's pointer, once its indices are known to be in range."""
         if array := place.array:
             builder, start, name = self._builder, array.pointer, array.name
@@ -111,7 +111,7 @@ class Arrays:
             builder.bounds(nodes.Bounds(where, (), args, element, verb, name=name))
         return place.pointer
 
-    def read(self, place: Place, name: str = "", **options: Any) -> Operand | View:
+    def read(self, place: LValue, name: str = "", **options: Any) -> Operand | ArrayView:
         """A record's array is not loaded: it stands for its elements, as in C."""
         if isinstance(place.type, ArrayOf):
             return whole(self.checked(place, "use"), place.type, name)

@@ -15,8 +15,15 @@ from histostory.frontends.python.arrays import whole
 from histostory.frontends.python.context import Context, NullAccess
 from histostory.frontends.python.host import type_named
 from histostory.frontends.python.messages import message
-from histostory.frontends.python.source import Builtin, Function
-from histostory.frontends.python.values import NOTHING, Expr, Static, View, describe, is_none
+from histostory.frontends.python.source import Builtin, DeviceFunction
+from histostory.frontends.python.values import (
+    NOTHING,
+    ArrayView,
+    CompileTimeValue,
+    Expr,
+    describe,
+    is_none,
+)
 from histostory.ir import nodes
 from histostory.ir.maths import ROUTINES
 from histostory.ir.nodes import Const, Operand
@@ -44,7 +51,7 @@ class MathsName:
     name: str
 
 
-class Calls:
+class CallLowering:
     def __init__(self, context: Context, expressions: "Expressions") -> None:
         self._context, self._expressions = context, expressions
         self._rules, self._builder = context.rules, context.builder
@@ -56,16 +63,16 @@ class Calls:
         expressions, fail = self._expressions, self._rules.fail
         if isinstance(node.func, ast.Attribute):
             owner = expressions.lower(node.func.value)
-            if node.func.attr == "view" and not isinstance(owner, Static):
+            if node.func.attr == "view" and not isinstance(owner, CompileTimeValue):
                 return self._view(owner, *self._positional(node, "view", 1))
             callee = expressions.loaded(expressions.member(owner, node.func), node.func)
         else:
             callee = expressions.lower(node.func)
         title = ast.unparse(node.func)
-        if not isinstance(callee, Static):
+        if not isinstance(callee, CompileTimeValue):
             fail(f"`{title}` is {describe(callee)} and cannot be called")
         thing = callee.thing
-        if isinstance(thing, Function):
+        if isinstance(thing, DeviceFunction):
             return self._context.call(thing, self._arguments(thing.signature, node))
         if isinstance(thing, Builtin):
             return self._builtin(thing, node)
@@ -73,7 +80,7 @@ class Calls:
             return self._record(kind, node)
         if kind is not None:
             (value,) = self._positional(node, title, 1)
-            if isinstance(value, Static) and isinstance(text := value.thing, str):
+            if isinstance(value, CompileTimeValue) and isinstance(text := value.thing, str):
                 value = Const.of(FLOAT32, float(text)) if text in _SPELT_FLOATS else value
             return self._rules.cast(value, kind)
         if name := next((each.__name__ for each in _PYTHON if each is thing), ""):
@@ -122,7 +129,7 @@ class Calls:
 
     def _builtin(self, builtin: Builtin, node: ast.Call) -> Expr:
         expressions, signature = self._expressions, builtin.__signature__
-        call = intrinsics.Call(
+        call = intrinsics.PythonCall(
             self._context,
             builtin.__name__,
             node,
@@ -151,7 +158,7 @@ class Calls:
 
     def converted(self, value: Expr, target: Type, holder: str) -> Operand:
         """For a store or a field. An array field takes a tuple, or an array of its own shape."""
-        if isinstance(value, View) and isinstance(target, ArrayOf):
+        if isinstance(value, ArrayView) and isinstance(target, ArrayOf):
             wanted = whole(value.pointer, target)
             if (value.element, value.shape) == (wanted.element, wanted.shape):
                 first = self._context.arrays.element(value, [Const.of(INT32, 0)] * len(value.shape))
@@ -181,12 +188,12 @@ class Calls:
             return Const.of(INT32, len(subject))
         if is_none(subject):
             raise NullAccess(self._builder, ast.unparse(node.args[0]))
-        if not isinstance(subject, View):
+        if not isinstance(subject, ArrayView):
             self._rules.fail(f"`len` needs an array, not {describe(subject)}")
         return self._builder.convert(subject.shape[0], INT32)
 
-    def _view(self, array: Expr, target: Expr) -> View:
-        if not isinstance(array, View) or len(array.shape) != 1:
+    def _view(self, array: Expr, target: Expr) -> ArrayView:
+        if not isinstance(array, ArrayView) or len(array.shape) != 1:
             self._rules.fail(f"`view` needs a 1-D array, not {describe(array)}")
         return self._context.arrays.reinterpreted(array, self._rules.device_type(target, "`view`"))
 
@@ -194,7 +201,7 @@ class Calls:
         options = {"sep": " ", "end": "\n"}
         for keyword in node.keywords:
             value = self._expressions.lower(keyword.value)
-            if keyword.arg not in options or not isinstance(value, Static):
+            if keyword.arg not in options or not isinstance(value, CompileTimeValue):
                 self._rules.fail("print takes only the keywords sep and end, as strings")
             options[str(keyword.arg)] = str(value.thing)
         text, values = message(self._rules, self._expressions.lower, node.args, **options)

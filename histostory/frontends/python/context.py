@@ -7,9 +7,9 @@ import numpy as np
 
 from histostory.frontends.python.arrays import Arrays
 from histostory.frontends.python.host import ABSENT, Reads, typed_number
-from histostory.frontends.python.rules import Rules
-from histostory.frontends.python.source import Function
-from histostory.frontends.python.values import Expr, Static
+from histostory.frontends.python.rules import TypeRules
+from histostory.frontends.python.source import DeviceFunction
+from histostory.frontends.python.values import CompileTimeValue, Expr
 from histostory.ir import nodes
 from histostory.ir.builder import Builder
 from histostory.ir.nodes import Allocation, Const, Special
@@ -28,13 +28,15 @@ class NullAccess(Exception):
 
 class Context:
     def __init__(
-        self, kernel: Function, call: Callable[["Context", Function, dict[str, Expr]], Expr]
+        self,
+        kernel: DeviceFunction,
+        call: Callable[["Context", DeviceFunction, dict[str, Expr]], Expr],
     ) -> None:
         self.builder = Builder(kernel.where)
-        self.rules, self.arrays = Rules(self.builder), Arrays(self.builder)
+        self.rules, self.arrays = TypeRules(self.builder), Arrays(self.builder)
         self.call = partial(call, self)  # a device function, with its arguments by name
         self.stops: Stops | None = None
-        self.callers: list[Function] = []
+        self.callers: list[DeviceFunction] = []
         self.reads = Reads()
         self.shared: dict[Hashable, Allocation] = {}  # UB arrays by their call, tables by content
         self._specials: dict[str, Special] = {}
@@ -42,7 +44,7 @@ class Context:
     def special(self, name: str) -> Special:
         return self._specials.setdefault(name, Special(INT32, name))
 
-    def outer_name(self, function: Function, name: str) -> object:
+    def outer_name(self, function: DeviceFunction, name: str) -> object:
         """An enclosing, global or built-in name's value, or ABSENT."""
         return self.reads.read(partial(function.lookup, name))
 
@@ -57,7 +59,7 @@ class Context:
             summary = f"`{name}` is a host {type(thing).__name__}, which the device cannot reach"
             self.rules.fail(summary, "pass it to the kernel as a NumPy array")
         if not isinstance(thing, int | float | np.generic):
-            return Static(thing)
+            return CompileTimeValue(thing)
         if (number := typed_number(thing, (INT32, UINT32, INT64, UINT64))) is None:
             self.rules.fail(f"`{name[:40]}` fits none of the device's types")
         return Const(number[0], number[1].tobytes())

@@ -7,17 +7,17 @@ from functools import partial
 from typing import NoReturn
 
 from histostory.errors import suggestion
-from histostory.frontends.python.arrays import Place, whole
-from histostory.frontends.python.calls import NEWER_MATHS, Calls, MathsName
+from histostory.frontends.python.arrays import LValue, whole
+from histostory.frontends.python.calls import NEWER_MATHS, CallLowering, MathsName
 from histostory.frontends.python.context import Context, NullAccess
 from histostory.frontends.python.host import ABSENT, type_named
 from histostory.frontends.python.scope import Scope
-from histostory.frontends.python.source import Dim3, Function
+from histostory.frontends.python.source import DeviceFunction, Dim3
 from histostory.frontends.python.syntax import OPERATORS, unsupported
 from histostory.frontends.python.values import (
+    ArrayView,
+    CompileTimeValue,
     Expr,
-    Static,
-    View,
     describe,
     is_none,
     mapped,
@@ -34,30 +34,30 @@ _FROM_CUDA = "threadIdx", "blockIdx", "blockDim", "gridDim", "syncthreads"
 class Expressions:
     """Those of one function at one call."""
 
-    def __init__(self, context: Context, function: Function, scope: Scope) -> None:
+    def __init__(self, context: Context, function: DeviceFunction, scope: Scope) -> None:
         self.context, self.function, self.scope = context, function, scope
         self.builder, self.rules, self.arrays = context.builder, context.rules, context.arrays
-        self.calls = Calls(context, self)
+        self.calls = CallLowering(context, self)
         self.locals: dict[Hashable, Allocation] = {}  # that are no variable's home
 
     def fail(self, summary: str, remedy: str = "") -> NoReturn:
         self.rules.fail(summary, remedy)
 
-    def locate(self, node: ast.expr) -> Expr | Place:
+    def locate(self, node: ast.expr) -> Expr | LValue:
         """Like `lower`, but what is in memory is not loaded yet."""
         outer, self.builder.where = self.builder.where, self.function.position(node.lineno)
         method = getattr(self, f"_{type(node).__name__.lower()}", None)
         if method is None:
             self.fail(*unsupported(node))
-        found: Expr | Place = method(node)
+        found: Expr | LValue = method(node)
         self.builder.where = outer
         return found
 
     def lower(self, node: ast.expr) -> Expr:
         return self.loaded(self.locate(node), node)
 
-    def loaded(self, found: Expr | Place, node: ast.expr) -> Expr:
-        if not isinstance(found, Place):
+    def loaded(self, found: Expr | LValue, node: ast.expr) -> Expr:
+        if not isinstance(found, LValue):
             return found
         outer, self.builder.where = self.builder.where, self.function.position(node.lineno)
         value = self.arrays.read(
@@ -66,13 +66,13 @@ class Expressions:
         self.builder.where = outer
         return value
 
-    def place(self, node: ast.expr, user: str) -> Place:
+    def place(self, node: ast.expr, user: str) -> LValue:
         """An element or a field that is to be written, or to be read in a special way."""
-        if isinstance(found := self.locate(node), Place):
+        if isinstance(found := self.locate(node), LValue):
             return found
-        if isinstance(found, View) and isinstance(node, ast.Subscript):
+        if isinstance(found, ArrayView) and isinstance(node, ast.Subscript):
             array, indices = self._indexed(node)
-            if isinstance(array, View) and indices:
+            if isinstance(array, ArrayView) and indices:
                 self.fail(f"{user} needs {len(array.shape)} indices for {describe(array)}")
         self.fail(f"{user} needs one element of an array, such as a[i], not `{ast.unparse(node)}`")
 
@@ -89,7 +89,9 @@ class Expressions:
         """Whether only types and outside constants decide it, so that the other arm is dropped."""
         names = {node.id for node in ast.walk(test) if isinstance(node, ast.Name)}
         return _asks_for_none(test) or all(
-            isinstance(self.scope.homes.get(name), Static) for name in names if name in self.scope
+            isinstance(self.scope.homes.get(name), CompileTimeValue)
+            for name in names
+            if name in self.scope
         )
 
     # Names and their parts
@@ -97,7 +99,7 @@ class Expressions:
     def _constant(self, node: ast.Constant) -> Expr:
         return self.context.from_host(node.value, ast.unparse(node))
 
-    def _name(self, node: ast.Name) -> Expr | Place:
+    def _name(self, node: ast.Name) -> Expr | LValue:
         if node.id in self.scope:
             return self.scope.read(node.id)
         if (thing := self.context.outer_name(self.function, node.id)) is ABSENT:
@@ -109,27 +111,27 @@ class Expressions:
     def _tuple(self, node: ast.Tuple) -> Expr:
         return tuple(self.lower(item) for item in node.elts)
 
-    def _attribute(self, node: ast.Attribute) -> Expr | Place:
+    def _attribute(self, node: ast.Attribute) -> Expr | LValue:
         return self.member(self.locate(node.value), node)
 
-    def member(self, owner: Expr | Place, node: ast.Attribute) -> Expr | Place:
+    def member(self, owner: Expr | LValue, node: ast.Attribute) -> Expr | LValue:
         name, names = node.attr, list[str]()
-        if isinstance(owner, Place | Value | Const) and isinstance(record := owner.type, Record):
+        if isinstance(owner, LValue | Value | Const) and isinstance(record := owner.type, Record):
             if field := record.field(name):
-                if isinstance(owner, Place) or isinstance(field.type, ArrayOf):
+                if isinstance(owner, LValue) or isinstance(field.type, ArrayOf):
                     return self.arrays.field(self._in_memory(owner, node), field)
                 return self.builder.extract(owner, field.offset, field.type)
             if name == "itemsize":
                 return Const.of(INT32, record.size)
             names = [field.name for field in record.fields]
-        elif isinstance(owner := self.loaded(owner, node.value), View):
+        elif isinstance(owner := self.loaded(owner, node.value), ArrayView):
             if name == "shape":
                 return tuple(self.builder.convert(size, INT32) for size in owner.shape)
             hint = "an array has len(a), a.shape[k] and a.view(type)"
             self.fail(f"`{ast.unparse(node)}` is not supported in a kernel", hint)
         elif is_none(owner) and name in ("shape", "view"):
             raise NullAccess(self.builder, ast.unparse(node.value))
-        elif isinstance(owner, Static):
+        elif isinstance(owner, CompileTimeValue):
             if (found := self._of_static(owner.thing, node)) is not None:
                 return found
             names = ["x", "y", "z"] if isinstance(owner.thing, Dim3) else _exports(owner.thing)
@@ -150,17 +152,17 @@ class Expressions:
         if name == "itemsize" and (kind := type_named(owner)) is not None:
             return Const.of(INT32, kind.size)
         if owner is math and name in NEWER_MATHS:
-            return Static(MathsName(name))
+            return CompileTimeValue(MathsName(name))
         if getattr(owner, "__package__", None) == "histostory" and name not in _exports(owner):
             return None  # what `asc` itself imports is no part of the language
         thing = self.context.attribute(owner, name)
         return None if thing is ABSENT else self.context.from_host(thing, ast.unparse(node))
 
-    def _in_memory(self, record: Place | Operand, site: ast.AST) -> Place:
-        if isinstance(record, Place):
+    def _in_memory(self, record: LValue | Operand, site: ast.AST) -> LValue:
+        if isinstance(record, LValue):
             return record
         self.builder.store(copy := self.local(site, "a record", record.type), record)
-        return Place(copy, record.type)
+        return LValue(copy, record.type)
 
     def items(self, value: Expr, site: ast.AST) -> tuple[Expr, ...] | None:
         """What a tuple or a record can be unpacked into."""
@@ -172,11 +174,11 @@ class Expressions:
         place = self._in_memory(value, site)
         return tuple(self.arrays.read(self.arrays.field(place, f), f.name) for f in fields)
 
-    def _subscript(self, node: ast.Subscript) -> Expr | Place:
+    def _subscript(self, node: ast.Subscript) -> Expr | LValue:
         owner, indices = self._indexed(node)
         if not indices:
             return owner
-        assert isinstance(owner, View)
+        assert isinstance(owner, ArrayView)
         if len(indices) == len(owner.shape):
             return self.arrays.element(owner, indices)
         return self.arrays.part(owner, indices)
@@ -192,7 +194,7 @@ class Expressions:
             if isinstance(node.slice, ast.Slice):
                 return owner, []
             raise NullAccess(self.builder, ast.unparse(node.value))
-        if not isinstance(owner, View):
+        if not isinstance(owner, ArrayView):
             self.fail(f"`{ast.unparse(node.value)}` is {describe(owner)} and cannot be indexed")
         parts = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
         if len(indices) + len(parts) > len(owner.shape):
@@ -232,7 +234,7 @@ class Expressions:
 
         return mapped(form, chosen)
 
-    def _table(self, column: tuple[Operand, ...], site: Hashable, name: str) -> View:
+    def _table(self, column: tuple[Operand, ...], site: Hashable, name: str) -> ArrayView:
         builder, kind = self.builder, ArrayOf(column[0].type, len(column))
         if len(constants := [each.data for each in column if isinstance(each, Const)]) == len(
             column
@@ -277,7 +279,7 @@ class Expressions:
     def _comparison(self, op: ast.cmpop, left: Expr, right: Expr) -> Operand:
         if isinstance(op, ast.Is | ast.IsNot) and is_none(right):
             return Const.of(BOOL, is_none(left) == isinstance(op, ast.Is))
-        if isinstance(left, Static) and isinstance(right, Static):
+        if isinstance(left, CompileTimeValue) and isinstance(right, CompileTimeValue):
             a, b = type_named(left.thing), type_named(right.thing)
             if isinstance(op, ast.Eq | ast.Is | ast.NotEq | ast.IsNot):
                 equal = left.thing == right.thing if a is None or b is None else a == b
@@ -310,7 +312,7 @@ class Expressions:
             if isinstance(chosen, NullAccess):
                 raise chosen
             builder.code += code
-            if isinstance(chosen, Static):
+            if isinstance(chosen, CompileTimeValue):
                 return chosen
             form = self.rules.either(values[0], values[-1])
             return _filled(form, self.rules.converted_to(form, chosen))

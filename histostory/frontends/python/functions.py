@@ -7,9 +7,16 @@ from histostory.errors import KernelError
 from histostory.frontends.python.context import Context
 from histostory.frontends.python.host import Reads
 from histostory.frontends.python.scope import Scope
-from histostory.frontends.python.source import Function, assigned_names
+from histostory.frontends.python.source import DeviceFunction, assigned_names
 from histostory.frontends.python.statements import Statements
-from histostory.frontends.python.values import NOTHING, Expr, Static, View, mapped, operands
+from histostory.frontends.python.values import (
+    NOTHING,
+    ArrayView,
+    CompileTimeValue,
+    Expr,
+    mapped,
+    operands,
+)
 from histostory.ir import nodes
 from histostory.ir.nodes import Const, Operand, Special, Value
 from histostory.ir.probes import Stops
@@ -22,19 +29,21 @@ class ArrayType(NamedTuple):
 
 
 def lower_kernel(
-    function: Function, types: Mapping[str, Type | ArrayType | Static], stops: Stops | None = None
+    function: DeviceFunction,
+    types: Mapping[str, Type | ArrayType | CompileTimeValue],
+    stops: Stops | None = None,
 ) -> tuple[nodes.Program, Reads]:
     """An array `a` becomes a pointer `a`, and the specials `a.shape[0]` and so on."""
     context, parameters = Context(function, _call), []
     context.stops = stops
     arguments: dict[str, Expr] = {}
     for name, kind in types.items():
-        if isinstance(kind, Static):
+        if isinstance(kind, CompileTimeValue):
             arguments[name] = kind
         elif isinstance(kind, ArrayType):
             parameters.append(Value(POINTER, name))
             shape = tuple(Special(INT64, f"{name}.shape[{axis}]") for axis in range(kind.ndim))
-            arguments[name] = View(kind.element, parameters[-1], shape)
+            arguments[name] = ArrayView(kind.element, parameters[-1], shape)
         else:
             parameters.append(Value(kind, name))
             arguments[name] = parameters[-1]
@@ -43,7 +52,7 @@ def lower_kernel(
     return program, context.reads
 
 
-def _call(context: Context, function: Function, arguments: dict[str, Expr]) -> Expr:
+def _call(context: Context, function: DeviceFunction, arguments: dict[str, Expr]) -> Expr:
     """Constants are built into the function, and what else the arguments hold is passed."""
     if function in context.callers:
         context.rules.fail(f"recursion is not supported: `{function.name}` calls itself")
@@ -73,7 +82,10 @@ def _call(context: Context, function: Function, arguments: dict[str, Expr]) -> E
 
 
 def _lower(
-    context: Context, function: Function, arguments: dict[str, Expr], parameters: tuple[Value, ...]
+    context: Context,
+    function: DeviceFunction,
+    arguments: dict[str, Expr],
+    parameters: tuple[Value, ...],
 ) -> tuple[nodes.Function, Expr]:
     """The body is lowered again when a later line settles a type that an earlier one used."""
     builder, tree = context.builder, function.tree

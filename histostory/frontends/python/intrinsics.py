@@ -7,10 +7,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from histostory.frontends.python.arrays import Place, whole
+from histostory.frontends.python.arrays import LValue, whole
 from histostory.frontends.python.context import Context
 from histostory.frontends.python.rules import is_packed
-from histostory.frontends.python.values import NOTHING, Expr, View, describe
+from histostory.frontends.python.values import NOTHING, ArrayView, Expr, describe
 from histostory.ir import clusters, nodes
 from histostory.ir.nodes import TRUE, Allocation, Const, Operand, Value
 from histostory.ir.opcodes import (
@@ -29,7 +29,7 @@ _FULL_MASK = Const.of(UINT32, 0xFFFFFFFF)
 _LARGEST_LOCAL = 1 << 20  # bytes: far beyond any stack, which is checked at launch
 
 
-class Call(NamedTuple):
+class PythonCall(NamedTuple):
     context: Context
     function: str
     node: ast.Call
@@ -42,17 +42,17 @@ class Call(NamedTuple):
         return f"`asc.{self.function}`"
 
 
-def lower(call: Call, *args: Expr | Place) -> Expr:
+def lower(call: PythonCall, *args: Expr | LValue) -> Expr:
     result: Expr | None = _TABLE[call.function](call, *args)
     return NOTHING if result is None else result
 
 
-def _sizes(call: Call, shape: Expr) -> list[Operand]:
+def _sizes(call: PythonCall, shape: Expr) -> list[Operand]:
     sizes = shape if isinstance(shape, tuple) and shape else (shape,)
     return [call.context.rules.wide(size, "an array's size") for size in sizes]
 
 
-def _ubuf(call: Call, shape: Expr, kind: Expr) -> View:
+def _ubuf(call: PythonCall, shape: Expr, kind: Expr) -> ArrayView:
     builder, sizes = call.context.builder, _sizes(call, shape)
     element = call.context.rules.device_type(kind, call.title)
     key = call.node, element, tuple(size if isinstance(size, Const) else None for size in sizes)
@@ -60,10 +60,10 @@ def _ubuf(call: Call, shape: Expr, kind: Expr) -> View:
         key, Allocation(call.name, Space.UB, element, builder.where)
     )
     builder.emit(nodes.Declare(builder.where, (), (array, *sizes)))
-    return View(element, array, tuple(sizes))
+    return ArrayView(element, array, tuple(sizes))
 
 
-def _local(call: Call, shape: Expr, kind: Expr) -> View:
+def _local(call: PythonCall, shape: Expr, kind: Expr) -> ArrayView:
     rules, sizes = call.context.rules, _sizes(call, shape)
     lengths = [int(size.value) for size in sizes if isinstance(size, Const)]
     if len(lengths) < len(sizes):
@@ -77,13 +77,13 @@ def _local(call: Call, shape: Expr, kind: Expr) -> View:
     return whole(call.local(call.node, call.name, holds), holds)
 
 
-def _whole_element(call: Call, place: Place) -> Type:
+def _whole_element(call: PythonCall, place: LValue) -> Type:
     if isinstance(place.type, ArrayOf):
         call.context.rules.fail(f"{call.title} needs one element, and `{call.name}` is an array")
     return place.type
 
 
-def _atomic(op: AtomicOp, call: Call, place: Place, *given: Expr) -> Expr | None:
+def _atomic(op: AtomicOp, call: PythonCall, place: LValue, *given: Expr) -> Expr | None:
     context, kind = call.context, _whole_element(call, place)
     values = [context.rules.implicit(value, kind, f"`{call.name}`") for value in given]
     old = context.builder.atomic(op, context.arrays.checked(place, "atomic"), values)
@@ -92,34 +92,34 @@ def _atomic(op: AtomicOp, call: Call, place: Place, *given: Expr) -> Expr | None
     return old
 
 
-def _load(hint: Hint, call: Call, place: Place) -> Expr:
+def _load(hint: Hint, call: PythonCall, place: LValue) -> Expr:
     _whole_element(call, place)
     return call.context.arrays.read(place, hint=hint)
 
 
-def _store(hint: Hint, call: Call, place: Place, given: Expr) -> None:
+def _store(hint: Hint, call: PythonCall, place: LValue, given: Expr) -> None:
     context = call.context
     value = context.rules.implicit(given, _whole_element(call, place), f"`{call.name}`")
     context.builder.store(context.arrays.checked(place, "write"), value, hint=hint)
 
 
-def _drop_line(call: Call, place: Place) -> None:
+def _drop_line(call: PythonCall, place: LValue) -> None:
     builder, pointer = call.context.builder, call.context.arrays.checked(place, "use")
     builder.emit(nodes.Invalidate(builder.where, (), (pointer,), entire=False))
 
 
-def _drop_cache(call: Call, array: Expr) -> None:
+def _drop_cache(call: PythonCall, array: Expr) -> None:
     builder = call.context.builder
-    if not isinstance(array, View):
+    if not isinstance(array, ArrayView):
         call.context.rules.fail(f"{call.title} needs an array in GM, not {describe(array)}")
     builder.emit(nodes.Invalidate(builder.where, (), (array.pointer,), entire=True))
 
 
-def _emit(kind: Callable[..., nodes.Instr], call: Call, **details: Any) -> None:
+def _emit(kind: Callable[..., nodes.Instr], call: PythonCall, **details: Any) -> None:
     call.context.builder.emit(kind(call.context.builder.where, (), (), **details))
 
 
-def _shuffle(op: WarpOp, call: Call, value: Expr, operand: Expr, width: Expr) -> Expr:
+def _shuffle(op: WarpOp, call: PythonCall, value: Expr, operand: Expr, width: Expr) -> Expr:
     rules = call.context.rules
     has_mask = len(call.node.args) == 3 and value == _FULL_MASK
     if has_mask or any(rules.scalar(each, call.title).is_float for each in (operand, width)):
@@ -135,16 +135,16 @@ def _shuffle(op: WarpOp, call: Call, value: Expr, operand: Expr, width: Expr) ->
     )
 
 
-def _vote(op: WarpOp, call: Call, predicate: Expr = TRUE) -> Expr:
+def _vote(op: WarpOp, call: PythonCall, predicate: Expr = TRUE) -> Expr:
     return call.context.builder.warp(op, call.context.rules.cast(predicate, BOOL))
 
 
-def _reduce(op: WarpOp, call: Call, value: Expr) -> Expr:
+def _reduce(op: WarpOp, call: PythonCall, value: Expr) -> Expr:
     rules = call.context.rules
     return call.context.builder.warp(op, rules.cast(value, rules.common([value], call.title)))
 
 
-def _count_bits(op: Op, call: Call, value: Expr) -> Expr:
+def _count_bits(op: Op, call: PythonCall, value: Expr) -> Expr:
     rules = call.context.rules
     if (kind := rules.common([value], call.title)).is_float:
         rules.fail(
@@ -153,7 +153,7 @@ def _count_bits(op: Op, call: Call, value: Expr) -> Expr:
     return call.context.builder.compute(op, rules.cast(value, kind))
 
 
-def _fma(call: Call, *values: Expr) -> Expr:
+def _fma(call: PythonCall, *values: Expr) -> Expr:
     rules = call.context.rules
     args = rules.alike(values, call.title)
     if isinstance(kind := args[0].type, Scalar) and not kind.is_float:
@@ -161,14 +161,14 @@ def _fma(call: Call, *values: Expr) -> Expr:
     return call.context.builder.compute(Op.MATH, *args, detail="fma")
 
 
-def _rsqrt(call: Call, value: Expr) -> Expr:
+def _rsqrt(call: PythonCall, value: Expr) -> Expr:
     call.context.rules.common([value], call.title)
     return call.context.builder.compute(
         Op.MATH, call.context.rules.cast(value, FLOAT32), detail="rsqrt"
     )
 
 
-def _bitcast(call: Call, value: Expr, kind: Expr) -> Expr:
+def _bitcast(call: PythonCall, value: Expr, kind: Expr) -> Expr:
     rules = call.context.rules
     target = rules.device_type(kind, call.title)
     if not isinstance(value, Value | Const) or BOOL in (value.type, target):
@@ -179,21 +179,21 @@ def _bitcast(call: Call, value: Expr, kind: Expr) -> Expr:
     return call.context.builder.extract(value, 0, target)
 
 
-def _syncwarp(call: Call) -> None:
+def _syncwarp(call: PythonCall) -> None:
     builder = call.context.builder
-    builder.emit(nodes.Meeting(builder.where, (), (_FULL_MASK,), is_strict=False))
+    builder.emit(nodes.WarpSync(builder.where, (), (_FULL_MASK,), is_strict=False))
     builder.emit(nodes.Fence(builder.where, (), (_FULL_MASK,), across_blocks=False))
 
 
-def _cluster_map(call: Call, array: Expr, rank: Expr) -> Expr:
+def _cluster_map(call: PythonCall, array: Expr, rank: Expr) -> Expr:
     context = call.context
-    if not isinstance(array, View):
+    if not isinstance(array, ArrayView):
         context.rules.fail(f"`hopper.cluster_map` needs a UB array, not {describe(array)}")
     rank, size = context.rules.wide(rank, "a rank"), context.special(clusters.SIZE)
     return replace(array, pointer=clusters.mapped(context.builder, array.pointer, rank, size))
 
 
-def _unroll(call: Call, *args: Expr) -> None:
+def _unroll(call: PythonCall, *args: Expr) -> None:
     call.context.rules.fail(f"{call.title} is supported only as the subject of a for loop")
 
 

@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from histostory.frontends.python.rules import Rules
-from histostory.frontends.python.values import Expr, Static, describe
+from histostory.frontends.python.rules import TypeRules
+from histostory.frontends.python.values import CompileTimeValue, Expr, describe
 from histostory.ir.nodes import Operand, Text
 from histostory.ir.types import FLOAT32
 
 
 @dataclass(frozen=True)
-class _Formatted(Text):
+class _FormatText(Text):
     """The template is one for `str.format`."""
 
     def render(self, values: Sequence[Any]) -> str:
@@ -20,7 +20,7 @@ class _Formatted(Text):
 
 
 def message(
-    rules: Rules,
+    rules: TypeRules,
     lower: Callable[[ast.expr], Expr],
     parts: list[ast.expr],
     sep: str = "",
@@ -37,7 +37,7 @@ def message(
             if isinstance(piece, ast.FormattedValue):
                 spec, piece = _spec(rules, piece), piece.value
             value = lower(piece)
-            if isinstance(value, Static) and isinstance(value.thing, str):
+            if isinstance(value, CompileTimeValue) and isinstance(value.thing, str):
                 template += literal(value.thing)
                 continue
             kind = rules.scalar(value, "a message")
@@ -48,10 +48,10 @@ def message(
                 rules.fail(f"`{spec}` is no format for {describe(value)}")
             template += f"{{:{spec}}}" if spec else "{!s}"
             values.append(rules.cast(value, kind))
-    return _Formatted(template + literal(end)), tuple(values)
+    return _FormatText(template + literal(end)), tuple(values)
 
 
-def _spec(rules: Rules, node: ast.FormattedValue) -> str:
+def _spec(rules: TypeRules, node: ast.FormattedValue) -> str:
     pieces: list[Any] = (
         node.format_spec.values if isinstance(node.format_spec, ast.JoinedStr) else []
     )

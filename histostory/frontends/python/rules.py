@@ -7,9 +7,9 @@ from typing import NoReturn
 from histostory.errors import KernelError
 from histostory.frontends.python.host import type_named
 from histostory.frontends.python.values import (
+    ArrayView,
+    CompileTimeValue,
     Expr,
-    Static,
-    View,
     a_or_an,
     are_alike,
     describe,
@@ -67,7 +67,7 @@ def is_packed(value: Expr) -> bool:
     return isinstance(value, Value | Const) and isinstance(value.type, Record) and value.type.packed
 
 
-class Rules:
+class TypeRules:
     def __init__(self, builder: Builder) -> None:
         self.builder = builder
 
@@ -78,7 +78,7 @@ class Rules:
         """The type of a value that must be a number."""
         if isinstance(value, Value | Const) and isinstance(value.type, Scalar):
             return value.type
-        remedy = "index it" if isinstance(value, View) else ""
+        remedy = "index it" if isinstance(value, ArrayView) else ""
         self.fail(f"{user} needs a number, not {describe(value)}", remedy)
 
     def common(self, values: Sequence[Expr], user: str) -> Scalar:
@@ -129,11 +129,15 @@ class Rules:
         """The form of a value that is one or the other. Only its constants are real operands."""
         if isinstance(a, tuple) and isinstance(b, tuple) and len(a) == len(b):
             return tuple(map(self.either, a, b))
-        if isinstance(a, Static) and isinstance(b, Static) and a.thing is b.thing:
+        if (
+            isinstance(a, CompileTimeValue)
+            and isinstance(b, CompileTimeValue)
+            and a.thing is b.thing
+        ):
             return a
-        if isinstance(a, View) and isinstance(b, View) and are_alike(a, b):
+        if isinstance(a, ArrayView) and isinstance(b, ArrayView) and are_alike(a, b):
             pointer, *shape, index, extent = map(self._either_operand, operands(a), operands(b))
-            return View(
+            return ArrayView(
                 a.element,
                 pointer,
                 tuple(shape),
@@ -220,7 +224,7 @@ class Rules:
         return result if times >= 0 else builder.compute(Op.DIV, one, result)
 
     def device_type(self, value: Expr, user: str) -> Scalar | Record:
-        kind = type_named(value.thing) if isinstance(value, Static) else None
+        kind = type_named(value.thing) if isinstance(value, CompileTimeValue) else None
         if kind is None:
             self.fail(f"{user} needs a device type such as asc.float32, not {describe(value)}")
         return kind

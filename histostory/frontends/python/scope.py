@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from histostory.frontends.python.arrays import Place
-from histostory.frontends.python.rules import Rules
+from histostory.frontends.python.arrays import LValue
+from histostory.frontends.python.rules import TypeRules
 from histostory.frontends.python.values import (
+    ArrayView,
+    CompileTimeValue,
     Expr,
-    Static,
-    View,
     are_alike,
     describe,
     mapped,
@@ -26,7 +26,7 @@ class Scope:
     While a variable's value is certain, reads take that value itself, so constants stay constants.
     """
 
-    def __init__(self, rules: Rules, names: set[str], homes: dict[str, Expr]) -> None:
+    def __init__(self, rules: TypeRules, names: set[str], homes: dict[str, Expr]) -> None:
         self._rules, self._builder = rules, rules.builder
         self.names, self.homes = names, dict(homes)
         self.untyped: set[str] = set()  # read above their first assignment
@@ -56,7 +56,7 @@ class Scope:
         for name in names:
             self._known.pop(name, None)
 
-    def read(self, name: str) -> Expr | Place:
+    def read(self, name: str) -> Expr | LValue:
         """A record is a place, so that its fields can be read and assigned one by one."""
         if name not in self.homes:
             # A later line may give it a type, and the function is then compiled again.
@@ -64,7 +64,7 @@ class Scope:
             return Const.of(INT32, 0)
         home = self.homes[name]
         if isinstance(home, Allocation) and isinstance(home.holds, Record):
-            return Place(home, home.holds)
+            return LValue(home, home.holds)
         if name in self._known:
             return self._known[name]
         return mapped(home, lambda local: self._builder.load(local, _held(local)))
@@ -82,9 +82,9 @@ class Scope:
             return Items([each for each in forms if each is not None])
         if isinstance(home, Allocation):
             return probe.stored(home, home.holds)
-        if not isinstance(home, View):
+        if not isinstance(home, ArrayView):
             return None
-        if isinstance(known, View) and getattr(known.pointer, "space", None) is Space.LOCAL:
+        if isinstance(known, ArrayView) and getattr(known.pointer, "space", None) is Space.LOCAL:
             return probe.stored(known.pointer, _held(known.pointer))
         probe.add(*(probe.load(each, _held(each)) for each in (home.pointer, *home.shape)))
         return InMemory(home.element, len(home.shape))
@@ -106,9 +106,13 @@ class Scope:
             return self._number(name, home.holds, value)
         if isinstance(home, tuple) and isinstance(value, tuple) and len(home) == len(value):
             return tuple(self._converted(name, *pair) for pair in zip(home, value))
-        if isinstance(home, View) and isinstance(value, View) and are_alike(home, value):
+        if isinstance(home, ArrayView) and isinstance(value, ArrayView) and are_alike(home, value):
             return value
-        if isinstance(home, Static) and isinstance(value, Static) and home.thing is value.thing:
+        if (
+            isinstance(home, CompileTimeValue)
+            and isinstance(value, CompileTimeValue)
+            and home.thing is value.thing
+        ):
             return home
         summary = f"`{name}` is {_describe(home)} and cannot become {describe(value)}"
         self._rules.fail(summary, "use another name")

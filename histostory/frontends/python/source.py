@@ -16,7 +16,7 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
-class Function:
+class DeviceFunction:
     """Python source that runs on the device."""
 
     def __init__(self, function: Callable[..., Any]) -> None:

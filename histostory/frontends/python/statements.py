@@ -6,19 +6,19 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from histostory.errors import KernelError, Position
-from histostory.frontends.python.arrays import Place
+from histostory.frontends.python.arrays import LValue
 from histostory.frontends.python.context import Context, NullAccess
 from histostory.frontends.python.expressions import Expressions
 from histostory.frontends.python.host import type_named
 from histostory.frontends.python.messages import message
 from histostory.frontends.python.scope import Scope
-from histostory.frontends.python.source import Builtin, Function, assigned_names
+from histostory.frontends.python.source import Builtin, DeviceFunction, assigned_names
 from histostory.frontends.python.syntax import unsupported
 from histostory.frontends.python.values import (
     NOTHING,
+    ArrayView,
+    CompileTimeValue,
     Expr,
-    Static,
-    View,
     describe,
     is_none,
     operands,
@@ -31,7 +31,7 @@ from histostory.ir.types import INT32, INTEGERS, Type
 
 
 @dataclass
-class _Loop:
+class _LoopLabels:
     """The labels that `break` and `continue` leave."""
 
     end: Label = field(default_factory=Label)
@@ -41,14 +41,14 @@ class _Loop:
 
 class Statements:
     def __init__(
-        self, context: Context, function: Function, scope: Scope, result: Expr | None
+        self, context: Context, function: DeviceFunction, scope: Scope, result: Expr | None
     ) -> None:
         """`result` is the form of what the function returns, as far as that is known."""
         self._context, self._function, self._scope = context, function, scope
         self._builder, self._rules = context.builder, context.rules
         self.expressions = Expressions(context, function, scope)
         self.label = Label()
-        self._loops: list[_Loop] = []
+        self._loops: list[_LoopLabels] = []
         self.reachable = True
         self.null_access: NullAccess | None = None  # the last that made code unreachable
         self.result = result
@@ -58,7 +58,7 @@ class Statements:
         """A signature's `int` tells an editor of any integer, so it leaves one's type alone."""
         annotation = self._context.reads.read(partial(self._function.annotated, name))
         is_integer = isinstance(value, Value | Const) and value.type in INTEGERS
-        if isinstance(value, Static) or (annotation is int and is_integer):
+        if isinstance(value, CompileTimeValue) or (annotation is int and is_integer):
             return None
         return type_named(annotation)
 
@@ -103,7 +103,7 @@ class Statements:
     def _expr(self, node: ast.Expr) -> None:
         self.expressions.calls.discarded = node.value
         value = self.expressions.lower(node.value)
-        if isinstance(value, Static) and callable(value.thing):
+        if isinstance(value, CompileTimeValue) and callable(value.thing):
             self._rules.fail(f"`{ast.unparse(node.value)}` is named but not called", "add ()")
 
     # Assignments
@@ -125,7 +125,7 @@ class Statements:
         if not isinstance(node.target, ast.Name):
             self._rules.fail("only a plain variable can be annotated")
         value = self._named(node.target, node.value) if node.value else None
-        if not isinstance(value, View):
+        if not isinstance(value, ArrayView):
             given = self.expressions.lower(node.annotation)
             self._scope.declare(node.target.id, self._rules.device_type(given, "an annotation"))
         if value is not None:
@@ -157,15 +157,15 @@ class Statements:
         else:
             self._store(target, self._place(target), value)
 
-    def _place(self, target: ast.expr) -> Place:
+    def _place(self, target: ast.expr) -> LValue:
         if isinstance(target, ast.Subscript):
             return self.expressions.place(target, "an assignment")
         found = self.expressions.locate(target) if isinstance(target, ast.Attribute) else None
-        if not isinstance(found, Place):
+        if not isinstance(found, LValue):
             self._rules.fail(f"`{ast.unparse(target)}` cannot be assigned to")
         return found
 
-    def _store(self, target: ast.expr, place: Place, value: Expr) -> None:
+    def _store(self, target: ast.expr, place: LValue, value: Expr) -> None:
         converted = self.expressions.calls.converted(value, place.type, f"`{ast.unparse(target)}`")
         self._builder.store(self._context.arrays.checked(place, "write"), converted)
 
@@ -221,7 +221,9 @@ class Statements:
     def _continue(self, node: ast.Continue) -> None:
         self._leave(self._loops[-1].next, [])
 
-    def _iteration(self, node: ast.For | ast.While, loop: _Loop, start: Callable[[], None]) -> None:
+    def _iteration(
+        self, node: ast.For | ast.While, loop: _LoopLabels, start: Callable[[], None]
+    ) -> None:
         if node.orelse:
             self._rules.fail("`else` on a loop is not supported in a kernel")
         changed, entered = assigned_names(node), self.reachable
@@ -239,7 +241,7 @@ class Statements:
         self.reachable = entered
 
     def _while(self, node: ast.While) -> None:
-        builder, loop = self._builder, _Loop()
+        builder, loop = self._builder, _LoopLabels()
 
         def test() -> None:
             if (holds := self.expressions.condition(node.test)) != TRUE:
@@ -253,7 +255,7 @@ class Statements:
         self.reachable &= loop.can_end
 
     def _for(self, node: ast.For) -> None:
-        builder, loop = self._builder, _Loop()
+        builder, loop = self._builder, _LoopLabels()
         subject, unroll = self._without_unroll(node.iter)
         if isinstance(subject, ast.Call) and self._callee(subject) is range:
             start, stop, step = self._range(subject)
@@ -281,7 +283,7 @@ class Statements:
             root = root.value
         is_outer = isinstance(root, ast.Name) and root.id not in self._scope
         found = self.expressions.locate(call.func) if is_outer else None
-        return found.thing if isinstance(found, Static) else None
+        return found.thing if isinstance(found, CompileTimeValue) else None
 
     def _without_unroll(self, subject: ast.expr) -> tuple[ast.expr, int | None]:
         callee = self._callee(subject) if isinstance(subject, ast.Call) else None

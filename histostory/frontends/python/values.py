@@ -14,14 +14,14 @@ IN_RANGE = Const.of(INT64, 0), Const.of(INT64, 1)
 
 
 @dataclass(frozen=True, eq=False)
-class Static:
+class CompileTimeValue:
     """A type, function, module or string: known to the compiler, absent from the device."""
 
     thing: object
 
 
 @dataclass(frozen=True, eq=False)
-class View:
+class ArrayView:
     """An array: a pointer, with the int64 extents against which indices are checked."""
 
     element: Type
@@ -33,12 +33,12 @@ class View:
     name: str = ""  # if it is only a part of what the pointer's buffer is called
 
 
-Expr: TypeAlias = Operand | View | Static | tuple["Expr", ...]
-NOTHING = Static(None)
+Expr: TypeAlias = Operand | ArrayView | CompileTimeValue | tuple["Expr", ...]
+NOTHING = CompileTimeValue(None)
 
 
 def is_none(value: Expr) -> bool:
-    return isinstance(value, Static) and value.thing is None
+    return isinstance(value, CompileTimeValue) and value.thing is None
 
 
 def operands(value: Expr) -> Iterator[Operand]:
@@ -46,9 +46,9 @@ def operands(value: Expr) -> Iterator[Operand]:
     if isinstance(value, tuple):
         for item in value:
             yield from operands(item)
-    elif isinstance(value, View):
+    elif isinstance(value, ArrayView):
         yield from (value.pointer, *value.shape, *value.stray)
-    elif not isinstance(value, Static):
+    elif not isinstance(value, CompileTimeValue):
         yield value
 
 
@@ -56,13 +56,13 @@ def mapped(value: Expr, change: Callable[[Operand], Operand]) -> Expr:
     """The same form with other operands, visited in the order of `operands`."""
     if isinstance(value, tuple):
         return tuple(mapped(item, change) for item in value)
-    if isinstance(value, View):
+    if isinstance(value, ArrayView):
         pointer, *shape, index, extent = map(change, operands(value))
         return replace(value, pointer=pointer, shape=tuple(shape), stray=(index, extent))
-    return value if isinstance(value, Static) else change(value)
+    return value if isinstance(value, CompileTimeValue) else change(value)
 
 
-def are_alike(a: View, b: View) -> bool:
+def are_alike(a: ArrayView, b: ArrayView) -> bool:
     return a.element == b.element and len(a.shape) == len(b.shape)
 
 
@@ -74,9 +74,9 @@ def describe(value: Expr) -> str:
     """The value's kind, for an error message."""
     if isinstance(value, tuple):
         return f"a tuple of {len(value)}"
-    if isinstance(value, View):
+    if isinstance(value, ArrayView):
         return f"a {len(value.shape)}-D array of {value.element}"
-    if not isinstance(value, Static):
+    if not isinstance(value, CompileTimeValue):
         return a_or_an(value.type)
     thing = value.thing
     if thing is None:

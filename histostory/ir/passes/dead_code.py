@@ -30,7 +30,7 @@ _CHECKED = (
     nodes.Aligned,
     nodes.Declare,
     nodes.Loop,
-    nodes.Meeting,
+    nodes.WarpSync,
     nodes.Refusal,
     nodes.Doubt,
 )

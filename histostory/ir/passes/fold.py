@@ -9,10 +9,10 @@ from histostory.ir.passes.rewriter import Operands, Rewriter
 
 
 def fold(program: Program) -> Program:
-    return _Folder(program).run()
+    return _ConstantFolder(program).run()
 
 
-class _Folder(Rewriter):
+class _ConstantFolder(Rewriter):
     def branch(self, instr: nodes.If, test: Operand) -> Operands:
         label = self.relabel(instr.label)
         body, orelse = self.nested(instr.body), self.nested(instr.orelse)

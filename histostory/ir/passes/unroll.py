@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeGuard
 from histostory.ir import nodes
 from histostory.ir.dependence import Dependence
 from histostory.ir.folding import evaluated
-from histostory.ir.loops import Ending
+from histostory.ir.loops import LoopAnalysis
 from histostory.ir.nodes import FULLY, Const, Label, Loop, Operand, Program, Unrolling, Value
 from histostory.ir.opcodes import Op, Space
 from histostory.ir.passes.rewriter import Operands, Rewriter
@@ -128,7 +128,7 @@ def _trips(loop: Loop, most: int, graph: Dependence) -> int | None:
         if (
             outcome is True
             and wrapped
-            and not wrapped.isdisjoint(Ending(loop, graph).counter_steps())
+            and not wrapped.isdisjoint(LoopAnalysis(loop, graph).counter_steps())
         ):
             return None  # that is a fault, which only a loop that stays one will show
         if isinstance(outcome, bool):
@@ -170,7 +170,7 @@ def _leaves(arm: nodes.Body, branch: nodes.If) -> bool:
     return isinstance(arm[-1], nodes.Exit) and inside.isdisjoint(branch.label.exits)
 
 
-class _Counter(NamedTuple):
+class _CountedLoop(NamedTuple):
     """A loop that starts by testing a parameter against a fixed stop, and adds a fixed step."""
 
     position: int  # among the parameters
@@ -178,7 +178,7 @@ class _Counter(NamedTuple):
     step: Operand
 
 
-def _counter(loop: Loop) -> _Counter | None:
+def _counter(loop: Loop) -> _CountedLoop | None:
     if len(loop.body) < 3:
         return None
     test, branch, last = loop.body[0], loop.body[1], loop.body[-1]
@@ -201,7 +201,7 @@ def _counter(loop: Loop) -> _Counter | None:
     converges = any(isinstance(i, nodes.Warp | nodes.Barrier) for i in nodes.walk(loop.body))
     if not is_simple or not is_fixed or converges or getattr(counter.type, "is_float", True):
         return None
-    return _Counter(position, test, step.args[-1])
+    return _CountedLoop(position, test, step.args[-1])
 
 
 class _Unroller(Rewriter):
@@ -250,7 +250,9 @@ class _Unroller(Rewriter):
         self.builder.where = loop.where
         self.builder.loop(label, code, parameters, initial, 1, loop.counted)
 
-    def _untested(self, loop: Loop, initial: Operands, counter: _Counter, copies: int) -> Operands:
+    def _untested(
+        self, loop: Loop, initial: Operands, counter: _CountedLoop, copies: int
+    ) -> Operands:
         """A loop that runs while `copies` iterations are left. Returns where it stopped."""
         builder, label = self.builder, Label()
         parameters = [Value(each.type) for each in loop.parameters]

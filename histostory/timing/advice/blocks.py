@@ -7,9 +7,9 @@ from functools import cached_property
 from histostory.core.pipes import Operation, Transfer
 from histostory.errors import Position
 from histostory.timing.advice import traces
-from histostory.timing.advice.traces import Rewrite, Site
+from histostory.timing.advice.traces import CallSite, Rewrite
 from histostory.timing.advice.trials import Saving
-from histostory.timing.blocks import Record
+from histostory.timing.blocks import BlockRecord
 from histostory.timing.profile import Profile
 
 
@@ -17,7 +17,7 @@ class BlockCode:
     """Figures are those of the block that takes longest. A remedy is tried on all blocks."""
 
     def __init__(
-        self, profile: Profile, record: Record, saving: Callable[[Record], Saving]
+        self, profile: Profile, record: BlockRecord, saving: Callable[[BlockRecord], Saving]
     ) -> None:
         self.profile, self.record, self._saving = profile, record, saving
         self.trace = record.traces[int(profile.analysis.block_us.argmax())]
@@ -26,14 +26,14 @@ class BlockCode:
         self.preparing = traces.preparing_work(record)
 
     @cached_property
-    def calls(self) -> dict[Site, list[Operation]]:
+    def calls(self) -> dict[CallSite, list[Operation]]:
         found = defaultdict(list)
         for operation in self.operations:
             found[traces.site_of(operation)].append(operation)
         return found
 
     @cached_property
-    def copies(self) -> dict[Site, list[Transfer]]:
+    def copies(self) -> dict[CallSite, list[Transfer]]:
         costs = {
             site: [each.cost for each in calls if isinstance(each.cost, Transfer)]
             for site, calls in self.calls.items()
@@ -50,7 +50,7 @@ class BlockCode:
         """A line's part of all the pipes' work."""
         return self.profile.analysis.lines.get(where, 0.0)
 
-    def costliest(self, sites: Iterable[Site]) -> Site:
+    def costliest(self, sites: Iterable[CallSite]) -> CallSite:
         return max(sites, key=lambda site: self.share(site.where))
 
     def saving(self, rewrite: Rewrite) -> Saving:

@@ -22,7 +22,7 @@ def _mean_size(copies: Sequence[Transfer]) -> int:
     return sum(each.size for each in copies) // len(copies)
 
 
-def _small(code: BlockCode) -> list[traces.Site]:
+def _small(code: BlockCode) -> list[traces.CallSite]:
     return [
         site
         for site, copies in code.copies.items()

@@ -18,7 +18,7 @@ from histostory.core.pipes import (
 )
 from histostory.timing.advice import traces
 from histostory.timing.advice.blocks import BlockCode
-from histostory.timing.advice.traces import Site
+from histostory.timing.advice.traces import CallSite
 from histostory.timing.profile import SATURATED, Advice, Profile
 
 _FEWEST_TURNS = 2  # a copy that waits less often is not in a loop
@@ -28,8 +28,8 @@ _TILES_OF_A_SPLIT = 4
 class _Turns(NamedTuple):
     """The copies in a loop that start only when their pipe's last copy is known to be over."""
 
-    by_buffer: list[Site]  # their own pipe waits, as it does for a buffer to be free
-    by_scalar: list[Site]  # Scalar waits before it issues them
+    by_buffer: list[CallSite]  # their own pipe waits, as it does for a buffer to be free
+    by_scalar: list[CallSite]  # Scalar waits before it issues them
     scalar_waits_for_vector: bool
 
 
@@ -45,7 +45,7 @@ def about_overlap(code: BlockCode) -> Iterator[Advice]:
 
 def _turns(code: BlockCode) -> _Turns:
     known, issued = [NOTHING_KNOWN] * len(PIPES), [0] * len(PIPES)
-    by_buffer, by_scalar, waits_for_vector = Counter[Site](), Counter[Site](), False
+    by_buffer, by_scalar, waits_for_vector = Counter[CallSite](), Counter[CallSite](), False
     for step in code.trace.steps:
         if isinstance(step, Wait):
             known[step.pipe] = step.until
@@ -60,7 +60,7 @@ def _turns(code: BlockCode) -> _Turns:
             elif known[pipe][pipe] >= last:
                 by_buffer[traces.site_of(step)] += 1
 
-    def looping(turns: Counter[Site]) -> list[Site]:
+    def looping(turns: Counter[CallSite]) -> list[CallSite]:
         return [site for site, count in turns.items() if count >= _FEWEST_TURNS]
 
     return _Turns(looping(by_buffer), looping(by_scalar), waits_for_vector)
@@ -81,7 +81,7 @@ def _idleness(profile: Profile) -> str:
     return f"even the busiest pipe, {pipe}, is idle for {1 - ratio:.0%} of the time"
 
 
-def _about_one_buffer(code: BlockCode, sites: list[Site]) -> Iterator[Advice]:
+def _about_one_buffer(code: BlockCode, sites: list[CallSite]) -> Iterator[Advice]:
     saving = code.saving(lambda steps: traces.with_waits_relaxed(steps, traces.SECOND_BUFFER))
     if not saving.is_notable:
         return

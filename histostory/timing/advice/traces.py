@@ -19,14 +19,14 @@ from histostory.core.pipes import (
     Transfer,
     Wait,
 )
-from histostory.core.scalar import Threads
+from histostory.core.scalar import ThreadCallCost
 from histostory.core.vector.schedule import VectorWork
 from histostory.errors import Position
 from histostory.ir.types import ceil_div
-from histostory.timing.blocks import Record
+from histostory.timing.blocks import BlockRecord
 
 
-class Site(NamedTuple):
+class CallSite(NamedTuple):
     """A call in the source."""
 
     pipe: int
@@ -43,19 +43,19 @@ FEWEST_TILES = 4  # of a loop whose pipes can overlap for most of its time
 _PREPARING_INSTRUCTIONS, _PREPARING_ACCESSES = 150, 4
 
 
-def site_of(operation: Operation) -> Site:
-    return Site(operation.pipe, operation.name, operation.where)
+def site_of(operation: Operation) -> CallSite:
+    return CallSite(operation.pipe, operation.name, operation.where)
 
 
 def operations_of(steps: Sequence[Step]) -> list[Operation]:
     return [step for step in steps if isinstance(step, Operation)]
 
 
-def preparing_work(record: Record) -> int:
+def preparing_work(record: BlockRecord) -> int:
     return _PREPARING_ACCESSES if record.counts_accesses else _PREPARING_INSTRUCTIONS
 
 
-def rewritten(record: Record, rewrite: Rewrite) -> Record:
+def rewritten(record: BlockRecord, rewrite: Rewrite) -> BlockRecord:
     traces = list(record.traces)
     for group in record.groups:
         old = traces[group[0]].steps
@@ -70,7 +70,7 @@ def rewritten(record: Record, rewrite: Rewrite) -> Record:
 
 
 def _calls_of_threads(steps: Sequence[Step]) -> int:
-    return sum(isinstance(each.cost, Threads) for each in operations_of(steps))
+    return sum(isinstance(each.cost, ThreadCallCost) for each in operations_of(steps))
 
 
 def repriced(steps: Sequence[Step], change: Callable[[Operation], Operation]) -> list[Step]:
@@ -146,7 +146,7 @@ def with_larger_tiles(
     operations = operations_of(steps)
     if not (tiles := tiles_of(operations)):
         return list(steps)
-    counts, seen = Counter(map(site_of, operations)), Counter[Site]()
+    counts, seen = Counter(map(site_of, operations)), Counter[CallSite]()
     substitutes: list[list[Operation]] = []
     for operation in operations:
         site = site_of(operation)
@@ -163,9 +163,9 @@ def with_larger_tiles(
     return _substituted(steps, substitutes, preparing)
 
 
-def _runs_of(operations: Sequence[Operation], sites: Collection[Site]) -> Iterator[list[int]]:
+def _runs_of(operations: Sequence[Operation], sites: Collection[CallSite]) -> Iterator[list[int]]:
     """The indices of the calls of each site that no work for another pipe comes between."""
-    runs: dict[Site, list[int]] = defaultdict(list)
+    runs: dict[CallSite, list[int]] = defaultdict(list)
     pipe = SCALAR
     for index, operation in enumerate(operations):
         if operation.pipe not in (pipe, SCALAR):
@@ -176,9 +176,11 @@ def _runs_of(operations: Sequence[Operation], sites: Collection[Site]) -> Iterat
     yield from runs.values()
 
 
-def longest_runs(operations: Sequence[Operation], sites: Collection[Site]) -> dict[Site, int]:
+def longest_runs(
+    operations: Sequence[Operation], sites: Collection[CallSite]
+) -> dict[CallSite, int]:
     """The most calls in a run, for the sites that have a run of several."""
-    longest: dict[Site, int] = {}
+    longest: dict[CallSite, int] = {}
     for run in _runs_of(operations, sites):
         site = site_of(operations[run[0]])
         longest[site] = max(longest.get(site, 0), len(run))
@@ -187,7 +189,7 @@ def longest_runs(operations: Sequence[Operation], sites: Collection[Site]) -> di
 
 def with_calls_merged(
     steps: Sequence[Step],
-    sites: Collection[Site],
+    sites: Collection[CallSite],
     merge: Callable[[list[Operation]], Operation],
     preparing: int,
 ) -> list[Step]:
@@ -234,7 +236,7 @@ def with_waits_relaxed(steps: Sequence[Step], relaxed: dict[int, tuple[int, ...]
     for pipe in VECTOR, MTE2, MTE3:
         own = [each for each in operations if each.pipe == pipe]
         awaited = {wait.until[pipe] for wait in waits if pipe in relaxed[wait.pipe]} - {0}
-        by_site: dict[Site, list[int]] = defaultdict(list)
+        by_site: dict[CallSite, list[int]] = defaultdict(list)
         for number in sorted(awaited):
             by_site[site_of(own[number - 1])].append(number)
         for numbers in by_site.values():

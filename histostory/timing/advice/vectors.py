@@ -11,12 +11,12 @@ from histostory.core.spans import BLOCK
 from histostory.core.vector.schedule import VectorWork
 from histostory.timing.advice import traces
 from histostory.timing.advice.blocks import BlockCode
-from histostory.timing.advice.traces import Site
+from histostory.timing.advice.traces import CallSite
 from histostory.timing.advice.trials import Saving
 from histostory.timing.profile import Advice
 from histostory.timing.vector import vector_cycles
 
-_Calls: TypeAlias = dict[Site, list[VectorWork]]
+_Calls: TypeAlias = dict[CallSite, list[VectorWork]]
 _Change: TypeAlias = Callable[[VectorWork], VectorWork]
 
 _GATHERED_BYTES = 8  # the part of a bank that serves one element of a gather
@@ -88,7 +88,7 @@ def _as_one(calls: list[Operation]) -> Operation:
     return calls[0]._replace(cost=reduce(_joined, works))
 
 
-def _tried(code: BlockCode, calls: _Calls, change: _Change) -> tuple[Site, Saving] | None:
+def _tried(code: BlockCode, calls: _Calls, change: _Change) -> tuple[CallSite, Saving] | None:
     """The call that gains most if every call is changed so, and the saving if that is notable."""
 
     def changed(operation: Operation) -> Operation:

@@ -39,7 +39,7 @@ HS_FN int __uni_sync(unsigned mask, int holds) { return __all_sync(mask, holds) 
 // Only five bits of a distance count.
 #define HS_MASKED_SHUFFLE(name, operand_used) \
     HS_ANY auto __##name##_sync(unsigned mask, T value, int operand, int width = warpSize) { \
-        __hs_meet(mask); \
+        __hs_warp_sync(mask); \
         return asc_##name(value, operand_used, width); \
     }
 HS_MASKED_SHUFFLE(shfl, operand) HS_MASKED_SHUFFLE(shfl_up, operand & 31)
@@ -57,7 +57,7 @@ HS_ANY HS("warp:REDUCE_XOR") T __hs_reduce_xor(T value) {}
 #define HS_MASKED_REDUCTION(name, Reduced) \
     HS_ANY auto __hs_masked_##name(unsigned mask, T value) { \
         auto work = [=] { return __hs_reduce_##name<Reduced>(value); }; \
-        __hs_meet(mask); \
+        __hs_warp_sync(mask); \
         return mask == ~0u ? work() : __hs_by_key(mask, work); \
     } \
     template <class T, std::enable_if_t<__is_integral(T) && sizeof(T) <= 4, int> = 0> \
@@ -70,7 +70,7 @@ HS_MASKED_REDUCTION(and, unsigned) HS_MASKED_REDUCTION(or, unsigned) HS_MASKED_R
 // Values match by their bits.
 HS_ANY unsigned __match_any_sync(unsigned mask, T value) {
     using Bits = std::conditional_t<sizeof(T) == 8, uint64_t, std::conditional_t<sizeof(__hs_promoted<T>) == 4, uint32_t, uint16_t>>;
-    __hs_meet(mask);
+    __hs_warp_sync(mask);
     return __hs_by_key(__hs_bitcast<Bits>(__hs_promoted<T>(value)), [=] { return asc_activemask() & mask; });
 }
 HS_ANY unsigned __match_all_sync(unsigned mask, T value, int* are_same) {

@@ -110,10 +110,10 @@ template <unsigned N, class Parent = void> struct thread_block_tile {
     static __hs_count thread_rank() { return laneid() & (N - 1); }
     unsigned meta_group_size() const { return (parent_size + N - 1) / N; }
     unsigned meta_group_rank() const { return __hs_rank() % parent_size / N; }
-    HS_ANY T shfl(T value, int rank) const { __hs_meet(__members()); return __hs_by_word(value, [=](auto v) { return asc_shfl(v, rank, N); }); }
-    HS_ANY T shfl_up(T value, unsigned delta) const { __hs_meet(__members()); return __hs_by_word(value, [=](auto v) { return asc_shfl_up(v, delta, N); }); }
-    HS_ANY T shfl_down(T value, unsigned delta) const { __hs_meet(__members()); return __hs_by_word(value, [=](auto v) { return asc_shfl_down(v, delta, N); }); }
-    HS_ANY T shfl_xor(T value, unsigned mask) const { __hs_meet(__members()); return __hs_by_word(value, [=](auto v) { return asc_shfl_xor(v, mask, N); }); }
+    HS_ANY T shfl(T value, int rank) const { __hs_warp_sync(__members()); return __hs_by_word(value, [=](auto v) { return asc_shfl(v, rank, N); }); }
+    HS_ANY T shfl_up(T value, unsigned delta) const { __hs_warp_sync(__members()); return __hs_by_word(value, [=](auto v) { return asc_shfl_up(v, delta, N); }); }
+    HS_ANY T shfl_down(T value, unsigned delta) const { __hs_warp_sync(__members()); return __hs_by_word(value, [=](auto v) { return asc_shfl_down(v, delta, N); }); }
+    HS_ANY T shfl_xor(T value, unsigned mask) const { __hs_warp_sync(__members()); return __hs_by_word(value, [=](auto v) { return asc_shfl_xor(v, mask, N); }); }
     unsigned ballot(int holds) const { return __hs_ballot_of(__lanes(), holds) >> __first(); }
     int any(int holds) const { return ballot(holds) != 0; }
     int all(int holds) const { return ballot(!holds) == 0; }
@@ -142,7 +142,7 @@ struct coalesced_group {
     __hs_count meta_group_size() const { return groups; }
     __hs_count meta_group_rank() const { return group; }
     HS_ANY T shfl(T value, unsigned rank) const {
-        __hs_meet(lanes);
+        __hs_warp_sync(lanes);
         int lane = __hs_member(lanes, rank % unsigned(size()));
         return __hs_by_word(value, [=](auto v) { return asc_shfl(v, lane); });
     }

@@ -12,10 +12,10 @@ HS_FN HS("barrier") void __sync_workitems() {}
 #define __syncthreads __sync_workitems  // under its own name it is one of Clang's
 HS_FN HS("fence:grid") void __threadfence() {}
 HS_FN HS("fence:block") void __threadfence_block() {}
-HS_FN HS("meeting") void __hs_meet(unsigned mask) {}
+HS_FN HS("warp_sync") void __hs_warp_sync(unsigned mask) {}
 // On Ascend it is a fence, as the vendor's own groups of less than a warp synchronise.
 HS_FN HS("fence:warp") void __hs_warp_fence(unsigned mask) {}
-HS_FN void __hs_syncwarp(unsigned mask) { __hs_meet(mask); __hs_warp_fence(mask); }
+HS_FN void __hs_syncwarp(unsigned mask) { __hs_warp_sync(mask); __hs_warp_fence(mask); }
 
 HS_FN HS("machine:clock") uint64_t clock() {}
 HS_FN HS("machine:clock") long long clock64() {}
@@ -67,7 +67,7 @@ HS_FN int32_t lanemask_ge() { return ~lanemask_lt(); }
 HS_VOTE(ballot, "BALLOT", uint32_t) HS_VOTE(all, "ALL", int32_t) HS_VOTE(any, "ANY", int32_t)
 HS_FN uint32_t asc_activemask() { return __hs_ballot(true); }
 HS_FN unsigned __activemask() { return __hs_ballot(true); }
-HS_FN unsigned __hs_ballot_of(unsigned mask, int holds) { __hs_meet(mask); return __hs_ballot(holds) & mask; }
+HS_FN unsigned __hs_ballot_of(unsigned mask, int holds) { __hs_warp_sync(mask); return __hs_ballot(holds) & mask; }
 
 // The vendors overload these for 32 bits and more, so a narrower integer is promoted to int.
 HS_ANY using __hs_promoted = std::conditional_t<(__is_integral(T) || __is_enum(T)) && sizeof(T) < 4, int, T>;
