@@ -27,7 +27,7 @@ from histostory.ir.types import Array
 from histostory.labs.accuracy import FOLDS_FILE, Sample, first_predictions
 from histostory.labs.catalogue import EXPERIMENTS
 from histostory.labs.probes import Microbenchmark, probes
-from histostory.timing.confidence import CAUSES, shares_of, widening
+from histostory.timing.profile import CAUSES, shares_of, widening
 
 LOW, HIGH = np.log(np.array(list(PLAUSIBLE.values())).T)
 # The fit starts from the middle of each plausible range. The range is also a prior, four standard

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import histostory
 
-LAYERS = """errors files ir chips frontends simt core checks timing runtime asc aicore hopper
-report harness host folders histogram labs cli __main__""".split()
+LAYERS = """errors files wording ir chips frontends simt core checks timing runtime asc aicore
+hopper report harness host folders histogram labs cli __main__""".split()
 PACKAGE = Path(histostory.__file__).parent
 
 

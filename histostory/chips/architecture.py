@@ -1,13 +1,13 @@
 """The form of a chip's description: what its design fixes, so that no chip file can change it."""
 
-import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from histostory.ir import nodes
 from histostory.ir.opcodes import AtomicOp
 from histostory.ir.types import WARP, Type, round_up
+from histostory.wording import Wording
 
 _FEWEST_REGISTERS = 16
 
@@ -38,7 +38,8 @@ FREE, PLAIN = Cost(0), Cost()
 @dataclass(frozen=True, eq=False)
 class Architecture:
     name: str
-    words: Mapping[str, str]  # its maker's, for Ascend's
+    label: str  # what tables call it. The default chip goes without saying, and has none
+    wording: Wording  # puts a message into its maker's terms
     caveats: tuple[str, ...]  # of every prediction for it
     most_blocks: int
     largest_grid: tuple[int, int, int]
@@ -46,7 +47,9 @@ class Architecture:
     largest_block: tuple[int, int, int]
     largest_cluster: int  # 0 if it has none
     blocks_per_core: Callable[[int, int, int], int]  # from threads, registers and bytes of UB
-    has_pipes: bool  # for MTE+Scalar kernels, and block-level code that starts threads
+    has_scalar_unit: bool  # which runs block-level code: copies, vector calls and calls of threads
+    profiler: Literal["msprof", "nsight"]  # whose figures we predict. msprof times each pipe
+    is_fitted: bool  # whether its constants are fitted to the labs' published launches
     # Then an exchange between lanes needs a syncwarp, one lane may wait for another, and a thread
     # that has returned counts as arrived at a barrier.
     has_independent_lanes: bool
@@ -98,13 +101,6 @@ class Architecture:
         # A warp is given its registers in steps of 8 for each lane.
         fitting = self.registers_per_core // (round_up(threads, WARP) * hints.blocks) // 8 * 8
         return max(_FEWEST_REGISTERS, min(fitting, self.most_registers, hints.most or fitting))
-
-    def reworded(self, text: str) -> str:
-        """In its maker's words. A user's names, in backticks or before an index, stay."""
-        if not self.words:
-            return text
-        pattern = rf"`[^`]*`|(?<![\w.])({'|'.join(self.words)})(?![\w\[]|\.\w)"
-        return re.sub(pattern, lambda found: self.words.get(found[0], found[0]), text)
 
     def access_width(self, kind: Type) -> int:
         return min(kind.alignment, self.widest_access)

@@ -15,6 +15,7 @@ from histostory.ir.types import (
     UINT32,
     UINT64,
 )
+from histostory.wording import AS_WRITTEN
 
 _WHOLE = INT32, UINT32, INT64, UINT64
 _WORDS = *_WHOLE, FLOAT32, HALF2, BFLOAT16X2
@@ -28,7 +29,8 @@ def _merges(atomic: nodes.Atomic) -> bool:
 
 ASCEND_950 = Architecture(
     name="Ascend 950",
-    words={},
+    label="",
+    wording=AS_WRITTEN,
     caveats=(),
     most_blocks=65535,
     largest_grid=(65535,) * 3,
@@ -36,7 +38,9 @@ ASCEND_950 = Architecture(
     largest_block=(2048,) * 3,
     largest_cluster=0,
     blocks_per_core=lambda threads, registers, ub_bytes: 1,
-    has_pipes=True,
+    has_scalar_unit=True,
+    profiler="msprof",
+    is_fitted=True,
     has_independent_lanes=False,
     float_lanes=64,  # as measured for adds and for multiplies
     default_launch_bounds=1024,

@@ -6,21 +6,25 @@ from histostory.chips.instructions import cost
 from histostory.chips.occupancy import h100_occupancy
 from histostory.ir.opcodes import AtomicOp
 from histostory.ir.types import INT64, UINT16, UINT64
+from histostory.wording import Wording
 
 H100 = Architecture(
     name="H100",
-    words={
-        "a UB": "a shared memory",
-        "UB": "shared memory",
-        "GM": "global memory",
-        "A core": "An SM",
-        "a core": "an SM",
-        "cores": "SMs",
-        "core": "SM",
-        "data cache": "L1 cache",
-        "Task Duration": "Duration",
-        "Task": "time",
-    },
+    label="H100",
+    wording=Wording.of_terms(
+        {
+            "a UB": "a shared memory",
+            "UB": "shared memory",
+            "GM": "global memory",
+            "A core": "An SM",
+            "a core": "an SM",
+            "cores": "SMs",
+            "core": "SM",
+            "data cache": "L1 cache",
+            "Task Duration": "Duration",
+            "Task": "time",
+        }
+    ),
     caveats=(
         "On the H100 only streams were checked against a chip: atomics, barriers, arithmetic, "
         "clusters, a launch's fixed time and the range were not.",
@@ -31,7 +35,9 @@ H100 = Architecture(
     largest_block=(1024, 1024, 64),
     largest_cluster=16,
     blocks_per_core=lambda *block: h100_occupancy(*block).blocks_per_sm,
-    has_pipes=False,
+    has_scalar_unit=False,
+    profiler="nsight",
+    is_fitted=False,
     has_independent_lanes=True,
     float_lanes=128,
     default_launch_bounds=1024,

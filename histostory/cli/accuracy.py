@@ -26,7 +26,7 @@ _WARNING = (
 
 
 def accuracy(session: Session, everything: bool) -> bool:
-    if not session.device.chip.architecture.has_pipes:
+    if not session.device.chip.architecture.is_fitted:
         if session.options.plot:
             raise click.UsageError("--plot draws left-out errors, and the H100 has none")
         return session.finish(*_on_the_h100(session, bench_of(session, occupancy.CHIP)()))

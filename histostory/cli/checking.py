@@ -33,7 +33,7 @@ _ADDED = "baseline", "SIMT", "float4", "launch"
 
 def _cases(session: Session) -> range:
     """Case 0 needs a Scalar unit."""
-    return range(0 if session.device.chip.architecture.has_pipes else 1, len(CASE_FILES))
+    return range(0 if session.device.chip.architecture.has_scalar_unit else 1, len(CASE_FILES))
 
 
 def run(
@@ -41,7 +41,7 @@ def run(
 ) -> bool:
     if output:
         check_output(session, "--output", output, file)
-    if folder and not session.device.chip.architecture.has_pipes:
+    if folder and session.device.chip.architecture.profiler != "msprof":
         raise click.UsageError("--measured reads msprof's files, which are from an Ascend chip")
     measured = read_msprof(folder) if folder else []
     target = session.target(case, file)

@@ -27,7 +27,7 @@ def _opened(session: "Session", path: Path, wanted: str | None) -> tuple[Folder,
         raise InputError("a folder's tiling and cases settle --kernel, --dynamic-ub and --data")
     if options.grid or options.block or options.launch_bounds:
         raise InputError("a folder's tiling settles its launch: it has no grid or block to set")
-    if not session.device.chip.architecture.has_pipes:
+    if not session.device.chip.architecture.has_scalar_unit:
         raise InputError("an operator's folder is for an Ascend chip: leave out --chip")
     require_folders(options.include)
     layout, defines = Layout(path, options.include), definitions(dict(options.defines))

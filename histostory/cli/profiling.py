@@ -1,8 +1,10 @@
 """`profile`: explains the launch of a target, or every launch of a script."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 
+from histostory import files
 from histostory.cli.checking import check_output
 from histostory.cli.programs import run_program
 from histostory.cli.session import Session
@@ -11,7 +13,9 @@ from histostory.report.document import Document
 from histostory.report.explanation import details, explanation, explanations
 from histostory.report.rows import Row
 from histostory.report.tables import status
-from histostory.report.trace import write_trace
+from histostory.timing.profile import Profile
+
+_PIPES = "scalar", "vector", "mte2", "mte3"
 
 
 def profile(
@@ -50,3 +54,28 @@ def profile_script(
     if trace and run.profiles:
         write_trace(run.profiles, trace)
     return passed
+
+
+def write_trace(profiles: Sequence[Profile], path: Path) -> None:
+    """Writes the timeline in Chrome's trace format, which Perfetto and chrome://tracing open.
+
+    Each pipe of block 0 is a thread of the trace. The launches follow each other.
+    """
+    events, began = [], 0.0
+    for profile in profiles:
+        for span in profile.timeline:
+            events.append(
+                {
+                    "name": span.name,
+                    "cat": span.pipe,
+                    "ph": "X",
+                    "ts": began + span.start_us,
+                    "dur": span.end_us - span.start_us,
+                    "pid": 0,
+                    "tid": _PIPES.index(span.pipe),
+                    "args": {"file": span.file, "line": span.line},
+                }
+            )
+        began += profile.task_duration_us
+    trace = {"traceEvents": events, "otherData": {"times": "predicted, for block 0"}}
+    files.write_all({path: json.dumps(trace).encode()})

@@ -84,7 +84,7 @@ class Session:
     def heading(self, *targets: Target) -> Line:
         data = "; ".join(dict.fromkeys(str(target.problem) for target in targets))
         architecture, cores = self.device.chip.architecture, self.device.cores
-        chip = f"{cores} cores" if architecture.has_pipes else f"{architecture.name}, {cores} SMs"
+        chip = ", ".join(filter(None, [architecture.label, architecture.wording(f"{cores} cores")]))
         return Line(f"Data: {data}; {chip}")
 
     def target(

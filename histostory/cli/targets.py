@@ -16,9 +16,8 @@ from histostory.histogram.problem import Counting
 from histostory.histogram.target import from_names
 from histostory.runtime import userfile
 from histostory.runtime.hooks import supervised
-from histostory.runtime.loading import is_cpp, load
+from histostory.runtime.loading import Unloaded, is_cpp, load
 from histostory.runtime.overrides import Overrides
-from histostory.runtime.unloaded import Unloaded
 
 
 def is_operator(target: Target) -> bool:

@@ -88,6 +88,7 @@ def occupancy(
     record = {key: getattr(result, key) for key in ("blocks_per_sm", "occupancy", "limiters")}
     if cluster:
         record["clusters_at_most"] = residency.clusters(result, cluster)
-    chip = session.device.chip if session.device.chip.architecture.has_pipes else builtin_chip()
+    # The other side of the comparison is a chip whose cores hold one block at a time.
+    chip = builtin_chip() if session.device.chip.architecture.shares_cores else session.device.chip
     ascend = residency.on_ascend(threads, registers, shared, cluster, chip)
     publish(session.options.format, residency.on_h100(result, cluster) + ascend, record)

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from histostory.checks.provenance import Author, NonFinite, Stores, Watcher
-from histostory.errors import KernelError, plural
+from histostory.errors import KernelError, Position, plural
+from histostory.harness import difference
 from histostory.harness.arguments import arrays_in, bytes_of
 from histostory.harness.difference import element_name, is_float
 from histostory.harness.target import Trial
@@ -93,3 +94,24 @@ def _origin(
         if not birth or "inf" not in birth.how:  # a NaN often comes of an infinity
             break
     return notes or [f"no thread's arithmetic made the {kind}: it was loaded, or is a constant"]
+
+
+def left_alone(name: str, before: Array, stores: Stores, where: Position) -> KernelError | None:
+    """The fault for elements of an output that are right only because they were given that way.
+
+    An output that the kernel reads, such as a sum's starting zeros, is an input too, and is exempt.
+    """
+    if stores.is_read or stores.written.all():
+        return None
+    left = ~stores.written.reshape(before.shape)
+    place = f" ({words})" if (words := difference.pattern(left)) else ""
+    summary = f"no thread wrote {difference.share(name, left)}{place}, which match only by luck"
+    remedy = f"write them, or let the reference start from the `{name}` that it is given"
+    return KernelError("result", summary, where, (), remedy)
+
+
+def may_be_meant(before: Array, stores: Stores, expected: Mapping[str, Array | None]) -> bool:
+    """One value all over may be a background, like the zeros behind a compaction's survivors."""
+    elements, outputs = bytes_of(before), sum(each is not None for each in expected.values())
+    did_work = stores.written.any() or (stores.is_writable and outputs > 1)
+    return bool(did_work and (elements == elements[0]).all() and (elements != GARBAGE).any())

@@ -21,10 +21,9 @@ from histostory.harness.arguments import (
     flattened,
     spoil,
 )
-from histostory.harness.blame import blame
+from histostory.harness.blame import blame, left_alone, may_be_meant
 from histostory.harness.difference import EXACT, Tolerance, is_float
 from histostory.harness.fingerprint import fingerprint
-from histostory.harness.luck import left_alone, may_be_meant
 from histostory.harness.target import Outcome, Problem, Trial
 from histostory.ir.types import Array
 from histostory.report.rows import Shape

@@ -16,8 +16,8 @@ from histostory.runtime import userfile
 from histostory.runtime.device import Device
 from histostory.runtime.hooks import supervised, supervisor
 from histostory.runtime.kernels import BlockKernel, Kernel, Launchable
+from histostory.runtime.loading import Unloaded
 from histostory.runtime.overrides import Overrides
-from histostory.runtime.unloaded import Unloaded
 from histostory.timing.profile import Profile, in_sequence
 
 

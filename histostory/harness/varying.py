@@ -9,8 +9,8 @@ from histostory.harness.sized import Sized
 from histostory.harness.sweep import Launch, launches, ranked, require_few
 from histostory.harness.target import Target
 from histostory.report.rows import Row
+from histostory.runtime.loading import as_fault
 from histostory.runtime.overrides import Names, Overrides
-from histostory.runtime.unloaded import as_fault
 
 
 class Variation:

@@ -97,7 +97,7 @@ def explanation(row: Row) -> Document:
         )
         document.append(Line(f"Loops unrolled: {'; '.join(ways)}."))
     advice = [
-        Line(f"- {sentence(facts.chip.architecture.reworded(topic))} ({where.place}): {text}")
+        Line(f"- {sentence(facts.chip.architecture.wording(topic))} ({where.place}): {text}")
         for topic, where, text in row.profile.advice
     ]
     return [
@@ -117,9 +117,9 @@ def _verdict(profile: Profile) -> str:
 def _launch(row: Row, facts: Analysis) -> str:
     used, architecture = min(facts.work.geometry.blocks, facts.chip.cores), facts.chip.architecture
     text = (
-        f"{sentence(launch_of(row))}; {used} of {facts.chip.cores} {architecture.reworded('cores')}"
+        f"{sentence(launch_of(row))}; {used} of {facts.chip.cores} {architecture.wording('cores')}"
     )
-    if not architecture.has_pipes and row.profile:
+    if architecture.shares_cores and row.profile:
         text += f"; occupancy {percent(row.profile.occupancy)}"
     if registers := facts.work.registers:
         text += f"; about {registers.used} registers"

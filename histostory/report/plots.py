@@ -90,7 +90,7 @@ def _bars(rows: Sequence[Row], labels: Sequence[str], title: str, path: Path, lo
         axes.set_ylim(len(rows) - 0.5, -0.5)
         label = f"Predicted Task Duration, µs{' (log scale)' if log else ''}"
         if rows and (profile := rows[0].profile):
-            label = profile.analysis.chip.architecture.reworded(label)
+            label = profile.analysis.chip.architecture.wording(label)
         axes.set(title=title, xlabel=label)
 
 
@@ -171,7 +171,7 @@ def _roofline(axes: Any, profiles: Mapping[int, Profile]) -> None:
     along = np.array([min(intensities) / 4, ridge, max(intensities) * 4])
     axes.plot(along, np.minimum(along * chip.gm_gb_per_s, chip.peak_gflops), color="0.3")
     axes.set(xscale="log", yscale="log", title=f"Roofline of the {chip.architecture.name}")
-    axes.set(xlabel=chip.architecture.reworded("FLOP per byte of GM"), ylabel="Predicted GFLOP/s")
+    axes.set(xlabel=chip.architecture.wording("FLOP per byte of GM"), ylabel="Predicted GFLOP/s")
     _plain_logarithm(axes.xaxis)
     _plain_logarithm(axes.yaxis)
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
@@ -187,7 +187,7 @@ def timelines(profiles: Sequence[Profile], path: Path) -> None:
             _roofline(panels[-1], {number: profiles[number] for number in shown})
         for axes, number in zip(panels, shown):
             profile = profiles[number]
-            reworded = profile.analysis.chip.architecture.reworded
+            reworded = profile.analysis.chip.architecture.wording
             title, names, row, start, end, layers = profile.analysis.timeline
             rows = names if isinstance(names, int) else len(names)
             for index in np.unique(row):

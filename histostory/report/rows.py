@@ -63,7 +63,7 @@ class Row:
 
     def _figures(self) -> dict[str, Any]:
         figures = {key: getattr(self.profile, key, None) for key in (*PROFILE_KEYS, "limited_by")}
-        if self.profile and not self.profile.analysis.chip.architecture.has_pipes:
+        if self.profile and self.profile.analysis.chip.architecture.profiler != "msprof":
             figures |= {key: None for key in figures if key.startswith(PIPE_KEYS)}
         return figures
 

@@ -78,8 +78,8 @@ def launch_origins(rows: Sequence[Row]) -> Document:
     return list(lines.values())
 
 
-def _is_ascend(row: Row) -> bool:
-    return not row.profile or row.profile.analysis.chip.architecture.has_pipes
+def _is_for_msprof(row: Row) -> bool:
+    return not row.profile or row.profile.analysis.chip.architecture.profiler == "msprof"
 
 
 def _as_in_nsight(row: Row, profile: Profile) -> Document:
@@ -91,12 +91,16 @@ def _as_in_nsight(row: Row, profile: Profile) -> Document:
         ["Registers (estimate)", str(profile.registers)],
         ["Stack bytes (estimate)", str(profile.stack_bytes)],
     ]
-    return [Table(["<H100", "Predicted"], figures), range_of(profile), *caveats([row])]
+    return [
+        Table([f"<{profile.analysis.chip.architecture.label}", "Predicted"], figures),
+        range_of(profile),
+        *caveats([row]),
+    ]
 
 
 def figures_of(row: Row, profile: Profile) -> Document:
     """Those that the chip's own profiler would show."""
-    if not _is_ascend(row):
+    if not _is_for_msprof(row):
         return _as_in_nsight(row, profile)
     lines: list[list[str | Bar]] = [
         ["Task Duration", micros(profile.task_duration_us), "", ""],
@@ -140,7 +144,7 @@ def parts_of(row: Row) -> Document:
 
 def comparison(rows: Sequence[Row], added: Mapping[str, str]) -> Document:
     """Without `added`, the rows are operators and not the tutorial's cases."""
-    is_ascend = all(map(_is_ascend, rows))
+    is_ascend = all(map(_is_for_msprof, rows))
     headers = [
         "<Case" if added else "<Operator",
         "Predicted\nTask µs" if is_ascend else "Predicted\nµs",

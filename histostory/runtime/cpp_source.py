@@ -17,26 +17,12 @@ from histostory.runtime.blocks import BlockCompiled
 from histostory.runtime.compiled import Compiled
 from histostory.runtime.cpp_arguments import CppArguments
 from histostory.simt.memory import Memory
+from histostory.wording import IN_ASCEND_C, IN_CUDA
 
 if TYPE_CHECKING:
     from histostory.runtime.loading import Origin
 
 _CAST_TO_UB = re.compile(r'"ubuf"\)\)\)[^;(),={}]*\*\s*[)>]|asc_get_phy_buf_addr')
-# The checks word their remedies for Python.
-_FLAG = "AscendC::{}Flag<AscendC::HardEvent::\\1>(id)"
-_IN_ASCEND_C = [
-    (r"hopper\.syncwarp", "__syncwarp"),
-    (r"hopper\.cluster_sync", "cluster.sync"),
-    (r"asc\.(atomic_\w+|ldcg)\(a\[i\]", r"asc_\1(&a[i]"),
-    (r"asc\.bitcast\(v, asc\.int32\)", "__float_as_int(v)"),
-    (r"\basc\.(?!struct)([a-z]\w+)", r"asc_\1"),
-    (r'(?:aicore\.)?set_flag\("(\w+)"\)', _FLAG.format("Set")),
-    (r'wait_flag\("(\w+)"\)', _FLAG.format("Wait")),
-    (r"aicore\.set_atomic_add\(\)", "AscendC::SetAtomicAdd<T>()"),
-    (r"aicore\.duplicate", "AscendC::Duplicate"),
-    (r"\(launch_bounds=(\d+)\)", r"with __launch_bounds__(\1)"),
-]
-_IN_CUDA = [(r"asc_atomic_add", "atomicAdd"), (r"\basc_(syncthreads|threadfence|ldcg)", r"__\1")]
 
 
 def _numbers_in(parameters: Iterable[KernelParameter]) -> Iterator[tuple[str, str]]:
@@ -51,6 +37,7 @@ class CppSource:
         self.lowered, self.program = lowered, lowered.program
         self.name, self.where = self.program.name, self.program.where
         self.is_cuda = lowered.unit.source.is_cuda
+        self.wording = IN_CUDA if self.is_cuda else IN_ASCEND_C
         self.doc: str | None = None
         self.origin: Origin | None = None  # if it is from `load`
         names = [each.name for each in self.lowered.parameters]
@@ -107,8 +94,3 @@ class CppSource:
     def written_launch(self, has_block: bool) -> dict[str, tuple[Size, str]]:
         lowered = self.lowered
         return written_launch(lowered.unit, lowered.declaration, lowered.symbol.symbol, has_block)
-
-    def reworded(self, remedy: str) -> str:
-        for pattern, replacement in _IN_ASCEND_C + (_IN_CUDA if self.is_cuda else []):
-            remedy = re.sub(pattern, replacement, remedy)
-        return remedy

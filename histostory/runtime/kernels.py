@@ -35,6 +35,7 @@ from histostory.simt.memory import Memory
 from histostory.simt.referee import Referee
 from histostory.timing.profile import Profile, Work
 from histostory.timing.works import BlockWork, SimtWork
+from histostory.wording import Wording
 
 if TYPE_CHECKING:
     from histostory.runtime.cpp_source import CppSource
@@ -49,6 +50,7 @@ class Source(Protocol):
 
     name: str
     doc: str | None
+    wording: Wording  # puts a remedy into its language
     reported: set[KernelWarning]  # each goes to stderr once
     declared: dict[str, str]  # the types of the numbers among its parameters, if it fixes them
 
@@ -65,9 +67,6 @@ class Source(Protocol):
 
     def with_probes(self, stops: Stops) -> "Source":
         """The same, to be compiled for the debugger."""
-
-    def reworded(self, remedy: str) -> str:
-        """In this source's language."""
 
 
 def report(warnings: Iterable[KernelWarning], profile: Profile, seen: set[KernelWarning]) -> None:
@@ -135,7 +134,7 @@ class Launchable(ABC):
 
     def _geometry(self, device: Device, grid: Any, block: Any = 1) -> Geometry:
         where, architecture = self.source.where, device.chip.architecture
-        if len(self._SHAPE) == 1 and not architecture.has_pipes:
+        if len(self._SHAPE) == 1 and not architecture.has_scalar_unit:
             summary = f"the {architecture.name} has no Scalar unit to run a block-level kernel"
             raise KernelError("compile", summary, where, remedy="write a SIMT kernel")
         return Geometry(
@@ -146,8 +145,7 @@ class Launchable(ABC):
         )
 
     def _launch(self, geometry: Geometry, device: Device, /, *args: Any, **named: Any) -> Profile:
-        def reworded(text: str) -> str:
-            return device.chip.architecture.reworded(self.source.reworded(text))
+        reworded = self.source.wording.then(device.chip.architecture.wording)
 
         def inspected(checks: bool, inspector: Inspector) -> KernelError | None:
             return self._inspect(geometry, device, self._by_name(args, named), checks, inspector)
@@ -169,7 +167,7 @@ class Launchable(ABC):
                 )
             fault.remedy = reworded(fault.remedy)
             if fault.kind != "assert":  # whose words are the user's
-                fault.summary = device.chip.architecture.reworded(fault.summary)
+                fault.summary = device.chip.architecture.wording(fault.summary)
             # It names the kernel's line. The simulator's own frames would only bury that.
             raise fault.with_traceback(None) from fault.__cause__
         report(warnings, profile, self.source.reported)
@@ -334,7 +332,7 @@ class Kernel(Launchable):
         if (threads := geometry.threads) > self._bound and is_bounded:
             summary = f"a block of {threads} threads is above the launch bound {self._bound}"
             remedy = f"use a smaller block, or raise the bound (launch_bounds={threads})"
-            refuse(self.source.where, summary, self.source.reworded(remedy))
+            refuse(self.source.where, summary, self.source.wording(remedy))
         return replace(geometry, cluster=self._cluster)
 
 

@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias, cast
 
 from histostory.chips.ascend950 import ASCEND_950
 from histostory.errors import InputError, KernelError, Position
@@ -14,11 +14,11 @@ from histostory.ir.passes.inline import room_to_recurse
 from histostory.runtime.hooks import supervisor
 from histostory.runtime.kernels import BlockKernel, Kernel, Launchable
 from histostory.runtime.overrides import Overrides
-from histostory.runtime.unloaded import Unloaded
 
 if TYPE_CHECKING:
     from histostory.frontends.cpp.unit import TranslationUnit
     from histostory.runtime.cpp_source import CppSource
+
 
 PathLike: TypeAlias = str | os.PathLike[str]
 _SUFFIXES = ".asc", ".cu", ".cuh", ".cpp", ".cc", ".cxx", ".h", ".hpp"
@@ -163,3 +163,32 @@ def _launchable(source: "CppSource") -> Kernel | BlockKernel:
         cluster_size(symbol),
     )
     return kernel if size is None else kernel.with_cluster(size)
+
+
+class Unloaded:
+    """Stands for a kernel that did not load, so that the rest of its Python file can.
+
+    Launching it raises the fault.
+    """
+
+    def __init__(self, error: KernelError | InputError) -> None:
+        self.error = error
+
+    def __call__(self, *args: Any, **named: Any) -> NoReturn:
+        raise as_fault(self.error, "compile")
+
+    def __getitem__(self, launch: Any) -> "Unloaded":
+        return self
+
+    def _unchanged(self, *args: Any, **named: Any) -> "Unloaded":
+        return self
+
+    with_dynamic_ub = with_launch_bounds = with_cluster = _unchanged
+
+
+def as_fault(error: KernelError | InputError, kind: str) -> KernelError:
+    """A new one for a row, which holds on to no frames. Bad input becomes a fault of `kind`."""
+    if isinstance(error, KernelError):
+        return KernelError(error.kind, error.summary, error.where, error.notes, error.remedy)
+    summary, *notes = str(error).split("\n  ")
+    return KernelError(kind, summary, None, notes)

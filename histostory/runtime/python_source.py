@@ -28,6 +28,7 @@ from histostory.runtime.arguments import in_gm, is_array, refuse
 from histostory.runtime.compiled import Compiled
 from histostory.runtime.probing import variables_in_python
 from histostory.simt.memory import Argument, Memory
+from histostory.wording import AS_WRITTEN
 
 _MOST_VERSIONS = 16
 _KINDS: tuple[tuple[Any, str], ...] = (
@@ -44,6 +45,7 @@ class PythonSource:
         self.function = DeviceFunction(function)
         self.name, self.doc = function.__name__, function.__doc__
         self.declared: dict[str, str] = {}
+        self.wording = AS_WRITTEN
         self.reported: set[KernelWarning] = set()
         self._versions: dict[Hashable, tuple[Compiled, Reads]] = {}
         self._stops: Stops | None = None
@@ -137,9 +139,6 @@ class PythonSource:
         frames, file = traceback.walk_tb(error.__traceback__), self.function.file
         lines = [line for frame, line in frames if frame.f_code.co_filename == file]
         return Position.at(file, lines[-1] if lines else self.where.line)
-
-    def reworded(self, remedy: str) -> str:
-        return remedy
 
     def _number(self, name: str, value: Any) -> tuple[Type, Any]:
         if (number := typed_number(value, (INT32, INT64))) is None:

@@ -4,10 +4,9 @@ import numpy as np
 
 from histostory.chips.architecture import Architecture
 from histostory.simt.events import AccessEvent
-from histostory.timing.coalescing import ActiveWarps, Addresses
+from histostory.timing.coalescing import ActiveWarps, Addresses, Shapes
 from histostory.timing.counts import Metric
 from histostory.timing.ledger import Ledger
-from histostory.timing.shapes import Shapes
 
 
 class Banks:

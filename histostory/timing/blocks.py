@@ -29,7 +29,6 @@ from histostory.timing.counts import Counts, Metric
 from histostory.timing.pipelines import Busy, Prices, Replay, replay
 from histostory.timing.profile import Analysis, PipeSpan, Profile, Timeline, Work, summarize
 from histostory.timing.registers import Registers
-from histostory.timing.vector import vector_cycles
 
 PIPE_TITLES = "Scalar", "Vector", "MTE2", "MTE3"
 _KEYS = "scalar", "vec", "mte2", "mte3"
@@ -215,3 +214,16 @@ def _lines(
             cycles[where] += units * prices.scalar
     everything = sum(cycles.values())
     return {where: each / everything for where, each in cycles.items()} if everything else {}
+
+
+def vector_cycles(work: VectorWork, chip: Chip) -> float:
+    """Entering a loop holds up dispatch, and a bank conflict holds up UB's ports.
+
+    Either is hidden as long as something else takes longer. Nothing runs beside a barrier.
+    """
+    running = max(
+        work.cycles + work.divisions * chip.vector_division_cycles,
+        work.dispatch_cycles + work.loops * chip.vector_loop_cycles,
+        work.access_cycles + work.conflicts * chip.vector_conflict_cycles,
+    )
+    return chip.vector_call_cycles + running + work.barriers * chip.vector_barrier_cycles

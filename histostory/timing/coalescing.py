@@ -3,13 +3,14 @@
 It works on many accesses at once. A row is one warp's part in one of them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from histostory.ir.types import WARP, Array, firsts
+from histostory.simt.affine import Affine
 from histostory.simt.lanes import Mask
 
 _ROW_SHIFT = 40
@@ -102,3 +103,28 @@ class Addresses:
         on_address = np.diff(self._address_starts, append=len(self._keys))
         most = np.maximum.reduceat(on_address, np.searchsorted(self._address_starts, sector_starts))
         return np.diff(sector_starts, append=len(self._keys)), most
+
+
+class Shapes:
+    """The different patterns of addresses in a batch, so that each is worked out only once."""
+
+    def __init__(self, period: int) -> None:
+        """Accesses that are a multiple of `period` bytes apart have the same shape."""
+        self._period = period
+        self._numbers: dict[Hashable, int] = {}
+        self.masks: list[Mask] = []
+        self.addresses: list[Array] = []  # of each mask's active lanes
+        self.weight = 0  # about the numbers that counting the batch will hold at once
+
+    def find(self, offset: Affine, start: int, mask: Mask) -> tuple[int, int]:
+        """The shape of the addresses `start + offset`, and by how many periods it is moved."""
+        periods, phase = divmod(start + offset.low, self._period)
+        key = offset.pattern, offset.scale, phase, mask
+        if (number := self._numbers.get(key)) is None:
+            number = self._numbers[key] = len(self.masks)
+            addresses = np.multiply(offset.pattern.values, offset.scale, dtype=np.int64)
+            addresses += offset.shift - offset.low + phase
+            self.masks.append(mask)
+            self.addresses.append(addresses)
+            self.weight += len(mask.bits)
+        return number, periods

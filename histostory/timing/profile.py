@@ -11,7 +11,6 @@ from histostory.errors import KernelWarning, Position
 from histostory.ir.nodes import Unrolling
 from histostory.ir.types import Array, ceil_div
 from histostory.simt.lanes import Geometry
-from histostory.timing.confidence import shares_of, spread
 from histostory.timing.registers import Registers
 
 SATURATED = 0.6  # a unit that is busy for this share of the time bounds the kernel
@@ -181,7 +180,7 @@ class Profile:
     def caveats(self) -> list[str]:
         """Why its range is wider than usual."""
         texts = {text: None for each in self.launches for text in each.analysis.caveats}
-        return list(map(self.analysis.chip.architecture.reworded, texts))
+        return list(map(self.analysis.chip.architecture.wording, texts))
 
     @property
     def timeline(self) -> list[PipeSpan]:
@@ -217,7 +216,7 @@ class Profile:
     @property
     def bound_in_words(self) -> str:
         """`bound` and `limited_by` as every table prints them, such as "vector: memory"."""
-        if not self.analysis.chip.architecture.has_pipes:
+        if self.analysis.chip.architecture.profiler != "msprof":
             return self.limited_by
         longest = max(self.launches, key=lambda each: each.task_duration_us)
         is_a_pipe = self.limited_by.lower() in ("vector", *_PIPES)
@@ -228,7 +227,7 @@ class Profile:
     @property
     def busy(self) -> dict[str, float]:
         """For each unit, the share of a block's time."""
-        reworded = self.analysis.chip.architecture.reworded
+        reworded = self.analysis.chip.architecture.wording
         return {reworded(unit): share for unit, share in self._mean(lambda f: f.busy).items()}
 
     @property
@@ -245,7 +244,7 @@ class Profile:
 
     @property
     def advice(self) -> list[Advice]:
-        reworded = self.analysis.chip.architecture.reworded
+        reworded = self.analysis.chip.architecture.wording
         tips = {tip: None for each in self.launches for tip in each.analysis.work.advise(each)}
         texts = (reworded(tip.message) for tip in tips)  # "UB" may have become "shared memory"
         return [tip._replace(message=t[0].upper() + t[1:]) for tip, t in zip(tips, texts)]
@@ -339,3 +338,25 @@ def summarize(
         analysis=analysis,
         **figures,
     )
+
+
+# The range of a prediction comes from the errors on left-out launches with the same causes.
+CAUSES = "launch", "core", "memory", "atomics"
+_CAVEAT = 1.4  # how much wider each makes the range, up to three of them
+
+
+def shares_of(cycles: Mapping[str, float], time_us: float, chip: Chip) -> dict[str, float]:
+    """Of the Task Duration, for each cause."""
+    whole = max(time_us * chip.clock_mhz, sum(cycles.values()))
+    shares = {cause: max(0.0, cycles.get(cause, 0)) / whole for cause in CAUSES}
+    return shares | {"launch": max(0.0, 1 - sum(shares.values()))}
+
+
+def widening(caveats: int) -> float:
+    return _CAVEAT ** min(caveats, 3)
+
+
+def spread(shares: Mapping[str, float], caveats: int, chip: Chip) -> float:
+    """The factor from a prediction to either end of its range."""
+    error = sum(share * getattr(chip, f"{cause}_error") for cause, share in shares.items())
+    return math.exp(min(error * widening(caveats), 100))

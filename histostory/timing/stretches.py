@@ -9,7 +9,6 @@ from histostory.ir.types import Array, ceil_div
 from histostory.timing import dispatch
 from histostory.timing.costs import QUEUES, SERVER, Station
 from histostory.timing.counts import Counts, Metric, Stretch
-from histostory.timing.queueing import waiting
 
 TINY = 1e-30
 # Cores are out of step with each other, so what they share sees no bursts.
@@ -134,3 +133,26 @@ def _add_bursts(waits: Array, others: Array, servers: Array, share: Array) -> No
     burst = others[:, servers]
     more = np.maximum(burst.max(axis=1) - waits.sum(axis=1), 0) * share
     waits[np.arange(len(waits)), servers[burst.argmax(axis=1)]] += more
+
+
+def waiting(own: Array, everyone: Array, weight: Array, delay: Array) -> Array:
+    """Mean-value analysis of many closed queueing networks: a customer's wait, [network, queue].
+
+    `own` is its service time there, `everyone` that of all customers, and `delay` its time outside
+    the queues. If the others keep a server busy for the share u, it waits `weight` × u / (1 - u):
+    with `weight` = `own`, that is Schweitzer's approximation. The cycle time that follows is the
+    root of a convex function, so Newton's method reaches it from below.
+    """
+    others, alone = np.maximum(everyone - own, 0), delay + own.sum(axis=1)
+    cycle = np.maximum(alone, everyone.max(axis=1)) * (1 + 1e-9) + 1e-9
+    for _ in range(100):
+        free = cycle[:, None] - others
+        waits: Array = weight * others / free
+        step = (alone + waits.sum(axis=1) - cycle) / (1 + (waits / free).sum(axis=1))
+        if (step <= 1e-11 * cycle).all():
+            break
+        cycle = cycle + np.maximum(step, 0)
+    # No cycle is shorter than the busiest server takes for everyone.
+    rest = np.maximum(everyone.max(axis=1) - alone - waits.sum(axis=1), 0)
+    waits[np.arange(len(waits)), everyone.argmax(axis=1)] += rest
+    return waits

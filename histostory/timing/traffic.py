@@ -17,10 +17,9 @@ from histostory.simt.events import AccessEvent, Listener
 from histostory.simt.lanes import Group, Mask
 from histostory.simt.memory import Buffer
 from histostory.timing.caches import L2, DataCaches
-from histostory.timing.coalescing import ActiveWarps, Addresses, Runs
+from histostory.timing.coalescing import ActiveWarps, Addresses, Runs, Shapes
 from histostory.timing.counts import Metric
 from histostory.timing.ledger import Ledger
-from histostory.timing.shapes import Shapes
 
 _WORD = 4
 _BUSIEST = 16

@@ -9,9 +9,8 @@ import numpy as np
 from histostory.chips.chip import Chip
 from histostory.errors import Position
 from histostory.timing import caveats
-from histostory.timing.advice import copies, grid, pipes, threads, vectors, warps
+from histostory.timing.advice import Saving, copies, grid, pipes, saving, threads, vectors, warps
 from histostory.timing.advice.blocks import BlockCode
-from histostory.timing.advice.trials import Saving, saving
 from histostory.timing.blocks import BlockRecord, predict_blocks
 from histostory.timing.counts import PER_WARP, Counts, Metric
 from histostory.timing.profile import SATURATED, Advice, Profile, Work

@@ -8,10 +8,10 @@ from support import define
 from histostory.frontends.python.functions import ArrayType, lower_kernel
 from histostory.ir.passes import optimize
 from histostory.ir.passes.dead_code import remove_dead_code
-from histostory.ir.passes.fold import fold
 from histostory.ir.passes.hoist import hoist
 from histostory.ir.passes.inline import inline
 from histostory.ir.passes.promote import promote
+from histostory.ir.passes.rewriter import fold
 from histostory.ir.passes.unroll import unroll, unroll_by_factors
 from histostory.ir.printer import show
 from histostory.ir.types import INT32

@@ -8,8 +8,7 @@ import numpy as np
 
 from histostory.checks.races import reports
 from histostory.checks.races.arms import Arms, EntryTimes
-from histostory.checks.races.cached_lines import CachedLines
-from histostory.checks.races.fences import BLOCK, Fences
+from histostory.checks.races.fences import BLOCK, CachedLines, Fences
 from histostory.checks.races.happens_before import AT_ANY_FENCE, AT_GRID_FENCE, HappensBefore
 from histostory.checks.races.shadow import (
     OTHER_BLOCK,

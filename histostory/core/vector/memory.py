@@ -8,10 +8,11 @@ import numpy as np
 from histostory.core.core import element_at
 from histostory.core.spans import BLOCK
 from histostory.core.ub import UbView
-from histostory.core.vector import banks, lanes, undefined
+from histostory.core.vector import lanes, undefined
 from histostory.core.vector.elements import UNSIGNED
 from histostory.core.vector.frame import WIDTH, AccessKind, Register, Scattered, VectorFrame
 from histostory.core.vector.instructions import Instruction
+from histostory.core.vector.operands import bank_cycles_for_blocks, bank_cycles_for_elements
 from histostory.core.vector.undefined import Causes, by_byte, by_lane, worst
 from histostory.errors import Position
 from histostory.ir.types import Array
@@ -323,7 +324,7 @@ def load_blocks(
     frame: VectorFrame, op: Instruction, pointer: int, stride: int, mask: Register
 ) -> Register:
     view, start = locate(frame, op.where, pointer, BLOCK)
-    frame.conflicts += max(0, banks.cycles_for_blocks(stride) - op.rate.interval)
+    frame.conflicts += max(0, bank_cycles_for_blocks(stride) - op.rate.interval)
     return _load_at(frame, op, view, start + BLOCK * stride * np.arange(8)[None], mask)
 
 
@@ -334,7 +335,7 @@ def store_blocks(
     size = op.source.size
     offsets = np.arange(0, WIDTH, size)
     addresses = start + offsets // BLOCK * BLOCK * stride + offsets % BLOCK
-    frame.conflicts += max(0, banks.cycles_for_blocks(stride) - op.rate.interval)
+    frame.conflicts += max(0, bank_cycles_for_blocks(stride) - op.rate.interval)
     frame.note(op, stored, mask.extent, mask, source)
     values = source.data.view(UNSIGNED[size])
     _store_masked(frame, op, view, addresses, mask, values, by_lane(source.causes, size))
@@ -374,7 +375,7 @@ def _offsets(
 
 
 def _count_conflicts(frame: VectorFrame, addresses: Array, size: int) -> None:
-    frame.conflicts += np.maximum(banks.cycles_for_elements(addresses, size) - 1, 0)
+    frame.conflicts += np.maximum(bank_cycles_for_elements(addresses, size) - 1, 0)
 
 
 def _indexed(

@@ -13,10 +13,14 @@ import numpy as np
 from histostory.core.core import Core, Operand
 from histostory.core.spans import BLOCK, ByteSet, Footprint, Span, covered, footprints
 from histostory.core.ub import UbView
-from histostory.core.vector import banks, undefined
+from histostory.core.vector import undefined
 from histostory.core.vector.elements import UNSIGNED
 from histostory.core.vector.undefined import Causes, by_lane, worst
 from histostory.ir.types import Array, ceil_div
+
+# Of an address in UB, bits 5 to 7 are the bank group, and bit 8 the bank within it. In a cycle a
+# bank serves one access, and a group one access of each instruction. Reads of one address merge.
+_GROUPS, _SUBBANK_BYTES, _SUBBANKS = 8, 8, 64
 
 
 class Strides(NamedTuple):
@@ -148,7 +152,7 @@ def _strided(walk: Walk, size: int, strides: Strides) -> tuple[Array, Footprint 
     repeat, lane = np.divmod(walk.positions, walk.lanes)
     block, byte = np.divmod(lane * size, BLOCK)
     offsets = (repeat * strides.repeat + block * strides.block) * BLOCK + byte
-    cycles = 1 if strides.block == 1 else max(2, banks.cycles_for_blocks(strides.block))
+    cycles = 1 if strides.block == 1 else max(2, bank_cycles_for_blocks(strides.block))
     return offsets, _footprint(offsets, size), cycles
 
 
@@ -285,3 +289,26 @@ def feeds_itself(core: Core, name: str, walk: Walk, target: UbOperand, source: U
 def _fail_overlap(core: Core, name: str) -> None:
     remedy = "let them be the same elements, or have none in common"
     core.fail("pipeline", f"the destination of {name} partly overlaps a source", remedy)
+
+
+def _most_in_one(places: Array, count: int) -> Array:
+    """For each row, the most different places that share one of `count` banks. -1 is no place."""
+    ordered = np.sort(places, axis=-1)
+    is_new = np.diff(ordered, axis=-1, prepend=-1) != 0
+    banks = ordered % count + count * np.arange(len(places))[:, None]
+    return np.asarray(
+        np.bincount(banks[is_new], minlength=count * len(places)).reshape(-1, count).max(1)
+    )
+
+
+@lru_cache(256)
+def bank_cycles_for_blocks(stride: int) -> int:
+    """Of eight blocks at a stride, which is in blocks."""
+    return int(_most_in_one(np.arange(8)[None] * stride, _GROUPS)[0])
+
+
+def bank_cycles_for_elements(addresses: Array, size: int) -> Array:
+    """For each row of a gather or a scatter. Elements conflict by subbank, and blocks by group."""
+    if size == BLOCK:
+        return _most_in_one(addresses // BLOCK, _GROUPS)
+    return _most_in_one(addresses // _SUBBANK_BYTES, _SUBBANKS)

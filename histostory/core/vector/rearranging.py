@@ -7,7 +7,7 @@ import numpy as np
 
 from histostory.core.core import element_at
 from histostory.core.spans import BLOCK
-from histostory.core.vector import banks, operands
+from histostory.core.vector import operands
 from histostory.core.vector.frame import WIDTH
 from histostory.core.vector.instructions import Instruction
 from histostory.core.vector.operands import (
@@ -17,6 +17,7 @@ from histostory.core.vector.operands import (
     adjacent,
     along,
     at_offsets,
+    bank_cycles_for_elements,
     offsets_at,
 )
 from histostory.core.vector.table import SCATTERED_LOAD
@@ -65,7 +66,7 @@ def _scattered(
     )
     padded = np.full(round_up(len(offsets), walk.lanes), -1)
     padded[: len(offsets)] = place.addresses
-    cycles = banks.cycles_for_elements(padded.reshape(-1, walk.lanes), place.size)
+    cycles = bank_cycles_for_elements(padded.reshape(-1, walk.lanes), place.size)
     return place._replace(cycles=SCATTERED_LOAD.interval + round(float(cycles.mean())) - 1)
 
 

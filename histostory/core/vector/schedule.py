@@ -6,7 +6,7 @@ while no register is free. So a long chain of dependent instructions is slow unl
 of its loop fit in beside it.
 
 The widths are from the vendor's appendix and from wang-chonghao/VfSimulator. The costs that are
-fitted to the chip are added in timing/vector.py.
+fitted to the chip are added in timing/blocks.py.
 """
 
 from collections.abc import Collection, Sequence

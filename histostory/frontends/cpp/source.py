@@ -5,14 +5,14 @@ import os
 import re
 import tempfile
 from bisect import bisect_right
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from histostory.errors import InputError, KernelError, Position
 from histostory.files import read_text
-from histostory.frontends.cpp import clang, parts, tilings
+from histostory.frontends.cpp import clang, parts
 from histostory.ir.nodes import AT_THE_CALL
 
 PRELUDE = Path(__file__).with_name("prelude")
@@ -26,6 +26,11 @@ _PROVIDED = re.compile(
     r"(kernel_operator\w*|cuda\w*|cooperative_groups|device_\w+|vector_\w+|math\w*|std\w+|"
     r"strings?|float|limits|assert|unistd|fcntl|errno|memory|time)\.h"
 )
+_QUOTED_TEST = re.compile(r'__hs_unquote\(([^,]*), *((?:"[^"]*"\s*)+)\)')
+_REGISTERED = "decltype(__hs_tiling(0, 0))"
+_SELECTED = re.compile(r"^(?![ \t]*//).*\bASCENDC_TPL_TILING_STRUCT_SEL\s*\(([\w:\s]+)\)", re.M)
+_DEFAULT = re.compile(r"(\w+)\s+__hs_tiling\(__hs_when<true,")
+_BETWEEN = "__hs_next_test"
 
 
 class Remark(NamedTuple):
@@ -62,7 +67,7 @@ class PreprocessedFile:
         self.unset_macros = self._remarks(outcome, "warning")  # that an `#if` took as 0
         self.files: list[str] = []
         text = _RAW_STRING.sub(_on_one_line, outcome.text)
-        self.text = self._renumbered(tilings.with_tests(text, self._included_texts, self.expanded))
+        self.text = self._renumbered(_with_tiling_tests(text, self._included_texts, self.expanded))
         self._markers = [
             (each.end(), int(each[1]), each[2]) for each in _MARKER.finditer(self.text)
         ]
@@ -248,3 +253,22 @@ def _overlay(stand_ins: Mapping[str, str], scratch: Path) -> str:
     overlay = {"version": 0, "use-external-names": False, "roots": entries}
     (scratch / "overlay").write_bytes(os.fsencode(json.dumps(overlay, ensure_ascii=False)))
     return str(scratch / "overlay")
+
+
+def _with_tiling_tests(text: str, files: Iterable[str], expanded: Callable[[str], str]) -> str:
+    """Settles which struct GET_TILING_DATA reads, where the preprocessor alone cannot.
+
+    `text` is preprocessed from the texts `files`, and `expanded` applies their macros.
+    REGISTER_TILING_FOR_TILINGKEY has its test in a string, where no macro has been expanded.
+    """
+    if _REGISTERED not in text:  # every struct is named where it is read, so no test matters
+        return _QUOTED_TEST.sub(lambda found: "false" + "\n" * found[0].count("\n"), text)
+    selected = {name.split("::")[-1].strip() for each in files for name in _SELECTED.findall(each)}
+    if selected - set(_DEFAULT.findall(text)):
+        text = text.replace(_REGISTERED, "typename __hs_selected_tiling<>::type")
+    tests = [
+        " ".join(test.replace('"', "").replace("TILING_KEY_VAR", f"({key})").split())
+        for key, test in _QUOTED_TEST.findall(text)
+    ]
+    plain = iter(expanded(f" {_BETWEEN} ".join(tests)).split(_BETWEEN) if tests else ())
+    return _QUOTED_TEST.sub(lambda found: next(plain) + "\n" * found[0].count("\n"), text)

@@ -10,10 +10,10 @@ from functools import partial
 from histostory.ir.nodes import Program, Variant
 from histostory.ir.passes.dead_code import remove_dead_code
 from histostory.ir.passes.definedness import check_shuffles
-from histostory.ir.passes.fold import fold
 from histostory.ir.passes.hoist import hoist
 from histostory.ir.passes.inline import inline
 from histostory.ir.passes.promote import promote, promote_with_marks
+from histostory.ir.passes.rewriter import fold
 from histostory.ir.passes.tracking import track_undefined
 from histostory.ir.passes.unroll import unroll, unroll_by_factors
 

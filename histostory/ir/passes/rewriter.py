@@ -123,3 +123,18 @@ class Rewriter:
         new = [Value(each.type) for each in old]
         self.bind(old, new)
         return new
+
+
+def fold(program: Program) -> Program:
+    """Folds constants and constant branches, shares repeated work, and turns branches to selects.
+
+    The builder does all but the last whenever a pass copies code through it.
+    """
+    return _ConstantFolder(program).run()
+
+
+class _ConstantFolder(Rewriter):
+    def branch(self, instr: nodes.If, test: Operand) -> Operands:
+        label = self.relabel(instr.label)
+        body, orelse = self.nested(instr.body), self.nested(instr.orelse)
+        return self.builder.branch_or_select(label, test, body, orelse)

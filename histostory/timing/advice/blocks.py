@@ -6,9 +6,8 @@ from functools import cached_property
 
 from histostory.core.pipes import Operation, Transfer
 from histostory.errors import Position
-from histostory.timing.advice import traces
+from histostory.timing.advice import Saving, traces
 from histostory.timing.advice.traces import CallSite, Rewrite
-from histostory.timing.advice.trials import Saving
 from histostory.timing.blocks import BlockRecord
 from histostory.timing.profile import Profile
 

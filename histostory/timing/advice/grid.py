@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from histostory.timing.advice.trials import NOTABLE
+from histostory.timing.advice import NOTABLE
 from histostory.timing.dispatch import rounds_of
 from histostory.timing.profile import SATURATED, Advice, Analysis, Profile
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator
 
 from histostory.errors import Position, plural
 from histostory.ir.types import WARP
-from histostory.timing.advice.trials import NOTABLE, Saving
+from histostory.timing.advice import NOTABLE, Saving
 from histostory.timing.counts import Counts, Metric, active_lanes
 from histostory.timing.profile import SATURATED, Advice, Analysis, Work
 from histostory.timing.registers import Registers

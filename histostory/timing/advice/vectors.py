@@ -9,12 +9,11 @@ from typing import TypeAlias
 from histostory.core.pipes import Operation
 from histostory.core.spans import BLOCK
 from histostory.core.vector.schedule import VectorWork
-from histostory.timing.advice import traces
+from histostory.timing.advice import Saving, traces
 from histostory.timing.advice.blocks import BlockCode
 from histostory.timing.advice.traces import CallSite
-from histostory.timing.advice.trials import Saving
+from histostory.timing.blocks import vector_cycles
 from histostory.timing.profile import Advice
-from histostory.timing.vector import vector_cycles
 
 _Calls: TypeAlias = dict[CallSite, list[VectorWork]]
 _Change: TypeAlias = Callable[[VectorWork], VectorWork]

@@ -9,9 +9,8 @@ from histostory.chips.architecture import Architecture
 from histostory.chips.chip import Chip
 from histostory.errors import Position, plural
 from histostory.ir.types import WARP, Array, ceil_div
-from histostory.timing.advice import recounts
+from histostory.timing.advice import NOTABLE, Saving, recounts
 from histostory.timing.advice.grid import has_no_room
-from histostory.timing.advice.trials import NOTABLE, Saving
 from histostory.timing.counts import Counts, Metric, Stretch, active_lanes
 from histostory.timing.profile import SATURATED, Advice, Profile
 from histostory.timing.registers import Registers

@@ -12,7 +12,7 @@ from histostory.chips.chip import load_chip
 from histostory.core.vector import schedule
 from histostory.core.vector.schedule import Task, VectorWork, loop_work, scheduled
 from histostory.core.vector.table import EXP, LOAD, SUM
-from histostory.timing.vector import vector_cycles
+from histostory.timing.blocks import vector_cycles
 
 CHIP = load_chip()
 IN_ORDER, IN_TURN = tuple(range(256)), (0, 128) * 128
