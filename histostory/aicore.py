@@ -44,7 +44,8 @@ class Queue(BufferQueue):
     """TQue with InitBuffer: `buffers` UB buffers of `length` elements each."""
 
     def __init__(self, dtype: Any, length: int, buffers: int = 1) -> None:
-        block, kind = current_block(), type_named(dtype)
+        block = current_block()
+        kind = type_named(dtype)
         if not isinstance(kind, Scalar):
             fail("compile", f"a queue holds a device type such as np.float32, not {dtype!r}")
         super().__init__(block, kind, length, buffers)

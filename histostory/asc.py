@@ -92,9 +92,16 @@ if TYPE_CHECKING:
     float8_e4m3: TypeAlias = float
     float8_e5m2: TypeAlias = float
 else:
-    int8, int16, int32, int64 = np.int8, np.int16, np.int32, np.int64
-    uint8, uint16, uint32, uint64 = np.uint8, np.uint16, np.uint32, np.uint64
-    float16, float32 = np.float16, np.float32
+    int8 = np.int8
+    int16 = np.int16
+    int32 = np.int32
+    int64 = np.int64
+    uint8 = np.uint8
+    uint16 = np.uint16
+    uint32 = np.uint32
+    uint64 = np.uint64
+    float16 = np.float16
+    float32 = np.float32
 
     def __getattr__(name: str) -> object:
         """ml_dtypes' types. Without that package, a stand-in says how to install it when used."""

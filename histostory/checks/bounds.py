@@ -33,12 +33,15 @@ class BoundsCheck(Observer):
     def __init__(
         self, graph: Dependence, layout: SlotLayout, memory: Memory, architecture: Architecture
     ) -> None:
-        self._graph, self._layout, self._memory = graph, layout, memory
+        self._graph = graph
+        self._layout = layout
+        self._memory = memory
         self._architecture = architecture
 
     def bounds(self, instr: nodes.Bounds, strand: Strand) -> None:
         for index, extent in instr.pairs:
-            given, limit = plain(strand.value(index)), plain(strand.value(extent))
+            given = plain(strand.value(index))
+            limit = plain(strand.value(extent))
             if faulty := strand.mask.where((given < 0) | (given >= limit)):
                 lane = int(faulty.lanes[0])
                 subject = self._subject(instr, strand, lane)
@@ -56,7 +59,8 @@ class BoundsCheck(Observer):
         return _element_name(buffer, unmapped(pointer - buffer.base)[1], instr.element, indices)
 
     def aligned(self, instr: nodes.Aligned, strand: Strand) -> None:
-        pointers, alignment = plain(strand.value(instr.args[0])), instr.element.alignment
+        pointers = plain(strand.value(instr.args[0]))
+        alignment = instr.element.alignment
         if faulty := strand.mask.where(pointers & (alignment - 1) != 0):
             pointer = int(at(pointers, faulty.lanes[0]))
             buffer = self._memory.find(pointer)
@@ -70,8 +74,11 @@ class BoundsCheck(Observer):
         return self.access if is_special and len(self._graph.spaces(instr.args[0])) > 1 else None
 
     def access(self, event: AccessEvent) -> None:
-        instr, offset, buffer = event.instr, event.offset, event.buffer
-        size, alignment = instr.type.size, instr.type.alignment
+        instr = event.instr
+        offset = event.offset
+        buffer = event.buffer
+        size = instr.type.size
+        alignment = instr.type.alignment
         if buffer is self._memory.nowhere:
             is_null = abs(offset.low) < 1 << 40
             summary = f"{event.verb} through a {'null' if is_null else 'wild'} pointer"
@@ -97,15 +104,20 @@ class BoundsCheck(Observer):
         require_space(instr, event.buffer.space, self._architecture)
 
     def _outside_the_buffer(self, event: AccessEvent) -> KernelError:
-        instr, buffer, offsets = event.instr, event.buffer, event.offset.array
+        instr = event.instr
+        buffer = event.buffer
+        offsets = event.offset.array
         wrong = (offsets < 0) | (offsets + instr.type.size > buffer.size)
-        offset, (shape, element) = int(offsets[wrong.argmax()]), dimensions(buffer.holds)
+        offset = int(offsets[wrong.argmax()])
+        (shape, element) = dimensions(buffer.holds)
         # The first element that it touches outside, counted as in a flat array.
         length = math.prod(shape)
         index = offset // element.size if offset < 0 else max(offset // element.size, length)
         subject = f"{buffer.name}[{offset // element.size}]"
         if isinstance(buffer.holds, Record):
-            subject, index, length = f"`{buffer.name}`", offset, buffer.size
+            subject = f"`{buffer.name}`"
+            index = offset
+            length = buffer.size
             subject = f"{instr.type.size} B in the {length} B of {subject}"
         elif instr.type.size != element.size:
             subject = f"{instr.type.size} B at {subject}"
@@ -125,7 +137,8 @@ class BoundsCheck(Observer):
         faulty: Mask,
         is_negative: bool,
     ) -> KernelError:
-        notes, remedy = [str(faulty)], "test the index first"
+        notes = [str(faulty)]
+        remedy = "test the index first"
         if cause := next(self._causes(culprit, strand, int(faulty.lanes[0])), None):
             notes.append(cause[0])
             remedy = cause[1]
@@ -154,7 +167,8 @@ class BoundsCheck(Observer):
 def _cause(
     step: nodes.Compute, result: np.generic, *given: np.generic
 ) -> Iterator[tuple[str, str]]:
-    kind, source = step.results[0].type, step.args[0].type
+    kind = step.results[0].type
+    source = step.args[0].type
     if not isinstance(kind, Scalar) or not kind.is_integer:
         return
     if step.op is Op.CONVERT and isinstance(source, Scalar) and source.is_float:

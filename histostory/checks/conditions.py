@@ -14,7 +14,9 @@ from histostory.simt.referee import Referee
 
 class ConditionCheck(Observer):
     def __init__(self, referee: Referee, are_free: bool, warnings: list[KernelWarning]) -> None:
-        self._referee, self._are_free, self._warnings = referee, are_free, warnings
+        self._referee = referee
+        self._are_free = are_free
+        self._warnings = warnings
 
     def relax(self) -> None:
         self._referee.minds_undefined = self._referee.minds_overflow = False
@@ -49,9 +51,11 @@ class ConditionCheck(Observer):
     def warp_sync(self, instr: nodes.WarpSync, strand: Strand) -> None:
         if not (self._are_free and instr.is_strict):
             return
-        mask, members = strand.mask, plain(strand.value(instr.args[0]))
+        mask = strand.mask
+        members = plain(strand.value(instr.args[0]))
         if strangers := mask.where(members >> mask.group.thread % WARP & 1 == 0):
-            summary, remedy = "a lane is not in its own mask", "name every lane that makes the call"
+            summary = "a lane is not in its own mask"
+            remedy = "name every lane that makes the call"
             raise KernelError("barrier", summary, instr.where, [str(strangers)], remedy)
         if not mask.full and (absent := mask.absentees(members)).any():
             lane = int(np.flatnonzero(absent)[0])
@@ -65,16 +69,23 @@ class ConditionCheck(Observer):
     def barrier(self, instr: nodes.Instr, mask: Mask) -> None:
         if not (partial := mask.lacking(instr)).any():
             return
-        group, slot = mask.group, int(partial.argmax())
+        group = mask.group
+        slot = int(partial.argmax())
         arrived, threads = (each[slot] for each in mask.arrivals(instr))
-        whose, name, size = "block", "syncthreads", 1
+        whose = "block"
+        name = "syncthreads"
+        size = 1
         if nodes.is_cluster_barrier(instr):
-            whose, name, size = "cluster", "barrier", group.geometry.cluster
+            whose = "cluster"
+            name = "barrier"
+            size = group.geometry.cluster
         missing = group.everyone.bits & ~mask.bits & ~group.residents.has_returned(group)
         absent = group.name(int(np.argmax(missing & (group.slot // size == slot // size))))
         summary = f"only {arrived} of a {whose}'s {threads} threads reach this {name}"
-        how, remedy = "took another path", "move the barrier out of the branch or loop"
+        how = "took another path"
+        remedy = "move the barrier out of the branch or loop"
         if not self._are_free:
-            how, remedy = f"{how} or returned", f"{remedy}, and do not return before it"
+            how = f"{how} or returned"
+            remedy = f"{remedy}, and do not return before it"
         note = f"{absent} {how}, so the chip {'may' if self._are_free else 'would'} deadlock"
         raise KernelError("barrier", summary, instr.where, [note], remedy)

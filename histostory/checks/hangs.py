@@ -25,7 +25,8 @@ class HangCheck(Observer):
         report: Callable[[Position, int], object],
     ) -> None:
         """Without `most_passes`, a loop of heavy passes is given fewer."""
-        self._endings, self._report = endings, report
+        self._endings = endings
+        self._report = report
         self._most_passes = most_passes or DEFAULT_PASSES
         self._most_work = np.inf if most_passes else _MOST_WORK
         self._recent: dict[Loop, tuple[int, int]] = {}  # each one's work and iterations
@@ -61,8 +62,10 @@ class HangCheck(Observer):
         return ending.passes_left(*(strand.mask.each(plain(strand.value(each))) for each in parts))
 
     def deadlock(self, found: Deadlock) -> None:
-        loop, strand = found.loop, found.strand
-        summary, notes = "nothing in this loop's body can end it", [str(strand.mask)]
+        loop = found.loop
+        strand = found.strand
+        summary = "nothing in this loop's body can end it"
+        notes = [str(strand.mask)]
         remedy = "change what the condition tests, such as a forgotten increment"
         held = [strand.mask.pick(plain(strand.value(p))) for p in self._endings[loop].parameters]
         if found.is_within_a_warp:

@@ -31,7 +31,8 @@ class Selection(NamedTuple):
 
 
 def lanes_meant(whom: Sequence[Selection], strand: Strand, lanes: Array) -> Array:
-    group, chosen = strand.group, np.zeros(len(lanes), bool)
+    group = strand.group
+    chosen = np.zeros(len(lanes), bool)
     for block, thread in whom:
         own = np.ones(len(lanes), bool)
         if block is not None:
@@ -71,7 +72,9 @@ class Inspector(Watcher):
     """With no `limit` it keeps only the last row, as a fault needs."""
 
     def __init__(self, stops: Stops, whom: Sequence[Selection], limit: int | None) -> None:
-        self.stops, self._whom, self._limit = stops, whom, limit
+        self.stops = stops
+        self._whom = whom
+        self._limit = limit
         self.rows: list[dict[str, Any]] = []
         self.is_cut_short = False
         self.sees_second_runs = limit is None
@@ -91,13 +94,15 @@ class Inspector(Watcher):
         self.rows.append(who | {"file": where.file, "line": where.line, "variables": variables})
 
     def probe(self, instr: Probe, strand: Strand, memory: Memory) -> None:
-        group, lanes = strand.group, strand.mask.lanes
+        group = strand.group
+        lanes = strand.mask.lanes
         values = [strand.value(each) for each in instr.args]
         arrays: dict[object, Any] = {}  # a block's threads all see the same
         for lane in lanes[lanes_meant(self._whom, strand, lanes)].tolist():
             slot = int(group.slot[lane])
             reader = _ProbeReader((at(each, lane) for each in values), memory, slot, arrays)
-            block, thread = int(group.residents.block[slot]), int(group.thread[lane])
+            block = int(group.residents.block[slot])
+            thread = int(group.thread[lane])
             self._add(block, thread, instr.where, reader.read(instr.variables))
 
     def probe_on_core(
@@ -143,8 +148,11 @@ class _ProbeReader:
         arrays: dict[object, Any],
         register: Callable[[Any], Register] | None = None,
     ) -> None:
-        self._values, self._memory, self._slot = values, memory, slot
-        self._arrays, self._register = arrays, register
+        self._values = values
+        self._memory = memory
+        self._slot = slot
+        self._arrays = arrays
+        self._register = register
 
     def read(self, form: Form) -> Any:
         if isinstance(form, Fields):

@@ -44,7 +44,8 @@ class CounterCheck(Observer):
 
     def computed(self, instr: nodes.Compute | nodes.Warp, strand: Strand) -> None:
         assert isinstance(instr, nodes.Compute)
-        limit, values = 1 << (8 * instr.results[0].type.size - 1), [*map(strand.value, instr.args)]
+        limit = 1 << (8 * instr.results[0].type.size - 1)
+        values = [*map(strand.value, instr.args)]
         if instr.op is not Op.MUL and instr.op is not Op.SHL:
             reach = 0
             for each in values[::2] if instr.op is Op.ADVANCE else values:
@@ -61,7 +62,9 @@ class OverflowCheck(Observer):
     def __init__(
         self, overflows: Overflows, counter_steps: Collection[nodes.Instr], referee: Referee
     ) -> None:
-        self._overflows, self._counter_steps, self._referee = overflows, counter_steps, referee
+        self._overflows = overflows
+        self._counter_steps = counter_steps
+        self._referee = referee
 
     def watches(self, instr: nodes.Instr) -> bool:
         return instr in self._overflows.reach and instr not in self._counter_steps

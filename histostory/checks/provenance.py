@@ -101,8 +101,11 @@ class Stores(Watcher):
         self.is_summed = False  # whether its last change was an atomic add
         # Of the atomics since its last store: who made them, how many, and their operands' sizes.
         self.updaters: set[tuple[int, int, int]] = set()
-        self.updates, self.magnitude = 0, 0.0
-        self._array, self._element, self._launches = array, element, 0
+        self.updates = 0
+        self.magnitude = 0.0
+        self._array = array
+        self._element = element
+        self._launches = 0
         self._starts: dict[Buffer, int | None] = {}
 
     def _start(self, buffer: Buffer) -> int | None:
@@ -119,10 +122,12 @@ class Stores(Watcher):
         self.is_writable |= any(self._start(buffer) is not None for buffer in written)
 
     def access(self, event: AccessEvent) -> None:
-        instr, is_load = event.instr, isinstance(event.instr, nodes.Load)
+        instr = event.instr
+        is_load = isinstance(event.instr, nodes.Load)
         if (is_load and self._element < 0) or (start := self._start(event.buffer)) is None:
             return
-        size, offsets = self._array.itemsize, event.offset.array + start
+        size = self._array.itemsize
+        offsets = event.offset.array + start
         for byte in range(0, instr.type.size, size):
             elements = (offsets + byte) // size
             if not is_load:
@@ -136,11 +141,16 @@ class Stores(Watcher):
                     self._note_updates(event, hits)
 
     def _note_updates(self, event: AccessEvent, hits: Array) -> None:
-        instr, group, lanes = event.instr, event.mask.group, event.mask.lanes[hits]
+        instr = event.instr
+        group = event.mask.group
+        lanes = event.mask.lanes[hits]
         if isinstance(instr, nodes.Store):
-            self.updaters, self.updates, self.magnitude = set(), 0, 0.0
+            self.updaters = set()
+            self.updates = 0
+            self.magnitude = 0.0
             return
-        blocks, threads = group.residents.block[group.slot[lanes]], group.thread[lanes]
+        blocks = group.residents.block[group.slot[lanes]]
+        threads = group.thread[lanes]
         self.updaters.update(
             (self._launches, *each) for each in zip(blocks.tolist(), threads.tolist())
         )
@@ -179,7 +189,8 @@ class NonFinite(Watcher):
 
     def __init__(self, suspect: tuple[int, int, int]) -> None:
         self.births: dict[str, FirstNonFinite] = {}
-        self._suspect, self._launches = suspect, 0
+        self._suspect = suspect
+        self._launches = 0
 
     def launch(self, read: set[Buffer], written: set[Buffer]) -> None:
         self._launches += 1
@@ -188,7 +199,8 @@ class NonFinite(Watcher):
         return isinstance(instr, nodes.Compute | nodes.Warp)
 
     def computed(self, instr: nodes.Compute | nodes.Warp, strand: Strand) -> None:
-        (result,), mask = instr.results, strand.mask
+        (result,) = instr.results
+        mask = strand.mask
         for what, test in ("NaN", np.isnan), ("infinity", np.isinf):
             if (made := _holds(test, strand.value(result), result.type)).any():
                 for arg in instr.args:
@@ -201,11 +213,13 @@ class NonFinite(Watcher):
     def _record(
         self, instr: nodes.Compute | nodes.Warp, strand: Strand, lanes: Array, what: str
     ) -> None:
-        group, (launch, block, thread) = strand.group, self._suspect
+        group = strand.group
+        (launch, block, thread) = self._suspect
         in_block = (group.residents.block[group.slot[lanes]] == block) & (self._launches == launch)
         nearness = in_block.astype(int) + (in_block & (group.thread[lanes] == thread))
         if len(lanes) and (what not in self.births or nearness.max() > self.births[what].nearness):
-            lane, detail = lanes[nearness.argmax()], getattr(instr, "detail", None)
+            lane = lanes[nearness.argmax()]
+            detail = getattr(instr, "detail", None)
             operands = ", ".join(str(at(strand.value(arg), lane)) for arg in instr.args)
             how = f"{detail if isinstance(detail, str) else instr.op.name.lower()}({operands})"
             self.births[what] = FirstNonFinite(

@@ -31,7 +31,8 @@ def _bytes_of(kind: Type) -> tuple[Any, Array]:
 
 class UndefinedCheck(Observer):
     def __init__(self, slots: int, referee: Referee) -> None:
-        self._slots, self._referee = slots, referee
+        self._slots = slots
+        self._referee = referee
         self._written: dict[Buffer, Array] = {}  # a flag for each byte
         self._complete: set[Buffer] = set()  # wholly written, so that no access need be looked at
         self._changed: set[Buffer] = set()  # since the last barrier
@@ -59,7 +60,8 @@ class UndefinedCheck(Observer):
     def declare(self, instr: nodes.Declare, buffer: Buffer, mask: Mask) -> None:
         if buffer.space is not Space.LOCAL or not len(buffer.data):
             return
-        lanes, is_end = mask.pick(mask.group.lane), isinstance(instr, nodes.End)
+        lanes = mask.pick(mask.group.lane)
+        is_end = isinstance(instr, nodes.End)
         if buffer in self._written:
             self._written[buffer].reshape(-1, buffer.pitch)[lanes] = False
         if is_end and buffer not in self._ended:
@@ -89,7 +91,8 @@ class UndefinedCheck(Observer):
         return None if buffer.space is Space.GM and buffer.written is None else self.access
 
     def access(self, event: AccessEvent) -> None:
-        buffer, instr = event.buffer, event.instr
+        buffer = event.buffer
+        instr = event.instr
         if buffer in self._complete or (buffer.space is Space.GM and buffer.written is None):
             return
         if buffer in self._ended:

@@ -60,7 +60,9 @@ class WriteWatch(Watcher):
     def __init__(
         self, elements: Sequence[WatchedElement], whom: Sequence[Selection], limit: int
     ) -> None:
-        self._elements, self._whom, self._limit = elements, whom, limit
+        self._elements = elements
+        self._whom = whom
+        self._limit = limit
         self.rows: list[dict[str, Any]] = []
         self.last_rows: deque[dict[str, Any]] = deque(maxlen=LAST_ROWS)
         self.count = 0
@@ -74,7 +76,9 @@ class WriteWatch(Watcher):
         self._known: dict[tuple[_Cell, int], Array] = {}  # in each block's UB, after its last write
 
     def begin(self, memory: Memory) -> None:
-        self._memory, self._cells, self._known = memory, {}, {}
+        self._memory = memory
+        self._cells = {}
+        self._known = {}
         self._launch += 1
 
     def end(self) -> None:
@@ -134,9 +138,11 @@ class WriteWatch(Watcher):
     def access(self, event: AccessEvent) -> None:
         if isinstance(event.instr, nodes.Load):
             return
-        size, offsets = event.instr.type.size, event.offset
+        size = event.instr.type.size
+        offsets = event.offset
         for cell in self._cells_in(event.buffer):
-            low, high = cell.offset - size, cell.offset + cell.dtype.itemsize
+            low = cell.offset - size
+            high = cell.offset + cell.dtype.itemsize
             if offsets.high > low and offsets.low < high:
                 hits = np.flatnonzero((offsets.array > low) & (offsets.array < high))
                 if len(hits):
@@ -144,7 +150,8 @@ class WriteWatch(Watcher):
 
     def _when_done(self, event: AccessEvent, cell: _Cell, hits: Array) -> None:
         self.settle()
-        group, earlier = event.mask.group, event.then
+        group = event.mask.group
+        earlier = event.then
         slots = group.slot[event.mask.lanes[hits]] if event.owners is None else event.owners[hits]
         slots = slots * bool(cell.buffer.pitch)  # all blocks share GM
         before = {slot: cell.bytes(slot) for slot in set(slots.tolist())}
@@ -164,7 +171,9 @@ class WriteWatch(Watcher):
         self, event: AccessEvent, cell: _Cell, hits: Array, slot: int, old: Array
     ) -> None:
         """The hits are in the order of their writes. An atomic leaves what the next one finds."""
-        instr, group, lanes = event.instr, event.mask.group, event.mask.lanes[hits]
+        instr = event.instr
+        group = event.mask.group
+        lanes = event.mask.lanes[hits]
         is_atomic = isinstance(instr, nodes.Atomic)
         operation = (
             f"atomic {instr.op.name.lower()}" if isinstance(instr, nodes.Atomic) else "store"
@@ -179,10 +188,8 @@ class WriteWatch(Watcher):
                 start = int(event.offset.array[source]) - cell.offset
                 new = _patched(old, np.frombuffer(values[source].tobytes(), np.uint8), start)
             if is_meant:
-                block, thread = (
-                    int(group.residents.block[group.slot[lane]]),
-                    int(group.thread[lane]),
-                )
+                block = int(group.residents.block[group.slot[lane]])
+                thread = int(group.thread[lane])
                 self._add(cell, block, thread, instr.where, operation, old)["new"] = cell.value(new)
             old = new
         self._known[cell, int(group.residents.block[slot])] = old
@@ -229,6 +236,7 @@ class WriteWatch(Watcher):
 def _patched(element: Array, written: Array, start: int) -> Array:
     """`start` is where the written bytes begin, counted from the element's first."""
     new = element.copy()
-    low, high = max(start, 0), min(start + len(written), len(element))
+    low = max(start, 0)
+    high = min(start + len(written), len(element))
     new[low:high] = written[low - start : high - start]
     return new

@@ -32,7 +32,8 @@ class RegisterHints(NamedTuple):
     most: int | None = None
 
 
-FREE, PLAIN = Cost(0), Cost()
+FREE = Cost(0)
+PLAIN = Cost()
 
 
 @dataclass(frozen=True, eq=False)

@@ -196,7 +196,8 @@ def _overridden(chip: Chip, overrides: Mapping[str, Any], origin: str) -> Chip:
             if isinstance(value, dict):
                 raise InputError(f"{origin}unknown table [{name}]; keys stand at the top level")
             raise InputError(f"{origin}unknown key `{name}`{suggestion(name.lower(), keys, 0)}")
-        whole, (low, high) = keys[name].type is int, keys[name].metadata["allowed"]
+        whole = keys[name].type is int
+        (low, high) = keys[name].metadata["allowed"]
         if isinstance(value, bool) or not isinstance(value, Integral if whole else Real):
             kind = "a whole number" if whole else "a number"
             raise InputError(f"{origin}`{name}` must be {kind}, not {value!r}")

@@ -32,7 +32,9 @@ _ANY_OTHER = Cost(40, special=2, branches=2, scratch=10, is_guess=True)
 
 
 def cost(instr: nodes.Compute | nodes.Warp) -> Cost:
-    op, source, result = instr.op, instr.args[0].type, instr.results[0].type
+    op = instr.op
+    source = instr.args[0].type
+    result = instr.results[0].type
     if op in SHUFFLES:
         return Cost(1, exchanges=1)
     if op in REDUCTIONS:
@@ -51,7 +53,8 @@ def cost(instr: nodes.Compute | nodes.Warp) -> Cost:
 
 
 def _of_integers(instr: nodes.Compute | nodes.Warp) -> Cost:
-    op, words = instr.op, max(1, instr.args[0].type.size // 4)
+    op = instr.op
+    words = max(1, instr.args[0].type.size // 4)
     if op is Op.CONVERT and instr.results[0].type is not BOOL:
         return FREE  # part of the load, or of the next instruction
     if op in (Op.DIV, Op.REM):

@@ -43,7 +43,8 @@ def doubts(graph: Dependence, architecture: Architecture) -> Iterator[KernelWarn
 
 
 def _require_atomic(instr: nodes.Atomic, architecture: Architecture) -> None:
-    kind, allowed = instr.type, architecture.atomics[instr.op]
+    kind = instr.type
+    allowed = architecture.atomics[instr.op]
     if kind not in allowed:
         summary = f"an atomic {instr.op} works on {', '.join(map(str, allowed))}; not on {kind}"
         raise KernelError("compile", summary, instr.where)

@@ -98,7 +98,8 @@ def verify(session: Session, cases: Sequence[int], files: Sequence[Path]) -> boo
     document: Document = [session.heading(*targets)]
     if also := "; ".join(dict.fromkeys(others)):
         document.append(Line(f"Also: {also}"))
-    rows, faults = [], []
+    rows = []
+    faults = []
     for target in targets:
         own = [session.check(target, each)[0].adding(data=each.name) for each in target.problems]
         failed = [row for row in own if row.error]
@@ -134,7 +135,8 @@ def verify_operator_output(session: Session, file: Path, folder: Path) -> bool:
 
 
 def verify_output(session: Session, actual: Path) -> bool:
-    data, counts = session.data, read_raw(actual, "<i4", MOST_BINS)
+    data = session.data
+    counts = read_raw(actual, "<i4", MOST_BINS)
     if len(counts) != len(data.golden):
         sizes = f"{plural(len(counts), 'count')} and the data set has {len(data.golden):,} bins"
         guess = "cut short" if len(counts) < len(data.golden) else "not raw int32"

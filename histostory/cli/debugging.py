@@ -97,7 +97,8 @@ def debug(
 ) -> bool:
     if not questions.watch and not questions.at:
         raise click.UsageError("ask something: --watch 'y[3]', or --at LINE")
-    elements, lines = list(dict.fromkeys(map(_element, questions.watch))), _Lines(questions.at)
+    elements = list(dict.fromkeys(map(_element, questions.watch)))
+    lines = _Lines(questions.at)
     whom = list(map(_who, questions.where)) or [Selection()]
     watch = WriteWatch(elements, whom, questions.limit) if elements else None
     inspector = Inspector(Stops(lines.wants), whom, questions.limit) if questions.at else None
@@ -115,7 +116,8 @@ def debug(
         _require_threads(whom, profiles)
         if watch:
             _require_elements(elements, watch)
-    writes, stops = watch.rows if watch else [], inspector.rows if inspector else []
+    writes = watch.rows if watch else []
+    stops = inspector.rows if inspector else []
     document = [*(_writes(watch) if watch else []), *(_stops(inspector) if inspector else [])]
     if watch and watch.last_rows and not inspector:
         document.append(_next_question(watch.last_rows[-1]))
@@ -218,7 +220,8 @@ def _writes(watch: WriteWatch) -> Document:
 
 
 def _stops(inspector: Inspector) -> Document:
-    rows, headers = inspector.rows, ("Launch", "Block", "Thread", "<Line", "<Variables")
+    rows = inspector.rows
+    headers = ("Launch", "Block", "Thread", "<Line", "<Variables")
     shown = list(_first_and_last(rows, rows, len(rows)))
     first, *others = [_assignments(row) for row in shown if row] or [[]]
     same = [each for each in first if others and all(each in other for other in others)]

@@ -30,7 +30,8 @@ def _opened(session: "Session", path: Path, wanted: str | None) -> tuple[Folder,
     if not session.device.chip.architecture.has_scalar_unit:
         raise InputError("an operator's folder is for an Ascend chip: leave out --chip")
     require_folders(options.include)
-    layout, defines = Layout(path, options.include), definitions(dict(options.defines))
+    layout = Layout(path, options.include)
+    defines = definitions(dict(options.defines))
     folder = Folder(layout, session.device.chip, defines, options.timeout)
     cases = [each for each in folder.cases if wanted in (None, each.name)]
     if not cases:
@@ -103,7 +104,8 @@ def _checked(session: "Session", target: Target, step: str) -> Row:
 def _status(row: Row) -> Line:
     if reason := row.extras["skipped"]:
         return Line(f"[{row.name}] SKIPPED: {reason}", "yellow", verbatim=True)
-    key, missed = row.extras["tiling_key"], row.extras.get("missed")
+    key = row.extras["tiling_key"]
+    missed = row.extras.get("missed")
     detail = "" if key is None else f"with tiling key {key}"
     if missed:
         detail += f"; its tolerance lets {plural(missed, 'element')} miss"

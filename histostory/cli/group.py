@@ -12,7 +12,10 @@ import click
 
 from histostory.errors import InputError, KernelError, printable
 
-FAULT, BAD_INPUT, INTERRUPTED, TERMINATED = 1, 2, 130, 143
+FAULT = 1
+BAD_INPUT = 2
+INTERRUPTED = 130
+TERMINATED = 143
 
 
 class _Terminated(KeyboardInterrupt):

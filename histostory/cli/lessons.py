@@ -17,7 +17,8 @@ from histostory.runtime.device import Device
 
 def bench_of(session: Session, usual: str | Path | None = None) -> Bench:
     """`usual` is the chip that the launches are for, unless a chip file changes it."""
-    options, wanted = session.options, load_chip(usual)
+    options = session.options
+    wanted = load_chip(usual)
     if options.chip and session.device.chip.base != wanted.base:
         chips = (each.architecture.name for each in (wanted, session.device.chip))
         raise click.UsageError("these launches are for the {}, and --chip is an {}".format(*chips))

@@ -82,7 +82,8 @@ def _require_absent(file: Path) -> None:
 
 
 def _new_cpp_operator(kernel: Path) -> None:
-    operator, template = kernel.with_suffix(".py"), CASES_FOLDER / "new_cpp_operator.asc"
+    operator = kernel.with_suffix(".py")
+    template = CASES_FOLDER / "new_cpp_operator.asc"
     _require_absent(operator)
     text = template.with_suffix(".py").read_text("utf-8")
     text = text.replace(f'"{template.name}"', json.dumps(kernel.name, ensure_ascii=False))

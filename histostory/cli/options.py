@@ -136,7 +136,8 @@ def sizes(option: str, name: str, metavar: str) -> Callable[[_F], _F]:
 
 def _split_values(text: str) -> list[str]:
     """At the commas that are in no brackets."""
-    values, depth = [""], 0
+    values = [""]
+    depth = 0
     for character in text:
         depth += (character in "([{") - (character in ")]}")
         if character == "," and not depth:

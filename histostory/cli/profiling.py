@@ -61,7 +61,8 @@ def write_trace(profiles: Sequence[Profile], path: Path) -> None:
 
     Each pipe of block 0 is a thread of the trace. The launches follow each other.
     """
-    events, began = [], 0.0
+    events = []
+    began = 0.0
     for profile in profiles:
         for span in profile.timeline:
             events.append(

@@ -51,7 +51,8 @@ def _launches(profiles: Sequence[Profile]) -> Document:
 
 def run_program(session: Session, files: Sequence[Path], arguments: Sequence[str]) -> ProgramRun:
     profiles: list[Profile] = []
-    options, first = session.options, files[0]
+    options = session.options
+    first = files[0]
     if len(files) > 1 and not all(map(is_cpp, files)):
         raise click.UsageError(
             "give one Python file, or C++ files; a program's arguments follow --"
@@ -105,7 +106,9 @@ def _from_anywhere(chip: Path | None) -> Path | None:
 
 def _run_script(script: Path, arguments: Sequence[str]) -> Exception | None:
     """Returns what ended it early, if anything."""
-    code, argv, folder = userfile.compile_file(script), sys.argv, Path.cwd()
+    code = userfile.compile_file(script)
+    argv = sys.argv
+    folder = Path.cwd()
     sys.argv = [str(script), *arguments]
     try:
         try:

@@ -83,7 +83,8 @@ class Session:
 
     def heading(self, *targets: Target) -> Line:
         data = "; ".join(dict.fromkeys(str(target.problem) for target in targets))
-        architecture, cores = self.device.chip.architecture, self.device.cores
+        architecture = self.device.chip.architecture
+        cores = self.device.cores
         chip = ", ".join(filter(None, [architecture.label, architecture.wording(f"{cores} cores")]))
         return Line(f"Data: {data}; {chip}")
 
@@ -128,7 +129,9 @@ class Session:
                 self.require_defines()
         if self.options.data and any(target.problems for target in loaded):
             raise click.UsageError("--data is for histograms: an operator makes its own data")
-        options, names, targets = self.options, [target.name for target in loaded], {}
+        options = self.options
+        names = [target.name for target in loaded]
+        targets = {}
         for own in loaded:
             target = own.tuned(options.grid, options.block, options.launch_bounds)
             if own.path and own.case is None and names.count(own.name) > 1:

@@ -28,7 +28,8 @@ def sweep(
     bounds: Sequence[int],
     vary: Mapping[str, Sequence[str]],
 ) -> bool:
-    axes, fixed = (grids, blocks, bounds), dict(session.options.defines)
+    axes = (grids, blocks, bounds)
+    fixed = dict(session.options.defines)
     if any(axes) or not vary:
         refuse_folder(file, "sweep", "its tiling settles its launch, so only --vary can be swept")
     target: Target | None
@@ -49,7 +50,8 @@ def sweep(
     if vary:
         faults = [f"{row.fault}\n  With: {sweeps.point_of(row, vary)}" for row in wrong[:1]]
     table = sweeps.sweep_table(rows, bool(bounds or vary), list(vary))
-    best, cores = sweeps.best_of(rows), session.device.chip.cores
+    best = sweeps.best_of(rows)
+    cores = session.device.chip.cores
     if vary and not grids and best and isinstance(best.grid, int) and best.grid < cores:
         table.insert(-1, Line(f"Its grid leaves cores idle: add --grid {best.grid},{cores}."))
     passed = session.finish([*document, *table], rows, faults)

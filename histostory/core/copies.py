@@ -19,8 +19,13 @@ from histostory.simt.memory import Buffer
 
 LONGEST = 2_097_151  # bytes in a row
 _MOST_ALIKE = 512  # bytes. Longer copies are not compared, which would slow every kernel down
-_MOST_ROWS, _WIDEST_UB_GAP, _MOST_LOOPS, _LARGEST_GM_STRIDE = 4095, 65535, (1 << 21) - 1, 1 << 40
-_LARGEST_DIMENSION, _DIMENSIONS, _NDDMA_CACHE = (1 << 20) - 1, 5, 32 << 10
+_MOST_ROWS = 4095
+_WIDEST_UB_GAP = 65535
+_MOST_LOOPS = (1 << 21) - 1
+_LARGEST_GM_STRIDE = 1 << 40
+_LARGEST_DIMENSION = (1 << 20) - 1
+_DIMENSIONS = 5
+_NDDMA_CACHE = 32 << 10
 _ADDABLE = "int8", "int16", "int32", "float16", "bfloat16", "float32"
 _ATOMIC_OPS = Op.ADD, Op.MAX, Op.MIN  # as the prelude numbers them
 
@@ -60,7 +65,8 @@ def _are_written(buffer: Buffer, span: Span, shape: tuple[int, ...]) -> Any:
 
 class Copies:
     def __init__(self, core: Core, sync: Sync) -> None:
-        self._core, self._sync = core, sync
+        self._core = core
+        self._sync = sync
         self._atomic: tuple[Op, Type | None, Position] | None = None
         self._pad_value: bytes | None = None
         # For copies in and for copies out: each loop's count and its strides in GM and in UB.
@@ -121,7 +127,8 @@ class Copies:
 
         Makes such a copy, unless anything is amiss. Else the general way notes it for next time.
         """
-        core, launch = self._core, self._core.launch
+        core = self._core
+        launch = self._core.launch
         in_gm, in_ub = (source, target) if inward else (target, source)
         if self._looping or self._atomic or launch.signals is not None:
             return False
@@ -151,9 +158,11 @@ class Copies:
         return True
 
     def _issue(self, pipe: int, name: str, cost: Transfer, operand: Operand) -> None:
-        core, span = self._core, operand.span
+        core = self._core
+        span = operand.span
         operation = core.launch.operation(pipe, name, core.where, cost)
-        key, self._key = self._key, None
+        key = self._key
+        self._key = None
         if key and not span.loops and span.length == cost.size == key[3]:
             core.launch.remember(key, (operation, (operand,), slice(span.start, span.stop)))
         core.start(operation, *(((), (operand,)) if pipe == MTE2 else ((operand,), ())))
@@ -212,7 +221,8 @@ class Copies:
         padding = Padding(left * element.size, right * element.size, self._pad_value)
         if not is_constant:
             padding = padding._replace(value=None, repeats_first=element.size)
-        name, shape = "asc_copy_gm2ub" if inward else "asc_copy_ub2gm", (gm_pitch, ub_pitch)
+        name = "asc_copy_gm2ub" if inward else "asc_copy_ub2gm"
+        shape = (gm_pitch, ub_pitch)
         self._move(
             inward, name, target, source, Shape(rows, length, *shape), bypasses, element, padding
         )
@@ -250,7 +260,8 @@ class Copies:
             return
         length = shape.length
         if in_ub and shape.rows > 1 and shape.ub_pitch == length:  # the rows are packed
-            length, in_ub = length * shape.rows, in_ub[1:]
+            length = length * shape.rows
+            in_ub = in_ub[1:]
         self.load(name, buffer, there, target, Span(0, length, in_ub), padding, bypasses)
 
     def require_length(self, size: int) -> None:
@@ -285,7 +296,8 @@ class Copies:
         bypasses: bool = False,
     ) -> None:
         """`rows` are the bytes in UB, counted from `pointer`, before they are padded."""
-        core, length = self._core, rows.length
+        core = self._core
+        length = rows.length
         left, right = (padding.left, padding.right) if padding else (0, 0)
         if left or right:
             core.require_within("the padding in bytes", max(left, right), BLOCK)
@@ -306,7 +318,8 @@ class Copies:
             target.span.of(core.written)[...] = _are_written(buffer, source, into.shape)
             return
         whole = Span(target.span.start, width, rows.loops)
-        data, written = whole.of(core.data), whole.of(core.written)
+        data = whole.of(core.data)
+        written = whole.of(core.written)
         values = values.reshape(*data.shape[:-1], length)
         if padding and padding.repeats_first:
             filler = np.tile(values[..., : padding.repeats_first], width // padding.repeats_first)
@@ -367,7 +380,8 @@ class Copies:
 
     def _combine(self, into: Array, values: Array, element: Type) -> None:
         assert self._atomic
-        core, (op, chosen, since) = self._core, self._atomic
+        core = self._core
+        (op, chosen, since) = self._atomic
         kind = chosen or element
         is_alike = (
             op is Op.ADD
@@ -402,7 +416,8 @@ class Copies:
         self, target: int, source: int, rows: int, size: int, source_gap: int, target_gap: int
     ) -> None:
         """From UB to UB, on the Vector pipe. All is in bytes."""
-        core, size = self._core, self._whole(size)
+        core = self._core
+        size = self._whole(size)
         core.require_within("blockCount", rows, _MOST_ROWS)
         if not rows or not size:
             return
@@ -437,7 +452,9 @@ class Copies:
 
     def copy_dimensions(self, target: int, source: int, count: int, *rest: Any) -> None:
         is_nearest, has_value, bits, bypasses, element = rest
-        core, axes, size = self._core, self._dimensions[:count], element.size
+        core = self._core
+        axes = self._dimensions[:count]
+        size = element.size
         if not all(each.size for each in axes):
             return
         from_gm = tuple((each.size, each.source_stride * size) for each in axes)
@@ -456,7 +473,8 @@ class Copies:
         self._read_through_the_cache(buffer, distinct)
         values = Span(there.start, size, from_gm).of(buffer.data)
         widths = [*((each.left, each.right) for each in reversed(axes)), (0, 0)]
-        into, is_defined = Span(here.span.start, size, padded), True
+        into = Span(here.span.start, size, padded)
+        is_defined = True
         if is_nearest or not any(map(any, widths)):
             into.of(core.data)[...] = np.pad(values, widths, "edge")
         else:
@@ -471,7 +489,8 @@ class Copies:
 
     def _read_through_the_cache(self, buffer: Buffer, span: Span) -> None:
         """What an earlier NDDMA copy has read may come from that time."""
-        core, cached = self._core, self._in_nddma_cache
+        core = self._core
+        cached = self._in_nddma_cache
         earlier = (
             start
             for other, part, start in (cached if buffer.may_change else ())

@@ -55,8 +55,12 @@ class LaunchState:
         warnings: list[KernelWarning],
         watchers: Sequence[GmWatcher] = (),
     ) -> None:
-        self.blocks, self.slots = blocks, min(blocks, chip.cores)
-        self.chip, self.memory, self.rules, self.watchers = chip, memory, rules, watchers
+        self.blocks = blocks
+        self.slots = min(blocks, chip.cores)
+        self.chip = chip
+        self.memory = memory
+        self.rules = rules
+        self.watchers = watchers
         self.debugger: Any = None  # a `Watcher` of checks/provenance.py
         # Tells the threads' race check that a slot's Scalar tests a flag in UB, or writes one.
         self.relay: Callable[[int, Buffer, int, bool], None] | None = None
@@ -66,7 +70,8 @@ class LaunchState:
         self.tensors = Buffer("UB", Space.UB, memory.nowhere.holds, memory.nowhere.data)
         self.static_bytes = 0  # of UB, for the kernel's own arrays
         self.tensors_end = self.ub.size  # where a tensor at an address is cut off
-        self.log, self.others = GmLog(), OtherCores(blocks)
+        self.log = GmLog()
+        self.others = OtherCores(blocks)
         self.meetings: dict[Hashable, CoreBarrier] = {}
         # For each word of GM that may be a flag, what its readers learn. None if nobody reads one.
         self.signals: dict[tuple[Buffer, int], int] | None = None
@@ -120,11 +125,14 @@ class Tenure:
 
 class Core:
     def __init__(self, launch: LaunchState, block: int, slot: int, where: Position) -> None:
-        self.launch, self.block, self.slot = launch, block, slot
+        self.launch = launch
+        self.block = block
+        self.slot = slot
         self.where = where  # the line that Scalar is at
         self.pipes = Pipes(launch.others)
         ub = launch.ub
-        self.data, self.written = ub.row(ub.data, slot), ub.row(ub.written, slot)
+        self.data = ub.row(ub.data, slot)
+        self.written = ub.row(ub.written, slot)
         self._first_flag = slot * ub.size
         self.hazards = Hazards(ub.size) if launch.rules.checks else None
         self.ub_bytes = launch.static_bytes  # the most that it has had in use
@@ -219,7 +227,8 @@ class Core:
         summary = f"{verb} of {size:,} B at byte {offset:,} of `{buffer.name}`, "
         summary += f"which has {buffer.size:,} B"
         if element.size > 1 and not offset % element.size and not size % element.size:
-            last, length = (offset + size) // element.size - 1, buffer.size // element.size
+            last = (offset + size) // element.size - 1
+            length = buffer.size // element.size
             summary += f": index {offset // element.size if offset < 0 else last} is outside "
             summary += f"0 to {length - 1}"
         self.fail("bounds", summary, "check the offset and the length")
@@ -239,7 +248,8 @@ class Core:
 
     def overrun(self, view: UbView, address: int) -> int:
         """A vector instruction reads beyond a buffer. Returns the cause that those lanes carry."""
-        overruns, key = self.launch.overruns, (self.where, view)
+        overruns = self.launch.overruns
+        key = (self.where, view)
         number = overruns[key][0] if key in overruns else self._next_cause
         if number > 255:
             return GARBAGE
@@ -283,10 +293,12 @@ class Core:
     def undefined(self, verb: str, view: UbView, address: int, where: Position) -> KernelError:
         """The buffer's last writes show a copy that fell short, or a result made of garbage."""
         self.require_no_overrun(int(self.data[address]), f"reaches {verb}")
-        notes, remedy = [], "UB starts undefined, not zeroed: write it first"
+        notes = []
+        remedy = "UB starts undefined, not zeroed: write it first"
         whole = Span(view.address, view.size)
         for use in self.hazards.last_writes(whole) if self.hazards else ():
-            low, high = use.footprint.start - view.address, use.footprint.stop - view.address
+            low = use.footprint.start - view.address
+            high = use.footprint.stop - view.address
             notes += [use.operation.where, f"  this {use.operation.name} wrote its bytes "]
             notes[-1] = f"{notes[-1]}{max(low, 0):,} up to {high:,}"
             if first_common_byte(use.footprint, Span(address, 1)) is None:
@@ -397,7 +409,8 @@ class Core:
         self.report(buffer, span, kind)
 
     def report(self, buffer: Buffer, span: Span, kind: EntryKind) -> None:
-        launch, size = self.launch, span.length * span.rows if span.loops else span.length
+        launch = self.launch
+        size = span.length * span.rows if span.loops else span.length
         if kind is EntryKind.READ:
             launch.read_bytes += size
         else:

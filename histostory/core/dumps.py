@@ -13,7 +13,8 @@ from histostory.ir.types import UINT8, Array, Scalar, Type
 def of_memory(core: Core, pointer: int, tag: int, count: int, element: Type) -> str:
     core.require_set(pointer)
     buffer = core.launch.memory.find(pointer)
-    offset, size = pointer - buffer.base, count * element.size
+    offset = pointer - buffer.base
+    size = count * element.size
     if not 0 <= offset <= buffer.size - size:
         core.fail_outside("dump", buffer, offset, size)
     is_defined = None

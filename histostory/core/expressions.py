@@ -39,7 +39,9 @@ def expression(
     instr: nodes.Compute, args: list[str], constant: Callable[[object], str]
 ) -> tuple[str, bool]:
     """Its text, and whether the result may lie outside its type. `constant` names an object."""
-    op, kind, source = instr.op, instr.results[0].type, instr.args[0].type
+    op = instr.op
+    kind = instr.results[0].type
+    source = instr.args[0].type
     is_integer = is_native(kind) and kind is not BOOL
     if op is Op.SELECT:
         return f"{args[1]} if {args[0]} else {args[2]}", False
@@ -76,7 +78,8 @@ def _general(instr: nodes.Compute, args: list[str], constant: Callable[[object],
 
 def in_numpy(instr: nodes.Compute, args: list[str], constant: Callable[[object], str]) -> str:
     """Its result is NumPy's, and its operands may be arrays."""
-    kinds, result = tuple(arg.type for arg in instr.args), instr.results[0].type
+    kinds = tuple(arg.type for arg in instr.args)
+    result = instr.results[0].type
     function = constant(function_of(instr.op, kinds, result, instr.detail))
     given = (
         f"{constant(kind.storage.type)}({arg})" if is_native(kind) else arg

@@ -42,7 +42,8 @@ _BLOCKING = (
     "sync.arrive_in_group",
     "sync.wait_in_group",
 )
-_WAIT, _DIVISION = 6, 60
+_WAIT = 6
+_DIVISION = 60
 _CALL = 4  # any function of the pipes or the queues
 
 
@@ -96,7 +97,8 @@ class _ScalarWriter(Writer):
         return last
 
     def body(self, body: Body, within: nodes.Region | None) -> None:
-        counted, index = -1, 0
+        counted = -1
+        index = 0
         while index < len(body):
             if index > counted:
                 counted = self._count(body, index)
@@ -114,7 +116,8 @@ class _ScalarWriter(Writer):
             super().instruction(instr, args)
 
     def access(self, instr: nodes.Access, args: list[str]) -> None:
-        program, size = self.program, instr.type.size
+        program = self.program
+        size = instr.type.size
         roots = program.graph.origins(instr.args[0])
         # A window on the stack is never closed, so all accesses to one variable share it.
         is_shared = program.is_local(instr) and roots is not None and len(roots) == 1
@@ -131,7 +134,8 @@ class _ScalarWriter(Writer):
         if size not in (1, 2, 4, 8) or program.graph.spaces(instr.args[0]) == {Space.GM}:
             self.line(instr, slow)
             return
-        pointer, defined = args[0], int.from_bytes(b"\1" * size, "little")
+        pointer = args[0]
+        defined = int.from_bytes(b"\1" * size, "little")
         index = f"{pointer} - low >> {size.bit_length() - 1}"
         test = f"low <= {pointer} < high and not {pointer} & {size - 1}"
         self.line(instr, f"low, high, defined, data, flags = windows[{window}]")

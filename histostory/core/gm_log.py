@@ -113,7 +113,8 @@ class GmLog:
 
     def add(self, access: _Fields, span: Span) -> int:
         """Returns a handle by which `lengthen` knows it."""
-        fields, handle = self._fields(access), len(self._numbers)
+        fields = self._fields(access)
+        handle = len(self._numbers)
         if not span.loops:
             self._numbers.extend((span.start, span.length, 1, 0, *fields))
             return handle

@@ -35,7 +35,8 @@ class _PipeShadow:
     """One pipe's reads, or its writes."""
 
     def __init__(self, pipe: int, blocks: int) -> None:
-        self.pipe, self.latest = pipe, 0
+        self.pipe = pipe
+        self.latest = 0
         self._numbers: Array = np.zeros(blocks, np.int32)
         self._mapped = 0  # the operations before this one are all in `_numbers`
         self.uses: dict[Footprint, PipeAccess] = {}  # the last of each footprint, oldest first
@@ -82,7 +83,8 @@ class Hazards:
                 continue
             if shadow.latest - done > _FEW and shadow.numbers()[_blocks(footprint)].max() <= done:
                 continue
-            start, stop = footprint.start, footprint.stop
+            start = footprint.start
+            stop = footprint.stop
             for use in reversed(shadow.uses.values()):
                 _, number, _, other, _ = use
                 if number <= done:
@@ -101,8 +103,10 @@ class Hazards:
 
     def safe_range(self, known: Clock, address: int, within: range, is_write: bool) -> range:
         """The addresses around one that Scalar can access with no hazard."""
-        low, high = within.start, within.stop
-        first, own = low // BLOCK, address // BLOCK
+        low = within.start
+        high = within.stop
+        first = low // BLOCK
+        own = address // BLOCK
         for shadow in self._rivals[is_write]:
             if shadow.latest > known[shadow.pipe]:
                 numbers = shadow.numbers()[first : (within.stop + BLOCK - 1) // BLOCK]

@@ -12,14 +12,16 @@ from histostory.errors import Position, too_long
 
 Report = Callable[[Position, int], object]
 # Such a pass is cheap, so by default there may be more of them than in threaded code.
-_DEFAULT_PASSES, _PASSES_BETWEEN_REPORTS = 10_000_000, 1 << 17
+_DEFAULT_PASSES = 10_000_000
+_PASSES_BETWEEN_REPORTS = 1 << 17
 
 
 class IterationLimit:
     """Counts a loop's passes together with those of the loops inside it."""
 
     def __init__(self, most_passes: int | None, report: Report) -> None:
-        self._most, self._report = most_passes or _DEFAULT_PASSES, report
+        self._most = most_passes or _DEFAULT_PASSES
+        self._report = report
 
     def next_look(self, passes: int, where: Position) -> int:
         """Call it again when the passes have reached the number that it returns."""
@@ -75,15 +77,19 @@ class _Tracer:
     """For one frame. A jump back within the outermost `while` is a pass."""
 
     def __init__(self, file: str, loops: list[range], iteration_limit: IterationLimit) -> None:
-        self._file, self._iteration_limit = file, iteration_limit
+        self._file = file
+        self._iteration_limit = iteration_limit
         self._outermost = {line: loop for loop in reversed(loops) for line in loop}
         self._loop: range | None = None
         self._last = self._passes = self._next = 0
 
     def __call__(self, frame: FrameType, event: str, arg: object) -> "_Tracer":
-        offset, loop = frame.f_lasti, self._outermost.get(frame.f_lineno)
+        offset = frame.f_lasti
+        loop = self._outermost.get(frame.f_lineno)
         if loop is not self._loop:
-            self._loop, self._passes, self._next = loop, 0, 1
+            self._loop = loop
+            self._passes = 0
+            self._next = 1
         elif loop and offset <= self._last:
             self._passes += 1
             if self._passes >= self._next:

@@ -51,12 +51,10 @@ class Machine:
     def __init__(
         self, core: Core, code: Generated, iteration_limit: IterationLimit, runs_on: bool
     ) -> None:
-        self.core, self._code, self._iteration_limit, self._runs_on = (
-            core,
-            code,
-            iteration_limit,
-            runs_on,
-        )
+        self.core = core
+        self._code = code
+        self._iteration_limit = iteration_limit
+        self._runs_on = runs_on
         self.sync = Sync(core)
         self.buffers = Buffers(core, self.sync)
         self.copies = Copies(core, self.sync)
@@ -145,7 +143,8 @@ class Machine:
 
     def dump_register(self, register: Register, tag: int, count: int, element: Type) -> None:
         """A vector function that dumps runs on one core at a time."""
-        data, causes = register.bytes()[0], None if register.causes is None else register.causes[0]
+        data = register.bytes()[0]
+        causes = None if register.causes is None else register.causes[0]
         sys.stdout.write(dumps.of_register(self.core, data, causes, tag, count, element))
 
     def clock(self) -> int:

@@ -39,7 +39,8 @@ from histostory.simt.memory import Argument
 
 _DEVICE_MODULES = "histostory.core.", "histostory.aicore"
 # Finding the caller's line costs more than a get, so after the first few it is sampled.
-_EXACT_ACCESSES, _SAMPLE_EVERY = 4096, 251
+_EXACT_ACCESSES = 4096
+_SAMPLE_EVERY = 251
 _running: ContextVar["PythonBlock"] = ContextVar("block")
 
 
@@ -80,7 +81,8 @@ class PythonBlock:
     """Scalar's work is counted in gets and sets."""
 
     def __init__(self, core: Core) -> None:
-        self.core, self.sync = core, Sync(core)
+        self.core = core
+        self.sync = Sync(core)
         self.copies = Copies(core, self.sync)
         self.buffers = 0
         self._sampled = 0
@@ -111,7 +113,9 @@ class PythonBlock:
         tensor, place = (target, source) if inward else (source, target)
         if not isinstance(tensor, Tensor) or not isinstance(place, Global):
             fail("compile", "data_copy_pad copies between a GM array and a buffer from a queue")
-        count, name, buffer = whole(count, "the count"), place.argument.name, place.argument.buffer
+        count = whole(count, "the count")
+        name = place.argument.name
+        buffer = place.argument.buffer
         if tensor.data.dtype != place.data.dtype:
             fail("compile", f"`{name}` is {place.data.dtype} and the buffer {tensor.data.dtype}")
         self.copies.require_length(size := count * tensor.kind.size)
@@ -123,7 +127,8 @@ class PythonBlock:
         if not count:
             return
         self._pay_for_the_issue()
-        there, view = Span(place.start * tensor.kind.size, size), tensor.view
+        there = Span(place.start * tensor.kind.size, size)
+        view = tensor.view
         tensor.hand_to(MTE2 if inward else MTE3, size)
         if inward:
             self.copies.load("data_copy_pad", buffer, there, view.base, Span(0, size), None)
@@ -143,7 +148,8 @@ class PythonBlock:
             self.core.issue(
                 VECTOR, "duplicate", filling(span.length), (), [Operand(tensor.view, span)]
             )
-            tensor.data[:], span.of(self.core.written)[:] = tensor.converted(value), True
+            tensor.data[:] = tensor.converted(value)
+            span.of(self.core.written)[:] = True
 
     def pipes_of(self, flag: str) -> tuple[int, int, int]:
         """The source, the waiter and the event id."""
@@ -158,7 +164,8 @@ class Global:
     """A GM array, which only `data_copy_pad` can reach. `x[k:]` is the same from element k on."""
 
     def __init__(self, argument: Argument, start: int = 0) -> None:
-        self.argument, self.start = argument, start
+        self.argument = argument
+        self.start = start
         element = argument.element
         self.data = argument.buffer.elements(element.storage, element.size)[start:]
 
@@ -183,9 +190,13 @@ class Tensor:
     """A buffer in UB, from `Queue.alloc` until `Queue.free`."""
 
     def __init__(self, block: PythonBlock, view: UbView, kind: Scalar) -> None:
-        core, span = block.core, Span(view.address, view.size)
-        self.view, self.kind, self._type = view, kind, kind.dtype.type
-        self._block, self._pipes = block, core.pipes
+        core = block.core
+        span = Span(view.address, view.size)
+        self.view = view
+        self.kind = kind
+        self._type = kind.dtype.type
+        self._block = block
+        self._pipes = core.pipes
         span.of(core.data)[:], span.of(core.written)[:] = GARBAGE, not core.hazards
         self.data: Array = span.of(core.data).view(kind.dtype)
         # An element's bytes are defined together, so the flag of its first byte tells for all.
@@ -264,7 +275,8 @@ class Tensor:
         self._idle = self._pipes.join(known, self.busy_until) == known and not self.enqueued
 
     def require_written(self, start: int, stop: int) -> None:
-        core, size = self._block.core, self.kind.size
+        core = self._block.core
+        size = self.kind.size
         span = Span(self.view.address + int(start) * size, int(stop - start) * size)
         if core.hazards and (address := core.first_undefined(span)) is not None:
             index = (address - self.view.address) // size
@@ -273,7 +285,8 @@ class Tensor:
 
     def _claim(self, pipe: int, is_write: bool, span: Span | None) -> None:
         """Fault unless `pipe` may use these bytes now."""
-        hazards, known = self._block.core.hazards, self._pipes.known[pipe]
+        hazards = self._block.core.hazards
+        known = self._pipes.known[pipe]
         if self.freed:
             fail("pipeline", "a buffer is used after it was freed", "alloc again", self.freed)
         for use, _ in hazards.rivals(pipe, known, span, is_write) if hazards and span else ():
@@ -293,22 +306,28 @@ class Tensor:
         """The pipe's next operation takes so many of its bytes."""
         self._claim(pipe, pipe != MTE3, Span(self.view.address, size))
         next_one = only(pipe, self._pipes.issued[pipe] + 1)
-        self.busy_until, self._idle = self._pipes.join(self.busy_until, next_one), False
+        self.busy_until = self._pipes.join(self.busy_until, next_one)
+        self._idle = False
 
     def enqueue(self) -> None:
-        self.enqueued, self._idle = caller(), False
+        self.enqueued = caller()
+        self._idle = False
 
     def release(self) -> None:
-        self.freed, self._idle = caller(), False
+        self.freed = caller()
+        self._idle = False
 
 
 class BufferQueue:
     def __init__(self, block: PythonBlock, kind: Scalar, length: int, buffers: int) -> None:
-        length, buffers = whole(length, "a queue's length"), whole(buffers, "`buffers`")
+        length = whole(length, "a queue's length")
+        buffers = whole(buffers, "`buffers`")
         if length < 0 or buffers < 1:
             fail("launch", f"a queue cannot have {buffers} buffers of {length} elements")
-        core, pitch = block.core, round_up(max(length, 1) * kind.size, BLOCK)
-        first, core.ub_bytes = core.ub_bytes, core.ub_bytes + pitch * buffers
+        core = block.core
+        pitch = round_up(max(length, 1) * kind.size, BLOCK)
+        first = core.ub_bytes
+        core.ub_bytes = core.ub_bytes + pitch * buffers
         if core.ub_bytes > (limit := core.launch.chip.aicore_ub_kib * 1024):
             raise CapacityError.of_ub(core.ub_bytes, limit, core.where)
         block.buffers += buffers
@@ -316,8 +335,10 @@ class BufferQueue:
             core.warn(
                 f"the chip allows {MOST_BUFFERS} buffers in a kernel; use fewer and larger ones"
             )
-        self._block, self._kind = block, kind
-        addresses, holds = range(first, core.ub_bytes, pitch), ArrayOf(kind, length)
+        self._block = block
+        self._kind = kind
+        addresses = range(first, core.ub_bytes, pitch)
+        holds = ArrayOf(kind, length)
         views = (core.launch.ub.view("buffer", address, holds) for address in addresses)
         self._free = deque((view, NOTHING_KNOWN) for view in views)
         self._queued: deque[tuple[Tensor, Clock]] = deque()

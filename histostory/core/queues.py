@@ -66,7 +66,9 @@ def _name_in(line: str) -> str:
 
 class Buffers:
     def __init__(self, core: Core, sync: Sync) -> None:
-        self._core, self._sync, launch = core, sync, core.launch
+        self._core = core
+        self._sync = sync
+        launch = core.launch
         self._pools = [
             _Pool(launch.static_bytes, launch.chip.aicore_ub_kib * 1024)
         ]  # TPipe's first
@@ -106,7 +108,8 @@ class Buffers:
 
     def reserve(self, number: int, size: int) -> int:
         """Returns the address."""
-        core, pool = self._core, self._pool(number)
+        core = self._core
+        pool = self._pool(number)
         address = pool.start + pool.used
         pool.used += round_up(size, BLOCK)
         if pool.start + pool.used > pool.end:
@@ -151,7 +154,8 @@ class Buffers:
 
     def _claim(self, address: int, size: int) -> int:
         """Returns how many of those bytes the kernel may use."""
-        core, limit = self._core, self._core.launch.tensors_end
+        core = self._core
+        limit = self._core.launch.tensors_end
         if address + size > limit:
             summary = f"a tensor of {size:,} B at the address {address:,} ends beyond "
             summary += f"the {limit:,} B of UB that the kernel may use"
@@ -181,7 +185,8 @@ class Buffers:
             self.place_buffer(number, self.reserve(pool, size), size)
 
     def place_buffer(self, number: int, address: int, size: int) -> None:
-        core, queue = self._core, self._queues[number]
+        core = self._core
+        queue = self._queues[number]
         tenure = Tenure(queue.producer, queue.consumer)
         size = round_up(size, BLOCK)
         if address + size > self._pools[0].end:
@@ -209,7 +214,8 @@ class Buffers:
         return self._tensor(self._queue(number).slots[0], element)
 
     def alloc(self, number: int, element: Type) -> int:
-        core, queue = self._core, self._queue(number)
+        core = self._core
+        queue = self._queue(number)
         for _ in queue.slots:
             slot = queue.slots[queue.cursor]
             queue.cursor = (queue.cursor + 1) % len(queue.slots)
@@ -239,7 +245,8 @@ class Buffers:
             if slot.key == key and not slot.is_free and slot.is_queued == is_queued:
                 queue.by_pointer[pointer] = slot
                 return slot
-        state, since = "belongs to another queue", None
+        state = "belongs to another queue"
+        since = None
         if any(slot.key == key for slot in queue.slots) and (tenure := core.tenures.get(key)):
             since = tenure.freed or tenure.enqueued
             state = "was freed" if tenure.freed else "is enqueued" if since else "is not enqueued"
@@ -247,7 +254,8 @@ class Buffers:
         core.fail("pipeline", f"{action} of a buffer that {state}", remedy, since)
 
     def enqueue(self, number: int, pointer: int, producer: int) -> None:
-        core, queue = self._core, self._queue(number)
+        core = self._core
+        queue = self._queue(number)
         slot = self._slot_of(queue, pointer, "EnQue", False)
         if 0 < queue.depth <= len(queue.queued):
             summary = f"EnQue on a full queue of depth {queue.depth} loses the tensor that is there"
@@ -261,7 +269,8 @@ class Buffers:
 
     def dequeue(self, number: int, pointer: int, consumer: int, element: Type) -> int:
         """A queue of depth 0 is told which tensor."""
-        core, queue = self._core, self._queue(number)
+        core = self._core
+        queue = self._queue(number)
         if pointer != UNSET:
             queue.queued.remove(slot := self._slot_of(queue, pointer, "DeQue", True))
         elif queue.queued:
@@ -274,7 +283,8 @@ class Buffers:
         return self._tensor(slot, element)
 
     def free(self, number: int, pointer: int) -> None:
-        core, queue = self._core, self._queue(number)
+        core = self._core
+        queue = self._queue(number)
         slot = self._slot_of(queue, pointer, "FreeTensor", False)
         slot.is_free = True
         slot.mutex.release(core, queue.consumer)

@@ -68,10 +68,12 @@ def is_native(kind: Type) -> bool:
 
 class ScalarUnit:
     def __init__(self, core: Core, sync: Sync) -> None:
-        self._core, self._sync = core, sync
+        self._core = core
+        self._sync = sync
         self._lines: dict[tuple[Buffer, int], _CacheLine] = {}
         self._fetched: set[tuple[Buffer, int]] = set()  # every line that it has read
-        self._misses, self._epoch = 0, -1
+        self._misses = 0
+        self._epoch = -1
         self._polled: set[tuple[int, int]] = set()  # the threads' signals that it has waited for
 
     def finish(self) -> None:
@@ -108,7 +110,9 @@ class ScalarUnit:
         return array[first : first + view.size]
 
     def load(self, site: AccessSite, pointer: int) -> Any:
-        core, instr, kind = self._core, site.instr, site.instr.type
+        core = self._core
+        instr = site.instr
+        kind = site.instr.type
         core.where = instr.where
         buffer, offset = self._locate("read", pointer, kind.size, kind.alignment)
         if isinstance(buffer, UbView):
@@ -122,7 +126,9 @@ class ScalarUnit:
         return value.item() if is_native(kind) else value.copy()
 
     def store(self, site: AccessSite, pointer: int, value: Any) -> None:
-        core, instr, kind = self._core, site.instr, site.instr.type
+        core = self._core
+        instr = site.instr
+        kind = site.instr.type
         core.where = instr.where
         buffer, offset = self._locate("write", pointer, kind.size, kind.alignment)
         part = slice(offset, offset + kind.size)
@@ -153,7 +159,8 @@ class ScalarUnit:
 
     def _require_defined(self, load: nodes.Access, buffer: Buffer, offset: int) -> None:
         assert isinstance(load, nodes.Load)
-        referee, written = self._core.launch.referee, self._flags(buffer, offset, load.type.size)
+        referee = self._core.launch.referee
+        written = self._flags(buffer, offset, load.type.size)
         if written is None or written.all() or load.unchecked or has_union(load.type):
             return
         for start, leaf in leaves(load.type):
@@ -162,7 +169,8 @@ class ScalarUnit:
 
     def definedness(self, instr: nodes.Intrinsic, first: Any, cause: int = 0) -> int:
         """Does an intrinsic of ir/passes/tracking.py."""
-        referee, where = self._core.launch.referee, instr.where
+        referee = self._core.launch.referee
+        where = instr.where
         if instr.name == tracking.UNLESS:
             return 0 if first else int(referee.cause(instr, unassigned(instr.label, where)))
         if instr.name == tracking.USE:
@@ -186,14 +194,16 @@ class ScalarUnit:
 
     def _enter(self, site: AccessSite, view: UbView, offset: int, is_write: bool) -> None:
         """Checks that no other pipe may be at work there, and opens a window if that pays."""
-        core, kind = self._core, site.instr.type
+        core = self._core
+        kind = site.instr.type
         if view.is_stack:
             core.windows[site.window] = self._window(view, range(view.size), kind)
             return
         address = view.address + offset
         if core.hazards:
             core.require_held(view, is_write)
-            span, known = Span(address, kind.size), core.pipes.known[SCALAR]
+            span = Span(address, kind.size)
+            known = core.pipes.known[SCALAR]
             for rival, byte in core.hazards.rivals(SCALAR, known, span, is_write):
                 self._meet(site, view, rival, byte)
         if is_watched := core.launch.debugger and core.launch.debugger.is_watching(view):
@@ -207,7 +217,8 @@ class ScalarUnit:
                 core.launch.relay(core.slot, view, core.slot * view.pitch + offset, is_write)
             return
         if self._epoch != core.epoch:
-            self._epoch, self._misses = core.epoch, 0
+            self._epoch = core.epoch
+            self._misses = 0
         self._misses += 1
         if self._misses > _ACCESSES_BEFORE_A_WINDOW and not is_watched:
             safe = range(view.address, view.address + view.size)
@@ -219,7 +230,9 @@ class ScalarUnit:
 
     def _meet(self, site: AccessSite, view: UbView, rival: PipeAccess, byte: int) -> None:
         """Scalar touches what another pipe may still be working on."""
-        core, instr, other = self._core, site.instr, rival.operation
+        core = self._core
+        instr = site.instr
+        other = rival.operation
         is_write = isinstance(instr, nodes.Store)
         if core.pipes.known[SCALAR][other.pipe] >= rival.number:
             return
@@ -241,7 +254,8 @@ class ScalarUnit:
         whole = slice(part.start, part.start + len(part) // size * size)
         data: Any = self._own(view, view.data)[whole].view(kind.storage)
         flags = self._own(view, view.written)[whole].view(f"u{size}").data
-        low, high = view.base + whole.start, view.base + whole.stop
+        low = view.base + whole.start
+        high = view.base + whole.stop
         defined = low  # a variable on the stack is undefined again whenever it is declared
         if not view.is_stack:
             span = Span(view.address + whole.start, high - low)
@@ -278,12 +292,14 @@ class ScalarUnit:
         for number in range(span.start // LINE, (span.stop - 1) // LINE + 1):
             if (line := self._lines.get((buffer, number))) is None:
                 line = self._lines[buffer, number] = _CacheLine(self._now(), self._core.where)
-            low, high = max(span.start, number * LINE), min(span.stop, (number + 1) * LINE)
+            low = max(span.start, number * LINE)
+            high = min(span.stop, (number + 1) * LINE)
             found.append((line, Span(low, high - low), ((1 << high - low) - 1) << low % LINE))
         return found
 
     def _read_gm(self, site: AccessSite, buffer: Buffer, span: Span) -> None:
-        core, instr = self._core, site.instr
+        core = self._core
+        instr = site.instr
         if not instr.ghost:
             core.report(buffer, span, EntryKind.READ)
             if not site.polls:
@@ -302,7 +318,8 @@ class ScalarUnit:
             return
         for line, part, mask in self._cached(buffer, span):
             if line.epoch != core.epoch:
-                line.epoch, line.read = core.epoch, 0
+                line.epoch = core.epoch
+                line.read = 0
             if not mask & ~(line.read | line.dirty):
                 continue
             if not line.read or not core.launch.log.lengthen(line.entry, part.start, part.length):
@@ -314,7 +331,8 @@ class ScalarUnit:
 
     def _wait_for(self, buffer: Buffer, span: Span, bypasses: bool) -> None:
         """Scalar stalls for a line that is not in its cache, which is taken never to be full."""
-        core, key = self._core, (buffer, span.start // LINE)
+        core = self._core
+        key = (buffer, span.start // LINE)
         if bypasses or key not in self._fetched:
             cost = Fetch(key in self._fetched)
             core.pipes.record(core.launch.operation(SCALAR, "a read of GM", core.where, cost))
@@ -362,7 +380,9 @@ class ScalarUnit:
 
     def atomic(self, site: AccessSite, pointer: int, *values: Any) -> Any:
         """It goes past the cache."""
-        core, instr, kind = self._core, site.instr, site.instr.type
+        core = self._core
+        instr = site.instr
+        kind = site.instr.type
         assert isinstance(instr, nodes.Atomic)
         core.where = instr.where
         buffer, offset = self._locate("an atomic", pointer, kind.size, kind.alignment)

@@ -54,8 +54,11 @@ class CoreScheduler:
         callee: Callee | None,
         progress: Callable[[float], object],
     ) -> None:
-        self._launch, self._where, self._code = launch, where, code
-        self._callee, self._progress = callee, progress
+        self._launch = launch
+        self._where = where
+        self._code = code
+        self._callee = callee
+        self._progress = progress
         self._running: dict[int, _RunningBlock] = {}  # by slot
         self._vector_calls = VectorCalls()
         self._traces: list[Trace] = []
@@ -145,7 +148,8 @@ class CoreScheduler:
         for block in list(self._running.values()):
             if isinstance(before := block.request, Poll):
                 block.idle *= block.changes == launch.changes
-                block.changes, self.has_waited = launch.changes, True
+                block.changes = launch.changes
+                self.has_waited = True
                 self._advance(block)
                 block.idle = block.idle + 1 if block.request == before else 0
                 has_moved |= block.idle < _IDLE_POLLS

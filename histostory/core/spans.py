@@ -32,7 +32,8 @@ class Span(NamedTuple):
 
     def merged(self) -> "Span":
         """The same bytes in the same order, with as few loops as can be."""
-        length, loops = self.length, list[Loop]()
+        length = self.length
+        loops = list[Loop]()
         for count, stride in self.loops:
             if count == 1:
                 continue
@@ -111,7 +112,8 @@ def covered(starts: Array, stops: Array, low: int, high: int) -> Array:
 
 
 def first_common_byte(a: Footprint, b: Footprint) -> int | None:
-    low, high = max(a.start, b.start), min(a.stop, b.stop)
+    low = max(a.start, b.start)
+    high = min(a.stop, b.stop)
     if low >= high:
         return None
     if all(isinstance(each, Span) and not each.loops for each in (a, b)):
@@ -124,5 +126,6 @@ def first_common_byte(a: Footprint, b: Footprint) -> int | None:
 def blocks_of(footprint: Footprint) -> Array:
     """The numbers of the 32 B blocks that it touches."""
     starts, stops = footprint.runs()
-    low, high = footprint.start // BLOCK, (footprint.stop + BLOCK - 1) // BLOCK
+    low = footprint.start // BLOCK
+    high = (footprint.stop + BLOCK - 1) // BLOCK
     return low + np.flatnonzero(covered(starts // BLOCK, (stops + BLOCK - 1) // BLOCK, low, high))

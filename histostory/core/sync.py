@@ -26,8 +26,12 @@ from histostory.ir.types import Array
 from histostory.simt.memory import Buffer
 
 ALL = len(PIPES)  # PIPE_ALL
-_EVENT_IDS, _MUTEX_IDS, _FREE_MUTEX_IDS = 8, 32, 28
-_CROSS_CORE_IDS, _FREE_CROSS_CORE_IDS, _MOST_COUNTED = 16, 11, 15
+_EVENT_IDS = 8
+_MUTEX_IDS = 32
+_FREE_MUTEX_IDS = 28
+_CROSS_CORE_IDS = 16
+_FREE_CROSS_CORE_IDS = 11
+_MOST_COUNTED = 15
 _WORD = 4
 _LONGEST_SIGNAL = 512  # bytes; a longer write is taken for data
 
@@ -46,10 +50,12 @@ class Mutex:
     """A lock stalls its pipe until the earlier holders have finished."""
 
     def __init__(self) -> None:
-        self._clock, self._last = NOTHING_KNOWN, SCALAR
+        self._clock = NOTHING_KNOWN
+        self._last = SCALAR
 
     def release(self, core: Core, pipe: int) -> None:
-        self._clock, self._last = core.pipes.join(self._clock, core.pipes.release(pipe)), pipe
+        self._clock = core.pipes.join(self._clock, core.pipes.release(pipe))
+        self._last = pipe
 
     def acquire(self, core: Core, pipe: int) -> None:
         if pipe != self._last:  # a pipe does not wait for itself
@@ -114,7 +120,8 @@ class Sync:
 
     def take_id(self, pool: int, keeps: bool) -> int:
         """The lowest free id of a kind of flag, or with the pool -1 of a mutex."""
-        taken, count = self._taken[pool], _EVENT_IDS if pool >= 0 else _FREE_MUTEX_IDS
+        taken = self._taken[pool]
+        count = _EVENT_IDS if pool >= 0 else _FREE_MUTEX_IDS
         if len(taken) >= count:
             self._core.fail("pipeline", f"all {count} ids are taken", "release one first")
         number = min(set(range(count)) - taken) if taken else 0
@@ -176,7 +183,8 @@ class Sync:
     def _arrive(self, name: Hashable, pipe: int) -> None:
         """A core's n-th arrival under a name belongs to the n-th meeting of that name."""
         core = self._core
-        key, pipes = (name, self._arrivals[name]), core.pipes
+        key = (name, self._arrivals[name])
+        pipes = core.pipes
         self._arrivals[name] += 1
         clock = pipes.release_all() if pipe == ALL else pipes.release(pipe)
         meeting = self._meeting(key)
@@ -185,10 +193,12 @@ class Sync:
         pipes.record(Arrival(key, clock))
 
     def _depart(self, name: Hashable, what: str, members: Sequence[int], pipe: int) -> Waiting:
-        core, pipe = self._core, SCALAR if pipe == ALL else pipe
+        core = self._core
+        pipe = SCALAR if pipe == ALL else pipe
         key = name, self._departures[name]
         self._departures[name] += 1
-        meeting, where = self._meeting(key), core.where
+        meeting = self._meeting(key)
+        where = core.where
         while len(meeting.arrived) < len(members):
             yield Blocked(
                 lambda: len(meeting.arrived) >= len(members),
@@ -201,7 +211,8 @@ class Sync:
     def _never_met(
         self, what: str, members: Sequence[int], meeting: CoreBarrier, where: Position
     ) -> KernelError:
-        slots, absent = self._core.launch.slots, min(set(members) - meeting.arrived)
+        slots = self._core.launch.slots
+        absent = min(set(members) - meeting.arrived)
         if absent >= self._core.launch.started:
             summary = f"{what} waits for block {absent}, which cannot start until one of the "
             summary += f"{plural(slots, 'block')} on the chip's cores has ended"

@@ -36,7 +36,8 @@ class _Marks:
 
     def __init__(self, view: UbView) -> None:
         self.flags: Array = np.zeros(len(view.data), bool)
-        self.low, self.high = view.size, 0
+        self.low = view.size
+        self.high = 0
         self.first: Position | None = None
 
 
@@ -55,10 +56,13 @@ class _GmMarks:
         self._count += len(breaks) + 16
         if self._count > _MOST_PENDING:
             starts, stops = self.merged()
-            self._starts, self._stops, self._count = [starts], [stops], 0
+            self._starts = [starts]
+            self._stops = [stops]
+            self._count = 0
 
     def merged(self) -> tuple[Array, Array]:
-        starts, stops = np.sort(np.concatenate(self._starts)), np.sort(np.concatenate(self._stops))
+        starts = np.sort(np.concatenate(self._starts))
+        stops = np.sort(np.concatenate(self._stops))
         gaps = np.flatnonzero(starts[1:] > stops[:-1])
         return starts[np.append(0, gaps + 1)], stops[np.append(gaps, -1)]
 
@@ -66,7 +70,8 @@ class _GmMarks:
 class Footprints(Observer):
     def __init__(self, watches_ub: bool, in_gm: Container[Buffer]) -> None:
         """`in_gm` are the buffers that copies or Scalar touch too."""
-        self._watches_ub, self._in_gm = watches_ub, in_gm
+        self._watches_ub = watches_ub
+        self._in_gm = in_gm
         self.marks: dict[tuple[UbView, bool], _Marks] = {}
         self.runs: dict[tuple[Buffer, EntryKind, Position], _GmMarks] = defaultdict(_GmMarks)
         self.work = 0
@@ -89,7 +94,8 @@ class Footprints(Observer):
             listener(event)
 
     def _in_ub(self, event: AccessEvent) -> None:
-        view, size = event.buffer, event.instr.type.size
+        view = event.buffer
+        size = event.instr.type.size
         assert isinstance(view, UbView)
         key = view, not isinstance(event.instr, nodes.Load)
         if (marks := self.marks.get(key)) is None:
@@ -104,7 +110,8 @@ class Footprints(Observer):
         marks.first = marks.first or event.instr.where
 
     def _in_global_memory(self, event: AccessEvent) -> None:
-        instr, mask = event.instr, event.mask
+        instr = event.instr
+        mask = event.mask
         starts = event.offset.array + mask.pick(mask.group.slot) * (event.buffer.size + 1)
         kind = _KINDS.get(type(instr), EntryKind.THREAD_ATOMIC)
         self.runs[event.buffer, kind, instr.where].add(starts, instr.type.size)
@@ -130,8 +137,11 @@ class ThreadCalls:
         assemble: Callable[[int], Parts],
     ) -> None:
         """`assemble` is told how much of UB is in use."""
-        self._launch, self._program, self._residents = launch, program, residents
-        self._dynamic_ub, self._assemble = dynamic_ub, assemble
+        self._launch = launch
+        self._program = program
+        self._residents = residents
+        self._dynamic_ub = dynamic_ub
+        self._assemble = assemble
         self._parts: Parts | None = None
         self._cores: dict[int, Core] = {}
         self._begun: list[int] = []  # the slots whose blocks the observers have yet to hear of
@@ -156,7 +166,8 @@ class ThreadCalls:
         if self._parts:
             blocks = [self._cores[slot].block for slot in self._begun]
             self._parts.calls.replace(self._ended, self._begun, blocks)
-            self._ended, self._begun = [], []
+            self._ended = []
+            self._begun = []
 
     @property
     def has_waited(self) -> bool:
@@ -182,7 +193,8 @@ class ThreadCalls:
             self._learn_of_other_cores([core for core, _ in calls])
         inherited = self._program.inherited[region]
         columns = zip(*(self._unaliased(inherited, call.values) for _, call in calls))
-        slots, sizes = [core.slot for core, _ in calls], [call.sizes for _, call in calls]
+        slots = [core.slot for core, _ in calls]
+        sizes = [call.sizes for _, call in calls]
         self._parts.calls.start(region, slots, sizes, dict(zip(inherited, columns)))
         self._run()
 
@@ -210,7 +222,8 @@ class ThreadCalls:
     def _issue(self, core: Core, operation: Operation) -> None:
         core.pipes.issue(operation)
         core.pipes.trace.thread_work.append(0)
-        core.epoch, core.has_signalled = core.epoch + 1, False
+        core.epoch = core.epoch + 1
+        core.has_signalled = False
         self._open[core.slot] = operation
 
     def _unaliased(self, inherited: list[nodes.Operand], values: tuple[Any, ...]) -> list[Any]:
@@ -249,7 +262,8 @@ class ThreadCalls:
         self._parts.set_horizons(horizons, is_total)
 
     def _horizon(self, clock: int) -> Array:
-        known, times = self._launch.others.clocks[clock], np.zeros(self._launch.blocks, np.int64)
+        known = self._launch.others.clocks[clock]
+        times = np.zeros(self._launch.blocks, np.int64)
         for block, calls in self._finished.items():
             over = (time for number, time in reversed(calls) if number <= known[block, VECTOR])
             times[block] = next(over, 0)
@@ -259,7 +273,8 @@ class ThreadCalls:
         assert self._parts
         has_moved = self._parts.calls.run()
         self._settle()
-        busy, now = self._parts.calls.busy(), self._parts.now()
+        busy = self._parts.calls.busy()
+        now = self._parts.now()
         for slot in [slot for slot in self._open if not busy[slot]]:
             del self._open[slot]
             core = self._cores[slot]
@@ -276,7 +291,8 @@ class ThreadCalls:
     def _settle(self) -> None:
         """Checks and records what the threads have touched since the last time."""
         assert self._parts
-        seen, slots = self._parts.footprints, sorted(self._open)
+        seen = self._parts.footprints
+        slots = sorted(self._open)
         for slot in slots:
             self._cores[slot].pipes.trace.thread_work[-1] += seen.work
             self._cores[slot].close_windows()
@@ -290,7 +306,9 @@ class ThreadCalls:
                 if footprint:
                     self._use(slot, view, is_write, footprint, marks.first)
             touched[slots] = False
-            marks.low, marks.high, marks.first = view.size, 0, None
+            marks.low = view.size
+            marks.high = 0
+            marks.first = None
         for (buffer, kind, where), runs in seen.runs.items():
             self._log(buffer, kind, where, *runs.merged())
         seen.runs.clear()
@@ -298,8 +316,10 @@ class ThreadCalls:
     def _use(
         self, slot: int, view: UbView, is_write: bool, footprint: Any, where: Position
     ) -> None:
-        core, operation = self._cores[slot], self._open[slot]
-        scalar_is_at, core.where = core.where, operation.where
+        core = self._cores[slot]
+        operation = self._open[slot]
+        scalar_is_at = core.where
+        core.where = operation.where
         with core.blamed():
             core.use(
                 view, PipeAccess(operation, core.pipes.issued[VECTOR], is_write, footprint, where)
@@ -314,8 +334,10 @@ class ThreadCalls:
         edges = np.searchsorted(slots, np.arange(self._launch.slots + 1)).tolist()
         for slot, operation in self._open.items():
             if (own := slice(edges[slot], edges[slot + 1])).start < own.stop:
-                core, site = self._cores[slot], EntrySite(operation.where, origin=where)
-                number, start = core.pipes.issued[VECTOR], core.start_of_last(VECTOR)
+                core = self._cores[slot]
+                site = EntrySite(operation.where, origin=where)
+                number = core.pipes.issued[VECTOR]
+                start = core.start_of_last(VECTOR)
                 entry = EntryHeader(buffer, kind, site, core.block, VECTOR, number, start)
                 self._launch.log.add_runs(entry, starts[own], stops[own])
 

@@ -23,7 +23,9 @@ class UbView(Buffer):
     def __init__(self, home: "CoreMemory", name: str, address: int, holds: Type) -> None:
         part = slice(address, address + home.slots * home.size)
         super().__init__(name, Space.UB, holds, home.data[part], home.size)
-        self.address, self.written, self.is_stack = address, home.written[part], home.is_stack
+        self.address = address
+        self.written = home.written[part]
+        self.is_stack = home.is_stack
         self.end = address + round_up(holds.size, BLOCK)
         self.key = name, address  # which its views under other types share
 
@@ -32,7 +34,9 @@ class CoreMemory:
     """A core is known by its slot: the place that it offers to one block after another."""
 
     def __init__(self, memory: Memory, slots: int, size: int, is_stack: bool = False) -> None:
-        self._memory, self.slots, self.size = memory, slots, round_up(size, BLOCK)
+        self._memory = memory
+        self.slots = slots
+        self.size = round_up(size, BLOCK)
         self.is_stack = is_stack
         # One row is spare, so that every view can have a whole row for each slot.
         self.data: Array = np.zeros((slots + 1) * self.size, np.uint8)

@@ -24,7 +24,8 @@ from histostory.ir.types import Scalar
 # Generated code has a global of this name, with the source of each of its lines.
 POSITIONS = "__positions__"
 # Python allows 20 loops and 100 levels inside each other. Deeper code gets a function of its own.
-_MOST_LOOPS, _MOST_LEVELS = 16, 80
+_MOST_LOOPS = 16
+_MOST_LEVELS = 80
 _IDLE = "keep", "nop"
 
 
@@ -41,7 +42,8 @@ class Writer(ABC):
         self._parts: list[list[tuple[str, Position]]] = []  # the functions for deep code
         self._names: dict[Operand, str] = {}
         self._constant_names: dict[int, str] = {}
-        self._depth, self._loops = 1, 0
+        self._depth = 1
+        self._loops = 0
         self.open_regions: list[
             nodes.Region
         ] = []  # the regions that are Python loops, outermost first
@@ -174,7 +176,8 @@ class Writer(ABC):
             self.call(instr, "scalar.declare", [self.name(allocation)])
 
     def compute(self, instr: nodes.Compute, args: list[str]) -> None:
-        name, kind = self.name(instr.results[0]), instr.results[0].type
+        name = self.name(instr.results[0])
+        kind = instr.results[0].type
         text, may_wrap = expression(instr, args, self.constant)
         self.line(instr, f"{name} = {text}")
         if may_wrap and isinstance(kind, Scalar):
@@ -228,7 +231,9 @@ class Writer(ABC):
     def _in_a_function(self, region: nodes.Region) -> Iterator[None]:
         self.line(region, f"yield from part{len(self._parts)}()")
         outer = self._lines, self._depth, self._loops
-        self._lines, self._depth, self._loops = [], 2, 0
+        self._lines = []
+        self._depth = 2
+        self._loops = 0
         self._parts.append(self._lines)
         with self._in_a_loop(region):
             yield
@@ -247,7 +252,8 @@ class Writer(ABC):
         self._assign(instr, loop.parameters, instr.args)
         if loop in self._counted:
             self.line(instr, f"{self._counted[loop]} += 1")
-        endings, states = self.program.endings, []
+        endings = self.program.endings
+        states = []
         for each in (each for each in self.open_regions if isinstance(each, nodes.Loop)):
             stride = endings[each].stride
             counting = (stride.counter, stride.stop, stride.step) if stride else ()

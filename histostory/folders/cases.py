@@ -58,7 +58,8 @@ def _is_list_of_shapes(value: Any) -> bool:
 
 class Case:
     def __init__(self, cells: dict[str, str], where: Position) -> None:
-        self._cells, self.where = cells, where
+        self._cells = cells
+        self.where = where
         self.name = cells["testcase_name"]
         self.operator = cells.get("op_name", "")
 
@@ -101,7 +102,8 @@ class Case:
         for own, original, parameter in zip(shapes, originals, parameters):
             found.append([])
             for shape, before in zip(own, original if len(original) == len(own) else own):
-                element, format = self._element(next(types), parameter), str(next(formats) or "ND")
+                element = self._element(next(types), parameter)
+                format = str(next(formats) or "ND")
                 earlier = before, str(next(original_formats) or format)
                 if not (format + earlier[1]).isprintable():
                     raise self.refuse(f"a format of `{parameter.name}` is no name")
@@ -116,7 +118,8 @@ class Case:
             given = [given]
         lists = [n for n, each in enumerate(parameters) if each.option is Option.DYNAMIC]
         if (extra := len(given) - len(parameters)) > 0 and len(lists) == 1:
-            start, end = lists[0], lists[0] + extra + 1
+            start = lists[0]
+            end = lists[0] + extra + 1
             given = [*given[:start], given[start:end], *given[end:]]
         if any(each is not None for each in given[len(parameters) :]) and "ori" not in column:
             names = ", ".join(each.name for each in parameters)
@@ -135,7 +138,8 @@ class Case:
 
     def _types(self, side: str, parameters: Sequence[Parameter]) -> Any:
         """An input whose values are among the attributes may have no type in the row."""
-        types, constants = self.cell(f"{side}_dtypes"), self.attributes
+        types = self.cell(f"{side}_dtypes")
+        constants = self.attributes
         others = [each for each in parameters if each.name not in constants]
         if not is_sequence(types) or not 1 < len(types) == len(others):
             return types

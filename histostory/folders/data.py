@@ -33,7 +33,10 @@ class _OneNumber(np.ndarray[Any, Any]):
 
 class CaseData:
     def __init__(self, case: Case, definition: Definition, golden: Golden) -> None:
-        self.case, self.definition, self._golden, self.name = case, definition, golden, case.name
+        self.case = case
+        self.definition = definition
+        self._golden = golden
+        self.name = case.name
 
     @cached_property
     def inputs(self) -> Tensors:
@@ -69,10 +72,12 @@ class CaseData:
 
     @cached_property
     def values(self) -> Arrays:
-        case, parameters = self.case, self.definition.inputs
+        case = self.case
+        parameters = self.definition.inputs
         self._golden.require(case.operator)
         seed = zlib.crc32(self.name.encode())
-        random, values = np.random.default_rng(seed), []
+        random = np.random.default_rng(seed)
+        values = []
         try:
             for parameter, own in zip(parameters, self.inputs):
                 given = case.attributes.get(parameter.name)
@@ -103,7 +108,8 @@ class CaseData:
     @cached_property
     def expected(self) -> list[Array | None]:
         """For each output tensor, flat. None for one that is not to be checked."""
-        arguments, golden = self._for_python(self.values), self._golden
+        arguments = self._for_python(self.values)
+        golden = self._golden
         returned = listed(golden.expected(self.case.operator, arguments, self._keywords))
         found = [e for own in returned for e in (own if _has_arrays(own) else [own])]
         counts: list[int] = [len(each) for each in self.outputs]

@@ -84,7 +84,8 @@ def _called(function: Function, inputs: Sequence[Any], keywords: dict[str, Any])
     takes_any = inspect.Parameter.VAR_KEYWORD in kinds
     taken = positional[: len(inputs)]
     named = {k: v for k, v in keywords.items() if (takes_any or k in parameters) and k not in taken}
-    where, name = userfile.place_of(function), getattr(function, "__name__", "the golden")
+    where = userfile.place_of(function)
+    name = getattr(function, "__name__", "the golden")
     with np.errstate(all="ignore"):
         return _guarded(Path(where.file), f"`{name}`", lambda: function(*inputs, **named))
 

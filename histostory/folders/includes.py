@@ -42,7 +42,8 @@ class Includes:
         self._edges: dict[Path, list[Path]] = {}
 
     def reached_from(self, sources: Sequence[Path]) -> list[Path]:
-        found, pending = dict.fromkeys(sources), list(sources)
+        found = dict.fromkeys(sources)
+        pending = list(sources)
         while pending:
             new = [each for each in self._included_by(pending.pop()) if each not in found]
             found |= dict.fromkeys(new)

@@ -14,7 +14,8 @@ _DEFAULTS = {
     "bfloat16": (2**-6, 2**-6, 1.0),
     "float32": (2**-10, 2**-16, 0.01),
 }
-_DEFAULT_SHARE, _MOST_STEPS = 0.01, 32
+_DEFAULT_SHARE = 0.01
+_MOST_STEPS = 32
 _USUAL_ATOL = 1e-8  # rows that set no tolerance still spell this out
 _FRACTION_BITS = {"float16": 10, "bfloat16": 7, "float32": 23}
 
@@ -39,10 +40,12 @@ def rule_for(case: Case, output: int, dtype: np.dtype[Any]) -> Rule | None:
     """None for a type that must be equal."""
     if not is_float(dtype) and dtype.kind != "c":
         return None
-    pairs, absolute = case.cell("precision_tolerances"), case.cell("absolute_precision")
+    pairs = case.cell("precision_tolerances")
+    absolute = case.cell("absolute_precision")
     if is_sequence(pairs) and pairs and not any(map(is_sequence, pairs)):
         pairs = [pairs]
-    pair, atol = _own(pairs, output), _own(absolute, output)
+    pair = _own(pairs, output)
+    atol = _own(absolute, output)
     if not pair and atol in (None, _USUAL_ATOL):
         rtol, atol, cap = _DEFAULTS.get(dtype.name, _DEFAULTS["float32"])
         return Rule(rtol, atol, _DEFAULT_SHARE, cap)
@@ -71,7 +74,8 @@ def judged(got: Array, wanted: Array, rule: Rule | None) -> Verdict:
         if rule is None:
             return Verdict(misses, not misses.any())
         wide = np.complex128 if got.dtype.kind == "c" else np.float64
-        a, b = got[misses].astype(wide), wanted[misses].astype(wide)
+        a = got[misses].astype(wide)
+        b = wanted[misses].astype(wide)
         is_far = ~np.isclose(a, b, rule.rtol, rule.atol, equal_nan=True)
         misses[misses] = is_far
         passed = np.count_nonzero(is_far) <= rule.share * misses.size

@@ -22,7 +22,9 @@ _FUSING = "#pragma clang fp contract(on)"
 
 class Kernels:
     def __init__(self, layout: Layout, definition: Definition, defines: Mapping[str, str]) -> None:
-        self._layout, self._definition, self._defines = layout, definition, defines
+        self._layout = layout
+        self._definition = definition
+        self._defines = defines
         self.entry = layout.entry(definition.settings.get("opFile.value"))
         self._includes = Includes(layout.kernel_header)
         files = self._includes.reached_from([self.entry])
@@ -61,7 +63,8 @@ class Kernels:
 
     def _macros(self, inputs: Tensors, outputs: Tensors) -> dict[str, str]:
         """An absent tensor takes its type from the definition's first combination that fits."""
-        definition, macros = self._definition, {}
+        definition = self._definition
+        macros = {}
         given = list(zip([*definition.inputs, *definition.outputs], [*inputs, *outputs]))
         present = [(each.types, own[0].element.constant) for each, own in given if own]
         columns = range(max(len(each.types) for each, _ in given))
@@ -106,7 +109,8 @@ class Kernels:
                 f"`{name}` is a template, and the host code has no ASCENDC_TPL_ARGS_DECL for it"
             )
             raise KernelError("compile", summary, Position.at(str(self.entry), 1))
-        arguments, rest = [], tiling.key
+        arguments = []
+        rest = tiling.key
         for kind, bits, values in tiling.fields:
             rest, value = divmod(rest, 1 << bits)
             if values and value >= len(values):

@@ -30,7 +30,8 @@ _SHARED_KERNEL = "common/inc/op_kernel", "common/include/op_kernel", "common/inc
 class Layout:
     def __init__(self, path: Path, include: Sequence[Path]) -> None:
         self.path = Path(os.path.abspath(path))
-        self.name, self.given = self.path.name, [Path(os.path.abspath(e)) for e in include]
+        self.name = self.path.name
+        self.given = [Path(os.path.abspath(e)) for e in include]
         for each in self.path, *self.given:
             if re.search(r'["\n]', str(each)):
                 raise InputError(f"no #include can name {each}: it has a double quote or a newline")

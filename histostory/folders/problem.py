@@ -37,7 +37,10 @@ class Folder:
     def __init__(
         self, layout: Layout, chip: Chip, defines: Mapping[str, str], timeout: float
     ) -> None:
-        self.layout, self._chip, self._defines, self._timeout = layout, chip, defines, timeout
+        self.layout = layout
+        self._chip = chip
+        self._defines = defines
+        self._timeout = timeout
         self.cases = read_cases(layout.path)
         self.golden = Golden(layout)
 
@@ -64,7 +67,9 @@ class FolderCase(Problem):
     noun = "case"
 
     def __init__(self, folder: Folder, case: Case) -> None:
-        self._folder, self._case, self.name = folder, case, case.name
+        self._folder = folder
+        self._case = case
+        self.name = case.name
         self._definition = folder.host.definition
         self._data = CaseData(case, self._definition, folder.golden)
         self._tiling: Tiling | None = None
@@ -96,13 +101,16 @@ class FolderCase(Problem):
         """With the names of the kernel's parameters."""
         kernel = self._folder.kernels.loaded(tiling, self._data.inputs, self._data.outputs, fuses)
         block = 1 if isinstance(kernel, Kernel) else None
-        sized, where = kernel.with_dynamic_ub(tiling.dynamic_ub), kernel.source.where
+        sized = kernel.with_dynamic_ub(tiling.dynamic_ub)
+        where = kernel.source.where
         target = Target(self.name, sized, where, tiling.blocks, block, block)
         return Trial(target, tiling.blocks, device), list(kernel.source.signature.parameters)
 
     def attempt(self, trial: Trial) -> Outcome:
-        expected, values = self._data.expected, [each for own in self._data.values for each in own]
-        host, attributes = self._folder.host, self._case.attributes
+        expected = self._data.expected
+        values = [each for own in self._data.values for each in own]
+        host = self._folder.host
+        attributes = self._case.attributes
         tiling = self._tiling = host.tile(self._data.inputs, self._data.outputs, values, attributes)
         if tiling.workspace > _LARGEST_WORKSPACE:
             summary = f"a workspace of {tiling.workspace:,} B is more than the simulator holds"

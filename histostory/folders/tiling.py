@@ -65,7 +65,9 @@ class Tiling(NamedTuple):
 
 class HostCode:
     def __init__(self, layout: Layout, chip: Chip, timeout: float) -> None:
-        self._layout, self._platform, self._timeout = layout, Platform(chip), timeout
+        self._layout = layout
+        self._platform = Platform(chip)
+        self._timeout = timeout
         self._includes = Includes(self._header)
         self._definition_file = layout.one_file("op_host/*_def.cpp", "definition")
         self._program = self._build()
@@ -84,7 +86,8 @@ class HostCode:
 
     def _sources(self) -> list[Path]:
         """Its own, and those that define what their headers declare."""
-        layout, includes = self._layout, self._includes
+        layout = self._layout
+        includes = self._includes
         sources = [self._definition_file, *layout.tiling_files(layout.path), *self._registering()]
         while True:
             headers = [each for each in includes.reached_from(sources) if each.suffix != ".cpp"]
@@ -104,7 +107,9 @@ class HostCode:
 
     def _unit(self, source: Path) -> bytes:
         """It has a hash of all that it includes, so that a change to any of that rebuilds it."""
-        digest, macros, lacking = hashlib.sha256(), set[str](), set[str]()
+        digest = hashlib.sha256()
+        macros = set[str]()
+        lacking = set[str]()
         for each in self._includes.reached_from([source]):
             content = each.read_bytes()
             if content.startswith((b"\xff\xfe", b"\xfe\xff")):
@@ -173,7 +178,8 @@ class HostCode:
         self, inputs: Tensors, outputs: Tensors, values: Sequence[Array], given: dict[str, Any]
     ) -> Tiling:
         """`values` are those of all input tensors, and `given` are the case's attributes."""
-        where, words = self.definition.tiling_where, [*_side(inputs), *_side(outputs)]
+        where = self.definition.tiling_where
+        words = [*_side(inputs), *_side(outputs)]
         for each in self.definition.attributes:
             value = given.get(each.name)
             try:

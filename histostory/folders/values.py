@@ -18,7 +18,8 @@ def stored_shape(tensor: TensorSpec) -> tuple[int, ...]:
 
 def drawn(tensor: TensorSpec, random: np.random.Generator) -> Array:
     """Uniform in its range. The range's ends, and any further entries, fill a quarter of it."""
-    dtype, shape = tensor.element.dtype, stored_shape(tensor)
+    dtype = tensor.element.dtype
+    shape = stored_shape(tensor)
     if dtype.kind == "c":
         parts = _flat(np.dtype(np.float32), 2 * math.prod(shape), tensor.range, random)
         return parts.view(dtype).reshape(shape)

@@ -30,7 +30,8 @@ def arrays_in(values: Mapping[str, Any], where: Position) -> dict[str, Array]:
 
 def copied(values: Mapping[str, Any], memo: dict[int, Any] | None = None) -> dict[str, Any]:
     """An array that is given twice stays one array."""
-    memo, copies = {} if memo is None else memo, dict(values)
+    memo = {} if memo is None else memo
+    copies = dict(values)
     for name, value in values.items():
         if isinstance(value, Mapping):
             copies[name] = copied(value, memo)

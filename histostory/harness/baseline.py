@@ -25,7 +25,8 @@ class Baseline:
 
     def compared(self, row: Row, moved: Changes, tolerance_percent: float) -> Row:
         """With the keys that say how it has changed."""
-        before, after = self.times.get(row.name), row.time_us
+        before = self.times.get(row.name)
+        after = row.time_us
         change = 100 * (after / before - 1) if before and after else None
         regressed = change is not None and change > tolerance_percent + 1e-7
         row = row.adding(baseline_us=before, change_percent=change, regressed=regressed)
@@ -38,7 +39,8 @@ class Baseline:
             if name not in now:
                 yield f"{name} is in the baseline and missing from this run"
             elif now[name].extras["regressed"]:
-                change, after = now[name].extras["change_percent"], now[name].time_us
+                change = now[name].extras["change_percent"]
+                after = now[name].time_us
                 yield (
                     f"{name} is predicted {change:.1f}% slower than the baseline "
                     f"({before:.2f} to {after:.2f} µs; the tolerance is {tolerance_percent:g}%)"

@@ -29,12 +29,14 @@ def blame(
     first = int(wrong.argmax())
     was_undefined = (bytes_of(array)[first] == GARBAGE).all()
     _replay(trial, arguments, stores := Stores(array, first))
-    label, author = element_name(name, array.shape, first), stores.author
+    label = element_name(name, array.shape, first)
+    author = stores.author
     if author is None:
         fault.notes.append(f"no thread wrote {label}")
         fault.remedy = "check the index, and that the launch and the loops cover every element"
     else:
-        fault.where, fault.element = author.where, label
+        fault.where = author.where
+        fault.element = label
         fault.notes.insert(0, f"  {_who_wrote(stores, author, label)}")
         if was_undefined and stores.builds_on_it:
             fault.remedy = f"`{name}` starts undefined: if the kernel adds to it, use np.zeros"
@@ -68,7 +70,8 @@ def _may_be_rounding(stores: Stores, got: Array, expected: Array, wrong: Array) 
         return False
     one = np.ones(1, got.dtype)
     epsilon = float((one.view(f"u{got.itemsize}") + 1).view(got.dtype)[0]) - 1
-    a, b = got[wrong].astype(np.float64), expected[wrong].astype(np.float64)
+    a = got[wrong].astype(np.float64)
+    b = expected[wrong].astype(np.float64)
     bound = stores.updates * epsilon * np.maximum(stores.magnitude, np.abs(b))
     return bool((np.abs(a - b) <= bound).all())
 
@@ -112,6 +115,7 @@ def left_alone(name: str, before: Array, stores: Stores, where: Position) -> Ker
 
 def may_be_meant(before: Array, stores: Stores, expected: Mapping[str, Array | None]) -> bool:
     """One value all over may be a background, like the zeros behind a compaction's survivors."""
-    elements, outputs = bytes_of(before), sum(each is not None for each in expected.values())
+    elements = bytes_of(before)
+    outputs = sum(each is not None for each in expected.values())
     did_work = stores.written.any() or (stores.is_writable and outputs > 1)
     return bool(did_work and (elements == elements[0]).all() and (elements != GARBAGE).any())

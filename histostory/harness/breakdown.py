@@ -85,7 +85,8 @@ def _number(given: Any) -> float:
 
 
 def _read_kernel(given: Any) -> KernelCost:
-    launches, times = list(map(int, given["launches"])), list(map(_number, given["times_us"]))
+    launches = list(map(int, given["launches"]))
+    times = list(map(_number, given["times_us"]))
     if len(launches) != len(times) or not sum(times):
         raise ValueError(times)
     counters = {name: _number(value) for name, value in given["counters"].items()}

@@ -53,7 +53,8 @@ _OF_A_KERNEL = {
 
 
 def changes(before: Breakdown, after: Breakdown, is_same_chip: bool) -> Changes:
-    moves, lines = [], list[Change]()
+    moves = []
+    lines = list[Change]()
     otherwise = "no counter of its own moved" if is_same_chip else "other chip constants"
     for old, new in _paired_kernels(before.kernels, after.kernels):
         if old and new and abs(new.time_us - old.time_us) < 1e-6 * old.time_us:
@@ -83,7 +84,8 @@ def _paired_kernels(
     before: Sequence[KernelCost], after: Sequence[KernelCost]
 ) -> Iterator[tuple[KernelCost | None, KernelCost | None]]:
     """By name. One that has a new name and the launches of one that is gone was renamed."""
-    old, names = {each.name: each for each in before}, {each.name for each in after}
+    old = {each.name: each for each in before}
+    names = {each.name for each in after}
     gone = {each.launches[0]: each for each in before if each.name not in names}
     for kernel in after:
         yield old.get(kernel.name) or gone.pop(kernel.launches[0], None), kernel
@@ -103,7 +105,8 @@ def _move(old: KernelCost | None, new: KernelCost | None) -> Move:
         launches = [number for number, step in zip(launches, steps) if step >= least]
     reasons = [f"was {old.name}"] if old.name != new.name else []
     for key, words in _OF_A_KERNEL.items():
-        was, now = old.counters.get(key, 0), new.counters.get(key, 0)
+        was = old.counters.get(key, 0)
+        now = new.counters.get(key, 0)
         is_count = key != "busy_pipes"
         if was != now and (is_count or max(was, now) >= _LEAST_FACTOR * min(was, now)):
             reasons.append(_from_to(words, was, now))
@@ -158,7 +161,8 @@ def _moved(
 ) -> Iterator[str]:
     """The counters that went the way that the time did. A new line has none `before`."""
     for key, counter in _OF_A_LINE.items():
-        was, now = (before or {}).get(key, 0), after.get(key, 0)
+        was = (before or {}).get(key, 0)
+        now = after.get(key, 0)
         if before is None:
             if now and key != "active_lanes":
                 yield f"{counter.words} {_figure(now)}"
@@ -180,7 +184,8 @@ def _edits(before: Breakdown, after: Breakdown) -> Iterator[Position]:
     """The lines that are new, since a cause such as a tile's size has no time of its own."""
     names = list(map(os.path.basename, after.sources))
     for file, hashes in after.sources.items():
-        old, new = before.sources.get(os.path.basename(file), hashes).split(), hashes.split()
+        old = before.sources.get(os.path.basename(file), hashes).split()
+        new = hashes.split()
         if old == new or names.count(os.path.basename(file)) > 1:
             continue
         texts = lines_of(file)

@@ -31,7 +31,8 @@ class Tolerance(NamedTuple):
     def differs(self, got: Array, expected: Array) -> Array:
         """For each element. A record differs if one of its fields does."""
         if got.size > _CHUNK and got.flags.c_contiguous:  # so that the temporaries stay small
-            a, b = got.reshape(-1), expected.reshape(-1)
+            a = got.reshape(-1)
+            b = expected.reshape(-1)
             chunks = [
                 self.differs(a[n : n + _CHUNK], b[n : n + _CHUNK]) for n in range(0, a.size, _CHUNK)
             ]
@@ -64,7 +65,8 @@ def share(name: str, chosen: Array) -> str:
 
 
 def listing(name: str, got: Array, expected: Array, wrong: Array) -> list[str]:
-    first, notes = np.flatnonzero(wrong)[:_LISTED], []
+    first = np.flatnonzero(wrong)[:_LISTED]
+    notes = []
     for flat in first:
         element = element_name(name, got.shape, flat)
         notes.append(f"{element}: {got.flat[flat]!s}, expected {expected.flat[flat]!s}")
@@ -74,13 +76,16 @@ def listing(name: str, got: Array, expected: Array, wrong: Array) -> list[str]:
 def pattern(wrong: Array) -> str | None:
     """Where the wrong elements are, if that can be said in a few words."""
     where = np.flatnonzero(wrong)
-    first, last, count = int(where[0]), int(where[-1]), len(where)
+    first = int(where[0])
+    last = int(where[-1])
+    count = len(where)
     if count == wrong.size:
         return None
     if wrong.ndim > 1:
         grid = wrong.reshape(-1, wrong.shape[-1])
         for noun, axis in ("row", 1), ("column", 0):
-            some, whole = grid.any(axis), grid.all(axis)
+            some = grid.any(axis)
+            whole = grid.all(axis)
             if (some == whole).all() and (words := _run(np.flatnonzero(some), some.size, noun)):
                 return words
     if words := _run(where, wrong.size, "element"):
@@ -97,7 +102,9 @@ def pattern(wrong: Array) -> str | None:
 
 
 def _run(indices: Array, length: int, noun: str) -> str | None:
-    first, last, steps = int(indices[0]), int(indices[-1]), np.unique(np.diff(indices))
+    first = int(indices[0])
+    last = int(indices[-1])
+    steps = np.unique(np.diff(indices))
     if first == last:
         place = {0: "the first", length - 1: "the last"}.get(first)
         return f"{place} {noun}" if place else f"{noun} {first:,}" if noun != "element" else None
@@ -115,8 +122,11 @@ def observations(got: Array, expected: Array, tolerance: Tolerance) -> Iterator[
     if got.dtype.names or got.dtype == bool:
         return
     with np.errstate(all="ignore"):
-        a, b = got.astype(np.float64), expected.astype(np.float64)
-        offset, factor, finite = a - b, a / b, np.isfinite(a - b).all()
+        a = got.astype(np.float64)
+        b = expected.astype(np.float64)
+        offset = a - b
+        factor = a / b
+        finite = np.isfinite(a - b).all()
         relative = np.abs(offset / b).max()
     if (
         len(a) > 2

@@ -55,7 +55,8 @@ def fingerprint(value: Any, folder: str) -> object:
         return file.startswith(folder) and not is_library
 
     def of_function(function: FunctionType) -> object:
-        names, known = set(_names_in(function.__code__)), function.__globals__
+        names = set(_names_in(function.__code__))
+        known = function.__globals__
         try:
             cells = [cell.cell_contents for cell in function.__closure__ or ()]
         except ValueError:  # one is still empty

@@ -13,7 +13,8 @@ from typing import NamedTuple
 from histostory.errors import InputError
 from histostory.files import os_errors, read_text
 
-_BASICS, _DURATION = "OpBasicInfo", "Task Duration(us)"
+_BASICS = "OpBasicInfo"
+_DURATION = "Task Duration(us)"
 _MISSING = "", "NA", "N/A"
 _PIPES = "vec", "scalar", "mte2", "mte3"
 # Our keys, with its columns. Its files have a row for each block.
@@ -25,7 +26,9 @@ _MEANS = {
     "blocks": "Block Dim",
     "clock_mhz": "Current Freq",
 }
-_CYCLES, _HITS, _BLOCK = "aiv_total_cycles", "aiv_read_hit_rate(%)", "block_id"
+_CYCLES = "aiv_total_cycles"
+_HITS = "aiv_read_hit_rate(%)"
+_BLOCK = "block_id"
 _READS = [
     f"aiv_read_{side}_{outcome}"
     for side in ("close", "far")
@@ -135,7 +138,8 @@ def matched(names: Sequence[str], measured: Sequence[Measured]) -> list[Measured
     """For the launches of these kernels, in order. msprof's names are mangled."""
     if len(names) == len(measured) == 1:
         return list(measured)
-    seen, found = Counter[str](), []
+    seen = Counter[str]()
+    found = []
     for name in names:
         whole = re.compile(rf"^{re.escape(name)}($|[(<]|_\d|_mix)|{len(name)}{re.escape(name)}")
         own = [each for each in measured if whole.search(each.name)]

@@ -50,9 +50,13 @@ class Operator:
         caller = sys._getframe(1)
         self.where = Position.at(caller.f_code.co_filename, caller.f_lineno)
         self._neighbours = caller.f_globals  # among which it finds its name
-        self.kernel, self.arguments, self.reference = kernel, arguments, reference
+        self.kernel = kernel
+        self.arguments = arguments
+        self.reference = reference
         self.grid = grid if callable(grid) else _shape("grid", grid)
-        self.block, self.rtol, self.atol = _shape("block", block), rtol, atol
+        self.block = _shape("block", block)
+        self.rtol = rtol
+        self.atol = atol
         self.sizes = list(sizes) if isinstance(sizes, Iterable) else []
         self.reported: set[KernelWarning] = set()
         for name in "kernel", "arguments", "reference":
@@ -110,7 +114,8 @@ class Operator:
         `vary` has the values to try for each of some macros of its C++.
         """
         given = {"grid": grid, "block": block, "launch_bounds": launch_bounds}
-        axes, device = [_axis(name, sizes) for name, sizes in given.items()], Device()
+        axes = [_axis(name, sizes) for name, sizes in given.items()]
+        device = Device()
 
         def checked(target: Target, step: str = "") -> Row:
             substitute = reloader(target.overrides) if target.overrides else None

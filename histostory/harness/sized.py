@@ -42,7 +42,9 @@ class Sized(Problem):
     noun = "size"
 
     def __init__(self, operator: "Operator", size: Any) -> None:
-        self._operator, self.size, self.name = operator, size, f"size {size}"
+        self._operator = operator
+        self.size = size
+        self.name = f"size {size}"
         self._tolerance = Tolerance(operator.rtol, operator.atol)
         self._empty: list[str] = []  # the arguments that come from np.empty
         self._makers: tuple[object, object] | None = None  # of the data, and of what is expected
@@ -55,7 +57,8 @@ class Sized(Problem):
 
         To be called before anything is made, since making it may change the file's variables.
         """
-        operator, folder = self._operator, os.path.dirname(self._operator.where.file)
+        operator = self._operator
+        folder = os.path.dirname(self._operator.where.file)
         self._makers = (
             fingerprint([operator.arguments, self.size], folder),
             fingerprint(operator.reference, folder),
@@ -70,7 +73,8 @@ class Sized(Problem):
         vars(self).update({name: made for name, made in vars(earlier).items() if name in kept})
 
     def _refuse(self, function: Callable[..., Any], reason: str) -> NoReturn:
-        name, where = getattr(function, "__name__", "the function"), userfile.place_of(function)
+        name = getattr(function, "__name__", "the function")
+        where = userfile.place_of(function)
         raise InputError(f"at {self.name}, `{name}` {reason}\n  {where}")
 
     def grid_by(self, rule: Callable[..., Any], block: Shape | None) -> Shape:
@@ -121,9 +125,11 @@ class Sized(Problem):
         reference = self._operator.reference
         try:  # by position if its parameters have other names
             inspect.signature(reference).bind(**arguments)
-            args, named = [], arguments
+            args = []
+            named = arguments
         except (TypeError, ValueError):
-            args, named = list(arguments.values()), {}
+            args = list(arguments.values())
+            named = {}
         with np.errstate(all="ignore"):
             returned = userfile.call(reference, *args, **named)
         if not isinstance(returned, Mapping):
@@ -139,7 +145,8 @@ class Sized(Problem):
             self._refuse(reference, f"returns `{name}`, which is none of the arrays: {known}")
         if value is None:
             return None
-        like, where = self.before[name], userfile.place_of(reference)
+        like = self.before[name]
+        where = userfile.place_of(reference)
         if is_array(value) and not isinstance(value, np.ndarray):
             value = as_array(where, name, value)
         if not isinstance(value, np.ndarray | np.generic | int | float):
@@ -203,7 +210,8 @@ class Sized(Problem):
         return self._by_parameter(copied(self.given))
 
     def attempt(self, trial: Trial) -> Outcome:
-        arguments, expected = copied(self.given), self.expected
+        arguments = copied(self.given)
+        expected = self.expected
         arrays = arrays_in(arguments, self._operator.where)
         lucky = {name: Stores(arrays[name]) for name in expected if self._may_be_lucky(name)}
         profile = self._run(trial, arguments, [*lucky.values()])
@@ -214,7 +222,8 @@ class Sized(Problem):
             fault.notes += (f"also, {other.summary}" for _, other, _ in faults[1:])
             return Outcome(profile, fault, arguments)
         for name, stores in lucky.items():
-            before, where = self.before[name], self._operator.kernel_where
+            before = self.before[name]
+            where = self._operator.kernel_where
             if luck := left_alone(name, before, stores, where):
                 if trial.device.strict or not profile or not may_be_meant(before, stores, expected):
                     return Outcome(profile, luck, arguments)
@@ -225,8 +234,10 @@ class Sized(Problem):
     def _run(
         self, trial: Trial, arguments: dict[str, Any], watchers: list[Watcher]
     ) -> Profile | None:
-        arrays, is_one_launch = arrays_in(arguments, self._operator.where), trial.target.has_grid
-        unwritten, last = Unwritten((arrays[e] for e in self._empty), is_one_launch), LastLaunch()
+        arrays = arrays_in(arguments, self._operator.where)
+        is_one_launch = trial.target.has_grid
+        unwritten = Unwritten((arrays[e] for e in self._empty), is_one_launch)
+        last = LastLaunch()
         originals = [(each, self.before[name]) for name, each in arrays.items() if is_one_launch]
         try:
             with supervised(written=unwritten.flags, originals=originals):
@@ -258,7 +269,8 @@ class Sized(Problem):
 
     def faults(self, arrays: Mapping[str, Array]) -> list[tuple[str, KernelError, Array]]:
         """Each array that is wrong, with where it is. A spoilt input comes first."""
-        given, found = flattened(self.given), []
+        given = flattened(self.given)
+        found = []
         returned = [id(given[name]) for name in self.expected]
         inputs = {
             name: array for name, array in self.before.items() if id(given[name]) not in returned
@@ -273,7 +285,8 @@ class Sized(Problem):
             words = filter(
                 None, [f"{difference.share(name, wrong)} {verb}", difference.pattern(wrong)]
             )
-            notes, remedy = difference.listing(name, got, wanted, wrong), ""
+            notes = difference.listing(name, got, wanted, wrong)
+            remedy = ""
             if name in inputs:
                 remedy = (
                     f'leave it alone; if it is scratch, let the reference return "{name}": None'

@@ -54,7 +54,8 @@ def _search(target: Target, chip: Chip, check: CheckAll) -> list[Row]:
 
     A grid that is a function, and a shape of several dimensions, belong to the kernel's indexing.
     """
-    cores, architecture = chip.cores, chip.architecture
+    cores = chip.cores
+    architecture = chip.architecture
     shares = (1, 2, 4, 8) if architecture.shares_cores else (0.25, 0.5, 1, 2)
     grids = {max(1, round(cores * share)) for share in shares}
     others = sorted(grids - {target.grid}) if isinstance(target.grid, int) else []

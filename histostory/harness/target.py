@@ -125,13 +125,16 @@ class Trial(NamedTuple):
 
     @property
     def kernel(self) -> Any:
-        kernel, bound = self.target.kernel, self.target.launch_bounds
+        kernel = self.target.kernel
+        bound = self.target.launch_bounds
         return kernel.with_launch_bounds(bound) if isinstance(kernel, Kernel) and bound else kernel
 
     def run(
         self, args: Sequence[Any], named: Mapping[str, Any], watchers: Sequence[Watcher] = ()
     ) -> Profile | None:
-        target, profiles, outer = self.target, list[Profile](), supervisor().launched
+        target = self.target
+        profiles = list[Profile]()
+        outer = supervisor().launched
         if isinstance(debugger := supervisor().debugger, WriteWatch):
             debugger.arrays = arrays_in(named, target.where)
         watching = supervised(device=self.device, watchers=watchers, launched=profiles.append)
@@ -148,7 +151,8 @@ class Trial(NamedTuple):
 
 def check(target: Target, problem: Problem, device: Device) -> tuple[Row, Outcome | None]:
     """A fault of the kernel becomes the row's error."""
-    outcome, extras = None, {} if target.origins is None else {"launch_from": target.origins}
+    outcome = None
+    extras = {} if target.origins is None else {"launch_from": target.origins}
     # A problem may load the kernel itself, as a folder's case does.
     with userfile.importable(target.path), target.overriding():
         trial = Trial(target, target.grid_for(problem), device)

@@ -22,7 +22,9 @@ class Variation:
         load: Callable[[Overrides], Target],
         check: Callable[[Target, str], Row],
     ) -> None:
-        self._name, self._load, self._check = name, load, check
+        self._name = name
+        self._load = load
+        self._check = check
         self._seen = Names()
         self._refusals: list[InputError] = []
         self._rows = 0  # that have come of a run, or of a kernel's own fault

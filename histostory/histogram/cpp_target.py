@@ -48,6 +48,7 @@ def load_cpp(path: Path, options: CppOptions) -> Target:
     if isinstance(dynamic_ub, int):
         kernel = kernel.with_dynamic_ub(dynamic_ub)
     origins = {part: origin for part, (_, origin) in written.items() if part != "dynamic UB"}
-    grid, block = sizes.get("grid"), sizes.get("block")
+    grid = sizes.get("grid")
+    block = sizes.get("block")
     bound = kernel.launch_bounds
     return Target(path.stem, kernel, source.where, grid, block, bound, path, origins=origins)

@@ -40,7 +40,8 @@ class DataSet:
         return hashlib.sha256("".join(self.sums.values()).encode()).hexdigest()[:12]
 
     def __str__(self) -> str:
-        binning, (lo, hi) = self.binning, self.binning.ends
+        binning = self.binning
+        (lo, hi) = self.binning.ends
         widened = f" (min = max = {binning.lo!s}, widened by 1)" if binning.is_widened else ""
         sizes = f"{plural(len(self.x), 'value')}, {plural(binning.bins, 'bin')}"
         return f"{self.name} ({sizes} from {lo!s} to {hi!s}{widened})"
@@ -50,7 +51,9 @@ class DataSet:
 
 
 def read_raw(path: Path, dtype: str, most: int) -> Array:
-    size, name, width = size_of(path), np.dtype(dtype).name, np.dtype(dtype).itemsize
+    size = size_of(path)
+    name = np.dtype(dtype).name
+    width = np.dtype(dtype).itemsize
     if size % width:
         raise InputError(f"{path} has {size:,} B, no whole number of {name}: is it cut short?")
     if size // width > most:
@@ -77,7 +80,8 @@ def load(folder: Path) -> DataSet:
     binning = Binning.checked(ends[0], ends[1], len(golden))
     data = DataSet(str(folder), read_raw(folder / X, "<f4", MOST_VALUES), binning)
     if wrong := int(np.count_nonzero(golden != data.golden)):
-        total, inside = int(golden.sum()), int(data.golden.sum())
+        total = int(golden.sum())
+        inside = int(data.golden.sum())
         hint = ""
         if total > len(data.x):
             hint = f" It counts {total:,} values and {X} holds {len(data.x):,}: is that cut short?"

@@ -13,7 +13,11 @@ from histostory.histogram.rule import Binning, check_size, chunks
 from histostory.ir.types import Array
 
 # The tutorial's data.
-SEED, SIZE, BINS, LOW, HIGH = 42, 1_000_000, 100, -10.0, 10.0
+SEED = 42
+SIZE = 1_000_000
+BINS = 100
+LOW = -10.0
+HIGH = 10.0
 
 _DRAWS: dict[str, Callable[[Generator, float, float, int], Array]] = {
     "uniform": lambda rng, lo, hi, n: rng.uniform(lo, hi, n),
@@ -31,15 +35,18 @@ def generate(
     low: float | None = None,
     high: float | None = None,
 ) -> DataSet:
-    low, high = LOW if low is None else low, HIGH if high is None else high
-    binning, rng = Binning.checked(low, high, bins), default_rng(seed)
+    low = LOW if low is None else low
+    high = HIGH if high is None else high
+    binning = Binning.checked(low, high, bins)
+    rng = default_rng(seed)
     check_size(size or 0)
     if distribution == "edges":
         x = _edges(binning, bins)
         x = np.resize(x, max(SIZE, len(x)) if size is None else size)
         rng.shuffle(x)
     else:
-        x, margin = np.empty(SIZE if size is None else size, np.float32), binning.is_widened
+        x = np.empty(SIZE if size is None else size, np.float32)
+        margin = binning.is_widened
         with np.errstate(over="ignore"):
             for part in chunks(x):
                 part[:] = _DRAWS[distribution](rng, low - margin, high + margin, len(part))
@@ -89,7 +96,8 @@ def from_values(x: Array, path: Path, bins: int, low: float | None, high: float 
             raise InputError(
                 f"{path} has no finite value to take a range from: give --min and --max"
             )
-        low, high = min(finite) if low is None else low, max(finite) if high is None else high
+        low = min(finite) if low is None else low
+        high = max(finite) if high is None else high
     try:
         return DataSet(str(path), x, Binning.checked(low, high, bins))
     except InputError as error:

@@ -36,7 +36,8 @@ def mismatch(
 
 def _mistakes(data: DataSet) -> Iterator[tuple[Array, str, str]]:
     """What each would add to the counts, its description, and the remedy."""
-    x, binning = data.x, data.binning
+    x = data.x
+    binning = data.binning
     lo, hi = binning.ends
 
     def in_bin(index: int, chosen: Array) -> Array:

@@ -20,7 +20,8 @@ class Counting(Problem):
     noun = "data set"
 
     def __init__(self, data: DataSet) -> None:
-        self._data, self.name = data, data.name
+        self._data = data
+        self.name = data.name
 
     def __str__(self) -> str:
         return str(self._data)
@@ -58,7 +59,8 @@ class Counting(Problem):
 
     def published(self, trial: Trial) -> Mapping[str, float]:
         """Only if kernel, launch, data and chip are all the published ones."""
-        published, setup = tutorial(), {"case": trial.target.case, "grid": trial.grid}
+        published = tutorial()
+        setup = {"case": trial.target.case, "grid": trial.grid}
         is_same = not trial.target.retuned and self._data.sums == published.extras["sha256"]
         if is_same and trial.device.chip == load_chip(cores=published.cores):
             for each in published.launches:

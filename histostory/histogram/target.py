@@ -30,7 +30,8 @@ def load_case(case: int) -> Target:
 def from_names(path: Path, names: dict[str, Any]) -> Target:
     """`names` are those that a Python file defines."""
     kernel = _kernel(path, names)
-    grid, bound = _launch_constant(path, names, "GRID", kernel), kernel.launch_bounds
+    grid = _launch_constant(path, names, "GRID", kernel)
+    bound = kernel.launch_bounds
     block = _launch_constant(path, names, "BLOCK", kernel) if bound else None
     return Target(path.stem, kernel, kernel.source.where, grid, block, bound, path)
 

@@ -22,8 +22,11 @@ from histostory.host.process import HostProcess
 from histostory.host.streams import Clock, RegionUse, Stream, Streams, StreamTask
 from histostory.runtime.device import Device
 
-_INVALID, _REPEATED_START = 100000, 100002
-_NO_DEVICE, _NO_MEMORY, _UNSUPPORTED = 107001, 207001, 207000
+_INVALID = 100000
+_REPEATED_START = 100002
+_NO_DEVICE = 107001
+_NO_MEMORY = 207001
+_UNSUPPORTED = 207000
 _SHOWN_LEAKS = 5
 
 
@@ -36,12 +39,17 @@ class Runtime(Platform):
         warn: Callable[[KernelWarning], None],
     ) -> None:
         super().__init__(device.chip)
-        self.process, self.device, self._warn = process, device, warn
+        self.process = process
+        self.device = device
+        self._warn = warn
         self.where = where  # of the call that is being served
-        self.heap, self.pinned = Heap(), Pinned(process)
+        self.heap = Heap()
+        self.pinned = Pinned(process)
         self.streams = Streams(Stream(0, where))
         self._handles = count(0x1000, 0x10)
-        self._is_initialized, self._device_users, self._last_error = False, 0, 0
+        self._is_initialized = False
+        self._device_users = 0
+        self._last_error = 0
         self._contexts: set[int] = set()
         self._events: dict[int, tuple[Clock, float]] = {}
 
@@ -179,7 +187,8 @@ class Runtime(Platform):
         return 0
 
     def hold_stream(self, handle: int, event: int) -> int:
-        stream, (clock, time_us) = self.stream(handle), self._event(event)
+        stream = self.stream(handle)
+        (clock, time_us) = self._event(event)
         stream.clock |= {key: max(over, stream.clock.get(key, 0)) for key, over in clock.items()}
         stream.time_us = max(stream.time_us, time_us)
         return 0
@@ -286,7 +295,8 @@ class Runtime(Platform):
         stream = self.stream(handle) if is_async else None
         if region := self._on_device(to, size, who):
             self._do(StreamTask(who, self.where, [RegionUse(region, True)]), stream)
-            region.data[:], region.written[:] = value & 0xFF, True
+            region.data[:] = value & 0xFF
+            region.written[:] = True
         elif size:
             self.pinned.require_unlent(self._on_host(to, size, who), True, who, self.where)
             self.process.write(to, bytes([value & 0xFF]) * size)
@@ -303,7 +313,8 @@ class Runtime(Platform):
             return 0
         if not to or not source:
             self.fail("bounds", f"{who} is given a null pointer")
-        target, origin = self._on_device(to, size, who), self._on_device(source, size, who)
+        target = self._on_device(to, size, who)
+        origin = self._on_device(source, size, who)
         if stream and not (target or origin):
             return self._refused(_UNSUPPORTED, "a copy within the host cannot be asynchronous")
         on_host = [(p, p == to) for p, region in ((to, target), (source, origin)) if not region]
@@ -342,10 +353,8 @@ class Runtime(Platform):
 
     def _require_written(self, who: str, region: HeapRange) -> None:
         """The host may mean to look only at the part that is written, so a gap is a warning."""
-        name, missing = (
-            region.allocation.name,
-            len(region.written) - np.count_nonzero(region.written),
-        )
+        name = region.allocation.name
+        missing = len(region.written) - np.count_nonzero(region.written)
         if not missing or not self.device.checks:
             return
         if missing == len(region.written):

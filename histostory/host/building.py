@@ -23,7 +23,8 @@ INCLUDE = Path(__file__).with_name("include")
 _FLAGS = "-std=gnu++17 -w -pthread -ffp-contract=off -fno-strict-aliasing".split()
 _ERROR = re.compile(r"^(.*?):(\d+):(?:\d+:)? (?:fatal )?error: (.*)", re.MULTILINE)
 _UNDEFINED = re.compile(r"undefined (?:reference to [`'](.*)'|symbol: (.*))")
-_MOST_CACHED, _SECONDS = 1000, 600
+_MOST_CACHED = 1000
+_SECONDS = 600
 
 
 class BuildError(Exception):
@@ -31,7 +32,8 @@ class BuildError(Exception):
 
     def __init__(self, message: str, where: Position | None) -> None:
         super().__init__(message, where)
-        self.message, self.where = message, where
+        self.message = message
+        self.where = where
 
 
 def compiler() -> list[str]:

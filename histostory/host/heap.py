@@ -21,7 +21,9 @@ _GRANULE = 32  # to which the 950's runtime rounds a size up
 
 class HeapBlock:
     def __init__(self, number: int, size: int, where: Position) -> None:
-        self.base, self.size, self.where = number * SPACING, size, where
+        self.base = number * SPACING
+        self.size = size
+        self.where = where
         self.data: Array = np.full(round_up(size, _GRANULE), GARBAGE, np.uint8)
         self.written: Array = np.zeros(len(self.data), bool)
         self.freed: Position | None = None

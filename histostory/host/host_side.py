@@ -63,7 +63,8 @@ class HostSide:
         stubs: list[KernelStub],
     ) -> None:
         """`stubs` gains its kernels, which their calls name by their places there."""
-        self.source, self._stubs = PreprocessedFile(path, defines, include, "marks.h"), stubs
+        self.source = PreprocessedFile(path, defines, include, "marks.h")
+        self._stubs = stubs
         for message, where in self.source.errors:
             raise InputError(f"the host side does not build: {message}\n  {where}")
         self._is_ndebug = "NDEBUG" in defines
@@ -72,7 +73,8 @@ class HostSide:
         self.outline = Outline(Edited(whole.tokens, "", self.source.prelude_end, edits).text, 0)
 
     def _device_edits(self, outline: Outline) -> Iterator[tuple[TokenRange, str]]:
-        tokens, kernels = outline.tokens, set(outline.kernels)
+        tokens = outline.tokens
+        kernels = set(outline.kernels)
         for each in outline.all:
             is_kernel = each.is_kernel or each in kernels
             if is_kernel and each.body is not None:
@@ -128,7 +130,8 @@ class HostSide:
         return {word for span in spans for word in outline.tokens.of(span)}
 
     def text(self, roots: Iterable[str]) -> bytes:
-        outline, tokens = self.outline, self.outline.tokens
+        outline = self.outline
+        tokens = self.outline.tokens
         kept = outline.reached(roots)
         edits = dict(_call_edits(tokens))
         edits |= {each.span: "" for each in outline.all if each not in kept}

@@ -34,7 +34,10 @@ class Launcher:
         include: Sequence[Path],
         stubs: Sequence[KernelStub],
     ) -> None:
-        self._paths, self._defines, self._include, self._stubs = paths, defines, include, stubs
+        self._paths = paths
+        self._defines = defines
+        self._include = include
+        self._stubs = stubs
         self._kernels: dict[str, Kernel | BlockKernel] = {}
         self.running: str | None = None  # the name of the kernel whose launch has not ended
 
@@ -73,7 +76,8 @@ class Launcher:
         numbers = _SETTINGS.unpack(process.read(given, _SETTINGS.size))
         shapes = 2 if isinstance(kernel, Kernel) else 1
         shape = [_trimmed(numbers[3 * n : 3 * n + 3]) for n in range(shapes)]
-        dynamic_ub, stream = numbers[3 * shapes], runtime.stream(numbers[3 * shapes + 3])
+        dynamic_ub = numbers[3 * shapes]
+        stream = runtime.stream(numbers[3 * shapes + 3])
         spans = struct.iter_unpack("2q", process.read(places, 16 * count))
         arguments = self._arguments(runtime, kernel, [process.read(*each) for each in spans])
         touched = HeapFootprint(runtime.heap, is_exact=len(runtime.streams.all) > 2)
@@ -96,7 +100,8 @@ class Launcher:
     def _arguments(
         self, runtime: Runtime, kernel: Kernel | BlockKernel, given: list[bytes]
     ) -> list[Packed]:
-        heap, parameters = runtime.heap, cast("CppSource", kernel.source).lowered.parameters
+        heap = runtime.heap
+        parameters = cast("CppSource", kernel.source).lowered.parameters
         if [each.type.size for each in parameters] != list(map(len, given)):
             summary = f"the arguments of `{self.running}` have other sizes on the host than on the "
             raise InputError(f"{summary}device; check any `#if` in their types\n  {runtime.where}")

@@ -22,7 +22,8 @@ class Platform:
     @property
     def attributes(self) -> dict[int, int]:
         """By aclrtDevAttr. Two vector cores go with each Cube."""
-        chip, threads = self._chip, self._chip.architecture.most_threads
+        chip = self._chip
+        threads = self._chip.architecture.most_threads
         cubes = chip.cores // 2
         return {
             101: cubes,

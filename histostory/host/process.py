@@ -51,7 +51,8 @@ def child(command: Sequence[str], **options: Any) -> Iterator["subprocess.Popen[
 
 class HostProcess:
     def __init__(self, process: "subprocess.Popen[bytes]", channel: socket.socket) -> None:
-        self._process, self._channel = process, channel
+        self._process = process
+        self._channel = channel
 
     @classmethod
     @contextmanager

@@ -37,7 +37,8 @@ class HostProgram:
     def __init__(
         self, paths: Sequence[Path], defines: Mapping[str, str], include: Sequence[Path]
     ) -> None:
-        self._paths, self._name = paths, paths[0].name
+        self._paths = paths
+        self._name = paths[0].name
         stubs: list[KernelStub] = []
         self._sides = [HostSide(each, defines, include, stubs) for each in paths]
         self._launcher = Launcher(paths, defines, include, stubs)
@@ -91,17 +92,16 @@ class HostProgram:
         summary = f"the host side does not build: {error.message}"
         notes = [note for side in self._sides for note in side.missing_headers]
         if names and _RUNTIMES.fullmatch(names[0]):
-            summary, notes = (
-                f"`{names[0]}` is not supported: our stand-in for the runtime lacks it",
-                [],
-            )
+            summary = f"`{names[0]}` is not supported: our stand-in for the runtime lacks it"
+            notes = []
         elif names and names[0] in _TILING_MACROS:
             summary = (
                 f"`{names[0]}` is not supported in a program: write the tiling as a plain struct"
             )
             notes = []
         elif names and (part := lacking_part(names[0])):
-            summary, notes = f"`{names[0]}` is not supported in host code: it belongs to {part}", []
+            summary = f"`{names[0]}` is not supported in host code: it belongs to {part}"
+            notes = []
         return InputError("\n  ".join([summary, *[str(where)] * bool(where), *notes]))
 
     def _position(self, file: str, line: int) -> Position:
@@ -122,8 +122,10 @@ class HostProgram:
     def _serve(
         self, process: HostProcess, device: Device, timeout: float
     ) -> KernelError | str | None:
-        start, warn = self._sides[0].source.start, partial(self._warn, device)
-        runtime, crash = Runtime(process, device, start, warn), ""
+        start = self._sides[0].source.start
+        warn = partial(self._warn, device)
+        runtime = Runtime(process, device, start, warn)
+        crash = ""
         try:
             while call := process.next_call(timeout):
                 if call.name == "crashed":

@@ -26,8 +26,10 @@ class RegionUse(NamedTuple):
     flags: Array | None = None  # which bytes of the whole allocation, if not all of the region
 
     def meets(self, other: "RegionUse") -> bool:
-        a, b = self.region, other.region
-        start, stop = max(a.start, b.start), min(a.stop, b.stop)
+        a = self.region
+        b = other.region
+        start = max(a.start, b.start)
+        stop = min(a.stop, b.stop)
         if (
             a.allocation is not b.allocation
             or start >= stop
@@ -47,7 +49,8 @@ class StreamTask(NamedTuple):
 
 class Stream:
     def __init__(self, handle: int, where: Position) -> None:
-        self.handle, self.where = handle, where
+        self.handle = handle
+        self.where = where
         self.clock: Clock = {handle: 0}  # what is over before its next task
         self.pending: dict[int, StreamTask] = {}  # by their numbers
         self.time_us = 0.0  # of its launches so far
@@ -102,7 +105,8 @@ class HeapFootprint(Watcher):
 
     def __init__(self, heap: Heap, is_exact: bool) -> None:
         """Unless `is_exact`, it keeps only the first and the last byte of each allocation."""
-        self._heap, self._is_exact = heap, is_exact
+        self._heap = heap
+        self._is_exact = is_exact
         self._uses: dict[tuple[HeapBlock, bool], RegionUse] = {}
 
     @property
@@ -112,7 +116,9 @@ class HeapFootprint(Watcher):
     def _note(self, buffer: Buffer, is_write: bool, start: int, stop: int) -> Array | None:
         allocation = self._heap.buffers[buffer]
         if use := self._uses.get((allocation, is_write)):
-            start, stop, flags = min(start, use.region.start), max(stop, use.region.stop), use.flags
+            start = min(start, use.region.start)
+            stop = max(stop, use.region.stop)
+            flags = use.flags
         else:
             flags = np.zeros(len(allocation.data), bool) if self._is_exact else None
         self._uses[allocation, is_write] = RegionUse(
@@ -126,7 +132,8 @@ class HeapFootprint(Watcher):
     def access(self, event: AccessEvent) -> None:
         if (allocation := self._heap.buffers.get(event.buffer)) is None:
             return
-        offset, size = event.offset, event.instr.type.size
+        offset = event.offset
+        size = event.instr.type.size
         is_write = not isinstance(event.instr, nodes.Load)
         known = self._uses.get((allocation, is_write))
         if known and not self._is_exact:

@@ -98,7 +98,8 @@ class Builder:
             # The powers of two up to 32 are the numbers that have one bit, and that among six.
             one_bit = self.compute(Op.EQ, self.compute(Op.POPC, width), Const.of(INT32, 1))
             small = self.compute(Op.LE, self.convert(width, UINT32), Const.of(UINT32, WARP))
-            valid, text = self.compute(Op.AND, one_bit, small), Text("a shuffle's width is {}")
+            valid = self.compute(Op.AND, one_bit, small)
+            text = Text("a shuffle's width is {}")
             self.check(valid, "arithmetic", text, width, remedy="use 1, 2, 4, 8, 16 or 32")
         result = Value(UINT32 if op is WarpOp.BALLOT else args[0].type)
         return self.emit(nodes.Warp(self.where, (result,), args, op))[0]
@@ -122,7 +123,8 @@ class Builder:
     def atomic(
         self, op: AtomicOp, pointer: Operand, values: Sequence[Operand], in_block: bool = False
     ) -> Operand:
-        kind, args = values[0].type, (pointer, *values)
+        kind = values[0].type
+        args = (pointer, *values)
         return self.emit(nodes.Atomic(self.where, (Value(kind),), args, kind, op, in_block))[0]
 
     def keep(self, value: Operand) -> None:
@@ -180,7 +182,8 @@ class Builder:
     @contextmanager
     def function_body(self) -> Iterator[Body]:
         """Like `nested`, but nothing that the caller has computed is visible."""
-        outer, self._available = self._available, {}
+        outer = self._available
+        self._available = {}
         try:
             with self.nested() as body:
                 self.reachable = True
@@ -241,12 +244,15 @@ class Builder:
         unroll: int | None = None,
         counted: bool = False,
     ) -> tuple[Operand, ...]:
-        args, carried = tuple(initial), tuple(parameters)
+        args = tuple(initial)
+        carried = tuple(parameters)
         return self._region(nodes.Loop(self.where, (), args, label, body, carried, unroll, counted))
 
     def _region(self, region: nodes.Region) -> tuple[Operand, ...]:
         """Returns its results. One that every exit takes from outside the region is just that."""
-        label, outcome, kept = region.label, list[Operand](), []
+        label = region.label
+        outcome = list[Operand]()
+        kept = []
         for index, choices in enumerate(zip(*(each.args for each in label.exits))):
             first = choices[0]
             is_outer = isinstance(first, Const) or first.serial < label.serial

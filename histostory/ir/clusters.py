@@ -12,7 +12,8 @@ from histostory.ir.nodes import Const, Operand, Special, Text
 from histostory.ir.opcodes import Op
 from histostory.ir.types import INT64, UINT64
 
-RANK, SIZE = "clusterRank", "clusterDim.x"
+RANK = "clusterRank"
+SIZE = "clusterDim.x"
 _WINDOW = 0x2C927 << 18  # bytes: beyond any 32-bit index, and well within a buffer's spacing
 _REMEDY = "test the rank first, or set the size: __cluster_dims__, or kernel.with_cluster(n)"
 _FIRST = 32  # the window of rank 0. A pointer that is mapped twice is then in none.
@@ -26,7 +27,8 @@ def uses_clusters(instr: nodes.Instr) -> bool:
 def mapped(builder: Builder, pointer: Operand, rank: Operand, size: Special) -> Operand:
     wide = builder.convert(rank, INT64)
     inside = builder.compute(Op.LT, *(builder.convert(each, UINT64) for each in (wide, size)))
-    text, remedy = Text("there is no block {} in a cluster of {}"), _REMEDY
+    text = Text("there is no block {} in a cluster of {}")
+    remedy = _REMEDY
     builder.check(inside, "bounds", text, rank, size, remedy=remedy)
     return builder.offset(pointer, builder.compute(Op.ADD, wide, Const.of(INT64, _FIRST)), _WINDOW)
 

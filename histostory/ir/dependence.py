@@ -18,7 +18,8 @@ class Dependence:
         self, body: Body, has_tensors: bool = False, outer: "Dependence | None" = None
     ) -> None:
         """`outer` is of a whole program, if the body is only some of its regions."""
-        self._has_tensors, self._outer = has_tensors, outer
+        self._has_tensors = has_tensors
+        self._outer = outer
         self.instructions: list[Instr] = []
         self.definition: dict[Operand, Instr] = {}
         self.parent: dict[Instr, Region | None] = {}
@@ -114,7 +115,9 @@ class Dependence:
         return self._origins[pointer]
 
     def _trace(self, pointer: Operand) -> frozenset[Operand] | None:
-        seen, roots, pending = set(), set[Operand](), [pointer]
+        seen = set()
+        roots = set[Operand]()
+        pending = [pointer]
         while pending:
             if (item := pending.pop()) in seen or item == nodes.NULL:
                 continue

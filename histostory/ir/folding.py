@@ -188,7 +188,8 @@ def _offset(
     if isinstance(index, Const) and isinstance(stride, Const):
         size = context.compute(Op.MUL, context.compute(Op.CONVERT, index, result=INT64), stride)
         if inner and constant_offset(inner) is not None:
-            pointer, size = inner.args[0], context.compute(Op.ADD, size, inner.args[1])
+            pointer = inner.args[0]
+            size = context.compute(Op.ADD, size, inner.args[1])
         if (pointer, size, ONE_BYTE) != args:
             return context.compute(op, pointer, size, ONE_BYTE, result=POINTER)
     elif inner and constant_offset(inner) is not None:

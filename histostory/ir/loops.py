@@ -42,7 +42,8 @@ class ExitTest(NamedTuple):
         return f"it compares a {self.kind}, which is always from {low:,} to {high:,}"
 
     def always_stays(self, limit: Array) -> Array:
-        op, compared = self.test.op, self.limit.type
+        op = self.test.op
+        compared = self.limit.type
         compare = function_of(op, (compared, compared), BOOL, None)
         low, high = (np.array(end, compared.storage) for end in self.kind.limits)
         limit = limit.astype(compared.storage)
@@ -55,7 +56,9 @@ class ExitTest(NamedTuple):
 
 class LoopAnalysis:
     def __init__(self, loop: Loop, whole: Dependence) -> None:
-        self.loop, self._whole, self._graph = loop, whole, Dependence([loop])
+        self.loop = loop
+        self._whole = whole
+        self._graph = Dependence([loop])
         code = self._graph.instructions
         inner = {each.label for each in code[1:] if isinstance(each, nodes.Region)}
         exits = [each for each in code if isinstance(each, nodes.Exit) and each.label not in inner]
@@ -65,7 +68,8 @@ class LoopAnalysis:
             read = self._read_by(instr)
             return [each for each in writes if read and read & whole.targets(each.args[0])]
 
-        self._exits, self._behind = exits, self._graph.behind(exits, feeders)
+        self._exits = exits
+        self._behind = self._graph.behind(exits, feeders)
         self.parameters = [each for each in loop.parameters if each in self._behind]
         self.reads = [each for each in code if each in self._behind and self._read_by(each)]
         self.reads_the_clock = any(isinstance(each, nodes.Intrinsic) for each in self._behind)
@@ -112,7 +116,8 @@ class LoopAnalysis:
         pending = [following]
         while pending:
             if (value := pending.pop()) not in sources and value is not parameter:
-                instr, is_whole = self._graph.definition.get(value), _is_integer(value)
+                instr = self._graph.definition.get(value)
+                is_whole = _is_integer(value)
                 sources[value] = self._graph.choices.get(value, ()) if instr else ()
                 if is_whole and isinstance(instr, Compute) and instr.op in (*STEPS, Op.SELECT):
                     sources[value] = instr.args
@@ -125,7 +130,8 @@ class LoopAnalysis:
     @cached_property
     def stride(self) -> Stride | None:
         code = (each for each in self.loop.body if not isinstance(each, Compute))
-        branch, last = next(code), self.loop.body[-1]
+        branch = next(code)
+        last = self.loop.body[-1]
         if not isinstance(branch, nodes.If) or branch.orelse[-1] not in self.loop.label.exits:
             return None
         test = self._graph.definition.get(branch.args[0])
@@ -178,7 +184,8 @@ class LoopAnalysis:
         counter, stop, step = (each.astype(np.float64) for each in values)
         step *= stride.sign
         direction = 1 if stride.op in (Op.LT, Op.LE) else -1
-        left, last = (stop - counter) / step, stop + step
+        left = (stop - counter) / step
+        last = stop + step
         low, high = getattr(stride.counter.type, "limits", (0, 0))
         is_sure = (step * direction > 0) & (left < _LONGEST_COUNT) & (low <= last) & (last <= high)
         return int(left.max()) + 2 if is_sure.all() else None
@@ -187,7 +194,8 @@ class LoopAnalysis:
 def _only_widens(instr: Instr) -> bool:
     if not isinstance(instr, Compute) or instr.op is not Op.CONVERT:
         return False
-    narrow, wide = instr.args[0].type, instr.results[0].type
+    narrow = instr.args[0].type
+    wide = instr.results[0].type
     assert isinstance(wide, Scalar)
     return isinstance(narrow, Scalar) and narrow.is_integer and all(map(wide.holds, narrow.limits))
 

@@ -42,7 +42,8 @@ def _gamma_pole(x: float) -> float:
     return math.copysign(math.inf, x) if x >= 0 else math.nan
 
 
-_sinpi, _cospi = _each(special.sinpi, _nan), _each(special.cospi, _nan)
+_sinpi = _each(special.sinpi, _nan)
+_cospi = _each(special.cospi, _nan)
 ROUTINES = {
     "sqrt": Routine(np.sqrt),
     "rsqrt": Routine(lambda x: 1 / np.sqrt(x)),

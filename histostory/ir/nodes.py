@@ -28,7 +28,8 @@ class Value:
     __slots__ = "ghost", "name", "serial", "type"
 
     def __init__(self, type: Type, name: str = "") -> None:
-        self.type, self.name = type, name
+        self.type = type
+        self.name = name
         self.serial = next(_serials)  # tells whether it was made before a region began
         self.ghost = False  # see Instr.ghost
 
@@ -62,7 +63,9 @@ class Allocation(Value):
     ) -> None:
         super().__init__(POINTER, name)
         self.serial = -1
-        self.space, self.holds, self.where = space, holds, where
+        self.space = space
+        self.holds = holds
+        self.where = where
         self.data, self.is_constant = data, is_constant  # what it starts with, if it is in GM
         self.is_dynamic = False  # whether it is the UB that the launch sizes
 
@@ -87,7 +90,9 @@ class Const:
         return np.frombuffer(self.data, self.type.storage)[0]
 
 
-TRUE, FALSE, NULL = Const.of(BOOL, True), Const.of(BOOL, False), Const.of(POINTER, 0)
+TRUE = Const.of(BOOL, True)
+FALSE = Const.of(BOOL, False)
+NULL = Const.of(POINTER, 0)
 ONE_BYTE = Const.of(INT64, 1)
 # Where a pointer comes from if the code does not tell: any tensor's buffer in UB, or GM that the
 # arguments only point to.

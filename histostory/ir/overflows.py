@@ -39,7 +39,9 @@ class Overflows:
 
     def _behind(self, values: Iterable[Operand]) -> Iterator[Operand]:
         """What they are computed from, also by way of the stack or UB."""
-        graph, pending, seen = self._graph, list(values), set[Operand]()
+        graph = self._graph
+        pending = list(values)
+        seen = set[Operand]()
         stores = [each for each in graph.instructions if isinstance(each, nodes.Store)]
         while pending:
             value = pending.pop()

@@ -66,7 +66,8 @@ class _Printer:
                     yield from (f"{'  ' * depth}else", *lines)
 
     def _instruction(self, instr: Instr) -> str:
-        word, args = type(instr).__name__.lower(), self._list(instr.args)
+        word = type(instr).__name__.lower()
+        args = self._list(instr.args)
         match instr:
             case nodes.Compute(op=Op.MATH):
                 return f"{instr.detail} {args}"

@@ -100,5 +100,6 @@ class ProbeBuilder:
 
     def emit(self, variables: Iterable[tuple[str, Form | None]]) -> None:
         forms = Fields({name: form for name, form in variables if form is not None})
-        where, operands = self._builder.where, tuple(self._operands)
+        where = self._builder.where
+        operands = tuple(self._operands)
         self._builder.emit(Probe(where, (), operands, nodes.Text(""), forms))

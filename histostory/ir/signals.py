@@ -91,7 +91,8 @@ class Signals:
         waited = reduce(or_, (flow.bits.get(read, 0) for read in in_loops), 0)
         waited = reduce(or_, (flow.deciding.get(read, 0) for read in polls), waited)
         masks = {access: flow.deciding.get(access, 0) | waited for access in accesses}
-        distinct, numbers = sorted(set(masks.values())), dict[tuple[bool, ...], int]()
+        distinct = sorted(set(masks.values()))
+        numbers = dict[tuple[bool, ...], int]()
         self.number: dict[Instr, int] = {}  # of each read that some access depends on
         for read in reads:
             if any(users := tuple(bool(mask & flow.bits[read]) for mask in distinct)):
@@ -119,7 +120,10 @@ class _Purposes:
         fences: list[nodes.Fence],
         in_loops: set[Instr],
     ) -> None:
-        self._graph, self._flow, self._accesses, self._fences = graph, flow, accesses, fences
+        self._graph = graph
+        self._flow = flow
+        self._accesses = accesses
+        self._fences = fences
         self._in_loops = in_loops
         self._places = {instr: place for place, instr in enumerate(graph.instructions)}
 
@@ -131,7 +135,8 @@ class _Purposes:
             return flags
         if not any(map(_is_test, self._users_of(read))):  # only what is computed from it later is
             return None
-        roots, is_data = self._graph.targets(read.args[0]), self._is_stored(read)
+        roots = self._graph.targets(read.args[0])
+        is_data = self._is_stored(read)
         own = {each for each in flags if roots & self._graph.targets(each.args[0])}
         found = {each for each in own if self._hands_over(read, each, is_data)}
         if not is_data:
@@ -178,7 +183,9 @@ class _Purposes:
 
     def _users_of(self, read: Instr) -> set[Instr]:
         """The instructions that its value reaches. A comparison or an address ends the way."""
-        graph, found, values = self._graph, set[Instr](), set[Operand](read.results)
+        graph = self._graph
+        found = set[Instr]()
+        values = set[Operand](read.results)
         pending = list(values)
         while pending:
             value = pending.pop()
@@ -216,7 +223,8 @@ class _Purposes:
 
         If the read's own value is used too, what is handed over must be in another array.
         """
-        graph, place = self._graph, self._places[signal]
+        graph = self._graph
+        place = self._places[signal]
         fences = [each for each in self._fences if _first_after(each, graph) < place]
         if not fences:
             return False
@@ -235,9 +243,11 @@ class _Purposes:
 
 def _first_after(instr: Instr, graph: Dependence) -> int:
     """The place of the first instruction that may run after it."""
-    first, outer = instr, graph.parent[instr]
+    first = instr
+    outer = graph.parent[instr]
     while outer:
-        first, outer = outer if isinstance(outer, nodes.Loop) else first, graph.parent[outer]
+        first = outer if isinstance(outer, nodes.Loop) else first
+        outer = graph.parent[outer]
     return graph.instructions.index(first)
 
 
@@ -275,7 +285,8 @@ def _comparisons(graph: Dependence, reads: Iterable[Instr]) -> dict[Instr, Instr
             users[arg].append(instr)
     found = {}
     for value, (user, *others) in ((value, uses) for value, uses in users.items() if uses):
-        read, is_whole = graph.definition[value], isinstance(value.type, Scalar)
+        read = graph.definition[value]
+        is_whole = isinstance(value.type, Scalar)
         if not others and getattr(user, "op", None) in COMPARISONS and is_whole:
             between = graph.instructions[
                 graph.instructions.index(read) : graph.instructions.index(user)
@@ -295,7 +306,8 @@ class _Flow:
         self.bits: dict[Instr, int] = {read: 1 << n for n, read in enumerate(reads)}
         self.tested = 0
         self.deciding: dict[Instr, int] = {}  # for each access, whether and where it happens
-        self._graph, self._regions = graph, dict[Label, nodes.Region]()
+        self._graph = graph
+        self._regions = dict[Label, nodes.Region]()
         # For a value, for what a root's memory holds, and for whether a loop goes on.
         self._masks: dict[object, int] = defaultdict(int)
         self._is_changing = bool(reads)

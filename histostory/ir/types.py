@@ -87,7 +87,8 @@ class Scalar:
 BOOL = Scalar("bool", Kind.BOOL, 1)
 INT8, INT16, INT32, INT64 = (Scalar(f"int{8 * n}", Kind.SIGNED, n) for n in (1, 2, 4, 8))
 UINT8, UINT16, UINT32, UINT64 = (Scalar(f"uint{8 * n}", Kind.UNSIGNED, n) for n in (1, 2, 4, 8))
-FLOAT16, FLOAT32 = Scalar("float16", Kind.FLOAT, 2), Scalar("float32", Kind.FLOAT, 4)
+FLOAT16 = Scalar("float16", Kind.FLOAT, 2)
+FLOAT32 = Scalar("float32", Kind.FLOAT, 4)
 BFLOAT16 = Scalar("bfloat16", Kind.FLOAT, 2, "bfloat16")
 FLOAT8_E4M3 = Scalar("float8_e4m3", Kind.FLOAT, 1, "float8_e4m3fn")
 FLOAT8_E5M2 = Scalar("float8_e5m2", Kind.FLOAT, 1, "float8_e5m2")
@@ -217,7 +218,8 @@ def firsts(keys: Array) -> Array:
 
 def lay_out(name: str, members: Iterable[tuple[str, Type]], alignment: int = 1) -> Record:
     """A record with C's layout, aligned to its widest member or to `alignment` if that is more."""
-    fields, size = [], 0
+    fields = []
+    size = 0
     for member, kind in members:
         size = round_up(size, kind.alignment)
         fields.append(Field(member, kind, size))
@@ -233,7 +235,8 @@ def vector(name: str, element: Scalar, length: int) -> Record:
     return Record(name, fields, size, size, packed=element.is_float and size == 4)
 
 
-HALF2, BFLOAT16X2 = vector("half2", FLOAT16, 2), vector("bfloat16x2", BFLOAT16, 2)
+HALF2 = vector("half2", FLOAT16, 2)
+BFLOAT16X2 = vector("bfloat16x2", BFLOAT16, 2)
 
 
 def array_of(element: Type, shape: Iterable[int]) -> Type:

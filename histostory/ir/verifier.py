@@ -71,7 +71,8 @@ class _Verifier:
         self.visible.update(values)
 
     def _instruction(self, instr: Instr, loop: nodes.Loop | None) -> None:
-        given, results = _types(instr.args), _types(instr.results)
+        given = _types(instr.args)
+        results = _types(instr.results)
         match instr:
             case nodes.Exit():
                 _require(instr.label in self._labels, instr, "leaves no region around it")
@@ -129,7 +130,9 @@ class _Verifier:
 
 
 def _computes(instr: nodes.Compute, given: list[Type], result: Type) -> bool:
-    op, first, detail = instr.op, given[0], instr.detail
+    op = instr.op
+    first = given[0]
+    detail = instr.detail
     if op is Op.SELECT:
         return given == [BOOL, result, result]
     if op is Op.EXTRACT:

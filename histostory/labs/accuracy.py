@@ -65,10 +65,13 @@ class Score(NamedTuple):
 
 
 def score(samples: Sequence[Sample], profiles: Iterable[Profile]) -> Score:
-    errors, held, widths = defaultdict(list), [], []
+    errors = defaultdict(list)
+    held = []
+    widths = []
     variants: dict[str, list[tuple[float, Profile]]] = defaultdict(list)
     for (experiment, published, _, _), profile in zip(samples, profiles):
-        low, high = profile.task_duration_low_us, profile.task_duration_high_us
+        low = profile.task_duration_low_us
+        high = profile.task_duration_high_us
         errors[experiment].append(abs(profile.task_duration_us / published.time_us - 1))
         held.append(low <= published.time_us <= high)
         widths.append(high / low)
@@ -80,5 +83,6 @@ def score(samples: Sequence[Sample], profiles: Iterable[Profile]) -> Score:
         for (a, ours), (b, theirs) in combinations(own, 2)
         if abs(math.log(a / b)) > math.log(APART)
     ]
-    ranked, trusted = [right for right, _ in pairs], [right for right, close in pairs if not close]
+    ranked = [right for right, _ in pairs]
+    trusted = [right for right, close in pairs if not close]
     return Score(dict(errors), ranked, trusted, fmean(held), median(widths))

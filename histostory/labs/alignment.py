@@ -18,7 +18,8 @@ from histostory.report.rows import Row
 from histostory.timing.counts import Metric
 from histostory.timing.profile import Profile
 
-_PUBLISHED_BYTES, _BYTES = 512 << 20, 1 << 19
+_PUBLISHED_BYTES = 512 << 20
+_BYTES = 1 << 19
 
 
 @asc.kernel(launch_bounds=2048)
@@ -36,7 +37,8 @@ def _launch(setup: Setup, bench: Bench) -> Profile:
 
     def run(size: int) -> Profile:
         source = np.random.default_rng(0).integers(0, 256, size, np.uint8)
-        target, n = np.zeros_like(source), size // record.itemsize
+        target = np.zeros_like(source)
+        n = size // record.itemsize
         profile = copy[1, 2048, bench()](target.view(record), source.view(record), n)
         expect(target, source, "the copy")
         return profile

@@ -10,7 +10,9 @@ from histostory.labs.experiment import Bench, expect
 from histostory.report.document import Document, Line, Table, micros
 from histostory.report.rows import Row
 
-_CORES, _SHARE, _BINS = 8, 512, 16
+_CORES = 8
+_SHARE = 512
+_BINS = 16
 _CELLS = 48  # of a timeline
 
 
@@ -63,13 +65,15 @@ def copy_the_total(x: Global, y: Global) -> None:
 
 def demonstrate(bench: Bench) -> tuple[list[Row], Document]:
     x = np.random.default_rng(0).integers(0, _BINS, _CORES * _SHARE, np.int32)
-    rows, lines = [], []
+    rows = []
+    lines = []
     for name, kernel in (
         ("a copy per value", copy_per_value),
         ("a copy per core", copy_per_core),
         ("the total, not the increment", copy_the_total),
     ):
-        right, y = kernel is not copy_the_total, np.zeros(_BINS, np.int32)
+        right = kernel is not copy_the_total
+        y = np.zeros(_BINS, np.int32)
         # The mistake is also a race, which would stop it before it shows its counts.
         profile = kernel[_CORES, bench(checks=right)](x, y)
         correct = np.array_equal(y, np.bincount(x, minlength=_BINS))

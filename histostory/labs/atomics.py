@@ -23,7 +23,8 @@ from histostory.report.rows import Row
 from histostory.timing.counts import Metric
 from histostory.timing.profile import Profile
 
-_BINS, _BYTES = 256, 262144
+_BINS = 256
+_BYTES = 262144
 
 
 @asc.function
@@ -78,12 +79,14 @@ def histogram_in_ub(x: asc.Array, y: asc.Array, n: int) -> None:
 
 
 def _add(setup: Setup, bench: Bench) -> Profile:
-    grid, block = setup["grid"], setup["block"]
+    grid = setup["grid"]
+    block = setup["block"]
     if setup["kernel"] == "ub":
         # The vendor's kernel neither initialises its counter nor reads it: there is no result.
         return add_in_ub[grid, block, bench(checks=False)](setup["used"])
     active = setup.get("active", grid * block)
-    elements, stride = setup.get("elements", 1), setup.get("stride", 1)
+    elements = setup.get("elements", 1)
+    stride = setup.get("stride", 1)
     counters = np.zeros(elements * stride, setup.get("type", "int32"))
     if setup["kernel"] == "staged":
         profile = add_in_stages[grid, block, bench()](counters)
@@ -95,7 +98,8 @@ def _add(setup: Setup, bench: Bench) -> Profile:
 
 
 def _histogram(setup: Setup, bench: Bench) -> Profile:
-    x, y = np.random.default_rng(0).integers(0, _BINS, _BYTES, np.uint8), np.zeros(_BINS, np.uint32)
+    x = np.random.default_rng(0).integers(0, _BINS, _BYTES, np.uint8)
+    y = np.zeros(_BINS, np.uint32)
     kernel = histogram_in_gm if setup["space"] == "GM" else histogram_in_ub
     profile = kernel[64, 2048, bench()](x, y, len(x))
     expect(y, np.bincount(x, minlength=_BINS), "the histogram")

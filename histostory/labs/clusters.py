@@ -22,7 +22,10 @@ from histostory.report.tables import caveats
 from histostory.timing.counts import Metric
 
 CHIP = "h100"
-_BINS, _VALUES, _GRID, _BLOCK = 1 << 16, 1 << 21, 32, 1024
+_BINS = 1 << 16
+_VALUES = 1 << 21
+_GRID = 32
+_BLOCK = 1024
 
 
 @asc.kernel

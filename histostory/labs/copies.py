@@ -10,7 +10,8 @@ from histostory.labs.experiment import Bench, Experiment, Setup, cpp_kernel, exp
 from histostory.runtime.device import Device
 from histostory.timing.profile import Profile
 
-_BLOCKS, _SIDE = 64, 8192
+_BLOCKS = 64
+_SIDE = 8192
 _PIECE = 16  # halves that stay together when a matrix is repacked
 
 
@@ -20,11 +21,13 @@ def _halves(seed: int) -> Array:
 
 
 def _add(setup: Setup, bench: Bench) -> Profile:
-    blocks, tile = setup["blocks"], setup["tile"]
+    blocks = setup["blocks"]
+    tile = setup["tile"]
     kernel = cpp_kernel("add", f"add<{setup.get('buffers', 1)}, {int('scalar' in setup)}>")
 
     def run(count: int, device: Device) -> Profile:
-        a, b = _halves(0), _halves(1)
+        a = _halves(0)
+        b = _halves(1)
         x, y, wanted = (np.resize(each, blocks * count) for each in (a, b, a + b))
         z = np.zeros_like(x)
         profile: Profile = kernel[blocks, device](x, y, z, count, tile, "bypass" in setup)
@@ -35,8 +38,10 @@ def _add(setup: Setup, bench: Bench) -> Profile:
 
 
 def _loads(setup: Setup, bench: Bench) -> Profile:
-    kernel, (rows, pitch) = cpp_kernel("loads", "loads"), setup["size"]
-    (tile_rows, tile_columns), (band_rows, small) = setup["tile"], setup["sample"]
+    kernel = cpp_kernel("loads", "loads")
+    (rows, pitch) = setup["size"]
+    (tile_rows, tile_columns) = setup["tile"]
+    (band_rows, small) = setup["sample"]
     walk = {
         "pitch": pitch,
         "tile_rows": tile_rows,
@@ -54,7 +59,8 @@ def _loads(setup: Setup, bench: Bench) -> Profile:
 
     # The timed launches store nothing, so a launch of one block shows what a tile holds.
     x[:band_rows] = np.resize(_halves(0), (band_rows, pitch))
-    last, right = np.zeros(setup["tile"], np.float16), walk["strips"] * tile_columns
+    last = np.zeros(setup["tile"], np.float16)
+    right = walk["strips"] * tile_columns
     kernel[1, unchecked](x[:band_rows], last, walk)
     expect(last, x[band_rows - tile_rows : band_rows, right - tile_columns : right], "a tile")
 
@@ -83,8 +89,11 @@ def _repack(setup: Setup, bench: Bench) -> Profile:
 
 
 def _route(setup: Setup, bench: Bench) -> Profile:
-    tokens, picks, columns = 2048, 8, 32
-    random, length = np.random.default_rng(0), tokens * picks
+    tokens = 2048
+    picks = 8
+    columns = 32
+    random = np.random.default_rng(0)
+    length = tokens * picks
     x = random.random((tokens, columns), np.float32)
     choices = random.random((tokens, picks)).argsort().astype(np.int32).ravel()
     job: dict[str, Any] = {

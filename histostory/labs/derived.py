@@ -69,7 +69,8 @@ def scaled(run: Callable[[int, Device], Profile], device: Device, small: int, si
     L2 shrinks with the data, so that the same share of the data fits into it. Pipe times are a
     block's, so if a larger size means more blocks, `run` should return them `per_core`.
     """
-    chip, works = device.chip, []
+    chip = device.chip
+    works = []
     for each in small, 2 * small:
         device.chip = _with_smaller_l2(chip, each / size)
         works.append(run(each, device).analysis.work)
@@ -92,7 +93,8 @@ def vector_time(profile: Profile) -> Profile:
 @dataclass(frozen=True)
 class _PerCore(_Derived):
     def predict(self, chip: Chip) -> Profile:
-        profile, blocks = self.run.predict(chip), max(1, self.geometry.blocks / chip.cores)
+        profile = self.run.predict(chip)
+        blocks = max(1, self.geometry.blocks / chip.cores)
         keys = "aiv_time_us", *(f"aiv_{pipe}_time_us" for pipe in _PIPES)
         figures = {key: getattr(profile, key) * blocks for key in keys}
         return self._own(profile, figures | {"task_duration_us": profile.task_duration_us})

@@ -20,7 +20,9 @@ from histostory.report.document import Line, Table
 from histostory.report.rows import Row
 from histostory.timing.profile import Profile
 
-_GRID, _BLOCK, _SEEDS = 4, 2048, 10
+_GRID = 4
+_BLOCK = 2048
+_SEEDS = 10
 
 
 @asc.function
@@ -98,7 +100,8 @@ def _values() -> Array:
 
 
 def _sum(kernel: str, bench: Bench, seed: int = 0) -> tuple[Profile, np.float32]:
-    x, result = _values(), np.zeros(1, np.float32)
+    x = _values()
+    result = np.zeros(1, np.float32)
     scratch = np.zeros(_GRID, np.float32), np.zeros(1, np.int32)
     profile = _KERNELS[kernel][_GRID, _BLOCK, bench(seed=seed)](x, *scratch, result)
     expect(result, x.sum(dtype=np.float64), "the sum", tolerance=1e-5)
@@ -121,7 +124,8 @@ def integer_sum(x: asc.Array, result: asc.Array) -> None:
 
 
 def _integers(setup: Setup, bench: Bench) -> Profile:
-    x, result = np.arange(4096, dtype=np.int32), np.zeros(1, np.int32)
+    x = np.arange(4096, dtype=np.int32)
+    result = np.zeros(1, np.int32)
     profile = integer_sum[4, 1024, bench()](x, result)
     expect(result[0], x.sum(), "the sum")
     return profile

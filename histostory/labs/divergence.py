@@ -10,8 +10,11 @@ from histostory.report.rows import Row
 from histostory.timing.counts import Metric
 from histostory.timing.profile import Profile
 
-_ROWS, _COLUMNS, _LONGEST = 8192, 1024, 64
-_GRID, _BLOCK = 8, 1024
+_ROWS = 8192
+_COLUMNS = 1024
+_LONGEST = 64
+_GRID = 8
+_BLOCK = 1024
 
 
 @asc.kernel
@@ -44,7 +47,8 @@ def _launch(setup: Setup, bench: Bench) -> Profile:
     starts = np.concatenate([[0], lengths.cumsum()]).astype(np.int32)
     chosen = [np.sort(random.choice(_COLUMNS, length, replace=False)) for length in lengths]
     columns = np.concatenate(chosen).astype(np.int32)
-    values, x = random.random(len(columns), np.float32), random.random(_COLUMNS, np.float32)
+    values = random.random(len(columns), np.float32)
+    x = random.random(_COLUMNS, np.float32)
     y = np.zeros(_ROWS, np.float32)
     kernel = thread_per_row if setup["per"] == "thread" else warp_per_row
     profile = kernel[_GRID, _BLOCK, bench()](starts, columns, values, x, y, _ROWS)

@@ -18,11 +18,15 @@ from histostory.labs.experiment import (
 )
 from histostory.timing.profile import Profile
 
-_SLOTS, _LOAD, _PRESENT = 1 << 20, 0.9, 0.8
-_VACANT, _LOCKED = 0, -1
+_SLOTS = 1 << 20
+_LOAD = 0.9
+_PRESENT = 0.8
+_VACANT = 0
+_LOCKED = -1
 _KEYS, _WORDS = 1 << 17, 4  # to insert, and in a slot
 _ODD = 0x1E3779B97F4A7C15
-_FIRST, _SECOND = np.uint64(0xFF51AFD7ED558CCD), np.uint64(0xC4CEB9FE1A85EC53)
+_FIRST = np.uint64(0xFF51AFD7ED558CCD)
+_SECOND = np.uint64(0xC4CEB9FE1A85EC53)
 
 
 def _mixed(key: Any) -> Any:
@@ -54,7 +58,8 @@ def lookup(table: asc.Array, queries: asc.Array, slots: asc.Array, words: int, l
 @lru_cache(1)
 def _data() -> tuple[Array, Array, Array]:
     """The keys by slot, the queries, and the slot of each."""
-    random, keys = np.random.default_rng(0), np.zeros(_SLOTS, np.uint64)
+    random = np.random.default_rng(0)
+    keys = np.zeros(_SLOTS, np.uint64)
     new: Array
     for new in np.array_split(random.integers(1, 1 << 62, int(_SLOTS * _LOAD), np.uint64), 32):
         slot = _mixed(new) % _SLOTS
@@ -62,7 +67,8 @@ def _data() -> tuple[Array, Array, Array]:
             is_free = keys[slot] == _VACANT
             keys[slot[is_free]] = new[is_free]
             lost = keys[slot] != new
-            new, slot = new[lost], (slot[lost] + 1) % _SLOTS
+            new = new[lost]
+            slot = (slot[lost] + 1) % _SLOTS
     wanted = random.choice(np.flatnonzero(keys), _SLOTS)
     is_absent = random.random(_SLOTS) > _PRESENT
     queries = np.where(is_absent, keys[wanted] + np.uint64(1 << 62), keys[wanted])
@@ -70,8 +76,10 @@ def _data() -> tuple[Array, Array, Array]:
 
 
 def look_up(setup: Setup, bench: Bench) -> Profile:
-    (keys, queries, wanted), words = _data(), setup["record_bytes"] // 8
-    table, slots = np.zeros(_SLOTS * words, np.uint64), np.zeros(_SLOTS, np.int32)
+    (keys, queries, wanted) = _data()
+    words = setup["record_bytes"] // 8
+    table = np.zeros(_SLOTS * words, np.uint64)
+    slots = np.zeros(_SLOTS, np.int32)
     table[::words] = keys
     profile = lookup[64, 512, bench()](table, queries, slots, words, _SLOTS - 1)
     expect(slots, wanted, "a slot")
@@ -115,9 +123,11 @@ def colliding_keys(n: int) -> Array:
 
 def _insert(setup: Setup, bench: Bench) -> Profile:
     def run(n: int) -> Profile:
-        keys, slots = colliding_keys(n), 2 * n
+        keys = colliding_keys(n)
+        slots = 2 * n
         values = np.arange(n * setup["dim"], dtype=np.float32).reshape(n, -1)
-        table, rows = np.zeros(slots * _WORDS, np.int64), np.zeros((slots, setup["dim"]), "f4")
+        table = np.zeros(slots * _WORDS, np.int64)
+        rows = np.zeros((slots, setup["dim"]), "f4")
         profile = insert[64, 512, bench()](table, rows, keys, values, n)
         expect(rows[np.argsort(table[::_WORDS])[n:]], values, "a row")
         return profile

@@ -12,12 +12,15 @@ _BLOCKS = 64
 
 
 def _modulo(setup: Setup, bench: Bench) -> Profile:
-    kernel, tile = cpp_kernel("floor_mod", f"floor_mod<{setup['way']}>"), 8192
+    kernel = cpp_kernel("floor_mod", f"floor_mod<{setup['way']}>")
+    tile = 8192
 
     def run(tiles: int, device: Device) -> Profile:
-        random, count = np.random.default_rng(0), _BLOCKS * tiles * tile
+        random = np.random.default_rng(0)
+        count = _BLOCKS * tiles * tile
         x = random.integers(-100_000, 100_001, count, np.int32)
-        y, z = random.integers(-127, 128, count, np.int32), np.zeros_like(x)
+        y = random.integers(-127, 128, count, np.int32)
+        z = np.zeros_like(x)
         y[y == 0] = 7
         profile: Profile = kernel[_BLOCKS, device](x, y, z, tiles)
         expect(z, x % y, "the remainder")
@@ -39,7 +42,8 @@ def _divide(setup: Setup, bench: Bench) -> Profile:
 
 
 def _transpose(setup: Setup, bench: Bench) -> Profile:
-    kernel, side = cpp_kernel("transpose", setup["kernel"]), 1024
+    kernel = cpp_kernel("transpose", setup["kernel"])
+    side = 1024
     x = np.arange(side * side, dtype=np.float32).reshape(side, side)
     profile: Profile = kernel[setup["blocks"], bench()](x, z := np.zeros_like(x), side)
     expect(z, x.T, "the matrix")
@@ -47,13 +51,16 @@ def _transpose(setup: Setup, bench: Bench) -> Profile:
 
 
 def _queued_insert(setup: Setup, bench: Bench) -> Profile:
-    kernel, dim = cpp_kernel("queued_insert", "insert"), setup["dim"]
+    kernel = cpp_kernel("queued_insert", "insert")
+    dim = setup["dim"]
 
     def run(count: int, device: Device) -> Profile:
-        keys, slots = colliding_keys(count), 2 * count
+        keys = colliding_keys(count)
+        slots = 2 * count
         values = np.arange(count * dim, dtype=np.float32).reshape(count, dim)
         order = np.random.default_rng(0).permutation(count)
-        table, rows = np.zeros((slots, 4), np.int64), np.zeros((slots, dim), np.float32)
+        table = np.zeros((slots, 4), np.int64)
+        rows = np.zeros((slots, dim), np.float32)
         sizes = count, slots, dim, min(512, count // _BLOCKS)
         profile: Profile = kernel[_BLOCKS, device](table, rows, keys[order], values[order], *sizes)
         taken = np.argsort(table[:, 0])[count:]

@@ -65,7 +65,8 @@ def gather_part(source: asc.Array, index: asc.Array, out: asc.Array, size: int, 
 
 def _gathered(launch: Callable[..., Profile], size: int, n: int) -> Profile:
     random = np.random.default_rng(0)
-    source, index = random.random(size, np.float32), random.integers(0, size, n, np.uint32)
+    source = random.random(size, np.float32)
+    index = random.integers(0, size, n, np.uint32)
     profile = launch(source, index, out := np.zeros(n, np.float32), size, n)
     expect(out, source[index], "the gather")
     return profile
@@ -101,7 +102,8 @@ EXPERIMENTS = (
 
 
 def lesson(bench: Bench) -> Lesson:
-    rows, cores = EXPERIMENTS[0].lesson_rows(bench), EXPERIMENTS[0].bench(bench)().cores
+    rows = EXPERIMENTS[0].lesson_rows(bench)
+    cores = EXPERIMENTS[0].bench(bench)().cores
 
     def busy(row: Row) -> int:
         return min(cores, work_of(row).counts.geometry.blocks)

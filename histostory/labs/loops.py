@@ -7,7 +7,8 @@ from histostory.timing.profile import Profile
 
 
 def _group_sum(setup: Setup, bench: Bench) -> Profile:
-    x, result = np.arange(4096, dtype=np.int32), np.zeros(1, np.int32)
+    x = np.arange(4096, dtype=np.int32)
+    result = np.zeros(1, np.int32)
     profile = cpp_kernel("group_sum", "sum")[4, 1024, bench()](x, result)
     expect(result[0], x.sum(), "the sum")
     return profile
@@ -35,7 +36,8 @@ def _turns(setup: Setup, bench: Bench) -> Profile:
 def _row_shares(setup: Setup, bench: Bench) -> Profile:
     width = setup["size"]
     x = np.random.default_rng(0).integers(1, 100, (64, 8192), np.uint32)
-    sums, y = np.zeros(64, np.uint32), np.zeros_like(x)
+    sums = np.zeros(64, np.uint32)
+    y = np.zeros_like(x)
     how = setup["block"], setup.get("padded", False), width * setup.get("constant", 0)
     profile = cpp_kernel("row_shares", template("shares", *how))[64, bench()](x, sums, y, width)
     rows = x[:, :width]

@@ -42,9 +42,11 @@ _KERNELS = {"store": (store, 8), "load": (load, 8), "scale": (scale, 16)}  # byt
 def _stream(name: str, threads: int, blocks: int, device: Device) -> Profile:
     """Two and four rounds of blocks give the time of each further one."""
     kernel = _KERNELS[name][0].with_dynamic_ub(SHARED_PER_SM // blocks - SHARED_RESERVED)
-    at_once, profiles = device.cores * blocks, []
+    at_once = device.cores * blocks
+    profiles = []
     for grid in 2 * at_once, 4 * at_once:
-        a, b = np.zeros(grid * threads, np.int64), np.full(grid * threads, 3)
+        a = np.zeros(grid * threads, np.int64)
+        b = np.full(grid * threads, 3)
         profiles.append(kernel[grid, threads, device](a, b))
         expect(a, np.full(len(a), 0 if name == "load" else 6), "the stream")
     short, long = profiles
@@ -58,11 +60,14 @@ def _stream(name: str, threads: int, blocks: int, device: Device) -> Profile:
 
 
 def streams(device: Device) -> list[Row]:
-    published, rows = tomli.loads((PUBLISHED / "gpu_stream.toml").read_text("utf-8")), []
-    most, is_published = device.chip.gm_gb_per_s, device.chip == load_chip(CHIP)
+    published = tomli.loads((PUBLISHED / "gpu_stream.toml").read_text("utf-8"))
+    rows = []
+    most = device.chip.gm_gb_per_s
+    is_published = device.chip == load_chip(CHIP)
     for name, (_, moved) in _KERNELS.items():
         for (threads, blocks), rate in zip(published["shapes"], published[name]):
-            profile, size = _stream(name, threads, blocks, device), moved * _ELEMENTS / 1000
+            profile = _stream(name, threads, blocks, device)
+            size = moved * _ELEMENTS / 1000
             measured = rate if is_published else None
             row = replace(
                 Row.of(profile), name=f"{name}, {threads} × {blocks}", grid=_ELEMENTS // threads
@@ -84,7 +89,9 @@ def bandwidths(rows: list[Row]) -> Table:
     lines: list[list[Cell]] = []
     for row in rows:
         assert row.profile
-        profile, ours, theirs = row.profile, row.extras["gb_per_s"], row.extras["measured_gb_per_s"]
+        profile = row.profile
+        ours = row.extras["gb_per_s"]
+        theirs = row.extras["measured_gb_per_s"]
         spread = f"{row.extras['low_gb_per_s']:.0f}-{row.extras['high_gb_per_s']:.0f}"
         against = [str(theirs), percent(ours / theirs - 1, signed=True)] if theirs else [ABSENT] * 2
         lines.append(

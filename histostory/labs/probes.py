@@ -64,7 +64,8 @@ def _rates() -> Iterator[Microbenchmark]:
     for name in "dependent_shuffle", "stack_load":
         yield _slope(name, 1, published["passes"][name], getattr(kernels, name), group="latency")
     for tests, ns in enumerate(published["passes"]["ring"]):
-        name, step = f"adds under {tests} tests", kernels.RING[tests]
+        name = f"adds under {tests} tests"
+        step = kernels.RING[tests]
         yield _slope(name, 32, ns, kernels.ring, step, group="other arithmetic")
 
 

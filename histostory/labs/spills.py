@@ -8,7 +8,8 @@ from histostory.timing.profile import Profile
 
 def _softmax(setup: Setup, bench: Bench) -> Profile:
     x = np.random.default_rng(0).uniform(-2, 2, (8192, 197)).astype(np.float16)
-    y, powers = np.zeros_like(x), np.exp(x.astype(np.float32))
+    y = np.zeros_like(x)
+    powers = np.exp(x.astype(np.float32))
     profile = cpp_kernel("warp_softmax", "softmax")[64, bench()](x, y, *x.shape)
     expect(y, powers / powers.sum(axis=1, keepdims=True), "the softmax", tolerance=2e-3)
     return profile

@@ -17,7 +17,8 @@ from histostory.labs.experiment import (
 )
 from histostory.timing.profile import Profile
 
-_ANGLES, _TABLE = 16, 8192
+_ANGLES = 16
+_TABLE = 8192
 
 
 @asc.kernel(launch_bounds=2048)
@@ -135,7 +136,8 @@ def look_up_with_hints(angles: Array, table: Array, out: Array, n: int) -> None:
 
 def _hints(setup: Setup, bench: Bench) -> Profile:
     angles = (2 * np.pi / _TABLE * np.arange(65536)).astype(np.float32)
-    table, out = np.sin(np.pi / _TABLE * np.arange(_TABLE)).astype(np.float32), 0 * angles
+    table = np.sin(np.pi / _TABLE * np.arange(_TABLE)).astype(np.float32)
+    out = 0 * angles
     kernel = (look_up_with_hints if setup["hints"] else look_up).with_dynamic_ub(216 << 10)
     profile = kernel[1, 1024, bench()](angles, table, out, len(out))
     expect(out + 2, np.sin(angles) + 2, "a sine", tolerance=1e-4)

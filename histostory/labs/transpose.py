@@ -22,7 +22,10 @@ from histostory.runtime.device import Device
 from histostory.timing.counts import Metric
 from histostory.timing.profile import Profile
 
-_SIDE, _TILE, _PADDED, _LOADS = 1024, 32, 34, 100
+_SIDE = 1024
+_TILE = 32
+_PADDED = 34
+_LOADS = 100
 
 
 @asc.kernel
@@ -130,7 +133,8 @@ _KERNELS = {
 
 def _launch(setup: Setup, bench: Bench) -> Profile:
     source = np.arange(_SIDE * _SIDE, dtype=np.float32)
-    out, block = np.zeros_like(source), tuple(setup["block"])
+    out = np.zeros_like(source)
+    block = tuple(setup["block"])
     kernel = _KERNELS[setup["kernel"]].with_launch_bounds(int(np.prod(block)))
     options = {"columns": setup["columns"]} if "columns" in setup else {}
     grid = tuple(np.ravel(setup["grid"]).tolist())
@@ -158,7 +162,8 @@ def strided_loads(out: Array, stride: int, loads: bool) -> None:
 
 def bank_probes(device: Device) -> Iterator[tuple[int, int, Profile, Profile]]:
     """For each stride: the measured cycles, and the launches without and with the loads."""
-    published, out = EXPERIMENTS[0].publication.extras["bank_conflict"], np.zeros(32, np.float32)
+    published = EXPERIMENTS[0].publication.extras["bank_conflict"]
+    out = np.zeros(32, np.float32)
     for stride, cycles in zip(published["strides"], published["cycles"]):
         without, loading = (strided_loads[1, 32, device](out, stride, on) for on in (False, True))
         expect(out, np.full(32, _LOADS), "the sum")

@@ -52,8 +52,10 @@ def _softmax(setup: Setup, bench: Bench) -> Profile:
 
 
 def _long_division(setup: Setup, bench: Bench) -> Profile:
-    random, pairs = np.random.default_rng(0), setup["pairs"]
-    x, y = random.integers(0, 1 << 60, 10240), random.integers(1, 1 << 40, 10240)
+    random = np.random.default_rng(0)
+    pairs = setup["pairs"]
+    x = random.integers(0, 1 << 60, 10240)
+    y = random.integers(1, 1 << 40, 10240)
     z = np.zeros_like(x)
     # The checks would stop the pairs, whose stores overlap as the measured ones do.
     device = bench(checks=False) if pairs else bench()

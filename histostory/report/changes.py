@@ -58,7 +58,8 @@ def against_baseline(
 ) -> Document:
     lines = []
     for row in rows:
-        before, change = row.extras["baseline_us"], row.extras["change_percent"]
+        before = row.extras["baseline_us"]
+        change = row.extras["change_percent"]
         shown = percent(None if change is None else change / 100, 1, signed=True)
         verdict = _verdict(row, tolerance_percent)
         lines.append([row.name, micros(before), micros(row.time_us), shown, verdict])

@@ -30,7 +30,8 @@ def traffic(profile: Profile) -> Document:
         document.append(Table(headers, rows))
     if len(lines) > len(largest):
         document.append(Line(f"These are the {len(largest)} largest of {len(lines)} that copy."))
-    read, written = profile.gm_read_bytes, profile.gm_write_bytes
+    read = profile.gm_read_bytes
+    written = profile.gm_write_bytes
     rate = _rate((read + written) / profile.task_duration_us / 1000)
     text = f"GM: {read:,} B read and {written:,} B written, {rate} GB/s over the whole launch"
     return [*document, Line(text)]

@@ -25,7 +25,8 @@ from histostory.report.rows import Row
 from histostory.report.tables import caveats, launch_of, range_of
 from histostory.timing.profile import Analysis, LineCounters, Profile, Roofline, in_sequence
 
-_MOST_LINES, _SOURCE_WIDTH = 8, 36
+_MOST_LINES = 8
+_SOURCE_WIDTH = 36
 
 
 def explain(profile: Profile) -> None:
@@ -115,7 +116,8 @@ def _verdict(profile: Profile) -> str:
 
 
 def _launch(row: Row, facts: Analysis) -> str:
-    used, architecture = min(facts.work.geometry.blocks, facts.chip.cores), facts.chip.architecture
+    used = min(facts.work.geometry.blocks, facts.chip.cores)
+    architecture = facts.chip.architecture
     text = (
         f"{sentence(launch_of(row))}; {used} of {facts.chip.cores} {architecture.wording('cores')}"
     )
@@ -132,7 +134,8 @@ def _ranked(shares: Mapping[str, float]) -> list[list[Cell]]:
 
 
 def _units_and_states(profile: Profile) -> Table:
-    units, states = _ranked(profile.busy), _ranked(profile.warp_states)
+    units = _ranked(profile.busy)
+    states = _ranked(profile.warp_states)
     headers = ["<Speed of light", "Busy", ""]
     if not states:
         return Table(headers, units)

@@ -73,10 +73,12 @@ class _ShrinkingBar:
 
 def _rich_table(table: Table, console: Console) -> RichTable:
     """Words wrap and bars shrink; numbers overflow instead."""
-    headers, columns = [header.removeprefix("<") for header in table.headers], []
+    headers = [header.removeprefix("<") for header in table.headers]
+    columns = []
     rich = RichTable(box=box.SIMPLE_HEAD, show_header=any(headers), show_edge=False, pad_edge=False)
     for index, header in enumerate(headers):
-        cells, title = [row[index] for row in table.rows], _text(header, "", console)
+        cells = [row[index] for row in table.rows]
+        title = _text(header, "", console)
         longest = max([1, *(len(str(cell)) for cell in cells if isinstance(cell, Bar))])
         shown = [
             _ShrinkingBar(c, longest) if isinstance(c, Bar) else _cell(c, console) for c in cells

@@ -23,7 +23,8 @@ def _shown(key: str, value: float | None) -> str:
 def beside(profile: Profile, measured: Mapping[str, float]) -> Table:
     rows = []
     for key in PROFILE_KEYS:
-        ours, theirs = getattr(profile, key), measured.get(key)
+        ours = getattr(profile, key)
+        theirs = measured.get(key)
         if key.startswith(("task_duration_us", "aiv", "l2")):
             error = percent(ours / theirs - 1, 1, signed=True) if theirs else ABSENT
             name = _NAMES.get(key, key.replace("_us", ", µs"))
@@ -32,7 +33,8 @@ def beside(profile: Profile, measured: Mapping[str, float]) -> Table:
 
 
 def against_msprof(profile: Profile, name: str, measured: Mapping[str, float]) -> Document:
-    work, chip = profile.analysis.work, profile.analysis.chip
+    work = profile.analysis.work
+    chip = profile.analysis.chip
     document: Document = [
         Line(f"{work.name}, measured as {name}", "bold"),
         beside(profile, measured),

@@ -200,7 +200,8 @@ def timelines(profiles: Sequence[Profile], path: Path) -> None:
                 axes.set_ylabel(sentence(reworded("core")))
             else:
                 axes.set_yticks(range(rows), names)
-            row_of, first = Row.of(profile), f"Launch {number + 1}, " if len(profiles) > 1 else ""
+            row_of = Row.of(profile)
+            first = f"Launch {number + 1}, " if len(profiles) > 1 else ""
             time = f"{micros(row_of.time_us)} µs predicted, range {spread(profile)}"
             heading = (
                 f"{first}{printable(row_of.name)}: {reworded(title)}\n{launch_of(row_of)}; {time}"

@@ -9,7 +9,8 @@ from histostory.timing.registers import Registers
 
 
 def on_h100(result: Occupancy, cluster: int | None) -> Document:
-    blocks, most = result.blocks_per_sm, max(result.limits.values())
+    blocks = result.blocks_per_sm
+    most = max(result.limits.values())
     outcome = f"{plural(blocks, 'block')} per SM, {percent(result.occupancy, 1)} occupancy"
     outcome = outcome if blocks else "the block cannot launch"
     rows: list[list[Cell]] = [
@@ -42,14 +43,13 @@ def clusters(result: Occupancy, size: int) -> int:
 def on_ascend(
     threads: int, registers: int, shared: int, cluster: int | None, chip: Chip
 ) -> Document:
-    ub, most = chip.simt_ub_kib * 1024, chip.architecture.most_threads
+    ub = chip.simt_ub_kib * 1024
+    most = chip.architecture.most_threads
     if threads > most or shared > ub:
         limit = f"{most} threads" if threads > most else f"{ub:,} B of UB"
         return [Line(f"Ascend 950: the block cannot launch; the limit is {limit}", "bold")]
-    held, warps = (
-        Registers(registers, chip.architecture.register_cap(threads)),
-        ceil_div(threads, WARP),
-    )
+    held = Registers(registers, chip.architecture.register_cap(threads))
+    warps = ceil_div(threads, WARP)
     fit = f"{held.spilled} spill, to {held.stack_bytes} B of stack" if held.spilled else "no spill"
     cache = chip.data_cache_bytes(shared) >> 10
     rows = [

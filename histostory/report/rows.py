@@ -29,8 +29,10 @@ class Row:
     @classmethod
     def of(cls, profile: Profile) -> "Row":
         """The row of a launch that is known only by its profile."""
-        work, chip = profile.analysis.work, profile.analysis.chip
-        grid, block = _trimmed(work.geometry.grid), _trimmed(work.geometry.block)
+        work = profile.analysis.work
+        chip = profile.analysis.chip
+        grid = _trimmed(work.geometry.grid)
+        block = _trimmed(work.geometry.block)
         bound = work.launch_bounds
         return cls(work.name, profile, None, grid, block if bound else None, bound, chip_id=chip.id)
 

@@ -59,7 +59,8 @@ def point_of(row: Row, varied: Iterable[str]) -> str:
 
 
 def _cells(row: Row) -> dict[str, str]:
-    profile, bound = row.profile, row.launch_bounds
+    profile = row.profile
+    bound = row.launch_bounds
     registers = _registers(row)
     return {
         "Grid": shape(row.grid),
@@ -78,7 +79,8 @@ def _cells(row: Row) -> dict[str, str]:
 
 def sweep_table(rows: Sequence[Row], registers: bool, varied: Sequence[str] = ()) -> Document:
     """With `registers`, the columns about them take the place of the measurements and bars."""
-    best, cells = best_of(rows), [_cells(row) for row in rows]
+    best = best_of(rows)
+    cells = [_cells(row) for row in rows]
     hidden = ("Measured", "Error") if registers else ("Reg", "Stack", "<Verdict")
     headers = [
         h for h in cells[0] if not h.startswith(hidden) and any(c[h] != ABSENT for c in cells)
@@ -143,8 +145,10 @@ def _why_slower(row: Row, best: Row) -> str | None:
     alike = alike and row.extras.get("defines") == best.extras.get("defines")
     if not (alike and row.passed and row.profile and best.profile):
         return None
-    facts, fewer = row.profile.analysis, best.profile.analysis.work.geometry.blocks
-    blocks, cores = facts.work.geometry.blocks, facts.chip.cores
+    facts = row.profile.analysis
+    fewer = best.profile.analysis.work.geometry.blocks
+    blocks = facts.work.geometry.blocks
+    cores = facts.chip.cores
     if blocks <= fewer or micros(row.time_us) == micros(best.time_us):
         return None
     if blocks <= cores or facts.per_core > 1:

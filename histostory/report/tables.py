@@ -119,7 +119,8 @@ def figures_of(row: Row, profile: Profile) -> Document:
         facts.append(["Stack bytes (estimate)", str(profile.stack_bytes)])
     figures = Table(["<msprof", "Predicted µs", "Ratio", ""], lines)
     if len(row.published) > 1:
-        figures, facts = beside(profile, row.published), facts[2:]
+        figures = beside(profile, row.published)
+        facts = facts[2:]
     document: Document = [figures, Table(["<", ""], facts), range_of(profile), *caveats([row])]
     if row.measured_us:
         error = percent(row.miss, 1, signed=True)

@@ -125,8 +125,12 @@ class BlockLaunch:
         device: Device,
         dynamic_ub: int,
     ) -> None:
-        self._compiled, self._program, self._launch = compiled, compiled.program, launch
-        self._geometry, self._device, self._dynamic_ub = geometry, device, dynamic_ub
+        self._compiled = compiled
+        self._program = compiled.program
+        self._launch = launch
+        self._geometry = geometry
+        self._device = device
+        self._dynamic_ub = dynamic_ub
         parameters = self._program.program.parameters
         self._inputs: dict[Operand, Any] = {
             e: inputs[e.name] for e in parameters if e.name in inputs
@@ -136,11 +140,14 @@ class BlockLaunch:
         self._allocate()
 
     def _allocate(self) -> None:
-        launch, program, memory = self._launch, self._program, self._launch.memory
+        launch = self._launch
+        program = self._program
+        memory = self._launch.memory
         in_ub = [each for each in program.allocations if each.space is Space.UB]
         limit = (launch.chip.simt_ub_kib if program.calls else launch.chip.aicore_ub_kib) * 1024
         for each in sorted(in_ub, key=lambda each: each.is_dynamic):
-            holds, address = each.holds, launch.static_bytes
+            holds = each.holds
+            address = launch.static_bytes
             if each.is_dynamic:
                 element = UINT8 if self._dynamic_ub % holds.size else holds
                 holds = ArrayOf(element, self._dynamic_ub // element.size)
@@ -158,7 +165,8 @@ class BlockLaunch:
         users = (i for i in program.graph.instructions if not isinstance(i, nodes.Declare))
         in_use = {arg for instr in users for arg in instr.args}
         sizes = {e: round_up(e.holds.size, BLOCK) + BLOCK for e in program.locals if e in in_use}
-        launch.stack, address = CoreMemory(memory, launch.slots, sum(sizes.values()), True), 0
+        launch.stack = CoreMemory(memory, launch.slots, sum(sizes.values()), True)
+        address = 0
         for each, size in sizes.items():
             self._place(each, launch.stack.view(each.name, address, each.holds))
             address += size
@@ -170,7 +178,8 @@ class BlockLaunch:
         self._inputs[allocation] = np.int64(buffer.base)
 
     def _buffers(self, roots: Iterable[Operand]) -> set[Buffer]:
-        memory, found = self._launch.memory, set()
+        memory = self._launch.memory
+        found = set()
         for root in roots:
             if root is nodes.TENSORS:
                 found |= {self._launch.tensors, memory.buffers[0]} - {memory.nowhere}
@@ -182,7 +191,9 @@ class BlockLaunch:
 
     def run(self, has_addresses: bool) -> BlockWork:
         """With `has_addresses`, a small number is a pointer into UB."""
-        launch, program, compiled = self._launch, self._program, self._compiled
+        launch = self._launch
+        program = self._program
+        compiled = self._compiled
         if has_addresses:
             launch.memory.buffers[0] = launch.ub.whole
         written = self._buffers(program.reached(program.graph.instructions, True))
@@ -245,9 +256,11 @@ class BlockLaunch:
         return code.need_of[call].under(cap, stack)
 
     def _code(self) -> Code:
-        generated, runs_on = self._compiled.generated, self._program.runs_on
+        generated = self._compiled.generated
+        runs_on = self._program.runs_on
         iteration_limit = IterationLimit(self._device.pass_limit, supervisor().looping)
-        grid, values = self._geometry.grid, {}
+        grid = self._geometry.grid
+        values = {}
         for each, value in self._inputs.items():
             values[each] = value.item() if is_native(each.type) else value
 
@@ -264,8 +277,11 @@ class BlockLaunch:
         return start
 
     def _assemble(self, residents: Residents, ub_bytes: int) -> Parts:
-        compiled, device, memory = self._compiled.threads, self._device, self._launch.memory
-        program, graph = self._program, compiled.graph
+        compiled = self._compiled.threads
+        device = self._device
+        memory = self._launch.memory
+        program = self._program
+        graph = compiled.graph
         accessed = graph.reached(i for i in graph.instructions if isinstance(i, nodes.Access))
         for each in nodes.allocations(compiled.program.body):
             if each not in self._inputs:  # one that has become registers is here only for its name
@@ -280,7 +296,8 @@ class BlockLaunch:
         )
         watched = {each for each in shared if each.may_change and device.checks}
         footprints = Footprints(device.checks and program.shares_ub, watched)
-        warnings, referee = self._launch.warnings, self._launch.referee
+        warnings = self._launch.warnings
+        referee = self._launch.referee
         checks = checks_for(compiled, device, memory, residents, self._buffers, warnings, referee)
         observers = [*checks, *supervisor().all_watchers, footprints, self._recorder]
         waiting = Waiting(

@@ -48,7 +48,8 @@ class Compiled:
         self.counter_steps = {
             step for each in self.endings.values() for step in each.counter_steps()
         }
-        self.signals, self.arms = Signals(self.graph, self.endings), Arms(self.graph)
+        self.signals = Signals(self.graph, self.endings)
+        self.arms = Arms(self.graph)
         self.harmless = harmless_in_ub(self.program.body, self.graph, self.signals)
         self.uses_clusters = any(map(uses_clusters, self.graph.instructions))
         self.warnings = [

@@ -35,7 +35,8 @@ class Packed(NamedTuple):
 
 class CppArguments:
     def __init__(self, where: Position, memory: Memory) -> None:
-        self._where, self._memory = where, memory
+        self._where = where
+        self._memory = memory
         self.inputs: dict[str, Any] = {}
         self._in_tiling = False
 

@@ -34,8 +34,10 @@ def _numbers_in(parameters: Iterable[KernelParameter]) -> Iterator[tuple[str, st
 
 class CppSource:
     def __init__(self, lowered: Lowered) -> None:
-        self.lowered, self.program = lowered, lowered.program
-        self.name, self.where = self.program.name, self.program.where
+        self.lowered = lowered
+        self.program = lowered.program
+        self.name = self.program.name
+        self.where = self.program.where
         self.is_cuda = lowered.unit.source.is_cuda
         self.wording = IN_CUDA if self.is_cuda else IN_ASCEND_C
         self.doc: str | None = None

@@ -43,7 +43,8 @@ class Device:
         self.chip = load_chip(imposed.get("chip", chip), imposed.get("cores", cores))
         self.checks = bool(imposed.get("checks", checks))
         self.strict = bool(imposed.get("strict", strict))
-        self.seed, self.max_passes = int(seed), int(passes)
+        self.seed = int(seed)
+        self.max_passes = int(passes)
         self._is_patient = limit is not None
 
     @property

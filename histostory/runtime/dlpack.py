@@ -11,8 +11,10 @@ import numpy as np
 
 from histostory.ir.types import BFLOAT16, FLOAT8_E4M3, FLOAT8_E5M2, Array
 
-_CPU, _PINNED = 1, 3
-_READ_ONLY, _IS_COPY = 1, 2
+_CPU = 1
+_PINNED = 3
+_READ_ONLY = 1
+_IS_COPY = 2
 _KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
 _EXTRA_TYPES = {4: BFLOAT16, 10: FLOAT8_E4M3, 12: FLOAT8_E5M2}
 
@@ -52,7 +54,8 @@ class _Borrowed:
     """Holds the capsule, and so the memory, for as long as an array uses it."""
 
     def __init__(self, capsule: object, interface: dict[str, Any]) -> None:
-        self._capsule, self.__array_interface__ = capsule, interface
+        self._capsule = capsule
+        self.__array_interface__ = interface
 
 
 def as_array(source: Any) -> Array:
@@ -66,7 +69,8 @@ def as_array(source: Any) -> Array:
     tensor = header.tensor if header else _DLTensor.from_address(address)
     if tensor.device[0] not in (_CPU, _PINNED):
         raise BufferError("it is not in the CPU's memory")
-    size, dtype = tensor.bits // 8, None
+    size = tensor.bits // 8
+    dtype = None
     if tensor.code in _EXTRA_TYPES:
         dtype = _EXTRA_TYPES[tensor.code].dtype
     elif tensor.code in _KINDS and size:

@@ -85,7 +85,8 @@ def loop_status(where: Position, passes: int) -> str:
 @contextmanager
 def sign_of_life() -> Iterator[None]:
     """On a terminal, a launch that takes seconds shows where it is, unless a command does that."""
-    start, shown = time.monotonic(), ""
+    start = time.monotonic()
+    shown = ""
 
     def show(where: Position, passes: int) -> None:
         nonlocal shown

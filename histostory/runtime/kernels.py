@@ -93,7 +93,8 @@ class Launchable(ABC):
     def __init__(self, source: Source) -> None:
         self._probed: ProbedPrograms = {}
         self.source = source
-        self.__name__, self.__doc__ = source.name, source.doc
+        self.__name__ = source.name
+        self.__doc__ = source.doc
         self._dynamic_ub = 0
 
     def with_dynamic_ub(self: _K, nbytes: int) -> _K:
@@ -133,7 +134,8 @@ class Launchable(ABC):
         return partial(self._launch, self._geometry(device, *given), device)
 
     def _geometry(self, device: Device, grid: Any, block: Any = 1) -> Geometry:
-        where, architecture = self.source.where, device.chip.architecture
+        where = self.source.where
+        architecture = device.chip.architecture
         if len(self._SHAPE) == 1 and not architecture.has_scalar_unit:
             summary = f"the {architecture.name} has no Scalar unit to run a block-level kernel"
             raise KernelError("compile", summary, where, remedy="write a SIMT kernel")
@@ -186,7 +188,8 @@ class Launchable(ABC):
 
         So the launch itself is the same whether or not it is being debugged.
         """
-        probed, device = copy(self), copy(device)
+        probed = copy(self)
+        device = copy(device)
         device.checks = checks
         try:
             if self.source not in inspector.programs:
@@ -255,7 +258,8 @@ class Kernel(Launchable):
     ) -> None:
         super().__init__(source)
         self._hints = hints or RegisterHints()
-        self._bound, self._cluster = self._checked(launch_bounds), 1
+        self._bound = self._checked(launch_bounds)
+        self._cluster = 1
 
     def _checked(self, bound: int) -> int:
         most = ASCEND_950.most_threads
@@ -277,11 +281,13 @@ class Kernel(Launchable):
         memory: Memory,
         warnings: list[KernelWarning],
     ) -> Work:
-        source, launch = self.source, self._reserve(geometry, device, arguments, memory)
+        source = self.source
+        launch = self._reserve(geometry, device, arguments, memory)
         cap = device.chip.architecture.hinted_cap(self._bound, geometry.threads, self._hints)
         registers = launch.compiled.code.need.under(cap, launch.stack_bytes)
         warnings += launch.compiled.warnings
-        counts, code = launch.run(memory, warnings, registers), launch.compiled.code
+        counts = launch.run(memory, warnings, registers)
+        code = launch.compiled.code
         return SimtWork(
             source.name,
             source.where,

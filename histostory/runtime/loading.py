@@ -83,7 +83,9 @@ def load(
 def _built(recipe: _Recipe, overrides: Overrides | None) -> Kernel | BlockKernel:
     from histostory.frontends.cpp.unit import TranslationUnit
 
-    paths, defines, folders = recipe.paths, recipe.defines, recipe.folders
+    paths = recipe.paths
+    defines = recipe.defines
+    folders = recipe.folders
     with room_to_recurse(Position(os.path.abspath(paths[0]), 1, "")):
         macros = dict(overrides.values) if overrides else {}
         units = [TranslationUnit(each, defines | macros, folders) for each in paths]
@@ -152,16 +154,15 @@ def definitions(defines: Mapping[str, object]) -> dict[str, str]:
 def _launchable(source: "CppSource") -> Kernel | BlockKernel:
     from histostory.frontends.cpp.dialects import cluster_size, launch_bound, register_hints
 
-    program, symbol = source.program, source.lowered.symbol
+    program = source.program
+    symbol = source.lowered.symbol
     if source.lowered.is_block_level:
         source.block_level(ASCEND_950)  # what that chip lacks is a fault of the file
         return BlockKernel(source)
     if not source.is_cuda and not any(map(uses_clusters, nodes.walk(program.body))):
         source.compiled(ASCEND_950)
-    kernel, size = (
-        Kernel(source, launch_bound(symbol), register_hints(symbol)),
-        cluster_size(symbol),
-    )
+    kernel = Kernel(source, launch_bound(symbol), register_hints(symbol))
+    size = cluster_size(symbol)
     return kernel if size is None else kernel.with_cluster(size)
 
 

@@ -22,7 +22,8 @@ def variables_at(
     fault: KernelError, run: Callable[[Inspector], KernelError | None], kept: ProbedPrograms
 ) -> dict[str, Any]:
     """`run` repeats the launch, and returns its fault."""
-    where, named = fault.where, _WHO.search("\n".join(fault.notes))
+    where = fault.where
+    named = _WHO.search("\n".join(fault.notes))
     if fault.kind in _WITHOUT_VARIABLES or where is None or named is None:
         return {}
     stops = Stops(lambda each: each[:2] == where[:2], at_every_entry=True)

@@ -43,7 +43,8 @@ _KINDS: tuple[tuple[Any, str], ...] = (
 class PythonSource:
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = DeviceFunction(function)
-        self.name, self.doc = function.__name__, function.__doc__
+        self.name = function.__name__
+        self.doc = function.__doc__
         self.declared: dict[str, str] = {}
         self.wording = AS_WRITTEN
         self.reported: set[KernelWarning] = set()
@@ -52,7 +53,8 @@ class PythonSource:
 
     def with_probes(self, stops: Stops) -> "PythonSource":
         other = copy(self)
-        other._versions, other._stops = {}, stops
+        other._versions = {}
+        other._stops = stops
         return other
 
     @property
@@ -136,7 +138,8 @@ class PythonSource:
         return run
 
     def _line_of(self, error: BaseException) -> Position:
-        frames, file = traceback.walk_tb(error.__traceback__), self.function.file
+        frames = traceback.walk_tb(error.__traceback__)
+        file = self.function.file
         lines = [line for frame, line in frames if frame.f_code.co_filename == file]
         return Position.at(file, lines[-1] if lines else self.where.line)
 
@@ -144,7 +147,8 @@ class PythonSource:
         if (number := typed_number(value, (INT32, INT64))) is None:
             remedy = "pass np.uint64(...) for a value above int64" if isinstance(value, int) else ""
             refuse(self.where, f"`{name}` fits none of the device's types", remedy)
-        kind, wanted = number[0], type_named(annotation := self.function.annotated(name))
+        kind = number[0]
+        wanted = type_named(annotation := self.function.annotated(name))
         if not isinstance(wanted, Scalar) or not isinstance(kind, Scalar):
             return number
         if annotation is int and kind.is_integer:

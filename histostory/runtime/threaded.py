@@ -51,8 +51,11 @@ class ThreadedLaunch:
         device: Device,
         dynamic_ub: int,
     ) -> None:
-        self.compiled, self._geometry, self._device = compiled, geometry, device
-        self._given, self._dynamic_ub = inputs, dynamic_ub
+        self.compiled = compiled
+        self._geometry = geometry
+        self._device = device
+        self._given = inputs
+        self._dynamic_ub = dynamic_ub
         named = (each for each in compiled.layout.inputs if isinstance(each, nodes.Value))
         self._inputs: dict[Operand, Any] = {
             each: inputs[each.name]
@@ -68,7 +71,8 @@ class ThreadedLaunch:
         self.has_waited = False
 
     def _size_ub(self, dynamic_ub: int) -> int:
-        chip, total = self._device.chip, dynamic_ub
+        chip = self._device.chip
+        total = dynamic_ub
         if total > (limit := chip.simt_ub_kib * 1024):
             raise CapacityError.of_ub(total, limit, self.compiled.program.where)
         for instr in self.compiled.graph.instructions:
@@ -121,11 +125,14 @@ class ThreadedLaunch:
             self._inputs[each] = np.int64(buffer.base)
 
     def _residents(self, registers: Registers, warnings: list[KernelWarning]) -> Residents:
-        chip, geometry, where = self._device.chip, self._geometry, self.compiled.program.where
+        chip = self._device.chip
+        geometry = self._geometry
+        where = self.compiled.program.where
         per_core = chip.architecture.blocks_per_core(
             geometry.threads, registers.used, self._ub_bytes
         )
-        size, room = geometry.cluster, chip.cores * per_core
+        size = geometry.cluster
+        room = chip.cores * per_core
         if size > max(1, chip.architecture.largest_cluster):
             summary = f"the {chip.architecture.name} has no clusters: its blocks share only GM"
             raise KernelError("compile", summary, where, remedy="run it with --chip h100")
@@ -155,7 +162,9 @@ class ThreadedLaunch:
         registers: Registers,
         variant: Variant | None = None,
     ) -> Counts:
-        compiled, device, chip = self.compiled, self._device, self._device.chip
+        compiled = self.compiled
+        device = self._device
+        chip = self._device.chip
         rerun = None if variant else partial(self._rerun, memory, registers)
         referee = Referee(warnings, device.checks, variant, rerun)
         residents = self._residents(registers, warnings)
@@ -171,9 +180,12 @@ class ThreadedLaunch:
         recorder = Recorder(
             compiled.code, residents, chip, memory.gm_bytes, self._ub_bytes, registers.cap
         )
-        program, graph, layout = compiled.program, compiled.graph, compiled.layout
+        program = compiled.program
+        graph = compiled.graph
+        layout = compiled.layout
         reads = (i for i in graph.instructions if isinstance(i, nodes.Load | nodes.Atomic))
-        read, watchers = buffers(graph.reached(reads)), supervisor().all_watchers
+        read = buffers(graph.reached(reads))
+        watchers = supervisor().all_watchers
         for watcher in watchers:
             watcher.launch(read, buffers(compiled.written))
         if device.checks:
@@ -228,7 +240,8 @@ def checks_for(
     referee: Referee,
 ) -> list[Observer]:
     """`buffers` gives those that some roots of pointers stand for."""
-    graph, architecture = compiled.graph, device.chip.architecture
+    graph = compiled.graph
+    architecture = device.chip.architecture
     checks: list[Observer] = [
         BoundsCheck(graph, compiled.layout, memory, architecture),
         ConditionCheck(referee, architecture.has_independent_lanes, warnings),

@@ -38,7 +38,8 @@ def compile_file(path: Path, hooks_constants: bool = False) -> CodeType:
 
 def failure(path: Path, error: BaseException, subject: str = "", line: int = 1) -> InputError:
     """An exception from the user's code, with the line of theirs that raised it."""
-    folder, frames = str(path.absolute().parent), traceback.walk_tb(error.__traceback__)
+    folder = str(path.absolute().parent)
+    frames = traceback.walk_tb(error.__traceback__)
     places = [(frame.f_code.co_filename, number) for frame, number in frames]
     if isinstance(error, SyntaxError) and error.filename:
         places.append((error.filename, error.lineno or 1))
@@ -59,8 +60,10 @@ def importable(path: Path | None) -> Iterator[None]:
     if path is None:
         yield
         return
-    folder, before = path.resolve().parent, set(sys.modules)
-    wrote, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    folder = path.resolve().parent
+    before = set(sys.modules)
+    wrote = sys.dont_write_bytecode
+    sys.dont_write_bytecode = True
     sys.path.insert(0, str(folder))
     try:
         yield
@@ -109,7 +112,8 @@ def execute(
     module.__file__ = code.co_filename
     if overrides:
         vars(module)[HOOK] = partial(overrides.constant, names=vars(module))
-    replaced, sys.modules[name] = sys.modules.get(name), module
+    replaced = sys.modules.get(name)
+    sys.modules[name] = module
     try:
         with importable(path):
             exec(code, vars(module))

@@ -30,20 +30,25 @@ class Accesses:
         seed: int,
         maps: bool,
     ) -> None:
-        self._memory, self._layout, self._algebra = memory, layout, algebra
-        self._observers, self._maps = observers, maps
+        self._memory = memory
+        self._layout = layout
+        self._algebra = algebra
+        self._observers = observers
+        self._maps = maps
         self._random = np.random.default_rng(seed)
         self._owners = lru_cache(8)(_owners)
 
     def operation(self, instr: nodes.Access) -> Operation:
-        slots, active = self._layout.slots, self._algebra.active
+        slots = self._layout.slots
+        active = self._algebra.active
         pointer, *operands = (slots[arg] for arg in instr.args)
         perform: Callable[..., Any] = self._atomic
         if not isinstance(instr, nodes.Atomic):
             perform = self._load if isinstance(instr, nodes.Load) else self._store
         target = slots[instr.results[0]] if instr.results else None
         is_index = bool(instr.results) and instr.results[0] in self._layout.affine
-        size, alignment = instr.type.size, instr.type.alignment
+        size = instr.type.size
+        alignment = instr.type.alignment
         # The buffer that it went to last, which is nearly always its only one.
         buffer, listeners = self._memory.nowhere, list[Listener]()
         everyone = [each.access for each in self._observers]
@@ -54,7 +59,8 @@ class Accesses:
 
         def run(strand: Strand) -> None:
             nonlocal buffer, listeners
-            values, mask = strand.values, strand.mask
+            values = strand.values
+            mask = strand.mask
             given = [plain(values[slot]) for slot in operands] if operands else ()
             lanes = active(values[pointer], mask, POINTER, buffer.base)
             if not 0 <= lanes.low <= buffer.size or buffer.base == 0:
@@ -81,7 +87,8 @@ class Accesses:
 
     def _events(self, instr: nodes.Access, strand: Strand, pointer: Any) -> list[AccessEvent]:
         """One for each buffer that the active lanes point into."""
-        mask, events = strand.mask, []
+        mask = strand.mask
+        events = []
         pointers = mask.each(plain(pointer))
         waiting = np.ones(mask.count, bool)
         while waiting.any():
@@ -101,7 +108,8 @@ class Accesses:
     ) -> AccessEvent:
         place = None
         if buffer.pitch:
-            algebra, owners = self._algebra, self._owners(mask.group, buffer.space)
+            algebra = self._algebra
+            owners = self._owners(mask.group, buffer.space)
             if type(owners) is Affine and not mask.full:
                 owners = algebra.active(owners, mask, INT64)
             # It fails only for a wild pointer, which is a fault before any data moves.
@@ -130,7 +138,8 @@ class Accesses:
             event.then(event)
 
     def _atomic(self, event: AccessEvent, listeners: Sequence[Listener], *values: Any) -> Any:
-        instr, mask = event.instr, event.mask
+        instr = event.instr
+        mask = event.mask
         assert isinstance(instr, nodes.Atomic)
         if atomics.order_matters(instr):
             event.order = self._random.permutation(mask.count)
@@ -148,7 +157,8 @@ class Accesses:
 def _in_the_cluster(
     instr: nodes.Access, strand: Strand, mask: Mask, buffer: Buffer, offsets: Array
 ) -> AccessEvent:
-    slots, size = mask.pick(mask.group.slot), mask.group.geometry.cluster
+    slots = mask.pick(mask.group.slot)
+    size = mask.group.geometry.cluster
     ranks, offsets = unmapped(offsets)
     if (wrong := ranks >= (size if buffer.space is Space.UB else 0)).any():
         summary = "only a pointer into the block's own UB can be mapped to another block"

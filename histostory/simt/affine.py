@@ -27,7 +27,9 @@ class Pattern:
     __slots__ = "_rises", "_scaled", "high", "low", "values"
 
     def __init__(self, values: Array, low: int, high: int) -> None:
-        self.values, self.low, self.high = values, low, high
+        self.values = values
+        self.low = low
+        self.high = high
         self._scaled: tuple[int, Array] | None = None
         self._rises: bool | None = None
 
@@ -52,11 +54,16 @@ class Affine:
     __slots__ = "_array", "high", "low", "pattern", "scale", "shift", "type"
 
     def __init__(self, pattern: Pattern, scale: int, shift: int, type: Scalar) -> None:
-        self.pattern, self.scale, self.shift, self.type = pattern, scale, shift, type
+        self.pattern = pattern
+        self.scale = scale
+        self.shift = shift
+        self.type = type
         if scale >= 0:
-            self.low, self.high = pattern.low * scale + shift, pattern.high * scale + shift
+            self.low = pattern.low * scale + shift
+            self.high = pattern.high * scale + shift
         else:
-            self.low, self.high = pattern.high * scale + shift, pattern.low * scale + shift
+            self.low = pattern.high * scale + shift
+            self.high = pattern.low * scale + shift
         self._array: Array | None = None
 
     @property
@@ -144,19 +151,25 @@ class Algebra:
     def combined(self, a: Any, b: Any, factor: int, kind: Scalar) -> Any:
         """`a + b × factor`; None if some lane might wrap, or if an operand is a plain array."""
         if type(b) is Affine:
-            pattern, scale, shift = b.pattern, b.scale * factor, b.shift * factor
+            pattern = b.pattern
+            scale = b.scale * factor
+            shift = b.shift * factor
             if type(a) is Affine:
                 unit = math.gcd(a.scale, scale) or 1
                 summed = self._sum(a.pattern, a.scale // unit, pattern, scale // unit)
                 if summed is None:
                     return None
-                pattern, scale, shift = summed, unit, shift + a.shift
+                pattern = summed
+                scale = unit
+                shift = shift + a.shift
             elif type(a) is np.ndarray:
                 return None
             else:
                 shift += int(a)
         elif type(a) is Affine and type(b) is not np.ndarray:
-            pattern, scale, shift = a.pattern, a.scale, a.shift + int(b) * factor
+            pattern = a.pattern
+            scale = a.scale
+            shift = a.shift + int(b) * factor
         else:
             return None
         result = Affine(pattern, scale, shift, kind)
@@ -176,7 +189,8 @@ class Algebra:
 
 
 def _sum(a: Pattern, m: int, b: Pattern, n: int) -> Pattern | None:
-    left, right = Affine(a, m, 0, INT64), Affine(b, n, 0, INT64)
+    left = Affine(a, m, 0, INT64)
+    right = Affine(b, n, 0, INT64)
     if max(-left.low, left.high, abs(m)) + max(-right.low, right.high, abs(n)) >= _SAFE:
         return None
     return Pattern(a.times(m) + b.times(n), left.low + right.low, left.high + right.high)

@@ -33,11 +33,13 @@ def apply(op: AtomicOp, event: AccessEvent, given: Sequence[Any]) -> Array | Non
     if event.order is None:
         _UFUNCS[op].at(*event.within(event.memory), event.mask.pick(given[0]))
         return None
-    kind, values = event.instr.type, [event.mask.each(value) for value in given]
+    kind = event.instr.type
+    values = [event.mask.each(value) for value in given]
     if not isinstance(kind, Record) or op not in _UFUNCS:
         return _in_order(op, event.memory, event.index, values, event.order)
     half = kind.fields[0].type.storage
-    pairs, found = np.ascontiguousarray(values[0]).view(half).reshape(-1, 2), []
+    pairs = np.ascontiguousarray(values[0]).view(half).reshape(-1, 2)
+    found = []
     for side in 0, 1:
         memory = event.buffer.elements(half, event.step, side * half.itemsize)
         found.append(_in_order(op, memory, event.index, [pairs[:, side]], event.order))
@@ -48,7 +50,8 @@ def _in_order(
     op: AtomicOp, memory: Array, index: Array, values: list[Array], order: Array
 ) -> Array:
     order = order[np.argsort(index[order], kind="stable")]
-    index, values = index[order], [value[order] for value in values]
+    index = index[order]
+    values = [value[order] for value in values]
     starts = np.flatnonzero(np.diff(index, prepend=-1))
     lengths = np.diff(starts, append=len(index))
     found = np.empty(len(index), memory.dtype)

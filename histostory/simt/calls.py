@@ -28,8 +28,11 @@ class ThreadCallRunner:
         observers: Sequence[Observer],
         allocations: Mapping[Operand, Any],
     ) -> None:
-        self._residents, self._layout, self._executor = residents, layout, executor
-        self._observers, self._allocations = observers, allocations
+        self._residents = residents
+        self._layout = layout
+        self._executor = executor
+        self._observers = observers
+        self._allocations = allocations
         self._scheduler = WarpScheduler(residents, executor, layout, waiting, observers)
         self._group: Group | None = None
         self._indices: dict[tuple[Special, bytes], Any] = {}  # for that group, by the calls' sizes
@@ -69,7 +72,8 @@ class ThreadCallRunner:
         inherited: Mapping[Operand, Sequence[Any]],
     ) -> None:
         """`sizes` and each of `inherited` have an entry for every slot."""
-        dims, threads = np.ones((3, self._residents.slots), np.uint32), np.prod(sizes, axis=1)
+        dims = np.ones((3, self._residents.slots), np.uint32)
+        threads = np.prod(sizes, axis=1)
         dims[:, slots] = np.transpose(sizes)
         self._residents.threads[slots] = threads
         group = self._group_for(slots, int(threads.max()))
@@ -111,11 +115,13 @@ class ThreadCallRunner:
         return self._lifted(operand, by_slot[group.warp_slot].repeat(WARP))
 
     def _index(self, operand: Special, group: Group, dims: Array) -> Any:
-        name, key = operand.name[:-2], (operand, dims.tobytes())
+        name = operand.name[:-2]
+        key = (operand, dims.tobytes())
         if key not in self._indices:
             if name in ("threadIdx", "blockDim"):
                 x, y, z = dims[:, group.slot]
-                thread, axis = group.thread.astype(np.uint32), "xyz".index(operand.name[-1])
+                thread = group.thread.astype(np.uint32)
+                axis = "xyz".index(operand.name[-1])
                 lanes = (x, y, z)[axis]
                 if name == "threadIdx":
                     lanes = (thread // (1, x, x * y)[axis] % lanes).astype(np.uint32)

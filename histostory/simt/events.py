@@ -21,7 +21,9 @@ class Strand:
     __slots__ = "group", "mask", "slots", "step", "values", "work"
 
     def __init__(self, group: Group, values: list[Any], slots: Mapping[nodes.Operand, int]) -> None:
-        self.group, self.values, self.slots = group, values, slots
+        self.group = group
+        self.values = values
+        self.slots = slots
         self.mask: Mask = group.everyone
         self.step = 0
         self.work = 0  # about the nanoseconds that simulating it has taken
@@ -58,7 +60,10 @@ class AccessEvent:
         offset: Affine,
         place: Affine,
     ) -> None:
-        self.instr, self.strand, self.mask, self.buffer = instr, strand, mask, buffer
+        self.instr = instr
+        self.strand = strand
+        self.mask = mask
+        self.buffer = buffer
         # Of each active lane, in bytes. If its range reaches outside the buffer, some lane does.
         self.offset = offset
         self.place = place  # the same in the buffer's data, where every owner has its own copy
@@ -75,7 +80,8 @@ class AccessEvent:
 
     def within(self, elements: Array) -> tuple[Array, Array]:
         """`elements[index]` as a window and an index that the next iteration can use again."""
-        place, step = self.place, self.step
+        place = self.place
+        step = self.step
         if 0 <= place.shift <= place.low:
             return elements[place.shift // step :], place.pattern.times(place.scale // step)
         return elements, self.index

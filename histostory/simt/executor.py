@@ -25,7 +25,8 @@ from histostory.simt.waiting import Waiting
 Step: TypeAlias = Callable[[Strand], int]
 _PAUSED = -2
 # The simulator's cost of an instruction: a fixed part in lanes, and how much dearer an access is.
-_FIXED_WORK, _ACCESS_WORK = 2000, 12
+_FIXED_WORK = 2000
+_ACCESS_WORK = 12
 
 
 class ExecutionOptions(NamedTuple):
@@ -54,7 +55,9 @@ class Executor:
             isinstance(each, nodes.Fence) or (self._may_part and isinstance(each, nodes.WarpSync))
             for each in code
         )
-        self._layout, self._waiting, self._algebra = layout, waiting, Algebra()
+        self._layout = layout
+        self._waiting = waiting
+        self._algebra = Algebra()
         observers = [*observers, waiting]
         accesses = Accesses(memory, layout, self._algebra, observers, rules.seed, rules.maps)
         self._instructions = Instructions(layout, memory, self._algebra, accesses, observers)
@@ -79,7 +82,8 @@ class Executor:
 
     def run(self, strand: Strand) -> Stop | None:
         """Returns where it paused, unless it has ended."""
-        steps, step = self._steps, strand.step
+        steps = self._steps
+        step = strand.step
         try:
             while step >= 0:
                 step = steps[step](strand)
@@ -132,7 +136,8 @@ class Executor:
             return
         weight = 1 + sum(_ACCESS_WORK if isinstance(i, nodes.Access) else 1 for i in instructions)
         self._lines[len(self._steps)] = instructions[0].where
-        segment, listeners = Segment(instructions), self._listeners("execute")
+        segment = Segment(instructions)
+        listeners = self._listeners("execute")
         following = len(self._steps) + 1
 
         def run(strand: Strand) -> int:
@@ -146,7 +151,8 @@ class Executor:
         self._steps.append(run)
 
     def _barrier(self, instr: Instr, abandon: Callable[[], int]) -> None:
-        listeners, following = self._listeners("barrier"), len(self._steps) + 1
+        listeners = self._listeners("barrier")
+        following = len(self._steps) + 1
         stop = Stop(instr, len(self._steps), abandon, tuple(self._masks))
 
         def run(strand: Strand) -> int:
@@ -172,7 +178,8 @@ class Executor:
 
     def _threads(self, region: nodes.Threads) -> None:
         """A call of threads is a program of its own, which ends when they all have."""
-        listeners, following = self._listeners("threads"), len(self._steps) + 1
+        listeners = self._listeners("threads")
+        following = len(self._steps) + 1
         self.entries[region] = len(self._steps)
 
         def begin(strand: Strand) -> int:
@@ -186,7 +193,8 @@ class Executor:
         self._steps.append(lambda strand: DONE)
 
     def _region(self, region: nodes.Region, abandon: Callable[[], int]) -> None:
-        first, self.slots_needed = self.slots_needed, self.slots_needed + 5
+        first = self.slots_needed
+        self.slots_needed = self.slots_needed + 5
         depth = len(self._masks)
         self._masks += range(first, first + (3 if isinstance(region, nodes.If) else 2))
         frame = self._frames[region.label] = RegionFrame(region, *range(first, self.slots_needed))
@@ -210,8 +218,11 @@ class Executor:
 
         def run(strand: Strand) -> int:
             values = strand.values
-            values[frame.entered], values[frame.left], values[frame.extra] = strand.mask, None, 0
-            values[frame.began], values[frame.wide] = strand.work, None
+            values[frame.entered] = strand.mask
+            values[frame.left] = None
+            values[frame.extra] = 0
+            values[frame.began] = strand.work
+            values[frame.wide] = None
             for target, source in moves:
                 values[target] = values[source]
             return frame.head
@@ -219,7 +230,8 @@ class Executor:
         self._steps.append(run)
 
     def _branch(self, instr: nodes.If, frame: RegionFrame) -> None:
-        (test,), parted = self._slots(instr.args), self._algebra.parted
+        (test,) = self._slots(instr.args)
+        parted = self._algebra.parted
         skips_body, skips_orelse = (
             not instr.results and arm[0] in instr.label.exits for arm in instr.bodies
         )
@@ -227,7 +239,8 @@ class Executor:
         others_return = self._returns.only_returns(instr.orelse)
 
         def run(strand: Strand) -> int:
-            values, mask = strand.values, strand.mask
+            values = strand.values
+            mask = strand.mask
             if (condition := values[test]).ndim:
                 taken, others = parted(mask, condition)
             else:
@@ -236,7 +249,9 @@ class Executor:
                 strand.group.residents.retire(others)
             if skips_body if taken is mask else taken is None and skips_orelse:
                 return frame.end + 1
-            values[frame.entered], values[frame.left], values[frame.extra] = mask, None, others
+            values[frame.entered] = mask
+            values[frame.left] = None
+            values[frame.extra] = others
             if taken is None:
                 return frame.orelse
             strand.mask = taken
@@ -247,7 +262,8 @@ class Executor:
     def _second_arm(self, frame: RegionFrame) -> None:
         def run(strand: Strand) -> int:
             values = strand.values
-            waiting, values[frame.extra] = values[frame.extra], None
+            waiting = values[frame.extra]
+            values[frame.extra] = None
             if waiting is None:
                 return frame.end
             strand.mask = waiting
@@ -275,13 +291,16 @@ class Executor:
         layout = self._layout
         indices = [(layout.slots[r], r.type) for r in region.results if r in layout.affine]
 
-        is_loop, results = isinstance(region, nodes.Loop), self._slots(region.results)
+        is_loop = isinstance(region, nodes.Loop)
+        results = self._slots(region.results)
 
         def run(strand: Strand) -> int:
             if is_loop:
                 frame.widen(strand, results)
             values = strand.values
-            left, values[frame.left], values[frame.entered] = values[frame.left], None, None
+            left = values[frame.left]
+            values[frame.left] = None
+            values[frame.entered] = None
             if left is None:
                 return abandon()
             strand.mask = left
@@ -292,9 +311,11 @@ class Executor:
         self._steps.append(run)
 
     def _repeat(self, instr: nodes.Repeat, frame: RegionFrame, abandon: Callable[[], int]) -> None:
-        loop, listeners = frame.region, self._listeners("repeat")
+        loop = frame.region
+        listeners = self._listeners("repeat")
         assert isinstance(loop, nodes.Loop)
-        targets, sources = self._slots(loop.parameters), self._slots(instr.args)
+        targets = self._slots(loop.parameters)
+        sources = self._slots(instr.args)
         stop = Stop(loop, frame.head, abandon, tuple(self._masks))
         must_pause = self._waiting.must_pause if self._waiting.may_pause(loop) else None
         loops = (each for each in nodes.walk([loop]) if isinstance(each, nodes.Loop))
@@ -304,7 +325,8 @@ class Executor:
         moves = list(zip(targets, sources))
         if not set(targets).isdisjoint(sources):  # as in a swap, all are read before any is written
             spare = range(self.slots_needed, self.slots_needed + len(moves))
-            moves, self.slots_needed = [*zip(spare, sources), *zip(targets, spare)], spare.stop
+            moves = [*zip(spare, sources), *zip(targets, spare)]
+            self.slots_needed = spare.stop
 
         def run(strand: Strand) -> int:
             values = strand.values

@@ -44,7 +44,9 @@ class RegionFrame:
     def narrow(self, strand: Strand) -> None:
         if wide := narrow(strand):
             values = strand.values
-            values[self.entered], values[self.left], values[self.wide] = strand.mask, None, wide
+            values[self.entered] = strand.mask
+            values[self.left] = None
+            values[self.wide] = wide
 
     def widen(self, strand: Strand, results: list[int]) -> None:
         while wide := strand.values[self.wide]:

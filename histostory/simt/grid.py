@@ -37,9 +37,13 @@ class Grid:
         progress: Callable[[float], object],
     ) -> None:
         """`inputs` has the values of the parameters, the allocations and the arrays' shapes."""
-        self._layout, self._memory, self._inputs = layout, memory, inputs
-        self.residents, self._geometry = residents, residents.geometry
-        self._observers, self._progress = observers, progress
+        self._layout = layout
+        self._memory = memory
+        self._inputs = inputs
+        self.residents = residents
+        self._geometry = residents.geometry
+        self._observers = observers
+        self._progress = progress
         self._is_running = np.zeros(residents.slots, bool)
         self._group: Group | None = None
         self._values: list[Any] = []
@@ -56,7 +60,8 @@ class Grid:
                 observer.finish(ended)
         if not len(slots := slots[: self.unstarted]):
             return None
-        first, is_round = self._geometry.blocks - self.unstarted, not self._is_running.any()
+        first = self._geometry.blocks - self.unstarted
+        is_round = not self._is_running.any()
         self._progress(first / self._geometry.blocks)
         warps = (len(slots) if is_round else self.residents.slots) * self._geometry.warps
         if (group := self._group) is None or len(group.warps) != warps:
@@ -110,7 +115,9 @@ class Grid:
 
 def special(value: nodes.Value, layout: SlotLayout, group: Group, blocks: Array) -> Any:
     """The value of `threadIdx.x` and the like. `blocks` has each lane's block."""
-    name, kind, geometry = value.name, value.type, group.geometry
+    name = value.name
+    kind = value.type
+    geometry = group.geometry
     assert isinstance(kind, Scalar)
     if (size := dimension(name, geometry)) is not None:
         return kind.dtype.type(size)
@@ -119,7 +126,8 @@ def special(value: nodes.Value, layout: SlotLayout, group: Group, blocks: Array)
     elif name == clusters.RANK:
         lanes = group.slot % geometry.cluster
     else:
-        in_block, axis = name.startswith("threadIdx"), "xyz".index(name[-1])
+        in_block = name.startswith("threadIdx")
+        axis = "xyz".index(name[-1])
         dims = geometry.block if in_block else geometry.grid
         if dims[axis] == 1:
             return kind.dtype.type(0)

@@ -29,8 +29,11 @@ class Instructions:
         accesses: Accesses,
         observers: Sequence[Observer],
     ) -> None:
-        self._layout, self._memory, self._algebra = layout, memory, algebra
-        self._accesses, self._observers = accesses, observers
+        self._layout = layout
+        self._memory = memory
+        self._algebra = algebra
+        self._accesses = accesses
+        self._observers = observers
         self._ticks = 0
 
     def listeners(self, event: str, watched: Instr | None = None) -> list[Callable[..., None]]:
@@ -56,7 +59,8 @@ class Instructions:
             case nodes.WarpSync():
                 return self._telling("warp_sync", lambda s: [(instr, s)])
             case nodes.Declare():
-                find, start = self._memory.find, instr.args[0]
+                find = self._memory.find
+                start = instr.args[0]
                 return self._telling(
                     "declare", lambda s: [(instr, find(int(s.value(start))), s.mask)]
                 )
@@ -90,10 +94,8 @@ class Instructions:
         return run
 
     def _check(self, instr: nodes.Check) -> Operation:
-        test, tell = (
-            self._layout.slots[instr.args[0]],
-            self._telling("check", lambda s: [(instr, s)]),
-        )
+        test = self._layout.slots[instr.args[0]]
+        tell = self._telling("check", lambda s: [(instr, s)])
         return lambda strand: None if strand.values[test] is np.True_ else tell(strand)
 
     def _bounds(self, instr: nodes.Bounds) -> Operation:
@@ -127,7 +129,8 @@ class Instructions:
     def _intrinsic(self, instr: nodes.Intrinsic) -> Operation:
         if not instr.results:
             return self._telling("intrinsic", lambda strand: [(instr, strand)])
-        target, dtype = self._layout.slots[instr.results[0]], instr.results[0].type.storage
+        target = self._layout.slots[instr.results[0]]
+        dtype = instr.results[0].type.storage
 
         def run(strand: Strand) -> None:
             if instr.name == "clock":  # times are predicted afterwards, so it can only tick

@@ -54,7 +54,9 @@ class Residents:
 
     def __init__(self, geometry: Geometry, slots: int, per_core: int = 1) -> None:
         """Slots go round the cores, and a cluster's are side by side."""
-        self.geometry, self.slots, self.per_core = geometry, slots, per_core
+        self.geometry = geometry
+        self.slots = slots
+        self.per_core = per_core
         self.block: Array = np.full(slots, -1)  # in each slot
         self.threads: Array = np.full(slots, geometry.threads)  # that a barrier waits for
         self._has_returned: Array | None = None
@@ -90,7 +92,9 @@ class Group:
     """
 
     def __init__(self, residents: Residents, warps: Array) -> None:
-        self.residents, self.geometry, self.warps = residents, residents.geometry, warps
+        self.residents = residents
+        self.geometry = residents.geometry
+        self.warps = warps
         self.size = len(warps) * WARP
         self._everyone: Callable[[], Mask | None] = lambda: None
 
@@ -133,7 +137,8 @@ class Mask:
     """The lanes of a group that run an instruction. There is always at least one."""
 
     def __init__(self, group: Group, bits: Array, count: int | None = None) -> None:
-        self.group, self.bits = group, bits
+        self.group = group
+        self.bits = bits
         self.count = int(np.count_nonzero(bits)) if count is None else count
         self.full = self.count == len(bits)
 
@@ -175,7 +180,8 @@ class Mask:
 
     def arrivals(self, barrier: Instr) -> tuple[Array, Array]:
         """For each slot: the threads that are at its barrier, and those that must come."""
-        residents, own = self.group.residents, self.threads_per_slot
+        residents = self.group.residents
+        own = self.threads_per_slot
         if is_cluster_barrier(barrier):
             return residents.by_cluster(own), residents.by_cluster(residents.threads)
         return own, residents.threads

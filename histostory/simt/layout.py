@@ -75,7 +75,8 @@ def _last_uses(body: Body) -> dict[Value, Instr]:
                 if isinstance(arg, Value) and arg in depth:
                     last[arg] = path[depth[arg]]
             for value in nodes.defined_by(instr):
-                depth[value], last[value] = len(path) - 1, instr
+                depth[value] = len(path) - 1
+                last[value] = instr
             for inner in instr.bodies:
                 visit(inner, path)
             path.pop()

@@ -23,7 +23,10 @@ class Buffer:
     """One allocation. UB has a copy for each block, and the stack one for each thread."""
 
     def __init__(self, name: str, space: Space, holds: Type, data: Array, pitch: int = 0) -> None:
-        self.name, self.space, self.holds, self.size = name, space, holds, holds.size
+        self.name = name
+        self.space = space
+        self.holds = holds
+        self.size = holds.size
         self.data = data
         self.pitch = pitch  # bytes from one copy to the next
         self.number = self.base = 0  # its place among the buffers, and the pointer to its start
@@ -67,7 +70,8 @@ class Buffer:
     def as_it_was(self) -> "Buffer":
         """A twin with what it held when the launch began. Writing to that leaves this one alone."""
         twin = copy(self)
-        twin._views, twin._original = {}, None
+        twin._views = {}
+        twin._original = None
         if self.may_change:
             twin.data = (self.data if self._original is None else self._original).copy()
         if self._originally_written is not None:
@@ -103,7 +107,8 @@ class Padded(np.ndarray[Any, Any]):
     def copy_of(cls, array: Array) -> "Padded":
         room = np.full(round_up(max(array.nbytes, 1), 32), GARBAGE, np.uint8)
         padded = room[: array.nbytes].view(array.dtype).reshape(array.shape).view(cls)
-        padded[...], padded.room = array, room
+        padded[...] = array
+        padded.room = room
         return padded
 
     def __array_finalize__(self, other: Any) -> None:
@@ -125,7 +130,8 @@ class Memory:
     """The buffers of one launch."""
 
     def __init__(self, where: Position, gm_alignment: int) -> None:
-        self._where, self._alignment = where, gm_alignment
+        self._where = where
+        self._alignment = gm_alignment
         self.nowhere = Buffer("", Space.GM, ArrayOf(UINT8, 0), np.zeros(0, np.uint8))
         self.buffers = [self.nowhere]  # the null pointer's
         self._spans: dict[tuple[int, int], Buffer] = {}  # by the host's addresses
@@ -196,7 +202,8 @@ class Memory:
         return self._add(buffer, len(buffer.data) if space is Space.LOCAL else 0)
 
     def argument(self, name: str, array: Array, element: Type) -> Argument:
-        start, shape = array.__array_interface__["data"][0], array.shape or (1,)
+        start = array.__array_interface__["data"][0]
+        shape = array.shape or (1,)
         span = start, start + array.nbytes
         for (low, high), other in self._spans.items():
             if (low, high) == span:

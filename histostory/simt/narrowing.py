@@ -40,7 +40,8 @@ def is_closed(loop: nodes.Loop) -> bool:
 
 def narrow(strand: Strand) -> Wide | None:
     """If it is worth while. The masks among its values stay as they are."""
-    group, mask = strand.group, strand.mask
+    group = strand.group
+    mask = strand.mask
     if group.size < SMALLEST or mask.count * _SHARE > group.size:
         return None
     if len(warps := np.flatnonzero(mask.lanes_per_warp)) * _SHARE > len(group.warps):

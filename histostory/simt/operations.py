@@ -23,8 +23,10 @@ _ZERO = np.int64(0)
 def computation(
     instr: nodes.Compute | nodes.Warp, layout: SlotLayout, algebra: Algebra
 ) -> Operation:
-    result, slots = instr.results[0], [layout.slots[arg] for arg in instr.args]
-    target, kind = layout.slots[result], result.type
+    result = instr.results[0]
+    slots = [layout.slots[arg] for arg in instr.args]
+    target = layout.slots[result]
+    kind = result.type
     if isinstance(instr, nodes.Warp):
         across = warp.function_for(instr, kind)
 
@@ -37,10 +39,13 @@ def computation(
     function = function_of(instr.op, tuple(arg.type for arg in instr.args), kind, instr.detail)
     op = instr.op
     if nodes.is_unit_step(instr):
-        function, op, slots = operator.add, Op.ADD, slots[::2]
+        function = operator.add
+        op = Op.ADD
+        slots = slots[::2]
     if result not in layout.affine and layout.affine.isdisjoint(instr.args):
         return _plain_operation(function, slots, target)
-    is_index, shortcut = result in layout.affine, _shortcut(op, instr, layout, algebra)
+    is_index = result in layout.affine
+    shortcut = _shortcut(op, instr, layout, algebra)
     operands = operator.itemgetter(*slots) if len(slots) > 1 else lambda held: (held[slots[0]],)
 
     def run(strand: Strand) -> None:
@@ -128,7 +133,8 @@ def _ordering(op: Op, algebra: Algebra) -> Callable[..., Any]:
     """A comparison that the operands' ranges decide for all lanes at once."""
 
     def decide(a: Any, b: Any, step: Any = None) -> Any:
-        left, right = span(a), span(b)
+        left = span(a)
+        right = span(b)
         if not left or not right or not (step is None or _is_shared(step)):
             return None
         compare = _COMPARE[op if step is None else Op.LT if step > 0 else Op.GT]

@@ -25,7 +25,8 @@ class Referee:
         rerun: Callable[[Variant, list[KernelWarning]], object] | None = None,
     ) -> None:
         """That of a second run has its `variant`, and that of a first the means to `rerun`."""
-        self.warnings, self._rerun = warnings, rerun
+        self.warnings = warnings
+        self._rerun = rerun
         self.is_second = variant is not None
         self.minds_undefined = checks and variant is not Variant.IN_ORDER
         self.minds_overflow = checks and variant is not Variant.TRACKING

@@ -37,8 +37,11 @@ class WarpScheduler:
         waiting: Waiting,
         observers: Sequence[Observer],
     ) -> None:
-        self._residents, self._executor, self._layout = residents, executor, layout
-        self._waiting, self._observers = waiting, observers
+        self._residents = residents
+        self._executor = executor
+        self._layout = layout
+        self._waiting = waiting
+        self._observers = observers
         self._ready: list[Strand] = []
         self._stuck: dict[Stop, _Parked] = {}
         self._turns: dict[Stop, Strand] = {}  # in a loop that is busy, and has had its turn
@@ -114,7 +117,8 @@ class WarpScheduler:
         self._epoch += self._waiting.has_moved
         if stop is None:
             return
-        loop, is_stuck = stop.instr, self._waiting.is_stuck
+        loop = stop.instr
+        is_stuck = self._waiting.is_stuck
         if isinstance(loop, nodes.Loop) and is_stuck and not self._waiting.buffers(loop):
             self._report(Deadlock(loop, strand, reads_memory=False))
         strand = self._detach(strand, stop, (strand.mask.lanes_per_warp > 0).repeat(WARP))
@@ -181,7 +185,8 @@ class WarpScheduler:
 
     def _among_lanes(self) -> Deadlock | None:
         """Try whether a loop would end if the other lanes of its warps did not wait for it."""
-        stuck, self._stuck = self._stuck, {}
+        stuck = self._stuck
+        self._stuck = {}
         spinning = {s: self._detach(p.strand, s, p.strand.mask.bits) for s, p in stuck.items()}
         if not self._ready:
             return None

@@ -59,7 +59,8 @@ def split(strand: Strand, stop: Stop, chosen: Array) -> tuple[Strand, Strand | N
 
 def merge(strand: Strand, other: Strand, stop: Stop, layout: SlotLayout) -> None:
     """`strand` takes the other's lanes."""
-    values, theirs = strand.values, lanes_of(other, stop)
+    values = strand.values
+    theirs = lanes_of(other, stop)
     for value in (*layout.inputs, *layout.alive[stop.instr]):
         slot = layout.slots[value]
         if values[slot] is not (new := other.values[slot]) and _holds(new, value):
@@ -67,7 +68,8 @@ def merge(strand: Strand, other: Strand, stop: Stop, layout: SlotLayout) -> None
                 new = np.where(theirs, plain(new), plain(values[slot]))
             values[slot] = lifted(new, value.type) if value in layout.affine else new
     for slot in stop.masks:
-        ours, added = values[slot], other.values[slot]
+        ours = values[slot]
+        added = other.values[slot]
         values[slot] = ours.joined(added) if ours and added else ours or added
     strand.mask = strand.mask.joined(other.mask)
 

@@ -20,7 +20,10 @@ class _Watch:
     def __init__(
         self, ending: LoopAnalysis, buffers: set[Buffer], strand: Strand, number: int
     ) -> None:
-        self.buffers, self.number, self._ending, self._mask = buffers, number, ending, strand.mask
+        self.buffers = buffers
+        self.number = number
+        self._ending = ending
+        self._mask = strand.mask
         self._before = [strand.value(parameter) for parameter in ending.parameters]
         self._replaced: list[tuple[AccessEvent, Any]] = []
 
@@ -58,7 +61,9 @@ class Waiting(Observer):
         reach: Callable[[nodes.Operand], set[Buffer]],
     ) -> None:
         """`reach` gives the buffers that a pointer may point into."""
-        self._endings, self._polling, self._reach = endings, polling, reach
+        self._endings = endings
+        self._polling = polling
+        self._reach = reach
         self._buffers: dict[nodes.Loop, set[Buffer]] = {}
         self._watches: dict[nodes.Loop, _Watch] = {}
         self._resumed: dict[nodes.Loop, int] = {}  # at which iteration
@@ -112,7 +117,8 @@ class Waiting(Observer):
                     watch.write(event)
 
     def must_pause(self, loop: nodes.Loop, strand: Strand, iterations: int) -> bool:
-        watch, polls = self._watches.pop(loop, None), loop in self._polling
+        watch = self._watches.pop(loop, None)
+        polls = loop in self._polling
         own = iterations - self._resumed.get(loop, 0)
         self.is_stuck = bool(watch and watch.is_stuck(strand))
         if self.is_stuck or (polls and own >= _TURN):

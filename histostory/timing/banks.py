@@ -13,7 +13,9 @@ class Banks:
     """For one batch. To an access that is wider than a bank, they are fewer and as wide as it."""
 
     def __init__(self, ledger: Ledger, architecture: Architecture, word: int) -> None:
-        self._ledger, self._architecture, self._word = ledger, architecture, word
+        self._ledger = ledger
+        self._architecture = architecture
+        self._word = word
         self._count = architecture.banks * architecture.bank_bytes // word
         self._shapes = Shapes(word)
         # For a shape, a moment and a site: how often it was moved by each number of banks.
@@ -21,7 +23,9 @@ class Banks:
 
     def note(self, event: AccessEvent, site: int) -> int:
         """Returns the weight that it adds."""
-        kind, shapes, accesses = event.instr.type, self._shapes, self._accesses
+        kind = event.instr.type
+        shapes = self._shapes
+        accesses = self._accesses
         before = shapes.weight
         for start in range(0, kind.size, self._architecture.access_width(kind)):
             shape, words = shapes.find(event.offset, start, event.mask)
@@ -34,14 +38,18 @@ class Banks:
         return shapes.weight - before
 
     def count(self) -> None:
-        ledger, rows = self._ledger, ActiveWarps(self._shapes.masks)
+        ledger = self._ledger
+        rows = ActiveWarps(self._shapes.masks)
         loads = Addresses(rows, self._shapes.addresses).bank_loads(self._count, self._word)
         shape, moment, site = np.array(list(self._accesses)).T
         moved = np.array(list(self._accesses.values()))
-        (access, row), times, most = rows.runs.expand(shape), moved.sum(axis=1), loads.max(axis=0)
+        (access, row) = rows.runs.expand(shape)
+        times = moved.sum(axis=1)
+        most = loads.max(axis=0)
         halves = 2.0 * most[row] * times[access]
         if self._architecture.banks_take_turns:  # so it matters where an access starts
-            halves, twice = np.zeros(len(row)), np.concatenate([loads, loads])
+            halves = np.zeros(len(row))
+            twice = np.concatenate([loads, loads])
             for banks in np.flatnonzero(moved.any(axis=0)):
                 turned = twice[len(loads) - banks :][: len(loads)].reshape(2, len(loads) // 2, -1)
                 # None takes less than a whole round.

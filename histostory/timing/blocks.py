@@ -35,7 +35,8 @@ _KEYS = "scalar", "vec", "mte2", "mte3"
 # Python's arithmetic cannot be counted, so each get or set of an `aicore` kernel stands for so much
 # of Scalar's work. It is the ratio in the tutorial's loop, counted in C++.
 _WORK_PER_ACCESS = 38
-_MOST_REPLAYS, _CLOSE_ENOUGH = 8, 0.005
+_MOST_REPLAYS = 8
+_CLOSE_ENOUGH = 0.005
 
 
 class ThreadFunction(NamedTuple):
@@ -94,8 +95,10 @@ def _settled(
     number at which the two agree, as its logarithm.
     """
     cores = min(chip.cores, len(starts))
-    low, high = 0.0, math.log(2 * cores)
-    guess, earlier = math.log(cores), None
+    low = 0.0
+    high = math.log(2 * cores)
+    guess = math.log(cores)
+    earlier = None
     for _ in range(_MOST_REPLAYS):
         prices = _prices(record, chip, calls, math.exp(guess))
         result = replay(record.traces, record.groups, starts, prices)

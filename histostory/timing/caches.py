@@ -34,7 +34,8 @@ def _stable_order(numbers: Array) -> Array:
 
 class _Caches(ABC):
     def __init__(self, caches: int, capacity: int) -> None:
-        self._caches, self._capacity = caches, capacity
+        self._caches = caches
+        self._capacity = capacity
         # [all requests or the unsure ones, cache]. A sector's stamps are these at its last use.
         self._clocks = np.zeros((2, caches), np.int64)
 
@@ -52,11 +53,14 @@ class _Caches(ABC):
         by_cache = _stable_order(cache)
         by_key = _stable_order(sector[by_cache])
         order = by_cache[by_key]
-        cache, event = cache[order], event[order]
+        cache = cache[order]
+        event = event[order]
         keys = sector[order] * self._caches + cache
         starts = firsts(keys)
         ends = np.append(starts[1:], count) - 1
-        absent, counted, stamps = np.ones(count, bool), np.ones(count, np.int64), []
+        absent = np.ones(count, bool)
+        counted = np.ones(count, np.int64)
+        stamps = []
         for clock, earlier in zip(self._clocks, self._recall(keys[starts])):
             counted[by_key] = absent
             added = np.bincount(cache, absent, self._caches).astype(np.int64)
@@ -101,7 +105,8 @@ class DataCaches(_Caches):
     def _recall(self, keys: Array) -> list[Array]:
         places = np.searchsorted(keys, self._keys).clip(max=len(keys) - 1)
         is_found = keys[places] == self._keys
-        found, stamps = np.flatnonzero(is_found), list(np.full((2, len(keys)), _NEVER))
+        found = np.flatnonzero(is_found)
+        stamps = list(np.full((2, len(keys)), _NEVER))
         for recalled, held in zip(stamps, self._stamps):
             recalled[places[found]] = held[found]
         self._keep(~is_found)
@@ -123,7 +128,8 @@ class L2(_Caches):
 
     def write(self, sector: Array) -> Array:
         """Whether each is the first write to its sector."""
-        is_first, clean = np.zeros(len(sector), bool), np.flatnonzero(~self._is_dirty[sector])
+        is_first = np.zeros(len(sector), bool)
+        clean = np.flatnonzero(~self._is_dirty[sector])
         if len(clean):
             order = clean[_stable_order(sector[clean])]
             is_first[order[firsts(sector[order])]] = True

@@ -36,7 +36,8 @@ def about_pipes(record: BlockRecord) -> list[str]:
             "MTE+Scalar is priced by one published launch, and its arithmetic is not counted."
         ]
 
-    vector_cycles, guessed = 0.0, Counter[str]()
+    vector_cycles = 0.0
+    guessed = Counter[str]()
     rows = short_rows = 0
     for (_, name, _, cost), times in operations:
         if isinstance(cost, VectorWork):

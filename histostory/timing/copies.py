@@ -39,7 +39,8 @@ class _CopyRows(NamedTuple):
         return int((self.stop - self.first).sum())
 
     def distinct(self) -> int:
-        first, stop = np.sort(self.first), np.sort(self.stop)
+        first = np.sort(self.first)
+        stop = np.sort(self.stop)
         return int((stop - np.maximum(first, np.append(0, stop[:-1]))).sum())
 
 
@@ -107,7 +108,8 @@ def _pushed_out(loads: _CopyRows, progress: Array, capacity: int) -> int:
 
 
 def _queue(atomics: _CopyRows, blocks: Array, chip: Chip) -> float:
-    starts, stops = np.sort(atomics.first), np.sort(atomics.stop)
+    starts = np.sort(atomics.first)
+    stops = np.sort(atomics.stop)
     busiest = (np.arange(1, len(starts) + 1) - np.searchsorted(stops, starts, "right")).max()
     per_block = np.bincount(blocks)
     rounds = ceil_div(int(np.count_nonzero(per_block)), chip.cores)
@@ -118,7 +120,9 @@ class CopyPrices:
     """`rivals` is the number of copies on the whole chip that share L2 and GM at any time."""
 
     def __init__(self, traffic: CopyTraffic, chip: Chip, rivals: float) -> None:
-        self._chip, self._traffic, self._rivals = chip, traffic, rivals
+        self._chip = chip
+        self._traffic = traffic
+        self._rivals = rivals
         self._missing = traffic.missed / max(traffic.read - traffic.bypassed, 1)
         # Stores stay in L2 until the launch is over, unless they are pushed out.
         footprint = max(traffic.footprint * chip.architecture.sector_bytes, 1)
@@ -135,7 +139,8 @@ class CopyPrices:
 
     def cycles(self, pipe: int, copy: Transfer) -> tuple[float, float]:
         """For how long it takes its pipe, and how much later it is over."""
-        chip, is_load = self._chip, pipe == MTE2
+        chip = self._chip
+        is_load = pipe == MTE2
         in_gm = 1.0 if copy.bypasses_l2 else self._missing if is_load else self._leaving
         by_gm = chip.sector_cycles(chip.gm_gb_per_s) * (1 if is_load else self._write_factor)
         gm = in_gm * by_gm * (copy.sectors + copy.rows * chip.gm_row_sectors)

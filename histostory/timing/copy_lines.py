@@ -33,9 +33,11 @@ def copy_lines(record: BlockRecord, spans: Sequence[PipeSpan]) -> list[CopyLine]
                 made[line][step.cost] += len(group)
                 if group[0] == 0:
                     in_block_0[line] += step.cost.size
-    times, found = _times_us(spans), []
+    times = _times_us(spans)
+    found = []
     for (where, pipe), copies in sorted(made.items()):
-        sizes, rows = [each.size for each in copies], [each.rows for each in copies]
+        sizes = [each.size for each in copies]
+        rows = [each.rows for each in copies]
         time = times.get((where.file, where.line, pipe))
         found.append(
             CopyLine(

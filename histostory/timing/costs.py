@@ -58,7 +58,8 @@ def cost_table(counts: Counts, registers: Registers, chip: Chip) -> Array:
 
 def _in_the_core(chip: Chip) -> _Rows:
     # The schedulers count as one that is faster, and the rest of an instruction's time as delay.
-    issue, special = chip.issue_cycles / chip.schedulers, chip.special_cycles / chip.schedulers
+    issue = chip.issue_cycles / chip.schedulers
+    special = chip.special_cycles / chip.schedulers
     return {
         Metric.PLAIN: {Station.ISSUE: issue, Station.ALU_DELAY: chip.issue_cycles - issue},
         Metric.CHAINED: {Station.ALU_DELAY: chip.alu_latency_cycles},
@@ -84,11 +85,13 @@ def _in_the_core(chip: Chip) -> _Rows:
 
 
 def _in_memory(counts: Counts, chip: Chip) -> _Rows:
-    l2, gm = chip.sector_cycles(chip.l2_gb_per_s), chip.sector_cycles(chip.gm_gb_per_s)
+    l2 = chip.sector_cycles(chip.l2_gb_per_s)
+    gm = chip.sector_cycles(chip.gm_gb_per_s)
     # Fresh stores stay in L2 until the launch is over, unless they are pushed out.
     footprint = max(counts.footprint * chip.architecture.sector_bytes, 1)
     written = max(1 - chip.l2_bytes / footprint, not chip.architecture.keeps_stores)
-    reads, writes = counts.total[Metric.GM_READS], counts.total[_WRITES].sum()
+    reads = counts.total[Metric.GM_READS]
+    writes = counts.total[_WRITES].sum()
     write = gm * (1 + (chip.gm_write_factor - 1) * min(1, reads / max(writes, 1)))
     apart = atomics.overlap(counts, chip)
 
@@ -131,7 +134,8 @@ def _reloads(words: float) -> Array:
 
 def _spills(words: int, counts: Counts, chip: Chip) -> Array:
     """A warp stores and reloads each spilled value once. A core's stack comes from GM at first."""
-    events, geometry = _reloads(words), counts.geometry
+    events = _reloads(words)
+    geometry = counts.geometry
     events[[*_AN_ACCESS, Metric.L2_WRITES]] += words
     fresh = min(geometry.blocks, chip.cores * counts.per_core) * geometry.warps
     starts = max(counts.total[Metric.STARTS], geometry.blocks * geometry.warps)

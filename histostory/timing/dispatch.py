@@ -23,9 +23,12 @@ def startup(blocks: int, chip: Chip) -> Array:
 
 def schedule(durations: Array, chip: Chip, per_core: int = 1) -> tuple[Array, Array]:
     """Each block's place and starting cycle. Places go round the cores."""
-    interval, switch = chip.cycles(chip.dispatch_ns), chip.cycles(chip.block_switch_ns)
+    interval = chip.cycles(chip.dispatch_ns)
+    switch = chip.cycles(chip.block_switch_ns)
     free = [(0.0, core) for core in range(chip.cores * per_core)]
-    cores, starts, now = [], [], 0.0
+    cores = []
+    starts = []
+    now = 0.0
     for duration in durations.tolist():
         ready, core = free[0]
         now = max(now + interval, ready)
@@ -38,6 +41,7 @@ def schedule(durations: Array, chip: Chip, per_core: int = 1) -> tuple[Array, Ar
 def shared(demand: Array, chip: Chip) -> Array:
     """Each block's time at a server that it shares evenly with the other blocks of its round."""
     rounds = np.arange(len(demand)) // chip.cores
-    together, blocks = np.bincount(rounds, demand)[rounds], np.bincount(rounds, demand > 0)[rounds]
+    together = np.bincount(rounds, demand)[rounds]
+    blocks = np.bincount(rounds, demand > 0)[rounds]
     result: Array = np.minimum(together, demand * blocks)
     return result

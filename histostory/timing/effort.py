@@ -33,7 +33,8 @@ def bases(graph: Dependence) -> dict[Operand, Hashable]:
     found: dict[Operand, Hashable] = {}
     for instr in graph.instructions:
         if isinstance(instr, nodes.Compute) and not getattr(instr.args[0].type, "is_float", True):
-            result, args = instr.results[0], [found.get(arg, arg) for arg in instr.args]
+            result = instr.results[0]
+            args = [found.get(arg, arg) for arg in instr.args]
             is_step = instr.op in (Op.ADD, Op.SUB) and isinstance(args[1], Const)
             if is_step or nodes.constant_offset(instr) is not None:
                 found[result] = args[0]
@@ -76,7 +77,8 @@ def efforts(body: Body, free: set[Instr], architecture: Architecture) -> dict[In
         if cost.branches or isinstance(instr, nodes.Region | nodes.Barrier):
             for inner in instr.bodies:
                 found |= efforts(inner, free, architecture)
-            ready, longest = {}, 0
+            ready = {}
+            longest = 0
         else:
             ready |= dict.fromkeys(instr.results, done)
     return found
@@ -119,7 +121,9 @@ class LoadGroups:
     ) -> None:
         self.of: dict[Instr, int] = {}
         self._architecture = architecture
-        self._graph, self._spaces, self._numbers = graph, spaces, count()
+        self._graph = graph
+        self._spaces = spaces
+        self._numbers = count()
         self._sizes: Counter[int] = Counter()
         self._restart()
         self._visit(body)

@@ -28,7 +28,8 @@ class _Closed(NamedTuple):
 class Ledger:
     def __init__(self, residents: Residents, waits_for_stores: bool) -> None:
         self._waits_for_stores = waits_for_stores
-        self._residents, self._warps = residents, residents.geometry.warps
+        self._residents = residents
+        self._warps = residents.geometry.warps
         self._barriers: dict[nodes.Instr, int] = {}
         self.opening = np.zeros(residents.slots, np.int64)  # each slot's last barrier
         self._stretches: dict[tuple[int, nodes.Instr | None], Stretch] = {}
@@ -59,7 +60,8 @@ class Ledger:
 
     def close(self, slots: Array, barrier: nodes.Instr | None) -> None:
         """These blocks pass a barrier, or without one end."""
-        current, blocks = self._moments[-1].copy(), self._residents.block[slots]
+        current = self._moments[-1].copy()
+        blocks = self._residents.block[slots]
         self._closed.append(_Closed(current[slots], blocks, self.opening[slots], barrier))
         current[slots] = self.intervals + np.arange(len(slots))
         self.intervals += len(slots)
@@ -94,7 +96,8 @@ class Ledger:
             self._by_site = np.hstack([self._by_site, np.zeros((len(Metric), missing))])
         if amounts is not None and len(sites) > 1000:  # they come in long runs, which sum faster
             starts = firsts(sites)
-            sites, amounts = sites[starts], np.add.reduceat(amounts, starts, dtype=float)
+            sites = sites[starts]
+            amounts = np.add.reduceat(amounts, starts, dtype=float)
         self._by_site[metric] += np.bincount(sites, amounts, len(self._sites))
 
     def note_stores(self, cells: Array, sites: Array) -> None:
@@ -138,14 +141,16 @@ class Ledger:
                 np.concatenate([e[n] for e in entries]) for n in range(3)
             )
             for opening in np.unique(openings).tolist():
-                stretch, chosen = self._stretch(opening, barrier), openings == opening
+                stretch = self._stretch(opening, barrier)
+                chosen = openings == opening
                 np.add.at(stretch.repeats, blocks[chosen], 1)
                 np.add.at(stretch.total, blocks[chosen], total[intervals[chosen]])
                 np.add.at(stretch.longest, blocks[chosen], longest[intervals[chosen]])
 
     def _stretch(self, opening: int, barrier: nodes.Instr | None) -> Stretch:
         if (opening, barrier) not in self._stretches:
-            blocks, where = self._residents.geometry.blocks, barrier.where if barrier else None
+            blocks = self._residents.geometry.blocks
+            where = barrier.where if barrier else None
             total, longest = np.zeros((2, blocks, PER_WARP))
             self._stretches[opening, barrier] = Stretch(
                 opening, where, np.zeros(blocks), total, longest

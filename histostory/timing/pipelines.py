@@ -100,14 +100,16 @@ def _replay(
     latest: Callable[[Any, Any], Any] = np.maximum if differ else max
     origin = starts[blocks] if differ else float(starts[blocks[0]])
     calls = iter(np.transpose([prices.threads[b] for b in (blocks if differ else blocks[:1])]))
-    free, busy = [origin] * len(PIPES), [0.0] * len(PIPES)
+    free = [origin] * len(PIPES)
+    busy = [0.0] * len(PIPES)
     ends: list[list[Any]] = [[origin] for _ in PIPES]
     shown = result.first_block if blocks[0] == 0 else None
     costs: dict[int, tuple[float, float]] = {}
     cycles: Any
     done = [origin] * len(PIPES)  # when all that each pipe has been given is over
     # The cores are in step for a pipe's first run of operations, and again after a meeting.
-    untouched, running = set(PIPES), SCALAR
+    untouched = set(PIPES)
+    running = SCALAR
 
     def over(clock: Clock) -> Any:
         copies = latest(ends[MTE2][clock[MTE2]], ends[MTE3][clock[MTE3]])
@@ -116,15 +118,20 @@ def _replay(
     for step in trace.steps:
         operation: Operation | None = None
         if type(step) is int:
-            pipe, start, cycles, latency = SCALAR, free[SCALAR], step * prices.scalar, 0.0
+            pipe = SCALAR
+            start = free[SCALAR]
+            cycles = step * prices.scalar
+            latency = 0.0
         elif type(step) is Operation:
-            operation, pipe = step, step.pipe
+            operation = step
+            pipe = step.pipe
             start = latest(free[pipe], free[SCALAR])
             if pipe != running and pipe != SCALAR:
                 untouched.discard(running)
                 running = pipe
             if type(step.cost) is ThreadCallCost:
-                cycles, latency = next(calls) if differ else float(next(calls)[0]), 0.0
+                cycles = next(calls) if differ else float(next(calls)[0])
+                latency = 0.0
             elif pipe in untouched:
                 cycles, latency = prices.operation(step, True)
             else:
@@ -145,7 +152,8 @@ def _replay(
             while meetings.missing[meeting]:
                 yield True
             free[pipe] = latest(free[pipe], meetings.last[meeting] + prices.meeting)
-            untouched, running = set(PIPES), SCALAR
+            untouched = set(PIPES)
+            running = SCALAR
             continue
         free[pipe] = end = start + cycles
         if latency:  # the next copy may start during it, and that time is counted once

@@ -185,7 +185,8 @@ class Profile:
     @property
     def timeline(self) -> list[PipeSpan]:
         """The pipes' operations in block 0, in order of their start, launch after launch."""
-        spans, began = [], 0.0
+        spans = []
+        began = 0.0
         for launch in self.launches:
             for each in sorted(launch.analysis.operations, key=lambda each: each.start_us):
                 spans.append(
@@ -197,8 +198,10 @@ class Profile:
     @property
     def roofline(self) -> Roofline | None:
         """None unless it computes with floats and moves bytes in GM."""
-        chip, facts = self.analysis.chip, [each.analysis for each in self.launches]
-        flops, moved = sum(f.flops for f in facts), sum(f.gm_bytes for f in facts)
+        chip = self.analysis.chip
+        facts = [each.analysis for each in self.launches]
+        flops = sum(f.flops for f in facts)
+        moved = sum(f.gm_bytes for f in facts)
         if not flops or not moved:
             return None
         roof = min(chip.peak_gflops, flops / moved * chip.gm_gb_per_s)
@@ -310,7 +313,9 @@ def summarize(
     misses: float,
 ) -> Profile:
     """From cycles: the last block's `end`, each block's time, each pipe's mean busy time."""
-    chip, registers, mean = analysis.chip, analysis.work.registers, float(blocks.mean())
+    chip = analysis.chip
+    registers = analysis.work.registers
+    mean = float(blocks.mean())
     figures: dict[str, Any] = {}
     for pipe in _PIPES:
         figures[f"aiv_{pipe}_time_us"] = pipes.get(pipe, 0.0) / chip.clock_mhz

@@ -40,8 +40,11 @@ class Recorder(Observer):
     ) -> None:
         """`ub_bytes` are a block's. `cap` is the most registers of a thread that no call starts."""
         self._threads: dict[nodes.Threads, int] = {}  # the most that each call has started
-        self._code, self._residents, self._ub_bytes = code, residents, ub_bytes
-        self._architecture, self._cap = chip.architecture, cap
+        self._code = code
+        self._residents = residents
+        self._ub_bytes = ub_bytes
+        self._architecture = chip.architecture
+        self._cap = cap
         self._ledger = Ledger(residents, chip.architecture.waits_for_stores)
         cores = min(residents.slots, chip.cores)
         self._traffic = Traffic(
@@ -58,7 +61,8 @@ class Recorder(Observer):
 
     def result(self) -> Counts:
         self._count()
-        ledger, traffic = self._ledger, self._traffic
+        ledger = self._ledger
+        traffic = self._traffic
         return Counts(
             self._residents.geometry,
             ledger.stretches(),
@@ -71,7 +75,8 @@ class Recorder(Observer):
 
     def by_call(self, graph: Dependence) -> dict[nodes.Threads, Counts]:
         """The result for each call of threads that has run."""
-        whole, found = self.result(), {}
+        whole = self.result()
+        found = {}
         for call, threads in self._threads.items():
             openings = self._ledger.openings.items()
             own = {n for n, at in openings if call in (at, graph.enclosing(at, nodes.Threads))}
@@ -91,7 +96,8 @@ class Recorder(Observer):
         if entry := self._runs.get(key := (segment, mask, self._ledger.moment)):
             entry[0] += 1
             return
-        lines, slot = self._charge(segment).lines, mask.first_slot
+        lines = self._charge(segment).lines
+        slot = mask.first_slot
         self._runs[key] = [1, *(self._ledger.site(slot, where) for where in lines)]
         self._weight += 64 + len(mask.bits) // 4
         self._count_if_heavy()
@@ -112,7 +118,8 @@ class Recorder(Observer):
         return self._ub_access
 
     def _ub_access(self, event: AccessEvent) -> None:
-        instr, mask = event.instr, event.mask
+        instr = event.instr
+        mask = event.mask
         self._count_if_heavy()
         if instr in self._code.ub_waits:
             self.execute(instr, mask)
@@ -125,7 +132,9 @@ class Recorder(Observer):
 
     def _remote_access(self, event: AccessEvent) -> None:
         """It crosses to the other core, sector by sector."""
-        ledger, group, instr = self._ledger, event.mask.group, event.instr
+        ledger = self._ledger
+        group = event.mask.group
+        instr = event.instr
         warps = group.warps[event.mask.lanes[event.remote] // WARP]
         sectors = event.place.array[event.remote] // self._architecture.sector_bytes
         warps, sizes = np.unique(np.unique(warps << 32 | sectors) >> 32, return_counts=True)
@@ -208,11 +217,10 @@ class Recorder(Observer):
         self._restart()
 
     def _count_runs(self) -> None:
-        ledger, masks = self._ledger, {mask: None for _, mask, _ in self._runs}
-        rows, numbers = (
-            ActiveWarps(list(masks)),
-            {mask: number for number, mask in enumerate(masks)},
-        )
+        ledger = self._ledger
+        masks = {mask: None for _, mask, _ in self._runs}
+        rows = ActiveWarps(list(masks))
+        numbers = {mask: number for number, mask in enumerate(masks)}
         charges = [self._charges[thing] for thing, _, _ in self._runs]
         mask, moment, lanes, times = np.array(
             [

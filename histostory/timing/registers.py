@@ -65,7 +65,9 @@ class _Liveness:
     """A set of live values is an integer with one bit for each 32-bit word that they take."""
 
     def __init__(self, graph: Dependence, architecture: Architecture) -> None:
-        self._graph, self._bases, self._cost = graph, bases(graph), architecture.cost
+        self._graph = graph
+        self._bases = bases(graph)
+        self._cost = architecture.cost
         self._words: dict[Hashable, int] = {}
         self._size = 0
         self._is_first_pass = False
@@ -128,11 +130,13 @@ class _Liveness:
 
     def _loop(self, loop: nodes.Loop) -> int:
         """A first pass finds what every iteration keeps, and a second counts with that alive."""
-        was_first_pass, self._is_first_pass = self._is_first_pass, True
+        was_first_pass = self._is_first_pass
+        self._is_first_pass = True
         start = self.body(loop.body, 0, loop) & ~self._bits(loop.parameters)
         self._is_first_pass = was_first_pass
         if not was_first_pass:  # else the second pass of the loop around it will count it
-            outside, self.most = self.most, 0
+            outside = self.most
+            self.most = 0
             self.body(loop.body, start, loop)
             self.in_loops[loop.body[-1]] = self.most
             self.most = max(self.most, outside)

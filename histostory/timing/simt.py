@@ -131,7 +131,9 @@ def time_threads(counts: Counts, registers: Registers, chip: Chip, is_first: boo
 
 def explain(timings: list[Timing], durations: Array, chip: Chip, where: Position) -> Explanation:
     """`durations` are those of the whole blocks, and `where` is the kernel's line."""
-    states, lines, causes = Counter[str](), Counter[Position](), Counter(dict.fromkeys(_CAUSES, 0))
+    states = Counter[str]()
+    lines = Counter[Position]()
+    causes = Counter(dict.fromkeys(_CAUSES, 0))
     by_line: dict[Position, Array] = {}
     for counts, table, timed, own, places, starts, _ in timings:
         states.update(_states(timed, counts, chip))
@@ -157,14 +159,15 @@ def explain(timings: list[Timing], durations: Array, chip: Chip, where: Position
 
 def predict_simt(work: Work, counts: Counts, registers: Registers, chip: Chip) -> Profile:
     timing = time_threads(counts, registers, chip)
-    durations, starts, end = timing.durations, timing.starts, timing.end
-    startup, found = (
-        dispatch.startup(len(durations), chip),
-        explain([timing], durations, chip, work.where),
-    )
+    durations = timing.durations
+    starts = timing.starts
+    end = timing.end
+    startup = dispatch.startup(len(durations), chip)
+    found = explain([timing], durations, chip, work.where)
     running = max(float((durations - startup).sum()), TINY)
     spans = starts / chip.clock_mhz, (starts + durations) / chip.clock_mhz
-    begun, ended = float(startup[0]) / chip.clock_mhz, float(durations[0]) / chip.clock_mhz
+    begun = float(startup[0]) / chip.clock_mhz
+    ended = float(durations[0]) / chip.clock_mhz
     facts = Analysis(
         work,
         chip,
@@ -188,7 +191,8 @@ def predict_simt(work: Work, counts: Counts, registers: Registers, chip: Chip) -
         gm_bytes=found.gm_bytes,
     )
     pipes = {"vec": running / len(durations), "scalar": float(startup.mean())}
-    reads, misses = float(counts.total[Metric.L2_READS]), float(counts.total[Metric.GM_READS])
+    reads = float(counts.total[Metric.L2_READS])
+    misses = float(counts.total[Metric.GM_READS])
     return summarize(facts, end, durations, pipes, reads, misses)
 
 
@@ -196,7 +200,8 @@ def _atomics_end(timed: list[Timed], counts: Counts, chip: Chip) -> float:
     """When the busiest sector lets the last GM atomic through."""
     if not (own := atomics.by_block(counts, chip)).any():
         return 0.0
-    first, lead = int(np.argmax(own > 0)), 0.0
+    first = int(np.argmax(own > 0))
+    lead = 0.0
     for each in timed:
         longest = each.stretch.longest[first]
         other_work = each.cycles[first] - each.spent[first, Station.GM_ATOMICS]

@@ -39,7 +39,8 @@ class Timed:
 
 def time_stretches(counts: Counts, table: Array, chip: Chip) -> list[Timed]:
     """The blocks of a last, partial round have fewer to share their cores with."""
-    blocks, places = counts.geometry.blocks, chip.cores * counts.per_core
+    blocks = counts.geometry.blocks
+    places = chip.cores * counts.per_core
     timed = _among(min(blocks, places), counts, table, chip)
     if counts.per_core > 1 and blocks > places and (last := blocks % places):
         for each, alone in zip(timed, _among(last, counts, table, chip)):
@@ -88,7 +89,8 @@ def _mean(stretch: Stretch) -> Stretch:
 
 def _time(stretch: Stretch, counts: Counts, table: Array, chip: Chip, load: Array | None) -> Timed:
     """`load` is the share of each server that other blocks take, unless they are in step."""
-    total, longest = stretch.total.astype(float), stretch.longest.astype(float)
+    total = stretch.total.astype(float)
+    longest = stretch.longest.astype(float)
     if not stretch.opening:  # a call of threads has an opening, and counts its own starts
         total[:, Metric.STARTS] = stretch.repeats * counts.geometry.warps
         longest[:, Metric.STARTS] = stretch.repeats
@@ -96,16 +98,21 @@ def _time(stretch: Stretch, counts: Counts, table: Array, chip: Chip, load: Arra
     missing = total[:, Metric.GM_READS].sum() / max(total[:, Metric.L2_READS].sum(), TINY)
     for each in total, longest:
         each[:, Metric.GM_READS] = each[:, Metric.L2_READS] * missing
-    demand, spent = total @ table, longest @ table
+    demand = total @ table
+    spent = longest @ table
     working = np.maximum(demand.sum(axis=1) / np.maximum(spent.sum(axis=1), TINY), 1)
     for place in SHARED if load is None else ():
-        alone, demand[:, place] = demand[:, place].copy(), dispatch.shared(demand[:, place], chip)
+        alone = demand[:, place].copy()
+        demand[:, place] = dispatch.shared(demand[:, place], chip)
         spent[:, place] *= demand[:, place] / np.maximum(alone, TINY)
 
     queueing = longest[:, Metric.GM_WAITS] * chip.gm_queue_cycles
-    own, everyone = spent[:, :QUEUES] @ _MEMBERS, demand[:, :QUEUES] @ _MEMBERS
+    own = spent[:, :QUEUES] @ _MEMBERS
+    everyone = demand[:, :QUEUES] @ _MEMBERS
     if load is not None:
-        own, everyone, gm = own / (1 - load), everyone / (1 - load), load[SERVER[Station.GM]]
+        own = own / (1 - load)
+        everyone = everyone / (1 - load)
+        gm = load[SERVER[Station.GM]]
         spent[:, :QUEUES] /= 1 - load[SERVER]
         spent[:, Station.MEMORY_DELAY] += queueing * gm / (1 - gm)
     weight = own.copy()
@@ -118,7 +125,8 @@ def _time(stretch: Stretch, counts: Counts, table: Array, chip: Chip, load: Arra
     visits = np.maximum(rounds / np.maximum(stretch.repeats, 1), 1)
     _add_bursts(waits, everyone - own, _PRIVATE, 1 / visits)
     # Stores between the loads keep them together, so that it partly happens on every visit.
-    misses, stores = longest[:, _WAITS[1:]].sum(axis=1), longest[:, _WRITES].sum(axis=1)
+    misses = longest[:, _WAITS[1:]].sum(axis=1)
+    stores = longest[:, _WRITES].sum(axis=1)
     mixed = np.minimum(stores, misses) / np.maximum(misses, 1)
     _add_bursts(waits, everyone - own, _MEMORY, mixed * chip.convoy_share)
 
@@ -143,7 +151,8 @@ def waiting(own: Array, everyone: Array, weight: Array, delay: Array) -> Array:
     with `weight` = `own`, that is Schweitzer's approximation. The cycle time that follows is the
     root of a convex function, so Newton's method reaches it from below.
     """
-    others, alone = np.maximum(everyone - own, 0), delay + own.sum(axis=1)
+    others = np.maximum(everyone - own, 0)
+    alone = delay + own.sum(axis=1)
     cycle = np.maximum(alone, everyone.max(axis=1)) * (1 + 1e-9) + 1e-9
     for _ in range(100):
         free = cycle[:, None] - others

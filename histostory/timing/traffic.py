@@ -74,7 +74,9 @@ class Traffic:
         ub_bytes: int,
     ) -> None:
         """`cores` are those in use, and `ub_bytes` are one core's."""
-        self._ledger, self._groups, self._architecture = ledger, groups, chip.architecture
+        self._ledger = ledger
+        self._groups = groups
+        self._architecture = chip.architecture
         self._sector = chip.architecture.sector_bytes
         self._sectors = gm_bytes // self._sector + 1
         self._caches = DataCaches(cores, chip.data_cache_bytes(ub_bytes) // self._sector)
@@ -104,8 +106,11 @@ class Traffic:
     # Taking notes
 
     def listener(self, instr: nodes.Access, buffer: Buffer, then: Callable[[], None]) -> Listener:
-        ledger, sector, size = self._ledger, self._sector, instr.type.size
-        kind, width = int(self._kind(instr)), self._architecture.access_width(instr.type)
+        ledger = self._ledger
+        sector = self._sector
+        size = instr.type.size
+        kind = int(self._kind(instr))
+        width = self._architecture.access_width(instr.type)
         group = self._groups[instr] if isinstance(instr, nodes.Load) else None
         is_stack = buffer.space is Space.LOCAL
         width = min(width, _WORD) if is_stack else width
@@ -113,8 +118,11 @@ class Traffic:
         refetches = isinstance(instr, nodes.Load) and instr.volatile and not is_stack
 
         def note(event: AccessEvent) -> None:
-            mask, lanes, shapes = event.mask, event.offset, self.shapes
-            site, wait = ledger.site(mask.first_slot, instr.where), -1
+            mask = event.mask
+            lanes = event.offset
+            shapes = self.shapes
+            site = ledger.site(mask.first_slot, instr.where)
+            wait = -1
             if group is not None:
                 if (shared := self._open.get(group)) is None or shared.group is not mask.group:
                     shared = self._open[group] = _LoadGroup(mask.group, ledger.moment, site)
@@ -124,10 +132,12 @@ class Traffic:
             is_whole = size == width or (not is_stack and event.step == size and not sector % size)
             for start in (0,) if is_whole else starts:
                 if is_stack:
-                    lanes, start = self._on_the_stack(event, start), 0
+                    lanes = self._on_the_stack(event, start)
+                    start = 0
                 shape, first = shapes.find(lanes, buffer.address + start, mask)
                 # Each warp makes a request, of as many sectors as the addresses spread over.
-                warps, spread = len(mask.group.warps), (lanes.high - lanes.low) // sector
+                warps = len(mask.group.warps)
+                spread = (lanes.high - lanes.low) // sector
                 shapes.weight += 16 + 4 * warps + (spread and 2 * min(mask.count, spread * warps))
                 times = len(starts) if is_whole else 1
                 self._events += kind, shape, first, ledger.moment, site, width, times, wait
@@ -138,7 +148,8 @@ class Traffic:
 
     def _on_the_stack(self, event: AccessEvent, start: int) -> Affine:
         """A warp's stacks are interleaved word by word, so lanes with one index share a sector."""
-        first, offset = self._stacks(event.mask, event.buffer.pitch), event.offset
+        first = self._stacks(event.mask, event.buffer.pitch)
+        offset = event.offset
         word, byte = divmod((offset.array if offset.scale else offset.shift) + start, _WORD)
         if offset.scale:
             return exactly(first.array + word * (WARP * _WORD) + byte, INT64)
@@ -195,7 +206,8 @@ class Traffic:
         for wait in self._waits:
             if wait.charged is not None:
                 charged[wait.start : wait.start + len(wait.charged)] = wait.charged
-        levels, starts = charged.copy(), batch.events.wait[batch.event]
+        levels = charged.copy()
+        starts = batch.events.wait[batch.event]
         loads = np.flatnonzero(starts >= 0)
         np.maximum.at(levels, starts[loads] + batch.rows.in_group[batch.row[loads]], reached[loads])
         for wait in self._open.values():
@@ -220,7 +232,8 @@ class _RequestBatch:
     """Events, their requests (one for each warp), and those requests' sectors."""
 
     def __init__(self, ledger: Ledger, shapes: Shapes, events: list[int], sector: int) -> None:
-        self._ledger, self._sector_bytes = ledger, sector
+        self._ledger = ledger
+        self._sector_bytes = sector
         self.events = _Events(*np.array(events).reshape(-1, len(_Events._fields)).T)
         self.rows = ActiveWarps(shapes.masks)
         self._addresses = Addresses(self.rows, shapes.addresses)
@@ -228,7 +241,8 @@ class _RequestBatch:
         self._sector_runs = Runs.of(np.bincount(sector_row))
 
         self.event, self.row = self.rows.runs.expand(self.events.shape)
-        self._kind, self._site = self.events.kind[self.event], self.events.site[self.event]
+        self._kind = self.events.kind[self.event]
+        self._site = self.events.site[self.event]
         self._warp = self.rows.warp[self.row]
         self._cell = ledger.cells(self.events.moment[self.event], self._warp)
         self._slot = self._warp // shapes.masks[0].group.geometry.warps
@@ -242,7 +256,8 @@ class _RequestBatch:
 
     def count_bytes(self) -> None:
         """An atomic counts as a write, and also as a read if its result is used."""
-        events, lanes = self.events, np.bincount(self.event, self.rows.lanes[self.row])
+        events = self.events
+        lanes = np.bincount(self.event, self.rows.lanes[self.row])
         is_write = events.kind > _RequestKind.UNCACHED_LOAD
         is_read = ~is_write | (events.kind == _RequestKind.USED_ATOMIC)
         for metric, counts in (Metric.GM_READ_BYTES, is_read), (Metric.GM_WRITE_BYTES, is_write):
@@ -250,8 +265,10 @@ class _RequestBatch:
 
     def count_requests(self, word: int) -> None:
         chosen = np.flatnonzero(self._kind <= _RequestKind.STORE)
-        row, event = self.row[chosen], self.event[chosen]
-        width, times = self.events.width[event], self.events.times[event]
+        row = self.row[chosen]
+        event = self.event[chosen]
+        width = self.events.width[event]
+        times = self.events.times[event]
         touched = self._sector_runs.lengths[row] * times
         is_store = self._kind[chosen] >= _RequestKind.UNCACHED_STORE
         # A store passes twice: into the cache, and out again on its way through to L2.
@@ -269,14 +286,17 @@ class _RequestBatch:
 
     def count_caches(self, caches: DataCaches, l2: L2) -> Array:
         """Returns how far each request goes: 1 to the data cache, 2 to L2, 3 to GM."""
-        request, sector = self._request, self._sector
-        kind, event = self._kind[request], self.event[request]
+        request = self._request
+        sector = self._sector
+        kind = self._kind[request]
+        event = self.event[request]
         cached = np.flatnonzero((kind == _RequestKind.LOAD) | (kind == _RequestKind.STORE))
         near = caches.read(
             self._slot[request[cached]] % caches.cores, sector[cached], event[cached]
         )
         is_load = kind[cached] == _RequestKind.LOAD
-        fetches, waits = kind != _RequestKind.FENCE, kind != _RequestKind.FENCE
+        fetches = kind != _RequestKind.FENCE
+        waits = kind != _RequestKind.FENCE
         fetches[cached[is_load]], waits[cached[is_load]] = (
             near.fetches[is_load],
             near.misses[is_load],
@@ -320,12 +340,11 @@ class _RequestBatch:
         kind = self._kind
         lanes, on_one_address = self._addresses.queues(self._sector_starts)
         # A round serves one lane, or if the lanes merge one on each address.
-        merged, others = (
-            kind == _RequestKind.MERGED_ATOMIC,
-            (kind == _RequestKind.ATOMIC) | (kind == _RequestKind.USED_ATOMIC),
-        )
+        merged = kind == _RequestKind.MERGED_ATOMIC
+        others = (kind == _RequestKind.ATOMIC) | (kind == _RequestKind.USED_ATOMIC)
         for column, (chosen, rounds) in enumerate([(merged, on_one_address), (others, lanes)]):
-            pieces, requests = chosen[self._request], np.flatnonzero(chosen)
+            pieces = chosen[self._request]
+            requests = np.flatnonzero(chosen)
             np.add.at(queues[:, column], self._sector[pieces], rounds[self._piece[pieces]])
             most = np.maximum.reduceat(rounds, self._sector_runs.starts)[self.row[requests]]
             self._add(Metric.FETCH_ROUNDS if column else Metric.ADD_ROUNDS, requests, most)

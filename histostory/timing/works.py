@@ -88,7 +88,8 @@ class BlockWork(Work):
 
     def _advise_on_threads(self, profile: Profile, index: int) -> Iterator[Advice]:
         functions = self.record.threads
-        counts, registers = functions[index].counts, functions[index].registers
+        counts = functions[index].counts
+        registers = functions[index].registers
 
         def saving_with(other: Counts, fewer: Registers = registers) -> Saving:
             changed = list(functions)

@@ -57,7 +57,8 @@ class Arms:
 
     def between(self, earlier: Instr, later: Instr) -> list[Region]:
         """The regions within one run of which the two are unordered."""
-        arms, regions = {arm for arm, _ in self._arms_around(later)}, set(self._around(later))
+        arms = {arm for arm, _ in self._arms_around(later)}
+        regions = set(self._around(later))
         return [
             end for arm, end in self._arms_around(earlier) if arm not in arms and end in regions
         ]
@@ -67,7 +68,8 @@ class EntryTimes:
     """When each resident warp last entered each of the timed regions."""
 
     def __init__(self, warps: int) -> None:
-        self._warps, self._times = warps, dict[Instr, Array]()
+        self._warps = warps
+        self._times = dict[Instr, Array]()
 
     def enter(self, region: Instr, mask: Mask, time: int) -> None:
         if region not in self._times:

@@ -55,7 +55,8 @@ class RaceCheck(Observer):
         warnings: list[KernelWarning],
     ) -> None:
         self._graph, self._signals, self._arms, self._harmless = code
-        self._residents, self._warnings = residents, warnings
+        self._residents = residents
+        self._warnings = warnings
         self._cluster = residents.geometry.cluster
         self._clock = reports.Clock()
         self._shadows: dict[Buffer, Shadow] = {}
@@ -149,7 +150,8 @@ class RaceCheck(Observer):
 
     def fence(self, instr: nodes.Fence, strand: Strand) -> None:
         assert self._fences
-        mask, time = strand.mask, self._clock.tick(instr)
+        mask = strand.mask
+        time = self._clock.tick(instr)
         self._fences.fence(mask, instr.across_blocks, time, self._barriers)
         if self._syncs and instr.args:
             self._syncs.note(mask, mask.each(plain(strand.value(instr.args[0]))), time)
@@ -180,7 +182,9 @@ class RaceCheck(Observer):
         return self.access if buffer.may_change and buffer.space is not Space.LOCAL else None
 
     def access(self, event: AccessEvent) -> None:
-        instr, buffer, group = event.instr, event.buffer, event.mask.group
+        instr = event.instr
+        buffer = event.buffer
+        group = event.mask.group
         if not buffer.may_change or buffer.space is Space.LOCAL or self._is_relaxed:
             return
         if group is not self._group:
@@ -189,7 +193,8 @@ class RaceCheck(Observer):
         if (shadow := self._shadows.get(buffer)) is None:
             shadow = self._shadows[buffer] = Shadow(buffer, event.step, self._keeps_all)
         shadow.admit(event.step)
-        time, role = self._clock.tick(instr), self._signals.roles[instr]
+        time = self._clock.tick(instr)
+        role = self._signals.roles[instr]
         in_ub = buffer.space is Space.UB
         live = [k for k, s in shadow.kinds.items() if not in_ub or s.latest > self._all_passed]
         access = CellAccess(event, shadow, self._who)
@@ -242,8 +247,10 @@ class RaceCheck(Observer):
         suspects = np.flatnonzero((distance != 0) & (earlier != 0))
         if not len(suspects):
             return
-        instr, positions = access.event.instr, np.arange(len(access.cells))[chosen][suspects]
-        earlier, distance = earlier[suspects], distance[suspects]
+        instr = access.event.instr
+        positions = np.arange(len(access.cells))[chosen][suspects]
+        earlier = earlier[suspects]
+        distance = distance[suspects]
         racing = ~self._are_behind_a_barrier(access, positions, earlier, distance)
         if racing.any() and (kind in _SIGNALS or self._signals.roles[instr] in _SIGNALS):
             racing &= ~self._where(earlier, partial(self._signals.are_partners, instr))
@@ -265,7 +272,8 @@ class RaceCheck(Observer):
     def _are_behind_a_barrier(
         self, access: CellAccess, positions: Array, earlier: Array, distance: Array
     ) -> Array:
-        lanes, times = access.lanes[positions], earlier >> WHO_BITS
+        lanes = access.lanes[positions]
+        times = earlier >> WHO_BITS
         unordered = times > self._last_barrier(lanes)
         in_gm = access.event.buffer.space is Space.GM
         if self._cluster > 1:
@@ -281,7 +289,8 @@ class RaceCheck(Observer):
     def _are_released(self, access: CellAccess, positions: Array, earlier: Array) -> Array:
         """Which of the earlier accesses a signal orders before this one."""
         assert self._order
-        instr, lanes = access.event.instr, access.lanes[positions]
+        instr = access.event.instr
+        lanes = access.lanes[positions]
         ordered = self._order.plainly_precede(earlier, instr, access.event.mask.group.lane[lanes])
         rest = np.flatnonzero(~ordered)
         ordered[rest] = self._order.precede(earlier[rest], self._acquired(instr, lanes[rest]))
@@ -314,7 +323,8 @@ class RaceCheck(Observer):
         is_older = then != self._acquired(access.event.instr, access.lanes[positions])
         stale = is_older & ~self._order.precede(writes, then * is_older)
         if stale.any():
-            position, epoch = positions[stale][0], int(writes[stale][0])
+            position = positions[stale][0]
+            epoch = int(writes[stale][0])
             since = self._clock.site(loaded[stale][0])
             summary = f"{access.element(position)} may be stale: another block wrote it, and this "
             summary += f"one has had its line in the data cache since {since.where.place}"
@@ -328,13 +338,15 @@ class RaceCheck(Observer):
         A block's threads share their cache, so within a block that is only a warning.
         """
         assert self._order
-        instr, lanes = access.event.instr, access.lanes[positions]
+        instr = access.event.instr
+        lanes = access.lanes[positions]
         then = self._acquired(instr, lanes, scope)
         is_older = then != self._acquired(instr, lanes)
         early = is_older & ~self._order.precede(writes, then * is_older)
         if not early.any():
             return
-        position, epoch = positions[early][0], int(writes[early][0])
+        position = positions[early][0]
+        epoch = int(writes[early][0])
         if scope == AT_GRID_FENCE:
             summary = f"{access.element(position)} may be stale: another block wrote it, and no "
             summary += "fence stands between the signal and this plain load"
@@ -350,21 +362,25 @@ class RaceCheck(Observer):
     def _poll(self, access: CellAccess, live: list[object]) -> None:
         for role in {Role.WRITE, Role.ATOMIC, Role.LOCK}.intersection(live):
             for _, earlier in access.shadow.kinds[role].earlier(access.cells, slice(None), False):
-                times, distance = earlier >> WHO_BITS, (earlier ^ access.threads) & WHO
+                times = earlier >> WHO_BITS
+                distance = (earlier ^ access.threads) & WHO
                 near = (distance != 0) & (distance < OTHER_WARP)
                 near &= times > self._last_barrier(access.lanes)
                 self._lanes.poll(access, access.lanes[near], times[near])
 
     def _store(self, access: CellAccess, time: int, live: list[object]) -> None:
         """Records it, and judges the lanes that store to one cell."""
-        shadow, cells = access.shadow, access.cells
+        shadow = access.shadow
+        cells = access.cells
         epochs = access.threads + (time << WHO_BITS)
-        writes, changed = shadow.of(Role.WRITE), cells[:0]
+        writes = shadow.of(Role.WRITE)
+        changed = cells[:0]
         if Role.WRITE in live:
             changed = cells[access.changes]
             replaced = changed[writes.last[changed] != 0]
             if len(replaced):
-                old, overwritten = writes.last[replaced], shadow.of(_OVERWRITTEN)
+                old = writes.last[replaced]
+                overwritten = shadow.of(_OVERWRITTEN)
                 if self._order:  # all before this store is in order, and can be forgotten
                     overwritten.forget(replaced, 0)
                     writes.forget(replaced, time)
@@ -381,14 +397,17 @@ class RaceCheck(Observer):
         self, access: CellAccess, epochs: Array, kept: Array, losers: Array, was_read: bool
     ) -> None:
         """The `losers` have stored to the same cells as other lanes, whose epochs are `kept`."""
-        cells, deed, remedy = access.cells, "write different values to", reports.ONE_WRITER
+        cells = access.cells
+        deed = "write different values to"
+        remedy = reports.ONE_WRITER
         faulty = np.zeros(len(losers), bool)
         if access.event.value.ndim or access.parts > 1:
             winners = np.searchsorted(epochs, kept[losers])
             winners += cells[losers] - cells[winners]
             faulty = access.stored[losers] != access.stored[winners]
         if was_read and not faulty.any():
-            deed, remedy = "lose an update of", reports.ATOMIC
+            deed = "lose an update of"
+            remedy = reports.ATOMIC
             reads = access.shadow.kinds[Role.READ]
             read = reads.last[cells[losers]]
             faulty = read >> WHO_BITS > self._last_barrier(access.lanes[losers])
@@ -407,21 +426,26 @@ class RaceCheck(Observer):
         raise self._clock.fault(access, position, int(kept[position]), summary, remedy)
 
     def _race(self, access: CellAccess, position: int, epoch: int) -> KernelError:
-        instr, time, lanes = access.event.instr, epoch >> WHO_BITS, access.lanes[position:][:1]
+        instr = access.event.instr
+        time = epoch >> WHO_BITS
+        lanes = access.lanes[position:][:1]
         block, thread = divmod(epoch & WHO, OTHER_BLOCK)
         is_far = block != self._who[lanes[0]] >> THREAD_BITS
-        releases, is_untested = [], False
+        releases = []
+        is_untested = False
         if self._order:
             acquired = int(self._acquired(instr, lanes)[0])
             releases = list(self._order.releases_before(acquired, block, time))
             is_untested = self._order.precede(np.array([epoch]), self._acquired(None, lanes))[0]
         later = range(time, releases[-1].time if releases else time)
         barrier = next((t for t in later if isinstance(self._clock.site(t), nodes.Barrier)), 0)
-        space, other = access.event.buffer.space, self._clock.site(time)
+        space = access.event.buffer.space
+        other = self._clock.site(time)
         pair = reports.RacingPair(
             other, instr, is_far, space, thread, releases, is_untested, barrier
         )
-        element, remedy = access.element(position), reports.remedy(pair, self._graph, self._signals)
+        element = access.element(position)
+        remedy = reports.remedy(pair, self._graph, self._signals)
         summary = f"two warps touch {element} with no barrier between them"
         if is_far:
             summary = f"two blocks touch {element}, and nothing orders them"

@@ -38,7 +38,8 @@ class ClusterCheck(Observer):
 
     def barrier(self, instr: nodes.Instr, mask: Mask) -> None:
         if nodes.is_cluster_barrier(instr):
-            passing, is_there = mask.arrivals(instr)[0] > 0, mask.threads_per_slot > 0
+            passing = mask.arrivals(instr)[0] > 0
+            is_there = mask.threads_per_slot > 0
             self.finish(np.flatnonzero(passing & ~is_there))
             self._has_met |= passing
             self._unconfirmed = {s: e for s, e in self._unconfirmed.items() if not passing[s]}

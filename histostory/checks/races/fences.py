@@ -26,7 +26,8 @@ class Fenced(NamedTuple):
 
         It starts at thread `first`.
         """
-        lane, own = threads - first, self.whole_warp[row]
+        lane = threads - first
+        own = self.whole_warp[row]
         place = int(np.searchsorted(self.uneven, row))
         if place < len(self.uneven) and self.uneven[place] == row:
             own = self.lanes[place, lane % WARP]
@@ -42,7 +43,8 @@ class Fences:
     """
 
     def __init__(self, residents: Residents) -> None:
-        self._warps, slots = residents.geometry.warps, residents.slots
+        self._warps = residents.geometry.warps
+        slots = residents.slots
         # By scope: each lane's last fence, and the last barrier before each warp's.
         self._lanes = np.zeros((2, slots * self._warps, WARP), np.int32)
         self._barriers = np.zeros((2, slots * self._warps), np.int32)
@@ -108,7 +110,8 @@ class CachedLines:
     """
 
     def __init__(self, residents: Residents, line_bytes: int) -> None:
-        self._slots, self._line = residents.slots, line_bytes
+        self._slots = residents.slots
+        self._line = line_bytes
         self._emptied = np.zeros(residents.slots, np.int64)  # when each block's cache last was
         self._lines: dict[Buffer, Array] = {}  # [its time or its node, slot and line]
 

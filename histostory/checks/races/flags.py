@@ -23,7 +23,8 @@ class CounterHistory:
 
         `settles_at_limit` says where the limit itself would have given the same answer.
         """
-        values, limits = np.frombuffer(self.values), limits * self.sign
+        values = np.frombuffer(self.values)
+        limits = limits * self.sign
         after = np.searchsorted(values, limits, "right")
         first = np.where(settles_at_limit, np.searchsorted(values, limits), after)
         first[seen * self.sign < limits] = 0

@@ -29,7 +29,8 @@ from histostory.simt.memory import Buffer
 
 # A warp keeps four nodes for each read. That of BLOCK has all that it has acquired, and that of
 # GRID what it may pass on to other blocks. These two have what it had acquired at its last fence.
-AT_GRID_FENCE, AT_ANY_FENCE = 2, 3
+AT_GRID_FENCE = 2
+AT_ANY_FENCE = 3
 _MANY_QUESTIONS = 16  # for which the short way is worth trying first
 
 
@@ -51,9 +52,13 @@ class HappensBefore:
         readers_fence: bool,
     ) -> None:
         """`buffers` hold signals. With `readers_fence` it also keeps what fences have followed."""
-        self._residents, self._signals, self._fences = residents, signals, fences
-        self._warps, self.buffers = residents.geometry.warps, buffers
-        self._graph, self._releases = ReleaseGraph(), Releases()
+        self._residents = residents
+        self._signals = signals
+        self._fences = fences
+        self._warps = residents.geometry.warps
+        self.buffers = buffers
+        self._graph = ReleaseGraph()
+        self._releases = Releases()
         warps = residents.slots * self._warps
         # By scope, by the number of a read, and by warp.
         self._acquired = np.zeros((4 if readers_fence else 2, signals.count, warps), np.int64)
@@ -108,7 +113,8 @@ class HappensBefore:
 
     def precede(self, epochs: Array, acquired: Array) -> Array:
         """Which of these earlier accesses happen before their own node of `acquired`."""
-        ordered, asked = np.zeros(len(epochs), bool), np.flatnonzero(acquired)
+        ordered = np.zeros(len(epochs), bool)
+        asked = np.flatnonzero(acquired)
         if not len(asked):
             return ordered
         blocks, threads = np.divmod(epochs & WHO, OTHER_BLOCK)
@@ -116,7 +122,8 @@ class HappensBefore:
         keys = acquired[asked] * OTHER_BLOCK**2 + blocks[asked]
         by_key = np.argsort(keys, kind="stable")
         for group in np.split(asked[by_key], firsts(keys[by_key])[1:]):
-            node, block = int(acquired[group[0]]), int(blocks[group[0]])
+            node = int(acquired[group[0]])
+            block = int(blocks[group[0]])
             for release in self.releases_before(node, block, int(times[group].min())):
                 covered = release.covers(threads[group], times[group])
                 ordered[group[covered]] = True
@@ -134,7 +141,8 @@ class HappensBefore:
     # Accesses to the buffers that hold signals
 
     def accessed(self, event: AccessEvent, time: int) -> None:
-        instr, scopes = event.instr, [BLOCK]
+        instr = event.instr
+        scopes = [BLOCK]
         if event.buffer.space is Space.GM:
             scopes = [GRID, BLOCK] if self._has_block_fences else [GRID]
         for scope in scopes:
@@ -151,7 +159,8 @@ class HappensBefore:
 
     def relay(self, slot: int, buffer: Buffer, place: int, is_write: bool) -> None:
         """Scalar tests a flag in UB, or raises one. What it raises passes on all that it tested."""
-        flags, acquired = self._flags_in(buffer, BLOCK), self._scalars[slot]
+        flags = self._flags_in(buffer, BLOCK)
+        acquired = self._scalars[slot]
         if not is_write:
             self._scalars[slot] = self._graph.join(acquired, int(flags.nodes[place]))
             return
@@ -180,14 +189,17 @@ class HappensBefore:
         made = self._graph.releases(queues, heads, self.acquired(event.instr, warps, scope)[rows])
         who = self._blocks_of(lanes) * OTHER_BLOCK + lanes % (self._warps * WARP)
         width = WARP if isinstance(event.instr, nodes.Store) else 1
-        own, fenced = self._fences.own(scope, lanes), self._fences.of(scope, warps)
-        who, rows = who.astype(np.int32), rows.astype(np.int32)
+        own = self._fences.own(scope, lanes)
+        fenced = self._fences.of(scope, warps)
+        who = who.astype(np.int32)
+        rows = rows.astype(np.int32)
         self._releases.add(ReleaseBatch(time, int(made[0]), who, width, own, rows, fenced))
         return made
 
     def _store(self, event: AccessEvent, time: int, scope: int, flags: Flags) -> None:
         """A warp's stores are one release. One that leaves the value as it was releases nothing."""
-        places, warps = event.place.array, event.mask.lanes // WARP
+        places = event.place.array
+        warps = event.mask.lanes // WARP
         chosen = np.flatnonzero(_differs(event.found, event.memory[event.index]))
         flags.replace(places[chosen])
         if event.instr not in self._signals.flags:
@@ -196,7 +208,8 @@ class HappensBefore:
         if not len(chosen):
             return
         distinct, place = np.unique(warps[chosen], return_inverse=True)
-        queues, heads = np.arange(len(distinct)), np.full(len(distinct), NOTHING)
+        queues = np.arange(len(distinct))
+        heads = np.full(len(distinct), NOTHING)
         made = self._release(event, time, scope, distinct * WARP, queues, heads)
         if scope == BLOCK:
             flags.restrict(made, self._blocks_of(distinct * WARP))
@@ -209,10 +222,13 @@ class HappensBefore:
 
         Each one's `found` becomes the node before its own.
         """
-        instr, turns = event.instr, event.order
+        instr = event.instr
+        turns = event.order
         assert isinstance(instr, nodes.Atomic) and turns is not None
         turns = turns[np.argsort(event.place.array[turns], kind="stable")]
-        places, lanes, old = event.place.array[turns], event.mask.lanes[turns], event.found[turns]
+        places = event.place.array[turns]
+        lanes = event.mask.lanes[turns]
+        old = event.found[turns]
         starts = firsts(places)
         ends = np.append(starts[1:], len(turns)) - 1
         addresses = np.arange(len(starts)).repeat(ends - starts + 1)
@@ -224,7 +240,8 @@ class HappensBefore:
         chosen = np.flatnonzero(_differs(old, new) & matters)
         if not len(chosen):
             return
-        places, lanes = places[chosen], lanes[chosen]
+        places = places[chosen]
+        lanes = lanes[chosen]
         made = self._release(event, time, scope, lanes, *self._queues(scope, flags, places, lanes))
         if scope == BLOCK:
             flags.restrict(made, self._blocks_of(lanes), places)
@@ -254,8 +271,10 @@ class HappensBefore:
     def compared(self, instr: nodes.Compute, strand: Strand) -> None:
         """A counter that is past its limit proves only that it has reached the limit."""
         for read in self._untested.pop(instr, ()):
-            event, found = read.event, read.found
-            counters, places = self._flags[event.buffer, read.scope].counters, event.place.array
+            event = read.event
+            found = read.found
+            counters = self._flags[event.buffer, read.scope].counters
+            places = event.place.array
             seen, limits = (event.mask.each(plain(strand.value(arg))) for arg in instr.args)
             if instr.args[0] is not event.instr.results[0]:
                 seen, limits = limits, seen
@@ -271,7 +290,8 @@ class HappensBefore:
 
     def _acquire(self, read: _Read) -> None:
         event, scope, found = read
-        lanes, number = event.mask.lanes, self._signals.number[event.instr]
+        lanes = event.mask.lanes
+        number = self._signals.number[event.instr]
         chosen = np.flatnonzero(found)
         if not len(chosen):
             return

@@ -59,7 +59,8 @@ def harmless_in_ub(body: Body, graph: Dependence, signals: Signals) -> set[Instr
             phases[root][_deed(access, signals)] |= bits
 
     def is_harmless(access: Instr) -> bool:
-        own, roots = _deed(access, signals), graph.targets(access.args[0])
+        own = _deed(access, signals)
+        roots = graph.targets(access.args[0])
         others = (bits for root in roots for deed, bits in phases[root].items() if deed != own)
         return own is not None and not any(bits & openings[access] for bits in others)
 

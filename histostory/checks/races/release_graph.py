@@ -53,7 +53,8 @@ class ReleaseGraph:
 
     def node(self, *parents: int, is_join: bool = False) -> int:
         """Adds one, at the end of a parent's chain if it can."""
-        node, predecessor = len(self), NOTHING
+        node = len(self)
+        predecessor = NOTHING
         for parent in parents:
             chain = self._chain[parent]
             if parent and self._tail[chain] == parent and self._is_join[chain] == is_join:
@@ -84,7 +85,8 @@ class ReleaseGraph:
             starters[queues[is_first]] = acquired[is_first]
             heads = np.where(heads == NOTHING, starters, heads)
             return self._add(queues, heads, np.arange(len(queues)), acquired, False)
-        last, first = heads.tolist(), len(self)
+        last = heads.tolist()
+        first = len(self)
         for queue, parent in zip(queues.tolist(), acquired.tolist()):
             last[queue] = self.node(last[queue], parent)
         return np.arange(first, len(self))
@@ -116,7 +118,8 @@ class ReleaseGraph:
         children = np.append(children, by_queue[starts])
         parents = np.append(parents, heads)
         is_link = (parents != NOTHING) & (_at(self._chain, parents) != chains[queues[children]])
-        children, parents = children[is_link], parents[is_link]
+        children = children[is_link]
+        parents = parents[is_link]
         counts = np.bincount(children, minlength=len(nodes))
         linked = (nodes * (counts > 0))[by_queue]
         linked[starts] = np.maximum(linked[starts], _at(self._linked, heads * goes_on))
@@ -150,12 +153,14 @@ class ReleaseGraph:
         is_new = (nodes != NOTHING) & (nodes != held[owners])
         if not is_new.any():
             return
-        owners, nodes = owners[is_new], nodes[is_new]
+        owners = owners[is_new]
+        nodes = nodes[is_new]
         # Of an owner's nodes on one chain, only the newest matters.
         keys = owners << 32 | _at(self._chain, nodes)
         order = np.lexsort((-nodes, keys))
         newest = order[firsts(keys[order])]
-        owners, nodes = owners[newest], nodes[newest]
+        owners = owners[newest]
+        nodes = nodes[newest]
         starts = firsts(owners)
         distinct = owners[starts]
         if len(distinct) == len(owners):
@@ -172,7 +177,8 @@ class ReleaseGraph:
                 del self._searches[next(iter(self._searches))]
             search = self._searches[later] = _Search()
             self._reach(search, later)
-        chain, pending = self._chain[earlier], search.pending
+        chain = self._chain[earlier]
+        pending = search.pending
         while search.reached.get(chain, NOTHING) < earlier:
             if not pending or -pending[0][0] <= earlier:  # a parent is always older than its child
                 return False

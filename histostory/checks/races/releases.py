@@ -39,7 +39,8 @@ class Release(NamedTuple):
 
     def covers(self, threads: Array, times: Array) -> Array:
         """Which of these accesses of its block it publishes. The signal itself is among them."""
-        batch, first = self.batch, self.thread
+        batch = self.batch
+        first = self.thread
         is_signal = (times == self.time) & (first <= threads) & (threads < first + batch.width)
         row = int(batch.rows[self.place])
         is_fenced = batch.fenced.covers(row, first - first % WARP, threads, times)
@@ -92,7 +93,8 @@ class Releases:
             batch = self._batches[numbers[chosen[0]]]
             chosen = chosen[nodes[chosen] < batch.first_node + len(batch.who)]
             places = nodes[chosen] - batch.first_node
-            distance, times = (epochs[chosen] & WHO) ^ batch.who[places], epochs[chosen] >> WHO_BITS
+            distance = (epochs[chosen] & WHO) ^ batch.who[places]
+            times = epochs[chosen] >> WHO_BITS
             by_thread = (distance == 0) & (times < batch.own_fences[places])
             by_warp = (distance < WARP) & (times < batch.fenced.whole_warp[batch.rows[places]])
             covered[chosen] = by_thread | by_warp

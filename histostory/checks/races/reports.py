@@ -40,7 +40,8 @@ class Clock:
     def fault(
         self, access: CellAccess, position: int, epoch: int, summary: str, remedy: str
     ) -> KernelError:
-        instr, group = access.event.instr, access.event.mask.group
+        instr = access.event.instr
+        group = access.event.mask.group
         other = self.site(epoch >> WHO_BITS)
         notes = [
             f"  {verb_of(instr)} by {group.name(int(access.lanes[position]))}",
@@ -87,7 +88,8 @@ def _peek(space: Space, purpose: str) -> str:
 
 def _ordering(pair: RacingPair, signals: Signals) -> str:
     fence = "asc.threadfence()" if pair.across_blocks else "asc.threadfence_block()"
-    first, is_relied_on = f"the access at {pair.earlier.where.place}", signals.usable[pair.later]
+    first = f"the access at {pair.earlier.where.place}"
+    is_relied_on = signals.usable[pair.later]
     has_fence = any(each.across_blocks or not pair.across_blocks for each in signals.fences)
     if pair.is_untested or (has_fence and not is_relied_on and signals.has_tickets):
         test = "let the ticket's value decide who goes on, as in `if ticket == gridDim.x - 1`"

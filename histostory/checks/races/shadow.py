@@ -21,10 +21,12 @@ from histostory.simt.affine import Pattern
 from histostory.simt.events import AccessEvent
 from histostory.simt.memory import Buffer
 
-THREAD_BITS, WHO_BITS = 11, 31
+THREAD_BITS = 11
+WHO_BITS = 31
 WHO = (1 << WHO_BITS) - 1
 # Two epochs XORed and masked with WHO reach these values when their warps or blocks differ.
-OTHER_WARP, OTHER_BLOCK = WARP, 1 << THREAD_BITS
+OTHER_WARP = WARP
+OTHER_BLOCK = 1 << THREAD_BITS
 
 _MOST_PENDING = 1 << 20
 
@@ -39,7 +41,8 @@ class Epochs:
         # Signals may order some warps and not others, so then every displaced epoch is kept too.
         self.displaced = Displaced(cells) if keep_all else None
         self._in_ub = in_ub
-        self.latest, self._is_used = 0, False
+        self.latest = 0
+        self._is_used = False
         self.discard_pending()
 
     def note(self, access: "CellAccess", time: int) -> None:
@@ -57,7 +60,8 @@ class Epochs:
         """Drops the newest pending access, if the same lanes made it to the same places."""
         if not self._pending:
             return False
-        old, new = self._pending[-1][0].event, access.event
+        old = self._pending[-1][0].event
+        new = access.event
         places = [(e.pattern, e.scale, e.shift) for e in (old.place, new.place)]
         if old.mask is not new.mask or old.instr.type != new.instr.type or places[0] != places[1]:
             return False
@@ -80,7 +84,8 @@ class Epochs:
 
     def record(self, cells: Array, epochs: Array, is_distinct: bool = False) -> Array:
         """Returns the epoch that each lane's cell ends with: another's, where lanes collide."""
-        previous, self._is_used = self.last[cells], True
+        previous = self.last[cells]
+        self._is_used = True
         self.last[cells] = epochs
         kept: Array = epochs if is_distinct else self.last[cells]
         for candidates in previous, epochs:
@@ -106,11 +111,13 @@ class Epochs:
         if self.displaced:
             self.displaced.add(cells, rivals)
         if not self._in_ub:  # one from another block is preferred, since no barrier orders it
-            kept, held = self.last[cells], self.rival[cells]
+            kept = self.last[cells]
+            held = self.rival[cells]
             foreign = (held != 0) & ((held ^ kept) & WHO >= OTHER_BLOCK)
             self.rival[cells] = np.where(foreign, held, rivals)
             far = (rivals ^ kept) & WHO >= OTHER_BLOCK
-            cells, rivals = cells[far], rivals[far]
+            cells = cells[far]
+            rivals = rivals[far]
         self.rival[cells] = rivals
 
     def earlier(
@@ -178,7 +185,8 @@ class Displaced:
         keys = (cells << WHO_BITS) + (epochs & WHO) // WARP
         kept = newest[np.unique(keys[newest], return_index=True)[1]]
         self._runs.append((cells[kept], epochs[kept]))
-        self._new, self._backlog = [], 0
+        self._new = []
+        self._backlog = 0
 
     def on(self, cells: Array) -> Iterator[tuple[Array, Array]]:
         self._merge()
@@ -188,7 +196,8 @@ class Displaced:
             # Many lanes on a cell with many epochs would take too much memory at once.
             parts = np.cumsum(counts) // _MOST_PENDING
             for part in np.split(np.arange(len(cells)), np.flatnonzero(np.diff(parts)) + 1):
-                positions, sizes = part.repeat(counts[part]), counts[part]
+                positions = part.repeat(counts[part])
+                sizes = counts[part]
                 entries = np.arange(len(positions)) + (
                     first[part] - np.cumsum(sizes) + sizes
                 ).repeat(sizes)
@@ -207,7 +216,9 @@ class Shadow:
     """A buffer's epochs, in cells as wide as the narrowest access so far."""
 
     def __init__(self, buffer: Buffer, cell: int, keep_all: bool) -> None:
-        self.size, self.cell, self._in_ub = len(buffer.data), cell, buffer.space is Space.UB
+        self.size = len(buffer.data)
+        self.cell = cell
+        self._in_ub = buffer.space is Space.UB
         self._keep_all = keep_all
         self.kinds: dict[object, Epochs] = {}
 
@@ -243,7 +254,9 @@ class CellAccess:
 
     def __init__(self, event: AccessEvent, shadow: Shadow, who: Array) -> None:
         """`who` names each lane of the group."""
-        self.event, self.pattern, self._who = event, event.place.pattern, who
+        self.event = event
+        self.pattern = event.place.pattern
+        self._who = who
         self.shadow: Shadow = weakref.proxy(shadow)  # which may keep this access pending
 
     @property

@@ -74,7 +74,8 @@ def _overlapping(starts: Array, stops: Array) -> Array:
 
 class _TransferCheck:
     def __init__(self, launch: LaunchState, entries: Entries) -> None:
-        self._launch, self._entries = launch, entries
+        self._launch = launch
+        self._entries = entries
         self._sites = list(launch.log.sites)
         self._is_cached = np.array([site.is_cached for site in self._sites], bool)
         self._by_tensor = np.array([site.by_tensor for site in self._sites], bool)
@@ -87,13 +88,17 @@ class _TransferCheck:
         stops = starts + self._entries.length[entry]
         if not len(chosen := np.sort(_overlapping(starts, stops))):
             return
-        entry, starts, stops = entry[chosen], starts[chosen], stops[chosen]
+        entry = entry[chosen]
+        starts = starts[chosen]
+        stops = stops[chosen]
         edges = np.unique(np.concatenate([starts, stops]))
-        first, last = np.searchsorted(edges, starts), np.searchsorted(edges, stops)
+        first = np.searchsorted(edges, starts)
+        last = np.searchsorted(edges, stops)
         run, place = _expanded(last - first)
         piece = first[run] + place
         order = np.argsort(piece, kind="stable")
-        entry, byte = entry[run[order]], edges[piece[order]]
+        entry = entry[run[order]]
+        byte = edges[piece[order]]
         kinds = self._entries.kind[entry]
         present = set(np.unique(kinds).tolist())
         for one, others in _CONFLICTS.items():
@@ -116,11 +121,13 @@ class _TransferCheck:
         groups = np.flatnonzero(piece[1:] == piece[:-1])
         end_firsts, start_firsts = (np.cumsum(each) - each for each in (end_counts, start_counts))
         which, place = _expanded(end_counts[groups])
-        earlier, following = ends[end_firsts[groups][which] + place], groups[which] + 1
+        earlier = ends[end_firsts[groups][which] + place]
+        following = groups[which] + 1
         batch = np.cumsum(start_counts[following]) // _MOST_PAIRS
         for part in np.split(np.arange(len(earlier)), np.flatnonzero(np.diff(batch)) + 1):
             which, place = _expanded(start_counts[following[part]])
-            a, after = earlier[part][which], following[part][which]
+            a = earlier[part][which]
+            after = following[part][which]
             b = starts[start_firsts[after] + place]
             if len(wrong := np.flatnonzero(self._race(a, b))):
                 found = wrong[b[wrong].argmin()]
@@ -139,7 +146,8 @@ class _TransferCheck:
 
     def _is_over(self, a: Array, b: Array, number: Array) -> Array:
         """Whether b's start knows of that number on a's pipe."""
-        entries, pipe = self._entries, self._entries.pipe[a]
+        entries = self._entries
+        pipe = self._entries.pipe[a]
         clock = np.choose(pipe, [each[b] for each in (entries.scalar, *entries[-3:])])
         remote = self._remote[entries.remote[b], entries.block[a], pipe]
         return np.asarray(number <= np.where(entries.block[a] == entries.block[b], clock, remote))
@@ -175,7 +183,8 @@ class _TransferCheck:
         element = buffer.part_at(pair.byte, 1)
         notes = [f"  in block {b.block}", *b.origin, str(a.site.where), f"  in block {a.block}"]
         error = partial(KernelError, where=b.site.where, notes=notes + a.origin)
-        is_own, stores = a.block == b.block, [each for each in (a, b) if each.kind in _STORES]
+        is_own = a.block == b.block
+        stores = [each for each in (a, b) if each.kind in _STORES]
         if len(stores) == 2:
             summary = f"the Scalar units of blocks {a.block} and {b.block} store into the {LINE} B "
             summary += f"line of {element}, and each writes all of that line back"
@@ -213,14 +222,14 @@ class _AccessDescription:
     """One of two accesses, in words."""
 
     def __init__(self, sites: list[EntrySite], entries: Entries, index: int) -> None:
-        self.index, self.site, self.kind = (
-            index,
-            sites[entries.site[index]],
-            EntryKind(entries.kind[index]),
-        )
-        self.block, self.pipe = int(entries.block[index]), int(entries.pipe[index])
+        self.index = index
+        self.site = sites[entries.site[index]]
+        self.kind = EntryKind(entries.kind[index])
+        self.block = int(entries.block[index])
+        self.pipe = int(entries.pipe[index])
         self.verb = _VERBS[self.kind]
         self.doer = "Scalar" if self.pipe == SCALAR else "a copy"
         self.origin = []
         if self.kind in _THREADS:
-            self.doer, self.origin = "a thread", [f"  at {self.site.origin}"]
+            self.doer = "a thread"
+            self.origin = [f"  at {self.site.origin}"]

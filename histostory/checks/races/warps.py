@@ -27,7 +27,8 @@ class Syncs:
         self._whole, self._part, self._members = np.zeros((3, lanes), np.int64)
 
     def note(self, mask: Mask, members: Array, time: int) -> None:
-        lanes, is_whole = mask.lanes, members == _EVERY_LANE
+        lanes = mask.lanes
+        is_whole = members == _EVERY_LANE
         self._whole[lanes[is_whole]] = self._part[lanes[~is_whole]] = time
         self._members[lanes[~is_whole]] = members[~is_whole]
 
@@ -47,8 +48,11 @@ class LaneCheck:
         warnings: list[KernelWarning],
     ) -> None:
         """Lanes in lock-step are ordered by fences, and independent ones by syncs."""
-        self._clock, self._between, self._entries = clock, cache(arms.between), entries
-        self._ordering, self._warnings = ordering, warnings
+        self._clock = clock
+        self._between = cache(arms.between)
+        self._entries = entries
+        self._ordering = ordering
+        self._warnings = warnings
 
     def _in_other_arms(self, access: CellAccess, lanes: Array, time: int, rejoins: Any) -> Array:
         """Which of these lanes are in an arm that is unordered with the access at that time."""
@@ -58,14 +62,13 @@ class LaneCheck:
         return np.asarray(sum((each < time for each in starts), np.zeros(len(lanes), bool)))
 
     def check(self, access: CellAccess, positions: Array, earlier: Array) -> None:
-        times, lanes = earlier >> WHO_BITS, access.lanes[positions]
+        times = earlier >> WHO_BITS
+        lanes = access.lanes[positions]
         is_free = isinstance(self._ordering, Syncs)
         for time in np.unique(times).tolist():
             chosen = np.flatnonzero(times == time)
-            how, remedy = (
-                "in arms of one branch, which may run in either order",
-                reports.AFTER_THE_BRANCH,
-            )
+            how = "in arms of one branch, which may run in either order"
+            remedy = reports.AFTER_THE_BRANCH
             if not len(
                 apart := chosen[self._in_other_arms(access, lanes[chosen], time, nodes.Region)]
             ):
@@ -73,9 +76,11 @@ class LaneCheck:
                 if len(apart) and not is_free:
                     self._warn(access, self._clock.site(time))
                     continue
-                how, remedy = "with no syncwarp between them", reports.BETWEEN_LANES
+                how = "with no syncwarp between them"
+                remedy = reports.BETWEEN_LANES
             if len(apart):
-                position, epoch = positions[apart[0]], int(earlier[apart[0]])
+                position = positions[apart[0]]
+                epoch = int(earlier[apart[0]])
                 summary = f"two lanes touch {access.element(position)} {how}"
                 if is_free:
                     remedy = remedy.replace("asc.threadfence_block", "hopper.syncwarp")
@@ -103,7 +108,8 @@ class LaneCheck:
         for time in () if isinstance(self._ordering, Syncs) else np.unique(times).tolist():
             own = lanes[times == time]
             if self._in_other_arms(access, own, time, (nodes.If, nodes.Block)).any():
-                name, other = access.event.mask.group.name(own[0]), self._clock.site(time)
+                name = access.event.mask.group.name(own[0])
+                other = self._clock.site(time)
                 raise waits_for_its_own_warp(
                     access.event.instr.where, [f"in {name}", str(other.where)]
                 )

@@ -59,7 +59,8 @@ class CallContext:
     """
 
     def __init__(self, machines: Sequence["Machine"], answers: Answers) -> None:
-        self.machines, self.answers = machines, answers
+        self.machines = machines
+        self.answers = answers
         self.frame = VectorFrame(
             [each.core for each in machines], [each.vector for each in machines]
         )
@@ -86,7 +87,8 @@ class CallContext:
     def _in_ub(
         self, instr: nodes.Access, pointer: int, side: AccessKind
     ) -> tuple[UbView, int] | None:
-        frame, buffer = self.frame, self.frame.memory.find(pointer)
+        frame = self.frame
+        buffer = self.frame.memory.find(pointer)
         if not isinstance(buffer, UbView) or buffer.is_stack:
             return None
         view, start = memory.locate(frame, instr.where, pointer, instr.type.alignment)
@@ -100,7 +102,8 @@ class CallContext:
         return view, start
 
     def load(self, site: AccessSite, pointer: int, steers: bool) -> Any:
-        instr, kind = site.instr, site.instr.type
+        instr = site.instr
+        kind = site.instr.type
         if place := self._in_ub(instr, pointer, AccessKind.SCALAR_LOAD):
             data, causes = memory.read(self.frame, instr.where, *place, kind.size)
             self.frame.require_defined(instr.where, causes, None, "is read as a scalar")
@@ -138,7 +141,8 @@ class VectorCalls:
 
     def start(self, calls: Sequence[VectorCall]) -> None:
         """They are all of one function."""
-        code, groups = calls[0].code, defaultdict[Hashable, list[VectorCall]](list)
+        code = calls[0].code
+        groups = defaultdict[Hashable, list[VectorCall]](list)
         for call in calls:
             steering = [
                 _comparable(value) for value, steers in zip(call.values, code.steers) if steers
@@ -171,13 +175,15 @@ class VectorCalls:
         return others
 
     def _run(self, calls: list[VectorCall], answers: Answers) -> CallContext:
-        code, run = calls[0].code, CallContext([call.machine for call in calls], answers)
+        code = calls[0].code
+        run = CallContext([call.machine for call in calls], answers)
         columns = zip(code.inputs, code.steers, zip(*(call.values for call in calls)))
         inputs = [
             given[0] if steers else _column(given, each.type.storage)
             for each, steers, given in columns
         ]
-        frame, steps = run.frame, code.function(run, *inputs)
+        frame = run.frame
+        steps = code.function(run, *inputs)
         try:
             while True:
                 next(steps)
@@ -217,7 +223,8 @@ class VectorCalls:
 
 def _issue(code: VectorCode, frame: VectorFrame, row: int, found: Review) -> None:
     """The whole function is one operation of the Vector pipe."""
-    core, work = frame.cores[row], found.work
+    core = frame.cores[row]
+    work = found.work
     if conflicts := int(frame.conflicts[row]):
         work = work._replace(conflicts=conflicts)
     core.where = code.source.begin.where

@@ -36,11 +36,14 @@ def longest_chain(
         ends.append(ready + _latency(task.rate))
     if not any(ends):
         return None
-    lines, carried, seen = Counter[Position](), 0, set[int]()
+    lines = Counter[Position]()
+    carried = 0
+    seen = set[int]()
     candidates: Sequence[int] = range(len(tasks))
     while candidates:
         last = max(candidates, key=ends.__getitem__)
-        instruction, cycles = instructions[last], _latency(tasks[last].rate)
+        instruction = instructions[last]
+        cycles = _latency(tasks[last].rate)
         lines[instruction.where] += cycles
         if id(instruction) in seen:
             carried += cycles

@@ -17,7 +17,9 @@ from histostory.ir.types import FLOAT16, FLOAT32, Array, ceil_div, round_up
 _FROM_DOUBLE = "int32", "int64", "float32", "bfloat16"
 _HALF_BLOCK = BLOCK // 2
 # A word of SetDeqScale has the scale in its low half. The chip keeps 10 bits of its fraction.
-_SCALE_BITS, _OFFSET_AT, _SIGN_AT = 0xFFFFE000, 37, 46
+_SCALE_BITS = 0xFFFFE000
+_OFFSET_AT = 37
+_SIGN_AT = 46
 
 
 def cast(unit: VectorUnit, op: Instruction, mode: int, count: int, to: int, source: int) -> None:
@@ -41,7 +43,8 @@ def cast(unit: VectorUnit, op: Instruction, mode: int, count: int, to: int, sour
 
 def _in_pairs(unit: VectorUnit, walk: Walk) -> Walk:
     """Two elements of 4 bits share a byte, and so go as one."""
-    lanes, mask = walk.lanes // 2, walk.mask
+    lanes = walk.lanes // 2
+    mask = walk.mask
     if mask is not None:
         pairs = [mask >> 2 * lane & 0b11 for lane in range(lanes)]
         if not set(pairs) <= {0b00, 0b11}:
@@ -69,7 +72,8 @@ def cast_double(
 
 def _to_double(values: Array, rounding: Rounding) -> Array:
     """Of int64. Only a number of more than 53 bits is rounded."""
-    high, low = (values >> 32 << 32).astype(np.float64), (values & 0xFFFFFFFF).astype(np.float64)
+    high = (values >> 32 << 32).astype(np.float64)
+    low = (values & 0xFFFFFFFF).astype(np.float64)
     nearest = high + low
     lost = low - (nearest - high)  # this is exact
     other = np.nextafter(nearest, np.copysign(np.inf, lost))
@@ -116,7 +120,8 @@ def quantize(
 
     With a count, the other half becomes zero. With a mask it is left alone.
     """
-    core, walk = unit.core, unit.walk(count, 2)
+    core = unit.core
+    walk = unit.walk(count, 2)
     if not walk.length:
         return
     origin = along(core, op.name, source, walk, 2, 1)
@@ -143,7 +148,8 @@ def _quantization(
     unit: VectorUnit, op: Instruction, by_lane: bool
 ) -> tuple[Array, list[UbOperand]]:
     """The words that SetDeqScale has left, and where they lie if they are in UB."""
-    core, given = unit.core, unit.quantization.get(bool(by_lane))
+    core = unit.core
+    given = unit.quantization.get(bool(by_lane))
     if given is None:
         wanted = "a tensor and a VdeqInfo" if by_lane else "a scale, an offset and a sign mode"
         summary = f"with isVecDeq {str(bool(by_lane)).lower()}, CastDequant has no scale"

@@ -165,7 +165,8 @@ def _between(
         )
     if not saturates and target.size <= source.size:
         return plain
-    low, high = max(source.limits[0], target.limits[0]), min(source.limits[1], target.limits[1])
+    low = max(source.limits[0], target.limits[0])
+    high = min(source.limits[1], target.limits[1])
     return lambda values: plain(np.clip(values, low, high))
 
 
@@ -195,12 +196,14 @@ def _hifloat8(code: int) -> float:
     prefixes = {"11": 4, "10": 3, "01": 2, "001": 1, "0001": 0}
     prefix = next(each for each in prefixes if bits.startswith(each))
     end = len(prefix) + prefixes[prefix]
-    field, fraction = bits[len(prefix) : end], bits[end:]
+    field = bits[len(prefix) : end]
+    fraction = bits[end:]
     exponent = int(f"{'+-'[int(field[0])]}1{field[1:]}", 2) if field else 0
     return math.ldexp(1 + int(fraction, 2) / 2 ** len(fraction), exponent)
 
 
-_HIFLOAT8_INFINITY, _HIFLOAT8_NAN = 0x6F, 0x80
+_HIFLOAT8_INFINITY = 0x6F
+_HIFLOAT8_NAN = 0x80
 
 
 def _decoding(name: str, target: Scalar) -> Function:

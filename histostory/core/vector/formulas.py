@@ -56,7 +56,8 @@ def unchanged(element: ElementType) -> Function:
 
 def then(first: Formula, second: Formula) -> Formula:
     def formula(element: ElementType) -> Function:
-        inner, outer = first(element), second(element)
+        inner = first(element)
+        outer = second(element)
         return lambda *values: outer(inner(*values))
 
     return formula
@@ -66,7 +67,8 @@ def extreme(op: Op) -> Formula:
     """Unlike a thread's `max` and `min`, it gives NaN if either operand is one."""
 
     def formula(element: ElementType) -> Function:
-        plain, careful = np.maximum if op is Op.MAX else np.minimum, of(op)(element)
+        plain = np.maximum if op is Op.MAX else np.minimum
+        careful = of(op)(element)
 
         def run(a: Array, b: Array) -> Array:
             found: Array = plain(a, b)
@@ -103,7 +105,8 @@ def shift(function: np.ufunc) -> Formula:
     """A count of the element's width or more, or a negative one, shifts every bit out."""
 
     def formula(element: ElementType) -> Function:
-        width, bits = 8 * element.size, UNSIGNED[element.size]
+        width = 8 * element.size
+        bits = UNSIGNED[element.size]
         return lambda a, by: function(a, np.minimum(by.view(bits), width).view(element.dtype))
 
     return formula

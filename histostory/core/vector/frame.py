@@ -28,7 +28,8 @@ class Register:
     def __init__(
         self, data: Array, causes: Causes = None, maker: int = NO_MAKER, extent: int = WIDTH
     ) -> None:
-        self.data, self.causes = data, causes
+        self.data = data
+        self.causes = causes
         self.maker = maker  # the step that computed it
         self.extent = extent  # of a mask: no bit from here on can be set, whatever the data
         self.is_prefix = 0  # of a mask: the size of the lanes of which all before `extent` are on
@@ -80,7 +81,8 @@ class Scattered:
     """The addresses of an access's elements, as [core, element]. One that is off has -1."""
 
     def __init__(self, addresses: Array, size: int) -> None:
-        self.addresses, self.size = addresses, size
+        self.addresses = addresses
+        self.size = size
 
 
 class VectorAccess(NamedTuple):
@@ -107,8 +109,11 @@ class Settings:
 
 class VectorFrame:
     def __init__(self, cores: Sequence[Core], settings: Sequence[Settings]) -> None:
-        self.cores, self.settings, launch = cores, settings, cores[0].launch
-        self.control, self.checks = settings[0].control, launch.rules.checks
+        self.cores = cores
+        self.settings = settings
+        launch = cores[0].launch
+        self.control = settings[0].control
+        self.checks = launch.rules.checks
         self.memory = launch.memory
         slots = np.array([core.slot for core in cores])
         is_run = slots[-1] - slots[0] == len(slots) - 1
@@ -157,7 +162,8 @@ class VectorFrame:
     # Faults
 
     def core_at(self, where: Position, row: int = 0) -> Core:
-        self.cores[row].where, self.culprit = where, row
+        self.cores[row].where = where
+        self.culprit = row
         return self.cores[row]
 
     culprit = 0  # the row of the core that a fault is of

@@ -60,7 +60,9 @@ class _VectorWriter(Writer):
         }
 
     def _may_be_a_register(self, value: Operand) -> bool:
-        graph, seen, pending = self.program.graph, set(), [value]
+        graph = self.program.graph
+        seen = set()
+        pending = [value]
         while pending:
             if (each := pending.pop()) in self._registers:
                 return True

@@ -32,7 +32,11 @@ _UFUNCS: dict[Function, Function] = {
 _SOFTWARE_STEPS = 3  # a guess, for an operation on 64 bits or on complex numbers
 
 # Bits of the control register, which SetCtrlSpr changes.
-FLOATS_OVERFLOW, FP8_KEEPS_NAN, INTEGERS_SATURATE, CASTS_WRAP, IGNORES_TRAITS = 48, 50, 53, 59, 60
+FLOATS_OVERFLOW = 48
+FP8_KEEPS_NAN = 50
+INTEGERS_SATURATE = 53
+CASTS_WRAP = 59
+IGNORES_TRAITS = 60
 # The runtime starts a kernel with floats overflowing, although ResetCtrlSpr clears that bit.
 DEFAULT_CONTROL = 1 << IGNORES_TRAITS | 1 << FLOATS_OVERFLOW
 
@@ -45,14 +49,16 @@ class Instruction:
     """`target` is the type of the result's elements, and `source` that of the operands'."""
 
     def __init__(self, instr: nodes.Intrinsic) -> None:
-        self.name, self.where = instr.name.partition(".")[2], instr.where
+        self.name = instr.name.partition(".")[2]
+        self.where = instr.where
         self.row = TABLE[self.name]
         self.target, self.source = map(element_of, instr.types)
         self.is_pointer = [arg.type is POINTER for arg in instr.args]
 
     @cached_property
     def rate(self) -> Rate:
-        row, elements = self.row, (self.source, self.target)
+        row = self.row
+        elements = (self.source, self.target)
         has_integers = not all(each.is_float or each.part for each in elements)
         rate = row.integer_rate if row.integer_rate and has_integers else row.rate
         if row.flushes and self.source.scalar is FLOAT16:
@@ -77,11 +83,10 @@ class Instruction:
 
     def doubts(self) -> Iterator[KernelWarning]:
         """Raises a fault if we cannot run it either."""
-        source, target = self.source, self.target
-        what, is_allowed = (
-            source.name,
-            source.name in self.row.types.split() or self.row.types == ANY,
-        )
+        source = self.source
+        target = self.target
+        what = source.name
+        is_allowed = source.name in self.row.types.split() or self.row.types == ANY
         try:
             self.row.formula(source)
             if self.name == "Cast":
@@ -120,7 +125,8 @@ class Instruction:
 
 @cache
 def _function(name: str, element: ElementType, control: int, keeps_subnormals: bool) -> Function:
-    row, kind = TABLE[name], element.scalar
+    row = TABLE[name]
+    kind = element.scalar
     function = row.formula(element)
     function = _UFUNCS.get(function, function)
     if row.flushes and element.is_float and not keeps_subnormals:

@@ -81,7 +81,8 @@ def _moved(
 def elementwise(
     frame: VectorFrame, op: Instruction, keeps_subnormals: bool, mask: Register, *sources: Register
 ) -> Register:
-    dtype, size = op.source.dtype, op.source.size
+    dtype = op.source.dtype
+    size = op.source.size
     values = op.function(frame.control, keeps_subnormals)(*[e.data.view(dtype) for e in sources])
     causes = None
     for each in sources:
@@ -159,7 +160,8 @@ def _as_mask(
 def compare(
     frame: VectorFrame, op: Instruction, mode: int, mask: Register, a: Register, b: Register
 ) -> Register:
-    dtype, size = op.source.dtype, op.source.size
+    dtype = op.source.dtype
+    size = op.source.size
     holds = COMPARISONS[mode](a.data.view(dtype), b.data.view(dtype))
     return _as_mask(frame, op, holds, worst(_causes(a, size), _causes(b, size)), mask, a, b)
 
@@ -172,10 +174,12 @@ def select(
     frame: VectorFrame, op: Instruction, mask: Register, a: Register, b: Register
 ) -> Register:
     size = op.source.size
-    first, second = _bits(a, size), _bits(b, size)
+    first = _bits(a, size)
+    second = _bits(b, size)
     count = first.shape[1]
     chosen = mask.lanes(count)
-    data, causes = first, a.causes
+    data = first
+    causes = a.causes
     if chosen is not None:
         data = np.where(chosen, first, second)
         if a.causes is not None or b.causes is not None:
@@ -197,16 +201,15 @@ def cast(
 ) -> Register:
     """It works in slots of the wider type, and `layout` is the narrow element's place in a slot."""
     convert, source_size, target_size = op.conversion(frame.control, mode, saturates)
-    given, room = (
-        source.data.nbytes // len(source.data) // source_size,
-        registers * WIDTH // target_size,
-    )
+    given = source.data.nbytes // len(source.data) // source_size
+    room = registers * WIDTH // target_size
     count = min(given, room)
     taken = slice(layout if given > count else 0, None, given // count)
     if max(layout, 0) >= max(given, room) // count > 1:
         summary = f"a slot of this Cast has no place number {layout}"
         raise KernelError("compile", summary, op.where, remedy="choose another RegLayout")
-    values, causes = convert(_bits(source, source_size)[:, taken]), _causes(source, source_size)
+    values = convert(_bits(source, source_size)[:, taken])
+    causes = _causes(source, source_size)
     causes = None if causes is None else causes[:, taken]
     if (active := mask.lanes(given)) is not None:  # the mask is read at the source's width
         values = values * active[:, taken]
@@ -254,7 +257,9 @@ def duplicate(
     frame: VectorFrame, op: Instruction, is_last: bool, mask: Register, source: Register
 ) -> Register:
     size = op.source.size
-    bits, causes, lane = _bits(source, size), _causes(source, size), [-is_last]
+    bits = _bits(source, size)
+    causes = _causes(source, size)
+    lane = [-is_last]
     count = bits.shape[1]
     causes = None if causes is None else causes[:, lane].repeat(count, axis=1)
     data, causes = masked(bits[:, lane].repeat(count, axis=1), causes, mask, size)
@@ -272,7 +277,8 @@ def reduce(
 ) -> Register:
     """Each group gives a lane. Over the whole register, a maximum has its index beside it."""
     values = source.data.view(op.source.dtype)
-    count, size = values.shape[1], op.target.size
+    count = values.shape[1]
+    size = op.target.size
     group = count if group_bytes == WIDTH else group_bytes // op.source.size
     active = mask.lanes(count)
     frame.require_defined(op.where, mask.lane_causes(count), None, f"masks the reduction {op.name}")
@@ -383,7 +389,8 @@ def histogram(
 
 def _zipped(a: Array, b: Array) -> Array:
     both = np.empty((max(len(a), len(b)), 2 * a.shape[1]), a.dtype)
-    both[:, ::2], both[:, 1::2] = a, b
+    both[:, ::2] = a
+    both[:, 1::2] = b
     return both
 
 

@@ -19,7 +19,9 @@ from histostory.ir.types import Array
 
 # The distributions of a load and of a store, as the prelude numbers them.
 NORMAL, BROADCAST, UPSAMPLE, DOWNSAMPLE, UNPACK, UNPACK4, ONE_BLOCK, ELEMENT_TO_BLOCK = range(8)
-FIRST_ELEMENT, PACK, PACK4 = 1, 2, 3
+FIRST_ELEMENT = 1
+PACK = 2
+PACK4 = 3
 
 
 def stored(needed: int, extent: int) -> Sequence[int]:
@@ -123,7 +125,8 @@ def _write_elements(
         row, lane = np.unravel_index(outside.argmax(), shape)
         start = int(addresses[row, lane])
         _require_inside(frame, op.where, view, start, start + size, int(row))
-    index, values = ((addresses + frame.origins) // size)[active], values[active]
+    index = ((addresses + frame.origins) // size)[active]
+    values = values[active]
     ones = UNSIGNED[size].type(int.from_bytes(b"\1" * size, "little"))
     flags: Any = ones
     if (
@@ -131,7 +134,8 @@ def _write_elements(
         and frame.checks
         and (causes := np.broadcast_to(causes, shape)[active]).any()
     ):
-        values, flags = np.where(causes, causes * ones, values), (causes == 0) * ones
+        values = np.where(causes, causes * ones, values)
+        flags = (causes == 0) * ones
         frame.is_written = dict.fromkeys(frame.is_written, False)
     frame.data.ravel().view(UNSIGNED[size])[index] = values
     frame.written.ravel().view(UNSIGNED[size])[index] = flags
@@ -204,15 +208,18 @@ def store(
 ) -> None:
     """`size` is that of the source's elements. A packing store keeps the low part of each."""
     view, start = locate(frame, op.where, pointer, size if distribution == FIRST_ELEMENT else BLOCK)
-    data, causes = source.bytes(), source.causes
+    data = source.bytes()
+    causes = source.causes
     if distribution == FIRST_ELEMENT:
         _store_bytes(frame, op, view, start, size, source)
         return
-    count, kept = data.shape[1] // size, size // {NORMAL: 1, PACK: 2, PACK4: 4}[distribution]
+    count = data.shape[1] // size
+    kept = size // {NORMAL: 1, PACK: 2, PACK4: 4}[distribution]
     if kept < size:
         data = _low_parts(data, size, kept)
         causes = None if causes is None else _low_parts(causes, size, kept)
-    step, pitch = frame.note(op, stored, mask.extent, mask, source), WIDTH // count
+    step = frame.note(op, stored, mask.extent, mask, source)
+    pitch = WIDTH // count
     if mask.is_prefix and not pitch % mask.is_prefix:
         if length := (mask.extent + pitch - 1) // pitch * kept:
             write(
@@ -246,7 +253,8 @@ def _store_masked(
 ) -> None:
     """Where the mask itself is undefined, so is what the buffer holds afterwards."""
     count = values.shape[1]
-    active, doubtful = mask.data[:, :: WIDTH // count] != 0, mask.lane_causes(count)
+    active = mask.data[:, :: WIDTH // count] != 0
+    doubtful = mask.lane_causes(count)
     if doubtful is not None and frame.checks:
         active = np.where(doubtful, (addresses >= view.address) & (addresses < view.end), active)
     _write_elements(frame, op, view, addresses, active, values, worst(causes, doubtful))
@@ -262,7 +270,8 @@ def _store_bytes(
     *others: Register,
 ) -> int:
     """The first bytes of a register. Returns the step."""
-    data, causes = source.bytes(), source.causes
+    data = source.bytes()
+    causes = source.causes
     step = frame.note(op, stored, -(-length * WIDTH // data.shape[1]), source, *others)
     if length:
         write(
@@ -364,7 +373,8 @@ def gather_blocks(
 def _offsets(
     frame: VectorFrame, op: Instruction, index: Register, size: int, active: Array
 ) -> Array:
-    count, causes = active.shape[1], by_lane(index.causes, size)
+    count = active.shape[1]
+    causes = by_lane(index.causes, size)
     frame.require_defined(
         op.where,
         None if causes is None else causes[:, :count],
@@ -414,7 +424,8 @@ def gather(
     index: Register,
 ) -> Register:
     """Bytes are extended with zeros to 16 bits."""
-    size, lane = op.source.size, max(op.source.size, 2)
+    size = op.source.size
+    lane = max(op.source.size, 2)
     view, addresses, active = _indexed(
         frame, op, pointer, mask, index, index_size, registers * WIDTH // lane
     )
@@ -440,7 +451,8 @@ def scatter(
     """Of bytes, only those in even lanes are stored."""
     size = op.source.size
     taken = slice(None, None, 2 if size == 1 else 1)
-    values, causes = source.data.view(UNSIGNED[size])[:, taken], by_lane(source.causes, size)
+    values = source.data.view(UNSIGNED[size])[:, taken]
+    causes = by_lane(source.causes, size)
     view, addresses, active = _indexed(frame, op, pointer, mask, index, index_size, values.shape[1])
     frame.note(op, stored, mask.extent, mask, index, source)
     _write_elements(
@@ -537,8 +549,10 @@ def store_squeezed(
     frame.squeezed, size = None, op.source.size
     starts = base + np.array([each.address for each in frame.settings])
     _continue_store(frame, op, state, starts)
-    step, offsets = frame.note(op, stored, WIDTH, source), np.arange(0, WIDTH, size)
-    values, causes = source.data.view(UNSIGNED[size]), by_lane(source.causes, size)
+    step = frame.note(op, stored, WIDTH, source)
+    offsets = np.arange(0, WIDTH, size)
+    values = source.data.view(UNSIGNED[size])
+    causes = by_lane(source.causes, size)
     _write_elements(
         frame, op, view, starts[:, None] + offsets, offsets < lengths[:, None], values, causes
     )

@@ -20,7 +20,9 @@ from histostory.ir.types import Array, ceil_div
 
 # Of an address in UB, bits 5 to 7 are the bank group, and bit 8 the bank within it. In a cycle a
 # bank serves one access, and a group one access of each instruction. Reads of one address merge.
-_GROUPS, _SUBBANK_BYTES, _SUBBANKS = 8, 8, 64
+_GROUPS = 8
+_SUBBANK_BYTES = 8
+_SUBBANKS = 64
 
 
 class Strides(NamedTuple):
@@ -137,7 +139,8 @@ def at_offsets(
 def _footprint(addresses: Array, size: int) -> Footprint | None:
     if not len(addresses):
         return None
-    low, high = int(addresses.min()), int(addresses.max()) + size
+    low = int(addresses.min())
+    high = int(addresses.max()) + size
     return footprints(covered(addresses, addresses + size, low, high)[None], low)[0]
 
 
@@ -240,7 +243,8 @@ def uses(places: list[UbOperand]) -> list[Operand]:
 
 def meet(a: UbOperand, b: UbOperand) -> bool:
     """Whether their ranges do."""
-    first, second = a.footprint, b.footprint
+    first = a.footprint
+    second = b.footprint
     return bool(first and second and first.start < second.stop and second.start < first.stop)
 
 
@@ -270,10 +274,12 @@ def feeds_itself(core: Core, name: str, walk: Walk, target: UbOperand, source: U
         if 0 != source.elements.start - target.elements.start < min(walk.lanes, walk.length):
             _fail_overlap(core, name)
         return False
-    written, read_from = target.addresses, source.addresses
+    written = target.addresses
+    read_from = source.addresses
     if is_alike and np.array_equal(written, read_from):
         return len(np.unique(written)) < len(written)
-    repeats, unit = walk.positions // walk.lanes, min(target.size, source.size)
+    repeats = walk.positions // walk.lanes
+    unit = min(target.size, source.size)
     first_written = np.full(len(core.data) // unit, walk.repeats)
     for step in range(target.size // unit):
         first_written[written[::-1] // unit + step] = repeats[::-1]

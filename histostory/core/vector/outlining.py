@@ -9,8 +9,11 @@ from histostory.ir.dependence import Dependence
 from histostory.ir.nodes import Body, Const, Instr, Operand, Value
 from histostory.ir.opcodes import Space
 
-BEGIN, END, LOOP_PASSES = "vector.begin", "vector.end", "vector.loop_passes"
-DUMP, DUMP_REGISTER = "dump", "dump_register"
+BEGIN = "vector.begin"
+END = "vector.end"
+LOOP_PASSES = "vector.loop_passes"
+DUMP = "dump"
+DUMP_REGISTER = "dump_register"
 _ALLOWED = (
     DUMP,
     DUMP_REGISTER,
@@ -39,10 +42,12 @@ class VectorFunction:
 
     def __init__(self, code: Body, graph: Dependence) -> None:
         """`code` runs from the mark of its start to that of its end."""
-        self.begin, self.body = code[0], code[1:-1]
+        self.begin = code[0]
+        self.body = code[1:-1]
         self.name = getattr(self.begin, "label", "") or "__VEC_SCOPE__"
         self.instructions = list(nodes.walk(self.body))
-        own, inside = nodes.definitions(self.body), set(self.instructions)
+        own = nodes.definitions(self.body)
+        inside = set(self.instructions)
         self._require_legal(inside)
         outside = (arg for instr in graph.instructions if instr not in inside for arg in instr.args)
         self.outputs = [

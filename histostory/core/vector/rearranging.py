@@ -88,14 +88,13 @@ def gather(unit: VectorUnit, op: Instruction, count: int, to: int, source: int, 
 def scatter(
     unit: VectorUnit, op: Instruction, count: int, to: int, source: int, index: int
 ) -> None:
-    core, walk = unit.core, unit.walk(count, op.source.size)
+    core = unit.core
+    walk = unit.walk(count, op.source.size)
     if not walk.length:
         return
     given, offsets = offsets_at(unit.core, op.name, index, walk.positions, op.source.size)
-    target, origin = (
-        _scattered(unit, op, to, offsets, walk, True),
-        along(core, op.name, source, walk, op.source.size, 1),
-    )
+    target = _scattered(unit, op, to, offsets, walk, True)
+    origin = along(core, op.name, source, walk, op.source.size, 1)
     move(unit, op, [target], [origin], _as_it_is, [given])
     differs = operands.read(core, target)[0] != operands.read(core, origin)[0]
     if core.hazards and differs.any():
@@ -155,10 +154,8 @@ def _require_even(unit: VectorUnit, op: Instruction, count: int) -> None:
 
 def interleave(unit: VectorUnit, op: Instruction, count: int, *pointers: int) -> None:
     _require_even(unit, op, count)
-    targets, sources = (
-        _whole(unit, op, pointers[:2], count, True),
-        _whole(unit, op, pointers[2:], count, False),
-    )
+    targets = _whole(unit, op, pointers[:2], count, True)
+    sources = _whole(unit, op, pointers[2:], count, False)
     move(unit, op, targets, sources, lambda a, b: np.stack([a, b], axis=1).reshape(2, -1))
 
 
@@ -175,7 +172,8 @@ def transpose(
 ) -> None:
     """Of the last two of three axes."""
     count = math.prod(shape)
-    targets, sources = _whole(unit, op, [to], count, True), _whole(unit, op, [source], count, False)
+    targets = _whole(unit, op, [to], count, True)
+    sources = _whole(unit, op, [source], count, False)
     move(
         unit,
         op,

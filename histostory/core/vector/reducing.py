@@ -28,12 +28,15 @@ def reduce(
     unit: VectorUnit, op: Instruction, scope: int, order: int, count: int, to: int, source: int
 ) -> None:
     """`order` is a ReduceOrder. A lane that is off counts as the neutral value."""
-    core, size, walk = unit.core, op.target.size, unit.walk(count, op.source.size)
+    core = unit.core
+    size = op.target.size
+    walk = unit.walk(count, op.source.size)
     if not walk.length:
         return
     origin = along(core, op.name, source, walk, op.source.size, 1)
     bits, causes = read(core, origin)
-    neutral, is_sum = formulas.neutral(op.name, op.target), op.name == "ReduceSum"
+    neutral = formulas.neutral(op.name, op.target)
+    is_sum = op.name == "ReduceSum"
     combine = op.function(unit.control) if op.target is op.source else op.row.formula(op.target)
     values = bits.view(op.source.dtype).astype(op.target.dtype, copy=False)
     grid = in_every_lane(walk, values, neutral)
@@ -110,7 +113,9 @@ def reduce_axis(
     columns: int,
 ) -> None:
     """The high-level library's. Its order of addition is not documented, and here it is a tree."""
-    core, element, size = unit.core, op.source, op.source.size
+    core = unit.core
+    element = op.source
+    size = op.source.size
     if not rows * columns:
         return
     origin = adjacent(core, op.name, source, rows * columns, size, False)

@@ -24,8 +24,10 @@ class _Plan(NamedTuple):
 
 def elementwise(unit: VectorUnit, op: Instruction, *args: Any) -> None:
     """The first call with these tensors goes the general way, which finds any fault in them."""
-    core, (_, _, count, to, *given) = unit.core, args
-    roles, values = given[::2], given[1::2]
+    core = unit.core
+    (_, _, count, to, *given) = args
+    roles = given[::2]
+    values = given[1::2]
     pointers = [role != tensors.SCALAR and value for role, value in zip(roles, values)]
     plan = core.launch.plans.get(key := (op, unit.control, count, to, *pointers))
     if plan is None or (
@@ -37,7 +39,9 @@ def elementwise(unit: VectorUnit, op: Instruction, *args: Any) -> None:
         return
     operation, reads, writes, function, parts, target = plan
     core.start(operation, reads, writes)
-    data, dtype, bits = core.data, op.source.dtype, UNSIGNED[op.source.size]
+    data = core.data
+    dtype = op.source.dtype
+    bits = UNSIGNED[op.source.size]
     sources = [
         (data[part] if part else np.array([value], bits)).view(dtype)
         for part, value in zip(parts, values)
@@ -51,7 +55,8 @@ def elementwise(unit: VectorUnit, op: Instruction, *args: Any) -> None:
 
 def _planned(unit: VectorUnit, op: Instruction, args: tuple[Any, ...]) -> _Plan | None:
     """Of the call that has just been made. None if a source goes beyond its buffer."""
-    core, (keeps_subnormals, _, count, to, *given) = unit.core, args
+    core = unit.core
+    (keeps_subnormals, _, count, to, *given) = args
     found: list[Operand | None] = []
     for role, pointer in [*zip(given[::2], given[1::2]), (tensors.DESTINATION, to)]:
         if role == tensors.SCALAR:

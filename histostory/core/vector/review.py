@@ -97,7 +97,8 @@ def _touched(steps: Sequence[Step], accesses: Sequence[VectorAccess]) -> list[Vi
         groups[access.view, access.side in _STORES].append(access)
     found = []
     for (view, is_write), own in groups.items():
-        low, high = min(e.start for e in own), max(e.start + e.length for e in own)
+        low = min(e.start for e in own)
+        high = max(e.start + e.length for e in own)
         where = steps[own[0].step].op.where
         found.append(ViewFootprints(view, is_write, footprints(_marks(own, low, high), low), where))
     return found
@@ -113,7 +114,8 @@ def _predecessors(steps: Sequence[Step], accesses: Sequence[VectorAccess]) -> di
     """For the step of each access, a bit for every access that is sure to come before it."""
     numbered = {access.step: (number, access.side) for number, access in enumerate(accesses)}
     behind = [0] * (len(steps) + 1)
-    done, before = [0] * len(AccessKind), [0] * len(AccessKind)
+    done = [0] * len(AccessKind)
+    before = [0] * len(AccessKind)
     for index, step in enumerate(steps):
         if step.reach is memory.ordering:
             earlier, later = _sides(step)
@@ -137,7 +139,8 @@ def _rivals(accesses: Sequence[VectorAccess]) -> Iterator[tuple[VectorAccess, Ve
     stored = {n for e in accesses if e.side in _STORES for n in _cells(e)}
     loads: dict[int, list[VectorAccess]] = defaultdict(list)
     for access in accesses:
-        is_store, stop = access.side in _STORES, access.start + access.length
+        is_store = access.side in _STORES
+        stop = access.start + access.length
         seen = set()
         for cell in stored.intersection(_cells(access)):
             for other in cells[cell] + loads[cell] if is_store else cells[cell]:
@@ -165,7 +168,8 @@ def _may_overlap(accesses: Sequence[VectorAccess]) -> list[VectorAccess]:
     scattered = [each for each in accesses if each.scattered]
     if not scattered or not any(each.side in _STORES for each in accesses):
         return list(accesses)
-    low, high = min(e.start for e in scattered), max(e.start + e.length for e in scattered)
+    low = min(e.start for e in scattered)
+    high = max(e.start + e.length for e in scattered)
     near = [e for e in accesses if e.start < high and low < e.start + e.length]
     stores = [each for each in near if each.side in _STORES]
     marks = _marks(stores, low, high)
@@ -212,10 +216,12 @@ def _share_a_register(steps: Sequence[Step], first: VectorAccess, second: Vector
 
     Steps know values and not variables, so this goes by the name that two lines of a file give.
     """
-    one, other = steps[first.step].op.where, steps[second.step].op.where
+    one = steps[first.step].op.where
+    other = steps[second.step].op.where
     if one.file != other.file or one.line == other.line or first.side > AccessKind.VEC_LOAD:
         return False
-    earlier, later = _CALL.fullmatch(one.text), _CALL.fullmatch(other.text)
+    earlier = _CALL.fullmatch(one.text)
+    later = _CALL.fullmatch(other.text)
     if not earlier or not later:
         return False
     name = earlier[1 if first.side is AccessKind.VEC_LOAD else 2].strip()
@@ -262,7 +268,8 @@ def _work(
         [] for _ in AccessKind
     ]  # the accesses that no barrier has waited for yet
     gates: list[list[int]] = [[] for _ in AccessKind]  # the last barrier that holds each side back
-    tasks, lines = [], defaultdict[Position, float](float)
+    tasks = []
+    lines = defaultdict[Position, float](float)
     for index, (step, rate) in enumerate(zip(steps, _rates(steps, accesses))):
         after = [maker for maker in step.makers if maker != NO_MAKER]
         if step.reach is memory.ordering:

@@ -18,7 +18,8 @@ from histostory.core.vector.chains import Chain
 from histostory.core.vector.table import LOAD, MASK, SIGN, STORE, ExecutionUnit, Rate
 from histostory.errors import Position
 
-DISPATCHED_PER_CYCLE, WINDOW = 5, 58
+DISPATCHED_PER_CYCLE = 5
+WINDOW = 58
 # Of the 68 physical registers, some hold values that no instruction will read. With this many left,
 # long chains overlap as far as they do in the vendor's simulator.
 REGISTERS = 52
@@ -55,7 +56,8 @@ class _Resource:
     """Does so much work in each cycle."""
 
     def __init__(self, width: int) -> None:
-        self.width, self.total = width, 0
+        self.width = width
+        self.total = 0
         self._taken: dict[int, int] = {}
         self._is_full = bytearray()
 
@@ -78,9 +80,11 @@ class _Resource:
 class _Pipeline:
     def __init__(self) -> None:
         self.units = _Resource(UNITS * IN_FLIGHT)
-        self.first, self.special = _Resource(IN_FLIGHT), _Resource(UNITS)
+        self.first = _Resource(IN_FLIGHT)
+        self.special = _Resource(UNITS)
         # UB has two ports for loads, but no published loop gets more than one load a cycle.
-        self.loads, self.stores = _Resource(1), _Resource(1)
+        self.loads = _Resource(1)
+        self.stores = _Resource(1)
         self.slot = 0  # of the next dispatch. A cycle has several.
         self.stalled = 0  # slots in which dispatch had to wait
         self._window = [0] * WINDOW  # a heap of the cycles from which its places are free
@@ -97,7 +101,8 @@ class _Pipeline:
 
     def run(self, rate: Rate, ready: int) -> int:
         """Dispatches one instruction. Returns the cycle in which it starts."""
-        interval, unit = rate.interval, rate.unit
+        interval = rate.interval
+        unit = rate.unit
         is_arithmetic = unit in _ARITHMETIC
         if is_arithmetic:
             self.wait_until(self._window[0])
@@ -139,7 +144,8 @@ def _registers_freed(tasks: Sequence[Task]) -> tuple[list[bool], list[int]]:
 
 def _last_chain(tasks: Sequence[Task], ends: Sequence[int], most: int) -> int:
     """The latency of the chain that ends last, without its waiting, and up to `most` cycles."""
-    cycles, candidates = 0, list(range(len(tasks)))
+    cycles = 0
+    candidates = list(range(len(tasks)))
     while candidates and cycles < most:
         rate, after = tasks[max(candidates, key=ends.__getitem__)]
         cycles += max(rate.latency - _FORWARDING, 0) * rate.steps
@@ -149,7 +155,8 @@ def _last_chain(tasks: Sequence[Task], ends: Sequence[int], most: int) -> int:
 
 def scheduled(tasks: Sequence[Task], jumps: Collection[int] = ()) -> VectorWork:
     """`jumps` has the tasks before which a loop starts, repeats or ends."""
-    pipeline, ends = _Pipeline(), list[int]()
+    pipeline = _Pipeline()
+    ends = list[int]()
     free = pipeline.free_registers
     for index, ((rate, after), takes, frees) in enumerate(zip(tasks, *_registers_freed(tasks))):
         if index in jumps:

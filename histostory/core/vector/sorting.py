@@ -17,7 +17,8 @@ from histostory.core.vector.undefined import Causes, worst
 from histostory.core.vector.unit import VectorUnit
 from histostory.ir.types import FLOAT32, Array, ceil_div
 
-_GROUP, _LONGEST_LIST = 32, 4095
+_GROUP = 32
+_LONGEST_LIST = 4095
 
 
 def _order(bits: Array, element: ElementType, falls: bool = True) -> Array:
@@ -67,7 +68,8 @@ def sort_groups(
     repeats: int,
     is_whole: bool,
 ) -> None:
-    core, count = unit.core, _GROUP * repeats
+    core = unit.core
+    count = _GROUP * repeats
     core.require_within("repeatTime", repeats, 255)
     if not repeats:
         return
@@ -105,10 +107,12 @@ def merge(
     *lists: int,
 ) -> None:
     """`lists` are four pointers and then four lengths. It may stop when one list is used up."""
-    core, used = unit.core, valid.bit_length()
+    core = unit.core
+    used = valid.bit_length()
     if valid not in (1, 3, 7, 15):
         core.fail("bounds", f"validBit is {valid}, and must be 3, 7 or 15")
-    pointers, lengths = lists[:used], lists[4 : 4 + used]
+    pointers = lists[:used]
+    lengths = lists[4 : 4 + used]
     for length in lengths:
         core.require_within("a list's length", length, _LONGEST_LIST)
     total = sum(lengths)
@@ -152,7 +156,9 @@ def _merging_order(scores: Array, owners: Array, element: ElementType) -> Array:
 def extract(
     unit: VectorUnit, op: Instruction, scores: int, indices: int, source: int, repeats: int
 ) -> None:
-    core, count, size = unit.core, _GROUP * repeats, op.source.size
+    core = unit.core
+    count = _GROUP * repeats
+    size = op.source.size
     origin = adjacent(core, op.name, source, 2 * count, 4, False)
     targets = [
         adjacent(core, op.name, scores, count, size, True),
@@ -172,7 +178,9 @@ def sort(
 
     It may write indices, and may take them too. Their type is `target`.
     """
-    core, size, index_size = unit.core, op.source.size, op.target.size
+    core = unit.core
+    size = op.source.size
+    index_size = op.target.size
     if not count:
         return
     targets = [
@@ -187,7 +195,8 @@ def sort(
         require_apart(core, op.name, target, place)
     unit.issue(op, ceil_div(count * size, WIDTH), places, targets)
     keys, causes = read(core, places[0])
-    order, spoilt = _order(keys, op.source, falls), _spoilt(unit, op, causes, count)
+    order = _order(keys, op.source, falls)
+    spoilt = _spoilt(unit, op, causes, count)
     numbers, number_causes = read(core, places[1]) if len(places) > 1 else (np.arange(count), None)
     results = keys[order], numbers[order].astype(UNSIGNED[index_size])
     for target, values, own in zip(

@@ -84,21 +84,25 @@ CASTS = {
 }
 
 FREE = Rate(0, 0, ExecutionUnit.NONE)
-SIGN, LOGIC, SUM, PRODUCT, FUSED = Rate(1, 2), Rate(1, 3), Rate(1, 4), Rate(1, 5), Rate(1, 6)
-INTEGER_SUM, INTEGER_PRODUCT = Rate(2, 4), Rate(2, 5)
-EXP, ROOT, LN = (
-    Rate(4, 13, ExecutionUnit.SPECIAL),
-    Rate(4, 14, ExecutionUnit.SPECIAL),
-    Rate(4, 15, ExecutionUnit.SPECIAL),
-)
-MASK, BARRIER = Rate(1, 2, ExecutionUnit.MASK), Rate(0, 0, ExecutionUnit.BARRIER)
-TOTAL, EXTREME, SHUFFLE = (
-    Rate(1, 19, ExecutionUnit.FIRST),
-    Rate(1, 13, ExecutionUnit.FIRST),
-    Rate(1, 6, ExecutionUnit.FIRST),
-)
-LOAD, STORE = Rate(1, 6, ExecutionUnit.LOAD), Rate(1, 6, ExecutionUnit.STORE)
-SCATTERED_LOAD, SCATTERED_STORE = Rate(2, 6, ExecutionUnit.LOAD), Rate(2, 6, ExecutionUnit.STORE)
+SIGN = Rate(1, 2)
+LOGIC = Rate(1, 3)
+SUM = Rate(1, 4)
+PRODUCT = Rate(1, 5)
+FUSED = Rate(1, 6)
+INTEGER_SUM = Rate(2, 4)
+INTEGER_PRODUCT = Rate(2, 5)
+EXP = Rate(4, 13, ExecutionUnit.SPECIAL)
+ROOT = Rate(4, 14, ExecutionUnit.SPECIAL)
+LN = Rate(4, 15, ExecutionUnit.SPECIAL)
+MASK = Rate(1, 2, ExecutionUnit.MASK)
+BARRIER = Rate(0, 0, ExecutionUnit.BARRIER)
+TOTAL = Rate(1, 19, ExecutionUnit.FIRST)
+EXTREME = Rate(1, 13, ExecutionUnit.FIRST)
+SHUFFLE = Rate(1, 6, ExecutionUnit.FIRST)
+LOAD = Rate(1, 6, ExecutionUnit.LOAD)
+STORE = Rate(1, 6, ExecutionUnit.STORE)
+SCATTERED_LOAD = Rate(2, 6, ExecutionUnit.LOAD)
+SCATTERED_STORE = Rate(2, 6, ExecutionUnit.STORE)
 # No rate is published for these. Divisions are software sequences. The vendor's for 64 bits has
 # about 130 instructions, half of them in one chain.
 DIVISION = Rate(2, 5, is_published=False, is_division=True)
@@ -106,14 +110,13 @@ LONG_DIVISION = Rate(2, 5, steps=66, width=2, is_published=False)
 SORTING = Rate(16, 19, ExecutionUnit.FIRST, is_published=False)
 LIBRARY = LOGIC._replace(is_published=False)
 
-_MAX, _MIN = formulas.extreme(Op.MAX), formulas.extreme(Op.MIN)
-_ADD, _SUB, _MUL, _RELU, _FMA = (
-    of(Op.ADD),
-    of(Op.SUB),
-    of(Op.MUL),
-    formulas.relu,
-    formulas.multiply_add,
-)
+_MAX = formulas.extreme(Op.MAX)
+_MIN = formulas.extreme(Op.MIN)
+_ADD = of(Op.ADD)
+_SUB = of(Op.SUB)
+_MUL = of(Op.MUL)
+_RELU = formulas.relu
+_FMA = formulas.multiply_add
 _REDUCIBLE = f"{WIDE} {FLOATS}"
 
 TABLE = {

@@ -44,8 +44,11 @@ class _Sources:
         given: Sequence[int],
         target: UbOperand | None = None,
     ) -> None:
-        core, size = unit.core, op.source.size
-        self._core, self.places, self.feeds_itself = core, list[UbOperand](), False
+        core = unit.core
+        size = op.source.size
+        self._core = core
+        self.places = list[UbOperand]()
+        self.feeds_itself = False
         self._each: list[tuple[ElementType, int, UbOperand | int]] = []
         operand = 0
         for role, value in zip(given[::2], given[1::2]):
@@ -66,10 +69,12 @@ class _Sources:
             self.places.append(place)
 
     def read(self, chosen: Array | None = None) -> tuple[list[Array], list[Causes]]:
-        values, causes = [], []
+        values = []
+        causes = []
         for element, role, place in self._each:
             if isinstance(place, int):
-                bits, own = np.array([place], UNSIGNED[element.size]), None
+                bits = np.array([place], UNSIGNED[element.size])
+                own = None
             else:
                 bits, own = read(
                     self._core,
@@ -89,7 +94,8 @@ def elementwise(
     to: int,
     *given: int,
 ) -> None:
-    computed, function = op.computed, op.function(unit.control, keeps_subnormals)
+    computed = op.computed
+    function = op.function(unit.control, keeps_subnormals)
 
     def compute(*values: Array) -> Array:
         result: Array = function(*[each.astype(computed.dtype, copy=False) for each in values])
@@ -103,7 +109,8 @@ def elementwise(
 def lane_by_lane(
     unit: VectorUnit, op: Instruction, compute: Function, count: int, to: int, given: Sequence[int]
 ) -> None:
-    core, widest = unit.core, max(op.source.size, op.target.size)
+    core = unit.core
+    widest = max(op.source.size, op.target.size)
     walk = unit.walk(count, widest, counts_each_repeat=op.name == "Move")
     if not walk.length:
         return
@@ -130,7 +137,9 @@ def multiply_long(
     unit: VectorUnit, op: Instruction, count: int, low: int, high: int, *given: int
 ) -> None:
     """Mull: the two halves of each product go to two tensors."""
-    core, size, walk = unit.core, op.source.size, unit.walk(count, op.source.size)
+    core = unit.core
+    size = op.source.size
+    walk = unit.walk(count, op.source.size)
     if not walk.length:
         return
     targets = [along(core, op.name, each, walk, size, 0, True) for each in (low, high)]
@@ -160,7 +169,9 @@ def interpolate(
 
     A term has one weight, or one for each block. The repeats are `pitch` elements apart.
     """
-    core, size, walk = unit.core, op.source.size, unit.walk(count, op.source.size)
+    core = unit.core
+    size = op.source.size
+    walk = unit.walk(count, op.source.size)
     core.require_within("hRepeat", terms, 255, 1)
     core.require_within("vROffset", pitch, 65534, walk.lanes)
     if pitch * size % BLOCK:
@@ -189,7 +200,8 @@ def interpolate(
 
 
 def arange(unit: VectorUnit, op: Instruction, count: int, to: int, first: int) -> None:
-    element, walk = op.source, unit.walk(count, op.source.size)
+    element = op.source
+    walk = unit.walk(count, op.source.size)
     target = along(unit.core, op.name, to, walk, element.size, 0, True)
     unit.issue(op, walk.repeats, [], [target])
     start = np.array([first], UNSIGNED[element.size]).view(element.dtype)
@@ -203,14 +215,16 @@ def compare(
 
     With a null destination it goes to the register CmpMask.
     """
-    core, walk = unit.core, unit.walk(count, op.source.size)
+    core = unit.core
+    walk = unit.walk(count, op.source.size)
     if not walk.length:
         return
     sources = _Sources(unit, op, walk, given)
     targets = [adjacent(core, op.name, to, walk.repeats * walk.lanes // 8, 1, True)] if to else []
     unit.issue(op, walk.repeats, sources.places, targets)
     values, causes = sources.read()
-    holds, spoilt = in_every_lane(walk, lanes.COMPARISONS[mode](*values)), worst(*causes)
+    holds = in_every_lane(walk, lanes.COMPARISONS[mode](*values))
+    spoilt = worst(*causes)
     if spoilt is not None:
         spoilt = in_every_lane(walk, np.broadcast_to(spoilt, len(walk.positions))).ravel()
     packed = lanes.packed_bits(holds.ravel(), spoilt)
@@ -229,7 +243,8 @@ def select(
     unit: VectorUnit, op: Instruction, mode: int, count: int, to: int, choices: int, *given: int
 ) -> None:
     """With null `choices`, the register CmpMask has their bits, or else their address."""
-    core, walk = unit.core, unit.walk(count, op.source.size)
+    core = unit.core
+    walk = unit.walk(count, op.source.size)
     if not walk.length:
         return
     if unit.compared is None and (not choices or len(given) < 4):
@@ -273,7 +288,8 @@ def compact(
 ) -> int:
     """GatherMask. `pattern` is a pointer to bits, or a number. Returns how many it has kept."""
     unit.set_counting(False)  # as the vendor documents
-    core, size = unit.core, op.source.size
+    core = unit.core
+    size = op.source.size
     block_stride, repeat_stride, pattern_stride = strides
     length = length or WIDTH // size
     walk = Walk(length, length * repeats, None, (operands.Strides(block_stride, repeat_stride),))

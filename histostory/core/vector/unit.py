@@ -168,7 +168,9 @@ class VectorUnit(Settings):
         """It is priced as a loop, each pass of which takes a register of every operand."""
         loads, stores = (tuple([each.cycles for each in places]) for places in (reads, writes))
         if op.works_on_pairs:
-            passes, loads, stores = ceil_div(passes, 2), 2 * loads, 2 * stores
+            passes = ceil_div(passes, 2)
+            loads = 2 * loads
+            stores = 2 * stores
         work = loop_work(op.rate, passes, loads, stores)
         self.core.issue(VECTOR, op.name, work, operands.uses(reads), operands.uses(writes))
 
@@ -176,7 +178,8 @@ class VectorUnit(Settings):
         """An array that Scalar passes, such as a shape."""
         core = self.core
         buffer = core.launch.memory.find(pointer)
-        offset, size = pointer - buffer.base, count * kind.size
+        offset = pointer - buffer.base
+        size = count * kind.size
         if not 0 <= offset <= buffer.size - size:
             core.fail_outside("read", buffer, offset, size)
         own = slice(first := offset + core.slot * buffer.pitch, first + size)

@@ -67,7 +67,9 @@ def _common(kind: Type, operands: list[Operand], is_signed: bool | None) -> Type
 
 
 def binary(builder: Builder, instr: LlvmInstruction, left: Operand, right: Operand) -> Operand:
-    op, given, is_signed = _OPS[instr.opcode], instr.terms[0].type, _sign_of(instr.opcode)
+    op = _OPS[instr.opcode]
+    given = instr.terms[0].type
+    is_signed = _sign_of(instr.opcode)
     if op in (Op.ADD, Op.SUB, Op.MUL) and given.size >= 4:
         is_signed = "nsw" in instr.flags
     if given is BOOL and op is Op.XOR and right == TRUE:
@@ -117,7 +119,8 @@ def comparison(builder: Builder, instr: LlvmInstruction, left: Operand, right: O
 
 def cast(builder: Builder, instr: LlvmInstruction, value: Operand) -> Operand:
     assert instr.type
-    source, is_signed = instr.terms[0].type, _sign_of(instr.opcode)
+    source = instr.terms[0].type
+    is_signed = _sign_of(instr.opcode)
     if instr.opcode == "bitcast":
         return builder.extract(value, 0, instr.type)
     if instr.opcode == "sext":

@@ -52,8 +52,10 @@ def result_type(symbol: Symbol) -> Type | None:
 
 class CallTranslator:
     def __init__(self, translator: "Translator") -> None:
-        self._translator, self._builder = translator, translator.builder
-        self._linker, self._file = translator.linker, translator.file
+        self._translator = translator
+        self._builder = translator.builder
+        self._linker = translator.linker
+        self._file = translator.file
         # The sizes that `asc_vf_call` has given, until it calls the function.
         self._threads: tuple[Operand, list[Operand]] | None = None
 
@@ -73,7 +75,8 @@ class CallTranslator:
         )
 
     def call(self, instr: LlvmInstruction) -> Operand | None:
-        translator, name = self._translator, instr.detail
+        translator = self._translator
+        name = instr.detail
         if _IGNORED.match(name):
             return None
         if name.startswith("@llvm."):
@@ -107,7 +110,8 @@ class CallTranslator:
     def _direct(
         self, callee: Symbol, instr: LlvmInstruction, place: Operand | None
     ) -> Operand | None:
-        translator, builder = self._translator, self._builder
+        translator = self._translator
+        builder = self._builder
         is_start = self._threads is not None and self._threads[0] == self._linker.address(callee)
         dialects.require_callable(self._translator.symbol, callee, is_start)
         for message in dialects.doubts(translator.symbol, callee, is_start):
@@ -158,7 +162,9 @@ class CallTranslator:
         self, callee: Symbol, args: list[Operand], records: dict[int, Operand]
     ) -> None:
         assert self._threads
-        builder, sizes, label = self._builder, self._threads[1], Label()
+        builder = self._builder
+        sizes = self._threads[1]
+        label = Label()
         self._threads = None
         bound = dialects.launch_bound(callee)
         count = reduce(
@@ -179,7 +185,8 @@ class CallTranslator:
 
     def _by_pointer(self, instr: LlvmInstruction, place: Operand | None) -> Operand | None:
         """A test for each function that it might be. If the pointer is constant, one is left."""
-        builder, label = self._builder, Label()
+        builder = self._builder
+        label = Label()
         pointer = self._translator.value(Term(nodes.NULL.type, instr.detail))
         kind = instr.type if isinstance(instr.type, Scalar) else None
         shape = instr.type, [each.type for each in instr.terms]
@@ -190,7 +197,8 @@ class CallTranslator:
                     continue
                 if callee.marks.keys() & {"kernel", "threaded", "simd"} or callee.mark("refuse:"):
                     continue
-                test, inner = builder.compute(Op.EQ, pointer, self._linker.address(callee)), Label()
+                test = builder.compute(Op.EQ, pointer, self._linker.address(callee))
+                inner = Label()
                 with builder.nested() as taken:
                     result = self._direct(callee, instr, place)
                     builder.exit(label, [as_type(builder, result, kind)] if result and kind else [])
@@ -202,7 +210,8 @@ class CallTranslator:
         return next(iter(builder.block(label, choices)), None)
 
     def _built_in(self, instr: LlvmInstruction) -> Operand | None:
-        translator, builder = self._translator, self._builder
+        translator = self._translator
+        builder = self._builder
         name = instr.detail.split(".")[1]
         if name == "ptr":  # the annotation of a field
             translator.note_pointee(instr.name, translator.pointee(instr.terms[0]))
@@ -228,7 +237,8 @@ class CallTranslator:
 
     def _fill(self, instr: LlvmInstruction, is_set: bool) -> None:
         """A whole record or array is copied or cleared in one access, as wide as is aligned."""
-        translator, builder = self._translator, self._builder
+        translator = self._translator
+        builder = self._builder
         target, source, size = (translator.value(each) for each in instr.terms[:3])
         if not isinstance(size, Const) or (is_set and not isinstance(source, Const)):
             raise UnsupportedError("copying or clearing is supported only for a constant size")

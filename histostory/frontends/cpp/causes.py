@@ -51,7 +51,8 @@ def cause_of(source: PreprocessedFile, message: str, where: Position) -> Cause:
             return Cause(summary, where)
     if not (unknown := _UNKNOWN.match(message)):
         return Cause(message, where)
-    name, scope = unknown[1], unknown[2] or ""
+    name = unknown[1]
+    scope = unknown[2] or ""
     is_vendors = scope.startswith(_VENDORS)
     known_words = source.known_words - {name}
     if (part := lacking_part(name)) and (is_vendors or not scope):

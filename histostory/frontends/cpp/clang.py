@@ -24,7 +24,8 @@ _EMIT = """-emit-llvm -O0 -disable-llvm-passes -debug-info-kind=standalone -ffp-
 -Wdouble-promotion -x c++-cpp-output""".split()
 _DIAGNOSTIC = re.compile(r"^(.*?):(\d+):(\d+): (?:fatal )?(error|warning|note): (.*)", re.MULTILINE)
 _LONGEST_OUTPUT = 32 << 20
-PREPROCESSING_SECONDS, COMPILING_SECONDS = 10, 30
+PREPROCESSING_SECONDS = 10
+COMPILING_SECONDS = 30
 
 
 class Diagnostic(NamedTuple):

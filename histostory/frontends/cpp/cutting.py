@@ -68,7 +68,9 @@ class Cutter:
         outward: Collection[int] = (),
     ) -> None:
         """`outward` has errors in templates, to be cut where the template is used instead."""
-        self._source, self._outline, self._tokens = source, outline, outline.tokens
+        self._source = source
+        self._outline = outline
+        self._tokens = outline.tokens
         self._outward = outward
         self.kept = outline.reached(roots)
         self._edits = {each.span: "" for each in outline.all if each not in self.kept}
@@ -140,7 +142,8 @@ class Cutter:
             self._hide_clashing_name(error)
         if len(self._hidden) > hidden:
             return
-        before, uncut = dict(self._edits), []
+        before = dict(self._edits)
+        uncut = []
         for error in errors:
             self._drop_idle_packs(error)
         if self._edits != before:
@@ -179,7 +182,9 @@ class Cutter:
         Our Clang finds that ambiguous, so `template <class, int...> class T` loses a pack
         that is never filled.
         """
-        tokens, words, found = self._tokens, self._tokens.words, _AMBIGUOUS.match(error.message)
+        tokens = self._tokens
+        words = self._tokens.words
+        found = _AMBIGUOUS.match(error.message)
         for each in self._outline.named.get(found[1], ()) if found else ():
             if each not in self.kept or each.body is None or each in self._gone:
                 continue
@@ -188,7 +193,8 @@ class Cutter:
                     continue
                 if (closing := tokens.closing_angle(token + 1)) is None:
                     continue
-                pack, name = TokenRange(token + 3, closing - 1), words[closing + 2]
+                pack = TokenRange(token + 3, closing - 1)
+                name = words[closing + 2]
                 uses = [n for n in range(closing + 3, each.span.last) if words[n] == name]
                 is_idle = all(words[n + 1] == "<" and words[n + 3] == ">" for n in uses)
                 if is_idle and re.fullmatch(r",\w+\.\.\.", "".join(tokens.of(pack))):
@@ -198,7 +204,8 @@ class Cutter:
 
     def _cause(self, error: _Error) -> Cause:
         """Its own, unless it only follows from an earlier cut."""
-        tokens, places = self._tokens, error.places
+        tokens = self._tokens
+        places = error.places
         if error.cuts:
             return self._cause_at[error.cuts[0]]
         if lost := next((self._lost[n] for n in self._suspects(error) if n in self._lost), None):
@@ -217,7 +224,8 @@ class Cutter:
 
     def _suspects(self, error: _Error) -> list[str]:
         """The names that an error may be about. If a type is lost, `T x;` is an error about `x`."""
-        tokens, unknown = self._tokens, unknown_name(error.message)
+        tokens = self._tokens
+        unknown = unknown_name(error.message)
         quoted = " ".join(re.findall(r"'([^']*)'", error.message))
         names = [unknown] if unknown else re.findall(r"\w+", quoted)
         for place in error.places[:1]:
@@ -236,7 +244,8 @@ class Cutter:
     def _replace(self, span: TokenRange, text: str, cause: Cause) -> None:
         if span.first <= span.last:
             self._number(cause)
-            self._edits[span], self._cause_at[span] = text, cause
+            self._edits[span] = text
+            self._cause_at[span] = cause
 
     # Statements
 
@@ -299,7 +308,8 @@ class Cutter:
 
     def _cut_statement(self, token: int, cause: Cause) -> bool:
         """Returns False if the function's type would change."""
-        tokens, function = self._tokens, self._function_around(token)
+        tokens = self._tokens
+        function = self._function_around(token)
         assert function and function.body is not None
         call = f"{{ __hs_broken({self._number(cause)}); }}"
         span = doomed(tokens, function.body, token) if token > function.body else None
@@ -339,7 +349,8 @@ class Cutter:
 
     def _cut_long_statements(self) -> None:
         """Clang takes long over them, or overflows its stack."""
-        tokens, start = self._tokens, 0
+        tokens = self._tokens
+        start = 0
         for token, word in enumerate(tokens.words):
             if word == ";" and token - start > _LONGEST_STATEMENT:
                 summary = (

@@ -36,9 +36,12 @@ class DebugInfo:
     """A key is a metadata's number, such as `!12`."""
 
     def __init__(self, module: Module, source: PreprocessedFile) -> None:
-        self._metadata, self._source = module.metadata, source
-        self.node, self.type = cache(self._node), cache(self._type)
-        self.position, self.record_like = cache(self._position), cache(self._record_like)
+        self._metadata = module.metadata
+        self._source = source
+        self.node = cache(self._node)
+        self.type = cache(self._type)
+        self.position = cache(self._position)
+        self.record_like = cache(self._record_like)
 
     def _node(self, key: str) -> dict[str, str]:
         return {
@@ -85,12 +88,14 @@ class DebugInfo:
         return self.type(self.node(variable).get("type", "null"))
 
     def variable(self, key: str, where: Position) -> Variable:
-        kind, name = self.type_of(key), self.node(key).get("name", "")
+        kind = self.type_of(key)
+        name = self.node(key).get("name", "")
         return Variable(name, kind.written, kind.held, where, self.scopes(key))
 
     def scopes(self, key: str) -> tuple[str, ...]:
         """The blocks around a variable or a location, from its function inwards."""
-        scope, blocks = self.node(key).get("scope", ""), []
+        scope = self.node(key).get("scope", "")
+        blocks = []
         while "DILexicalBlock" in self._metadata.get(scope, ""):
             blocks.append(scope)
             scope = self.node(scope)["scope"]
@@ -125,7 +130,8 @@ class DebugInfo:
 
 class SourceType:
     def __init__(self, info: DebugInfo, key: str) -> None:
-        self._info, self._node = info, info.node(key)
+        self._info = info
+        self._node = info.node(key)
         self._tag = self._node.get("tag", "").removeprefix("DW_TAG_")
         self.is_void = key == "null"
 
@@ -164,7 +170,8 @@ class SourceType:
     def written(self) -> str:
         node = self._node
         if self._tag in _QUALIFIERS:
-            word, inner = _QUALIFIERS[self._tag], self._base.written
+            word = _QUALIFIERS[self._tag]
+            inner = self._base.written
             return (f"{inner} {word}" if inner.endswith("*") else f"{word} {inner}").strip()
         if self._tag in _POINTERS:
             return self._base.written + _POINTERS[self._tag]
@@ -213,7 +220,8 @@ class SourceType:
         """The fields with their offsets. A base class has no name, and bit fields are left out."""
         found = []
         for node in map(self._info.node, self.plain._elements if self.is_record else ()):
-            flags, offset = node.get("flags", ""), int(node.get("offset", 0)) // 8
+            flags = node.get("flags", "")
+            offset = int(node.get("offset", 0)) // 8
             if node.get("tag") == "DW_TAG_inheritance":
                 found.append(("", self._info.type(node["baseType"]), offset))
             elif node.get("tag") == "DW_TAG_member" and not re.search("Static|BitField", flags):
@@ -248,7 +256,8 @@ class SourceType:
         """The IR's type for it."""
         if self.plain is not self:
             return self.plain.held
-        node, size = self._node, int(self._node.get("size", 0)) // 8
+        node = self._node
+        size = int(self._node.get("size", 0)) // 8
         if known := _BY_NAME.get(node.get("name", "")):
             return known
         if self._tag == "enumeration_type":

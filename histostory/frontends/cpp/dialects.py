@@ -42,7 +42,8 @@ def require_callable(caller: Symbol, callee: Symbol, is_started_as_threads: bool
 
 def doubts(caller: Symbol, callee: Symbol, is_started_as_threads: bool) -> Iterator[str]:
     """About one function's call of another."""
-    is_cuda, name = caller.file.source.is_cuda, callee.name
+    is_cuda = caller.file.source.is_cuda
+    name = callee.name
     if is_started_as_threads and "maxnreg" in callee.marks:
         yield f"`__maxnreg__` is only for kernels; give `{name}` a `__launch_bounds__`"
     if is_started_as_threads and callee.signature.result:
@@ -101,7 +102,8 @@ def launch_bound(function: Symbol) -> int:
 
 
 def register_hints(function: Symbol) -> RegisterHints:
-    bounds, most = function.marks.get("launch_bounds", []), function.marks.get("maxnreg")
+    bounds = function.marks.get("launch_bounds", [])
+    most = function.marks.get("maxnreg")
     return RegisterHints(bool(bounds), max([1, *bounds[1:2]]), most[0] if most else None)
 
 
@@ -126,13 +128,15 @@ def cuda_doubts(
     source: PreprocessedFile, outline: Outline, promotions: list[int]
 ) -> Iterator[Remark]:
     """What only the tokens show. `promotions` are where Clang widens a float by itself."""
-    tokens, words = outline.tokens, outline.tokens.words
+    tokens = outline.tokens
+    words = outline.tokens.words
     for token in promotions:
         message = "a `half` and a `float` in one operation are ambiguous in CUDA; convert one"
         if _is_an_operand(outline, token):
             yield Remark(message, source.position_at(tokens.starts[token]))
     for token in (n for n, word in enumerate(words) if word == "warpSize"):
-        before, bracket = words[tokens.clause(token).first : token], tokens.outer[token]
+        before = words[tokens.clause(token).first : token]
+        bracket = tokens.outer[token]
         is_declared = words[bracket] == "[" and all(map(is_name, words[bracket - 2 : bracket]))
         is_length = is_declared and words[bracket - 2] not in ("return", "else", "do")
         if is_length or {"constexpr", "static_assert", "case"} & set(before):
@@ -142,7 +146,8 @@ def cuda_doubts(
 
 def _is_an_operand(outline: Outline, token: int) -> bool:
     """Whether the expression at a token stands beside an arithmetic operator."""
-    tokens, words = outline.tokens, outline.tokens.words
+    tokens = outline.tokens
+    words = outline.tokens.words
     first = last = token
     while words[last + 1] in ("(", "[", ".", "->"):
         last = tokens.mate.get(last + 1, last + 2)

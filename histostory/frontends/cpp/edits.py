@@ -15,7 +15,8 @@ class Edited:
     def __init__(self, tokens: Tokens, head: str, start: int, edits: dict[TokenRange, str]) -> None:
         """`head` takes the place of the text before the offset `start`."""
         self._pieces = [head]
-        self._starts, self._origins = [0], [-1]
+        self._starts = [0]
+        self._origins = [-1]
         self._spans: list[TokenRange | None] = [None]  # for the pieces that are replacements
         self._length = len(head)
         text = tokens.text
@@ -26,7 +27,8 @@ class Edited:
             gap = max(start, tokens.end_of(span.first - 1) if span.first else 0)
             self._add(text[start:gap], start, None)
             self._add(_LOOP_PRAGMA.sub("", text[gap : tokens.starts[span.first]]), gap, None)
-            first, start = tokens.starts[span.first], tokens.end_of(span.last)
+            first = tokens.starts[span.first]
+            start = tokens.end_of(span.last)
             self._add(edits[span] + _ALL_BUT_MARKERS.sub("", text[first:start]), first, span)
         self._add(text[start:], start, None)
         self.text = "".join(self._pieces)
@@ -44,5 +46,6 @@ class Edited:
         self._lines = self._lines or [0, *(each.end() for each in re.finditer("\n", self.text))]
         offset = self._lines[min(line, len(self._lines)) - 1] + column - 1
         piece = bisect_right(self._starts, offset) - 1
-        span, origin = self._spans[piece], self._origins[piece]
+        span = self._spans[piece]
+        origin = self._origins[piece]
         return origin if span or not piece else origin + offset - self._starts[piece], span

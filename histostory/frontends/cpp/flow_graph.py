@@ -114,7 +114,8 @@ def _share_back_edges(blocks: list[BasicBlock]) -> None:
 
 def _find_parents(blocks: list[BasicBlock]) -> list[BasicBlock]:
     reached: list[BasicBlock] = []
-    pending, passed = blocks[::-1], set()
+    pending = blocks[::-1]
+    passed = set()
     while pending:
         passed.add(block := pending.pop())
         if reached and not block.sources:
@@ -175,7 +176,8 @@ def _join_condition(last: BasicBlock) -> BasicBlock | None:
     name = f"%condition{last.index}"
     branch = LlvmInstruction("br", terms=[Term(BOOL, name)], location=last.terminator.location)
     joined = BasicBlock(name, [LlvmInstruction("phi", name, BOOL)], [], branch, last.targets)
-    joined.passes, joined.sources = last.passes, [first]
+    joined.passes = last.passes
+    joined.sources = [first]
     first.redirect(shared, joined, [Term(BOOL, bytes([shared is last.targets[0]]))])
     last.targets, last.passes = [joined], {joined: last.terminator.terms}
     last.terminator = LlvmInstruction("br")

@@ -61,10 +61,14 @@ def translate(linker: Linker, symbol: Symbol) -> None:
 
 class Translator:
     def __init__(self, linker: Linker, symbol: Symbol) -> None:
-        self.linker, self.symbol, self.file = linker, symbol, symbol.file
+        self.linker = linker
+        self.symbol = symbol
+        self.file = symbol.file
         self.builder = Builder(symbol.where)
-        self._debug, self._function = symbol.file.debug, symbol.function
-        self._calls, self._uses = CallTranslator(self), Survey(symbol.file)
+        self._debug = symbol.file.debug
+        self._function = symbol.function
+        self._calls = CallTranslator(self)
+        self._uses = Survey(symbol.file)
         self._values: dict[str, Operand] = {}
         self._pointees: dict[
             str, SourceType | None
@@ -79,7 +83,8 @@ class Translator:
         self._probed: set[Position] = set()
 
     def translate(self) -> None:
-        function, symbol = self._function, self.symbol
+        function = self._function
+        symbol = self.symbol
         for term, kind in zip(symbol.signature.parameters, parameter_types(symbol)):
             assert isinstance(term.value, str)
             function.parameters += (Value(kind, term.value[1:]),)
@@ -126,13 +131,15 @@ class Translator:
             self._refuse(error)
 
     def _probe_if_asked(self, location: str) -> None:
-        stops, where = self.linker.stops, self.builder.where
+        stops = self.linker.stops
+        where = self.builder.where
         if not stops or not location or self.symbol.prelude_part or self.symbol.is_implicit:
             return
         if where in self._probed or not where.line or not stops.wants(where):
             return
         self._probed.add(where)
-        probe, scopes = CppProbe(self.builder), self._debug.scopes(location)
+        probe = CppProbe(self.builder)
+        scopes = self._debug.scopes(location)
         forms = []
         for name, variable, kind in self._declared:
             if scopes[: len(variable.scope)] != variable.scope or not variable.name:
@@ -159,7 +166,8 @@ class Translator:
             self._exposed[pointer] = self._scopes[pointer]
 
     def _terminator(self, block: BasicBlock) -> None:
-        instr, builder = block.terminator, self.builder
+        instr = block.terminator
+        builder = self.builder
         for target in block.targets:
             if any(each.opcode == "#dbg_label" for each in target.instructions[:1]):
                 raise UnsupportedError("`goto` is not supported")
@@ -267,7 +275,8 @@ class Translator:
 
     def _variable(self, name: str) -> Allocation:
         """It is made where it is first named."""
-        alloca, declared = self._uses.allocas[name], self._uses.declared_type(name)
+        alloca = self._uses.allocas[name]
+        declared = self._uses.declared_type(name)
         assert alloca.type
         if alloca.terms:
             raise UnsupportedError("an array whose length is no constant is not supported")
@@ -284,7 +293,8 @@ class Translator:
         return Allocation(title, Space.UB, holds, self.builder.where)
 
     def _global(self, name: str) -> Operand:
-        builder, linker = self.builder, self.linker
+        builder = self.builder
+        linker = self.linker
         if function := linker.symbol(self.file, name):
             return linker.address(function)
         if name not in self.file.module.globals:
@@ -330,11 +340,13 @@ class Translator:
 
     def _index(self, term: Term) -> Operand | None:
         """What a load from there gives, if it points to a part of `threadIdx` or its kin."""
-        name, axis = term.value, 0
+        name = term.value
+        axis = 0
         if isinstance(name, LlvmInstruction) and isinstance(last := name.terms[-1].value, bytes):
             if not isinstance(name.type, Record):
                 return None
-            name, axis = name.terms[0].value, last[0]
+            name = name.terms[0].value
+            axis = last[0]
         if not isinstance(name, str) or not self._is_built_in(name):
             return None
         if name in _BLOCK_INDICES:
@@ -347,7 +359,8 @@ class Translator:
     # Instructions
 
     def _instruction(self, instr: LlvmInstruction) -> Operand | None:
-        opcode, builder = instr.opcode, self.builder
+        opcode = instr.opcode
+        builder = self.builder
         if method := _METHODS.get(opcode):
             return method(self, instr)
         if opcode == "call":
@@ -375,7 +388,8 @@ class Translator:
         return None
 
     def _declare(self, instr: LlvmInstruction) -> None:
-        name, declared = instr.terms[0].value, self._debug.type_of(instr.detail)
+        name = instr.terms[0].value
+        declared = self._debug.type_of(instr.detail)
         if instr.flags or not isinstance(
             name, str
         ):  # a part of another, such as a lambda's capture
@@ -407,7 +421,8 @@ class Translator:
         return is_such
 
     def _load(self, instr: LlvmInstruction) -> Operand:
-        (term,), builder = instr.terms, self.builder
+        (term,) = instr.terms
+        builder = self.builder
         assert instr.type
         if instr.name.startswith("%vtable"):
             raise UnsupportedError(NO_VIRTUAL)
@@ -431,7 +446,8 @@ class Translator:
         return value if stored == kind else builder.pack([(0, value)], kind)
 
     def _store(self, instr: LlvmInstruction) -> None:
-        (given, term), builder = instr.terms, self.builder
+        (given, term) = instr.terms
+        builder = self.builder
         value = self.value(given)
         made = builder.definitions.get(value)
         is_truth = bool(made and made.op is Op.CONVERT and made.args[0].type is BOOL)
@@ -452,7 +468,8 @@ class Translator:
         builder.store(pointer, value, volatile="volatile" in instr.flags)
 
     def _assign(self, name: str, value: Operand, is_truth: bool) -> None:
-        builder, declared = self.builder, self._uses.declared_type(name)
+        builder = self.builder
+        declared = self._uses.declared_type(name)
         if (
             declared
             and declared.size == value.type.size
@@ -494,9 +511,11 @@ class Translator:
         return kind
 
     def _address(self, instr: LlvmInstruction) -> Operand:
-        (start, *indices), builder = instr.terms, self.builder
+        (start, *indices) = instr.terms
+        builder = self.builder
         assert instr.type
-        pointer, kind = self.value(start), instr.type
+        pointer = self.value(start)
+        kind = instr.type
         place = self.pointee(start)
         place = (place.part_like(kind) if place else None) or self._debug.record_like(kind)
         pointer = self._indexed(pointer, indices[0], kind)
@@ -507,10 +526,12 @@ class Translator:
                 # A compiler may join the access with its neighbours', so the whole must be aligned.
                 if place and place.held.alignment > field.type.alignment:
                     builder.aligned(pointer, place.held)
-                pointer, kind = builder.offset(pointer, field.offset), field.type
+                pointer = builder.offset(pointer, field.offset)
+                kind = field.type
                 place = place.member_at(field.offset, kind) if place else None
             elif isinstance(kind, ArrayOf):
-                pointer, kind = self._indexed(pointer, index, kind.element), kind.element
+                pointer = self._indexed(pointer, index, kind.element)
+                kind = kind.element
                 place = place.element if place and place.is_array else None
         self._pointees[instr.name] = place
         return pointer
@@ -522,7 +543,8 @@ class Translator:
         return self.builder.offset(pointer, arithmetic.unwidened(self.builder, index), element.size)
 
     def _return_record(self, instr: LlvmInstruction) -> None:
-        (term,), kind = instr.terms, self.symbol.result.held
+        (term,) = instr.terms
+        kind = self.symbol.result.held
         assert instr.type
         if kind.size != instr.type.size:
             kind = instr.type

@@ -79,14 +79,16 @@ def _maths(routine: str, call: CppCall) -> Operand:
 
 
 def _convert(mode: str, call: CppCall) -> Operand:
-    (value,), is_cuda = call.args, call.translator.file.source.is_cuda
+    (value,) = call.args
+    is_cuda = call.translator.file.source.is_cuda
     if not isinstance(value.type, Scalar) or not isinstance(call.result, Scalar):
         raise UnsupportedError(f"converting a {value.type} to a {call.result} is not supported")
     return arithmetic.converted(call.builder, value, call.result, is_cuda, _ROUNDINGS.get(mode))
 
 
 def _warp(name: str, call: CppCall) -> Operand:
-    op, (value, *rest) = WarpOp[name], call.args
+    op = WarpOp[name]
+    (value, *rest) = call.args
     kind = value.type
     if op not in SHUFFLES:
         call.require_numbers(pairs_too=False)

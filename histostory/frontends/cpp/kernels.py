@@ -86,7 +86,10 @@ class _Request:
         kernel: Declaration,
         arguments: str,
     ) -> None:
-        self._units, self._unit, self._kernel, self._arguments = units, unit, kernel, arguments
+        self._units = units
+        self._unit = unit
+        self._kernel = kernel
+        self._arguments = arguments
         self._where = unit.position(kernel)
         self._symbol: str | None = None
         name = "::".join(filter(None, (kernel.qualifier, kernel.name)))
@@ -102,7 +105,8 @@ class _Request:
         remarks: list[Remark] = []
         warnings: list[KernelWarning] = []
         files = [self._compile(each, outward, remarks, warnings) for each in self._units]
-        linker, file = Linker(files, translate), files[self._units.index(self._unit)]
+        linker = Linker(files, translate)
+        file = files[self._units.index(self._unit)]
         try:
             symbol = self._find_symbol(linker, file)
             dialects.require_vector_cores(symbol)
@@ -182,7 +186,8 @@ class _Request:
 
 def _pointer_to(unit: TranslationUnit, kernel: Declaration) -> str:
     """It needs its type if the kernel is named like one of the prelude's functions, as `sin` is."""
-    source, tokens = unit.source, unit.outline.tokens
+    source = unit.source
+    tokens = unit.outline.tokens
     is_shared = re.search(rf"\b{re.escape(kernel.name)}\(", source.text[: source.prelude_end])
     if kernel.is_template or not is_shared or kernel.parameters is None:
         return "auto __hs_kernel"
@@ -191,7 +196,8 @@ def _pointer_to(unit: TranslationUnit, kernel: Declaration) -> str:
 
 
 def _program(linker: Linker, kernel: Symbol) -> tuple[Program, list[KernelParameter]]:
-    builder, function = Builder(kernel.where), linker.function(kernel)
+    builder = Builder(kernel.where)
+    function = linker.function(kernel)
     linker.complete()
     if kernel.signature.result:
         raise UnsupportedError("a kernel must return void")

@@ -49,7 +49,8 @@ def sites(tokens: Tokens) -> Iterator[LaunchSyntax]:
         end = next(
             (n for n in ahead if words[n : n + 4] == [">", ">", ">", "("] or words[n] == ";"), 0
         )
-        first, depth = token - 1, int(words[token - 1] == ">")
+        first = token - 1
+        depth = int(words[token - 1] == ">")
         while depth and first > 0:
             first -= 1
             depth += (words[first] == ">") - (words[first] == "<")
@@ -90,7 +91,9 @@ def launches(unit: TranslationUnit, kernel: Declaration) -> list[WrittenLaunch]:
 
 class _Probes:
     def __init__(self, unit: TranslationUnit, kernel: Declaration) -> None:
-        self._unit, self._kernel, self._tokens = unit, kernel, unit.outline.tokens
+        self._unit = unit
+        self._kernel = kernel
+        self._tokens = unit.outline.tokens
         self._texts: dict[str, str] = {}
         self._linker: Linker | None = None
 
@@ -101,10 +104,8 @@ class _Probes:
         return name
 
     def add_constant(self, name: str) -> str | None:
-        declared, expanded = (
-            self._unit.outline.named.get(name, []),
-            self._unit.source.expanded(name),
-        )
+        declared = self._unit.outline.named.get(name, [])
+        expanded = self._unit.source.expanded(name)
         if expanded == name and len(declared) != 1:
             return None
         return self._add(
@@ -114,7 +115,8 @@ class _Probes:
     def _add_site(
         self, site: LaunchSyntax, host: Declaration
     ) -> tuple[str | None, list[str | None]]:
-        tokens, sizes = self._tokens, list[str | None]()
+        tokens = self._tokens
+        sizes = list[str | None]()
         for part in tokens.split(site.configuration)[:3]:
             parameters, declarations = self._locals(host, part)
             is_constant = not self._needs_its_host(host, [part], declarations) and all(
@@ -141,7 +143,8 @@ class _Probes:
 
         In a probe such a name would mean whatever else has it.
         """
-        tokens, outline = self._tokens, self._unit.outline
+        tokens = self._tokens
+        outline = self._unit.outline
         classes = [host.owner] if host.owner else outline.named.get(host.qualifier, [])
         own = {name for each in classes for member in each.members for name in member.names}
         for each in host, *classes:
@@ -163,7 +166,8 @@ class _Probes:
         self, host: Declaration, *spans: TokenRange
     ) -> tuple[list[TokenRange], list[Declaration]]:
         """The parameters and the local declarations that some code names, or that those do."""
-        tokens, found = self._tokens, list[Declaration]()
+        tokens = self._tokens
+        found = list[Declaration]()
         names = {word for span in spans for word in tokens.of(span)}
         token = spans[0].first
         while (block := tokens.outer[token]) >= 0 and host.span.holds(block):
@@ -180,7 +184,8 @@ class _Probes:
         return [span for span, each in own if each and not names.isdisjoint(each.names)], found
 
     def run(self) -> list[WrittenLaunch]:
-        unit, probed = self._unit, []
+        unit = self._unit
+        probed = []
         for site in sites(self._tokens):
             host = unit.outline.innermost(site.callee.first)
             if site.name == self._kernel.name and host and host.is_function:

@@ -142,13 +142,15 @@ class Module:
     def variable(self, name: str) -> LlvmGlobal:
         head, kind, rest = re.split(r"\b(global|constant) ", self.globals[name], maxsplit=1)
         words = Words(self, rest)
-        holds, debug = words.type(), re.search(r", !dbg (!\d+)$", rest)
+        holds = words.type()
+        debug = re.search(r", !dbg (!\d+)$", rest)
         initializer = None if "external " in head else rest
         return LlvmGlobal(holds, initializer, kind == "constant", debug[1] if debug else "")
 
     def _signature(self, name: str) -> Signature:
         head = self.functions[name][0]
-        words, debug = Words(self, head), re.search(r"!dbg (!\d+) \{$", head)
+        words = Words(self, head)
+        debug = re.search(r"!dbg (!\d+) \{$", head)
         result = words.result_type()
         words.next()
         return Signature(result, words.arguments(), debug[1] if debug else "")
@@ -167,8 +169,10 @@ class Words:
     """A line, read from left to right."""
 
     def __init__(self, module: Module, line: str) -> None:
-        self._module, self._line = module, line
-        self._words, self._index = [*_WORD.findall(line), ""], 0
+        self._module = module
+        self._line = line
+        self._words = [*_WORD.findall(line), ""]
+        self._index = 0
 
     @property
     def ahead(self) -> str:
@@ -217,11 +221,13 @@ class Words:
 
     def _struct(self, name: str, is_packed: bool) -> Record:
         fields: list[Field] = []
-        size, alignment = 0, 1
+        size = 0
+        alignment = 1
         while not self.take("}>" if is_packed else "}"):
             kind = self.type()
             if not is_packed:
-                size, alignment = round_up(size, kind.alignment), max(alignment, kind.alignment)
+                size = round_up(size, kind.alignment)
+                alignment = max(alignment, kind.alignment)
             fields.append(Field(f"({size})", kind, size))
             size += kind.size
             self.take(",")
@@ -312,7 +318,8 @@ class Words:
         return found
 
     def _operands(self, found: LlvmInstruction) -> None:
-        opcode, terms = found.opcode, found.terms
+        opcode = found.opcode
+        terms = found.terms
         if opcode in ("icmp", "fcmp"):
             found.detail = self.next()
         if opcode in BINARY or opcode in ("icmp", "fcmp"):

@@ -21,7 +21,9 @@ _FUNCTION_SPACING = 16
 
 class CompiledFile:
     def __init__(self, source: PreprocessedFile, compilation: Compilation) -> None:
-        self.source, self.causes, self.lost = source, compilation.causes, compilation.lost
+        self.source = source
+        self.causes = compilation.causes
+        self.lost = compilation.lost
         self.module = Module(compilation.llvm)
         self.debug = DebugInfo(self.module, source)
         self.starts_threads = "@__hs_start_threads" in compilation.llvm
@@ -40,8 +42,10 @@ class Symbol:
     """A function that one of the files defines."""
 
     def __init__(self, file: CompiledFile, symbol: str) -> None:
-        self.file, self.symbol = file, symbol
-        self.signature, self.marks = file.module.signature(symbol), file.module.marks(symbol)
+        self.file = file
+        self.symbol = symbol
+        self.signature = file.module.signature(symbol)
+        self.marks = file.module.marks(symbol)
         key = self.signature.debug
         self.name = file.debug.name(key) or plain_name(symbol)
         # Clang writes some by itself, such as a struct's copy.
@@ -65,7 +69,9 @@ class Linker:
         translate: Callable[["Linker", Symbol], None],
         stops: Stops | None = None,
     ) -> None:
-        self.files, self._translate, self.stops = files, translate, stops
+        self.files = files
+        self._translate = translate
+        self.stops = stops
         self._symbols: dict[tuple[CompiledFile, str], Symbol] = {}
         self._pending: list[Symbol] = []
         self._wanted: set[Symbol] = set()
@@ -120,10 +126,12 @@ def plain_name(symbol: str) -> str:
     rest = symbol.lstrip("@").strip('"')
     if not (start := re.match(r"_Z(N[KVRO]*)?(?:St)?L?(?=\d)", rest)):
         return rest
-    name, rest = "", rest[start.end() :]
+    name = ""
+    rest = rest[start.end() :]
     while length := re.match(r"L?(\d+)", rest):
         end = length.end() + int(length[1])
-        name, rest = rest[length.end() : end], rest[end:]
+        name = rest[length.end() : end]
+        rest = rest[end:]
         if not start[1]:
             break
         rest = re.sub(r"^I.*?E+(?=\d)", "", rest)  # a class's template arguments

@@ -106,7 +106,8 @@ class Outline:
         owner: Declaration | None,
         found: list[Declaration],
     ) -> None:
-        tokens, token = self.tokens, span.first
+        tokens = self.tokens
+        token = span.first
         while token <= span.last:
             if (opened := self._opened_scope(token)) is not None:
                 brace, names = opened
@@ -152,9 +153,11 @@ class Outline:
         ]
 
     def innermost(self, token: int) -> Declaration | None:
-        found, candidates = None, self.top
+        found = None
+        candidates = self.top
         while inner := next((each for each in candidates if each.span.holds(token)), None):
-            found, candidates = inner, inner.members
+            found = inner
+            candidates = inner.members
         return found
 
     def own_tokens(self, declaration: Declaration) -> list[TokenRange]:
@@ -179,7 +182,8 @@ class Outline:
         for each in self.all:
             for name in (*each.names, each.qualifier):
                 waiting[name].append(each)
-        names, candidates = list(roots), list(self.top)
+        names = list(roots)
+        candidates = list(self.top)
         while names or candidates:
             if names:
                 mentioned.add(name := names.pop())
@@ -231,13 +235,16 @@ class _DeclarationParser:
     """Fills in a declaration that starts at its span's first token, and ends the span."""
 
     def __init__(self, tokens: Tokens, declaration: Declaration) -> None:
-        self._tokens, self._words, self._found = tokens, tokens.words, declaration
+        self._tokens = tokens
+        self._words = tokens.words
+        self._found = declaration
         self._head: list[int] = []  # its tokens so far, less attributes and what is in brackets
         self._in_value = False  # after an `=`
         self._bracketed: int | None = None  # a name that stands alone in parentheses
 
     def read(self) -> None:
-        found, (token, last) = self._found, self._found.span
+        found = self._found
+        (token, last) = self._found.span
         while token <= last and not self._starts_another(token):
             end, is_over = self._take(token)
             token = end + 1
@@ -248,7 +255,8 @@ class _DeclarationParser:
 
     def _starts_another(self, token: int) -> bool:
         """As after an unknown macro that needs no semicolon."""
-        tokens, found = self._tokens, self._found
+        tokens = self._tokens
+        found = self._found
         if len(self._head) == 2 and found.is_function and looks_like_a_macro(found.name):
             gap = tokens.text[tokens.end_of(token - 1) : tokens.starts[token]]
             if found.owner is None and is_name(self._words[token]) and gap.count("\n") > 1:
@@ -259,7 +267,9 @@ class _DeclarationParser:
 
     def _take(self, token: int) -> tuple[int, bool]:
         """Returns the last token that it has used, and whether the declaration ends there."""
-        tokens, found, word = self._tokens, self._found, self._words[token]
+        tokens = self._tokens
+        found = self._found
+        word = self._words[token]
         following = self._words[token + 1]
         if word in _SPECIFIERS and following == "(":
             end = tokens.mate[token + 1]
@@ -313,7 +323,8 @@ class _DeclarationParser:
         return [each for each in names if is_name(each) and each not in _QUALIFIERS]
 
     def declare_last_word(self) -> None:
-        words, head = self._words, self._head
+        words = self._words
+        head = self._head
         if is_name(name := self._last_word) and not self._in_value:
             self._found.names.add(name)
             if looks_like_a_macro(name) and len(plain := self._plain_names) > 2:
@@ -324,7 +335,8 @@ class _DeclarationParser:
                 self._found.qualifier = before[-2]
 
     def _punctuation(self, token: int) -> None:
-        found, word = self._found, self._words[token]
+        found = self._found
+        word = self._words[token]
         if found.is_function:
             if word == ":" and found.initializers is None and not self._in_value:
                 found.initializers = token
@@ -346,10 +358,13 @@ class _DeclarationParser:
         return next(keys, None)
 
     def _parenthesis(self, token: int) -> None:
-        tokens, found, words = self._tokens, self._found, self._words
+        tokens = self._tokens
+        found = self._found
+        words = self._words
         if self._in_value or found.initializers is not None:
             return
-        inside, following = tokens.inside(token), words[tokens.after(token)]
+        inside = tokens.inside(token)
+        following = words[tokens.after(token)]
         is_typedef = "typedef" in (words[each] for each in self._head)
         if following in ("(", "[") and not {"*", "&"}.isdisjoint(tokens.of(inside)):
             found.names.update(filter(is_name, tokens.of(inside)[-1:]))  # as in `int (*f)(int)`
@@ -375,14 +390,17 @@ class _DeclarationParser:
 
     def _name_function(self, name: str, name_at: int, parameters: int) -> None:
         found = self._found
-        found.name, found.name_at, found.parameters = name, name_at, parameters
+        found.name = name
+        found.name_at = name_at
+        found.parameters = parameters
         not_types = "template", "inline", "explicit", "constexpr", "~"
         before = (self._words[each] for each in self._head if each < name_at)
         found.has_type |= any(word not in not_types for word in before)
         found.is_malformed |= len(self._plain_names) > 2 and not name.startswith("operator")
 
     def _operator(self, token: int) -> int:
-        words, last = self._words, self._found.span.last
+        words = self._words
+        last = self._found.span.last
         first = token + (3 if words[token + 1] == "(" else 1)
         rest = (each for each in range(first, last + 1) if words[each] in ("(", ";"))
         parameters = next(rest, last)
@@ -397,7 +415,8 @@ class _DeclarationParser:
 
     def _brace(self, token: int) -> bool:
         """Returns whether it is a function's body."""
-        found, tokens = self._found, self._tokens
+        found = self._found
+        tokens = self._tokens
         head = [self._words[each] for each in self._head]
         if found.is_function and not self._in_value:
             is_initializer = found.initializers is not None and is_name(self._last_word)
@@ -414,7 +433,9 @@ class _DeclarationParser:
             self._head, whole = [each for each in tag if self._words[each] != "final"], self._head
             self.declare_last_word()
             found.name = self._last_word
-            found.is_class, found.body, self._head = True, token, whole
+            found.is_class = True
+            found.body = token
+            self._head = whole
             found.names.discard("final")
         else:
             self.declare_last_word()

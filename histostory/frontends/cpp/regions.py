@@ -36,7 +36,8 @@ class BlockTranslator(Protocol):
 
 class Regions:
     def __init__(self, code: BlockTranslator) -> None:
-        self._code, self._builder = code, code.builder
+        self._code = code
+        self._builder = code.builder
         self._labels: dict[BasicBlock, Label] = {}  # of the region whose exit leads to each block
 
     def build(self, block: BasicBlock | None, given: Sequence[Operand] = ()) -> None:
@@ -95,7 +96,8 @@ class Regions:
         self, header: BasicBlock, initial: Sequence[Operand]
     ) -> Callable[[Label], Sequence[Operand]]:
         def loop(label: Label) -> Sequence[Operand]:
-            builder, unroll = self._builder, self._code.enter_loop(header.loop or "")
+            builder = self._builder
+            unroll = self._code.enter_loop(header.loop or "")
             parameters = [Value(each.type) for each in initial]
             with builder.nested() as body:
                 self._labels[header] = again = Label()
@@ -119,7 +121,8 @@ class Regions:
 
     def _if(self, block: BasicBlock) -> None:
         """The arms that go on to the nearest place rejoin first, and go there together."""
-        builder, own = self._builder, Label()
+        builder = self._builder
+        own = Label()
         test = self._code.value(block.terminator.terms[0])
         # For `if (!x)` Clang swaps the targets. The arms run in the source's order.
         targets = sorted(block.targets, key=lambda each: (each.kind in _LEAVING, each.index))
@@ -140,15 +143,18 @@ class Regions:
         builder.exit(nearest, choose(own, test, *arms))
 
     def _switch(self, block: BasicBlock) -> None:
-        builder, (subject, *numbers) = self._builder, block.terminator.terms
-        value, default = self._code.value(subject), block.targets[0]
+        builder = self._builder
+        (subject, *numbers) = block.terminator.terms
+        value = self._code.value(subject)
+        default = block.targets[0]
         tests: dict[BasicBlock, Operand] = {}
         for number, target in zip(numbers, block.targets[1:]):
             if target is not default:
                 test = builder.compute(Op.EQ, value, self._code.value(number, value.type))
                 tests[target] = builder.compute(Op.OR, tests.get(target, nodes.FALSE), test)
         for target, test in tests.items():
-            label, taken = Label(), self._arm(block, target)
+            label = Label()
+            taken = self._arm(block, target)
             with builder.nested(label) as skipped:
                 pass
             builder.branch(label, test, taken, skipped)

@@ -98,7 +98,8 @@ class PreprocessedFile:
             # What is not UTF-8 is most likely from a Chinese Windows.
             return read_text(Path(file), "gb18030")
         except InputError as error:
-            self._stand_ins[file], self._unreadable[file] = "", error
+            self._stand_ins[file] = ""
+            self._unreadable[file] = error
             return ""
 
     def _preprocess(self, ending: str) -> clang.ClangResult:
@@ -107,7 +108,8 @@ class PreprocessedFile:
         if ending:
             stand_ins[main] = f"{self._texts[main]}\n\n{ending}\n"
         with tempfile.TemporaryDirectory() as scratch:
-            listing, macros = Path(scratch, "headers"), Path(scratch, "macros")
+            listing = Path(scratch, "headers")
+            macros = Path(scratch, "macros")
             # The user's macros come after the prelude, which has a `T` and an `N` of its own.
             lines = (
                 f"#undef {n.partition('(')[0]}\n#define {n} {v}\n" for n, v in self._defines.items()

@@ -35,7 +35,8 @@ def _within(tokens: Tokens, statement: TokenRange, token: int) -> TokenRange | N
     if words[statement.first] in ("struct", "class", "union"):
         return None
     # A lambda's body. What it returns gives the lambda its type.
-    bracket, body = tokens.outer[token], None
+    bracket = tokens.outer[token]
+    body = None
     while bracket >= statement.first:
         body = bracket if tokens.is_block(bracket) else body
         bracket = tokens.outer[bracket]

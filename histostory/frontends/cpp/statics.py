@@ -57,7 +57,9 @@ class StaticVariable:
             raise UnsupportedError(NO_VIRTUAL)
         homes = (each for each in (file, *linker.files) if symbol in each.module.globals)
         defining = (each for each in homes if each.module.variable(symbol).initializer is not None)
-        self._linker, self._file, self._symbol = linker, next(defining, file), symbol
+        self._linker = linker
+        self._file = next(defining, file)
+        self._symbol = symbol
         self._global: LlvmGlobal = self._file.module.variable(symbol)
         debug = self._file.debug
         key = debug.node(self._global.debug).get("var", "")
@@ -92,7 +94,8 @@ class StaticVariable:
         return isinstance(dimensions(self._global.type)[1], Record)
 
     def allocation(self) -> Allocation:
-        statics, key = self._linker.statics, (self._file, self._symbol)
+        statics = self._linker.statics
+        key = (self._file, self._symbol)
         if key not in statics:
             if self._global.initializer is None:
                 statics[key] = self._undefined()
@@ -104,7 +107,8 @@ class StaticVariable:
         return statics[key]
 
     def _undefined(self) -> Allocation:
-        kind, file = self._global.type, self._file
+        kind = self._global.type
+        file = self._file
         if cause := file.lost.get(self.name):
             raise BrokenError(cause)
         marked = rf'"(ubuf|shared)"[^;{{}}]*\b{re.escape(self.name)}\s*\[\s*\]'
@@ -123,7 +127,8 @@ class StaticVariable:
         return BrokenError(Cause(summary, self._where, remedy=remedy))
 
     def _in_gm(self, key: object) -> None:
-        kind, name = self.type, self.name
+        kind = self.type
+        name = self.name
         is_constant = self._global.is_constant or bool(kind and kind.is_const)
         if kind:
             require_supported(kind)
@@ -183,7 +188,8 @@ class StaticVariable:
 
     def _run_initializer(self, variable: Allocation) -> bytes | None:
         """What the program's start would compute for it, if Clang has left that to then."""
-        file, linker = self._file, self._linker
+        file = self._file
+        linker = self._linker
         for name, (_, body) in file.module.functions.items() if self.type else ():
             if not name.startswith("@__cxx_global_var_init") or self._symbol not in body:
                 continue

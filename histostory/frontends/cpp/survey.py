@@ -69,7 +69,8 @@ class Survey:
 
     def _is_whole(self, access: LlvmInstruction) -> bool:
         """Whether it is a plain access to all of a variable that is a number or a pointer."""
-        pointer, kind = access.terms[-1].value, access.type or access.terms[0].type
+        pointer = access.terms[-1].value
+        kind = access.type or access.terms[0].type
         alloca = self.allocas.get(pointer) if isinstance(pointer, str) else None
         is_plain = "volatile" not in access.flags and isinstance(kind, Scalar)
         return is_plain and alloca is not None and alloca.type is kind and not alloca.terms
@@ -93,14 +94,16 @@ def _return_in_place(block: BasicBlock) -> None:
     returned = [each.value for each in block.terminator.terms if isinstance(each.type, Record)]
     if block.instructions and returned == [block.instructions[-1].name]:
         if block.instructions[-1].opcode == "load":
-            block.instructions[-1].opcode, block.terminator.terms = "return record", []
+            block.instructions[-1].opcode = "return record"
+            block.terminator.terms = []
 
 
 def _with_direct_results(code: list[LlvmInstruction]) -> Iterator[LlvmInstruction]:
     """Clang stores a record that a call returns field by field. We give the call its place."""
     index = 0
     while index < len(code):
-        instr, index = code[index], index + 1
+        instr = code[index]
+        index = index + 1
         if instr.opcode == "call" and isinstance(instr.type, Record):
             ahead = code[index : index + 3 * len(instr.type.fields)]
             parts = [each.terms[0].value for each in ahead[1::3] if each.opcode == "extractvalue"]

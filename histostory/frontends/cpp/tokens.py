@@ -73,7 +73,8 @@ class Tokens:
 
     def _constants(self) -> Iterator[str]:
         """The names of numbers that can stand in a template's arguments."""
-        words, first = self.words, 0
+        words = self.words
+        first = 0
         for token, word in enumerate(words[:-2]):
             if word in (";", "{", "}"):
                 first = token + 1
@@ -85,7 +86,8 @@ class Tokens:
 
     def _match_brackets(self) -> None:
         """A brace closes whatever was left open inside it, so that damage does not spread."""
-        words, stack = self.words, [-1]
+        words = self.words
+        stack = [-1]
         for index, word in enumerate(words):
             self.outer.append(stack[-1])
             if word in _CLOSERS:
@@ -149,7 +151,9 @@ class Tokens:
 
     def split(self, span: TokenRange) -> list[TokenRange]:
         """At the commas that are in no brackets, angle brackets included."""
-        parts, first, skipped = [], span.first, -1
+        parts = []
+        first = span.first
+        skipped = -1
         for token in self.level(span):
             if token <= skipped:
                 continue
@@ -172,7 +176,8 @@ class Tokens:
 
     def parts(self, statement: TokenRange) -> list[TokenRange]:
         """The statements that an `if`, a loop or a `switch` governs."""
-        word, last = self.words[statement.first], statement.last
+        word = self.words[statement.first]
+        last = statement.last
         if word not in (*_HEADED, "do") or (first := self._after_head(statement.first)) > last:
             return []
         body = TokenRange(first, self._statement_end(first, last))

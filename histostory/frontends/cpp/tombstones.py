@@ -83,7 +83,8 @@ def tombstones(tokens: Tokens, broken: Declaration, is_member: bool) -> list[str
 
 def questions_about(outline: Outline, name: str) -> Iterator[tuple[int, Declaration]]:
     """Where a template may ask whether a name can be used. No error would tell of the cut."""
-    tokens, words = outline.tokens, outline.tokens.words
+    tokens = outline.tokens
+    words = outline.tokens.words
     for token in (n for n, word in enumerate(words) if word == name):
         if (around := outline.innermost(token)) is None:
             continue

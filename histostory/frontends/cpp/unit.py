@@ -49,7 +49,8 @@ def find_kernel(
 
 
 def _absence(unit: TranslationUnit) -> KernelError:
-    source, tokens = unit.source, unit.outline.tokens
+    source = unit.source
+    tokens = unit.outline.tokens
     if '"kernel"' in tokens.words:
         token = tokens.words.index('"kernel"')
         around = unit.outline.innermost(token)

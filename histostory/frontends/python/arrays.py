@@ -65,7 +65,8 @@ class Arrays:
 
     def rest(self, array: ArrayView, start: Operand) -> ArrayView:
         """`array[start:]`, which may be empty."""
-        builder, (length, *inner) = self._builder, array.shape
+        builder = self._builder
+        (length, *inner) = array.shape
         count = builder.convert(start, INT64)
         fits = self._is_below(count, builder.compute(Op.ADD, length, extent(1)))
         stray = self._first_stray(array.stray, self._select(fits, IN_RANGE, (count, length)))
@@ -102,8 +103,11 @@ class Arrays:
     def checked(self, place: LValue, verb: str) -> Operand:
         """The place's pointer, once its indices are known to be in range."""
         if array := place.array:
-            builder, start, name = self._builder, array.pointer, array.name
-            where, element = builder.where, array.element
+            builder = self._builder
+            start = array.pointer
+            name = array.name
+            where = builder.where
+            element = array.element
             builder.bounds(
                 nodes.Bounds(where, (), (start, *array.stray), element, verb, True, name)
             )

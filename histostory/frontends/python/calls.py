@@ -53,14 +53,17 @@ class MathsName:
 
 class CallLowering:
     def __init__(self, context: Context, expressions: "Expressions") -> None:
-        self._context, self._expressions = context, expressions
-        self._rules, self._builder = context.rules, context.builder
+        self._context = context
+        self._expressions = expressions
+        self._rules = context.rules
+        self._builder = context.builder
         # The call that is a statement of its own, and the name that an assignment gives to a call.
         self.discarded: ast.expr | None = None
         self.names: dict[ast.expr, str] = {}
 
     def lower(self, node: ast.Call) -> Expr:
-        expressions, fail = self._expressions, self._rules.fail
+        expressions = self._expressions
+        fail = self._rules.fail
         if isinstance(node.func, ast.Attribute):
             owner = expressions.lower(node.func.value)
             if node.func.attr == "view" and not isinstance(owner, CompileTimeValue):
@@ -128,7 +131,8 @@ class CallLowering:
         }
 
     def _builtin(self, builtin: Builtin, node: ast.Call) -> Expr:
-        expressions, signature = self._expressions, builtin.__signature__
+        expressions = self._expressions
+        signature = builtin.__signature__
         call = intrinsics.PythonCall(
             self._context,
             builtin.__name__,

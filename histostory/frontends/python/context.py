@@ -33,7 +33,8 @@ class Context:
         call: Callable[["Context", DeviceFunction, dict[str, Expr]], Expr],
     ) -> None:
         self.builder = Builder(kernel.where)
-        self.rules, self.arrays = TypeRules(self.builder), Arrays(self.builder)
+        self.rules = TypeRules(self.builder)
+        self.arrays = Arrays(self.builder)
         self.call = partial(call, self)  # a device function, with its arguments by name
         self.stops: Stops | None = None
         self.callers: list[DeviceFunction] = []

@@ -35,8 +35,12 @@ class Expressions:
     """Those of one function at one call."""
 
     def __init__(self, context: Context, function: DeviceFunction, scope: Scope) -> None:
-        self.context, self.function, self.scope = context, function, scope
-        self.builder, self.rules, self.arrays = context.builder, context.rules, context.arrays
+        self.context = context
+        self.function = function
+        self.scope = scope
+        self.builder = context.builder
+        self.rules = context.rules
+        self.arrays = context.arrays
         self.calls = CallLowering(context, self)
         self.locals: dict[Hashable, Allocation] = {}  # that are no variable's home
 
@@ -45,7 +49,8 @@ class Expressions:
 
     def locate(self, node: ast.expr) -> Expr | LValue:
         """Like `lower`, but what is in memory is not loaded yet."""
-        outer, self.builder.where = self.builder.where, self.function.position(node.lineno)
+        outer = self.builder.where
+        self.builder.where = self.function.position(node.lineno)
         method = getattr(self, f"_{type(node).__name__.lower()}", None)
         if method is None:
             self.fail(*unsupported(node))
@@ -59,7 +64,8 @@ class Expressions:
     def loaded(self, found: Expr | LValue, node: ast.expr) -> Expr:
         if not isinstance(found, LValue):
             return found
-        outer, self.builder.where = self.builder.where, self.function.position(node.lineno)
+        outer = self.builder.where
+        self.builder.where = self.function.position(node.lineno)
         value = self.arrays.read(
             found, ast.unparse(node) if isinstance(found.type, ArrayOf) else ""
         )
@@ -115,7 +121,8 @@ class Expressions:
         return self.member(self.locate(node.value), node)
 
     def member(self, owner: Expr | LValue, node: ast.Attribute) -> Expr | LValue:
-        name, names = node.attr, list[str]()
+        name = node.attr
+        names = list[str]()
         if isinstance(owner, LValue | Value | Const) and isinstance(record := owner.type, Record):
             if field := record.field(name):
                 if isinstance(owner, LValue) or isinstance(field.type, ArrayOf):
@@ -205,7 +212,8 @@ class Expressions:
             elif part.upper or part.step or part is not parts[-1]:
                 self.fail("a slice may only have a start, in the last place", "write a[k:]")
             else:
-                owner, indices = self.arrays.part(owner, indices), []
+                owner = self.arrays.part(owner, indices)
+                indices = []
                 if part.lower:
                     owner = self.arrays.rest(
                         owner, self.rules.integer(self.lower(part.lower), "an index")
@@ -213,10 +221,8 @@ class Expressions:
         return owner, indices
 
     def _item(self, items: tuple[Expr, ...], node: ast.Subscript) -> Expr:
-        index, name = (
-            self.rules.integer(self.lower(node.slice), "an index"),
-            ast.unparse(node.value),
-        )
+        index = self.rules.integer(self.lower(node.slice), "an index")
+        name = ast.unparse(node.value)
         if not items or (isinstance(index, Const) and not -len(items) <= index.value < len(items)):
             self.fail(f"{describe(items)} takes an index below {len(items)}")
         if isinstance(index, Const):
@@ -235,7 +241,8 @@ class Expressions:
         return mapped(form, chosen)
 
     def _table(self, column: tuple[Operand, ...], site: Hashable, name: str) -> ArrayView:
-        builder, kind = self.builder, ArrayOf(column[0].type, len(column))
+        builder = self.builder
+        kind = ArrayOf(column[0].type, len(column))
         if len(constants := [each.data for each in column if isinstance(each, Const)]) == len(
             column
         ):
@@ -280,7 +287,8 @@ class Expressions:
         if isinstance(op, ast.Is | ast.IsNot) and is_none(right):
             return Const.of(BOOL, is_none(left) == isinstance(op, ast.Is))
         if isinstance(left, CompileTimeValue) and isinstance(right, CompileTimeValue):
-            a, b = type_named(left.thing), type_named(right.thing)
+            a = type_named(left.thing)
+            b = type_named(right.thing)
             if isinstance(op, ast.Eq | ast.Is | ast.NotEq | ast.IsNot):
                 equal = left.thing == right.thing if a is None or b is None else a == b
                 return Const.of(BOOL, equal == isinstance(op, ast.Eq | ast.Is))
@@ -304,7 +312,8 @@ class Expressions:
 
     def _choice(self, test: Operand, *arms: Callable[[], Expr]) -> Expr:
         """One of two values, in their common type. A thread computes only the one that it takes."""
-        builder, label = self.builder, Label()
+        builder = self.builder
+        label = Label()
         (first, yes), (second, no) = map(self._arm, arms)
         values = [value for value in (yes, no) if not isinstance(value, NullAccess)]
         if isinstance(test, Const) or not values:

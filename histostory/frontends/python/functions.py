@@ -34,7 +34,8 @@ def lower_kernel(
     stops: Stops | None = None,
 ) -> tuple[nodes.Program, Reads]:
     """An array `a` becomes a pointer `a`, and the specials `a.shape[0]` and so on."""
-    context, parameters = Context(function, _call), []
+    context = Context(function, _call)
+    parameters = []
     context.stops = stops
     arguments: dict[str, Expr] = {}
     for name, kind in types.items():
@@ -70,7 +71,8 @@ def _call(context: Context, function: DeviceFunction, arguments: dict[str, Expr]
         lowered, result = _lower(context, function, inner, tuple(passed))
     finally:
         context.callers.pop()
-    builder, results = context.builder, tuple(Value(each.type) for each in operands(result))
+    builder = context.builder
+    results = tuple(Value(each.type) for each in operands(result))
     builder.emit(nodes.Call(builder.where, results, tuple(passed.values()), lowered))
     remaining = iter(results)
 
@@ -88,7 +90,8 @@ def _lower(
     parameters: tuple[Value, ...],
 ) -> tuple[nodes.Function, Expr]:
     """The body is lowered again when a later line settles a type that an earlier one used."""
-    builder, tree = context.builder, function.tree
+    builder = context.builder
+    tree = function.tree
     homes: dict[str, Expr] = {}
     result: Expr | None = None
     while True:

@@ -53,7 +53,8 @@ def _sizes(call: PythonCall, shape: Expr) -> list[Operand]:
 
 
 def _ubuf(call: PythonCall, shape: Expr, kind: Expr) -> ArrayView:
-    builder, sizes = call.context.builder, _sizes(call, shape)
+    builder = call.context.builder
+    sizes = _sizes(call, shape)
     element = call.context.rules.device_type(kind, call.title)
     key = call.node, element, tuple(size if isinstance(size, Const) else None for size in sizes)
     array = call.context.shared.setdefault(
@@ -64,7 +65,8 @@ def _ubuf(call: PythonCall, shape: Expr, kind: Expr) -> ArrayView:
 
 
 def _local(call: PythonCall, shape: Expr, kind: Expr) -> ArrayView:
-    rules, sizes = call.context.rules, _sizes(call, shape)
+    rules = call.context.rules
+    sizes = _sizes(call, shape)
     lengths = [int(size.value) for size in sizes if isinstance(size, Const)]
     if len(lengths) < len(sizes):
         rules.fail(
@@ -84,7 +86,8 @@ def _whole_element(call: PythonCall, place: LValue) -> Type:
 
 
 def _atomic(op: AtomicOp, call: PythonCall, place: LValue, *given: Expr) -> Expr | None:
-    context, kind = call.context, _whole_element(call, place)
+    context = call.context
+    kind = _whole_element(call, place)
     values = [context.rules.implicit(value, kind, f"`{call.name}`") for value in given]
     old = context.builder.atomic(op, context.arrays.checked(place, "atomic"), values)
     if call.is_used:  # only a call that is a whole statement gets the form without a result
@@ -104,7 +107,8 @@ def _store(hint: Hint, call: PythonCall, place: LValue, given: Expr) -> None:
 
 
 def _drop_line(call: PythonCall, place: LValue) -> None:
-    builder, pointer = call.context.builder, call.context.arrays.checked(place, "use")
+    builder = call.context.builder
+    pointer = call.context.arrays.checked(place, "use")
     builder.emit(nodes.Invalidate(builder.where, (), (pointer,), entire=False))
 
 
@@ -189,7 +193,8 @@ def _cluster_map(call: PythonCall, array: Expr, rank: Expr) -> Expr:
     context = call.context
     if not isinstance(array, ArrayView):
         context.rules.fail(f"`hopper.cluster_map` needs a UB array, not {describe(array)}")
-    rank, size = context.rules.wide(rank, "a rank"), context.special(clusters.SIZE)
+    rank = context.rules.wide(rank, "a rank")
+    size = context.special(clusters.SIZE)
     return replace(array, pointer=clusters.mapped(context.builder, array.pointer, rank, size))
 
 

@@ -29,13 +29,15 @@ def message(
     def literal(text: str) -> str:
         return text.replace("{", "{{").replace("}", "}}")
 
-    template, values = "", []
+    template = ""
+    values = []
     for index, node in enumerate(parts):
         template += literal(sep) if index else ""
         for piece in node.values if isinstance(node, ast.JoinedStr) else [node]:
             spec = ""
             if isinstance(piece, ast.FormattedValue):
-                spec, piece = _spec(rules, piece), piece.value
+                spec = _spec(rules, piece)
+                piece = piece.value
             value = lower(piece)
             if isinstance(value, CompileTimeValue) and isinstance(value.thing, str):
                 template += literal(value.thing)

@@ -182,7 +182,8 @@ class TypeRules:
 
     def apply(self, sign: str, *values: Expr) -> Operand:
         """An operator, or `abs`, `min` or `max`."""
-        builder, user = self.builder, f"`{sign}`"
+        builder = self.builder
+        user = f"`{sign}`"
         if sign == "not":
             return builder.compute(Op.NOT, self.cast(values[0], BOOL))
         if sign == "**":
@@ -210,14 +211,16 @@ class TypeRules:
         return reduce(lambda a, b: builder.binary(op, a, b), args)
 
     def _power(self, base: Expr, exponent: Expr) -> Operand:
-        builder, kind = self.builder, self.common([base, exponent], "`**`")
+        builder = self.builder
+        kind = self.common([base, exponent], "`**`")
         if not isinstance(exponent, Const) or not float(exponent.value).is_integer():
             self.fail("`**` takes a constant whole exponent", "use math.pow")
         if abs(times := int(exponent.value)) > _LARGEST_EXPONENT:
             self.fail(f"`**` takes an exponent of at most {_LARGEST_EXPONENT}")
         if times < 0 and not kind.is_float:
             self.fail("an integer has no negative power", "make the base a float")
-        one, factor = Const.of(kind, 1), self.cast(base, kind)
+        one = Const.of(kind, 1)
+        factor = self.cast(base, kind)
         result: Operand = factor if times else one
         for _ in range(abs(times) - 1):
             result = builder.compute(Op.MUL, result, factor)

@@ -27,8 +27,10 @@ class Scope:
     """
 
     def __init__(self, rules: TypeRules, names: set[str], homes: dict[str, Expr]) -> None:
-        self._rules, self._builder = rules, rules.builder
-        self.names, self.homes = names, dict(homes)
+        self._rules = rules
+        self._builder = rules.builder
+        self.names = names
+        self.homes = dict(homes)
         self.untyped: set[str] = set()  # read above their first assignment
         self._known: dict[str, Expr] = {}
 
@@ -118,7 +120,8 @@ class Scope:
         self._rules.fail(summary, "use another name")
 
     def _number(self, name: str, target: Type, value: Expr) -> Operand:
-        source, remedy = value.type if isinstance(value, Value | Const) else None, ""
+        source = value.type if isinstance(value, Value | Const) else None
+        remedy = ""
         if isinstance(source, Scalar) and isinstance(target, Scalar):
             if source.size == 8 > target.size and target.is_integer:
                 self._rules.fail(

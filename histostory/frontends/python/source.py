@@ -30,7 +30,8 @@ class DeviceFunction:
         try:
             self.lines, self.first = inspect.getsourcelines(function.__code__)
         except (OSError, SyntaxError):
-            self.lines, self.first = [], function.__code__.co_firstlineno
+            self.lines = []
+            self.first = function.__code__.co_firstlineno
 
     def __call__(self, *args: object, **named: object) -> Any:
         summary = f"{self.name} is a device function: only a kernel can call it"
@@ -53,7 +54,8 @@ class DeviceFunction:
             summary = "a kernel or device function must be a plain `def`, not a lambda or async"
             raise KernelError("compile", summary, self.where)
         text = "".join(self.lines)
-        indented, node = text[:1] in (" ", "\t"), None
+        indented = text[:1] in (" ", "\t")
+        node = None
         with suppress(SyntaxError, IndexError):
             # Dedenting would break on comments and strings that start further left.
             node = ast.parse(f"if 1:\n{text}" if indented else text).body[0]
@@ -101,7 +103,8 @@ class Builtin:
 
     def __init__(self, stub: Callable[..., Any]) -> None:
         self.name = f"{stub.__module__.rpartition('.')[2]}.{stub.__name__}"
-        self.__name__, self.__doc__ = stub.__name__, stub.__doc__
+        self.__name__ = stub.__name__
+        self.__doc__ = stub.__doc__
         self.__signature__ = inspect.signature(stub)
 
     def __call__(self, *args: object, **named: object) -> Any:

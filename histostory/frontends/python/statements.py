@@ -44,8 +44,11 @@ class Statements:
         self, context: Context, function: DeviceFunction, scope: Scope, result: Expr | None
     ) -> None:
         """`result` is the form of what the function returns, as far as that is known."""
-        self._context, self._function, self._scope = context, function, scope
-        self._builder, self._rules = context.builder, context.rules
+        self._context = context
+        self._function = function
+        self._scope = scope
+        self._builder = context.builder
+        self._rules = context.rules
         self.expressions = Expressions(context, function, scope)
         self.label = Label()
         self._loops: list[_LoopLabels] = []
@@ -63,7 +66,8 @@ class Statements:
         return type_named(annotation)
 
     def lower(self, statements: list[ast.stmt]) -> None:
-        builder, outer = self._builder, self._builder.where
+        builder = self._builder
+        outer = self._builder.where
         for node in statements:
             builder.where = self._function.position(node.lineno)
             if self._context.stops:
@@ -75,7 +79,8 @@ class Statements:
                 method(node)
             except NullAccess as access:
                 builder.emit(access.fault)
-                self.reachable, self.null_access = False, access
+                self.reachable = False
+                self.null_access = access
                 break
             except KernelError:
                 if not self._scope.untyped:  # else the guessed type may be at fault
@@ -132,7 +137,8 @@ class Statements:
             self._put(node.target, value)
 
     def _augassign(self, node: ast.AugAssign) -> None:
-        expressions, target = self.expressions, node.target
+        expressions = self.expressions
+        target = node.target
         place = None if isinstance(target, ast.Name) else self._place(target)
         old = expressions.loaded(place or expressions.locate(target), target)
         value = expressions.binary(node.op, old, expressions.lower(node.value))
@@ -172,7 +178,9 @@ class Statements:
     # Control flow
 
     def _assert(self, node: ast.Assert) -> None:
-        builder, test, label = self._builder, self.expressions.condition(node.test), Label()
+        builder = self._builder
+        test = self.expressions.condition(node.test)
+        label = Label()
         with builder.nested(label) as passing:
             pass
         with builder.nested(label) as failing:
@@ -203,7 +211,10 @@ class Statements:
         if isinstance(test, Const) and self.expressions.is_template(node.test):
             self.lower(node.body if test.value else node.orelse)
             return
-        entered, label, bodies, ends = self.reachable, Label(), [], False
+        entered = self.reachable
+        label = Label()
+        bodies = []
+        ends = False
         for arm in node.body, node.orelse:
             self.reachable = entered
             with self._builder.nested(label) as code, self._scope.branch(set()):
@@ -226,7 +237,8 @@ class Statements:
     ) -> None:
         if node.orelse:
             self._rules.fail("`else` on a loop is not supported in a kernel")
-        changed, entered = assigned_names(node), self.reachable
+        changed = assigned_names(node)
+        entered = self.reachable
         self._scope.forget(changed)
         self._loops.append(loop)
         try:
@@ -241,7 +253,8 @@ class Statements:
         self.reachable = entered
 
     def _while(self, node: ast.While) -> None:
-        builder, loop = self._builder, _LoopLabels()
+        builder = self._builder
+        loop = _LoopLabels()
 
         def test() -> None:
             if (holds := self.expressions.condition(node.test)) != TRUE:
@@ -255,7 +268,8 @@ class Statements:
         self.reachable &= loop.can_end
 
     def _for(self, node: ast.For) -> None:
-        builder, loop = self._builder, _LoopLabels()
+        builder = self._builder
+        loop = _LoopLabels()
         subject, unroll = self._without_unroll(node.iter)
         if isinstance(subject, ast.Call) and self._callee(subject) is range:
             start, stop, step = self._range(subject)
@@ -300,7 +314,8 @@ class Statements:
 
     def _range(self, node: ast.Call) -> tuple[Operand, Operand, Operand]:
         """Start and stop in the common type; the step keeps its own, and so its sign."""
-        rules, builder = self._rules, self._builder
+        rules = self._rules
+        builder = self._builder
         if node.keywords or not 1 <= len(node.args) <= 3:
             rules.fail("`range` takes one to three arguments, without keywords")
         given = [self.expressions.lower(arg) for arg in node.args]

@@ -69,7 +69,8 @@ def _has_effect(instr: Instr) -> bool:
 
 class _Sweep:
     def __init__(self, kept: set[Instr | Operand], real: set[Instr | Operand]) -> None:
-        self._kept, self._real = kept, real
+        self._kept = kept
+        self._real = real
         self._regions: dict[Label, tuple[nodes.Region, Label]] = {}  # and each one's new label
 
     def body(self, body: Body, within: nodes.Region | None) -> Body:

@@ -35,7 +35,8 @@ def _is_about(instr: Instr) -> Operand | None:
 
 def _only_offered(body: Body, shuffles: list[Instr]) -> set[Operand]:
     """What is only ever shuffled need be assigned only in the lanes that it is taken from."""
-    offered, chosen = {each.args[0] for each in shuffles}, set(shuffles)
+    offered = {each.args[0] for each in shuffles}
+    chosen = set(shuffles)
     for instr in nodes.walk(body):
         if not _is_about(instr):
             offered.difference_update(instr.args[instr in chosen :])
@@ -44,7 +45,8 @@ def _only_offered(body: Body, shuffles: list[Instr]) -> set[Operand]:
 
 def _reached(body: Body, shuffles: list[Instr]) -> dict[Operand, Position]:
     """The values that may come of a shuffle, each with the line of the nearest."""
-    graph, followers = Dependence(body), defaultdict[Operand, list[Operand]](list)
+    graph = Dependence(body)
+    followers = defaultdict[Operand, list[Operand]](list)
     for value, instr in graph.definition.items():
         is_pure = isinstance(instr, nodes.Compute | nodes.Warp)
         for source in instr.args if is_pure else graph.choices.get(value, ()):
@@ -63,7 +65,8 @@ class _Flagger(Rewriter):
         self, program: Program, reached: dict[Operand, Position], offered: set[Operand]
     ) -> None:
         super().__init__(program)
-        self._reached, self._offered = reached, offered
+        self._reached = reached
+        self._offered = offered
         self._flags: dict[Operand, Operand] = {}  # of the old values
         self._results: dict[Label, tuple[Value, ...]] = {}
         self._loops: list[nodes.Loop] = []
@@ -110,7 +113,8 @@ class _Flagger(Rewriter):
         return self.builder.block(self.relabel(old), self.nested(body))
 
     def loop(self, instr: nodes.Loop, initial: Operands) -> Operands:
-        label, flags = self.relabel(instr.label), self._handed(instr.parameters, instr)
+        label = self.relabel(instr.label)
+        flags = self._handed(instr.parameters, instr)
         parameters = [*self.fresh(instr.parameters), *(Value(BOOL) for _ in flags)]
         self._take(instr.parameters, tuple(parameters))
         self._loops.append(instr)
@@ -120,7 +124,8 @@ class _Flagger(Rewriter):
         return self.builder.loop(label, body, parameters, args, instr.unroll, instr.counted)
 
     def _result_flag(self, instr: Instr, args: Operands) -> Operand:
-        builder, flags = self.builder, list(map(self._flag, instr.args))
+        builder = self.builder
+        flags = list(map(self._flag, instr.args))
         op = getattr(instr, "op", None)
         if op in SHUFFLES:
             moved = nodes.Warp(builder.where, (Value(BOOL),), (flags[0], *args[1:]), op, True)

@@ -74,7 +74,8 @@ class _Inliner(Rewriter):
         self._lines = [program.where]  # of the calls that are being inlined
         self._open: list[nodes.Function] = []
         self._levels = -1  # the kernel's own body is none
-        self._declared_in, self._exposed_by = cache(_declared_in), cache(_exposed_by)
+        self._declared_in = cache(_declared_in)
+        self._exposed_by = cache(_exposed_by)
 
     def position(self, instr: Instr) -> Position:
         return self._lines[-1] if instr.where is AT_THE_CALL else instr.where
@@ -89,7 +90,8 @@ class _Inliner(Rewriter):
     def instruction(self, instr: Instr, args: Operands) -> Operands:
         if not isinstance(instr, nodes.Call):
             return super().instruction(instr, args)
-        function, builder = instr.function, self.builder
+        function = instr.function
+        builder = self.builder
         builder.count_instruction()
         if function in self._open:
             return self._recursive(instr, args)

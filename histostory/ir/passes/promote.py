@@ -55,7 +55,8 @@ def _constant_accesses(body: Body) -> dict[nodes.Access, tuple[Allocation, int]]
         for local in nodes.allocations(body)
         if local.space is Space.LOCAL and local.holds.size <= _LARGEST
     }
-    found, escaped = {}, set()
+    found = {}
+    escaped = set()
     for instr in nodes.walk(body):
         for index, arg in enumerate(instr.args):
             if isinstance(arg, Const) or arg not in pointers:
@@ -137,7 +138,8 @@ class _Promoter(Rewriter):
         }
         self._touched: dict[Instr, tuple[int, list[_Piece]]] = {}
         for access, (local, offset) in places.items():
-            pieces, ends = self._pieces[local], (offset, offset + access.type.size)
+            pieces = self._pieces[local]
+            ends = (offset, offset + access.type.size)
             first, last = (bisect_left(pieces, end, key=lambda p: p.offset) for end in ends)
             self._touched[access] = offset, pieces[first:last]
         touched: dict[Instr, Operand] = {access: local for access, (local, _) in places.items()}
@@ -199,7 +201,9 @@ class _Promoter(Rewriter):
 
     def _load_either(self, load: nodes.Load, test: Operand, *pointers: Operand) -> Operands:
         """As after `const T& min(const T&, const T&)`. The next round can promote both."""
-        builder, label, arms = self.builder, Label(), []
+        builder = self.builder
+        label = Label()
+        arms = []
         for pointer in pointers:
             with builder.nested() as arm:
                 builder.exit(label, super().instruction(load, (pointer,)))
@@ -219,7 +223,8 @@ class _Promoter(Rewriter):
             defined = self._held(pieces[0], self._state).defined
             choices = Const.of(load.type, 0), Const.garbage(load.type)
             return self.builder.compute(Op.SELECT, defined, *choices)
-        parts, flags = [], []
+        parts = []
+        flags = []
         for piece in pieces:
             value, defined, _ = self._held(piece, self._state)
             parts.append((piece.offset - offset, value))
@@ -294,7 +299,8 @@ class _Promoter(Rewriter):
         return self._resume(self._join(label), self.builder.block(label, code))
 
     def branch(self, instr: nodes.If, test: Operand) -> Operands:
-        label, before = self.relabel(instr.label), dict(self._state)
+        label = self.relabel(instr.label)
+        before = dict(self._state)
         body = self.nested(instr.body)
         self._state = before
         orelse = self.nested(instr.orelse)
@@ -306,11 +312,13 @@ class _Promoter(Rewriter):
         self._state = before
 
     def loop(self, instr: nodes.Loop, initial: Operands) -> Operands:
-        label, parameters = self.relabel(instr.label), self.fresh(instr.parameters)
+        label = self.relabel(instr.label)
+        parameters = self.fresh(instr.parameters)
         stored, declared = self._changed_by(instr.body)
         for piece in stored:
             before = self._held(piece, self._state)
-            value, flag = Value(piece.type, piece.local.name), Value(before.defined.type)
+            value = Value(piece.type, piece.local.name)
+            flag = Value(before.defined.type)
             stays_defined = before.defined == TRUE and piece not in declared
             self._state[piece] = _Held(value, TRUE if stays_defined else flag)
             parameters += value, flag
@@ -330,7 +338,8 @@ class _Promoter(Rewriter):
         """The pieces that it stores to or declares, and those that may become undefined in it."""
         changed: dict[_Piece, None] = {}
         undefined: set[_Piece] = set()
-        copies, own = set(), set[Operand]()
+        copies = set()
+        own = set[Operand]()
         for instr in nodes.walk(body):
             own.update(self._dying.get(instr, ()))
             if isinstance(instr, nodes.Load) and instr.copying:
@@ -351,13 +360,15 @@ class _MarkingPromoter(_Promoter):
 
     def _load(self, load: nodes.Load) -> Operand:
         super()._load(load)  # a copy's fields keep their flags, so a fault is at their own read
-        builder, (offset, pieces) = self.builder, self._touched[load]
+        builder = self.builder
+        (offset, pieces) = self._touched[load]
         parts = []
         for piece in pieces:
             value, defined, _ = self._held(piece, self._state)
             is_exempt = load.unchecked or (load.copying and has_union(piece.local.holds))
             if defined != TRUE and not (is_exempt or piece.is_padding):
-                args, label = (value, defined), _unassigned(piece)
+                args = (value, defined)
+                label = _unassigned(piece)
                 value = Value(piece.type)
                 builder.emit(
                     nodes.Intrinsic(builder.where, (value,), args, MAYBE_UNDEFINED, (), label)

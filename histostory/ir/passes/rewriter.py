@@ -74,7 +74,8 @@ class Rewriter:
             return args[:1]
         else:
             new = copy(instr)
-            new.where, new.args = builder.where, args
+            new.where = builder.where
+            new.args = args
             new.results = tuple(Value(result.type) for result in instr.results)
             if isinstance(new, nodes.Aligned):
                 builder.aligned(args[0], new.element)
@@ -111,7 +112,8 @@ class Rewriter:
         return self.builder.branch(label, test, self.nested(instr.body), self.nested(instr.orelse))
 
     def loop(self, instr: nodes.Loop, initial: Operands) -> Operands:
-        label, parameters = self.relabel(instr.label), self.fresh(instr.parameters)
+        label = self.relabel(instr.label)
+        parameters = self.fresh(instr.parameters)
         body = self.nested(instr.body)
         return self.builder.loop(label, body, parameters, initial, instr.unroll, instr.counted)
 
@@ -136,5 +138,6 @@ def fold(program: Program) -> Program:
 class _ConstantFolder(Rewriter):
     def branch(self, instr: nodes.If, test: Operand) -> Operands:
         label = self.relabel(instr.label)
-        body, orelse = self.nested(instr.body), self.nested(instr.orelse)
+        body = self.nested(instr.body)
+        orelse = self.nested(instr.orelse)
         return self.builder.branch_or_select(label, test, body, orelse)

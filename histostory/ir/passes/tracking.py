@@ -55,7 +55,8 @@ def _spans(kind: Type) -> list[tuple[int, int]]:
 
 def _suspects(body: Body) -> set[Operand]:
     """The values that may be undefined."""
-    graph, followers = Dependence(body), defaultdict[Operand, list[Operand]](list)
+    graph = Dependence(body)
+    followers = defaultdict[Operand, list[Operand]](list)
     pending: list[Operand] = []
     for value, instr in graph.definition.items():
         is_pure = isinstance(instr, nodes.Compute | nodes.Warp)
@@ -93,7 +94,8 @@ class _Tracker(Rewriter):
 
     def _intrinsic(self, name: str, *args: Operand, size: int = 1, label: str = "") -> Operands:
         results = (Value(INT64),) if name in (LOAD, UNLESS) else ()
-        where, kinds = self.builder.where, (ArrayOf(UINT8, size),)
+        where = self.builder.where
+        kinds = (ArrayOf(UINT8, size),)
         return self.builder.emit(nodes.Intrinsic(where, results, args, name, kinds, label))
 
     def _either(self, causes: Sequence[Operand]) -> Operand:
@@ -136,7 +138,8 @@ class _Tracker(Rewriter):
         return self.builder.block(self.relabel(old), self.nested(body))
 
     def loop(self, instr: nodes.Loop, initial: Operands) -> Operands:
-        label, causes = self.relabel(instr.label), self._handed(instr.parameters, instr)
+        label = self.relabel(instr.label)
+        causes = self._handed(instr.parameters, instr)
         parameters = [*self.fresh(instr.parameters), *(Value(INT64) for _ in causes)]
         self._take(instr.parameters, tuple(parameters))
         self._loops.append(instr)
@@ -202,7 +205,9 @@ class _Tracker(Rewriter):
         return results
 
     def _computed(self, instr: nodes.Compute | nodes.Warp, args: Operands) -> list[_Part]:
-        builder, old, kind = self.builder, instr.args, instr.results[0].type
+        builder = self.builder
+        old = instr.args
+        kind = instr.results[0].type
         if isinstance(instr, nodes.Warp):
             return [_Part(0, kind.size, self._across_lanes(instr, args))]
         if instr.op is Op.PACK:
@@ -236,7 +241,8 @@ class _Tracker(Rewriter):
         return [_Part(0, kind.size, cause)]
 
     def _across_lanes(self, instr: nodes.Warp, args: Operands) -> Operand:
-        builder, causes = self.builder, [self._cause(each) for each in instr.args]
+        builder = self.builder
+        causes = [self._cause(each) for each in instr.args]
 
         def across(op: WarpOp, *given: Operand, of_flags: bool = False) -> Operand:
             result = Value(given[0].type)

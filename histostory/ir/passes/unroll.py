@@ -14,7 +14,9 @@ from histostory.ir.types import INT64, POINTER, UINT64, Scalar, ceil_div
 
 # The instructions that a loop may grow to. A compiler goes much further to keep an array in
 # registers, and further still when it is told to.
-_BUDGET, _BUDGET_FOR_REGISTERS, _BUDGET_WHEN_ASKED = 300, 4096, 16384
+_BUDGET = 300
+_BUDGET_FOR_REGISTERS = 4096
+_BUDGET_WHEN_ASKED = 16384
 _USUAL_FACTOR = 8  # for a constant loop that is too long to unroll whole
 _OVERHEAD = 2  # of an iteration's test, branch and increment, what unrolling is sure to save
 
@@ -56,10 +58,12 @@ def _constant_trips(loop: Loop) -> int | None:
     """Of a loop that counts from one constant to another, and stays within its type."""
     if (counter := _counter(loop)) is None:
         return None
-    ends, op = (loop.args[counter.position], counter.test.args[1], counter.step), counter.test.op
+    ends = (loop.args[counter.position], counter.test.args[1], counter.step)
+    op = counter.test.op
     if len(numbers := [int(each.value) for each in ends if isinstance(each, Const)]) < 3:
         return None
-    (start, stop, step), kind = numbers, ends[0].type
+    (start, stop, step) = numbers
+    kind = ends[0].type
     if not step or (op is not Op.WITHIN and (step > 0) != (op in (Op.LT, Op.LE))):
         return None
     trips = max(0, ceil_div(stop - start + (op is Op.LE) - (op is Op.GE), step))
@@ -155,7 +159,8 @@ def _iterate(loop: Loop, known: dict[Operand, Const], wrapped: set[nodes.Instr])
                 if abs(int(known[instr.results[0]].value) - numbers[0]) != abs(numbers[-1]):
                     wrapped.add(instr)
         elif isinstance(instr, nodes.If):
-            arm, has_constant_test = instr.body if args[0] == nodes.TRUE else instr.orelse, True
+            arm = instr.body if args[0] == nodes.TRUE else instr.orelse
+            has_constant_test = True
             if _leaves(arm, instr):
                 return True
             if [each for each in nodes.walk(arm) if each in instr.label.exits] == arm[-1:]:
@@ -181,12 +186,15 @@ class _CountedLoop(NamedTuple):
 def _counter(loop: Loop) -> _CountedLoop | None:
     if len(loop.body) < 3:
         return None
-    test, branch, last = loop.body[0], loop.body[1], loop.body[-1]
+    test = loop.body[0]
+    branch = loop.body[1]
+    last = loop.body[-1]
     if not (isinstance(test, nodes.Compute) and isinstance(branch, nodes.If)):
         return None
     if test.op not in (Op.LT, Op.LE, Op.GT, Op.GE, Op.WITHIN) or branch.args != test.results:
         return None
-    counter, inner = test.args[0], nodes.definitions([loop])
+    counter = test.args[0]
+    inner = nodes.definitions([loop])
     if counter not in loop.parameters or not isinstance(last, nodes.Repeat):
         return None
     position = loop.parameters.index(counter)
@@ -209,7 +217,8 @@ class _Unroller(Rewriter):
         notes = {loop.where: Unrolling(n, True) for loop, n in trips.items() if n > 1}
         notes |= {loop.where: Unrolling(n, False) for loop, n in factors.items()}
         super().__init__(replace(program, unrolled={**program.unrolled, **notes}))
-        self._trips, self._factors = trips, factors
+        self._trips = trips
+        self._factors = factors
 
     def _iteration(self, loop: Loop, args: Operands, start: int = 0) -> Operands:
         """Emit one iteration from an instruction on, and return the next one's arguments."""
@@ -219,7 +228,8 @@ class _Unroller(Rewriter):
         return self.operands(loop.body[-1].args) if repeats else ()
 
     def loop(self, instr: Loop, initial: Operands) -> Operands:
-        builder, factor = self.builder, self._factors.get(instr, 1)
+        builder = self.builder
+        factor = self._factors.get(instr, 1)
         if instr not in self._trips and factor <= 1:
             return super().loop(instr, initial)
         label = self.relabel(instr.label)
@@ -239,7 +249,8 @@ class _Unroller(Rewriter):
 
     def _repeated(self, loop: Loop, initial: Operands, copies: int, tests: int = 0) -> None:
         """A loop with several copies of the body, each with its test unless `tests` are enough."""
-        label, parameters = Label(), [Value(each.type) for each in loop.parameters]
+        label = Label()
+        parameters = [Value(each.type) for each in loop.parameters]
         with self.builder.nested() as code:
             args: Operands = tuple(parameters)
             for copy in range(copies):
@@ -254,12 +265,15 @@ class _Unroller(Rewriter):
         self, loop: Loop, initial: Operands, counter: _CountedLoop, copies: int
     ) -> Operands:
         """A loop that runs while `copies` iterations are left. Returns where it stopped."""
-        builder, label = self.builder, Label()
+        builder = self.builder
+        label = Label()
         parameters = [Value(each.type) for each in loop.parameters]
-        op, (stop, step) = counter.test.op, self.operands((counter.test.args[1], counter.step))
+        op = counter.test.op
+        (stop, step) = self.operands((counter.test.args[1], counter.step))
         rest = (step,) if op is Op.WITHIN else ()
         # The test looks ahead in 64 bits, where a 32-bit counter cannot wrap.
-        wide_step, zero = builder.convert(step, INT64), Const.of(INT64, 0)
+        wide_step = builder.convert(step, INT64)
+        zero = Const.of(INT64, 0)
         ahead = builder.compute(Op.MUL, wide_step, Const.of(INT64, copies - 1))
         limit = builder.compute(Op.SUB, builder.convert(stop, INT64), ahead)
         approaches = nodes.TRUE if rest else builder.compute(op, zero, wide_step)

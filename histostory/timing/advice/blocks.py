@@ -18,7 +18,9 @@ class BlockCode:
     def __init__(
         self, profile: Profile, record: BlockRecord, saving: Callable[[BlockRecord], Saving]
     ) -> None:
-        self.profile, self.record, self._saving = profile, record, saving
+        self.profile = profile
+        self.record = record
+        self._saving = saving
         self.trace = record.traces[int(profile.analysis.block_us.argmax())]
         self.operations = traces.operations_of(self.trace.steps)
         self.sector = profile.analysis.chip.architecture.sector_bytes

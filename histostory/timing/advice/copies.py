@@ -103,7 +103,8 @@ def _about_short_rows(code: BlockCode) -> Iterator[Advice]:
         cost = operation.cost
         if not isinstance(cost, Transfer) or not _has_short_rows(cost):
             return operation
-        rows, sectors = ceil_div(cost.size, _LONG_ROW), ceil_div(cost.size, code.sector)
+        rows = ceil_div(cost.size, _LONG_ROW)
+        sectors = ceil_div(cost.size, code.sector)
         return operation._replace(cost=cost._replace(rows=rows, sectors=sectors))
 
     saving = code.saving(lambda steps: traces.repriced(steps, with_long_rows))

@@ -12,8 +12,11 @@ from histostory.timing.profile import SATURATED, Advice, Analysis, Profile
 def about_the_grid(profile: Profile) -> Iterator[Advice]:
     """By the work that each core gets, however many blocks that is."""
     facts = profile.analysis
-    blocks, cores, where = facts.work.geometry.blocks, facts.chip.cores, facts.work.where
-    work, longest = facts.block_us, float(facts.block_us.max())
+    blocks = facts.work.geometry.blocks
+    cores = facts.chip.cores
+    where = facts.work.where
+    work = facts.block_us
+    longest = float(facts.block_us.max())
     # What every block does, even one that finds no work, is no reason to share anything out.
     spare = work - work.min()
     hard_at_work = round(spare.sum() / spare.max()) if spare.max() > 0.6 * longest else blocks

@@ -44,13 +44,17 @@ def about_overlap(code: BlockCode) -> Iterator[Advice]:
 
 
 def _turns(code: BlockCode) -> _Turns:
-    known, issued = [NOTHING_KNOWN] * len(PIPES), [0] * len(PIPES)
-    by_buffer, by_scalar, waits_for_vector = Counter[CallSite](), Counter[CallSite](), False
+    known = [NOTHING_KNOWN] * len(PIPES)
+    issued = [0] * len(PIPES)
+    by_buffer = Counter[CallSite]()
+    by_scalar = Counter[CallSite]()
+    waits_for_vector = False
     for step in code.trace.steps:
         if isinstance(step, Wait):
             known[step.pipe] = step.until
         elif isinstance(step, Operation):
-            pipe, last = step.pipe, issued[step.pipe]
+            pipe = step.pipe
+            last = issued[step.pipe]
             issued[pipe] += 1
             if not last or not isinstance(step.cost, Transfer):
                 continue

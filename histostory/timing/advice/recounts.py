@@ -13,7 +13,8 @@ from histostory.timing.counts import PER_WARP, Counts, Metric, Stretch, active_l
 _OF_LOOPS = [Metric.ITERATIONS, Metric.BRANCHES, Metric.FORKS, Metric.SPILLED]
 _OF_WAITS = [Metric.CACHE_WAITS, Metric.L2_WAITS, Metric.GM_WAITS]
 # Instructions that make an address, and that count and test in a loop. Wider accesses need fewer.
-_PER_ACCESS, _PER_ITERATION = 2, 3
+_PER_ACCESS = 2
+_PER_ITERATION = 3
 
 
 def working_warps(stretch: Stretch) -> float:
@@ -78,7 +79,8 @@ def with_wider_accesses(
 
 
 def _widen(row: Array, factor: int, architecture: Architecture) -> None:
-    old, word = access_bytes(row), architecture.cache_word_bytes
+    old = access_bytes(row)
+    word = architecture.cache_word_bytes
     new = old * factor
     # Beyond the widest access it takes several, and each of them touches all the sectors.
     pieces = ceil_div(new, architecture.widest_access)

@@ -85,7 +85,8 @@ def _about_atomics(
     if not line[Metric.GM_ATOMICS]:
         return
     # Without contention, a sector still serves one instruction's lanes in turn.
-    rounds, sector = counts.queues.sum(axis=1).max(), facts.chip.architecture.sector_bytes
+    rounds = counts.queues.sum(axis=1).max()
+    sector = facts.chip.architecture.sector_bytes
     if facts.contention >= SATURATED / 2 and rounds > 2 * WARP:
         remedy = "Add up in UB first, or spread the counters over sectors."
         if swaps:

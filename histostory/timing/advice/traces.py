@@ -40,7 +40,8 @@ Rewrite: TypeAlias = Callable[[Sequence[Step]], list[Step]]
 FEWEST_TILES = 4  # of a loop whose pipes can overlap for most of its time
 # So much of Scalar's work before an operation is taken to prepare it, and goes if the operation
 # goes.
-_PREPARING_INSTRUCTIONS, _PREPARING_ACCESSES = 150, 4
+_PREPARING_INSTRUCTIONS = 150
+_PREPARING_ACCESSES = 4
 
 
 def site_of(operation: Operation) -> CallSite:
@@ -60,7 +61,8 @@ def rewritten(record: BlockRecord, rewrite: Rewrite) -> BlockRecord:
     for group in record.groups:
         old = traces[group[0]].steps
         steps = rewrite(old)
-        before, after = _calls_of_threads(old), _calls_of_threads(steps)
+        before = _calls_of_threads(old)
+        after = _calls_of_threads(steps)
         for block in group:
             trace = traces[block]
             # A function keeps its time. If its calls have changed, they share that evenly.
@@ -146,11 +148,13 @@ def with_larger_tiles(
     operations = operations_of(steps)
     if not (tiles := tiles_of(operations)):
         return list(steps)
-    counts, seen = Counter(map(site_of, operations)), Counter[CallSite]()
+    counts = Counter(map(site_of, operations))
+    seen = Counter[CallSite]()
     substitutes: list[list[Operation]] = []
     for operation in operations:
         site = site_of(operation)
-        count, kept = counts[site], ceil_div(counts[site], factor)
+        count = counts[site]
+        kept = ceil_div(counts[site], factor)
         seen[site] += 1
         if count < tiles - 1 or operation.pipe == SCALAR:  # a larger tile saves none of these
             substitutes.append([operation])
@@ -170,7 +174,8 @@ def _runs_of(operations: Sequence[Operation], sites: Collection[CallSite]) -> It
     for index, operation in enumerate(operations):
         if operation.pipe not in (pipe, SCALAR):
             yield from runs.values()
-            runs, pipe = defaultdict(list), operation.pipe
+            runs = defaultdict(list)
+            pipe = operation.pipe
         if site_of(operation) in sites:
             runs[site_of(operation)].append(index)
     yield from runs.values()
@@ -231,7 +236,8 @@ FETCHING_AHEAD = SECOND_BUFFER | dict.fromkeys((VECTOR, MTE3, SCALAR), (MTE2, MT
 
 def with_waits_relaxed(steps: Sequence[Step], relaxed: dict[int, tuple[int, ...]]) -> list[Step]:
     """A wait for an operation becomes a wait for what the same line did a tile earlier."""
-    operations, waits = operations_of(steps), [step for step in steps if isinstance(step, Wait)]
+    operations = operations_of(steps)
+    waits = [step for step in steps if isinstance(step, Wait)]
     earlier: dict[tuple[int, int], int] = {}  # by pipe and number
     for pipe in VECTOR, MTE2, MTE3:
         own = [each for each in operations if each.pipe == pipe]

@@ -53,7 +53,8 @@ def _about_tiny_calls(code: BlockCode, calls: _Calls) -> Iterator[Advice]:
     )
     if saving.is_notable:
         site = code.costliest(in_a_tile)
-        first, others = calls[site][0], len({each.where for each in in_a_tile}) - 1
+        first = calls[site][0]
+        others = len({each.where for each in in_a_tile}) - 1
         likewise = f", and likewise on {others} more of the lines" if others else ""
         text = (
             f"This call is made {in_a_tile[site]:,} times for a tile, on so little data that "

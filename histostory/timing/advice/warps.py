@@ -32,8 +32,10 @@ class ThreadCode(NamedTuple):
 
 def about_idle_threads(profile: Profile, code: ThreadCode) -> Iterator[Advice]:
     """A few warps of each block run a long loop, while the others have ended or wait."""
-    counts, shares = code.counts, profile.analysis.lines
-    warps, threads = counts.geometry.warps, counts.geometry.threads
+    counts = code.counts
+    shares = profile.analysis.lines
+    warps = counts.geometry.warps
+    threads = counts.geometry.threads
     uneven = [
         each
         for each in counts.stretches
@@ -88,8 +90,10 @@ def _loops(counts: Counts) -> bool:
 def _about_a_small_block(
     profile: Profile, code: ThreadCode, waits_for_gm: bool
 ) -> Iterator[Advice]:
-    facts, counts = profile.analysis, code.counts
-    architecture, geometry = facts.chip.architecture, counts.geometry
+    facts = profile.analysis
+    counts = code.counts
+    architecture = facts.chip.architecture
+    geometry = counts.geometry
     doubled = 2 * geometry.threads
     fits = code.registers.needed <= architecture.register_cap(doubled)
     if not fits or doubled > architecture.most_threads or not _loops(counts):
@@ -115,8 +119,10 @@ def _has_threads_to_spare(counts: Counts) -> bool:
 
 def _about_occupancy(profile: Profile, code: ThreadCode) -> Iterator[Advice]:
     facts = profile.analysis
-    architecture, geometry = facts.chip.architecture, code.counts.geometry
-    resident, most = facts.resident_blocks * geometry.warps, architecture.most_warps
+    architecture = facts.chip.architecture
+    geometry = code.counts.geometry
+    resident = facts.resident_blocks * geometry.warps
+    most = architecture.most_warps
     if resident > most // 2:
         return
     remedy = "Launch more blocks."
@@ -140,7 +146,8 @@ def _limits_reached(architecture: Architecture, code: ThreadCode) -> str:
 
 
 def _about_narrow_loads(profile: Profile, code: ThreadCode) -> Iterator[Advice]:
-    facts, counts = profile.analysis, code.counts
+    facts = profile.analysis
+    counts = code.counts
     loads = [where for where, line in counts.lines.items() if _has_narrow_loads(line, facts.chip)]
     if sum(facts.lines.get(each, 0) for each in loads) < 3 * NOTABLE or not _loops(counts):
         return
@@ -168,7 +175,8 @@ def _savings_by_width(code: ThreadCode, where: Position, chip: Chip) -> dict[int
     """The widths that pay. The widest need not: it keeps the data cache busy for longer."""
     if recounts.has_atomics_around(code.counts, where):
         return {}  # an atomic has no wider form, and its lanes would no longer be neighbours
-    now, savings = recounts.access_bytes(code.counts.lines[where]), {}
+    now = recounts.access_bytes(code.counts.lines[where])
+    savings = {}
     most = now * recounts.passes_around(code.counts, where)
     for width in _TYPE_OF_WIDTH:
         if now < width <= most and _has_registers_for(code, width - now):
