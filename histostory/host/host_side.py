@@ -4,8 +4,8 @@
     k<<<4, 32, 0, stream>>>(y);              (__hs::Configuration(..., 4, 32, 0, stream), k(y));
     aclrtFree(y);                            __hs::at(__FILE__, __LINE__, aclrtFree)(y);
 
-Device functions go, and then all that `main` cannot reach by name, so that the host needs hardly
-any of the device's types. Every token stays on its line.
+Device functions are removed, and then all that `main` cannot reach by name, so that the host needs
+hardly any of the device's types. Every token stays on its line.
 """
 
 import os
@@ -27,17 +27,19 @@ _ON_DEVICE = {"device", "callee", "threaded", "simd", "simd_callee", "cube"}
 _MARK = re.compile(r"__attribute__\(\(annotate\(")
 _TYPE_WORDS = set("bool char short int long signed unsigned float double const volatile".split())
 _NO_NAMES = set("const volatile struct class enum typename __restrict __restrict__ ...".split())
-# A variable may do something when it is made, so it stays even if nothing names it.
-_IDLE = set("const constexpr using typedef extern template enum namespace static_assert".split())
+# A declaration with one of these words is taken to run no code when the program starts.
+_INERT = set("const constexpr using typedef extern template enum namespace static_assert".split())
 _SELF = '"/proc/self/exe"'
 
 
 class KernelStub(NamedTuple):
+    """A kernel whose body has been replaced by a call of the simulator."""
+
     name: str  # with its namespaces
     template_parameters: list[str]
 
     def instance(self, signature: str) -> str:
-        """Its name with its template's arguments, from the compiler's __PRETTY_FUNCTION__.
+        """Returns the name with its template's arguments, from the compiler's __PRETTY_FUNCTION__.
 
         That ends in `[with T = float; int N = 3]` for GCC, and in `[T = float, N = 3]` for Clang.
         """
@@ -46,15 +48,17 @@ class KernelStub(NamedTuple):
         signature = re.sub(r"(\{anonymous\}|<unnamed>|\(anonymous namespace\))::", "", signature)
         arguments = []
         for name in self.template_parameters:
-            found = re.search(rf"\b{name} = (.*?)(?:;|, \w+ = |\]$)", signature)
-            if found is None:  # an empty pack
+            argument = re.search(rf"\b{name} = (.*?)(?:;|, \w+ = |\]$)", signature)
+            if argument is None:  # an empty pack
                 break
-            is_pack = re.fullmatch(r"[{<](.*)[}>]", found[1])
-            arguments.append(is_pack[1] if is_pack else found[1])
+            pack = re.fullmatch(r"[{<](.*)[}>]", argument[1])
+            arguments.append(pack[1] if pack else argument[1])
         return f"{self.name}<{', '.join(filter(None, arguments))}>"
 
 
 class HostSide:
+    """One file without its device code, and with a stub for each kernel."""
+
     def __init__(
         self,
         path: Path,
@@ -62,7 +66,7 @@ class HostSide:
         include: Sequence[Path],
         stubs: list[KernelStub],
     ) -> None:
-        """`stubs` gains its kernels, which their calls name by their places there."""
+        """Appends the file's kernels to `stubs`. A launch names its kernel by its index there."""
         self.source = PreprocessedFile(path, defines, include, "marks.h")
         self._stubs = stubs
         for message, where in self.source.errors:
@@ -73,35 +77,38 @@ class HostSide:
         self.outline = Outline(Edited(whole.tokens, "", self.source.prelude_end, edits).text, 0)
 
     def _device_edits(self, outline: Outline) -> Iterator[tuple[TokenRange, str]]:
+        """Yields the edits that stub the kernels, and remove device code and our annotations."""
         tokens = outline.tokens
         kernels = set(outline.kernels)
         for each in outline.all:
             is_kernel = each.is_kernel or each in kernels
             if is_kernel and each.body is not None:
-                yield from self._stub(tokens, each)
+                yield from self._stub_edits(tokens, each)
             elif not is_kernel and _is_for_the_device(each):
                 yield each.span, ""
         for token, word in enumerate(tokens.words):
             if word == "__attribute__" and _MARK.match(tokens.text, tokens.starts[token]):
                 yield TokenRange(token, tokens.mate[token + 1]), ""
 
-    def _stub(self, tokens: Tokens, kernel: Declaration) -> Iterator[tuple[TokenRange, str]]:
+    def _stub_edits(self, tokens: Tokens, kernel: Declaration) -> Iterator[tuple[TokenRange, str]]:
+        """Yields the edits that name a kernel's unnamed parameters, and replace its body."""
         assert kernel.parameters is not None and kernel.body is not None
         names = []
         for number, span in enumerate(tokens.split(tokens.inside(kernel.parameters))):
             if tokens.of(span) == ["void"]:
                 break
-            name, last = _name_in(tokens, span)
+            name, last = _parameter_name(tokens, span)
             if name is None:
                 name = f"__hs_{number}"
                 yield TokenRange(last, last), f"{tokens.words[last]} {name}"
-            names.append(name + "..." * ("..." in tokens.of(span)))
+            is_pack = "..." in tokens.of(span)
+            names.append(f"{name}..." if is_pack else name)
         first = kernel.span.first
         closing = tokens.closing_angle(first + 1) if kernel.is_template else None
         listed = tokens.split(TokenRange(first + 2, closing - 1)) if closing else []
-        parameters = [_name_in(tokens, each, is_of_a_template=True)[0] for each in listed]
+        parameters = [_parameter_name(tokens, each, is_of_a_template=True)[0] for each in listed]
         stub = KernelStub(kernel.qualified_name, [each for each in parameters if each])
-        if kernel.is_specialization:  # its signature names the template's parameters
+        if kernel.is_specialization:  # its signature uses the primary template's parameters
             stub = next(each for each in self._stubs if each.name == stub.name)
         self._stubs.append(stub)
         call = ", ".join([str(len(self._stubs) - 1), "__PRETTY_FUNCTION__", *names])
@@ -109,9 +116,9 @@ class HostSide:
 
     @property
     def missing_headers(self) -> list[str]:
-        """A note on the user's own. The system's are left to its compiler."""
-        found = (each for each in self.source.missing_includes if '"' in each.where.text)
-        return [f"{message} (at {where.place}); find it with -I" for message, where in found][:1]
+        """A note on the first missing "header", if any. The compiler reports a missing <header>."""
+        quoted = [each for each in self.source.missing_includes if '"' in each.where.text]
+        return [f"{message} (at {where.place}); find it with -I" for message, where in quoted[:1]]
 
     @property
     def has_main(self) -> bool:
@@ -119,40 +126,50 @@ class HostSide:
 
     @property
     def variables(self) -> set[str]:
-        kept = (e for e in self.outline.top if not _IDLE & e.keywords)
-        # `Timer timer(1);` looks like the declaration of a function, so those count too.
-        declared = (e for e in kept if e.declares_after_braces or not (e.body or e.is_class))
-        return {name for each in declared for name in each.names}
+        """The globals. Their constructors may have effects, so they stay even if unused."""
+        names: set[str] = set()
+        for each in self.outline.top:
+            # `Timer timer(1);` looks like the declaration of a function, so those count too.
+            may_be_variable = each.declares_after_braces or not (each.body or each.is_class)
+            if may_be_variable and not _INERT & each.keywords:
+                names |= each.names
+        return names
 
     def names_reached(self, roots: Iterable[str]) -> set[str]:
+        """Returns every word in the declarations that these names lead to."""
         outline = self.outline
         spans = (span for each in outline.reached(roots) for span in outline.own_tokens(each))
         return {word for span in spans for word in outline.tokens.of(span)}
 
     def text(self, roots: Iterable[str]) -> bytes:
+        """Returns the C++ to compile, with only the declarations that these names lead to."""
         outline = self.outline
-        tokens = self.outline.tokens
-        kept = outline.reached(roots)
+        tokens = outline.tokens
+        reached = outline.reached(roots)
         edits = dict(_call_edits(tokens))
-        edits |= {each.span: "" for each in outline.all if each not in kept}
-        head = ["#define NDEBUG"] * self._is_ndebug + ['#include "acl.h"']
-        head += system_includes(self.source)
-        return with_file_names(self.source, Edited(tokens, "\n".join(head) + "\n", 0, edits).text)
+        edits |= {each.span: "" for each in outline.all if each not in reached}
+        head = ["#define NDEBUG"] if self._is_ndebug else []
+        head += ['#include "acl.h"', *system_includes(self.source)]
+        edited = Edited(tokens, "\n".join(head) + "\n", 0, edits)
+        return with_file_names(self.source, edited.text)
 
 
 def system_includes(source: PreprocessedFile) -> list[str]:
-    """Our preprocessor has left these out. The vendor's are not there, and ours stand for them."""
+    """Includes again the headers that our preprocessor left out, where the machine has them.
+
+    It lacks the vendor's, and ours stand in for those.
+    """
     names = (each for each in source.absent_headers if not each.startswith(("acl/", ".")))
     return [f"#if __has_include(<{each}>)\n#include <{each}>\n#endif" for each in names]
 
 
 def with_file_names(source: PreprocessedFile, text: str) -> bytes:
-    """So that the compiler's messages and __FILE__ name the user's files."""
+    """Turns the file numbers in line markers into names, for error messages and __FILE__."""
 
-    def marker(found: re.Match[bytes]) -> bytes:
-        name = os.fsencode(source.files[int(found[2])])
+    def marker(match: re.Match[bytes]) -> bytes:
+        name = os.fsencode(source.files[int(match[2])])
         quoted = re.sub(rb'[\\"\x00-\x1f]', lambda each: b"\\%03o" % each[0][0], name)
-        return b'#line %d "%s"' % (max(int(found[1]), 1), quoted)
+        return b'#line %d "%s"' % (max(int(match[1]), 1), quoted)
 
     return re.sub(rb'(?m)^# (\d+) "(\d+)"$', marker, text.encode("latin-1"))
 
@@ -160,21 +177,24 @@ def with_file_names(source: PreprocessedFile, text: str) -> bytes:
 def _is_for_the_device(declaration: Declaration) -> bool:
     if not declaration.is_function:
         return bool(declaration.marks & {"ubuf", "shared"}) and declaration.owner is None
-    is_shared = "host" in declaration.marks or "constexpr" in declaration.keywords
-    return bool(declaration.marks & _ON_DEVICE) and not is_shared
+    is_also_for_host = "host" in declaration.marks or "constexpr" in declaration.keywords
+    return bool(declaration.marks & _ON_DEVICE) and not is_also_for_host
 
 
-def _name_in(
+def _parameter_name(
     tokens: Tokens, span: TokenRange, is_of_a_template: bool = False
 ) -> tuple[str | None, int]:
-    """A parameter's name if it has one, and the last token before any default or bounds."""
+    """Returns a parameter's name or None, and its last token before any default or bounds."""
     level = [n for n in tokens.level(span) if "__attribute__" not in tokens.words[n - 1 : n + 1]]
     ends = (place for place, n in enumerate(level) if tokens.words[n] in ("=", "["))
     level = level[: next(ends, None)]
     words = [tokens.words[n] for n in level]
-    typed = words[:-1] if is_of_a_template else [e for e in words[:-1] if e not in _NO_NAMES]
-    is_named = typed and typed[-1] != "::" and is_name(words[-1])
-    return words[-1] if is_named and words[-1] not in _TYPE_WORDS | _NO_NAMES else None, level[-1]
+    # The last word is a name only if a whole type stands before it.
+    before = words[:-1] if is_of_a_template else [e for e in words[:-1] if e not in _NO_NAMES]
+    follows_a_type = before and before[-1] != "::"
+    if follows_a_type and is_name(words[-1]) and words[-1] not in _TYPE_WORDS | _NO_NAMES:
+        return words[-1], level[-1]
+    return None, level[-1]
 
 
 @cache
@@ -183,12 +203,15 @@ def _runtime_calls() -> set[str]:
 
 
 def _call_edits(tokens: Tokens) -> Iterator[tuple[TokenRange, str]]:
+    """Yields the edits that make each launch, and each call of the runtime, pass its line."""
     words = tokens.words
     for token, word in enumerate(words):
-        if word == _SELF:  # it would be in our cache, and samples keep their data beside it
+        if word == _SELF:  # that is in our cache, but samples look for their data beside it
             yield TokenRange(token, token), "__hs::own_path()"
         elif word in _runtime_calls() and words[token + 1] == "(":
-            first = token - (words[token - 1] == "::" and not _ends_a_type(words[token - 2]))
+            has_global_scope = words[token - 1] == "::" and not _ends_a_type(words[token - 2])
+            first = token - 1 if has_global_scope else token
+            # A declaration of that name stays as it is, and so does a member.
             if not _ends_a_type(words[first - 1]) and words[first - 1] not in (".", "->", "::"):
                 yield TokenRange(first, token), f"__hs::at(__FILE__, __LINE__, {word})"
     for site in sites(tokens):

@@ -14,7 +14,7 @@ from histostory.host.heap import HeapBlock
 from histostory.host.host_side import KernelStub
 from histostory.host.streams import HeapFootprint, StreamTask
 from histostory.ir.types import Type
-from histostory.runtime.cpp_arguments import Packed
+from histostory.runtime.cpp_arguments import PackedArgument
 from histostory.runtime.hooks import supervised, supervisor
 from histostory.runtime.kernels import BlockKernel, Kernel
 from histostory.runtime.loading import load_from
@@ -23,10 +23,13 @@ from histostory.simt.memory import Memory
 if TYPE_CHECKING:
     from histostory.runtime.cpp_source import CppSource
 
-_SETTINGS = struct.Struct("12q")
+_SETTINGS = struct.Struct("12q")  # the four values in <<<...>>>, each as x, y and z
+_ARGUMENT = struct.Struct("2q")  # an argument's address and size
 
 
 class Launcher:
+    """Loads each of a program's kernels when it is first needed, and launches it on the heap."""
+
     def __init__(
         self,
         paths: Sequence[Path],
@@ -46,7 +49,10 @@ class Launcher:
         return [TranslationUnit(each, self._defines, self._include) for each in self._paths]
 
     def prepare(self) -> None:
-        """Does ahead of time what a launch is likely to need. A fault waits for that launch."""
+        """Parses the files, and loads a lone kernel, ahead of time.
+
+        A fault waits for the launch.
+        """
         with suppress(KernelError):
             if self._units and len(self._stubs) == 1 and not self._stubs[0].template_parameters:
                 self._kernel(self._stubs[0].name)
@@ -60,28 +66,33 @@ class Launcher:
         self,
         runtime: Runtime,
         stub: int,
-        text: int,
-        length: int,
-        given: int,
-        places: int,
-        count: int,
+        signature_at: int,
+        signature_length: int,
+        settings_at: int,
+        arguments_at: int,
+        argument_count: int,
     ) -> int:
-        """The numbers are those of `__hs::launch` in include/acl.h."""
+        """Serves `__hs::launch` in include/acl.h. Each `..._at` is an address in the program."""
         process = runtime.process
         self.running = self._stubs[stub].name.rpartition("::")[2]
-        if not given:
+        if not settings_at:
             runtime.fail("launch", f"the kernel `{self.running}` is called without <<<...>>>")
-        signature = process.read(text, length).decode("utf-8", "replace")
+        signature = process.read(signature_at, signature_length).decode("utf-8", "replace")
         kernel = self._kernel(self._stubs[stub].instance(signature))
-        numbers = _SETTINGS.unpack(process.read(given, _SETTINGS.size))
-        shapes = 2 if isinstance(kernel, Kernel) else 1
-        shape = [_trimmed(numbers[3 * n : 3 * n + 3]) for n in range(shapes)]
-        dynamic_ub = numbers[3 * shapes]
-        stream = runtime.stream(numbers[3 * shapes + 3])
-        spans = struct.iter_unpack("2q", process.read(places, 16 * count))
+        numbers = _SETTINGS.unpack(process.read(settings_at, _SETTINGS.size))
+        settings = [numbers[start : start + 3] for start in range(0, len(numbers), 3)]
+        # They are the grid, the block if it is a SIMT kernel, the dynamic UB and the stream.
+        sizes = 2 if isinstance(kernel, Kernel) else 1
+        shape = [_int_if_1d(each) for each in settings[:sizes]]
+        dynamic_ub = settings[sizes][0]
+        stream = runtime.stream(settings[sizes + 1][0])
+        spans = _ARGUMENT.iter_unpack(process.read(arguments_at, _ARGUMENT.size * argument_count))
         arguments = self._arguments(runtime, kernel, [process.read(*each) for each in spans])
-        touched = HeapFootprint(runtime.heap, is_exact=len(runtime.streams.all) > 2)
-        watchers = [*supervisor().watchers, *[touched] * runtime.device.checks]
+        # Each byte is tracked only if the program has two or more streams besides the default.
+        footprint = HeapFootprint(runtime.heap, is_exact=len(runtime.streams.all) > 2)
+        watchers = list(supervisor().watchers)
+        if runtime.device.checks:
+            watchers.append(footprint)
         try:
             with supervised(watchers=watchers):
                 profile = kernel.with_dynamic_ub(dynamic_ub)[(*shape, runtime.device)](*arguments)
@@ -90,16 +101,16 @@ class Launcher:
             raise
         finally:
             runtime.heap.buffers = {}
-        runtime.streams.add(
-            StreamTask(f"the launch of `{self.running}`", runtime.where, touched.uses), stream
-        )
+        task = StreamTask(f"the launch of `{self.running}`", runtime.where, footprint.uses)
+        runtime.streams.add(task, stream)
         stream.time_us += profile.task_duration_us
         self.running = None
         return 0
 
     def _arguments(
         self, runtime: Runtime, kernel: Kernel | BlockKernel, given: list[bytes]
-    ) -> list[Packed]:
+    ) -> list[PackedArgument]:
+        """Checks the arguments' sizes and pointers, and names the allocations after parameters."""
         heap = runtime.heap
         parameters = cast("CppSource", kernel.source).lowered.parameters
         if [each.type.size for each in parameters] != list(map(len, given)):
@@ -109,26 +120,26 @@ class Launcher:
         for parameter, data in zip(parameters, given):
             for part, pointer in parameter.pointers_in(data):
                 if allocation := heap.find(pointer):
-                    heap.require_live(
-                        allocation, f"the parameter `{part.name}` is given", runtime.where
-                    )
-                    # An index in a message counts from the allocation's start, so it needs that
-                    # name.
+                    use = f"the parameter `{part.name}` is given"
+                    heap.require_live(allocation, use, runtime.where)
+                    # An index in a message counts from the allocation's start. So the parameter's
+                    # name fits only if it points there, and no other points into the allocation.
                     is_whole = pointer == allocation.base and allocation not in views
-                    views[allocation] = part.name if is_whole else allocation.name, part.pointee
+                    name = part.name if is_whole else allocation.name
+                    views[allocation] = name, part.pointee
                 elif pointer and part is parameter:  # one in a struct may never have been set
                     summary = f"the parameter `{part.name}` is given a pointer to the host's memory"
-                    runtime.fail(
-                        "bounds", summary, "allocate it with aclrtMalloc, and copy it there"
-                    )
+                    remedy = "allocate it with aclrtMalloc, and copy it there"
+                    runtime.fail("bounds", summary, remedy)
 
         def place(memory: Memory) -> None:
             heap.place(memory, views)
-            for buffer in () if runtime.device.checks else heap.buffers:
-                buffer.written = None
+            if not runtime.device.checks:
+                for buffer in heap.buffers:
+                    buffer.written = None
 
-        return [Packed(data, place) for data in given]
+        return [PackedArgument(data, place) for data in given]
 
 
-def _trimmed(size: tuple[int, ...]) -> int | tuple[int, ...]:
+def _int_if_1d(size: tuple[int, ...]) -> int | tuple[int, ...]:
     return size[0] if size[1:] == (1, 1) else size

@@ -4,7 +4,9 @@ from histostory.chips.chip import Chip
 from histostory.errors import InputError
 from histostory.ir.types import WARP
 
-_L2, _UB = 4, 5  # in CoreMemType
+# Values of CoreMemType.
+_L2 = 4
+_UB = 5
 
 
 class Platform:
@@ -21,16 +23,16 @@ class Platform:
 
     @property
     def attributes(self) -> dict[int, int]:
-        """By aclrtDevAttr. Two vector cores go with each Cube."""
+        """The answer for each value of aclrtDevAttr. Two vector cores go with each Cube."""
         chip = self._chip
-        threads = self._chip.architecture.most_threads
+        threads = chip.architecture.most_threads
         cubes = chip.cores // 2
         return {
-            101: cubes,
-            102: cubes,
-            201: chip.cores,
-            202: WARP,
-            203: threads,
-            209: threads,
-            302: chip.l2_bytes,
+            101: cubes,  # AICORE_CORE_NUM
+            102: cubes,  # CUBE_CORE_NUM
+            201: chip.cores,  # VECTOR_CORE_NUM
+            202: WARP,  # WARP_SIZE
+            203: threads,  # MAX_THREAD_PER_VECTOR_CORE
+            209: threads,  # MAX_THREADS_PER_BLOCK
+            302: chip.l2_bytes,  # L2_CACHE_SIZE
         }

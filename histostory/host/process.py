@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 
 from histostory.errors import InputError
 
-_CALL = struct.Struct("32s16q")
-_REQUEST = struct.Struct("4q")
+_CALL = struct.Struct("32s16q")  # a name; the file's address, its length and a line; 13 numbers
+_REQUEST = struct.Struct("4q")  # one of the kinds below, and three numbers
 _ANSWER, _READ, _WRITE, _PROTECT, _DISCARD = range(5)
-_LOOK_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 DEFAULT_TIMEOUT = 30.0
 
 
@@ -29,12 +29,12 @@ class HostCall(NamedTuple):
 
 
 class BadPointerError(Exception):
-    """The program was asked to read or write memory that it does not have."""
+    """The channel has closed, as it does when a request names memory that the program lacks."""
 
 
 @contextmanager
-def child(command: Sequence[str], **options: Any) -> Iterator["subprocess.Popen[bytes]"]:
-    """However the block ends, the process is gone afterwards, with all that it has started."""
+def child_process(command: Sequence[str], **options: Any) -> Iterator["subprocess.Popen[bytes]"]:
+    """Starts a process. However the `with` ends, it is then killed with all that it has started."""
     if sys.platform == "win32":
         raise InputError("host code runs only on Linux and macOS; on Windows use WSL")
     try:
@@ -50,6 +50,11 @@ def child(command: Sequence[str], **options: Any) -> Iterator["subprocess.Popen[
 
 
 class HostProcess:
+    """Our end of the channel.
+
+    While a call waits for its answer, we can use the program's memory.
+    """
+
     def __init__(self, process: "subprocess.Popen[bytes]", channel: socket.socket) -> None:
         self._process = process
         self._channel = channel
@@ -63,24 +68,24 @@ class HostProcess:
         ours, theirs = socket.socketpair()
         environment = {**os.environ, **variables, "HISTOSTORY_CHANNEL": str(theirs.fileno())}
         options |= {"env": environment, "pass_fds": [theirs.fileno()]}
-        with ours, theirs, child(command, **options) as process:
+        with ours, theirs, child_process(command, **options) as process:
             theirs.close()
             yield cls(process, ours)
 
     def next_call(self, seconds: float) -> HostCall | None:
-        """None once the program has ended. Raises TimeoutError if it is silent for so long."""
+        """Returns None once the program has ended. Raises TimeoutError if no call comes in time."""
         deadline = time.monotonic() + seconds
-        while not select.select([self._channel], [], [], _LOOK_SECONDS)[0]:
-            if self._process.poll() is not None:  # and a child of its own holds the channel
+        while not select.select([self._channel], [], [], _POLL_SECONDS)[0]:
+            if self._process.poll() is not None:  # it has ended, but its child holds the channel
                 return None
             if time.monotonic() > deadline:
                 raise TimeoutError
         try:
-            name, file, length, line, *numbers = _CALL.unpack(self._received(_CALL.size))
+            name, file, length, line, *numbers = _CALL.unpack(self._receive(_CALL.size))
             path = os.fsdecode(self.read(file, length))
-        except BadPointerError:
+        except BadPointerError:  # the channel has closed, so the program should be ending
             try:
-                self._process.wait(max(deadline - time.monotonic(), _LOOK_SECONDS))
+                self._process.wait(max(deadline - time.monotonic(), _POLL_SECONDS))
             except subprocess.TimeoutExpired:
                 raise TimeoutError from None
             return None
@@ -88,7 +93,7 @@ class HostProcess:
 
     @property
     def ending(self) -> str | None:
-        """How it has failed, in words. None if it has returned 0."""
+        """Waits for the program, and describes how it has failed. It is None if it returned 0."""
         code = self._process.wait()
         if code < 0:
             return f"crashed with {signal.Signals(-code).name} ({signal.strsignal(-code)})"
@@ -101,11 +106,11 @@ class HostProcess:
     def read(self, address: int, size: int) -> bytes:
         if size:
             self._request(_READ, address, size)
-        return self._received(size)
+        return self._receive(size)
 
     def read_into(self, address: int, target: memoryview) -> None:
         self._request(_READ, address, len(target))
-        self._fill(target)
+        self._receive_into(target)
 
     def write(self, address: int, data: bytes | memoryview) -> None:
         self._request(_WRITE, address, len(data))
@@ -119,8 +124,8 @@ class HostProcess:
         """The pages lose their contents, and cannot be used again."""
         self._request(_DISCARD, address, size)
 
-    def _request(self, kind: int, *numbers: int) -> None:
-        self._send(_REQUEST.pack(kind, *numbers, *[0] * (3 - len(numbers))))
+    def _request(self, kind: int, first: int, second: int = 0, third: int = 0) -> None:
+        self._send(_REQUEST.pack(kind, first, second, third))
 
     def _send(self, data: bytes | memoryview) -> None:
         try:
@@ -128,12 +133,12 @@ class HostProcess:
         except OSError:
             raise BadPointerError from None
 
-    def _received(self, size: int) -> bytes:
+    def _receive(self, size: int) -> bytes:
         data = bytearray(size)
-        self._fill(memoryview(data))
+        self._receive_into(memoryview(data))
         return bytes(data)
 
-    def _fill(self, target: memoryview) -> None:
+    def _receive_into(self, target: memoryview) -> None:
         while len(target):
             try:
                 count = self._channel.recv_into(target)

@@ -19,18 +19,20 @@ from histostory.host.launching import Launcher
 from histostory.host.process import DEFAULT_TIMEOUT, BadPointerError, HostCall, HostProcess
 from histostory.runtime.device import Device
 
+# How GCC and Clang say that they do not know a name.
 _UNKNOWN = re.compile(
     r"not declared|undeclared|not name a type|unknown type|not been declared|member"
 )
-_RUNTIMES = re.compile(r"acl[A-Za-z]\w+|ACL_\w+|cuda[A-Z]\w+|rt[A-Z]\w+")
+_RUNTIME_NAME = re.compile(r"acl[A-Za-z]\w+|ACL_\w+|cuda[A-Z]\w+|rt[A-Z]\w+")
 _TILING_MACROS = "BEGIN_TILING_DATA_DEF", "REGISTER_TILING_DATA_CLASS"
 _GENERAL_PROTECTION = 0x80  # Linux's code for an address that no process can have
+_NULL_PAGE = 4096  # an address below this comes from a null pointer
 
 
 class ProgramResult(NamedTuple):
-    failure: KernelError | str | None  # words, if the program itself has failed
-    kernel: str | None  # whose launch the failure has ended
-    warnings: list[KernelWarning]  # about its use of the runtime
+    failure: KernelError | str | None  # text, if the program has crashed or returned an error
+    kernel: str | None  # the kernel that was running at the failure
+    warnings: list[KernelWarning]  # about the program's use of the runtime
 
 
 class HostProgram:
@@ -51,7 +53,7 @@ class HostProgram:
             raise InputError("\n  ".join([f"{self._name} has no main(): {remedy}", *notes]))
 
     def _texts(self) -> list[bytes]:
-        """What one file reaches by name, the others keep too."""
+        """Returns each file's host code. A name that one file reaches stays in all the others."""
         roots = {"main"}.union(*(each.variables for each in self._sides))
         while len(self._sides) > 1:
             reached = roots.union(*(each.names_reached(roots) for each in self._sides))
@@ -70,10 +72,12 @@ class HostProgram:
                 tempfile.TemporaryDirectory() as scratch,
             ):
                 # To the program it seems that its executable is in the working folder.
-                seeming, link = Path(self._paths[0].stem).absolute(), Path(scratch, "self")
-                link.symlink_to(seeming)
+                apparent_path = Path(self._paths[0].stem).absolute()
+                link = Path(scratch, "self")  # it stands in for /proc/self/exe
+                link.symlink_to(apparent_path)
                 sys.stdout.flush()
-                command, variables = [str(seeming), *arguments], {"HISTOSTORY_SELF": str(link)}
+                command = [str(apparent_path), *arguments]
+                variables = {"HISTOSTORY_SELF": str(link)}
                 with HostProcess.started(command, variables, executable=executable) as process:
                     failure = self._serve(process, device, timeout)
         except BuildError as error:
@@ -82,27 +86,14 @@ class HostProgram:
 
     def _build_failure(self, error: BuildError) -> InputError:
         where = error.where and self._position(error.where.file, error.where.line)
-        names = (
-            re.findall(r"'(?:\w+::)*(\w+)'", error.message)
-            if _UNKNOWN.search(error.message)
-            else []
-        )
-        # A name of the vendor's that is not there may also look like a mistake in the grammar.
-        names = names or [e for e in re.findall(r"\w+", where.text if where else "") if _lacks(e)]
-        summary = f"the host side does not build: {error.message}"
-        notes = [note for side in self._sides for note in side.missing_headers]
-        if names and _RUNTIMES.fullmatch(names[0]):
-            summary = f"`{names[0]}` is not supported: our stand-in for the runtime lacks it"
-            notes = []
-        elif names and names[0] in _TILING_MACROS:
-            summary = (
-                f"`{names[0]}` is not supported in a program: write the tiling as a plain struct"
-            )
-            notes = []
-        elif names and (part := lacking_part(names[0])):
-            summary = f"`{names[0]}` is not supported in host code: it belongs to {part}"
-            notes = []
-        return InputError("\n  ".join([summary, *[str(where)] * bool(where), *notes]))
+        name = _unknown_name(error.message, where.text if where else "")
+        unsupported = _why_unsupported(name) if name else None
+        lines = [unsupported or f"the host side does not build: {error.message}"]
+        if where:
+            lines.append(str(where))
+        if not unsupported:
+            lines += [note for side in self._sides for note in side.missing_headers]
+        return InputError("\n  ".join(lines))
 
     def _position(self, file: str, line: int) -> Position:
         source = self._sources.get(file)
@@ -122,6 +113,7 @@ class HostProgram:
     def _serve(
         self, process: HostProcess, device: Device, timeout: float
     ) -> KernelError | str | None:
+        """Answers the program's calls until it ends. Returns its failure, if it has one."""
         start = self._sides[0].source.start
         warn = partial(self._warn, device)
         runtime = Runtime(process, device, start, warn)
@@ -129,12 +121,13 @@ class HostProgram:
         try:
             while call := process.next_call(timeout):
                 if call.name == "crashed":
-                    crash = _explained(runtime, *call.numbers[:3])
+                    crash = _explain_crash(runtime, *call.numbers[:3])
                     process.answer(0)
                 else:
                     process.answer(self._answer(runtime, call))
-            if not (ending := process.ending):
-                for warning in runtime.leaks():
+            ending = process.ending
+            if not ending:
+                for warning in runtime.exit_warnings():
                     warn(warning)
                 return None
         except KernelError as fault:
@@ -143,12 +136,11 @@ class HostProgram:
             return fault
         except BadPointerError:
             summary = "this call is given a pointer to memory that the host does not have"
-            return KernelError(
-                "bounds", summary, runtime.where, remedy="check the pointer and the size"
-            )
+            remedy = "check the pointer and the size"
+            return KernelError("bounds", summary, runtime.where, remedy=remedy)
         except TimeoutError:
             summary = f"the host code has run for {timeout:g} s without a call of the runtime"
-            notes = [f"its last call was at {runtime.where}"] * (runtime.where is not start)
+            notes = [] if runtime.where is start else [f"its last call was at {runtime.where}"]
             return KernelError("hang", summary, None, notes, "if it does end, raise --timeout")
         if "crashed" in ending and runtime.where is not start:
             crash += f"\n  its last call of the runtime was at {runtime.where}"
@@ -160,20 +152,43 @@ class HostProgram:
         method: Callable[..., int] = partial(self._launcher.launch, runtime)
         if call.name != "launch":
             method = getattr(runtime, call.name)
-        answer = method(*call.numbers[: len(inspect.signature(method).parameters)])
+        count = len(inspect.signature(method).parameters)  # a call is padded with zeros
+        answer = method(*call.numbers[:count])
         sys.stdout.flush()  # what a kernel has printed comes before the host's next line
         return answer
 
 
-def _lacks(word: str) -> bool:
-    if _RUNTIMES.fullmatch(word):
+def _unknown_name(message: str, line: str) -> str | None:
+    """Returns the name that a compiler's error in this line is about, if it is an unknown one."""
+    quoted = re.search(r"'(?:\w+::)*(\w+)'", message)
+    if quoted and _UNKNOWN.search(message):
+        return quoted[1]
+    # A name of the vendor's that we lack may also show up as a syntax error.
+    return next(filter(_is_missing_vendor_name, re.findall(r"\w+", line)), None)
+
+
+def _why_unsupported(name: str) -> str | None:
+    if _RUNTIME_NAME.fullmatch(name):
+        return f"`{name}` is not supported: our stand-in for the runtime lacks it"
+    if name in _TILING_MACROS:
+        return f"`{name}` is not supported in a program: write the tiling as a plain struct"
+    if part := lacking_part(name):
+        return f"`{name}` is not supported in host code: it belongs to {part}"
+    return None
+
+
+def _is_missing_vendor_name(word: str) -> bool:
+    if _RUNTIME_NAME.fullmatch(word):
         return word not in re.findall(r"\w+", (INCLUDE / "acl.h").read_text("utf-8"))
     return word in _TILING_MACROS
 
 
-def _explained(runtime: Runtime, number: int, address: int, code: int) -> str:
-    """More words on a crash. It raises a fault instead if the memory is the runtime's."""
+def _explain_crash(runtime: Runtime, number: int, address: int, code: int) -> str:
+    """Returns the likely cause of a crash by signal `number`.
+
+    In pinned memory it raises a fault.
+    """
     runtime.pinned.explain_crash(address)
     if number == signal.SIGSEGV and (code == _GENERAL_PROTECTION or runtime.heap.find(address)):
         return ": it has followed a pointer that is not the host's, such as one from aclrtMalloc"
-    return ": it has followed a null pointer" if 0 <= address < 4096 else ""
+    return ": it has followed a null pointer" if 0 <= address < _NULL_PAGE else ""

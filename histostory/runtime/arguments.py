@@ -1,7 +1,6 @@
 """Checks a launch's shape and its arrays, whatever the kernel's language."""
 
 import inspect
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
@@ -19,14 +18,16 @@ def refuse(where: Position, summary: str, remedy: str = "") -> NoReturn:
     raise KernelError("launch", summary, where, remedy=remedy)
 
 
-def dimensions(where: Position, what: str, given: Any, most: int, largest: Dims) -> Dims:
+def checked_dims(where: Position, what: str, given: Any, most: int, largest: Dims) -> Dims:
+    """Returns a grid or a block as (x, y, z). `most` limits its total, and `largest` each axis."""
     sizes = given if isinstance(given, tuple) else (given,)
     if not 1 <= len(sizes) <= 3 or not all(map(is_whole, sizes)):
         refuse(where, f"the {what} must be an int or a tuple of up to three, not {given!r}")
-    x, y, z, *_ = *map(int, sizes), 1, 1
+    x, y, z = (*map(int, sizes), 1, 1)[:3]
     if min(x, y, z) < 1:
         refuse(where, f"the {what} is {given}, and every dimension must be at least 1")
-    if (total := math.prod((x, y, z))) > most:
+    total = x * y * z
+    if total > most:
         unit = "blocks" if what == "grid" else "threads"
         remedy = "cover the rest with a grid-stride loop"
         whose = "the simulator's" if most < largest[0] else "the"
@@ -37,7 +38,7 @@ def dimensions(where: Position, what: str, given: Any, most: int, largest: Dims)
     return x, y, z
 
 
-def by_name(
+def bind_arguments(
     where: Position,
     name: str,
     signature: inspect.Signature,
@@ -63,16 +64,17 @@ def as_array(where: Position, name: str, value: Any) -> np.ndarray[Any, Any]:
         return dlpack.as_array(value)
     except InputError:
         raise
-    except Exception as error:  # each library has its own for a tensor that it will not share
+    except Exception as error:  # each library raises its own type if it will not share a tensor
         refuse(where, f"the memory of `{name}` cannot be used: {error}")
 
 
-def in_gm(where: Position, name: str, value: Any, memory: Memory) -> Argument:
+def place_in_gm(where: Position, name: str, value: Any, memory: Memory) -> Argument:
     array = as_array(where, name, value)
     if array.dtype == np.float64:
         summary = f"`{name}` is a float64 array, and the device has no double"
         refuse(where, summary, f"pass {name}.astype(np.float32)")
-    if (element := from_dtype(array.dtype)) is None:
+    element = from_dtype(array.dtype)
+    if element is None:
         remedy = "convert it with astype, or make records with np.zeros(n, asc.struct(...))"
         if array.dtype.name.startswith("float8"):
             remedy = "use ml_dtypes' float8_e4m3fn or float8_e5m2"

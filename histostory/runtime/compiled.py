@@ -1,4 +1,4 @@
-"""An optimised program, with all that can be settled about it before a launch."""
+"""An optimised program, with the analyses of it that do not depend on a launch."""
 
 from collections.abc import Sequence
 from functools import cache, partial
@@ -21,12 +21,14 @@ from histostory.ir.types import Array
 from histostory.simt.layout import SlotLayout
 from histostory.timing.code import CodeCosts
 
-_CLOCK = (
+_CLOCK_WARNING = (
     "the clock only ticks here, since times are predicted after the run: read the profile instead"
 )
 
 
 class Compiled:
+    """A SIMT program, checked against one architecture and ready for the lock-step machine."""
+
     def __init__(
         self,
         program: Program,
@@ -34,7 +36,7 @@ class Compiled:
         warnings: Sequence[KernelWarning] = (),
         outer: Dependence | None = None,
     ) -> None:
-        """`outer` is of the block-level code, if the program is that code's calls of threads."""
+        """If the program is a block-level kernel's thread calls, `outer` is that kernel's graph."""
         self.program = program
         self.graph = Dependence(self.program.body, outer=outer)
         require_legal(self.graph, architecture)
@@ -55,26 +57,27 @@ class Compiled:
         self.warnings = [
             *warnings,
             *doubts(self.graph, architecture),
-            *self.clocks(self.graph.instructions),
+            *clock_warnings(self.graph.instructions),
         ]
         self.overflows = Overflows(self.graph if program.is_cpp else Dependence([]))
         self.warnings += self.overflows.warnings
         self.globals = Globals()
-        self.variant = cache(partial(_variant, program, architecture))
-
-    @staticmethod
-    def clocks(code: Sequence[nodes.Instr]) -> list[KernelWarning]:
-        readings = [i for i in code if isinstance(i, nodes.Intrinsic) and i.name == "clock"]
-        return [KernelWarning("compile", _CLOCK, each.where) for each in readings[:1]]
+        self.variant = cache(partial(_compile_variant, program, architecture))
 
 
-def _variant(program: Program, architecture: Architecture, kind: nodes.Variant) -> Compiled:
+def clock_warnings(code: Sequence[nodes.Instr]) -> list[KernelWarning]:
+    """Returns one warning, at the first read of the clock, or none."""
+    readings = [i for i in code if isinstance(i, nodes.Intrinsic) and i.name == "clock"]
+    return [KernelWarning("compile", _CLOCK_WARNING, each.where) for each in readings[:1]]
+
+
+def _compile_variant(program: Program, architecture: Architecture, kind: nodes.Variant) -> Compiled:
     assert program.variant
     return Compiled(program.variant(kind), architecture)
 
 
 class Globals(dict[nodes.Allocation, Array]):
-    """A global in GM keeps its bytes from one launch to the next."""
+    """The bytes of a program's global variables in GM, which last from one launch to the next."""
 
     def __missing__(self, variable: nodes.Allocation) -> Array:
         self[variable] = np.frombuffer(bytearray(variable.data or b""), np.uint8)

@@ -4,7 +4,7 @@ import inspect
 import keyword
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from histostory.chips.architecture import Architecture
 from histostory.errors import KernelWarning
@@ -19,20 +19,33 @@ from histostory.runtime.cpp_arguments import CppArguments
 from histostory.simt.memory import Memory
 from histostory.wording import IN_ASCEND_C, IN_CUDA
 
-if TYPE_CHECKING:
-    from histostory.runtime.loading import Origin
-
+# Code that may make a pointer into UB out of an integer.
 _CAST_TO_UB = re.compile(r'"ubuf"\)\)\)[^;(),={}]*\*\s*[)>]|asc_get_phy_buf_addr')
 
 
-def _numbers_in(parameters: Iterable[KernelParameter]) -> Iterator[tuple[str, str]]:
+def _number_types(parameters: Iterable[KernelParameter]) -> Iterator[tuple[str, str]]:
+    """Yields the name and the type of each number, including those inside structs and arrays."""
     for each in parameters:
         if isinstance(each.type, Scalar) and each.type is not POINTER:
             yield each.name, str(each.type)
-        yield from _numbers_in(part for _, part in each.parts)
+        yield from _number_types(part for _, part in each.parts)
+
+
+def _python_names(parameters: Iterable[KernelParameter]) -> Iterator[str]:
+    """Yields a distinct name that Python allows for each parameter."""
+    names = [each.name for each in parameters]
+    for index, name in enumerate(names):
+        if names.count(name) > 1:  # the parameters from a pack share one name
+            yield f"{name}_{index}"
+        elif keyword.iskeyword(name):
+            yield f"{name}_"
+        else:
+            yield name
 
 
 class CppSource:
+    """The `Source` of a C++ kernel. Its types are fixed, so no argument changes its program."""
+
     def __init__(self, lowered: Lowered) -> None:
         self.lowered = lowered
         self.program = lowered.program
@@ -41,26 +54,15 @@ class CppSource:
         self.is_cuda = lowered.unit.source.is_cuda
         self.wording = IN_CUDA if self.is_cuda else IN_ASCEND_C
         self.doc: str | None = None
-        self.origin: Origin | None = None  # if it is from `load`
-        names = [each.name for each in self.lowered.parameters]
-        # A parameter may be called `in` or `lambda`, and one from a pack shares its name.
-        self._names = [
-            f"{name}_{n}"
-            if names.count(name) > 1
-            else f"{name}_"
-            if keyword.iskeyword(name)
-            else name
-            for n, name in enumerate(names)
-        ]
+        self._names = list(_python_names(lowered.parameters))
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
         self.signature = inspect.Signature([inspect.Parameter(name, kind) for name in self._names])
-        self.declared = dict(_numbers_in(self.lowered.parameters))
+        self.declared = dict(_number_types(lowered.parameters))
         self.reported: set[KernelWarning] = set()
         self._compiled: dict[Architecture, Compiled] = {}
         self._block_level: BlockCompiled | None = None
-        self.automatic_flags = (
-            True  # as the vendor's compiler has it, unless a build says otherwise
-        )
+        # By default the vendor's compiler orders Scalar's use of tensors with the pipes.
+        self.automatic_flags = True
         text = lowered.unit.source.text
         self.casts_to_ub = bool(_CAST_TO_UB.search(text, lowered.unit.source.prelude_end))
 
@@ -94,5 +96,6 @@ class CppSource:
         return self.compiled(architecture), inputs
 
     def written_launch(self, has_block: bool) -> dict[str, tuple[Size, str]]:
+        """Returns the sizes of a launch that the file itself fixes, each with where it does so."""
         lowered = self.lowered
         return written_launch(lowered.unit, lowered.declaration, lowered.symbol.symbol, has_block)

@@ -18,7 +18,7 @@ class Device:
     """A simulated Ascend 950PR, or with `chip="h100"` an H100.
 
     `chip` may also be a TOML file whose keys override a built-in chip's. `seed` shuffles the order
-    of atomics that meet on one address. `checks=False` drops the race and uninitialised checks.
+    of atomics to the same address. `checks=False` drops the race and uninitialised checks.
     A loop that runs more than `max_passes` times is a hang, unless it counts towards a limit; the
     default is a million, or as many as take about a minute. With `strict`, a warning is a
     fault.
@@ -34,7 +34,7 @@ class Device:
         max_passes: int | None = None,
         strict: bool = False,
     ) -> None:
-        imposed = supervisor().device_options
+        imposed = supervisor().device_options  # a command's options win over a script's
         limit = imposed.get("max_passes", max_passes)
         passes = DEFAULT_PASSES if limit is None else limit
         for name, value, least in ("seed", seed, 0), ("max_passes", passes, 1):
@@ -45,12 +45,13 @@ class Device:
         self.strict = bool(imposed.get("strict", strict))
         self.seed = int(seed)
         self.max_passes = int(passes)
-        self._is_patient = limit is not None
+        self._is_limit_given = limit is not None
 
     @property
     def pass_limit(self) -> int | None:
-        """None unless the user has set one."""
-        return self.max_passes if self._is_patient or self.max_passes != DEFAULT_PASSES else None
+        """The iteration limit that the user has set, or None for each machine's default."""
+        is_set = self._is_limit_given or self.max_passes != DEFAULT_PASSES
+        return self.max_passes if is_set else None
 
     @property
     def cores(self) -> int:

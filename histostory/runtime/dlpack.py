@@ -11,10 +11,13 @@ import numpy as np
 
 from histostory.ir.types import BFLOAT16, FLOAT8_E4M3, FLOAT8_E5M2, Array
 
+# The protocol's device types.
 _CPU = 1
 _PINNED = 3
+# Its flags.
 _READ_ONLY = 1
 _IS_COPY = 2
+# Its type codes, for the kinds that NumPy has and for those from ml_dtypes.
 _KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
 _EXTRA_TYPES = {4: BFLOAT16, 10: FLOAT8_E4M3, 12: FLOAT8_E5M2}
 
@@ -33,7 +36,7 @@ class _DLTensor(ctypes.Structure):
     )
 
 
-class _Versioned(ctypes.Structure):
+class _DLManagedTensorVersioned(ctypes.Structure):
     _fields_ = (
         ("version", ctypes.c_uint32 * 2),
         ("manager", ctypes.c_void_p * 2),
@@ -42,15 +45,15 @@ class _Versioned(ctypes.Structure):
     )
 
 
-_name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
 )
-_address_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
 
 
-class _Borrowed:
+class _CapsuleOwner:
     """Holds the capsule, and so the memory, for as long as an array uses it."""
 
     def __init__(self, capsule: object, interface: dict[str, Any]) -> None:
@@ -59,13 +62,15 @@ class _Borrowed:
 
 
 def as_array(source: Any) -> Array:
-    """Raises BufferError, or whatever the tensor's library does, with the reason."""
+    """If the memory cannot be shared, this raises BufferError or the library's own exception."""
     try:
         capsule = source.__dlpack__(max_version=(1, 0))
     except TypeError:  # a library from before version 1 of the protocol
         capsule = source.__dlpack__()
-    address = _address_in(capsule, name := _name_of(capsule))
-    header = _Versioned.from_address(address) if name.endswith(b"versioned") else None
+    name = _capsule_name(capsule)
+    address = _capsule_pointer(capsule, name)
+    is_versioned = name.endswith(b"versioned")
+    header = _DLManagedTensorVersioned.from_address(address) if is_versioned else None
     tensor = header.tensor if header else _DLTensor.from_address(address)
     if tensor.device[0] not in (_CPU, _PINNED):
         raise BufferError("it is not in the CPU's memory")
@@ -82,13 +87,12 @@ def as_array(source: Any) -> Array:
         return np.zeros(shape, dtype)
     # What a kernel writes to a copy would be lost, so a copy can only be an input.
     is_read_only = bool(header and header.flags & (_READ_ONLY | _IS_COPY))
+    strides = tuple(size * n for n in tensor.strides[: tensor.ndim]) if tensor.strides else None
     interface = {
         "version": 3,
         "shape": shape,
         "typestr": f"|V{size}",
-        "strides": tuple(size * n for n in tensor.strides[: tensor.ndim])
-        if tensor.strides
-        else None,
+        "strides": strides,
         "data": (tensor.data + tensor.byte_offset, is_read_only),
     }
-    return np.asarray(_Borrowed(capsule, interface)).view(dtype)
+    return np.asarray(_CapsuleOwner(capsule, interface)).view(dtype)

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from histostory.checks.inspecting import Inspector
 from histostory.checks.provenance import Watcher
@@ -15,42 +15,48 @@ from histostory.ir.types import Array
 from histostory.runtime.overrides import Overrides
 from histostory.timing.profile import Profile
 
-if TYPE_CHECKING:
-    from histostory.runtime.device import Device
-    from histostory.runtime.kernels import Launchable
-
-_QUIET_SECONDS = 2
+_QUIET_SECONDS = 2  # before a launch starts to show its status
 
 
-def _nothing(*values: object) -> None:
+def _do_nothing(*values: object) -> None:
     pass
 
 
 @dataclass(frozen=True)
 class Supervisor:
-    progress: Callable[[float], object] = _nothing  # the share of the running launch that is done
-    launched: Callable[[Profile], object] = _nothing  # hears of every launch that succeeds
-    looping: Callable[[Position, int], object] = _nothing  # now and then: a loop and its passes
-    device_options: Mapping[str, Any] = field(default_factory=dict)  # replace a new Device's own
-    device: "Device | None" = None  # for a launch that names none
-    watchers: Sequence[Watcher] = ()
-    debugger: Watcher | None = None  # one more, which the pipes tell of their writes to UB too
-    inspector: Inspector | None = None  # for which each launch first runs with probes
-    # For an argument's bytes, and whether the kernel may read them: a flag for each that says
-    # whether it has been written, which the launch keeps up. None if all have, for all we know.
-    written: Callable[[Array, bool], Array | None] = _nothing
-    # Arrays with what each holds now, so that a launch need not copy them to be able to undo.
-    originals: Sequence[tuple[Array, Array]] = ()
-    overrides: Overrides | None = None  # for the files that are loaded meanwhile
+    """The callbacks and settings that apply to every launch. `supervised` changes them for a while.
+
+    Devices and kernels import this module, so their types are `Any` here.
+    """
+
+    # Callbacks, which get: the share of the running launch that is done; the profile of each launch
+    # that succeeds; and, now and then, a long loop's line and its iterations so far.
+    progress: Callable[[float], object] = _do_nothing
+    launched: Callable[[Profile], object] = _do_nothing
+    looping: Callable[[Position, int], object] = _do_nothing
+
+    device_options: Mapping[str, Any] = field(default_factory=dict)  # override a new Device's
+    device: Any = None  # the Device for a launch that names none
+    substitute: Callable[[Any], Any] | None = None  # maps a kernel to the one to launch instead
+    overrides: Overrides | None = None  # the -D values for `load`
     defers_faults: bool = False  # whether C++ that does not load is a fault only when launched
-    substitute: "Callable[[Launchable], Launchable] | None" = None  # what runs in a kernel's place
+
+    watchers: Sequence[Watcher] = ()
+    debugger: Watcher | None = None  # a watcher that also sees the pipes' writes to UB
+    inspector: Inspector | None = None  # if set, each launch first runs with probes for it
+
+    # This takes an argument's bytes, and whether the kernel may read them. It returns a "written"
+    # flag for each byte, which the launch then updates, or None if all count as written.
+    written: Callable[[Array, bool], Array | None] = _do_nothing
+    # Each pair is an array and a copy of it, which saves a launch making its own copy for undo.
+    originals: Sequence[tuple[Array, Array]] = ()
 
     @property
     def all_watchers(self) -> list[Watcher]:
         return [*self.watchers, self.debugger] if self.debugger else list(self.watchers)
 
 
-# For the whole process, since a user's script may launch from threads of its own.
+# The stack is not thread-local, since a user's script may launch from threads of its own.
 _supervisors = [Supervisor()]
 
 
@@ -69,11 +75,11 @@ def supervised(**changes: Any) -> Iterator[None]:
 
 @contextmanager
 def unseen() -> Iterator[None]:
-    """For a second run, of which nobody should hear."""
+    """Hides a second run of a launch: it prints nothing, and the watchers do not see it."""
     debugger = supervisor().debugger
     if debugger and not debugger.sees_second_runs:
         debugger = None
-    quiet = supervised(watchers=(), debugger=debugger, inspector=None, progress=_nothing)
+    quiet = supervised(watchers=(), debugger=debugger, inspector=None, progress=_do_nothing)
     with quiet, redirect_stdout(io.StringIO()):
         yield
 
@@ -83,8 +89,8 @@ def loop_status(where: Position, passes: int) -> str:
 
 
 @contextmanager
-def sign_of_life() -> Iterator[None]:
-    """On a terminal, a launch that takes seconds shows where it is, unless a command does that."""
+def showing_loop_status() -> Iterator[None]:
+    """Shows on a terminal which loop a slow launch is in, unless a command already does that."""
     start = time.monotonic()
     shown = ""
 
@@ -94,7 +100,7 @@ def sign_of_life() -> Iterator[None]:
             shown = loop_status(where, passes).ljust(len(shown))
             print(shown, end="\r", file=sys.stderr, flush=True)
 
-    if supervisor().looping is not _nothing or not (sys.stderr and sys.stderr.isatty()):
+    if supervisor().looping is not _do_nothing or not (sys.stderr and sys.stderr.isatty()):
         yield
         return
     try:

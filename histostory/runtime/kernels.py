@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from copy import copy
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -23,13 +23,14 @@ from histostory.errors import CapacityError, KernelError, KernelWarning, Positio
 from histostory.ir import nodes
 from histostory.ir.passes.inline import room_to_recurse
 from histostory.ir.probes import Stops
-from histostory.runtime.arguments import by_name, dimensions, refuse
+from histostory.runtime.arguments import bind_arguments, checked_dims, refuse
 from histostory.runtime.blocks import BlockCompiled, BlockLaunch, new_launch, run_cores
 from histostory.runtime.compiled import Compiled
 from histostory.runtime.device import Device, is_whole
-from histostory.runtime.hooks import sign_of_life, supervised, supervisor, unseen
+from histostory.runtime.hooks import showing_loop_status, supervised, supervisor, unseen
+from histostory.runtime.overrides import Overrides
 from histostory.runtime.probing import ProbedPrograms, variables_at
-from histostory.runtime.threaded import ThreadedLaunch, dismantled
+from histostory.runtime.threaded import ThreadedLaunch, dismantling
 from histostory.simt.lanes import Geometry
 from histostory.simt.memory import Memory
 from histostory.simt.referee import Referee
@@ -51,8 +52,8 @@ class Source(Protocol):
     name: str
     doc: str | None
     wording: Wording  # puts a remedy into its language
-    reported: set[KernelWarning]  # each goes to stderr once
-    declared: dict[str, str]  # the types of the numbers among its parameters, if it fixes them
+    reported: set[KernelWarning]  # the warnings already printed, so that each is printed once
+    declared: dict[str, str]  # the types of its number parameters, if the source fixes them
 
     @property
     def where(self) -> Position: ...
@@ -63,13 +64,22 @@ class Source(Protocol):
     def prepare(
         self, arguments: Mapping[str, Any], memory: Memory, architecture: Architecture
     ) -> tuple[Compiled, dict[str, Any]]:
-        """The program for these arguments, and the values of its inputs by name."""
+        """Returns the program for these arguments, and the values of its inputs by name."""
 
     def with_probes(self, stops: Stops) -> "Source":
-        """The same, to be compiled for the debugger."""
+        """Returns a copy that is compiled with the debugger's probes at these stops."""
+
+
+class Origin(NamedTuple):
+    """How `load` made a kernel, so that it can be loaded again with other -D values."""
+
+    kernel: "Launchable"  # as `load` returned it, before any `with_...`
+    overrides: Overrides | None
+    reload: Callable[[Overrides], "Launchable"]
 
 
 def report(warnings: Iterable[KernelWarning], profile: Profile, seen: set[KernelWarning]) -> None:
+    """Adds the warnings to the profile, and prints those that are not in `seen` yet."""
     for warning in dict.fromkeys(warnings):
         profile.warnings.append(warning)
         if warning not in seen:
@@ -78,7 +88,7 @@ def report(warnings: Iterable[KernelWarning], profile: Profile, seen: set[Kernel
 
 
 @contextmanager
-def _debugged(memory: Memory) -> Iterator[None]:
+def _debugging(memory: Memory) -> Iterator[None]:
     debugger = supervisor().debugger or Watcher()
     debugger.begin(memory)
     try:
@@ -88,7 +98,9 @@ def _debugged(memory: Memory) -> Iterator[None]:
 
 
 class Launchable(ABC):
-    _SHAPE: tuple[str, ...]
+    """What every kind of kernel shares: `kernel[...](*args)`, and the handling of its faults."""
+
+    _SHAPE: tuple[str, ...]  # the names of what stands in the brackets
 
     def __init__(self, source: Source) -> None:
         self._probed: ProbedPrograms = {}
@@ -96,22 +108,23 @@ class Launchable(ABC):
         self.__name__ = source.name
         self.__doc__ = source.doc
         self._dynamic_ub = 0
+        self.origin: Origin | None = None  # None unless it is from `load`
 
     def with_dynamic_ub(self: _K, nbytes: int) -> _K:
-        """The same kernel with that much dynamic UB, which the data cache then lacks."""
+        """Returns the same kernel with that much dynamic UB, which is taken from the data cache."""
         if not is_whole(nbytes) or nbytes < 0:
             refuse(self.source.where, f"dynamic UB must be a whole number of bytes, not {nbytes!r}")
         other = copy(self)
         other._dynamic_ub = int(nbytes)
         return other
 
-    def set_like(self: _K, changed: _K, loaded: _K) -> _K:
-        """With the settings by which `changed` differs from the `loaded` that it was made from."""
+    def with_changes_of(self: _K, changed: _K, loaded: _K) -> _K:
+        """Returns a copy with the `with_...` settings that turned `loaded` into `changed`."""
         return self.with_dynamic_ub(changed._dynamic_ub)
 
     @property
     def launch_bounds(self) -> int | None:
-        """None if its launch names no block."""
+        """The most threads in a block, or None for a kernel that is launched without a block."""
         return None
 
     def _usage(self) -> str:
@@ -124,11 +137,14 @@ class Launchable(ABC):
 
     def __getitem__(self, launch: Any) -> Callable[..., Profile]:
         substitute = supervisor().substitute
-        if substitute and (other := substitute(self)) is not self:
-            return other[launch]
+        kernel: Launchable = substitute(self) if substitute else self
+        if kernel is not self:
+            return kernel[launch]
         given = list(launch) if isinstance(launch, tuple) else [launch]
-        names_one = given and isinstance(given[-1], Device)
-        device = given.pop() if names_one else supervisor().device or Device()
+        if given and isinstance(given[-1], Device):
+            device: Device = given.pop()
+        else:
+            device = supervisor().device or Device()
         if len(given) != len(self._SHAPE):
             refuse(self.source.where, "wrong launch configuration", self._usage())
         return partial(self._launch, self._geometry(device, *given), device)
@@ -140,37 +156,37 @@ class Launchable(ABC):
             summary = f"the {architecture.name} has no Scalar unit to run a block-level kernel"
             raise KernelError("compile", summary, where, remedy="write a SIMT kernel")
         return Geometry(
-            dimensions(where, "grid", grid, architecture.most_blocks, architecture.largest_grid),
-            dimensions(
+            checked_dims(where, "grid", grid, architecture.most_blocks, architecture.largest_grid),
+            checked_dims(
                 where, "block", block, architecture.most_threads, architecture.largest_block
             ),
         )
 
     def _launch(self, geometry: Geometry, device: Device, /, *args: Any, **named: Any) -> Profile:
-        reworded = self.source.wording.then(device.chip.architecture.wording)
+        reword = self.source.wording.then(device.chip.architecture.wording)
 
-        def inspected(checks: bool, inspector: Inspector) -> KernelError | None:
-            return self._inspect(geometry, device, self._by_name(args, named), checks, inspector)
+        def run_probed(checks: bool, inspector: Inspector) -> KernelError | None:
+            return self._inspect(geometry, device, self._bind(args, named), checks, inspector)
 
-        if (inspector := supervisor().inspector) and not inspector.is_cut_short:
-            inspected(False, inspector)
+        inspector = supervisor().inspector
+        if inspector and not inspector.is_cut_short:
+            run_probed(False, inspector)
         try:
-            with self._memory(device) as memory, sign_of_life(), _debugged(memory):
+            with self._memory(device) as memory, showing_loop_status(), _debugging(memory):
                 warnings: list[KernelWarning] = []
-                work = self._run(geometry, device, self._by_name(args, named), memory, warnings)
-                warnings = [each._replace(message=reworded(each.message)) for each in warnings]
+                work = self._run(geometry, device, self._bind(args, named), memory, warnings)
+                warnings = [each._replace(message=reword(each.message)) for each in warnings]
                 if warnings and device.strict:
                     raise KernelError(*warnings[0])
                 profile = work.predict(device.chip)
         except KernelError as fault:
-            if not isinstance(self, SerialKernel):
-                fault.variables = variables_at(
-                    fault, partial(inspected, device.checks), self._probed
-                )
-            fault.remedy = reworded(fault.remedy)
-            if fault.kind != "assert":  # whose words are the user's
+            if not isinstance(self, SerialKernel):  # whose faults already have their variables
+                rerun = partial(run_probed, device.checks)
+                fault.variables = variables_at(fault, rerun, self._probed)
+            fault.remedy = reword(fault.remedy)
+            if fault.kind != "assert":  # an assertion's message is the user's own text
                 fault.summary = device.chip.architecture.wording(fault.summary)
-            # It names the kernel's line. The simulator's own frames would only bury that.
+            # The fault names the kernel's line, which the simulator's frames would only bury.
             raise fault.with_traceback(None) from fault.__cause__
         report(warnings, profile, self.source.reported)
         supervisor().launched(profile)
@@ -205,12 +221,13 @@ class Launchable(ABC):
             return fault.with_traceback(None)
         return None
 
-    def _by_name(self, args: tuple[Any, ...], named: Mapping[str, Any]) -> dict[str, Any]:
-        return by_name(self.source.where, self.source.name, self.source.signature, args, named)
+    def _bind(self, args: tuple[Any, ...], named: Mapping[str, Any]) -> dict[str, Any]:
+        source = self.source
+        return bind_arguments(source.where, source.name, source.signature, args, named)
 
     @contextmanager
     def _memory(self, device: Device) -> Iterator[Memory]:
-        """A launch that fails, or is interrupted, leaves its arrays as they were."""
+        """Yields a launch's memory, and undoes its writes if it fails or is interrupted."""
         memory = Memory(self.source.where, device.chip.architecture.gm_alignment)
         memory.originals = supervisor().originals
         try:
@@ -224,9 +241,8 @@ class Launchable(ABC):
         """Whether one block stays within the core's capacities."""
         try:
             with self._memory(device) as memory:
-                self._reserve(
-                    self._geometry(device, 1, block or 1), device, self._by_name(args, {}), memory
-                )
+                geometry = self._geometry(device, 1, block or 1)
+                self._reserve(geometry, device, self._bind(args, {}), memory)
         except KernelError as error:
             return not isinstance(error, CapacityError)
         return True
@@ -234,7 +250,7 @@ class Launchable(ABC):
     def _reserve(
         self, geometry: Geometry, device: Device, arguments: dict[str, Any], memory: Memory
     ) -> object:
-        """As much of a launch as it takes to know whether it fits."""
+        """Does as much of a launch as it takes to know whether it fits. By default that is all."""
         return self._run(geometry, device, arguments, memory, [])
 
     @abstractmethod
@@ -258,10 +274,10 @@ class Kernel(Launchable):
     ) -> None:
         super().__init__(source)
         self._hints = hints or RegisterHints()
-        self._bound = self._checked(launch_bounds)
+        self._bound = self._checked_bound(launch_bounds)
         self._cluster = 1
 
-    def _checked(self, bound: int) -> int:
+    def _checked_bound(self, bound: int) -> int:
         most = ASCEND_950.most_threads
         if not is_whole(bound) or not 1 <= bound <= most:
             refuse(self.source.where, f"the launch bound must be from 1 to {most}, not {bound!r}")
@@ -308,14 +324,14 @@ class Kernel(Launchable):
         return self._bound
 
     def with_launch_bounds(self, launch_bounds: int) -> "Kernel":
-        """The same kernel under another bound."""
+        """Returns the same kernel under another launch bound."""
         other = copy(self)
-        other._bound = self._checked(launch_bounds)
+        other._bound = self._checked_bound(launch_bounds)
         if other._bound != self._bound:
             other._hints = self._hints._replace(has_bound=True)
         return other
 
-    def set_like(self, changed: "Kernel", loaded: "Kernel") -> "Kernel":
+    def with_changes_of(self, changed: "Kernel", loaded: "Kernel") -> "Kernel":
         other = self.with_dynamic_ub(changed._dynamic_ub)
         if changed._bound != loaded._bound:
             other = other.with_launch_bounds(changed._bound)
@@ -324,7 +340,7 @@ class Kernel(Launchable):
         return other
 
     def with_cluster(self, blocks: int) -> "Kernel":
-        """The same kernel in clusters of so many blocks, along x. Only the H100 has them."""
+        """Returns the same kernel in clusters of so many blocks along x. Only the H100 has them."""
         if not is_whole(blocks) or not 1 <= blocks <= H100.largest_cluster:
             summary = f"a cluster has from 1 to {H100.largest_cluster} blocks, not {blocks!r}"
             refuse(self.source.where, summary)
@@ -335,7 +351,8 @@ class Kernel(Launchable):
     def _geometry(self, device: Device, grid: Any, block: Any = 1) -> Geometry:
         geometry = super()._geometry(device, grid, block)
         is_bounded = self._hints.has_bound or not device.chip.architecture.heeds_register_hints
-        if (threads := geometry.threads) > self._bound and is_bounded:
+        threads = geometry.threads
+        if is_bounded and threads > self._bound:
             summary = f"a block of {threads} threads is above the launch bound {self._bound}"
             remedy = f"use a smaller block, or raise the bound (launch_bounds={threads})"
             refuse(self.source.where, summary, self.source.wording(remedy))
@@ -364,7 +381,7 @@ class BlockKernel(Launchable):
         compiled = source.block_level(device.chip.architecture)
         inputs = source.inputs(arguments, memory)
         warnings += compiled.warnings
-        # A null argument and the address 0 of UB are the same number.
+        # A null argument would look like the address 0 of UB, so it rules out integer addresses.
         has_addresses = source.casts_to_ub and all(each is not None for each in arguments.values())
 
         def run(code: BlockCompiled, memory: Memory, referee: Referee) -> Work:
@@ -372,12 +389,13 @@ class BlockKernel(Launchable):
             launch = new_launch(geometry, device, memory, referee.warnings, automatic_flags=flags)
             launch.referee = referee
             blocks = BlockLaunch(code, inputs, geometry, launch, device, self._dynamic_ub)
-            with dismantled(blocks.parts):
+            with dismantling(blocks.parts):
                 return blocks.run(has_addresses)
 
-        def rerun(variant: nodes.Variant, found: list[KernelWarning]) -> None:
+        def rerun(variant: nodes.Variant, new_warnings: list[KernelWarning]) -> None:
+            referee = Referee(new_warnings, True, variant)
             with unseen():
-                run(compiled.variant(variant), memory.as_it_was(), Referee(found, True, variant))
+                run(compiled.variant(variant), memory.as_it_was(), referee)
 
         return run(compiled, memory, Referee(warnings, device.checks, None, rerun))
 
@@ -407,5 +425,13 @@ class SerialKernel(Launchable):
         record, _ = run_cores(
             launch, source.where, lambda core: PythonBlock(core).run(partial(body, core))
         )
-        sizes = {"read_bytes": launch.read_bytes, "written_bytes": launch.written_bytes}
-        return BlockWork(source.name, source.where, geometry, None, None, record, **sizes)  # type: ignore[arg-type]
+        return BlockWork(
+            source.name,
+            source.where,
+            geometry,
+            None,
+            None,
+            record,
+            read_bytes=launch.read_bytes,
+            written_bytes=launch.written_bytes,
+        )

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias, cast
 
@@ -12,7 +13,7 @@ from histostory.ir import nodes
 from histostory.ir.clusters import uses_clusters
 from histostory.ir.passes.inline import room_to_recurse
 from histostory.runtime.hooks import supervisor
-from histostory.runtime.kernels import BlockKernel, Kernel, Launchable
+from histostory.runtime.kernels import BlockKernel, Kernel, Launchable, Origin
 from histostory.runtime.overrides import Overrides
 
 if TYPE_CHECKING:
@@ -33,14 +34,6 @@ class _Recipe(NamedTuple):
     folders: Sequence[Path]
 
 
-class Origin(NamedTuple):
-    """How a source was loaded, and what came of it."""
-
-    recipe: _Recipe
-    kernel: Launchable
-    overrides: Overrides | None
-
-
 def is_cpp(path: Path) -> bool:
     return path.suffix.lower() in _SUFFIXES
 
@@ -58,19 +51,20 @@ def load(
     `defines` and `include` are the compiler's -D and -I. A relative path that is not in the working
     folder is looked for beside the caller's file.
     """
-    # Python kernels should not pay for importing it.
+    # The C++ front end is imported late, so that Python kernels do not pay for it.
     from histostory.frontends.cpp import clang
 
     caller = sys._getframe(1)
     try:
         clang.executable()
         home = Path(caller.f_globals.get("__file__", "")).parent
-        paths, folders = _paths(path, home), _paths(include, home)
+        paths = _locate(path, home)
+        folders = _locate(include, home)
         if not paths:
             raise InputError("there is no file to load")
         require_folders(folders)
         recipe = _Recipe(paths, kernel, definitions(defines or {}), folders)
-        return _built(recipe, supervisor().overrides)
+        return _build(recipe, supervisor().overrides)
     except (KernelError, InputError) as error:
         if not supervisor().defers_faults:
             raise error.with_traceback(None) from None
@@ -80,7 +74,7 @@ def load(
         return cast(Kernel, Unloaded(InputError(f"{error}\n  {where}")))
 
 
-def _built(recipe: _Recipe, overrides: Overrides | None) -> Kernel | BlockKernel:
+def _build(recipe: _Recipe, overrides: Overrides | None) -> Kernel | BlockKernel:
     from histostory.frontends.cpp.unit import TranslationUnit
 
     paths = recipe.paths
@@ -90,32 +84,37 @@ def _built(recipe: _Recipe, overrides: Overrides | None) -> Kernel | BlockKernel
         macros = dict(overrides.values) if overrides else {}
         units = [TranslationUnit(each, defines | macros, folders) for each in paths]
         if overrides:
-            texts = {k: v for unit in units for k, v in unit.source.own_texts.items()}
-            overrides.note(texts, defines)
-            if (usable := overrides.macros_for(texts)) != macros:
+            # Only the preprocessed files show which of the -D values can be macros.
+            texts = {file: text for unit in units for file, text in unit.source.own_texts.items()}
+            overrides.record_cpp_names(texts, defines)
+            usable = overrides.macros_for(texts)
+            if usable != macros:
                 units = [TranslationUnit(each, defines | usable, folders) for each in paths]
     kernel = load_from(units, recipe.kernel)
     # The working folder may have changed by the time that it is loaded again.
-    paths, folders = ([each.absolute() for each in own] for own in (paths, folders))
-    recipe = recipe._replace(paths=paths, folders=folders)
-    cast("CppSource", kernel.source).origin = Origin(recipe, kernel, overrides)
+    recipe = recipe._replace(
+        paths=[each.absolute() for each in paths], folders=[each.absolute() for each in folders]
+    )
+    kernel.origin = Origin(kernel, overrides, partial(_build, recipe))
     return kernel
 
 
 def reloader(overrides: Overrides) -> Callable[[Launchable], Launchable]:
-    """Gives a kernel of `load` as it would be under `overrides`, and any other as it is."""
-    built: dict[Launchable, Launchable] = {}  # by the kernel as it was loaded
+    """Returns a function that loads a C++ kernel again under `overrides`, and passes others on."""
+    built: dict[Launchable, Launchable] = {}  # by the kernel as it was first loaded
 
-    def reloaded(kernel: Launchable) -> Launchable:
-        origin = getattr(kernel.source, "origin", None)
+    def reload(kernel: Launchable) -> Launchable:
+        origin = kernel.origin
         if origin is None or origin.overrides is overrides:
             return kernel
         if origin.kernel not in built:
-            built[origin.kernel] = _built(origin.recipe, overrides)
+            built[origin.kernel] = origin.reload(overrides)
         fresh = built[origin.kernel]
-        return fresh.set_like(kernel, origin.kernel) if type(fresh) is type(kernel) else fresh
+        if type(fresh) is not type(kernel):
+            return fresh
+        return fresh.with_changes_of(kernel, origin.kernel)
 
-    return reloaded
+    return reload
 
 
 def load_from(units: Sequence["TranslationUnit"], kernel: str | None) -> Kernel | BlockKernel:
@@ -123,7 +122,7 @@ def load_from(units: Sequence["TranslationUnit"], kernel: str | None) -> Kernel 
     from histostory.runtime.cpp_source import CppSource
 
     with room_to_recurse(units[0].source.start):
-        return _launchable(CppSource(lower_kernel(units, kernel)))
+        return _make_kernel(CppSource(lower_kernel(units, kernel)))
 
 
 def require_folders(include: Iterable[Path]) -> None:
@@ -132,32 +131,36 @@ def require_folders(include: Iterable[Path]) -> None:
             raise InputError(f"the include folder {folder} does not exist")
 
 
-def _paths(given: PathLike | Iterable[PathLike], home: Path) -> list[Path]:
+def _locate(given: PathLike | Iterable[PathLike], home: Path) -> list[Path]:
+    """Returns the paths. One that exists only relative to `home` is taken from there."""
     paths = [Path(given)] if isinstance(given, str | os.PathLike) else list(map(Path, given))
     exists = os.path.exists
     return [home / each if not exists(each) and exists(home / each) else each for each in paths]
 
 
 def definitions(defines: Mapping[str, object]) -> dict[str, str]:
+    """Returns each macro's replacement text. As with a bare -D, None stands for 1."""
     if not isinstance(defines, Mapping):
         raise InputError(f"`defines` must be a dict such as {{'N': 2}}, not {defines!r}")
     texts = {}
     for name, value in defines.items():
         if not str(name).partition("(")[0].isidentifier():
             raise InputError(f"{name!r} cannot name a macro")
-        texts[name] = (
-            "1" if value is None else str(int(value) if isinstance(value, bool) else value)
-        )
+        if value is None:
+            texts[name] = "1"
+        else:
+            texts[name] = str(int(value) if isinstance(value, bool) else value)
     return texts
 
 
-def _launchable(source: "CppSource") -> Kernel | BlockKernel:
+def _make_kernel(source: "CppSource") -> Kernel | BlockKernel:
+    """An Ascend kernel is compiled for the 950 at once, so what that chip lacks fails the load."""
     from histostory.frontends.cpp.dialects import cluster_size, launch_bound, register_hints
 
     program = source.program
     symbol = source.lowered.symbol
     if source.lowered.is_block_level:
-        source.block_level(ASCEND_950)  # what that chip lacks is a fault of the file
+        source.block_level(ASCEND_950)
         return BlockKernel(source)
     if not source.is_cuda and not any(map(uses_clusters, nodes.walk(program.body))):
         source.compiled(ASCEND_950)
@@ -188,7 +191,7 @@ class Unloaded:
 
 
 def as_fault(error: KernelError | InputError, kind: str) -> KernelError:
-    """A new one for a row, which holds on to no frames. Bad input becomes a fault of `kind`."""
+    """Returns a new fault, which keeps no frames alive. Bad input becomes a fault of `kind`."""
     if isinstance(error, KernelError):
         return KernelError(error.kind, error.summary, error.where, error.notes, error.remedy)
     summary, *notes = str(error).split("\n  ")

@@ -1,4 +1,12 @@
-"""Values that replace a Python file's constants, and are macros of the C++ that it loads."""
+"""Values from -D, which replace a Python file's constants and are macros of the C++ that it loads.
+
+The file is rewritten to call a hook after each top-level assignment. With `-D TILE=64`:
+
+    TILE = 32                            TILE = 32
+                                         __histostory_constant__("TILE")    # sets TILE to 64
+    HALF = TILE // 2                     HALF = TILE // 2                   # which gives 32
+                                         __histostory_constant__("HALF")
+"""
 
 import ast
 import re
@@ -15,7 +23,8 @@ from histostory.ir.types import Scalar
 HOOK = "__histostory_constant__"  # what a rewritten file calls after each assignment
 _CONSTANTS = Number, str, tuple, list, type, type(None), np.dtype, np.generic, Scalar
 _BUILT_IN_MACROS = {"NDEBUG"}
-_NO_CODE = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"', re.DOTALL)
+_COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"', re.DOTALL)
+# A macro that `#ifdef`, `#ifndef`, `#if` or `defined` tests.
 _TESTED = re.compile(r"(?:#[ \t]*(?:el)?ifn?def[ \t]+|\bdefined\b[ \t(]*|#[ \t]*if[ \t!]+)(\w+)")
 _TYPE = r"\b(?:u?int\d*(?:_t)?|size_t|unsigned|long|short|bool|float|auto|typename|class|using)"
 _MOST_LISTED = 12
@@ -23,11 +32,11 @@ _MOST_LISTED = 12
 
 @dataclass
 class Names:
-    """Those that the files have shown so far."""
+    """The names in the files that were loaded so far, against which a -D is checked for typos."""
 
-    constants: set[str] = field(default_factory=set)
-    words: set[str] = field(default_factory=set)  # all of the C++
-    macros: set[str] = field(default_factory=set)  # that the C++ tests, or is given
+    constants: set[str] = field(default_factory=set)  # Python's top-level constants
+    words: set[str] = field(default_factory=set)  # every identifier in the C++
+    macros: set[str] = field(default_factory=set)  # the macros that the C++ tests, or is given
 
     def unknown(self, names: Iterable[str]) -> list[str]:
         known = self.constants | self.words | _BUILT_IN_MACROS
@@ -36,7 +45,9 @@ class Names:
     def require(self, names: Iterable[str], subject: str) -> None:
         for name in self.unknown(names):
             choices = sorted(self.constants | self.macros)
-            listed = ", ".join(choices[:_MOST_LISTED]) + ", …" * (len(choices) > _MOST_LISTED)
+            listed = ", ".join(choices[:_MOST_LISTED])
+            if len(choices) > _MOST_LISTED:
+                listed += ", …"
             existing = f"there are: {listed}" if choices else "there is none to set"
             hint = suggestion(name, choices) or suggestion(name.upper(), choices)
             summary = f"`{name}` is no top-level constant of {subject}, and is in none of its C++"
@@ -48,16 +59,17 @@ class Overrides:
     values: Mapping[str, str]
     seen: Names = field(default_factory=Names)
 
-    def constant(self, name: str, names: dict[str, Any]) -> None:
-        """A file has just assigned `name` among its `names`."""
-        if not isinstance(own := names[name], _CONSTANTS):
+    def after_assignment(self, name: str, names: dict[str, Any]) -> None:
+        """This is the hook: a file has just assigned `name` in its globals, `names`."""
+        original = names[name]
+        if not isinstance(original, _CONSTANTS):
             return
         self.seen.constants.add(name)
         if name in self.values:
-            names[name] = _in_place_of(name, own, self.values[name], names)
+            names[name] = _replacement(name, original, self.values[name], names)
 
-    def note(self, texts: Mapping[str, str], defines: Iterable[str]) -> None:
-        """Of some C++ files by their paths, and the macros that their loader gives them."""
+    def record_cpp_names(self, texts: Mapping[str, str], defines: Iterable[str]) -> None:
+        """Adds to `seen` the names in these C++ files, and the macros that `load` gives them."""
         code = "\n".join(map(_code_of, texts.values()))
         words = set(re.findall(r"[A-Za-z_]\w*", code))
         tested = {each for each in _TESTED.findall(code) if not each.startswith("_")}
@@ -65,16 +77,22 @@ class Overrides:
         self.seen.macros |= {*tested, *defines} & (words - {"defined"})
 
     def macros_for(self, texts: Mapping[str, str]) -> dict[str, str]:
-        """Refuses a name that the C++ fixes, since it would ignore the macro or not compile."""
+        """Returns the values to define as macros for these C++ files.
+
+        A name that the C++ declares itself is refused, since it would ignore the macro or break.
+        """
         codes = {file: _code_of(text) for file, text in texts.items()}
         tested = {name for code in codes.values() for name in _TESTED.findall(code)}
         macros = dict(self.values)
         for name in sorted(macros.keys() - tested):
-            own = re.escape(name)
-            fixed = rf"#[ \t]*define[ \t]+{own}\b|\bconst(?:expr)?\b[\w \t:]*\b{own}\s*=(?!=)"
-            where = _first(fixed, codes, texts)
-            if not where and (where := _first(rf"{_TYPE}\s+{own}\s*[=,;>)]", codes, texts)):
-                if name in self.seen.constants:  # which Python passes on, as to a template
+            word = re.escape(name)
+            constant = rf"#[ \t]*define[ \t]+{word}\b|\bconst(?:expr)?\b[\w \t:]*\b{word}\s*=(?!=)"
+            variable = rf"{_TYPE}\s+{word}\s*[=,;>)]"
+            where = _first_match(constant, codes, texts)
+            if not where:
+                where = _first_match(variable, codes, texts)
+                # The Python file passes such a constant on itself, say as a template's argument.
+                if where and name in self.seen.constants:
                     del macros[name]
                     continue
             if where:
@@ -85,34 +103,39 @@ class Overrides:
 
 
 def _code_of(text: str) -> str:
-    """Without comments and strings, and with its lines where they were."""
-    return _NO_CODE.sub(lambda found: " " + "\n" * found[0].count("\n"), text)
+    """Returns the text without its comments and strings. Line numbers stay the same."""
+    return _COMMENT_OR_STRING.sub(lambda match: " " + "\n" * match[0].count("\n"), text)
 
 
-def _first(pattern: str, codes: Mapping[str, str], texts: Mapping[str, str]) -> Position | None:
+def _first_match(
+    pattern: str, codes: Mapping[str, str], texts: Mapping[str, str]
+) -> Position | None:
     for file, code in codes.items():
-        if found := re.search(pattern, code):
-            index = code.count("\n", 0, found.end())
+        if match := re.search(pattern, code):
+            index = code.count("\n", 0, match.end())
             return Position(file, index + 1, texts[file].split("\n")[index])
     return None
 
 
-def _in_place_of(name: str, own: Any, text: str, names: dict[str, Any]) -> Any:
-    """A string stays as it was typed. Anything else is an expression in the file's own names."""
-    if isinstance(own, str):
+def _replacement(name: str, original: Any, text: str, names: dict[str, Any]) -> Any:
+    """Returns the value that the `text` of a -D gives a constant, in the original's type if it can.
+
+    For a string that is the text itself. Otherwise the text is an expression in the file's names.
+    """
+    if isinstance(original, str):
         return text
     try:
         value = eval(text, {"true": True, "false": False, **names})
     except Exception as error:
-        raise InputError(f"`{name}` is {own!r}, and {text!r} is no value: {error}") from None
-    if isinstance(own, bool) and value in (0, 1):
+        raise InputError(f"`{name}` is {original!r}, and {text!r} is no value: {error}") from None
+    if isinstance(original, bool) and value in (0, 1):
         return bool(value)
-    is_widened = isinstance(own, float) and type(value) is int
-    is_typed = isinstance(own, np.number) and isinstance(value, int | type(own.item()))
-    return type(own)(value) if is_widened or is_typed else value
+    is_widened = isinstance(original, float) and type(value) is int
+    is_typed = isinstance(original, np.number) and isinstance(value, int | type(original.item()))
+    return type(original)(value) if is_widened or is_typed else value
 
 
-class Hooking(ast.NodeTransformer):
+class HookInserter(ast.NodeTransformer):
     """Follows each assignment at a file's top level with a call of the hook."""
 
     def visit(self, node: ast.AST) -> Any:

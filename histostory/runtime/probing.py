@@ -9,42 +9,46 @@ from histostory.checks.inspecting import Inspector, Selection, python_variables
 from histostory.errors import KernelError
 from histostory.ir.probes import Stops
 
-# By file and line, so that a kernel which faults there again is not compiled again.
+# The kernels with probes are cached by file and line, so a repeated fault compiles nothing.
 ProbedPrograms = dict[tuple[str, int], dict[Any, Any]]
 
 _INDEX = r"(\d+|\([\d, ]+\))"
-_WHO = re.compile(rf"\b(?:in|by) block {_INDEX}(?:, thread {_INDEX})?")
-# A second run of a hang would take as long again, and the others are not one thread's.
+_BLOCK_AND_THREAD = re.compile(rf"\b(?:in|by) block {_INDEX}(?:, thread {_INDEX})?")
+# A second run of a hang would take as long again, and the other kinds belong to no one thread.
 _WITHOUT_VARIABLES = "compile", "launch", "hang", "result"
 
 
 def variables_at(
-    fault: KernelError, run: Callable[[Inspector], KernelError | None], kept: ProbedPrograms
+    fault: KernelError, run: Callable[[Inspector], KernelError | None], cache: ProbedPrograms
 ) -> dict[str, Any]:
-    """`run` repeats the launch, and returns its fault."""
+    """Returns the variables of the thread that the fault's notes name, or {} if they are unknown.
+
+    `run` repeats the launch under an inspector, and returns its fault.
+    """
     where = fault.where
-    named = _WHO.search("\n".join(fault.notes))
+    named = _BLOCK_AND_THREAD.search("\n".join(fault.notes))
     if fault.kind in _WITHOUT_VARIABLES or where is None or named is None:
         return {}
-    stops = Stops(lambda each: each[:2] == where[:2], at_every_entry=True)
-    inspector = Inspector(stops, [Selection(*map(_index, named.groups()))], None)
-    inspector.programs = kept.setdefault((where.file, where.line), {})
+    stops = Stops(lambda each: each[:2] == where[:2], at_every_entry=True)  # file and line
+    block, thread = map(_parse_index, named.groups())
+    inspector = Inspector(stops, [Selection(block, thread)], None)
+    inspector.programs = cache.setdefault((where.file, where.line), {})
     again = run(inspector)
-    # A fault that is found when the launch is over, as a race of copies is, tells no moment.
     is_the_same = again is not None and (again.kind, again.where) == (fault.kind, where)
+    # If the fault is found only after the launch, the last row is not from the moment of it.
     if not is_the_same or fault.is_found_afterwards or not inspector.rows:
         return {}
-    found: dict[str, Any] = inspector.rows[-1]["variables"]
-    return found
+    variables: dict[str, Any] = inspector.rows[-1]["variables"]
+    return variables
 
 
-def _index(text: str | None) -> int | tuple[int, ...] | None:
+def _parse_index(text: str | None) -> int | tuple[int, ...] | None:
     numbers = tuple(map(int, re.findall(r"\d+", text or "")))
     return numbers[0] if len(numbers) == 1 else numbers or None
 
 
 def variables_in_python(fault: KernelError, raised: BaseException) -> dict[str, Any]:
-    """Of an `aicore` kernel, whose frame is still there."""
+    """Returns an `aicore` kernel's variables. The traceback holds its frame, so nothing reruns."""
     frames = traceback.walk_tb(raised.__traceback__)
-    own = [frame for frame, _ in frames if frame.f_code.co_filename == fault.file]
-    return python_variables(own[-1].f_locals) if own else {}
+    in_file = [frame for frame, _ in frames if frame.f_code.co_filename == fault.file]
+    return python_variables(in_file[-1].f_locals) if in_file else {}

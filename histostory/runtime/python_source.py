@@ -24,14 +24,15 @@ from histostory.ir.numerics import conversion
 from histostory.ir.passes import optimize
 from histostory.ir.probes import Stops
 from histostory.ir.types import INT32, INT64, Scalar, Type
-from histostory.runtime.arguments import in_gm, is_array, refuse
+from histostory.runtime.arguments import is_array, place_in_gm, refuse
 from histostory.runtime.compiled import Compiled
 from histostory.runtime.probing import variables_in_python
 from histostory.simt.memory import Argument, Memory
 from histostory.wording import AS_WRITTEN
 
-_MOST_VERSIONS = 16
-_KINDS: tuple[tuple[Any, str], ...] = (
+_MOST_VERSIONS = 16  # compiled versions of one kernel in its cache
+# The kind of fault for an exception in an `aicore` kernel. The first match counts.
+_FAULT_KINDS: tuple[tuple[Any, str], ...] = (
     (AssertionError, "assert"),
     (UnboundLocalError, "uninitialized"),
     (IndexError, "bounds"),
@@ -65,12 +66,12 @@ class PythonSource:
     def signature(self) -> inspect.Signature:
         return self.function.signature
 
-    def declare(self, arguments: Mapping[str, Any], memory: Memory) -> dict[str, Any]:
-        """The arguments with each array placed in GM."""
+    def _place_arrays(self, arguments: Mapping[str, Any], memory: Memory) -> dict[str, Any]:
+        """Returns the arguments with each array placed in GM. Refuses what no kernel can take."""
         values = dict(arguments)
         for name, value in arguments.items():
             if is_array(value):
-                values[name] = in_gm(self.where, name, value, memory)
+                values[name] = place_in_gm(self.where, name, value, memory)
             elif not isinstance(value, int | float | np.generic | DeviceFunction | None):
                 if type_named(value) is None:
                     summary = (
@@ -85,31 +86,30 @@ class PythonSource:
     ) -> tuple[Compiled, dict[str, Any]]:
         types: dict[str, Type | ArrayType | CompileTimeValue] = {}
         inputs: dict[str, Any] = {}
-        for name, value in self.declare(arguments, memory).items():
+        for name, value in self._place_arrays(arguments, memory).items():
             if isinstance(value, Argument):
                 if wanted := type_named(self.function.annotated(name)):
                     refuse(self.where, f"`{name}` is annotated as {wanted} and is given an array")
                 types[name] = ArrayType(value.element, len(value.shape))
                 inputs[name] = np.int64(value.buffer.base)
-                inputs |= {
-                    f"{name}.shape[{n}]": np.int64(size) for n, size in enumerate(value.shape)
-                }
+                for axis, size in enumerate(value.shape):
+                    inputs[f"{name}.shape[{axis}]"] = np.int64(size)
             elif isinstance(value, int | float | np.generic):
-                types[name], inputs[name] = self._number(name, value)
+                types[name], inputs[name] = self._convert_number(name, value)
             else:
                 types[name] = CompileTimeValue(value)
-        return self._compiled(types, architecture), inputs
+        return self._compile(types, architecture), inputs
 
     def block_code(
         self, arguments: Mapping[str, Any], memory: Memory, iteration_limit: IterationLimit
     ) -> Callable[[Core], None]:
-        """For an MTE+Scalar kernel, which Python itself runs."""
+        """Returns the function that runs one block of an `aicore` kernel, as plain Python."""
         python = self.function.python
         if inspect.isgeneratorfunction(python) or inspect.iscoroutinefunction(python):
             raise KernelError("compile", "a kernel cannot use `yield` or `async`", self.where)
         bound = self.signature.bind_partial()
-        for name, value in self.declare(arguments, memory).items():
-            if isinstance(value, np.float64):  # which would make every float32 beside it a double
+        for name, value in self._place_arrays(arguments, memory).items():
+            if isinstance(value, np.float64):  # NumPy would widen every float32 that it meets
                 value = np.float32(value)
             bound.arguments[name] = Global(value) if isinstance(value, Argument) else value
 
@@ -118,7 +118,8 @@ class PythonSource:
         def run(core: Core) -> None:
             try:
                 with watching(loops, iteration_limit), ExitStack() as stack:
-                    if self._stops and (debugger := core.launch.debugger):
+                    debugger = core.launch.debugger
+                    if self._stops and debugger:
                         on_line = partial(debugger.python_line, core=core)
                         stack.enter_context(traced(self.function.file, on_line))
                     python(*bound.args, **bound.kwargs)
@@ -129,7 +130,7 @@ class PythonSource:
             except (BrokenPipeError, EnoughRowsError):
                 raise
             except (Exception, SystemExit) as error:
-                kind = next(kind for classes, kind in _KINDS if isinstance(error, classes))
+                kind = next(kind for classes, kind in _FAULT_KINDS if isinstance(error, classes))
                 summary = f"{type(error).__name__}: {error}"
                 fault = KernelError(kind, summary, self._line_of(error))
                 fault.variables = variables_in_python(fault, error)
@@ -138,17 +139,21 @@ class PythonSource:
         return run
 
     def _line_of(self, error: BaseException) -> Position:
+        """Returns the innermost line of the kernel's file in the error's traceback."""
         frames = traceback.walk_tb(error.__traceback__)
         file = self.function.file
         lines = [line for frame, line in frames if frame.f_code.co_filename == file]
         return Position.at(file, lines[-1] if lines else self.where.line)
 
-    def _number(self, name: str, value: Any) -> tuple[Type, Any]:
-        if (number := typed_number(value, (INT32, INT64))) is None:
+    def _convert_number(self, name: str, value: Any) -> tuple[Type, Any]:
+        """Returns an argument's type and value on the device, as its annotation asks."""
+        number = typed_number(value, (INT32, INT64))
+        if number is None:
             remedy = "pass np.uint64(...) for a value above int64" if isinstance(value, int) else ""
             refuse(self.where, f"`{name}` fits none of the device's types", remedy)
-        kind = number[0]
-        wanted = type_named(annotation := self.function.annotated(name))
+        kind, typed_value = number
+        annotation = self.function.annotated(name)
+        wanted = type_named(annotation)
         if not isinstance(wanted, Scalar) or not isinstance(kind, Scalar):
             return number
         if annotation is int and kind.is_integer:
@@ -157,20 +162,24 @@ class PythonSource:
             refuse(self.where, f"`{name}` is annotated as {wanted} and is given the float {value}")
         if wanted.is_integer and not wanted.holds(int(value)):
             refuse(self.where, f"`{name}` = {value} does not fit {wanted}", "annotate a wider type")
-        return wanted, conversion(kind, wanted, None)(number[1])
+        return wanted, conversion(kind, wanted, None)(typed_value)
 
-    def _compiled(
+    def _compile(
         self, types: Mapping[str, Type | ArrayType | CompileTimeValue], architecture: Architecture
     ) -> Compiled:
-        """A version is reused only while all that it read from the host is still the same."""
+        """A cached version is reused only while all that it read from the host is unchanged."""
         kinds = (
             (type_named(k.thing), k.thing) if isinstance(k, CompileTimeValue) else k
             for k in types.values()
         )
         key = architecture, *kinds
-        if key not in self._versions or not self._versions[key][1].still_hold():
-            program, reads = lower_kernel(self.function, types, self._stops)
-            if len(self._versions) >= _MOST_VERSIONS:
-                self._versions.clear()
-            self._versions[key] = Compiled(optimize(program), architecture), reads
-        return self._versions[key][0]
+        if key in self._versions:
+            compiled, reads = self._versions[key]
+            if reads.still_hold():
+                return compiled
+        program, reads = lower_kernel(self.function, types, self._stops)
+        if len(self._versions) >= _MOST_VERSIONS:
+            self._versions.clear()
+        compiled = Compiled(optimize(program), architecture)
+        self._versions[key] = compiled, reads
+        return compiled

@@ -41,7 +41,7 @@ from histostory.timing.registers import Registers
 
 
 class ThreadedLaunch:
-    """Making it checks that its UB and its stack fit; `run` runs it."""
+    """One launch of a SIMT kernel. The constructor checks that its UB and its stack fit."""
 
     def __init__(
         self,
@@ -65,31 +65,34 @@ class ThreadedLaunch:
         self._allocations = [
             each for each in compiled.layout.inputs if isinstance(each, Allocation)
         ]
-        self._types: dict[Allocation, Type] = {}  # of the UB arrays
+        self._ub_types: dict[Allocation, Type] = {}
         self._ub_bytes = self._size_ub(dynamic_ub)
         self.stack_bytes = stack_bytes(compiled.code.stack_arrays, device.chip)
         self.has_waited = False
 
     def _size_ub(self, dynamic_ub: int) -> int:
+        """Gives each UB array its shape for this launch, and returns a block's bytes of UB."""
         chip = self._device.chip
+        limit = chip.simt_ub_kib * 1024
         total = dynamic_ub
-        if total > (limit := chip.simt_ub_kib * 1024):
+        if total > limit:
             raise CapacityError.of_ub(total, limit, self.compiled.program.where)
         for instr in self.compiled.graph.instructions:
             array = instr.args[0] if isinstance(instr, nodes.Declare) else None
             if not isinstance(array, Allocation) or array.space is not Space.UB:
                 continue
             if array.is_dynamic:
-                element = UINT8 if dynamic_ub % array.holds.size else array.holds
-                self._types[array] = ArrayOf(element, dynamic_ub // element.size)
+                self._ub_types[array] = dynamic_ub_type(array.holds, dynamic_ub)
                 continue
-            shape = tuple(int(self._at_launch(size, instr).value) for size in instr.args[1:])
-            if min(shape, default=0) < 0 or (0 in shape and math.prod(filter(None, shape)) >> 31):
+            shape = tuple(int(self._evaluate(size, instr).value) for size in instr.args[1:])
+            # An empty array would pass the test of the total below, whatever its other sizes.
+            is_empty_but_huge = 0 in shape and math.prod(filter(None, shape)) >= 2**31
+            if min(shape, default=0) < 0 or is_empty_but_huge:
                 raise KernelError("launch", f"`{array.name}` has the shape {shape}", array.where)
             holds = array_of(array.holds, shape)
-            if array not in self._types:
+            if array not in self._ub_types:
                 total += round_up(holds.size, chip.architecture.ub_alignment)
-            if self._types.setdefault(array, holds) != holds:
+            if self._ub_types.setdefault(array, holds) != holds:
                 summary = (
                     f"`{array.name}` is one array however often this line runs, so it has one shape"
                 )
@@ -98,17 +101,20 @@ class ThreadedLaunch:
                 raise CapacityError.of_ub(total, limit, array.where)
         return total
 
-    def _at_launch(self, operand: Operand, user: nodes.Instr) -> Const:
+    def _evaluate(self, operand: Operand, user: nodes.Instr) -> Const:
+        """Computes a size in a UB array's shape, from what is known before the launch runs."""
         if isinstance(operand, Const):
             return operand
         if operand in self._inputs:
             return Const.of(operand.type, self._inputs[operand])
-        if isinstance(operand, Special) and (size := dimension(operand.name, self._geometry)):
-            return Const.of(operand.type, size)
-        if not isinstance(step := self.compiled.graph.definition.get(operand), nodes.Compute):
+        if isinstance(operand, Special):
+            if size := dimension(operand.name, self._geometry):
+                return Const.of(operand.type, size)
+        step = self.compiled.graph.definition.get(operand)
+        if not isinstance(step, nodes.Compute):
             summary = "a UB array's shape may use only constants, scalar arguments and blockDim"
             raise KernelError("compile", summary, user.where)
-        args = tuple(self._at_launch(arg, user) for arg in step.args)
+        args = tuple(self._evaluate(arg, user) for arg in step.args)
         return evaluated(step.op, args, operand.type, step.detail)
 
     def _allocate(self, memory: Memory, residents: Residents) -> None:
@@ -118,13 +124,17 @@ class ThreadedLaunch:
             if each.data is not None:
                 buffer = memory.in_global(each, self.compiled.globals[each])
             elif each.space is Space.UB:
-                buffer = memory.in_copies(each.name, Space.UB, self._types[each], residents.slots)
-            else:  # one that has become registers is here only for its name
+                buffer = memory.in_copies(
+                    each.name, Space.UB, self._ub_types[each], residents.slots
+                )
+            else:
+                # An array that was promoted to registers keeps its name, but needs no memory.
                 copies = residents.slots * self._geometry.lanes if each in accessed else 0
                 buffer = memory.in_copies(each.name, Space.LOCAL, each.holds, copies)
             self._inputs[each] = np.int64(buffer.base)
 
     def _residents(self, registers: Registers, warnings: list[KernelWarning]) -> Residents:
+        """Works out how many blocks the chip holds at once, which must be whole clusters."""
         chip = self._device.chip
         geometry = self._geometry
         where = self.compiled.program.where
@@ -148,6 +158,7 @@ class ThreadedLaunch:
     def _rerun(
         self, memory: Memory, registers: Registers, variant: Variant, warnings: list[KernelWarning]
     ) -> None:
+        """Runs a slower variant of the launch from its start, on copies of the arrays."""
         compiled = self.compiled.variant(variant)
         launch = ThreadedLaunch(
             compiled, self._given, self._geometry, self._device, self._dynamic_ub
@@ -176,7 +187,7 @@ class ThreadedLaunch:
             return known | memory.indirect if nodes.ELSEWHERE in roots else known
 
         for buffer in set(memory.buffers) - buffers(compiled.written):
-            buffer.may_change = False  # and what nobody writes cannot race
+            buffer.may_change = False  # so it needs no race check
         recorder = Recorder(
             compiled.code, residents, chip, memory.gm_bytes, self._ub_bytes, registers.cap
         )
@@ -190,26 +201,28 @@ class ThreadedLaunch:
             watcher.launch(read, buffers(compiled.written))
         if device.checks:
             memory.learn_what_is_written(supervisor().written, read)
-        checks = checks_for(compiled, device, memory, residents, buffers, warnings, referee)
+        checks = make_checks(compiled, device, memory, residents, buffers, warnings, referee)
         observers = [*checks, *watchers, recorder]
         waiting = Waiting(
             compiled.endings, compiled.signals.waiting, lambda p: buffers(graph.targets(p))
         )
         grid = Grid(layout, memory, residents, self._inputs, observers, supervisor().progress)
-        is_free = chip.architecture.has_independent_lanes
-        rules = ExecutionOptions(device.seed, compiled.uses_clusters, are_free=is_free)
+        independent_lanes = chip.architecture.has_independent_lanes
+        rules = ExecutionOptions(device.seed, compiled.uses_clusters, are_free=independent_lanes)
         executor = Executor(program.body, layout, memory, observers, waiting, rules)
         scheduler = WarpScheduler(residents, executor, layout, waiting, observers)
-        with dismantled([executor, scheduler, grid, waiting, *checks, recorder]):
-            scheduler.run(grid, is_free)
+        with dismantling([executor, scheduler, grid, waiting, *checks, recorder]):
+            scheduler.run(grid, independent_lanes)
             self.has_waited = scheduler.has_waited
             return recorder.result()
 
 
 @contextmanager
-def dismantled(parts: Sequence[object]) -> Iterator[None]:
-    """Afterwards the parts are emptied. They refer to each other, and hold large arrays, which
-    would otherwise stay until Python's cycle collector comes round."""
+def dismantling(parts: Sequence[object]) -> Iterator[None]:
+    """Clears the parts' attributes on exit.
+
+    They refer to each other, so their large arrays would otherwise wait for the cycle collector.
+    """
     try:
         yield
     finally:
@@ -217,9 +230,17 @@ def dismantled(parts: Sequence[object]) -> Iterator[None]:
             vars(part).clear()
 
 
+def dynamic_ub_type(element: Type, nbytes: int) -> ArrayOf:
+    """Returns the type of a dynamic UB array: plain bytes, unless whole elements fill it."""
+    if nbytes % element.size:
+        element = UINT8
+    return ArrayOf(element, nbytes // element.size)
+
+
 def stack_bytes(arrays: Sequence[Allocation], chip: Chip) -> int:
-    """Of a thread's own arrays, which must fit."""
-    if (total := sum(array.holds.size for array in arrays)) > chip.stack_bytes:
+    """Returns the size of a thread's local arrays, and raises a fault if its stack is too small."""
+    total = sum(array.holds.size for array in arrays)
+    if total > chip.stack_bytes:
         largest = max(arrays, key=lambda array: array.holds.size)
         summary = (
             f"a thread's own arrays need {total:,} B of stack, and it has {chip.stack_bytes:,}"
@@ -230,7 +251,7 @@ def stack_bytes(arrays: Sequence[Allocation], chip: Chip) -> int:
     return total
 
 
-def checks_for(
+def make_checks(
     compiled: Compiled,
     device: Device,
     memory: Memory,
@@ -239,7 +260,10 @@ def checks_for(
     warnings: list[KernelWarning],
     referee: Referee,
 ) -> list[Observer]:
-    """`buffers` gives those that some roots of pointers stand for."""
+    """Returns the observers that check a launch.
+
+    `buffers` maps pointers' roots to their buffers.
+    """
     graph = compiled.graph
     architecture = device.chip.architecture
     checks: list[Observer] = [
@@ -253,10 +277,10 @@ def checks_for(
     if referee.minds_overflow:
         checks.append(OverflowCheck(compiled.overflows, compiled.counter_steps, referee))
     if device.checks and not referee.is_second:
-        code = graph, compiled.signals, compiled.arms, compiled.harmless
+        analyses = graph, compiled.signals, compiled.arms, compiled.harmless
         signals = compiled.signals.number
-        holders = {buffer for buffer in buffers(graph.reached(signals)) if buffer.may_change}
-        checks.append(RaceCheck(residents, code, holders, architecture, warnings))
+        with_signals = {buffer for buffer in buffers(graph.reached(signals)) if buffer.may_change}
+        checks.append(RaceCheck(residents, analyses, with_signals, architecture, warnings))
     if device.checks:
         checks.append(UndefinedCheck(residents.slots, referee))
     return checks

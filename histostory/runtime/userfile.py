@@ -15,13 +15,14 @@ from typing import Any
 
 from histostory.errors import InputError, KernelError, Position
 from histostory.files import os_errors, read_text, size_of
-from histostory.runtime.overrides import HOOK, Hooking, Overrides
+from histostory.runtime.overrides import HOOK, HookInserter, Overrides
 
+# An encoding declaration on the first or the second line, as in PEP 263.
 _CODING = re.compile(rb"(?:.*\n)??[ \t]*#.*?coding[:=][ \t]*([-\w.]+)")
 
 
 def compile_file(path: Path, hooks_constants: bool = False) -> CodeType:
-    size_of(path)
+    size_of(path)  # refuses a folder or a pipe before it is opened
     with os_errors(path, "read"), path.open("rb") as file:
         declared = _CODING.match(file.read(512))
     # Without a declaration, what is not UTF-8 is most likely from a Chinese Windows.
@@ -30,14 +31,14 @@ def compile_file(path: Path, hooks_constants: bool = False) -> CodeType:
     # Kernels and messages quote this text, whatever the encoding and however the file changes.
     linecache.cache[name] = len(text), None, [f"{line}\n" for line in text.split("\n")], name
     try:
-        tree = Hooking().visit(ast.parse(text, name)) if hooks_constants else text
+        tree = HookInserter().visit(ast.parse(text, name)) if hooks_constants else text
         return compile(tree, name, "exec", dont_inherit=True)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         raise failure(path, error) from None
 
 
 def failure(path: Path, error: BaseException, subject: str = "", line: int = 1) -> InputError:
-    """An exception from the user's code, with the line of theirs that raised it."""
+    """Turns an exception from the user's code into bad input, at the innermost line of theirs."""
     folder = str(path.absolute().parent)
     frames = traceback.walk_tb(error.__traceback__)
     places = [(frame.f_code.co_filename, number) for frame, number in frames]
@@ -47,8 +48,12 @@ def failure(path: Path, error: BaseException, subject: str = "", line: int = 1) 
         str(Path(__file__).parents[1]),
         *(entry for entry in sys.path if "site-packages" in entry),
     )
-    own = [p for p in places if p[0].startswith(folder) and not p[0].startswith(libraries)]
-    file, line = own[-1] if own else (str(path.absolute()), line)
+    in_users_code = [
+        (file, number)
+        for file, number in places
+        if file.startswith(folder) and not file.startswith(libraries)
+    ]
+    file, line = in_users_code[-1] if in_users_code else (str(path.absolute()), line)
     reason = error.msg if isinstance(error, SyntaxError) else str(error)
     where = Position.at(file, line)
     return InputError(f"{subject or path} stopped with {type(error).__name__}: {reason}\n  {where}")
@@ -56,19 +61,19 @@ def failure(path: Path, error: BaseException, subject: str = "", line: int = 1) 
 
 @contextmanager
 def importable(path: Path | None) -> Iterator[None]:
-    """Make the file's neighbours importable, and forget them afterwards: names may recur."""
+    """Makes the file's neighbours importable, and unloads them afterwards, as names may recur."""
     if path is None:
         yield
         return
     folder = path.resolve().parent
     before = set(sys.modules)
-    wrote = sys.dont_write_bytecode
+    bytecode_setting = sys.dont_write_bytecode
     sys.dont_write_bytecode = True
     sys.path.insert(0, str(folder))
     try:
         yield
     finally:
-        sys.dont_write_bytecode = wrote
+        sys.dont_write_bytecode = bytecode_setting
         sys.path[:] = [entry for entry in sys.path if entry != str(folder)]
         for name in set(sys.modules) - before:
             home = str(folder / name.partition(".")[0])
@@ -77,12 +82,12 @@ def importable(path: Path | None) -> Iterator[None]:
 
 
 def names_in(path: Path, overrides: Overrides | None = None) -> dict[str, Any]:
-    """What the file defines when it is imported."""
+    """Runs the file as if it were imported, and returns its globals."""
     code = compile_file(path, overrides is not None)
     try:
         return vars(execute(path, code, "histostory_target", overrides))
     except (Exception, SystemExit) as error:
-        if isinstance(error, KernelError) and error.kind == "compile":  # of C++ that it loads
+        if isinstance(error, KernelError) and error.kind == "compile":  # from C++ that it loads
             raise
         raise failure(path, error) from None
 
@@ -95,13 +100,14 @@ def place_of(function: Callable[..., Any]) -> Position:
 
 
 def call(function: Callable[..., Any], /, *args: Any, **named: Any) -> Any:
-    """What it raises becomes bad input at the user's line, unless it is a kernel's fault."""
+    """Calls a user's function. What it raises becomes bad input, unless it is a kernel's fault."""
     try:
         return function(*args, **named)
     except (KernelError, BrokenPipeError, MemoryError):
         raise
     except (Exception, SystemExit) as error:
-        where, name = place_of(function), getattr(function, "__name__", "a function")
+        where = place_of(function)
+        name = getattr(function, "__name__", "a function")
         raise failure(Path(where.file), error, f"`{name}`", where.line) from error
 
 
@@ -111,7 +117,7 @@ def execute(
     module = ModuleType(name)
     module.__file__ = code.co_filename
     if overrides:
-        vars(module)[HOOK] = partial(overrides.constant, names=vars(module))
+        vars(module)[HOOK] = partial(overrides.after_assignment, names=vars(module))
     replaced = sys.modules.get(name)
     sys.modules[name] = module
     try:
