@@ -17,9 +17,9 @@ from histostory.histogram.published import Measurement
 from histostory.timing.profile import Profile, Work, are_too_close
 
 FOLDS_FILE = CHIP_FILE.with_name("left_out.toml")
-APART = 1.05  # of two times on the chip, from which on one launch counts as the faster
-# Launches that differ in one of these do different work, and so are no variants of each other.
-_PROBLEM = "size", "cores", "fields", "dim", "product", "active", "updates"
+APART = 1.05  # two launches are ranked only if their measured times differ by a larger factor
+# Launches that differ in one of these do different work, and so are not ranked against each other.
+_PROBLEM_KEYS = "size", "cores", "fields", "dim", "product", "active", "updates"
 
 
 class Sample(NamedTuple):
@@ -36,20 +36,20 @@ class Sample(NamedTuple):
 
 @cache
 def folds() -> dict[str, dict[str, float]]:
-    """For each experiment, the constants that scripts/calibrate.py finds without it."""
+    """Returns, for each experiment, the constants that scripts/calibrate.py finds without it."""
     table = tomli.loads(FOLDS_FILE.read_text("utf-8"))
     return {name: dict(zip(table["keys"], values)) for name, values in table["without"].items()}
 
 
 @cache
 def first_predictions() -> dict[str, list[float]]:
-    """For some experiments, each launch's time as predicted before the model had seen it."""
+    """Returns, for some experiments, the times that were predicted before the fit saw them."""
     path = Path(__file__).with_name("published") / "first_predictions.toml"
     return tomli.loads(path.read_text("utf-8"))
 
 
 class Score(NamedTuple):
-    errors: dict[str, list[float]]  # absolute and relative, by experiment
+    errors: dict[str, list[float]]  # each launch's |predicted / measured - 1|, by experiment
     ranked: list[bool]  # for each pair of variants, whether the faster is predicted faster
     trusted: list[bool]  # the same for the pairs that are not called too close
     held: float  # the share of the launches whose range holds the chip's time
@@ -57,11 +57,13 @@ class Score(NamedTuple):
 
     @property
     def by_experiment(self) -> float:
+        """The mean error, with the same weight for each experiment."""
         return fmean(map(fmean, self.errors.values()))
 
     @property
     def by_launch(self) -> float:
-        return fmean(error for own in self.errors.values() for error in own)
+        """The mean error, with the same weight for each launch."""
+        return fmean(error for errors in self.errors.values() for error in errors)
 
 
 def score(samples: Sequence[Sample], profiles: Iterable[Profile]) -> Score:
@@ -75,14 +77,15 @@ def score(samples: Sequence[Sample], profiles: Iterable[Profile]) -> Score:
         errors[experiment].append(abs(profile.task_duration_us / published.time_us - 1))
         held.append(low <= published.time_us <= high)
         widths.append(high / low)
-        problem = str([experiment, *map(published.setup.get, _PROBLEM)])
+        problem = str([experiment, *map(published.setup.get, _PROBLEM_KEYS)])
         variants[problem].append((published.time_us, profile))
-    pairs = [
-        ((a < b) == (ours.task_duration_us < theirs.task_duration_us), are_too_close(ours, theirs))
-        for own in variants.values()
-        for (a, ours), (b, theirs) in combinations(own, 2)
-        if abs(math.log(a / b)) > math.log(APART)
-    ]
-    ranked = [right for right, _ in pairs]
-    trusted = [right for right, close in pairs if not close]
+    ranked = []
+    trusted = []
+    for launches in variants.values():
+        for (measured_a, a), (measured_b, b) in combinations(launches, 2):
+            if abs(math.log(measured_a / measured_b)) > math.log(APART):
+                is_right = (measured_a < measured_b) == (a.task_duration_us < b.task_duration_us)
+                ranked.append(is_right)
+                if not are_too_close(a, b):
+                    trusted.append(is_right)
     return Score(dict(errors), ranked, trusted, fmean(held), median(widths))

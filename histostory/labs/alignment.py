@@ -61,11 +61,11 @@ def lesson(bench: Bench) -> Lesson:
     }
     ratios = [
         [
-            loose.name,
-            _ratio(loose.time_us, tight.time_us),
-            _ratio(loose.measured_us, tight.measured_us),
+            unaligned.name,
+            _ratio(unaligned.time_us, aligned.time_us),
+            _ratio(unaligned.measured_us, aligned.measured_us),
         ]
-        for loose, tight in zip(rows[::2], rows[1::2])
+        for unaligned, aligned in zip(rows[::2], rows[1::2])
     ]
     return Lesson(
         rows,

@@ -11,9 +11,9 @@ from histostory.report.document import Document, Line, Table, micros
 from histostory.report.rows import Row
 
 _CORES = 8
-_SHARE = 512
+_SHARE = 512  # values for each core
 _BINS = 16
-_CELLS = 48  # of a timeline
+_CELLS = 48  # characters in a timeline
 
 
 def _synchronize(flag: str) -> None:
@@ -72,12 +72,12 @@ def demonstrate(bench: Bench) -> tuple[list[Row], Document]:
         ("a copy per core", copy_per_core),
         ("the total, not the increment", copy_the_total),
     ):
-        right = kernel is not copy_the_total
+        is_sound = kernel is not copy_the_total
         y = np.zeros(_BINS, np.int32)
         # The mistake is also a race, which would stop it before it shows its counts.
-        profile = kernel[_CORES, bench(checks=right)](x, y)
+        profile = kernel[_CORES, bench(checks=is_sound)](x, y)
         correct = np.array_equal(y, np.bincount(x, minlength=_BINS))
-        expect(correct, right, f"the verdict on `{name}`")
+        expect(correct, is_sound, f"the verdict on `{name}`")
         rows.append(replace(Row.of(profile), name=name).adding(counts_correct=correct))
         times = micros(profile.aiv_mte3_time_us), micros(profile.task_duration_us)
         lines.append([name, *times, str(y.sum()), "right" if correct else "wrong"])
@@ -88,16 +88,17 @@ def demonstrate(bench: Bench) -> tuple[list[Row], Document]:
 
 
 def _timelines(rows: list[Row]) -> Table:
-    """The pipes of block 0, on one axis."""
-    profiles = {row.name: row.profile.analysis.timeline for row in rows if row.profile}
-    edges = np.linspace(0, max(each.end.max() for each in profiles.values()), _CELLS + 1)
+    """Draws when Scalar and MTE3 are busy in block 0 of each launch, all on one time axis."""
+    timelines = {row.name: row.profile.analysis.timeline for row in rows if row.profile}
+    edges = np.linspace(0, max(each.end.max() for each in timelines.values()), _CELLS + 1)
     lines = []
-    for name, (_, pipes, row, start, end, _) in profiles.items():
-        assert not isinstance(pipes, int)
+    for name, timeline in timelines.items():
+        assert not isinstance(timeline.rows, int)
         for pipe in "Scalar", "MTE3":
-            own = row == pipes.index(pipe)
-            busy = ((start[own, None] < edges[1:]) & (end[own, None] > edges[:-1])).any(axis=0)
-            lines.append(
-                [name if pipe == "Scalar" else "", pipe, "".join(np.where(busy, "█", "·"))]
-            )
+            on_pipe = timeline.row == timeline.rows.index(pipe)
+            starts = timeline.start[on_pipe, None]
+            ends = timeline.end[on_pipe, None]
+            is_busy = ((starts < edges[1:]) & (ends > edges[:-1])).any(axis=0)  # for each cell
+            bar = "".join(np.where(is_busy, "█", "·"))
+            lines.append([name if pipe == "Scalar" else "", pipe, bar])
     return Table(["<Timeline", "<Pipe", f"<Block 0, from 0 to {micros(edges[-1])} µs"], lines)

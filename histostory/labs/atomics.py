@@ -112,7 +112,7 @@ EXPERIMENTS = (
 )
 
 
-def _busiest(row: Row) -> str:
+def _busiest_sector_rounds(row: Row) -> str:
     return f"{work_of(row).counts.queues.sum(axis=1).max():.0f}"
 
 
@@ -120,9 +120,9 @@ def lesson(bench: Bench) -> Lesson:
     adds, histograms = (experiment.lesson_rows(bench) for experiment in EXPERIMENTS)
     counters = {
         "UB\nlanes": lambda row: f"{total(row, Metric.UB_ATOMIC_LANES):.0f}",
-        "Sector\nrounds": _busiest,
+        "Sector\nrounds": _busiest_sector_rounds,
     }
-    copies, shown = atomic_copies.demonstrate(bench)
+    copies, copy_evidence = atomic_copies.demonstrate(bench)
     return Lesson(
         adds + histograms + copies,
         [
@@ -133,7 +133,7 @@ def lesson(bench: Bench) -> Lesson:
             table(adds, counters),
             Line("64 × 2048 threads count 262144 random bytes, regenerated here, into 256 bins."),
             table(histograms, counters),
-            *shown,
+            *copy_evidence,
         ],
         "GM atomics queue per 128 B sector, so neighbouring counters contend as if they were one, "
         "and a used result or 64 bits makes every lane a slow round of its own. A UB atomic costs "

@@ -26,9 +26,11 @@ from histostory.labs import (
 from histostory.labs.experiment import Bench, Experiment, Setup
 from histostory.timing.profile import Profile
 
-_ON_ASCEND = alignment, atomics, determinism, divergence, transpose, launch
-_LESSONS = *_ON_ASCEND, buffering, simd, occupancy, clusters
-LABS = {module.__name__.rpartition(".")[2]: module for module in _LESSONS}
+# A module may have a lesson, experiments or both.
+_WITH_BOTH = alignment, atomics, determinism, divergence, transpose, launch
+_WITH_LESSONS = *_WITH_BOTH, buffering, simd, occupancy, clusters
+_WITH_EXPERIMENTS = *_WITH_BOTH, streams, hash_tables, spills, loops, copies, vectors, hybrids
+LABS = {module.__name__.rpartition(".")[2]: module for module in _WITH_LESSONS}
 
 
 def _tutorial(setup: Setup, bench: Bench) -> Profile:
@@ -42,9 +44,5 @@ def _tutorial(setup: Setup, bench: Bench) -> Profile:
 
 EXPERIMENTS: tuple[Experiment, ...] = (
     Experiment("tutorial", tutorial(), _tutorial),
-    *(
-        experiment
-        for lab in (*_ON_ASCEND, streams, hash_tables, spills, loops, copies, vectors, hybrids)
-        for experiment in lab.EXPERIMENTS
-    ),
+    *(experiment for module in _WITH_EXPERIMENTS for experiment in module.EXPERIMENTS),
 )

@@ -16,7 +16,10 @@ _PIECE = 16  # halves that stay together when a matrix is repacked
 
 
 def _halves(seed: int) -> Array:
-    """To be repeated, which is quicker than drawing more. No tile divides their prime number."""
+    """Returns random halves for `np.resize` to repeat, which is quicker than drawing more.
+
+    Their number is prime, so that the tiles differ.
+    """
     return np.random.default_rng(seed).random(10007).astype(np.float16)
 
 
@@ -39,9 +42,9 @@ def _add(setup: Setup, bench: Bench) -> Profile:
 
 def _loads(setup: Setup, bench: Bench) -> Profile:
     kernel = cpp_kernel("loads", "loads")
-    (rows, pitch) = setup["size"]
-    (tile_rows, tile_columns) = setup["tile"]
-    (band_rows, small) = setup["sample"]
+    rows, pitch = setup["size"]
+    tile_rows, tile_columns = setup["tile"]
+    band_rows, small = setup["sample"]
     walk = {
         "pitch": pitch,
         "tile_rows": tile_rows,

@@ -93,7 +93,7 @@ _KERNELS = {"atomic": atomic_sum, "tree": tree_sum, "shuffle": shuffle_sum}
 
 
 def _values() -> Array:
-    """A few huge values among many tiny ones, so that the order of addition shows."""
+    """Returns a few huge values among many tiny ones, so that the order of addition shows."""
     i = np.arange(_GRID * _BLOCK)
     huge = 1e8 + 0.1 * (i // 64) + 0.37 * (i % 128 == 0)
     return np.where(i % 64 == 0, huge, 0.001 * (i % 7 + 1)).astype(np.float32)
@@ -123,7 +123,7 @@ def integer_sum(x: asc.Array, result: asc.Array) -> None:
         asc.atomic_add(result[0], own)
 
 
-def _integers(setup: Setup, bench: Bench) -> Profile:
+def _sum_integers(setup: Setup, bench: Bench) -> Profile:
     x = np.arange(4096, dtype=np.int32)
     result = np.zeros(1, np.int32)
     profile = integer_sum[4, 1024, bench()](x, result)
@@ -133,7 +133,7 @@ def _integers(setup: Setup, bench: Bench) -> Profile:
 
 EXPERIMENTS = (
     Experiment.named("deterministic_reduce", lambda setup, bench: _sum(setup["kernel"], bench)[0]),
-    Experiment.named("reduce_sum", _integers),
+    Experiment.named("reduce_sum", _sum_integers),
 )
 
 
@@ -145,10 +145,13 @@ def lesson(bench: Bench) -> Lesson:
     for index, kernel in enumerate(["tree", "shuffle", "atomic"]):
         sums = {_sum(kernel, bench, seed)[1].view(np.uint32) for seed in range(_SEEDS)}
         rows[index] = rows[index].adding(distinct_results=len(sums))
-        lines.append([rows[index].name, str(len(sums)), " ".join(f"{s:08x}" for s in sorted(sums))])
+        bits = " ".join(f"{each:08x}" for each in sorted(sums))
+        lines.append([rows[index].name, str(len(sums)), bits])
 
     def barriers(row: Row) -> str:
-        return f"{sum(s.repeats[0] for s in work_of(row).counts.stretches if s.barrier):.0f}"
+        stretches = work_of(row).counts.stretches
+        count = sum(each.repeats[0] for each in stretches if each.barrier)
+        return f"{count:.0f}"
 
     return Lesson(
         rows,

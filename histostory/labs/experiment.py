@@ -21,8 +21,8 @@ from histostory.timing.counts import Metric
 from histostory.timing.profile import Profile
 from histostory.timing.works import SimtWork
 
-Setup = Mapping[str, Any]
-# Makes a Device from keywords such as `cores`, with the user's own options taking precedence.
+Setup = Mapping[str, Any]  # the keys of one `[[launch]]` in published/NAME.toml
+# A bench makes a Device from keywords such as `cores`. The user's own options take precedence.
 Bench = Callable[..., Device]
 
 
@@ -45,48 +45,52 @@ class Experiment:
         is_slow: bool = False,
         is_cpp: bool = False,
     ) -> "Experiment":
+        """Returns the experiment whose measurements are in published/NAME.toml."""
         return cls(name, read_publication(PUBLISHED / f"{name}.toml"), launch, is_slow, is_cpp)
 
     def bench(self, bench: Bench, setup: Setup | None = None) -> Bench:
+        """Returns the bench with the number of cores on which the launch was measured."""
         return partial(bench, cores=(setup or {}).get("cores", self.publication.cores))
 
     def run(self, bench: Bench = Device, for_lesson: bool = False) -> list[Row]:
         rows = []
         for published in self.publication.launches:
             if published.setup.get("in_lesson", True) or not for_lesson:
-                row = Row.of(self.launch(published.setup, self.bench(bench, published.setup)))
-                row = replace(row, name=published.name, measured_us=published.time_us)
+                profile = self.launch(published.setup, self.bench(bench, published.setup))
+                row = replace(Row.of(profile), name=published.name, measured_us=published.time_us)
                 rows.append(row.adding(experiment=self.name))
         return rows
 
     def samples(self, rows: Sequence[Row]) -> Iterator[Sample]:
-        """From what `run` returned."""
+        """Pairs each published launch with its work in the rows that `run` returned."""
         for published, row in zip(self.publication.launches, rows):
             assert row.profile
-            facts = row.profile.analysis
-            yield Sample(self.name, published, facts.work, facts.chip.cores)
+            analysis = row.profile.analysis
+            yield Sample(self.name, published, analysis.work, analysis.chip.cores)
 
     def lesson_rows(self, bench: Bench) -> list[Row]:
-        """On another chip than the published one there is no measurement to show."""
+        """Runs the lesson's launches. On a chip that was not measured they show no measurement."""
         rows = self.run(bench, for_lesson=True)
-        if self.bench(bench)().chip == load_chip(cores=self.publication.cores):
+        device = self.bench(bench)()
+        if device.chip == load_chip(cores=self.publication.cores):
             return rows
         return [replace(row, measured_us=None) for row in rows]
 
 
 @cache
 def cpp_kernel(file: str, name: str, **defines: object) -> Mapping[Any, Callable[..., Profile]]:
-    """From kernels/FILE.asc. Its template arguments are part of `name`."""
+    """Loads a kernel from kernels/FILE.asc. Its template arguments are part of `name`."""
     kernel: Any = load(Path(__file__).with_name("kernels") / f"{file}.asc", name, defines=defines)
-    return cast(Mapping[Any, Callable[..., Profile]], kernel)  # by its launch
+    return cast(Mapping[Any, Callable[..., Profile]], kernel)  # `kernel[...]` gives a launch
 
 
 def template(name: str, *arguments: int) -> str:
+    """Spells a template's instance in C++: ("f", 4, True) gives `f<4, true>`."""
     return f"{name}<{', '.join(str(each).lower() for each in arguments)}>"
 
 
 def extrapolated(run: Callable[[int], Profile], small: int, size: int) -> Profile:
-    """For a size that is too large to run, from the counts at `small` and twice that."""
+    """Predicts a `size` that is too large to run, from the counts at `small` and twice that."""
     first, second = (run(n).analysis for n in (small, 2 * small))
     assert isinstance(first.work, SimtWork) and isinstance(second.work, SimtWork)
     counts = first.work.counts.toward(second.work.counts, size / small - 1)
@@ -105,16 +109,20 @@ def all_threads() -> int:
 
 @dataclass(frozen=True)
 class Lesson:
+    """What `histostory lab NAME` shows: the evidence, and then the moral."""
+
     rows: list[Row]
     evidence: Document
     moral: str
-    draw: Callable[[Path], None] | None = None  # its picture, if not the rows' times
+    draw: Callable[[Path], None] | None = None  # draws its plot; the default shows the rows' times
 
 
 def expect(actual: Any, wanted: Any, what: str, tolerance: float = 0) -> None:
-    if not (
-        np.allclose(actual, wanted, tolerance, 0) if tolerance else np.array_equal(actual, wanted)
-    ):
+    if tolerance:
+        is_right = np.allclose(actual, wanted, rtol=tolerance, atol=0)
+    else:
+        is_right = np.array_equal(actual, wanted)
+    if not is_right:
         raise KernelError("result", f"{what} is wrong")
 
 
@@ -130,7 +138,7 @@ def total(row: Row, count: Metric) -> float:
 
 
 def pipe_shares(*pipes: str) -> dict[str, Callable[[Row], str]]:
-    """Counters for `table`: the share of a block's time for which each pipe is busy."""
+    """Returns counters for `table`: the share of a block's time for which each pipe is busy."""
 
     def share(pipe: str, row: Row) -> str:
         return percent(getattr(row.profile, f"aiv_{pipe.lower()}_ratio"))
@@ -139,7 +147,7 @@ def pipe_shares(*pipes: str) -> dict[str, Callable[[Row], str]]:
 
 
 def table(rows: Sequence[Row], counters: Mapping[str, Callable[[Row], str]]) -> Table:
-    """Predicted beside measured, with the counters that tell the variants apart."""
+    """Shows predicted beside measured times, with the counters that tell the variants apart."""
     lines: list[list[Cell]] = [
         [
             row.name,

@@ -19,12 +19,13 @@ from histostory.labs.experiment import (
 from histostory.timing.profile import Profile
 
 _SLOTS = 1 << 20
-_LOAD = 0.9
-_PRESENT = 0.8
+_LOAD = 0.9  # the share of the slots that hold a key
+_PRESENT = 0.8  # the share of the queries whose key is in the table
 _VACANT = 0
 _LOCKED = -1
-_KEYS, _WORDS = 1 << 17, 4  # to insert, and in a slot
-_ODD = 0x1E3779B97F4A7C15
+_KEYS = 1 << 17  # keys to insert
+_WORDS = 4  # 64-bit words in a slot
+_ODD = 0x1E3779B97F4A7C15  # the multiplier of the inserts' hash
 _FIRST = np.uint64(0xFF51AFD7ED558CCD)
 _SECOND = np.uint64(0xC4CEB9FE1A85EC53)
 
@@ -56,14 +57,14 @@ def lookup(table: asc.Array, queries: asc.Array, slots: asc.Array, words: int, l
 
 
 @lru_cache(1)
-def _data() -> tuple[Array, Array, Array]:
-    """The keys by slot, the queries, and the slot of each."""
+def _lookup_data() -> tuple[Array, Array, Array]:
+    """Returns the table's key in each slot, the queries, and each query's slot or -1."""
     random = np.random.default_rng(0)
     keys = np.zeros(_SLOTS, np.uint64)
     new: Array
     for new in np.array_split(random.integers(1, 1 << 62, int(_SLOTS * _LOAD), np.uint64), 32):
         slot = _mixed(new) % _SLOTS
-        while len(new):
+        while len(new):  # linear probing, for a batch of keys at once
             is_free = keys[slot] == _VACANT
             keys[slot[is_free]] = new[is_free]
             lost = keys[slot] != new
@@ -76,7 +77,7 @@ def _data() -> tuple[Array, Array, Array]:
 
 
 def look_up(setup: Setup, bench: Bench) -> Profile:
-    (keys, queries, wanted) = _data()
+    keys, queries, wanted = _lookup_data()
     words = setup["record_bytes"] // 8
     table = np.zeros(_SLOTS * words, np.uint64)
     slots = np.zeros(_SLOTS, np.int32)
@@ -114,11 +115,12 @@ def insert(table: asc.Array, rows: asc.Array, keys: asc.Array, values: asc.Array
 
 
 def colliding_keys(n: int) -> Array:
-    """Rising keys for 2n slots. The last fifth find their slot taken, and the next one free."""
+    """Returns n rising keys for 2n slots. The last fifth collide, and find the next slot free."""
     slots = 2 * n
     homes = 2 * np.random.default_rng(0).permutation(n)
     homes[-(n // 5) :] = homes[: n // 5]
-    return homes * pow(_ODD, -1, slots) % slots + slots * np.arange(1, n + 1)
+    residues = homes * pow(_ODD, -1, slots) % slots  # the hash's inverse
+    return residues + slots * np.arange(1, n + 1)
 
 
 def _insert(setup: Setup, bench: Bench) -> Profile:
@@ -129,7 +131,8 @@ def _insert(setup: Setup, bench: Bench) -> Profile:
         table = np.zeros(slots * _WORDS, np.int64)
         rows = np.zeros((slots, setup["dim"]), "f4")
         profile = insert[64, 512, bench()](table, rows, keys, values, n)
-        expect(rows[np.argsort(table[::_WORDS])[n:]], values, "a row")
+        taken = np.argsort(table[::_WORDS])[n:]  # the slots with keys, in the keys' order
+        expect(rows[taken], values, "a row")
         return profile
 
     return extrapolated(run, _KEYS // 32, _KEYS)

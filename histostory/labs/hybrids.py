@@ -34,7 +34,8 @@ def _divide(setup: Setup, bench: Bench) -> Profile:
 
     def run(blocks: int, device: Device) -> Profile:
         x = np.random.default_rng(0).integers(0, 1 << 31, blocks * 2048, np.uint32)
-        profile = kernel[blocks, device](x, z := np.zeros_like(x), 7, len(x))
+        z = np.zeros_like(x)
+        profile = kernel[blocks, device](x, z, 7, len(x))
         expect(z, x // 7, "the quotient")
         return per_core(profile)
 
@@ -45,7 +46,8 @@ def _transpose(setup: Setup, bench: Bench) -> Profile:
     kernel = cpp_kernel("transpose", setup["kernel"])
     side = 1024
     x = np.arange(side * side, dtype=np.float32).reshape(side, side)
-    profile: Profile = kernel[setup["blocks"], bench()](x, z := np.zeros_like(x), side)
+    z = np.zeros_like(x)
+    profile: Profile = kernel[setup["blocks"], bench()](x, z, side)
     expect(z, x.T, "the matrix")
     return profile
 

@@ -25,9 +25,9 @@ from histostory.report.rows import Row
 from histostory.timing.counts import Metric
 from histostory.timing.profile import Profile
 
-_SOURCE = 2_100_000
+_SOURCE = 2_100_000  # elements to gather from
 _SAMPLE_GRID = 576  # larger grids of empty blocks are scaled from this one and twice it
-_WARM = 288 * 2048  # gathers, after which L2 holds the whole source
+_WARM = 288 * 2048  # after so many gathers L2 holds the whole source
 
 
 @asc.kernel(launch_bounds=2048)
@@ -63,41 +63,42 @@ def gather_part(source: asc.Array, index: asc.Array, out: asc.Array, size: int, 
         fetch(source, index, out, size, i)
 
 
-def _gathered(launch: Callable[..., Profile], size: int, n: int) -> Profile:
+def _run_gather(launch: Callable[..., Profile], size: int, n: int) -> Profile:
     random = np.random.default_rng(0)
     source = random.random(size, np.float32)
     index = random.integers(0, size, n, np.uint32)
-    profile = launch(source, index, out := np.zeros(n, np.float32), size, n)
+    out = np.zeros(n, np.float32)
+    profile = launch(source, index, out, size, n)
     expect(out, source[index], "the gather")
     return profile
 
 
 def _launch(setup: Setup, bench: Bench) -> Profile:
-    shape = setup["grid"], setup["block"], bench()
-    if "size" not in setup and setup["grid"] > 2 * _SAMPLE_GRID:
-        return scaled(
-            lambda n, on: empty[n, setup["block"], on](), bench(), _SAMPLE_GRID, setup["grid"]
-        )
+    grid = setup["grid"]
+    block = setup["block"]
+    if "size" not in setup and grid > 2 * _SAMPLE_GRID:
+        return scaled(lambda n, device: empty[n, block, device](), bench(), _SAMPLE_GRID, grid)
     if "size" not in setup:
-        return empty[shape]()
-    run = partial(_gathered, (gather if setup.get("loop", True) else gather_one)[shape], _SOURCE)
+        return empty[grid, block, bench()]()
+    kernel = gather if setup.get("loop", True) else gather_one
+    run = partial(_run_gather, kernel[grid, block, bench()], _SOURCE)
     if setup["size"] > _SOURCE:
         return extrapolated(run, _WARM, setup["size"])
     return run(setup["size"])
 
 
-def _in_parts(setup: Setup, bench: Bench) -> Profile:
-    return _gathered(gather_part[setup["grid"], 2048, bench()], 1_100_000, setup["size"])
+def _gather_in_parts(setup: Setup, bench: Bench) -> Profile:
+    return _run_gather(gather_part[setup["grid"], 2048, bench()], 1_100_000, setup["size"])
 
 
-def _from_a_small_table(setup: Setup, bench: Bench) -> Profile:
-    return _gathered(gather_one[64, 1024, bench()], 8192, 65536)
+def _gather_from_a_small_table(setup: Setup, bench: Bench) -> Profile:
+    return _run_gather(gather_one[64, 1024, bench()], 8192, 65536)
 
 
 EXPERIMENTS = (
     Experiment.named("grid_dim_config", _launch),
-    Experiment.named("simt_grid_config_pure", _in_parts),
-    Experiment.named("simt_gather_with_ub", _from_a_small_table),
+    Experiment.named("simt_grid_config_pure", _gather_in_parts),
+    Experiment.named("simt_gather_with_ub", _gather_from_a_small_table),
 )
 
 
@@ -105,12 +106,12 @@ def lesson(bench: Bench) -> Lesson:
     rows = EXPERIMENTS[0].lesson_rows(bench)
     cores = EXPERIMENTS[0].bench(bench)().cores
 
-    def busy(row: Row) -> int:
+    def cores_used(row: Row) -> int:
         return min(cores, work_of(row).counts.geometry.blocks)
 
     counters = {
-        "Cores\nused": lambda row: str(busy(row)),
-        "Sectors\nper core": lambda row: f"{total(row, Metric.L2_READS) / busy(row):.0f}",
+        "Cores\nused": lambda row: str(cores_used(row)),
+        "Sectors\nper core": lambda row: f"{total(row, Metric.L2_READS) / cores_used(row):.0f}",
     }
     return Lesson(
         rows,

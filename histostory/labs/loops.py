@@ -26,6 +26,7 @@ def _turns(setup: Setup, bench: Bench) -> Profile:
     a, r, out = np.random.default_rng(0).integers(0, 1 << 32, (3, 131059), np.uint32)
     kernel = cpp_kernel("turns", template("turns", setup["kept"]))
     profile = kernel[64, bench()](a, r, out, len(a))
+    # This repeats the arithmetic of kernels/turns.asc: eight rotations of a hashed value.
     m = ((r ^ np.arange(len(a), dtype=np.uint32) * 0x9E3779B9) & 0xFFFF) + 1
     v = (a ^ m * 0x85EBCA6B) + 0xC2B2AE35
     terms = [(v << p + 1 | v >> 31 - p) ^ (m + p * 0x27D4EB2D % 2**32) for p in range(8)]
@@ -38,8 +39,9 @@ def _row_shares(setup: Setup, bench: Bench) -> Profile:
     x = np.random.default_rng(0).integers(1, 100, (64, 8192), np.uint32)
     sums = np.zeros(64, np.uint32)
     y = np.zeros_like(x)
-    how = setup["block"], setup.get("padded", False), width * setup.get("constant", 0)
-    profile = cpp_kernel("row_shares", template("shares", *how))[64, bench()](x, sums, y, width)
+    constant_width = width if setup.get("constant") else 0
+    name = template("shares", setup["block"], setup.get("padded", False), constant_width)
+    profile = cpp_kernel("row_shares", name)[64, bench()](x, sums, y, width)
     rows = x[:, :width]
     expect(sums, rows.sum(axis=1), "a row's sum")
     expect(y[:, :width], rows * 1000000 // sums[:, None], "a share")

@@ -36,11 +36,13 @@ def scale(a: asc.Array, b: asc.Array) -> None:
     a[global_thread()] = 2 * b[global_thread()]
 
 
-_KERNELS = {"store": (store, 8), "load": (load, 8), "scale": (scale, 16)}  # bytes for a thread
+# Each kernel comes with the bytes that one thread moves.
+_KERNELS = {"store": (store, 8), "load": (load, 8), "scale": (scale, 16)}
 
 
 def _stream(name: str, threads: int, blocks: int, device: Device) -> Profile:
-    """Two and four rounds of blocks give the time of each further one."""
+    """Predicts the whole stream, by extrapolating from two and from four waves of blocks."""
+    # Unused shared memory keeps an SM from holding more than `blocks`.
     kernel = _KERNELS[name][0].with_dynamic_ub(SHARED_PER_SM // blocks - SHARED_RESERVED)
     at_once = device.cores * blocks
     profiles = []
@@ -50,35 +52,36 @@ def _stream(name: str, threads: int, blocks: int, device: Device) -> Profile:
         profiles.append(kernel[grid, threads, device](a, b))
         expect(a, np.full(len(a), 0 if name == "load" else 6), "the stream")
     short, long = profiles
-    more = (
-        (_ELEMENTS / threads / at_once - 4)
-        / 2
-        * (1 - short.task_duration_us / long.task_duration_us)
-    )
+    further_waves = _ELEMENTS / threads / at_once - 4
+    two_waves = 1 - short.task_duration_us / long.task_duration_us  # as a share of `long`
+    growth = further_waves / 2 * two_waves
     keys = "task_duration_us", "task_duration_low_us", "task_duration_high_us"
-    return replace(long, **{key: getattr(long, key) * (1 + more) for key in keys})
+    return replace(long, **{key: getattr(long, key) * (1 + growth) for key in keys})
 
 
 def streams(device: Device) -> list[Row]:
     published = tomli.loads((PUBLISHED / "gpu_stream.toml").read_text("utf-8"))
     rows = []
-    most = device.chip.gm_gb_per_s
+    peak = device.chip.gm_gb_per_s
     is_published = device.chip == load_chip(CHIP)
     for name, (_, moved) in _KERNELS.items():
         for (threads, blocks), rate in zip(published["shapes"], published[name]):
             profile = _stream(name, threads, blocks, device)
-            size = moved * _ELEMENTS / 1000
+            kilobytes = moved * _ELEMENTS / 1000  # 1 kB/µs is 1 GB/s
             measured = rate if is_published else None
             row = replace(
-                Row.of(profile), name=f"{name}, {threads} × {blocks}", grid=_ELEMENTS // threads
+                Row.of(profile),
+                name=f"{name}, {threads} × {blocks}",
+                grid=_ELEMENTS // threads,
+                measured_us=kilobytes / measured if measured else None,
             )
             rows.append(
-                replace(row, measured_us=measured and size / measured).adding(
+                row.adding(
                     experiment="gpu_stream",
                     source=published["source"],
-                    gb_per_s=size / profile.task_duration_us,
-                    low_gb_per_s=min(most, size / profile.task_duration_high_us),
-                    high_gb_per_s=min(most, size / profile.task_duration_low_us),
+                    gb_per_s=kilobytes / profile.task_duration_us,
+                    low_gb_per_s=min(peak, kilobytes / profile.task_duration_high_us),
+                    high_gb_per_s=min(peak, kilobytes / profile.task_duration_low_us),
                     measured_gb_per_s=measured,
                 )
             )
@@ -90,19 +93,21 @@ def bandwidths(rows: list[Row]) -> Table:
     for row in rows:
         assert row.profile
         profile = row.profile
-        ours = row.extras["gb_per_s"]
-        theirs = row.extras["measured_gb_per_s"]
+        predicted = row.extras["gb_per_s"]
+        measured = row.extras["measured_gb_per_s"]
         spread = f"{row.extras['low_gb_per_s']:.0f}-{row.extras['high_gb_per_s']:.0f}"
-        against = [str(theirs), percent(ours / theirs - 1, signed=True)] if theirs else [ABSENT] * 2
+        comparison = [ABSENT, ABSENT]
+        if measured:
+            comparison = [str(measured), percent(predicted / measured - 1, signed=True)]
         lines.append(
             [
                 row.name,
                 percent(profile.occupancy),
                 profile.limited_by,
-                *against,
-                f"{ours:.0f}",
+                *comparison,
+                f"{predicted:.0f}",
                 spread,
-                Bar(ours / profile.analysis.chip.gm_gb_per_s, 6),
+                Bar(predicted / profile.analysis.chip.gm_gb_per_s, 6),
             ]
         )
     headers = [
@@ -116,7 +121,8 @@ def bandwidths(rows: list[Row]) -> Table:
 
 
 def lesson(bench: Bench) -> Lesson:
-    rows = streams(device := bench())
+    device = bench()
+    rows = streams(device)
     text = "Each thread handles one 8 B element of 2²⁸ and ends, on memory of "
     evidence: Document = [Line(f"{text}{device.chip.gm_gb_per_s:g} GB/s."), bandwidths(rows)]
     return Lesson(

@@ -1,4 +1,4 @@
-"""The kernels of the microbenchmarks. The first ones make `n` passes."""
+"""The kernels of the microbenchmarks. Those with `(memory, n)` run their loop `n` times."""
 
 import math
 from functools import cache
@@ -194,6 +194,9 @@ def first_stores(count: int) -> Any:
             memory[asc.laneid() * lane + k * step] = 1
 
     return stores
+
+
+# The rest are timed as whole calls.
 
 
 @asc.kernel

@@ -1,4 +1,4 @@
-"""Microbenchmarks of one core. Each is the time that one launch takes longer than another."""
+"""Microbenchmarks of one core. Most are the time that one launch takes longer than another."""
 
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -15,6 +15,7 @@ from histostory.runtime.device import Device
 from histostory.timing.profile import Profile, Work
 
 _PASSES = 16
+_OPERATIONS = 8 * 32  # a warp's lane operations in one iteration of `eightfold`
 
 
 class Microbenchmark(NamedTuple):
@@ -22,13 +23,14 @@ class Microbenchmark(NamedTuple):
     name: str
     measured_ns: float
     longer: Work
-    shorter: Work | None
-    times: int = 1  # that the measured thing happens between the two
-    figure: str = "aiv_vec_time_us"
+    shorter: Work | None  # None if the whole of `longer` is measured
+    times: int = 1  # how many more times the measured thing happens in `longer`
+    figure: str = "aiv_vec_time_us"  # the attribute of a Profile that is compared
 
     def predicted_ns(self, chip: Chip) -> float:
-        before = getattr(self.shorter.predict(chip), self.figure) if self.shorter else 0
-        return float(1000 * (getattr(self.longer.predict(chip), self.figure) - before) / self.times)
+        shorter_us = getattr(self.shorter.predict(chip), self.figure) if self.shorter else 0
+        longer_us = getattr(self.longer.predict(chip), self.figure)
+        return float(1000 * (longer_us - shorter_us) / self.times)
 
 
 @cache
@@ -43,6 +45,7 @@ def probes() -> list[Microbenchmark]:
 def _slope(
     name: str, warps: int, ns: float, kernel: Any, *args: Any, group: str = ""
 ) -> Microbenchmark:
+    """Measures one iteration of a kernel's loop, from two launches with different counts."""
     memory = np.ones(32 * warps * 16 * _PASSES, np.float32)
     launch: Callable[..., Profile] = kernel[1, 32 * warps]
     longer, shorter = (launch(memory, n, *args).analysis.work for n in (2 * _PASSES, _PASSES))
@@ -53,14 +56,15 @@ def _rates() -> Iterator[Microbenchmark]:
     published = _published()
     for name, rates in published["arithmetic"].items():
         for warps, rate in zip(published["warps"], rates):
-            yield _slope(name, warps, 256 * warps / rate, kernels.eightfold, kernels.STEPS[name])
+            ns = _OPERATIONS * warps / rate
+            yield _slope(name, warps, ns, kernels.eightfold, kernels.STEPS[name])
     for name, rate in published["at_32_warps"].items():
-        step = kernels.STEPS[name]
-        yield _slope(name, 32, 256 * 32 / rate, kernels.eightfold, step, group="other arithmetic")
+        ns = _OPERATIONS * 32 / rate
+        yield _slope(name, 32, ns, kernels.eightfold, kernels.STEPS[name], group="other arithmetic")
     for name, rates in published["accesses"].items():
         for warps, rate in zip(published["warps"], rates):
-            each = 4 if name == "shuffle" else 8
-            yield _slope(name, warps, each * warps / rate, getattr(kernels, name))
+            instructions = 4 if name == "shuffle" else 8  # in one iteration
+            yield _slope(name, warps, instructions * warps / rate, getattr(kernels, name))
     for name in "dependent_shuffle", "stack_load":
         yield _slope(name, 1, published["passes"][name], getattr(kernels, name), group="latency")
     for tests, ns in enumerate(published["passes"]["ring"]):
@@ -83,7 +87,7 @@ def _first_accesses() -> Iterator[Microbenchmark]:
 
 
 def _calls() -> Iterator[Microbenchmark]:
-    device = Device(checks=False)  # a copy has filled their UB
+    device = Device(checks=False)  # they read UB that, on the chip, a copy has filled
     launches = {
         "empty": [kernels.empty[1, threads]() for threads in (512, 1024)],
         "modulo": [kernels.modulo[1, 1024, device](*steps, 8192) for steps in ((8, 1), (1, 1024))],
@@ -96,7 +100,8 @@ def _calls() -> Iterator[Microbenchmark]:
 
 
 def _banks() -> Iterator[Microbenchmark]:
-    for stride, cycles, without, loading in transpose.bank_probes(device := Device()):
+    device = Device()
+    for stride, cycles, without, loading in transpose.bank_probes(device):
         ns = cycles / device.chip.cycles(1)
         yield Microbenchmark(
             "bank conflicts", f"stride {stride}", ns, loading.analysis.work, without.analysis.work
@@ -104,6 +109,7 @@ def _banks() -> Iterator[Microbenchmark]:
 
 
 def _dispatch() -> Microbenchmark:
+    """Measures what one more block costs a launch, from grids that are 32 blocks apart."""
     longer, shorter = (kernels.empty[blocks, 32]().analysis.work for blocks in (48, 16))
     ns = _published()["calls"]["block"]
     return Microbenchmark("dispatch", "one more block", ns, longer, shorter, 32, "task_duration_us")

@@ -27,11 +27,11 @@ def _small_angles(setup: Setup, bench: Bench) -> Profile:
 def _four_elements(setup: Setup, bench: Bench) -> Profile:
     x, y, z = np.random.default_rng(0).random((3, 64 * 8192), np.float32)
     wanted = z + (x + y) if setup["updates"] else x + y
-    how = setup["by_grid"], setup["loads_first"], setup["updates"]
+    flags = setup["by_grid"], setup["loads_first"], setup["updates"]
     if setup["in_a_call"]:
-        launch = cpp_kernel("registers", template("four_in_a_call", *how))[64, bench()]
+        launch = cpp_kernel("registers", template("four_in_a_call", *flags))[64, bench()]
     else:
-        launch = cpp_kernel("registers", template("four", *how))[64, 2048, bench()]
+        launch = cpp_kernel("registers", template("four", *flags))[64, 2048, bench()]
     profile: Profile = launch(x, y, z)
     expect(z, wanted, "the sum")
     return profile

@@ -137,7 +137,7 @@ def _launch(setup: Setup, bench: Bench) -> Profile:
     block = tuple(setup["block"])
     kernel = _KERNELS[setup["kernel"]].with_launch_bounds(int(np.prod(block)))
     options = {"columns": setup["columns"]} if "columns" in setup else {}
-    grid = tuple(np.ravel(setup["grid"]).tolist())
+    grid = tuple(np.ravel(setup["grid"]).tolist())  # from a number or a list
     profile = kernel[grid, block, bench()](source, out, _SIDE, _SIDE, **options)
     wanted = source if "copy" in setup["kernel"] else source.reshape(_SIDE, _SIDE).T.ravel()
     expect(out, wanted, "the matrix")
@@ -161,7 +161,7 @@ def strided_loads(out: Array, stride: int, loads: bool) -> None:
 
 
 def bank_probes(device: Device) -> Iterator[tuple[int, int, Profile, Profile]]:
-    """For each stride: the measured cycles, and the launches without and with the loads."""
+    """Yields each stride, its measured cycles, and the profiles without and with the loads."""
     published = EXPERIMENTS[0].publication.extras["bank_conflict"]
     out = np.zeros(32, np.float32)
     for stride, cycles in zip(published["strides"], published["cycles"]):
@@ -184,10 +184,10 @@ def lesson(bench: Bench) -> Lesson:
     banks = []
     for stride, measured, without, loading in bank_probes(bench()):
         cycles = loading.aiv_total_cycles - without.aiv_total_cycles
-        against = [str(measured), percent(cycles / measured - 1, signed=True)]
-        banks.append(
-            [str(stride), *(against if rows[0].measured_us else [ABSENT] * 2), str(cycles)]
-        )
+        comparison = [ABSENT, ABSENT]
+        if rows[0].measured_us:  # so this is the chip that was measured
+            comparison = [str(measured), percent(cycles / measured - 1, signed=True)]
+        banks.append([str(stride), *comparison, str(cycles)])
     return Lesson(
         rows,
         [

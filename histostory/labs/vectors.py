@@ -10,13 +10,16 @@ from histostory.labs.experiment import Bench, Experiment, Setup, cpp_kernel, exp
 from histostory.runtime.device import Device
 from histostory.timing.profile import Profile
 
-_BLOCKS, _COLUMNS = 64, 8192  # of GELU. Two blocks share each row.
-_ROWS_RUN, _ROWS_PUBLISHED = 4, 256  # of each block
+# GELU's sizes. Two blocks share each row, and the rows are counted for one block.
+_BLOCKS = 64
+_COLUMNS = 8192
+_ROWS_RUN = 4
+_ROWS_PUBLISHED = 256
 
 
 @cache
 def _activations(has_bell: bool) -> tuple[Array, Array]:
-    """A row and its result. Its length is odd, so that repeating it gives rows that differ."""
+    """Returns inputs and their results. They are one longer than a row, so repeated rows differ."""
     x = np.random.default_rng(0).uniform(-3, 3, _COLUMNS + 1)
     y = x / (1 + np.exp(-1.595769 * (x + 0.044715 * x**3)))
     if has_bell:
@@ -59,7 +62,8 @@ def _long_division(setup: Setup, bench: Bench) -> Profile:
     z = np.zeros_like(x)
     # The checks would stop the pairs, whose stores overlap as the measured ones do.
     device = bench(checks=False) if pairs else bench()
-    profile: Profile = cpp_kernel("long_division", f"divide<{int(pairs)}>")[1, device](x, y, z)
+    kernel = cpp_kernel("long_division", f"divide<{int(pairs)}>")
+    profile: Profile = kernel[1, device](x, y, z)
     expect(z, x // y, "the quotient")
     return profile
 
