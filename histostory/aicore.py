@@ -31,12 +31,12 @@ def kernel(body: Callable[..., None], /) -> SerialKernel:
 
 
 def block_idx() -> int:
-    """GetBlockIdx."""
+    """GetBlockIdx: this block's number, from 0."""
     return current_block().core.block
 
 
 def block_num() -> int:
-    """GetBlockNum."""
+    """GetBlockNum: the number of blocks in the launch."""
     return current_block().core.launch.blocks
 
 

@@ -104,7 +104,7 @@ else:
     float32 = np.float32
 
     def __getattr__(name: str) -> object:
-        """ml_dtypes' types. Without that package, a stand-in says how to install it when used."""
+        """Gives ml_dtypes' types, or without that package a stand-in that asks for it when used."""
         for kind in (types.BFLOAT16, *types.FLOAT8):
             if kind.name == name:
                 try:
@@ -155,7 +155,7 @@ def threadfence() -> None:
 
 @_builtin
 def threadfence_block() -> None:
-    """The same within the block. It is no barrier."""
+    """Make this thread's writes visible to its block before its later ones. It is no barrier."""
 
 
 @_builtin
@@ -170,12 +170,12 @@ def atomic_sub(element: _N, value: _N) -> _N:
 
 @_builtin
 def atomic_min(element: _N, value: _N) -> _N:
-    """Keep the smaller of the two."""
+    """Replace an element with `value` if that is smaller."""
 
 
 @_builtin
 def atomic_max(element: _N, value: _N) -> _N:
-    """Keep the larger of the two."""
+    """Replace an element with `value` if that is larger."""
 
 
 @_builtin
@@ -190,17 +190,17 @@ def atomic_cas(element: _N, expected: _N, new: _N) -> _N:
 
 @_builtin
 def atomic_and(element: int, value: int) -> int:
-    """Bitwise and."""
+    """Replace an element with `element & value`."""
 
 
 @_builtin
 def atomic_or(element: int, value: int) -> int:
-    """Bitwise or."""
+    """Replace an element with `element | value`."""
 
 
 @_builtin
 def atomic_xor(element: int, value: int) -> int:
-    """Bitwise exclusive or."""
+    """Replace an element with `element ^ value`."""
 
 
 @_builtin
@@ -210,7 +210,7 @@ def atomic_inc(element: int, limit: int) -> int:
 
 @_builtin
 def atomic_dec(element: int, limit: int) -> int:
-    """Take 1 from an unsigned element, or make it the limit if it is 0 or above that."""
+    """Take 1 from an unsigned element, or make it the limit if it is 0 or above the limit."""
 
 
 @_builtin
@@ -245,7 +245,7 @@ def dcci_entire(array: Array) -> None:
 
 @_builtin
 def laneid() -> int:
-    """This thread's place in its warp, 0 to 31."""
+    """This thread's index in its warp, 0 to 31."""
 
 
 @_builtin
@@ -270,17 +270,17 @@ def shfl_xor(v: _N, lane_mask: int, width: int = WARP) -> _N:
 
 @_builtin
 def ballot(predicate: float) -> int:
-    """A uint32 with a bit for each active lane in which it holds."""
+    """A uint32 with a bit for each active lane in which the predicate holds."""
 
 
 @_builtin
 def all(predicate: float) -> bool:
-    """Whether it holds in every active lane."""
+    """Whether the predicate holds in every active lane."""
 
 
 @_builtin
 def any(predicate: float) -> bool:
-    """Whether it holds in some active lane."""
+    """Whether the predicate holds in some active lane."""
 
 
 @_builtin
@@ -295,12 +295,12 @@ def reduce_add(v: _N) -> _N:
 
 @_builtin
 def reduce_min(v: _N) -> _N:
-    """The least over the active lanes."""
+    """The minimum over the active lanes."""
 
 
 @_builtin
 def reduce_max(v: _N) -> _N:
-    """The greatest over the active lanes."""
+    """The maximum over the active lanes."""
 
 
 @_builtin
@@ -310,7 +310,7 @@ def popc(v: int) -> int:
 
 @_builtin
 def ffs(v: int) -> int:
-    """The lowest set bit, counting from 1; 0 if there is none."""
+    """The position of the lowest set bit, counting from 1; 0 if there is none."""
 
 
 @_builtin

@@ -7,12 +7,11 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+# Control characters, lone surrogates, and the characters that change the direction of text.
 _CONTROL = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]"
-)  # and those of direction
-
-
-_MOST_VARIABLES = 24  # in a message; those that were declared last
+)
+_MOST_VARIABLES = 24  # a message shows only so many, those that were declared last
 
 
 class Position(NamedTuple):
@@ -56,8 +55,8 @@ class KernelError(Exception):
         self.notes = list(notes)
         self.remedy = remedy
         self.variables: dict[str, Any] = {}  # of the thread at fault, by the source's names
-        self.is_found_afterwards = False
-        self.element: str | None = None  # the first that is wrong, in a result
+        self.is_found_afterwards = False  # whether it was found in a log, after the launch had run
+        self.element: str | None = None  # the first wrong element, if a result is wrong
 
     @property
     def file(self) -> str | None:
@@ -72,21 +71,21 @@ class KernelError(Exception):
         if self.where:
             lines.append(str(self.where))
         lines += self.notes
-        if numbers := [f"{name} = {value}" for name, value in _numbers_in(self.variables)]:
-            more = ["…"] * (len(numbers) > _MOST_VARIABLES)
-            lines.append(f"Variables: {', '.join(more + numbers[-_MOST_VARIABLES:])}")
+        numbers = [f"{name} = {value}" for name, value in _numbers_in(self.variables)]
+        if len(numbers) > _MOST_VARIABLES:
+            numbers = ["…", *numbers[-_MOST_VARIABLES:]]
+        if numbers:
+            lines.append(f"Variables: {', '.join(numbers)}")
         if self.remedy:
             lines.append(f"Remedy: {self.remedy}")
         return "\n  ".join(lines)
 
 
 def _numbers_in(variables: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    """With the members of `this` among them. What is undefined is `?`."""
-    members = variables.get("this")
-    for name, value in (
-        *(members.items() if isinstance(members, dict) else ()),
-        *variables.items(),
-    ):
+    """Yields the numbers among the members of `this` and the variables. An undefined one is `?`."""
+    this = variables.get("this")
+    members = this if isinstance(this, dict) else {}
+    for name, value in (*members.items(), *variables.items()):
         if value is None or isinstance(value, int | float):
             yield name, "?" if value is None else value
 
@@ -150,11 +149,11 @@ def plural(count: int, noun: str) -> str:
 
 
 def suggestion(name: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
-    """The end of a message about a misspelt name: the nearest of `choices`, if one is near."""
+    """Returns "; did you mean ...?" with the nearest of `choices`, or "" if none is near."""
     nearest = difflib.get_close_matches(name, list(choices), 1, cutoff)
     return f"; did you mean `{nearest[0]}`?" if nearest else ""
 
 
 def printable(text: str) -> str:
-    """With control characters spelt out, so that a user's text cannot drive the terminal."""
+    """Escapes control characters, so that a user's text cannot drive the terminal."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)

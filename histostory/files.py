@@ -17,7 +17,7 @@ _LONGEST_TEXT = 16 << 20
 
 @contextmanager
 def os_errors(path: Path, action: str) -> Iterator[None]:
-    """Turn the system's refusal into an error that names the file."""
+    """Turns the system's refusal into an error that names the file."""
     try:
         yield
     except BrokenPipeError:
@@ -27,7 +27,7 @@ def os_errors(path: Path, action: str) -> Iterator[None]:
 
 
 def size_of(path: Path) -> int:
-    """The size of what must be an ordinary file."""
+    """Returns the size of an ordinary file, and refuses anything else."""
     with os_errors(path, "read"):
         status = path.stat()
     if not stat.S_ISREG(status.st_mode):
@@ -37,20 +37,21 @@ def size_of(path: Path) -> int:
 
 
 def read_text(path: Path, legacy: str | None = None) -> str:
-    """UTF-8, or UTF-16 by its byte-order mark; else the `legacy` encoding, if there is one."""
+    """Reads UTF-8, or UTF-16 with a byte-order mark. If that fails, it tries `legacy`."""
     if size_of(path) > _LONGEST_TEXT:
         raise InputError(f"{path} is above {_LONGEST_TEXT >> 20} MiB, too large for this purpose")
     with os_errors(path, "read"):
         data = path.read_bytes()
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    for encoding in filter(None, ("utf-16" if wide else "utf-8-sig", legacy)):
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    unicode = "utf-16" if is_utf16 else "utf-8-sig"
+    for encoding in filter(None, (unicode, legacy)):
         with suppress(UnicodeDecodeError, LookupError):
             return data.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
     raise InputError(f"{path} is not text in UTF-8 or UTF-16")
 
 
 def check_writable(path: Path) -> None:
-    """Refuse before long work what `write_all` would refuse after it."""
+    """Refuses before long work what `write_all` would refuse after it."""
     with os_errors(path, "write"):
         if path.is_dir():
             raise InputError(f"cannot write {path}: it is a folder")
@@ -62,7 +63,7 @@ def check_writable(path: Path) -> None:
 
 
 def write_all(contents: Mapping[Path, bytes | memoryview]) -> None:
-    """Write every file or none: each is made aside, then all are swapped in."""
+    """Writes every file or none: each is staged in a folder beside it, then all are swapped in."""
     for path in contents:
         check_writable(path)
     with ExitStack() as cleanup, ExitStack() as undo:
@@ -74,17 +75,18 @@ def write_all(contents: Mapping[Path, bytes | memoryview]) -> None:
                     continue
                 target = path.resolve()
                 target.parent.mkdir(parents=True, exist_ok=True)
-                aside = staged[target] = target.with_name(f".writing-{uuid.uuid4().hex}")
-                for _ in range(2):  # a signal may cut the first short
+                aside = target.with_name(f".writing-{uuid.uuid4().hex}")
+                staged[target] = aside
+                for _ in range(2):  # a signal may cut the first removal short
                     cleanup.callback(shutil.rmtree, aside, ignore_errors=True)
                 aside.mkdir()
                 (aside / "new").write_bytes(data)
         if len(staged) > 1:
-            cleanup.enter_context(_alone_in(os.path.commonpath(list(staged))))
+            cleanup.enter_context(_folder_lock(os.path.commonpath(list(staged))))
         for path, aside in staged.items():
             with os_errors(path, "write"):
-                undo.callback(_put_back, path, aside)
-                if path.exists():  # and it goes on existing, for whoever else is looking
+                undo.callback(_roll_back, path, aside)
+                if path.exists():  # it is copied, not moved, so that readers never find it missing
                     shutil.copymode(path, aside / "new")
                     shutil.copy2(path, aside / "old")
                 (aside / "new").replace(path)
@@ -92,20 +94,21 @@ def write_all(contents: Mapping[Path, bytes | memoryview]) -> None:
 
 
 @contextmanager
-def _alone_in(folder: str) -> Iterator[None]:
-    """So that two writers of one set of files do not leave a mixture. Windows has no such lock."""
+def _folder_lock(folder: str) -> Iterator[None]:
+    """Keeps two writers of one set of files from leaving a mixture. Windows has no such lock."""
     with ExitStack() as stack:
         if sys.platform != "win32":
             import fcntl
 
-            with suppress(OSError):  # nor have some network drives
-                stack.callback(os.close, handle := os.open(folder, os.O_RDONLY))
+            with suppress(OSError):  # some network drives cannot lock either
+                handle = os.open(folder, os.O_RDONLY)
+                stack.callback(os.close, handle)
                 fcntl.flock(handle, fcntl.LOCK_EX)
         yield
 
 
-def _put_back(path: Path, aside: Path) -> None:
-    if (aside / "new").exists():
+def _roll_back(path: Path, aside: Path) -> None:
+    if (aside / "new").exists():  # it was never swapped in
         return
     if (aside / "old").exists():
         (aside / "old").replace(path)

@@ -15,12 +15,12 @@ def syncwarp() -> None:
 
 @_builtin
 def cluster_rank() -> int:
-    """This block's place in its cluster."""
+    """This block's index in its cluster."""
 
 
 @_builtin
 def cluster_size() -> int:
-    """The blocks in a cluster, as `kernel.with_cluster(n)` sets it."""
+    """The number of blocks in a cluster, as `kernel.with_cluster(n)` sets it."""
 
 
 @_builtin
@@ -30,4 +30,4 @@ def cluster_sync() -> None:
 
 @_builtin
 def cluster_map(array: Array, rank: int) -> Array:
-    """That block's copy of a UB array. A `cluster_sync()` must come before and after its use."""
+    """Block `rank`'s copy of a UB array. A `cluster_sync()` must come before and after its use."""
