@@ -14,32 +14,32 @@ class CopyLine(NamedTuple):
     """The copies that a line gives to one pipe, over all blocks."""
 
     where: Position
-    pipe: str  # as for `bound`
+    pipe: str  # named as in `Profile.bound`
     copies: int
     total_bytes: int
-    sizes: tuple[int, int]  # the fewest and the most bytes in one
-    rows: tuple[int, int]  # likewise
+    sizes: tuple[int, int]  # the fewest and the most bytes in one copy
+    rows: tuple[int, int]  # the fewest and the most rows in one copy
     gb_per_s: float | None  # of block 0 while its pipe works on them; None if it makes none
 
 
 def copy_lines(record: BlockRecord, spans: Sequence[PipeSpan]) -> list[CopyLine]:
-    """In the order of the source. `spans` are block 0's operations."""
-    made: dict[tuple[Position, str], Counter[Transfer]] = defaultdict(Counter)
+    """Returns the lines that copy, in source order. `spans` are block 0's operations."""
+    by_line: dict[tuple[Position, str], Counter[Transfer]] = defaultdict(Counter)
     in_block_0 = Counter[tuple[Position, str]]()  # bytes
     for group in record.groups:
         for step in record.traces[group[0]].steps:
             if isinstance(step, Operation) and isinstance(step.cost, Transfer):
                 line = step.where, PIPE_TITLES[step.pipe].lower()
-                made[line][step.cost] += len(group)
+                by_line[line][step.cost] += len(group)
                 if group[0] == 0:
                     in_block_0[line] += step.cost.size
     times = _times_us(spans)
-    found = []
-    for (where, pipe), copies in sorted(made.items()):
+    lines = []
+    for (where, pipe), copies in sorted(by_line.items()):
         sizes = [each.size for each in copies]
         rows = [each.rows for each in copies]
         time = times.get((where.file, where.line, pipe))
-        found.append(
+        lines.append(
             CopyLine(
                 where,
                 pipe,
@@ -50,11 +50,11 @@ def copy_lines(record: BlockRecord, spans: Sequence[PipeSpan]) -> list[CopyLine]
                 in_block_0[where, pipe] / time / 1000 if time else None,
             )
         )
-    return found
+    return lines
 
 
 def _times_us(spans: Sequence[PipeSpan]) -> dict[tuple[str, int, str], float]:
-    """By file, line and pipe. Time in which two copies of a pipe overlap goes to the earlier."""
+    """Returns the busy time by file, line and pipe. An overlap counts for the earlier copy."""
     times: dict[tuple[str, int, str], float] = defaultdict(float)
     counted_to: dict[str, float] = defaultdict(float)
     for span in sorted(spans, key=lambda each: each.start_us):

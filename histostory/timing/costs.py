@@ -14,7 +14,7 @@ from histostory.timing.registers import Registers
 # The vendor's sincos_compute sample spills 8 words and does 2 more loads per iteration.
 _RELOADS_PER_ITERATION = 2 / 8
 _WRITES = [Metric.GM_WRITES, Metric.GM_REWRITES]
-_AN_ACCESS = Metric.PLAIN, Metric.ACCESSES, Metric.CACHE_TRANSFERS
+_PER_ACCESS = Metric.PLAIN, Metric.ACCESSES, Metric.CACHE_TRANSFERS
 
 
 class Station(IntEnum):
@@ -37,17 +37,17 @@ class Station(IntEnum):
     MEMORY_DELAY = auto()
 
 
-_Rows: TypeAlias = dict[Metric, dict[Station, float]]
+_CostRows: TypeAlias = dict[Metric, dict[Station, float]]
 QUEUES = int(Station.ALU_DELAY)
-# The server of each queue: atomics take UB, as loads and stores do.
+# [queue] -> server. UB and UB_ATOMICS share one, and every other queue has its own.
 SERVER = np.array([0, 1, 2, 2, 3, 4, 5, 6, 7, 8, 9])
 
 
 def cost_table(counts: Counts, registers: Registers, chip: Chip) -> Array:
-    """[metric, place]. L2 and GM are at the whole chip's bandwidth."""
+    """Returns [metric, station]: one event's cycles. L2 and GM run at the chip's full bandwidth."""
     table = np.zeros((PER_WARP, len(Station)))
-    for count, row in (_in_the_core(chip) | _in_memory(counts, chip)).items():
-        table[count, list(row)] = list(row.values())
+    for metric, row in (_core_costs(chip) | _memory_costs(counts, chip)).items():
+        table[metric, list(row)] = list(row.values())
     table[Metric.SLOW_PATHS] = chip.slow_path_instructions * table[Metric.PLAIN]
     dependent = table[Metric.PLAIN] + table[Metric.CHAINED]
     table[Metric.FORKS] = chip.fork_instructions * dependent
@@ -56,8 +56,8 @@ def cost_table(counts: Counts, registers: Registers, chip: Chip) -> Array:
     return table
 
 
-def _in_the_core(chip: Chip) -> _Rows:
-    # The schedulers count as one that is faster, and the rest of an instruction's time as delay.
+def _core_costs(chip: Chip) -> _CostRows:
+    # The schedulers are modelled as one faster server. The rest of an instruction's time is delay.
     issue = chip.issue_cycles / chip.schedulers
     special = chip.special_cycles / chip.schedulers
     return {
@@ -84,20 +84,21 @@ def _in_the_core(chip: Chip) -> _Rows:
     }
 
 
-def _in_memory(counts: Counts, chip: Chip) -> _Rows:
+def _memory_costs(counts: Counts, chip: Chip) -> _CostRows:
     l2 = chip.sector_cycles(chip.l2_gb_per_s)
     gm = chip.sector_cycles(chip.gm_gb_per_s)
     # Fresh stores stay in L2 until the launch is over, unless they are pushed out.
     footprint = max(counts.footprint * chip.architecture.sector_bytes, 1)
-    written = max(1 - chip.l2_bytes / footprint, not chip.architecture.keeps_stores)
+    to_gm = max(1 - chip.l2_bytes / footprint, 0.0) if chip.architecture.keeps_stores else 1.0
     reads = counts.total[Metric.GM_READS]
     writes = counts.total[_WRITES].sum()
     write = gm * (1 + (chip.gm_write_factor - 1) * min(1, reads / max(writes, 1)))
-    apart = atomics.overlap(counts, chip)
+    overlap = atomics.overlap(counts, chip)
 
-    def a_round(service_ns: float) -> dict[Station, float]:
+    def round_costs(service_ns: float) -> dict[Station, float]:
         cycles = chip.cycles(service_ns + chip.atomic_transit_ns)
-        return {Station.GM_ATOMICS: cycles / apart, Station.MEMORY_DELAY: cycles - cycles / apart}
+        queued = cycles / overlap
+        return {Station.GM_ATOMICS: queued, Station.MEMORY_DELAY: cycles - queued}
 
     return {
         Metric.CACHE_TRANSFERS: {Station.CACHE: chip.cache_pass_cycles},
@@ -114,30 +115,33 @@ def _in_memory(counts: Counts, chip: Chip) -> _Rows:
         Metric.L2_WRITES: {Station.STORES: chip.store_sector_cycles, Station.L2: l2},
         Metric.PARTIAL_WRITES: {Station.STORES: chip.partial_write_cycles},
         Metric.GM_READS: {Station.GM: gm, Station.MISSES: chip.fetch_from_gm_cycles},
-        Metric.GM_WRITES: {Station.GM: write * written},
-        Metric.GM_REWRITES: {Station.GM: gm + (write - gm) * written},
+        Metric.GM_WRITES: {Station.GM: write * to_gm},
+        Metric.GM_REWRITES: {Station.GM: gm + (write - gm) * to_gm},
         Metric.CACHE_WAITS: {Station.MEMORY_DELAY: chip.ub_latency_cycles},
         Metric.L2_WAITS: {Station.MEMORY_DELAY: chip.l2_latency_cycles},
         Metric.GM_WAITS: {Station.MEMORY_DELAY: chip.gm_latency_cycles},
         Metric.ATOMIC_SECTORS: {Station.GM_ATOMICS: chip.cycles(chip.atomic_send_ns)},
-        Metric.REPLAYS: a_round(chip.atomic_add_ns),
-        Metric.FETCH_ROUNDS: a_round(chip.atomic_fetch_ns),
+        Metric.REPLAYS: round_costs(chip.atomic_add_ns),
+        Metric.FETCH_ROUNDS: round_costs(chip.atomic_fetch_ns),
     }
 
 
 def _reloads(words: float) -> Array:
-    """The events of a warp that gets registers back from the data cache, each just in time."""
+    """Returns the events for reloading spilled words from the data cache, with a wait for each."""
     events = np.zeros(PER_WARP)
-    events[[*_AN_ACCESS, Metric.CACHE_WAITS]] = words
+    events[[*_PER_ACCESS, Metric.CACHE_WAITS]] = words
     return events
 
 
 def _spills(words: int, counts: Counts, chip: Chip) -> Array:
-    """A warp stores and reloads each spilled value once. A core's stack comes from GM at first."""
+    """Returns a warp's events for storing and reloading each spilled word once.
+
+    The first warps on each core also fetch their stacks from GM.
+    """
     events = _reloads(words)
     geometry = counts.geometry
-    events[[*_AN_ACCESS, Metric.L2_WRITES]] += words
-    fresh = min(geometry.blocks, chip.cores * counts.per_core) * geometry.warps
+    events[[*_PER_ACCESS, Metric.L2_WRITES]] += words
+    first_warps = min(geometry.blocks, chip.cores * counts.per_core) * geometry.warps
     starts = max(counts.total[Metric.STARTS], geometry.blocks * geometry.warps)
-    events[Metric.GM_READS] += words * fresh / starts
+    events[Metric.GM_READS] += words * first_warps / starts
     return events

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from enum import IntEnum, auto
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -13,14 +13,14 @@ from histostory.simt.lanes import Geometry
 
 
 class Metric(IntEnum):
-    """Counted per warp. Those from `INSTRUCTIONS` on are kept per source line only."""
+    """An event that is counted by warp and by line, or from `INSTRUCTIONS` on by line only."""
 
     PLAIN = 0  # instructions issued
     CHAINED = auto()  # those on the longest chain of dependent instructions
     SPECIAL = auto()  # divisions, exponentials, logarithms and square roots
     SLOW_PATHS = auto()  # of maths routines
     BRANCHES = auto()
-    FORKS = auto()  # branches at which the lanes might have parted
+    FORKS = auto()  # branches at which the lanes might diverge
     ITERATIONS = auto()  # of loops
     SPILLED = auto()  # the registers that those loops lack, summed over the iterations
     STARTS = auto()  # of the warp: with its block, or by a VF call
@@ -35,7 +35,7 @@ class Metric(IntEnum):
     GM_READS = auto()  # sectors that miss L2
     GM_WRITES = auto()  # sectors that a store brings into L2
     GM_REWRITES = auto()  # sectors that came from GM, and are then written
-    UB_WAITS = auto()  # groups of loads by the farthest place that they reach; also shuffles
+    UB_WAITS = auto()  # load groups, by the farthest memory level that they reach; also shuffles
     CACHE_WAITS = auto()
     L2_WAITS = auto()
     GM_WAITS = auto()
@@ -63,7 +63,10 @@ class Metric(IntEnum):
 
 PER_WARP = int(Metric.INSTRUCTIONS)
 
-# Only to tell which warp of a block takes longest. Any other event is about one cycle.
+# The number of a barrier (`Stretch.opening`), and a source line that ran after it.
+Site: TypeAlias = tuple[int, Position]
+
+# These only pick a block's slowest warp. Any other event counts as one cycle.
 _ROUGH_CYCLES = {
     **dict.fromkeys((Metric.PLAIN, Metric.CHAINED, Metric.SPECIAL, Metric.L2_READS), 3),
     **dict.fromkeys((Metric.ACCESSES, Metric.L2_WRITES, Metric.PARTIAL_WRITES), 4),
@@ -90,17 +93,18 @@ class Stretch:
 
     opening: int  # a number for the barrier that starts it; 0 for the kernel's start
     barrier: Position | None  # the one that ends it
-    repeats: Array  # [block]
+    repeats: Array  # [block], how often the block ran it
     total: Array  # [block, metric], over the block's warps
     longest: Array  # [block, metric], of the warp that takes longest, by `rough_cycles`
 
 
 @dataclass(frozen=True, eq=False)
 class Counts:
+    """The events of a SIMT launch or of one thread function, by stretch and by site."""
+
     geometry: Geometry
     stretches: tuple[Stretch, ...]
-    # [metric] over all blocks, for each opening barrier and each line that ran after it.
-    sites: dict[tuple[int, Position], Array]
+    sites: dict[Site, Array]  # [metric], over all blocks
     ub_bytes: int
     footprint: int  # sectors of GM touched
     # For the busiest sectors of GM atomics: [sector, (add rounds, fetch rounds)].
@@ -128,18 +132,18 @@ class Counts:
         return round(float(self.total[Metric.GM_WRITE_BYTES]))
 
     def toward(self, other: "Counts", steps: float) -> "Counts":
-        """These, plus `steps` times the difference to the same launch with longer loops."""
+        """Extrapolates: adds `steps` times the difference to the same launch with longer loops."""
 
-        def moved(ours: Any, theirs: Any) -> Any:
-            return np.maximum(ours + steps * (theirs - ours), 0)
+        def extend(short: Any, long: Any) -> Any:
+            return np.maximum(short + steps * (long - short), 0)
 
         stretches = tuple(
-            replace(a, total=moved(a.total, b.total), longest=moved(a.longest, b.longest))
+            replace(a, total=extend(a.total, b.total), longest=extend(a.longest, b.longest))
             for a, b in zip(self.stretches, other.stretches, strict=True)
         )
         return replace(
             other,
             stretches=stretches,
-            sites={site: moved(self.sites[site], row) for site, row in other.sites.items()},
-            footprint=round(moved(self.footprint, other.footprint)),
+            sites={site: extend(self.sites[site], row) for site, row in other.sites.items()},
+            footprint=round(extend(self.footprint, other.footprint)),
         )

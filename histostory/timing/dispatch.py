@@ -1,4 +1,4 @@
-"""Blocks onto cores: a serial dispatcher, and so many places for blocks on each core."""
+"""Assigns blocks to cores: one dispatcher hands them out in order, each to a free slot."""
 
 import heapq
 
@@ -9,37 +9,36 @@ from histostory.ir.types import Array
 
 
 def rounds_of(blocks: int, cores: int) -> tuple[int, int]:
-    """The rounds that blocks of equal length take, and the cores that the last keeps busy."""
+    """Returns the rounds that equally long blocks take, and the cores busy in the last round."""
     full, rest = divmod(blocks - 1, cores)
     return full + 1, rest + 1
 
 
 def startup(blocks: int, chip: Chip) -> Array:
-    """Each block's cycles before its first instruction."""
-    cold = np.arange(blocks) < chip.cores
-    cycles: Array = chip.cycles(chip.block_setup_ns) + chip.cycles(chip.cold_start_ns) * cold
-    return cycles
+    """Returns each block's cycles before its first instruction. A core's first one starts cold."""
+    cold_start = np.where(np.arange(blocks) < chip.cores, chip.cycles(chip.cold_start_ns), 0.0)
+    return chip.cycles(chip.block_setup_ns) + cold_start
 
 
 def schedule(durations: Array, chip: Chip, per_core: int = 1) -> tuple[Array, Array]:
-    """Each block's place and starting cycle. Places go round the cores."""
+    """Returns each block's slot and starting cycle. Slot `n` is on core `n % chip.cores`."""
     interval = chip.cycles(chip.dispatch_ns)
     switch = chip.cycles(chip.block_switch_ns)
-    free = [(0.0, core) for core in range(chip.cores * per_core)]
-    cores = []
+    free = [(0.0, slot) for slot in range(chip.cores * per_core)]
+    slots = []
     starts = []
     now = 0.0
     for duration in durations.tolist():
-        ready, core = free[0]
+        ready, slot = free[0]
         now = max(now + interval, ready)
-        heapq.heapreplace(free, (now + duration + switch, core))
-        cores.append(core)
+        heapq.heapreplace(free, (now + duration + switch, slot))
+        slots.append(slot)
         starts.append(now)
-    return np.array(cores), np.array(starts)
+    return np.array(slots), np.array(starts)
 
 
-def shared(demand: Array, chip: Chip) -> Array:
-    """Each block's time at a server that it shares evenly with the other blocks of its round."""
+def shared_cycles(demand: Array, chip: Chip) -> Array:
+    """Returns each block's time at a server that it shares evenly with the rest of its round."""
     rounds = np.arange(len(demand)) // chip.cores
     together = np.bincount(rounds, demand)[rounds]
     blocks = np.bincount(rounds, demand > 0)[rounds]

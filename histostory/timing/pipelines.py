@@ -1,8 +1,15 @@
 """The time of a block-level launch: each block's trace, replayed on four pipes that overlap.
 
 An operation starts when Scalar has issued it, its pipe is free, and all that it waits for is over.
-A copy frees its pipe when its bytes have moved, and is over a latency later.
-Blocks with equal traces are replayed together, with an array of times in place of each number.
+A copy frees its pipe when its bytes have moved, and is over a latency later. With copies of 100
+cycles and a latency of 50:
+
+    copy A              MTE2      0 to 100, over at 150
+    copy B              MTE2    100 to 200, over at 250
+    wait for A, add     Vector  from 150
+
+Blocks with equal traces are replayed together, with an array of times in place of each number. Each
+such group is a generator, which yields at a cross-core barrier until all groups have arrived.
 """
 
 from collections import defaultdict
@@ -40,32 +47,38 @@ class Busy(NamedTuple):
 
 
 class Prices(NamedTuple):
-    scalar: float  # cycles for each unit of its work
-    # For how long an operation takes its pipe, and how much later it is over. The second argument
-    # is whether all cores do it at the same time.
+    """What the steps of a trace cost, in cycles."""
+
+    scalar: float  # for each unit of Scalar's work
+    # Returns how long an operation occupies its pipe, and its latency after that. The second
+    # argument is whether all cores run it at the same time.
     operation: Callable[[Operation, bool], tuple[float, float]]
     threads: Sequence[Array]  # for each block, the cycles of each of its calls
-    meeting: float
+    barrier: float  # from the last arrival at a cross-core barrier to its release
 
 
 class Replay(NamedTuple):
+    """The outcome of a replay, in cycles."""
+
     ends: Array  # [block], counted from the launch's start
     busy: Array  # [pipe, block]
     first_block: list[Busy]
 
 
 def alike(traces: Sequence[Trace]) -> list[list[int]]:
-    """The blocks, grouped by their steps."""
+    """Groups the blocks whose traces have equal steps."""
     groups: dict[tuple[Step, ...], list[int]] = defaultdict(list)
     for block, trace in enumerate(traces):
         groups[tuple(trace.steps)].append(block)
     return list(groups.values())
 
 
-class _Meetings:
+class _BarrierArrivals:
+    """For each cross-core barrier, the arrivals that are missing, and the latest one's cycle."""
+
     def __init__(self, traces: Sequence[Trace], groups: list[list[int]]) -> None:
         self.missing: dict[Hashable, int] = defaultdict(int)
-        self.last: dict[Hashable, float] = defaultdict(float)
+        self.latest: dict[Hashable, float] = defaultdict(float)
         for group in groups:
             for step in traces[group[0]].steps:
                 if type(step) is Arrival:
@@ -75,43 +88,44 @@ class _Meetings:
 def replay(
     traces: Sequence[Trace], groups: list[list[int]], starts: Array, prices: Prices
 ) -> Replay:
-    """`starts` has the cycle at which each block's Scalar unit begins."""
+    """Replays all blocks. `starts` has the cycle at which each block's Scalar unit begins."""
     result = Replay(np.zeros(len(traces)), np.zeros((len(PIPES), len(traces))), [])
-    meetings = _Meetings(traces, groups)
+    arrivals = _BarrierArrivals(traces, groups)
     running = [
-        _replay(traces[group[0]], group, starts, prices, meetings, result) for group in groups
+        _replay_group(traces[group[0]], group, starts, prices, arrivals, result) for group in groups
     ]
     while running:
         running = [each for each in running if next(each, False)]
     return result
 
 
-def _replay(
+def _replay_group(
     trace: Trace,
     blocks: list[int],
     starts: Array,
     prices: Prices,
-    meetings: _Meetings,
+    arrivals: _BarrierArrivals,
     result: Replay,
 ) -> Iterator[bool]:
-    """Yields while it has to wait for other groups."""
-    # Unless their threads or their meetings tell the blocks apart, one number does for all.
-    differ = len(blocks) > 1 and bool(trace.thread_work or meetings.missing)
-    latest: Callable[[Any, Any], Any] = np.maximum if differ else max
-    origin = starts[blocks] if differ else float(starts[blocks[0]])
-    calls = iter(np.transpose([prices.threads[b] for b in (blocks if differ else blocks[:1])]))
-    free = [origin] * len(PIPES)
+    """Writes the times of these blocks to `result`, and yields while they wait for other groups."""
+    # Only threads and cross-core barriers make the blocks differ. Otherwise a time is one float.
+    per_block = len(blocks) > 1 and bool(trace.thread_work or arrivals.missing)
+    latest: Callable[[Any, Any], Any] = np.maximum if per_block else max
+    origin = starts[blocks] if per_block else float(starts[blocks[0]])
+    timed_blocks = blocks if per_block else blocks[:1]
+    calls = iter(np.transpose([prices.threads[block] for block in timed_blocks]))
+    free = [origin] * len(PIPES)  # when each pipe can start its next operation
     busy = [0.0] * len(PIPES)
-    ends: list[list[Any]] = [[origin] for _ in PIPES]
-    shown = result.first_block if blocks[0] == 0 else None
+    ends: list[list[Any]] = [[origin] for _ in PIPES]  # [pipe][operation's number]
+    spans = result.first_block if blocks[0] == 0 else None
     costs: dict[int, tuple[float, float]] = {}
     cycles: Any
     done = [origin] * len(PIPES)  # when all that each pipe has been given is over
-    # The cores are in step for a pipe's first run of operations, and again after a meeting.
-    untouched = set(PIPES)
-    running = SCALAR
+    # The cores are in step for a pipe's first run of operations, and again after a barrier.
+    in_step = set(PIPES)
+    last_pipe = SCALAR
 
-    def over(clock: Clock) -> Any:
+    def end_of(clock: Clock) -> Any:
         copies = latest(ends[MTE2][clock[MTE2]], ends[MTE3][clock[MTE3]])
         return latest(ends[VECTOR][clock[VECTOR]], copies)
 
@@ -126,44 +140,46 @@ def _replay(
             operation = step
             pipe = step.pipe
             start = latest(free[pipe], free[SCALAR])
-            if pipe != running and pipe != SCALAR:
-                untouched.discard(running)
-                running = pipe
+            if pipe != last_pipe and pipe != SCALAR:
+                in_step.discard(last_pipe)
+                last_pipe = pipe
             if type(step.cost) is ThreadCallCost:
-                cycles = next(calls) if differ else float(next(calls)[0])
+                cycles = next(calls) if per_block else float(next(calls)[0])
                 latency = 0.0
-            elif pipe in untouched:
+            elif pipe in in_step:
                 cycles, latency = prices.operation(step, True)
             else:
                 if id(step) not in costs:
                     costs[id(step)] = prices.operation(step, False)
                 cycles, latency = costs[id(step)]
         elif type(step) is Wait:
-            free[step.pipe] = latest(free[step.pipe], over(step.until))
+            free[step.pipe] = latest(free[step.pipe], end_of(step.until))
             continue
         elif type(step) is Arrival:
-            arrival = float(np.max(latest(free[SCALAR], over(step.after))))
-            meetings.last[step.meeting] = max(meetings.last[step.meeting], arrival)
-            meetings.missing[step.meeting] -= 1
+            arrival = float(np.max(latest(free[SCALAR], end_of(step.after))))
+            arrivals.latest[step.meeting] = max(arrivals.latest[step.meeting], arrival)
+            arrivals.missing[step.meeting] -= 1
             continue
         else:
             assert type(step) is Departure
-            meeting, pipe = step
-            while meetings.missing[meeting]:
+            barrier, pipe = step
+            while arrivals.missing[barrier]:
                 yield True
-            free[pipe] = latest(free[pipe], meetings.last[meeting] + prices.meeting)
-            untouched = set(PIPES)
-            running = SCALAR
+            free[pipe] = latest(free[pipe], arrivals.latest[barrier] + prices.barrier)
+            in_step = set(PIPES)
+            last_pipe = SCALAR
             continue
         free[pipe] = end = start + cycles
         if latency:  # the next copy may start during it, and that time is counted once
             start = latest(start, done[pipe])
             end = latest(end + latency, start)
-        done[pipe], busy[pipe] = end, busy[pipe] + (end - start)
+        done[pipe] = end
+        busy[pipe] = busy[pipe] + (end - start)
+
         if operation:
             ends[pipe].append(end)
-        if shown is not None:
-            shown.append(Busy(pipe, _first(start), _first(end), operation))
+        if spans is not None:
+            spans.append(Busy(pipe, _first(start), _first(end), operation))
     end = reduce(latest, [*free, *done])
     result.ends[blocks] = end - origin + starts[blocks]
     for pipe in PIPES:

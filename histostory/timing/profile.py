@@ -43,7 +43,7 @@ class Work(ABC):
     launch_bounds: int | None
     registers: Registers | None
     unrolled: Mapping[Position, Unrolling] = field(default_factory=dict, kw_only=True)
-    # What its own accesses and copies ask of GM, over all blocks.
+    # The bytes that the kernel's accesses and copies ask of GM, over all blocks.
     read_bytes: int = field(default=0, kw_only=True)
     written_bytes: int = field(default=0, kw_only=True)
 
@@ -52,7 +52,7 @@ class Work(ABC):
 
     @abstractmethod
     def caveats(self) -> list[str]:
-        """Why its time is less sure than that of the launches which the model was tried on."""
+        """Returns the reasons why its prediction is less certain than the model's usual one."""
 
     @abstractmethod
     def advise(self, profile: "Profile") -> Iterator[Advice]: ...
@@ -62,17 +62,17 @@ class Timeline(NamedTuple):
     """Busy spans in µs, each in a row."""
 
     title: str
-    rows: Sequence[str] | int  # their names, or for cores their number
+    rows: Sequence[str] | int  # the rows' names, or the number of cores
     row: Array
     start: Array
     end: Array
-    layers: int = 1  # blocks that a core holds at once; `row` goes round the cores for each
+    layers: int = 1  # blocks that a core holds at once; then `row` is `layer * cores + core`
 
 
 class PipeSpan(NamedTuple):
     """An operation of block 0. Times count from that block's start."""
 
-    pipe: str  # as for `bound`
+    pipe: str  # named as in `Profile.bound`
     name: str
     file: str
     line: int
@@ -81,7 +81,7 @@ class PipeSpan(NamedTuple):
 
 
 class LineCounters(NamedTuple):
-    """Over all of a line's instructions. A counter that does not apply is None."""
+    """The counters of all of a line's instructions. One that does not apply is None."""
 
     active_lanes: float  # from 0 to 1
     sectors_per_request: float | None
@@ -102,6 +102,8 @@ class LineProfile(NamedTuple):
 
 @dataclass(frozen=True)
 class Analysis:
+    """The evidence behind one launch's `Profile`, for the reports and the advice."""
+
     work: Work
     chip: Chip
     limited_by: str
@@ -119,16 +121,16 @@ class Analysis:
     operations: Sequence[PipeSpan]
     per_core: int = 1  # blocks that a core has room for
     flops: float = 0
-    gm_bytes: float = 0  # read from there, or written
+    gm_bytes: float = 0  # read from GM or written to it
 
     @property
-    def places(self) -> int:
+    def block_slots(self) -> int:
         """The blocks that the chip has room for."""
         return self.chip.cores * self.per_core
 
     @property
     def resident_blocks(self) -> int:
-        """The most that a core holds at once in this launch."""
+        """The most blocks that a core holds at once in this launch."""
         return min(self.per_core, ceil_div(self.work.geometry.blocks, self.chip.cores))
 
 
@@ -168,7 +170,7 @@ class Profile:
     # For this package's reports. It changes with the model, so it is not part of the API.
     analysis: Analysis = field(repr=False, compare=False)
     warnings: list[KernelWarning] = field(default_factory=list, repr=False, compare=False)
-    # If it is the sum of several launches, those. `analysis` is then the longest one's.
+    # The launches that it is the sum of, if several. `analysis` is then the longest one's.
     parts: Sequence["Profile"] = field(default=(), repr=False, compare=False)
     l2_reads: float = field(default=0, repr=False, compare=False)
 
@@ -178,7 +180,7 @@ class Profile:
 
     @property
     def caveats(self) -> list[str]:
-        """Why its range is wider than usual."""
+        """The reasons why its range is wider than usual."""
         texts = {text: None for each in self.launches for text in each.analysis.caveats}
         return list(map(self.analysis.chip.architecture.wording, texts))
 
@@ -197,11 +199,10 @@ class Profile:
 
     @property
     def roofline(self) -> Roofline | None:
-        """None unless it computes with floats and moves bytes in GM."""
+        """Its point on the roofline; None unless it computes with floats and moves bytes in GM."""
         chip = self.analysis.chip
-        facts = [each.analysis for each in self.launches]
-        flops = sum(f.flops for f in facts)
-        moved = sum(f.gm_bytes for f in facts)
+        flops = sum(each.analysis.flops for each in self.launches)
+        moved = sum(each.analysis.gm_bytes for each in self.launches)
         if not flops or not moved:
             return None
         roof = min(chip.peak_gflops, flops / moved * chip.gm_gb_per_s)
@@ -229,31 +230,34 @@ class Profile:
 
     @property
     def busy(self) -> dict[str, float]:
-        """For each unit, the share of a block's time."""
-        reworded = self.analysis.chip.architecture.wording
-        return {reworded(unit): share for unit, share in self._mean(lambda f: f.busy).items()}
+        """The share of a block's time for which each unit is busy."""
+        reword = self.analysis.chip.architecture.wording
+        shares = self._weighted_mean(lambda analysis: analysis.busy)
+        return {reword(unit): share for unit, share in shares.items()}
 
     @property
     def warp_states(self) -> dict[str, float]:
         """The share of the warps' cycles in each state."""
-        return _shares(self._mean(lambda facts: _shares(facts.states)))
+        return _shares(self._weighted_mean(lambda analysis: _shares(analysis.states)))
 
     @property
     def lines(self) -> list[LineProfile]:
         longest_last = sorted(self.launches, key=lambda each: each.task_duration_us)
         counters = {k: v for each in longest_last for k, v in each.analysis.counters.items()}
-        shares = sorted(self._mean(lambda facts: facts.lines).items())
+        shares = sorted(self._weighted_mean(lambda analysis: analysis.lines).items())
         return [LineProfile(at.file, at.line, share, *counters.get(at, ())) for at, share in shares]
 
     @property
     def advice(self) -> list[Advice]:
-        reworded = self.analysis.chip.architecture.wording
+        reword = self.analysis.chip.architecture.wording
         tips = {tip: None for each in self.launches for tip in each.analysis.work.advise(each)}
-        texts = (reworded(tip.message) for tip in tips)  # "UB" may have become "shared memory"
+        texts = (reword(tip.message) for tip in tips)  # "UB" may have become "shared memory"
         return [tip._replace(message=t[0].upper() + t[1:]) for tip, t in zip(tips, texts)]
 
-    def _mean(self, figures: Callable[[Analysis], Mapping[_Key, float]]) -> dict[_Key, float]:
-        """Over its launches, by their time."""
+    def _weighted_mean(
+        self, figures: Callable[[Analysis], Mapping[_Key, float]]
+    ) -> dict[_Key, float]:
+        """Averages the figures over its launches, weighting each launch by its time."""
         mean: dict[_Key, float] = {}
         for each in self.launches:
             weight = each.task_duration_us / self.task_duration_us
@@ -271,7 +275,7 @@ PROFILE_KEYS = tuple(key.name for key in fields(Profile) if key.repr)
 
 
 def in_sequence(launches: Sequence[Profile]) -> Profile:
-    """Times add up. The registers and the stack are the largest."""
+    """Sums up consecutive launches. Times add, and the registers and the stack are the largest."""
     if len(launches) == 1:
         return launches[0]
     endings = "_us", "cycles", "reads", "read_bytes", "write_bytes"
@@ -283,11 +287,11 @@ def in_sequence(launches: Sequence[Profile]) -> Profile:
     for key in "registers", "stack_bytes":
         known = (getattr(each, key) for each in launches if each.registers is not None)
         figures[key] = max(known, default=None)
+    l2_hits = sum(each.l2_hit_rate * each.l2_reads for each in launches)
     return replace(
         max(launches, key=lambda each: each.task_duration_us),
-        l2_hit_rate=sum(each.l2_hit_rate * each.l2_reads for each in launches)
-        / figures["l2_reads"],
-        bound=_busiest(pipes),
+        l2_hit_rate=l2_hits / figures["l2_reads"],
+        bound=_busiest_pipe(pipes),
         warnings=list({warning: None for each in launches for warning in each.warnings}),
         parts=launches,
         **figures,
@@ -295,12 +299,16 @@ def in_sequence(launches: Sequence[Profile]) -> Profile:
 
 
 def are_too_close(a: Profile, b: Profile) -> bool:
-    """Whether the chip might rank them the other way. Variants share most of their error."""
+    """Whether the chip might rank them the other way.
+
+    Variants share most of their error, so the limit is a third of the mean distance to a range's
+    end.
+    """
     widths = (math.log(each.task_duration_high_us / each.task_duration_us) for each in (a, b))
     return abs(math.log(a.task_duration_us / b.task_duration_us)) < sum(widths) / 6
 
 
-def _busiest(pipes: Mapping[str, float]) -> str:
+def _busiest_pipe(pipes: Mapping[str, float]) -> str:
     return max(pipes, key=pipes.__getitem__).replace("vec", "vector")
 
 
@@ -312,7 +320,7 @@ def summarize(
     reads: float,
     misses: float,
 ) -> Profile:
-    """From cycles: the last block's `end`, each block's time, each pipe's mean busy time."""
+    """Builds the profile. `end`, each block's time and each pipe's mean busy time are in cycles."""
     chip = analysis.chip
     registers = analysis.work.registers
     mean = float(blocks.mean())
@@ -323,7 +331,8 @@ def summarize(
     # Every core reads the code and the arguments, and all but the first find them in L2.
     reads += chip.startup_sectors * min(len(blocks), chip.cores)
     time = float(end) / chip.clock_mhz + chip.launch_ns / 1000
-    factor = spread(shares_of(analysis.causes, time, chip), len(analysis.caveats), chip)
+    factor = _range_factor(shares_of(analysis.causes, time, chip), len(analysis.caveats), chip)
+    resident_warps = analysis.per_core * analysis.work.geometry.warps
     return Profile(
         task_duration_us=time,
         task_duration_low_us=time / factor,
@@ -331,11 +340,9 @@ def summarize(
         aiv_time_us=mean / chip.clock_mhz,
         aiv_total_cycles=round(float(blocks.sum())),
         l2_hit_rate=max(0.0, 1 - (misses + chip.startup_sectors) / reads),
-        bound=_busiest(pipes),
+        bound=_busiest_pipe(pipes),
         l2_reads=reads,
-        occupancy=analysis.per_core * analysis.work.geometry.warps / chip.architecture.most_warps
-        if registers
-        else None,
+        occupancy=resident_warps / chip.architecture.most_warps if registers else None,
         registers=registers.used if registers else None,
         stack_bytes=registers.stack_bytes if registers else None,
         gm_read_bytes=analysis.work.read_bytes,
@@ -347,21 +354,22 @@ def summarize(
 
 # The range of a prediction comes from the errors on left-out launches with the same causes.
 CAUSES = "launch", "core", "memory", "atomics"
-_CAVEAT = 1.4  # how much wider each makes the range, up to three of them
+_WIDENING = 1.4  # each caveat makes the range this much wider
+_MOST_CAVEATS = 3  # further ones do not widen it
 
 
 def shares_of(cycles: Mapping[str, float], time_us: float, chip: Chip) -> dict[str, float]:
-    """Of the Task Duration, for each cause."""
+    """Returns each cause's share of the Task Duration. The rest goes to the launch itself."""
     whole = max(time_us * chip.clock_mhz, sum(cycles.values()))
     shares = {cause: max(0.0, cycles.get(cause, 0)) / whole for cause in CAUSES}
     return shares | {"launch": max(0.0, 1 - sum(shares.values()))}
 
 
 def widening(caveats: int) -> float:
-    return _CAVEAT ** min(caveats, 3)
+    return _WIDENING ** min(caveats, _MOST_CAVEATS)
 
 
-def spread(shares: Mapping[str, float], caveats: int, chip: Chip) -> float:
-    """The factor from a prediction to either end of its range."""
+def _range_factor(shares: Mapping[str, float], caveats: int, chip: Chip) -> float:
+    """Returns the factor between a prediction and either end of its range."""
     error = sum(share * getattr(chip, f"{cause}_error") for cause, share in shares.items())
     return math.exp(min(error * widening(caveats), 100))

@@ -9,17 +9,19 @@ from histostory.ir.dependence import Dependence
 from histostory.ir.nodes import Body, Instr, Label, Operand, Value
 from histostory.ir.opcodes import Op, Space
 from histostory.ir.types import BOOL, POINTER, ceil_div, round_up
-from histostory.timing.effort import bases
+from histostory.timing.effort import base_keys
 
-# Taken by every kernel: the stack pointer, and scratch for addresses and control flow.
+# Every kernel takes these: the stack pointer, and scratch for addresses and control flow.
 OVERHEAD = 4
 
 
 class Registers(NamedTuple):
+    """The registers that a thread needs, against the cap that its launch bound sets."""
+
     needed: int
     cap: int
     array_bytes: int = 0  # of the thread's own arrays that stay on the stack
-    scratch: int = 0  # how many of those that it needs are only for a routine's own use
+    scratch: int = 0  # how many of `needed` are only a routine's temporaries
 
     @property
     def used(self) -> int:
@@ -31,7 +33,7 @@ class Registers(NamedTuple):
 
     @property
     def spilled_values(self) -> int:
-        """Those that would be spilled even if the routines took no registers."""
+        """The registers that would spill even if the routines needed no scratch."""
         return max(0, self.spilled - self.scratch)
 
     @property
@@ -48,7 +50,7 @@ class Need(NamedTuple):
 
     most: int
     scratch: int  # as in `Registers`
-    in_loops: dict[Instr, int]  # by each one's last instruction
+    in_loops: dict[Instr, int]  # the most in each loop, keyed by the loop's last instruction
 
     def under(self, cap: int, array_bytes: int) -> Registers:
         return Registers(self.most, cap, array_bytes, self.scratch)
@@ -62,16 +64,16 @@ def registers_needed(body: Body, graph: Dependence, architecture: Architecture) 
 
 
 class _Liveness:
-    """A set of live values is an integer with one bit for each 32-bit word that they take."""
+    """Backward liveness analysis. A live set is an integer with a bit for each 32-bit word."""
 
     def __init__(self, graph: Dependence, architecture: Architecture) -> None:
         self._graph = graph
-        self._bases = bases(graph)
+        self._base_keys = base_keys(graph)
         self._cost = architecture.cost
         self._words: dict[Hashable, int] = {}
         self._size = 0
         self._is_first_pass = False
-        self._labels: dict[Label, tuple[nodes.Region, int]] = {}  # and what is live after each
+        self._labels: dict[Label, tuple[nodes.Region, int]] = {}  # each region and its live-out set
         self.most = 0
         self.most_values = 0  # the same without the routines' scratch
         self.in_loops: dict[Instr, int] = {}
@@ -82,9 +84,10 @@ class _Liveness:
             # Indices come from special registers, and allocations are at constant addresses.
             if type(operand) is not Value or operand.ghost or operand.type is BOOL:
                 continue
-            key = self._bases.get(operand, operand)
+            key = self._base_keys.get(operand, operand)
             if key not in self._words:
-                words = self._width(operand) if isinstance(key, tuple) or type(key) is Value else 0
+                has_register = isinstance(key, tuple) or type(key) is Value
+                words = self._width(operand) if has_register else 0
                 self._words[key] = ((1 << words) - 1) << self._size
                 self._size += words
             bits |= self._words[key]
@@ -96,13 +99,13 @@ class _Liveness:
         return ceil_div(value.type.size, 4)
 
     def body(self, body: Body, live: int, loop: nodes.Loop | None = None) -> int:
-        """Returns what is live at its start. In a loop's, `live` is what every iteration keeps."""
+        """Returns the live-in set. For a loop's body, `live` is what is live across iterations."""
         for instr in reversed(body):
             if isinstance(instr, nodes.Exit):
                 region, after = self._labels[instr.label]
-                live = after | self._handed(region.results, instr)
+                live = after | self._passed_bits(region.results, instr)
             elif isinstance(instr, nodes.Repeat) and loop:
-                live |= self._handed(loop.parameters, instr)
+                live |= self._passed_bits(loop.parameters, instr)
             elif not instr.ghost:
                 live = self._instruction(instr, live)
             self.most = max(self.most, live.bit_count())
@@ -111,7 +114,8 @@ class _Liveness:
                 self.most = max(self.most, live.bit_count() + self._cost(instr).scratch)
         return live
 
-    def _handed(self, receivers: Iterable[Value], instr: Instr) -> int:
+    def _passed_bits(self, receivers: Iterable[Value], instr: Instr) -> int:
+        """Returns the operands that `instr` passes to those receivers that are not ghosts."""
         return self._bits(arg for value, arg in zip(receivers, instr.args) if not value.ghost)
 
     def _instruction(self, instr: Instr, live: int) -> int:
@@ -125,11 +129,11 @@ class _Liveness:
             for inner in instr.bodies:
                 live |= self.body(inner, 0)
         if isinstance(instr, nodes.Access):  # its address is formed in the scratch registers
-            return live | self._bits((*self._parts(instr.args[0]), *instr.args[1:]))
+            return live | self._bits((*self._address_operands(instr.args[0]), *instr.args[1:]))
         return live | self._bits(_operands(instr))
 
     def _loop(self, loop: nodes.Loop) -> int:
-        """A first pass finds what every iteration keeps, and a second counts with that alive."""
+        """A first pass finds what is live across iterations, and a second counts with that live."""
         was_first_pass = self._is_first_pass
         self._is_first_pass = True
         start = self.body(loop.body, 0, loop) & ~self._bits(loop.parameters)
@@ -140,22 +144,22 @@ class _Liveness:
             self.body(loop.body, start, loop)
             self.in_loops[loop.body[-1]] = self.most
             self.most = max(self.most, outside)
-        return start | self._handed(loop.parameters, loop)
+        return start | self._passed_bits(loop.parameters, loop)
 
-    def _parts(self, address: Operand) -> Sequence[Operand]:
+    def _address_operands(self, address: Operand) -> Sequence[Operand]:
         instr = self._graph.definition.get(address)
         is_offset = isinstance(instr, nodes.Compute) and instr.op is Op.OFFSET
         return _operands(instr) if instr and is_offset else (address,)
 
     def _is_alias(self, value: Value) -> bool:
-        """Whether it is its first operand's register, with a distance."""
-        instr = self._graph.definition[value]
-        return value in self._bases and self._bases[value] == self._bases.get(
-            instr.args[0], instr.args[0]
-        )
+        """Whether the value is its first operand plus a constant, and so shares its register."""
+        if value not in self._base_keys:
+            return False
+        operand = self._graph.definition[value].args[0]
+        return self._base_keys[value] == self._base_keys.get(operand, operand)
 
 
 def _operands(instr: Instr) -> Sequence[Operand]:
-    """An array's stride is known at launch, and is no register of each thread."""
+    """Leaves out an offset's stride, which is known at launch and takes no thread's register."""
     is_offset = isinstance(instr, nodes.Compute) and instr.op is Op.OFFSET
     return instr.args[:2] if is_offset else instr.args

@@ -22,9 +22,9 @@ from histostory.timing.profile import (
     summarize,
 )
 from histostory.timing.registers import Registers
-from histostory.timing.stretches import SHARED, TINY, Timed, time_stretches
+from histostory.timing.stretches import SHARED, TINY, StretchTime, time_stretches
 
-# Nsight Compute's names for a warp that is at each place.
+# Nsight Compute's names for a warp that is at each station.
 _STATES = {
     Station.ISSUE: "Not Selected",
     Station.MATH: "Math Pipe Throttle",
@@ -42,13 +42,14 @@ _STATES = {
     Station.UB_DELAY: "Short Scoreboard",
     Station.MEMORY_DELAY: "Long Scoreboard",
 }
-_GROUPS = {
+# The verdict that a saturated unit gives. Any other unit gives "memory".
+_VERDICTS = {
     "instruction issue": "compute",
     "special functions": "compute",
     "UB atomics": "atomics",
     "GM atomics": "atomics",
 }
-_MOVED = [Metric.GM_READS, Metric.GM_WRITES, Metric.GM_REWRITES]
+_GM_SECTORS = [Metric.GM_READS, Metric.GM_WRITES, Metric.GM_REWRITES]
 _CAUSES = {
     "core": [
         Station.ISSUE,
@@ -72,13 +73,13 @@ _CAUSES = {
 
 
 class Timing(NamedTuple):
-    """Of threads that have the chip to themselves from the start of their blocks. In cycles."""
+    """The cycles of threads that start with their blocks and have the chip to themselves."""
 
     counts: Counts
-    table: Array
-    timed: list[Timed]
+    table: Array  # from `cost_table`
+    timed: list[StretchTime]
     durations: Array  # of each block, with its start-up
-    places: Array
+    slots: Array
     starts: Array
     end: float
 
@@ -102,47 +103,54 @@ class Explanation(NamedTuple):
 
 
 def time_threads(counts: Counts, registers: Registers, chip: Chip, is_first: bool = True) -> Timing:
-    """Unless they are the first of their kernel, their cores have touched GM before."""
+    """Times the threads. Only a kernel's first ones pay for their cores' first access to GM."""
     table = cost_table(counts, registers, chip)
     timed = time_stretches(counts, table, chip)
     startup = dispatch.startup(counts.geometry.blocks, chip)
     # Whatever the bandwidth, the first load must come back, and then the last store must land.
     ramp = startup[0]
     if counts.total[Metric.GM_WAITS]:
-        first_touch = is_first * min(len(startup), chip.cores) * chip.cycles(chip.core_touch_ns)
+        cores = min(len(startup), chip.cores)
+        first_touch = cores * chip.cycles(chip.core_touch_ns) if is_first else 0.0
         timed[0].spent[: chip.cores, Station.MEMORY_DELAY] += first_touch
         ramp += first_touch + chip.gm_latency_cycles + chip.l2_latency_cycles
     totals = counts.total[:PER_WARP]
-    limits = {place: ramp + (totals @ table)[place] for place in SHARED}
+    # The launch cannot end before each chip-wide unit has served all its work.
+    limits = {station: ramp + (totals @ table)[station] for station in SHARED}
     limits[Station.GM_ATOMICS] = startup[0] + _atomics_end(timed, counts, chip)
 
-    def placed() -> tuple[Array, Array, Array]:
+    def schedule() -> tuple[Array, Array, Array]:
         durations = startup + sum(each.cycles for each in timed)
         return durations, *dispatch.schedule(durations, chip, counts.per_core)
 
-    durations, cores, starts = placed()
-    place = max(limits, key=limits.__getitem__)
-    if (late := limits[place] - (starts + durations).max()) > 0:
-        _hold_back(timed, place, late, cores)
-        durations, cores, starts = placed()
-    end = max(limits[place], float((starts + durations).max()))
-    return Timing(counts, table, timed, durations, cores, starts, end)
+    durations, slots, starts = schedule()
+    station = max(limits, key=limits.__getitem__)
+    late = limits[station] - (starts + durations).max()
+    if late > 0:
+        _spread_delay(timed, station, late, slots)
+        durations, slots, starts = schedule()
+    end = max(limits[station], float((starts + durations).max()))
+    return Timing(counts, table, timed, durations, slots, starts, end)
 
 
 def explain(timings: list[Timing], durations: Array, chip: Chip, where: Position) -> Explanation:
-    """`durations` are those of the whole blocks, and `where` is the kernel's line."""
+    """Breaks the threads' time down by unit, warp state, line and cause.
+
+    `durations` are those of the whole blocks, and `where` is the kernel's line.
+    """
     states = Counter[str]()
     lines = Counter[Position]()
     causes = Counter(dict.fromkeys(_CAUSES, 0))
     by_line: dict[Position, Array] = {}
-    for counts, table, timed, own, places, starts, _ in timings:
-        states.update(_states(timed, counts, chip))
-        lines.update(_lines(timed, counts, table, where))
-        causes.update(_causes(timed, places == places[(starts + own).argmax()]))
+    for counts, table, timed, block_durations, slots, starts, _ in timings:
+        states.update(_warp_states(timed, counts, chip))
+        lines.update(_line_cycles(timed, counts, table, where))
+        last_slot = slots[(starts + block_durations).argmax()]
+        causes.update(_cause_cycles(timed, slots == last_slot))
         by_line |= {line: each + by_line.get(line, 0) for line, each in counts.lines.items()}
     running = max(sum(float(each.block_cycles.sum()) for each in timings), TINY)
     stretches = [each for timing in timings for each in timing.timed]
-    busy = _busy(stretches, durations) if timings else {}
+    busy = _busy_shares(stretches, durations) if timings else {}
     total = sum((each.counts.total for each in timings), np.zeros(len(Metric)))
     return Explanation(
         _limited_by(busy),
@@ -151,9 +159,9 @@ def explain(timings: list[Timing], durations: Array, chip: Chip, where: Position
         dict(lines),
         {line: _counters(each) for line, each in by_line.items()},
         dict(causes),
-        sum(atomics.busiest(each.counts, chip) for each in timings),
+        sum(atomics.busiest_sector_cycles(each.counts, chip) for each in timings),
         float(total[Metric.FLOPS]),
-        float(total[_MOVED].sum()) * chip.architecture.sector_bytes,
+        float(total[_GM_SECTORS].sum()) * chip.architecture.sector_bytes,
     )
 
 
@@ -163,45 +171,46 @@ def predict_simt(work: Work, counts: Counts, registers: Registers, chip: Chip) -
     starts = timing.starts
     end = timing.end
     startup = dispatch.startup(len(durations), chip)
-    found = explain([timing], durations, chip, work.where)
+    threads = explain([timing], durations, chip, work.where)
     running = max(float((durations - startup).sum()), TINY)
     spans = starts / chip.clock_mhz, (starts + durations) / chip.clock_mhz
     begun = float(startup[0]) / chip.clock_mhz
     ended = float(durations[0]) / chip.clock_mhz
-    facts = Analysis(
+    analysis = Analysis(
         work,
         chip,
-        limited_by=found.limited_by,
-        busy=found.busy,
-        states=found.states,
-        lines={line: cycles / running for line, cycles in found.lines.items()},
-        counters=found.counters,
-        causes=found.causes,
+        limited_by=threads.limited_by,
+        busy=threads.busy,
+        states=threads.states,
+        lines={line: cycles / running for line, cycles in threads.lines.items()},
+        counters=threads.counters,
+        causes=threads.causes,
         caveats=[*chip.architecture.caveats, *work.caveats()],
-        contention=found.contention / end,
+        contention=threads.contention / end,
         block_us=(durations - startup) / chip.clock_mhz,
         startup_us=float(startup.mean()) / chip.clock_mhz,
-        timeline=Timeline("blocks on cores", chip.cores, timing.places, *spans, counts.per_core),
+        timeline=Timeline("blocks on cores", chip.cores, timing.slots, *spans, counts.per_core),
         operations=[
             PipeSpan("scalar", "scalar code", *work.where[:2], 0.0, begun),
             PipeSpan("vector", work.name, *work.where[:2], begun, ended),
         ],
         per_core=counts.per_core,
-        flops=found.flops,
-        gm_bytes=found.gm_bytes,
+        flops=threads.flops,
+        gm_bytes=threads.gm_bytes,
     )
     pipes = {"vec": running / len(durations), "scalar": float(startup.mean())}
     reads = float(counts.total[Metric.L2_READS])
     misses = float(counts.total[Metric.GM_READS])
-    return summarize(facts, end, durations, pipes, reads, misses)
+    return summarize(analysis, end, durations, pipes, reads, misses)
 
 
-def _atomics_end(timed: list[Timed], counts: Counts, chip: Chip) -> float:
-    """When the busiest sector lets the last GM atomic through."""
-    if not (own := atomics.by_block(counts, chip)).any():
+def _atomics_end(timed: list[StretchTime], counts: Counts, chip: Chip) -> float:
+    """Returns the cycle, from the end of start-up, at which the last GM atomic is served."""
+    atomic_cycles = atomics.cycles_by_block(counts, chip)
+    if not atomic_cycles.any():
         return 0.0
-    first = int(np.argmax(own > 0))
-    lead = 0.0
+    first = int(np.argmax(atomic_cycles > 0))
+    lead = 0.0  # the cycles before that block's first atomic
     for each in timed:
         longest = each.stretch.longest[first]
         other_work = each.cycles[first] - each.spent[first, Station.GM_ATOMICS]
@@ -213,27 +222,25 @@ def _atomics_end(timed: list[Timed], counts: Counts, chip: Chip) -> float:
     return float(lead + atomics.duration(counts, chip))
 
 
-def _hold_back(timed: list[Timed], place: Station, late: float, cores: Array) -> None:
-    """Spread a wait for a chip-wide unit over the blocks and stretches that use it."""
-    use = sum(each.demand[:, place] for each in timed)
-    share = late / max(np.bincount(cores, use).max(), TINY)
+def _spread_delay(timed: list[StretchTime], station: Station, late: float, slots: Array) -> None:
+    """Spreads a wait for a chip-wide unit over the blocks and stretches that use it."""
+    use = sum(each.demand[:, station] for each in timed)
+    share = late / max(np.bincount(slots, use).max(), TINY)
     for each in timed:
-        each.spent[:, place] += each.demand[:, place] * share
-        each.demand[:, place] += each.demand[:, place] * share
+        each.spent[:, station] += each.demand[:, station] * share
+        each.demand[:, station] += each.demand[:, station] * share
 
 
-def _causes(timed: list[Timed], blocks: Array) -> dict[str, float]:
+def _cause_cycles(timed: list[StretchTime], blocks: Array) -> dict[str, float]:
     spent = np.sum([each.spent[blocks].sum(axis=0) for each in timed], axis=0)
-    causes = {cause: float(spent[places].sum()) for cause, places in _CAUSES.items()}
+    causes = {cause: float(spent[stations].sum()) for cause, stations in _CAUSES.items()}
     causes["core"] += sum(float(each.barriers[blocks].sum()) for each in timed)
     return causes
 
 
-def _busy(timed: list[Timed], durations: Array) -> dict[str, float]:
-    demand = (
-        np.sum([(each.demand * each.sharing).sum(axis=0) for each in timed], axis=0)
-        / durations.sum()
-    )
+def _busy_shares(timed: list[StretchTime], durations: Array) -> dict[str, float]:
+    by_stretch = [(each.demand * each.sharing).sum(axis=0) for each in timed]
+    demand = np.sum(by_stretch, axis=0) / durations.sum()
     units = {
         "instruction issue": demand[Station.ISSUE],
         "special functions": demand[Station.MATH],
@@ -251,15 +258,16 @@ def _busy(timed: list[Timed], durations: Array) -> dict[str, float]:
     return {unit: min(1.0, float(share)) for unit, share in units.items()}
 
 
-def _states(timed: list[Timed], counts: Counts, chip: Chip) -> dict[str, float]:
-    """Warp-cycles in each state. A warp that has finished the kernel is in none."""
+def _warp_states(timed: list[StretchTime], counts: Counts, chip: Chip) -> dict[str, float]:
+    """Returns the warp-cycles in each state. A warp that has finished the kernel is in none."""
     states: dict[str, float] = defaultdict(float)
     for each in timed:
-        for place, cycles in zip(Station, each.working @ each.spent):
-            states[_STATES[place]] += float(cycles)
+        for station, cycles in zip(Station, each.busy_warps @ each.spent):
+            states[_STATES[station]] += float(cycles)
         if each.stretch.barrier:
-            everyone = counts.geometry.warps * each.cycles.sum()
-            states["Barrier"] += max(0.0, float(everyone - each.working @ each.spent.sum(axis=1)))
+            warp_cycles = counts.geometry.warps * each.cycles.sum()
+            at_work = each.busy_warps @ each.spent.sum(axis=1)
+            states["Barrier"] += max(0.0, float(warp_cycles - at_work))
         # A warp is Selected while it is served, and Waits for the rest of an instruction.
         served = float(each.demand[:, Station.ISSUE].sum())
         states[_STATES[Station.ISSUE]] -= served
@@ -268,34 +276,34 @@ def _states(timed: list[Timed], counts: Counts, chip: Chip) -> dict[str, float]:
     return states
 
 
-def _lines(
-    timed: list[Timed], counts: Counts, table: Array, default: Position
+def _line_cycles(
+    timed: list[StretchTime], counts: Counts, table: Array, default: Position
 ) -> dict[Position, float]:
-    """The time at each place goes to the lines in proportion to what they ask of it."""
+    """Splits the time at each station among the lines, in proportion to their demand on it."""
     cycles: dict[Position, float] = defaultdict(float)
     spent: dict[int, Array] = defaultdict(lambda: np.zeros(len(Station)))  # after each barrier
     for each in timed:
         spent[each.stretch.opening] += each.spent.sum(axis=0)
         if each.stretch.barrier:
             cycles[each.stretch.barrier] += float(each.barriers.sum())
-    for opening, at_places in spent.items():
+    for opening, at_stations in spent.items():
         lines = {where: row for (after, where), row in counts.sites.items() if after == opening}
-        asked = np.array([row[:PER_WARP] for row in lines.values()]).reshape(-1, PER_WARP) @ table
-        everyone = asked.sum(axis=0)
-        for line, share in zip(lines, asked / np.maximum(everyone, TINY) @ at_places):
+        demand = np.array([row[:PER_WARP] for row in lines.values()]).reshape(-1, PER_WARP) @ table
+        total = demand.sum(axis=0)
+        for line, share in zip(lines, demand / np.maximum(total, TINY) @ at_stations):
             cycles[line] += float(share)
-        cycles[default] += float(at_places[everyone <= 0].sum())  # starting warps, and spills
+        cycles[default] += float(at_stations[total <= 0].sum())  # starting warps, and spills
     return cycles
 
 
 def _limited_by(busy: dict[str, float]) -> str:
-    """compute, memory, both, atomics or latency."""
+    """Returns the verdict: compute, memory, both, atomics or latency."""
     saturated = sorted((unit for unit in busy if busy[unit] >= SATURATED), key=busy.__getitem__)
-    groups = [_GROUPS.get(unit, "memory") for unit in saturated]
-    if not groups:
+    verdicts = [_VERDICTS.get(unit, "memory") for unit in saturated]
+    if not verdicts:
         return "latency"
-    is_both = groups[-1] != "atomics" and {"compute", "memory"} <= set(groups)
-    return "both" if is_both else groups[-1]
+    is_both = verdicts[-1] != "atomics" and {"compute", "memory"} <= set(verdicts)
+    return "both" if is_both else verdicts[-1]
 
 
 def _counters(line: Array) -> LineCounters:

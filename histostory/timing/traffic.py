@@ -1,4 +1,10 @@
-"""Counts what accesses to GM and to the stack ask of the caches, and what they wait for."""
+"""Counts what accesses to GM and to the stack ask of the caches, and what they wait for.
+
+An event is one access by many warps. It makes a request for each active warp, and a request touches
+one or more sectors. A request's level is the farthest that any of its sectors goes. A warp waits
+once for a whole load group, at the highest level among its loads: if `a[i]` hits in the data cache
+and `b[i]` goes to GM, then `a[i] + b[i]` counts one GM wait.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -22,23 +28,26 @@ from histostory.timing.counts import Metric
 from histostory.timing.ledger import Ledger
 
 _WORD = 4
-_BUSIEST = 16
-_WAITS = Metric.CACHE_WAITS, Metric.L2_WAITS, Metric.GM_WAITS  # at the levels 1, 2 and 3
+_BUSIEST = 16  # the sectors whose atomic queues are reported, for each kind of round
+_CACHE_LEVEL, _L2_LEVEL, _GM_LEVEL = 1, 2, 3  # 0 is a warp that made no request
+_WAITS = {_CACHE_LEVEL: Metric.CACHE_WAITS, _L2_LEVEL: Metric.L2_WAITS, _GM_LEVEL: Metric.GM_WAITS}
 
 
 class _RequestKind(IntEnum):
+    """The order matters: loads, stores and atomics are picked out by comparisons."""
+
     LOAD = 0
     UNCACHED_LOAD = 1
     UNCACHED_STORE = 2
     STORE = 3
     MERGED_ATOMIC = 4  # GM serves its lanes together where their addresses differ
     ATOMIC = 5
-    USED_ATOMIC = 6
+    USED_ATOMIC = 6  # its result is used, so the warp waits for it
     FENCE = 7
 
 
 class _Events(NamedTuple):
-    """One number in each field for each event of a batch."""
+    """A batch of events as columns: each field has a number for every event."""
 
     kind: Array
     shape: Array
@@ -47,23 +56,25 @@ class _Events(NamedTuple):
     site: Array
     width: Array  # bytes that one instruction moves for a lane
     times: Array  # instructions that touch these sectors
-    wait: Array  # where its group's levels start, or -1
+    wait: Array  # for a load, its `_LoadGroup.start`; else -1
     in_gm: Array  # bytes for each lane; 0 on the stack
     refetches: Array  # whether it asks L2 even for what the data cache holds
 
 
 @dataclass(slots=True)
 class _LoadGroup:
-    """Loads that a warp waits for together, as long as for the farthest of them."""
+    """One run of loads that a warp waits for together, as long as the slowest of them takes."""
 
     group: Group
     moment: int
     site: int
-    start: int = 0  # among the batch's levels
+    start: int = 0  # the index of its first warp in the batch's array of levels
     charged: Array | None = None  # each warp's level, if an earlier batch has counted it
 
 
 class Traffic:
+    """Buffers the accesses to GM and to the stack, and runs each batch through the caches."""
+
     def __init__(
         self,
         ledger: Ledger,
@@ -73,7 +84,7 @@ class Traffic:
         gm_bytes: int,
         ub_bytes: int,
     ) -> None:
-        """`cores` are those in use, and `ub_bytes` are one core's."""
+        """`cores` is the number in use, and `ub_bytes` is per core."""
         self._ledger = ledger
         self._groups = groups
         self._architecture = chip.architecture
@@ -83,14 +94,14 @@ class Traffic:
         self._l2 = L2(self._sectors, chip.l2_bytes // self._sector)
         self._queues: Array | None = None
         self._open: dict[int, _LoadGroup] = {}
-        self._stacks = lru_cache(4)(_stacks)
+        self._stack_bases = lru_cache(4)(_stack_bases)
         self._restart()
 
     def _restart(self) -> None:
         self.shapes = Shapes(self._sector)
         self._events: list[int] = []  # the fields of `_Events`, event after event
         self._waits: list[_LoadGroup] = []
-        self._levels = 0
+        self._level_count = 0
         for wait in self._open.values():
             wait.moment = 0
             self._add_wait(wait)
@@ -100,12 +111,16 @@ class Traffic:
         return self._l2.footprint
 
     def busiest_queues(self) -> Array:
+        """Returns [sector, (add rounds, fetch rounds)] for the sectors with the most of either."""
         queues = np.zeros((1, 2)) if self._queues is None else self._queues
-        return queues[np.unique(np.argsort(queues, axis=0, kind="stable")[-_BUSIEST:])]
+        busiest = np.argsort(queues, axis=0, kind="stable")[-_BUSIEST:]
+        return queues[np.unique(busiest)]
 
-    # Taking notes
+    # Buffering events
 
-    def listener(self, instr: nodes.Access, buffer: Buffer, then: Callable[[], None]) -> Listener:
+    def listener(
+        self, instr: nodes.Access, buffer: Buffer, after_each: Callable[[], None]
+    ) -> Listener:
         ledger = self._ledger
         sector = self._sector
         size = instr.type.size
@@ -117,38 +132,42 @@ class Traffic:
         starts = range(0, size, width)
         refetches = isinstance(instr, nodes.Load) and instr.volatile and not is_stack
 
-        def note(event: AccessEvent) -> None:
+        def record(event: AccessEvent) -> None:
             mask = event.mask
             lanes = event.offset
             shapes = self.shapes
             site = ledger.site(mask.first_slot, instr.where)
             wait = -1
             if group is not None:
-                if (shared := self._open.get(group)) is None or shared.group is not mask.group:
+                shared = self._open.get(group)
+                if shared is None or shared.group is not mask.group:
                     shared = self._open[group] = _LoadGroup(mask.group, ledger.moment, site)
                     self._add_wait(shared)
                 wait = shared.start
             # An element inside one sector touches the same sectors with each of its instructions.
             is_whole = size == width or (not is_stack and event.step == size and not sector % size)
+            times = len(starts) if is_whole else 1
+            moved = size if is_whole else width
             for start in (0,) if is_whole else starts:
                 if is_stack:
-                    lanes = self._on_the_stack(event, start)
+                    lanes = self._stack_addresses(event, start)
                     start = 0
                 shape, first = shapes.find(lanes, buffer.address + start, mask)
                 # Each warp makes a request, of as many sectors as the addresses spread over.
                 warps = len(mask.group.warps)
                 spread = (lanes.high - lanes.low) // sector
-                shapes.weight += 16 + 4 * warps + (spread and 2 * min(mask.count, spread * warps))
-                times = len(starts) if is_whole else 1
+                shapes.weight += 16 + 4 * warps
+                if spread:
+                    shapes.weight += 2 * min(mask.count, spread * warps)
                 self._events += kind, shape, first, ledger.moment, site, width, times, wait
-                self._events += 0 if is_stack else size if is_whole else width, refetches
-            then()
+                self._events += 0 if is_stack else moved, refetches
+            after_each()
 
-        return note
+        return record
 
-    def _on_the_stack(self, event: AccessEvent, start: int) -> Affine:
+    def _stack_addresses(self, event: AccessEvent, start: int) -> Affine:
         """A warp's stacks are interleaved word by word, so lanes with one index share a sector."""
-        first = self._stacks(event.mask, event.buffer.pitch)
+        first = self._stack_bases(event.mask, event.buffer.pitch)
         offset = event.offset
         word, byte = divmod((offset.array if offset.scale else offset.shift) + start, _WORD)
         if offset.scale:
@@ -165,8 +184,8 @@ class Traffic:
         return _RequestKind.UNCACHED_STORE if instr.hint is Hint.BYPASS else _RequestKind.STORE
 
     def _add_wait(self, wait: _LoadGroup) -> None:
-        wait.start = self._levels
-        self._levels += len(wait.group.warps)
+        wait.start = self._level_count
+        self._level_count += len(wait.group.warps)
         self._waits.append(wait)
 
     def fence(self, mask: Mask, site: int) -> None:
@@ -179,12 +198,12 @@ class Traffic:
         self._open.clear()
 
     def invalidate(self, event: AccessEvent, entire: bool) -> None:
-        """All earlier events must have been counted."""
+        """Evicts from the data caches. All earlier events must have been counted."""
         sectors = (event.buffer.address + event.offset.array) // self._sector
         cores = event.mask.pick(event.mask.group.slot) % self._caches.cores
         self._caches.drop(cores, None if entire else sectors)
 
-    # Counting them
+    # Counting a batch
 
     def count(self) -> None:
         if self._events:
@@ -200,30 +219,32 @@ class Traffic:
         self._restart()
 
     def _count_waits(self, batch: "_RequestBatch", reached: Array) -> None:
+        """Counts each load group's wait. If a group spans batches, its earlier count is revised."""
         if not self._waits:
             return
-        charged = np.zeros(self._levels, np.int8)
+        charged = np.zeros(self._level_count, np.int8)
         for wait in self._waits:
             if wait.charged is not None:
                 charged[wait.start : wait.start + len(wait.charged)] = wait.charged
         levels = charged.copy()
         starts = batch.events.wait[batch.event]
         loads = np.flatnonzero(starts >= 0)
-        np.maximum.at(levels, starts[loads] + batch.rows.in_group[batch.row[loads]], reached[loads])
+        warp_in_group = batch.rows.in_group[batch.row[loads]]
+        np.maximum.at(levels, starts[loads] + warp_in_group, reached[loads])
         for wait in self._open.values():
             wait.charged = levels[wait.start : wait.start + len(wait.group.warps)]
         warps = [wait.group.warps for wait in self._waits]
-        notes = np.array([(wait.moment, wait.site) for wait in self._waits])
-        moments, sites = notes.repeat(list(map(len, warps)), axis=0).T
+        origins = np.array([(wait.moment, wait.site) for wait in self._waits])
+        moments, sites = origins.repeat(list(map(len, warps)), axis=0).T
         cells = self._ledger.cells(moments, np.concatenate(warps))
-        for level, metric in enumerate(_WAITS, 1):
+        for level, metric in _WAITS.items():
             change = (levels == level).view(np.int8) - (charged == level).view(np.int8)
             if change.any():
                 self._ledger.add(metric, cells, sites, change)
 
 
-def _stacks(mask: Mask, pitch: int) -> Affine:
-    """Where each active lane's first word is."""
+def _stack_bases(mask: Mask, pitch: int) -> Affine:
+    """Returns the address of each active lane's first stack word."""
     warp, lane = np.divmod(mask.pick(mask.group.lane), WARP)
     return exactly(warp * (WARP * pitch) + lane * _WORD, INT64)
 
@@ -238,7 +259,7 @@ class _RequestBatch:
         self.rows = ActiveWarps(shapes.masks)
         self._addresses = Addresses(self.rows, shapes.addresses)
         sector_row, sectors, self._sector_starts = self._addresses.distinct(sector)
-        self._sector_runs = Runs.of(np.bincount(sector_row))
+        self._sector_runs = Runs.from_lengths(np.bincount(sector_row))
 
         self.event, self.row = self.rows.runs.expand(self.events.shape)
         self._kind = self.events.kind[self.event]
@@ -260,8 +281,8 @@ class _RequestBatch:
         lanes = np.bincount(self.event, self.rows.lanes[self.row])
         is_write = events.kind > _RequestKind.UNCACHED_LOAD
         is_read = ~is_write | (events.kind == _RequestKind.USED_ATOMIC)
-        for metric, counts in (Metric.GM_READ_BYTES, is_read), (Metric.GM_WRITE_BYTES, is_write):
-            self._ledger.add_to_sites(metric, events.site, lanes * events.in_gm * counts)
+        for metric, applies in (Metric.GM_READ_BYTES, is_read), (Metric.GM_WRITE_BYTES, is_write):
+            self._ledger.add_to_sites(metric, events.site, lanes * events.in_gm * applies)
 
     def count_requests(self, word: int) -> None:
         chosen = np.flatnonzero(self._kind <= _RequestKind.STORE)
@@ -278,84 +299,82 @@ class _RequestBatch:
         fewest = ceil_div(self.rows.lanes[row] * width * times, self._sector_bytes) * times
         self._add(Metric.FEWEST_SECTORS, chosen, np.minimum(fewest, touched))
         self._add(Metric.L2_WRITES, chosen[is_store], touched[is_store])
-        if (narrow := is_store & (width < _WORD)).any():
+        narrow = is_store & (width < _WORD)
+        if narrow.any():
             gaps = np.zeros(len(chosen), bool)
             for size in np.unique(width[narrow]).tolist():
-                gaps |= narrow & (width == size) & self._addresses.leave_gaps(size)[row]
+                gaps |= narrow & (width == size) & self._addresses.has_partial_word(size)[row]
             self._add(Metric.PARTIAL_WRITES, chosen[gaps], touched[gaps])
 
     def count_caches(self, caches: DataCaches, l2: L2) -> Array:
-        """Returns how far each request goes: 1 to the data cache, 2 to L2, 3 to GM."""
+        """Counts the misses and the sectors that move, and returns each request's level."""
         request = self._request
         sector = self._sector
         kind = self._kind[request]
         event = self.event[request]
         cached = np.flatnonzero((kind == _RequestKind.LOAD) | (kind == _RequestKind.STORE))
-        near = caches.read(
-            self._slot[request[cached]] % caches.cores, sector[cached], event[cached]
-        )
+        core = self._slot[request[cached]] % caches.cores
+        in_cache = caches.read(core, sector[cached], event[cached])
         is_load = kind[cached] == _RequestKind.LOAD
+        # Every access goes on to L2, except for a cached load that hits.
         fetches = kind != _RequestKind.FENCE
-        waits = kind != _RequestKind.FENCE
-        fetches[cached[is_load]], waits[cached[is_load]] = (
-            near.fetches[is_load],
-            near.misses[is_load],
-        )
+        reaches_l2 = kind != _RequestKind.FENCE
+        fetches[cached[is_load]] = in_cache.fetches[is_load]
+        reaches_l2[cached[is_load]] = in_cache.misses[is_load]
 
         # A volatile load takes its turn on the way to L2. With all of L2's latency as well, the
         # published kernels that have such loads come out too slow.
         refetches = self.events.refetches[self.event] > 0
         fetches |= refetches[request]
 
-        onward = np.flatnonzero(waits)
-        far = l2.touch(sector[onward], event[onward])
+        to_l2 = np.flatnonzero(reaches_l2)
+        in_l2 = l2.touch(sector[to_l2], event[to_l2])
         is_store = (kind == _RequestKind.STORE) | (kind == _RequestKind.UNCACHED_STORE)
-        filled = onward[far.fetches]
+        filled = to_l2[in_l2.fetches]
         self._add(Metric.L2_READS, request[fetches & ~is_store])
         self._add(Metric.GM_READS, request[filled[~is_store[filled]]])
-        is_written = np.flatnonzero(kind[onward] >= _RequestKind.UNCACHED_STORE)
-        dirtied = is_written[l2.write(sector[onward[is_written]]) | far.fetches[is_written]]
-        is_fresh = far.fetches[dirtied] & is_store[onward[dirtied]]
-        self._add(Metric.GM_WRITES, request[onward[dirtied[is_fresh]]])
-        self._add(Metric.GM_REWRITES, request[onward[dirtied[~is_fresh]]])
+        writes = np.flatnonzero(kind[to_l2] >= _RequestKind.UNCACHED_STORE)
+        dirtied = writes[l2.write(sector[to_l2[writes]]) | in_l2.fetches[writes]]
+        is_fresh = in_l2.fetches[dirtied] & is_store[to_l2[dirtied]]
+        self._add(Metric.GM_WRITES, request[to_l2[dirtied[is_fresh]]])
+        self._add(Metric.GM_REWRITES, request[to_l2[dirtied[~is_fresh]]])
 
-        levels = np.ones(len(self.event), np.int8)
-        levels[request[onward]] = 2
-        levels[request[onward[far.misses]]] = 3
-        misses = (self._kind <= _RequestKind.UNCACHED_LOAD) & (levels > 1)
+        levels = np.full(len(self.event), _CACHE_LEVEL, np.int8)
+        levels[request[to_l2]] = _L2_LEVEL
+        levels[request[to_l2[in_l2.misses]]] = _GM_LEVEL
+        misses = (self._kind <= _RequestKind.UNCACHED_LOAD) & (levels > _CACHE_LEVEL)
         self._add(Metric.MISSES, np.flatnonzero(misses | refetches))
-        self._note_stores(levels)
+        self._track_stores(misses)
         return levels
 
-    def _note_stores(self, levels: Array) -> None:
+    def _track_stores(self, misses: Array) -> None:
         """A store lands while its warp waits for a later load that misses, or at a fence."""
         kind = self._kind
         stores = (kind == _RequestKind.STORE) | (kind == _RequestKind.UNCACHED_STORE)
-        waits = ((kind <= _RequestKind.UNCACHED_LOAD) & (levels > 1)) | (kind == _RequestKind.FENCE)
-        chosen = np.flatnonzero(stores | waits)
-        self._ledger.note_stores(self._cell[chosen], np.where(stores, self._site, -1)[chosen])
-        self._add(Metric.L2_WAITS, np.flatnonzero(kind == _RequestKind.FENCE))
+        fences = kind == _RequestKind.FENCE
+        chosen = np.flatnonzero(stores | misses | fences)
+        self._ledger.track_stores(self._cell[chosen], np.where(stores, self._site, -1)[chosen])
+        self._add(Metric.L2_WAITS, np.flatnonzero(fences))
 
     def count_atomics(self, levels: Array, queues: Array) -> None:
         kind = self._kind
-        lanes, on_one_address = self._addresses.queues(self._sector_starts)
+        lanes, on_one_address = self._addresses.atomic_queues(self._sector_starts)
         # A round serves one lane, or if the lanes merge one on each address.
         merged = kind == _RequestKind.MERGED_ATOMIC
         others = (kind == _RequestKind.ATOMIC) | (kind == _RequestKind.USED_ATOMIC)
-        for column, (chosen, rounds) in enumerate([(merged, on_one_address), (others, lanes)]):
+        columns = (Metric.ADD_ROUNDS, merged, on_one_address), (Metric.FETCH_ROUNDS, others, lanes)
+        for column, (metric, chosen, rounds) in enumerate(columns):
             pieces = chosen[self._request]
             requests = np.flatnonzero(chosen)
             np.add.at(queues[:, column], self._sector[pieces], rounds[self._piece[pieces]])
             most = np.maximum.reduceat(rounds, self._sector_runs.starts)[self.row[requests]]
-            self._add(Metric.FETCH_ROUNDS if column else Metric.ADD_ROUNDS, requests, most)
-            if not column:
+            self._add(metric, requests, most)
+            if metric is Metric.ADD_ROUNDS:
                 self._add(Metric.REPLAYS, requests, most - 1)
         atomics = np.flatnonzero(merged | others)
         self._add(Metric.GM_ATOMICS, atomics)
         self._add(Metric.ATOMIC_LANES, atomics, self.rows.lanes[self.row[atomics]])
         self._add(Metric.ATOMIC_SECTORS, atomics, self._sector_runs.lengths[self.row[atomics]])
-        for level in 2, 3:
-            self._add(
-                _WAITS[level - 1],
-                np.flatnonzero((kind == _RequestKind.USED_ATOMIC) & (levels == level)),
-            )
+        is_used = kind == _RequestKind.USED_ATOMIC
+        for level in _L2_LEVEL, _GM_LEVEL:
+            self._add(_WAITS[level], np.flatnonzero(is_used & (levels == level)))

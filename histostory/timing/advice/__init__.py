@@ -1,7 +1,7 @@
 """Advice on a launch, by subject. A kernel with nothing wrong gets none.
 
 Where it is not plain that a remedy helps, it is tried first: `traces.py` and `recounts.py` rewrite
-the record of the launch as the changed kernel would leave it, and `saving` predicts that.
+the record of the launch as the changed kernel would leave it, and `predict_saving` times that.
 """
 
 from typing import NamedTuple
@@ -9,6 +9,7 @@ from typing import NamedTuple
 from histostory.timing.profile import Profile, Work
 
 NOTABLE = 0.1  # the share of the time that is worth a change
+LONG_BLOCK = 4  # a block is worth tuning if it takes this many times as long as its start-up
 
 
 class Saving(NamedTuple):
@@ -22,9 +23,9 @@ class Saving(NamedTuple):
         return f"That should save about {self.share:.0%} of the time."
 
 
-def saving(profile: Profile, before: Work, after: Work) -> Saving:
-    """What the launch would gain if it did the work `after` in place of `before`."""
-    facts = profile.analysis
+def predict_saving(profile: Profile, before: Work, after: Work) -> Saving:
+    """Returns what the launch would gain if it did the work `after` in place of `before`."""
+    analysis = profile.analysis
     # A profile that is scaled from a smaller run has another time than that run's work.
-    old = profile if facts.work is before else before.predict(facts.chip)
-    return Saving(1 - after.predict(facts.chip).task_duration_us / old.task_duration_us)
+    old = profile if analysis.work is before else before.predict(analysis.chip)
+    return Saving(1 - after.predict(analysis.chip).task_duration_us / old.task_duration_us)

@@ -13,7 +13,7 @@ from histostory.timing.profile import Profile
 
 
 class BlockCode:
-    """Figures are those of the block that takes longest. A remedy is tried on all blocks."""
+    """The operations of the slowest block, and a way to try a remedy on all blocks."""
 
     def __init__(
         self, profile: Profile, record: BlockRecord, saving: Callable[[BlockRecord], Saving]
@@ -24,14 +24,14 @@ class BlockCode:
         self.trace = record.traces[int(profile.analysis.block_us.argmax())]
         self.operations = traces.operations_of(self.trace.steps)
         self.sector = profile.analysis.chip.architecture.sector_bytes
-        self.preparing = traces.preparing_work(record)
+        self.setup_work = traces.setup_work_limit(record)
 
     @cached_property
     def calls(self) -> dict[CallSite, list[Operation]]:
-        found = defaultdict(list)
+        by_site = defaultdict(list)
         for operation in self.operations:
-            found[traces.site_of(operation)].append(operation)
-        return found
+            by_site[traces.site_of(operation)].append(operation)
+        return by_site
 
     @cached_property
     def copies(self) -> dict[CallSite, list[Transfer]]:
@@ -39,7 +39,7 @@ class BlockCode:
             site: [each.cost for each in calls if isinstance(each.cost, Transfer)]
             for site, calls in self.calls.items()
         }
-        return {site: own for site, own in costs.items() if own}
+        return {site: transfers for site, transfers in costs.items() if transfers}
 
     @property
     def free_ub_bytes(self) -> int:
@@ -48,11 +48,11 @@ class BlockCode:
         return kib * 1024 - self.trace.ub_bytes
 
     def share(self, where: Position) -> float:
-        """A line's part of all the pipes' work."""
+        """Returns a line's share of all the pipes' work."""
         return self.profile.analysis.lines.get(where, 0.0)
 
     def costliest(self, sites: Iterable[CallSite]) -> CallSite:
         return max(sites, key=lambda site: self.share(site.where))
 
     def saving(self, rewrite: Rewrite) -> Saving:
-        return self._saving(traces.rewritten(self.record, rewrite))
+        return self._saving(traces.rewrite_record(self.record, rewrite))

@@ -8,21 +8,22 @@ from histostory.timing.advice import traces
 from histostory.timing.advice.blocks import BlockCode
 from histostory.timing.profile import SATURATED, Advice
 
-_SMALL_COPY, _LARGE_COPY = 16 * 1024, 32 * 1024  # bytes: below the one, we try up to the other
+_SMALL_COPY = 16 * 1024  # bytes; a smaller copy is worth enlarging
+_LARGE_COPY = 32 * 1024  # bytes; no copy is enlarged beyond this
 _LONG_ROW = 512  # bytes
 
 
-def about_copies(code: BlockCode) -> Iterator[Advice]:
-    yield from list(_about_copies_in_a_row(code)) or _about_small_tiles(code)
-    yield from _about_short_rows(code)
-    yield from _about_atomic_copies(code)
+def advise_on_copies(code: BlockCode) -> Iterator[Advice]:
+    yield from list(_advise_on_copy_runs(code)) or _advise_on_small_tiles(code)
+    yield from _advise_on_short_rows(code)
+    yield from _advise_on_atomic_copies(code)
 
 
 def _mean_size(copies: Sequence[Transfer]) -> int:
     return sum(each.size for each in copies) // len(copies)
 
 
-def _small(code: BlockCode) -> list[traces.CallSite]:
+def _small_copy_sites(code: BlockCode) -> list[traces.CallSite]:
     return [
         site
         for site, copies in code.copies.items()
@@ -32,13 +33,13 @@ def _small(code: BlockCode) -> list[traces.CallSite]:
     ]
 
 
-def _about_copies_in_a_row(code: BlockCode) -> Iterator[Advice]:
-    """A loop fills or empties one tile with a copy for each row."""
-    sites = traces.longest_runs(code.operations, set(_small(code)))
+def _advise_on_copy_runs(code: BlockCode) -> Iterator[Advice]:
+    """Finds a loop that fills or empties one tile with a copy for each row."""
+    sites = traces.longest_runs(code.operations, set(_small_copy_sites(code)))
     if not sites:
         return
     saving = code.saving(
-        lambda steps: traces.with_calls_merged(steps, sites, _as_one, code.preparing)
+        lambda steps: traces.with_calls_merged(steps, sites, _merge_copies, code.setup_work)
     )
     if saving.is_notable:
         site = code.costliest(sites)
@@ -51,7 +52,7 @@ def _about_copies_in_a_row(code: BlockCode) -> Iterator[Advice]:
         yield Advice("small copies", site.where, text)
 
 
-def _as_one(copies: list[Operation]) -> Operation:
+def _merge_copies(copies: list[Operation]) -> Operation:
     costs = [each.cost for each in copies if isinstance(each.cost, Transfer)]
     whole = costs[0]._replace(
         size=sum(each.size for each in costs),
@@ -61,18 +62,19 @@ def _as_one(copies: list[Operation]) -> Operation:
     return copies[0]._replace(cost=whole)
 
 
-def _about_small_tiles(code: BlockCode) -> Iterator[Advice]:
-    tiles = traces.tiles_of(code.operations)
-    sites = [site for site in _small(code) if len(code.copies[site]) < 2 * tiles]
+def _advise_on_small_tiles(code: BlockCode) -> Iterator[Advice]:
+    tiles = traces.count_tiles(code.operations)
+    # A site that copies twice or more for each tile is in an inner loop.
+    sites = [site for site in _small_copy_sites(code) if len(code.copies[site]) < 2 * tiles]
     if not sites:
         return
     site = code.costliest(sites)
     size = _mean_size(code.copies[site])
-    factor = _growth(code, size, tiles)
+    factor = _growth_factor(code, size, tiles)
     if factor < 2:
         return
     saving = code.saving(
-        lambda steps: traces.with_larger_tiles(steps, factor, code.sector, code.preparing)
+        lambda steps: traces.with_larger_tiles(steps, factor, code.sector, code.setup_work)
     )
     if saving.is_notable:
         text = (
@@ -83,18 +85,18 @@ def _about_small_tiles(code: BlockCode) -> Iterator[Advice]:
         yield Advice("small copies", site.where, text)
 
 
-def _growth(code: BlockCode, size: int, tiles: int) -> int:
-    """The largest power of two by which the tiles can grow, so that they fit and still overlap."""
+def _growth_factor(code: BlockCode, size: int, tiles: int) -> int:
+    """Returns the largest power of two by which the tiles can grow, and still fit and overlap."""
     copied = sum(each.size for copies in code.copies.values() for each in copies)
     # What grows is two buffers for each copy of a tile, unless the kernel has less than that.
     growing = max(1, min(2 * copied // tiles, code.trace.ub_bytes))
     most = min(_LARGE_COPY // size, 1 + code.free_ub_bytes // growing, tiles // 2)
     if tiles >= 2 * traces.FEWEST_TILES:
         most = min(most, tiles // traces.FEWEST_TILES)
-    return 1 << max(most, 1).bit_length() - 1
+    return 1 << (max(most, 1).bit_length() - 1)
 
 
-def _about_short_rows(code: BlockCode) -> Iterator[Advice]:
+def _advise_on_short_rows(code: BlockCode) -> Iterator[Advice]:
     sites = {site for site, copies in code.copies.items() if _has_short_rows(copies[0])}
     if not sites:
         return
@@ -107,7 +109,7 @@ def _about_short_rows(code: BlockCode) -> Iterator[Advice]:
         sectors = ceil_div(cost.size, code.sector)
         return operation._replace(cost=cost._replace(rows=rows, sectors=sectors))
 
-    saving = code.saving(lambda steps: traces.repriced(steps, with_long_rows))
+    saving = code.saving(lambda steps: traces.map_operations(steps, with_long_rows))
     if saving.is_notable:
         site = code.costliest(sites)
         first = code.copies[site][0]
@@ -124,7 +126,7 @@ def _has_short_rows(copy: Transfer) -> bool:
     return copy.rows > 1 and copy.size < copy.rows * _LONG_ROW
 
 
-def _about_atomic_copies(code: BlockCode) -> Iterator[Advice]:
+def _advise_on_atomic_copies(code: BlockCode) -> Iterator[Advice]:
     counts = {site: sum(e.is_atomic for e in copies) for site, copies in code.copies.items()}
     adds = sum(counts.values())
     if adds > 1 and code.profile.aiv_mte3_ratio >= SATURATED:

@@ -21,56 +21,56 @@ from histostory.timing.advice.blocks import BlockCode
 from histostory.timing.advice.traces import CallSite
 from histostory.timing.profile import SATURATED, Advice, Profile
 
-_FEWEST_TURNS = 2  # a copy that waits less often is not in a loop
+_FEWEST_STALLS = 2  # a copy that waits less often is not in a loop
 _TILES_OF_A_SPLIT = 4
 
 
-class _Turns(NamedTuple):
-    """The copies in a loop that start only when their pipe's last copy is known to be over."""
+class _StalledCopies(NamedTuple):
+    """The copies in a loop that wait for the end of their pipe's previous copy."""
 
     by_buffer: list[CallSite]  # their own pipe waits, as it does for a buffer to be free
     by_scalar: list[CallSite]  # Scalar waits before it issues them
     scalar_waits_for_vector: bool
 
 
-def about_overlap(code: BlockCode) -> Iterator[Advice]:
-    turns = _turns(code)
-    if turns.by_scalar:
-        yield from _about_waits_of_scalar(code, turns)
-    elif turns.by_buffer:
-        yield from _about_one_buffer(code, turns.by_buffer)
+def advise_on_overlap(code: BlockCode) -> Iterator[Advice]:
+    stalls = _find_stalls(code)
+    if stalls.by_scalar:
+        yield from _advise_on_scalar_waits(code, stalls)
+    elif stalls.by_buffer:
+        yield from _advise_on_one_buffer(code, stalls.by_buffer)
     else:
-        yield from _about_one_tile(code)
+        yield from _advise_on_one_tile(code)
 
 
-def _turns(code: BlockCode) -> _Turns:
-    known = [NOTHING_KNOWN] * len(PIPES)
+def _find_stalls(code: BlockCode) -> _StalledCopies:
+    clocks = [NOTHING_KNOWN] * len(PIPES)  # the vector clock that each pipe last waited for
     issued = [0] * len(PIPES)
     by_buffer = Counter[CallSite]()
     by_scalar = Counter[CallSite]()
     waits_for_vector = False
     for step in code.trace.steps:
         if isinstance(step, Wait):
-            known[step.pipe] = step.until
+            clocks[step.pipe] = step.until
         elif isinstance(step, Operation):
             pipe = step.pipe
-            last = issued[step.pipe]
+            last = issued[pipe]
             issued[pipe] += 1
             if not last or not isinstance(step.cost, Transfer):
                 continue
-            if pipe == MTE2 and known[SCALAR][pipe] >= last:
+            if pipe == MTE2 and clocks[SCALAR][pipe] >= last:
                 by_scalar[traces.site_of(step)] += 1
-                waits_for_vector = known[SCALAR][VECTOR] > 0
-            elif known[pipe][pipe] >= last:
+                waits_for_vector = clocks[SCALAR][VECTOR] > 0
+            elif clocks[pipe][pipe] >= last:
                 by_buffer[traces.site_of(step)] += 1
 
-    def looping(turns: Counter[CallSite]) -> list[CallSite]:
-        return [site for site, count in turns.items() if count >= _FEWEST_TURNS]
+    def sites_in_loops(stalls: Counter[CallSite]) -> list[CallSite]:
+        return [site for site, count in stalls.items() if count >= _FEWEST_STALLS]
 
-    return _Turns(looping(by_buffer), looping(by_scalar), waits_for_vector)
+    return _StalledCopies(sites_in_loops(by_buffer), sites_in_loops(by_scalar), waits_for_vector)
 
 
-def _busiest(profile: Profile) -> tuple[str, float]:
+def _busiest_pipe(profile: Profile) -> tuple[str, float]:
     ratios = {
         "Scalar": profile.aiv_scalar_ratio,
         "Vector": profile.aiv_vec_ratio,
@@ -81,11 +81,12 @@ def _busiest(profile: Profile) -> tuple[str, float]:
 
 
 def _idleness(profile: Profile) -> str:
-    pipe, ratio = _busiest(profile)
+    """Returns a clause for a message, which says how idle the busiest pipe is."""
+    pipe, ratio = _busiest_pipe(profile)
     return f"even the busiest pipe, {pipe}, is idle for {1 - ratio:.0%} of the time"
 
 
-def _about_one_buffer(code: BlockCode, sites: list[CallSite]) -> Iterator[Advice]:
+def _advise_on_one_buffer(code: BlockCode, sites: list[CallSite]) -> Iterator[Advice]:
     saving = code.saving(lambda steps: traces.with_waits_relaxed(steps, traces.SECOND_BUFFER))
     if not saving.is_notable:
         return
@@ -102,12 +103,12 @@ def _about_one_buffer(code: BlockCode, sites: list[CallSite]) -> Iterator[Advice
     yield Advice("one buffer", site.where, text)
 
 
-def _about_waits_of_scalar(code: BlockCode, turns: _Turns) -> Iterator[Advice]:
+def _advise_on_scalar_waits(code: BlockCode, stalls: _StalledCopies) -> Iterator[Advice]:
     saving = code.saving(lambda steps: traces.with_waits_relaxed(steps, traces.FETCHING_AHEAD))
     if not saving.is_notable:
         return
-    where = code.costliest(turns.by_scalar).where
-    if turns.scalar_waits_for_vector:
+    where = code.costliest(stalls.by_scalar).where
+    if stalls.scalar_waits_for_vector:
         text = (
             "Scalar waits for the last tile before it issues this copy, as it does in a GetValue "
             f"or a PipeBarrier<PIPE_ALL>, so {_idleness(code.profile)}. Wait with queues or flags "
@@ -123,15 +124,18 @@ def _about_waits_of_scalar(code: BlockCode, turns: _Turns) -> Iterator[Advice]:
         yield Advice("no overlap", where, text)
 
 
-def _about_one_tile(code: BlockCode) -> Iterator[Advice]:
-    """A block loads all its data, computes, and stores."""
+def _advise_on_one_tile(code: BlockCode) -> Iterator[Advice]:
+    """Finds a block that loads all its data, then computes, and then stores."""
     loads = [site for site in code.copies if site.pipe == MTE2]
     if not loads or any(len(copies) > 1 for copies in code.copies.values()):
         return
     first_of_each = (code.record.traces[group[0]] for group in code.record.groups)
     if any(isinstance(step, Arrival | Departure) for each in first_of_each for step in each.steps):
-        return  # the cores meet, which they would then do for every tile
-    saving = code.saving(lambda steps: traces.in_tiles(steps, _TILES_OF_A_SPLIT, code.sector))
+        return  # a cross-core barrier would have to be repeated for every tile
+
+    saving = code.saving(
+        lambda steps: traces.split_into_tiles(steps, _TILES_OF_A_SPLIT, code.sector)
+    )
     if saving.is_notable:
         site = code.costliest(loads)
         text = (
@@ -142,7 +146,7 @@ def _about_one_tile(code: BlockCode) -> Iterator[Advice]:
         yield Advice("idle pipe", site.where, text)
 
 
-def about_scalar(code: BlockCode) -> Iterator[Advice]:
+def advise_on_scalar(code: BlockCode) -> Iterator[Advice]:
     profile = code.profile
     if profile.aiv_scalar_ratio >= SATURATED:
         where = max(code.trace.lines, key=code.share, default=profile.analysis.work.where)

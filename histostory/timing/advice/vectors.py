@@ -20,36 +20,36 @@ _Change: TypeAlias = Callable[[VectorWork], VectorWork]
 
 _GATHERED_BYTES = 8  # the part of a bank that serves one element of a gather
 _LONG_CALL = 200  # cycles. A shorter call may be tiny, and a longer one may be a chain
-_BEST_USE = 0.8  # of the busiest unit, that interleaved chains reach
+_BEST_USE = 0.8  # the utilization of the busiest unit that interleaved chains reach
 _MOST_CHAINS = 8  # side by side. More would need too many registers
 
 
-def about_vector_code(code: BlockCode) -> Iterator[Advice]:
+def advise_on_vector_code(code: BlockCode) -> Iterator[Advice]:
     calls = {
-        site: [each.cost for each in own if isinstance(each.cost, VectorWork)]
-        for site, own in code.calls.items()
+        site: [each.cost for each in operations if isinstance(each.cost, VectorWork)]
+        for site, operations in code.calls.items()
     }
     calls = {site: works for site, works in calls.items() if works}
-    yield from _about_tiny_calls(code, calls)
-    yield from _about_chains(code, calls)
-    yield from _about_conflicts(code, calls)
+    yield from _advise_on_tiny_calls(code, calls)
+    yield from _advise_on_chains(code, calls)
+    yield from _advise_on_conflicts(code, calls)
 
 
 def _cycles(code: BlockCode, work: VectorWork) -> float:
     return vector_cycles(work, code.profile.analysis.chip)
 
 
-def _about_tiny_calls(code: BlockCode, calls: _Calls) -> Iterator[Advice]:
+def _advise_on_tiny_calls(code: BlockCode, calls: _Calls) -> Iterator[Advice]:
     tiny = {
         site
         for site, (first, *_) in calls.items()
-        if first.cycles < _LONG_CALL and _own_cost(code, first) > 0.5
+        if first.cycles < _LONG_CALL and _overhead_share(code, first) > 0.5
     }
     in_a_tile = traces.longest_runs(code.operations, tiny)
     if not in_a_tile:
         return
     saving = code.saving(
-        lambda steps: traces.with_calls_merged(steps, in_a_tile, _as_one, code.preparing)
+        lambda steps: traces.with_calls_merged(steps, in_a_tile, _merge_calls, code.setup_work)
     )
     if saving.is_notable:
         site = code.costliest(in_a_tile)
@@ -58,21 +58,21 @@ def _about_tiny_calls(code: BlockCode, calls: _Calls) -> Iterator[Advice]:
         likewise = f", and likewise on {others} more of the lines" if others else ""
         text = (
             f"This call is made {in_a_tile[site]:,} times for a tile, on so little data that "
-            f"{_own_cost(code, first):.0%} of its {_cycles(code, first):.0f} cycles are its own "
-            "cost. If the calls do not need each other's results, make them one, with a larger "
+            f"{_overhead_share(code, first):.0%} of its {_cycles(code, first):.0f} cycles are its "
+            "own cost. If the calls do not need each other's results, make them one, with a larger "
             f"count or a loop inside a vector function{likewise}. {saving}"
         )
         yield Advice("tiny vector calls", site.where, text)
 
 
-def _own_cost(code: BlockCode, work: VectorWork) -> float:
-    """The share of its cycles that it would save as a part of a longer call."""
+def _overhead_share(code: BlockCode, work: VectorWork) -> float:
+    """Returns the share of its cycles that a call would save as a part of a longer call."""
     alone = _cycles(code, work)
-    return 2 - _cycles(code, _joined(work, work)) / alone
+    return 2 - _cycles(code, _join(work, work)) / alone
 
 
-def _joined(first: VectorWork, second: VectorWork) -> VectorWork:
-    """One call that goes on to the second's data, without starting or draining in between."""
+def _join(first: VectorWork, second: VectorWork) -> VectorWork:
+    """Returns one call that goes on to the second's data, without draining in between."""
     return first._replace(
         cycles=first.cycles + second.unit_cycles,
         dispatch_cycles=first.dispatch_cycles + second.unit_cycles,
@@ -83,15 +83,15 @@ def _joined(first: VectorWork, second: VectorWork) -> VectorWork:
     )
 
 
-def _as_one(calls: list[Operation]) -> Operation:
+def _merge_calls(calls: list[Operation]) -> Operation:
     works = (each.cost for each in calls if isinstance(each.cost, VectorWork))
-    return calls[0]._replace(cost=reduce(_joined, works))
+    return calls[0]._replace(cost=reduce(_join, works))
 
 
-def _tried(code: BlockCode, calls: _Calls, change: _Change) -> tuple[CallSite, Saving] | None:
-    """The call that gains most if every call is changed so, and the saving if that is notable."""
+def _try_change(code: BlockCode, calls: _Calls, change: _Change) -> tuple[CallSite, Saving] | None:
+    """Changes every call, and returns the site that gains most and the saving, if notable."""
 
-    def changed(operation: Operation) -> Operation:
+    def apply(operation: Operation) -> Operation:
         work = operation.cost
         return operation._replace(cost=change(work)) if isinstance(work, VectorWork) else operation
 
@@ -101,7 +101,7 @@ def _tried(code: BlockCode, calls: _Calls, change: _Change) -> tuple[CallSite, S
     }
     if not any(gains.values()):
         return None
-    saving = code.saving(lambda steps: traces.repriced(steps, changed))
+    saving = code.saving(lambda steps: traces.map_operations(steps, apply))
     return (max(gains, key=gains.__getitem__), saving) if saving.is_notable else None
 
 
@@ -110,12 +110,12 @@ def _gain(code: BlockCode, work: VectorWork, change: _Change) -> float:
 
 
 def _chains_needed(work: VectorWork) -> int:
-    """So many side by side would keep the units busy. It is a power of two."""
+    """Returns how many interleaved chains would keep the units busy, as a power of two."""
     slowness = work.cycles / max(work.unit_cycles, 1)
     return min(1 << math.ceil(math.log2(slowness)), _MOST_CHAINS)
 
 
-def _interleaved(work: VectorWork) -> VectorWork:
+def _interleave(work: VectorWork) -> VectorWork:
     if not work.chain or work.cycles < max(_LONG_CALL, 2 * work.unit_cycles):
         return work
     cycles = max(work.unit_cycles / _BEST_USE, work.cycles / _chains_needed(work))
@@ -126,11 +126,12 @@ def _interleaved(work: VectorWork) -> VectorWork:
     )
 
 
-def _about_chains(code: BlockCode, calls: _Calls) -> Iterator[Advice]:
-    if not (found := _tried(code, calls, _interleaved)):
+def _advise_on_chains(code: BlockCode, calls: _Calls) -> Iterator[Advice]:
+    trial = _try_change(code, calls, _interleave)
+    if not trial:
         return
-    site, saving = found
-    work = max(calls[site], key=lambda each: _gain(code, each, _interleaved))
+    site, saving = trial
+    work = max(calls[site], key=lambda each: _gain(code, each, _interleave))
     assert work.chain
     ways = _chains_needed(work)
     if work.chain.carried_cycles >= work.cycles / 2:
@@ -155,10 +156,11 @@ def _without_conflicts(work: VectorWork) -> VectorWork:
     return work._replace(conflicts=0)
 
 
-def _about_conflicts(code: BlockCode, calls: _Calls) -> Iterator[Advice]:
-    if not (found := _tried(code, calls, _without_conflicts)):
+def _advise_on_conflicts(code: BlockCode, calls: _Calls) -> Iterator[Advice]:
+    trial = _try_change(code, calls, _without_conflicts)
+    if not trial:
         return
-    site, saving = found
+    site, saving = trial
     lost = sum(_gain(code, work, _without_conflicts) for work in calls[site])
     share = lost / sum(_cycles(code, work) for work in calls[site])
     text = (

@@ -1,4 +1,4 @@
-"""Advice for warps with too little under way: idle threads, few warps, narrow loads."""
+"""Advice for warps with too little in flight: idle threads, few warps, narrow loads."""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -9,17 +9,18 @@ from histostory.chips.architecture import Architecture
 from histostory.chips.chip import Chip
 from histostory.errors import Position, plural
 from histostory.ir.types import WARP, Array, ceil_div
-from histostory.timing.advice import NOTABLE, Saving, recounts
-from histostory.timing.advice.grid import has_no_room
+from histostory.timing.advice import LONG_BLOCK, NOTABLE, Saving, recounts
+from histostory.timing.advice.grid import is_chip_saturated
 from histostory.timing.counts import Counts, Metric, Stretch, active_lanes
 from histostory.timing.profile import SATURATED, Advice, Profile
 from histostory.timing.registers import Registers
 
 _TYPE_OF_WIDTH = {2: "uchar2", 4: "half2", 8: "float2", 16: "float4"}  # by their bytes
 _LOADS_IN_A_GROUP = 4
-_LONG_LOOP = 4  # a loop with fewer passes has too little to share out
+_LONG_LOOP = 4  # a loop with fewer iterations has too little to share out
 _FEW_AT_WORK = 0.55  # of a block's warps: about half
 _REGISTER_BYTES = 4
+_NARROW_BYTES = 8  # a load is narrow if one wait brings at most this much for each lane
 
 
 class ThreadCode(NamedTuple):
@@ -27,11 +28,11 @@ class ThreadCode(NamedTuple):
 
     counts: Counts
     registers: Registers
-    saving: Callable[[Counts], Saving]  # if these were its counts
+    saving: Callable[[Counts], Saving]  # predicts the saving if it had those counts instead
 
 
-def about_idle_threads(profile: Profile, code: ThreadCode) -> Iterator[Advice]:
-    """A few warps of each block run a long loop, while the others have ended or wait."""
+def advise_on_idle_threads(profile: Profile, code: ThreadCode) -> Iterator[Advice]:
+    """Finds a long loop that a few warps of each block run while the others have ended or wait."""
     counts = code.counts
     shares = profile.analysis.lines
     warps = counts.geometry.warps
@@ -45,7 +46,7 @@ def about_idle_threads(profile: Profile, code: ThreadCode) -> Iterator[Advice]:
         return
     stretch = max(uneven, key=lambda each: each.longest[:, Metric.PLAIN].sum())
     working = recounts.working_warps(stretch)
-    saving = code.saving(recounts.shared_out(counts, [stretch], warps / working))
+    saving = code.saving(recounts.with_work_spread(counts, [stretch], warps / working))
     if saving.is_notable:
         loops = (
             where
@@ -61,42 +62,42 @@ def about_idle_threads(profile: Profile, code: ThreadCode) -> Iterator[Advice]:
 
 
 def _has_long_loop(stretch: Stretch) -> bool:
-    passes = stretch.longest[:, Metric.ITERATIONS].sum()
-    return bool(passes and passes >= _LONG_LOOP * stretch.repeats.sum())
+    iterations = stretch.longest[:, Metric.ITERATIONS].sum()
+    return bool(iterations and iterations >= _LONG_LOOP * stretch.repeats.sum())
 
 
-def about_latency(profile: Profile, code: ThreadCode) -> Iterator[Advice]:
-    """A core that waits needs more under way: more warps, or wider loads."""
-    facts = profile.analysis
-    if facts.block_us.max() <= 4 * facts.startup_us or has_no_room(facts):
+def advise_on_latency(profile: Profile, code: ThreadCode) -> Iterator[Advice]:
+    """Finds a core that waits and needs more in flight: more warps, or wider loads."""
+    analysis = profile.analysis
+    if analysis.block_us.max() <= LONG_BLOCK * analysis.startup_us or is_chip_saturated(analysis):
         return
-    waiting = facts.states["Long Scoreboard"] + facts.states["LG Throttle"]
-    waits_for_gm = waiting >= sum(facts.states.values()) / 2
-    if max(facts.busy.values()) < SATURATED:
-        if not facts.chip.architecture.shares_cores:
-            yield from _about_a_small_block(profile, code, waits_for_gm)
+    waiting = analysis.states["Long Scoreboard"] + analysis.states["LG Throttle"]
+    waits_for_gm = waiting >= sum(analysis.states.values()) / 2
+    if max(analysis.busy.values()) < SATURATED:
+        if not analysis.chip.architecture.shares_cores:
+            yield from _advise_on_small_block(profile, code, waits_for_gm)
         elif waits_for_gm:
-            yield from _about_occupancy(profile, code)
+            yield from _advise_on_occupancy(profile, code)
     if waits_for_gm:
-        yield from _about_narrow_loads(profile, code)
+        yield from _advise_on_narrow_loads(profile, code)
 
 
-def _loops(counts: Counts) -> bool:
+def _threads_loop(counts: Counts) -> bool:
     """Whether the threads take several elements each, so that the work can be divided otherwise."""
     geometry = counts.geometry
     return bool(counts.total[Metric.ITERATIONS] >= 2 * geometry.blocks * geometry.warps)
 
 
-def _about_a_small_block(
+def _advise_on_small_block(
     profile: Profile, code: ThreadCode, waits_for_gm: bool
 ) -> Iterator[Advice]:
-    facts = profile.analysis
+    analysis = profile.analysis
     counts = code.counts
-    architecture = facts.chip.architecture
+    architecture = analysis.chip.architecture
     geometry = counts.geometry
     doubled = 2 * geometry.threads
     fits = code.registers.needed <= architecture.register_cap(doubled)
-    if not fits or doubled > architecture.most_threads or not _loops(counts):
+    if not fits or doubled > architecture.most_threads or not _threads_loop(counts):
         return
     if _has_threads_to_spare(counts):
         return
@@ -104,36 +105,36 @@ def _about_a_small_block(
         latency = "GM's latency" if waits_for_gm else "the latency of instructions"
         text = (
             f"A core runs one block at a time, and {plural(geometry.warps, 'warp')} cannot "
-            f"hide {latency}: no unit is above {max(facts.busy.values()):.0%} busy. "
+            f"hide {latency}: no unit is above {max(analysis.busy.values()):.0%} busy. "
             "Use a larger block."
         )
-        yield Advice("few warps", facts.work.where, text)
+        yield Advice("few warps", analysis.work.where, text)
 
 
 def _has_threads_to_spare(counts: Counts) -> bool:
     """Whether many warps of each block, or whole blocks, already find nothing to do."""
-    passes = np.sum([each.total[:, Metric.ITERATIONS] for each in counts.stretches], axis=0)
+    iterations = np.sum([each.total[:, Metric.ITERATIONS] for each in counts.stretches], axis=0)
     working = max(map(recounts.working_warps, counts.stretches))
-    return bool(working <= _FEW_AT_WORK * counts.geometry.warps or not passes.all())
+    return bool(working <= _FEW_AT_WORK * counts.geometry.warps or not iterations.all())
 
 
-def _about_occupancy(profile: Profile, code: ThreadCode) -> Iterator[Advice]:
-    facts = profile.analysis
-    architecture = facts.chip.architecture
+def _advise_on_occupancy(profile: Profile, code: ThreadCode) -> Iterator[Advice]:
+    analysis = profile.analysis
+    architecture = analysis.chip.architecture
     geometry = code.counts.geometry
-    resident = facts.resident_blocks * geometry.warps
+    resident = analysis.resident_blocks * geometry.warps
     most = architecture.most_warps
     if resident > most // 2:
         return
     remedy = "Launch more blocks."
-    if geometry.blocks >= facts.places:
+    if geometry.blocks >= analysis.block_slots:
         remedy = f"Its limit on {_limits_reached(architecture, code)} allows no more."
     text = f"A core holds {resident} of {most} warps, too few to hide GM's latency. {remedy}"
-    yield Advice("few warps", facts.work.where, text)
+    yield Advice("few warps", analysis.work.where, text)
 
 
 def _limits_reached(architecture: Architecture, code: ThreadCode) -> str:
-    """What keeps a core from holding another block."""
+    """Names the resources that keep a core from holding another block."""
     threads = code.counts.geometry.threads
     allowed = {
         "registers": architecture.blocks_per_core(threads, code.registers.used, 0),
@@ -145,14 +146,18 @@ def _limits_reached(architecture: Architecture, code: ThreadCode) -> str:
     return " and ".join(name for name, blocks in allowed.items() if blocks == fewest)
 
 
-def _about_narrow_loads(profile: Profile, code: ThreadCode) -> Iterator[Advice]:
-    facts = profile.analysis
+def _advise_on_narrow_loads(profile: Profile, code: ThreadCode) -> Iterator[Advice]:
+    analysis = profile.analysis
     counts = code.counts
-    loads = [where for where, line in counts.lines.items() if _has_narrow_loads(line, facts.chip)]
-    if sum(facts.lines.get(each, 0) for each in loads) < 3 * NOTABLE or not _loops(counts):
+    loads = [
+        where for where, line in counts.lines.items() if _has_narrow_loads(line, analysis.chip)
+    ]
+    if sum(analysis.lines.get(each, 0) for each in loads) < 3 * NOTABLE or not _threads_loop(
+        counts
+    ):
         return
-    where = max(loads, key=lambda each: facts.lines.get(each, 0))
-    if savings := _savings_by_width(code, where, facts.chip):
+    where = max(loads, key=lambda each: analysis.lines.get(each, 0))
+    if savings := _savings_by_width(code, where, analysis.chip):
         width = max(savings, key=savings.__getitem__)
         text = (
             f"A warp waits for GM after asking it for little. Load {width} B for each lane, as a "
@@ -160,35 +165,35 @@ def _about_narrow_loads(profile: Profile, code: ThreadCode) -> Iterator[Advice]:
         )
         yield Advice("narrow loads", where, text)
     else:
-        yield from _about_single_loads(code, where)
+        yield from _advise_on_single_loads(code, where)
 
 
 def _has_narrow_loads(line: Array, chip: Chip) -> bool:
-    """Whether they are coalesced, and one wait brings at most 8 B for each lane."""
+    """Whether the line's loads miss, are coalesced, and bring little for each wait."""
     waits = line[Metric.L2_WAITS] + line[Metric.GM_WAITS]
     fetched = line[Metric.L2_READS] * chip.architecture.sector_bytes
-    is_narrow = fetched <= 8 * WARP * waits and active_lanes(line) > 16
+    is_narrow = fetched <= _NARROW_BYTES * WARP * waits and active_lanes(line) > WARP // 2
     return bool(line[Metric.MISSES] and recounts.is_coalesced(line) and is_narrow)
 
 
 def _savings_by_width(code: ThreadCode, where: Position, chip: Chip) -> dict[int, Saving]:
-    """The widths that pay. The widest need not: it keeps the data cache busy for longer."""
+    """Returns the widths that pay. The widest may not: it keeps the data cache busy for longer."""
     if recounts.has_atomics_around(code.counts, where):
         return {}  # an atomic has no wider form, and its lanes would no longer be neighbours
-    now = recounts.access_bytes(code.counts.lines[where])
+    current = recounts.access_bytes(code.counts.lines[where])
     savings = {}
-    most = now * recounts.passes_around(code.counts, where)
+    most = current * recounts.iterations_around(code.counts, where)
     for width in _TYPE_OF_WIDTH:
-        if now < width <= most and _has_registers_for(code, width - now):
+        if current < width <= most and _has_registers_for(code, width - current):
             wider = recounts.with_wider_accesses(code.counts, where, width, chip.architecture)
             savings[width] = code.saving(wider)
     return {width: saving for width, saving in savings.items() if saving.is_notable}
 
 
-def _about_single_loads(code: ThreadCode, where: Position) -> Iterator[Advice]:
-    each = max(recounts.access_bytes(code.counts.lines[where]), _REGISTER_BYTES)
-    is_long = recounts.passes_around(code.counts, where) >= _LOADS_IN_A_GROUP
-    if not is_long or not _has_registers_for(code, (_LOADS_IN_A_GROUP - 1) * each):
+def _advise_on_single_loads(code: ThreadCode, where: Position) -> Iterator[Advice]:
+    load_bytes = max(recounts.access_bytes(code.counts.lines[where]), _REGISTER_BYTES)
+    is_long = recounts.iterations_around(code.counts, where) >= _LOADS_IN_A_GROUP
+    if not is_long or not _has_registers_for(code, (_LOADS_IN_A_GROUP - 1) * load_bytes):
         return
     saving = code.saving(recounts.with_loads_grouped(code.counts, where, _LOADS_IN_A_GROUP))
     if saving.is_notable:
