@@ -1,4 +1,4 @@
-"""What `compare --baseline` says has moved."""
+"""The report of `compare --baseline`: which kernels and lines got faster or slower."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -9,20 +9,21 @@ from histostory.report.rows import Row
 
 _MOST_LISTED = 6
 _LONGEST_SOURCE = 100
+_ROUNDING = 1e-7  # percent; a change of exactly the tolerance is within it
 
 
 class Move(NamedTuple):
-    """Of a kernel, over all its launches."""
+    """The change in one kernel's time, over all its launches."""
 
     name: str
-    launches: Sequence[int]  # those that moved, from 1
+    launches: Sequence[int]  # those whose time changed, numbered from 1
     before_us: float
     after_us: float
-    reason: str  # empty if only its lines can tell
+    reason: str  # empty if only the changes of its lines explain it
 
 
 class Change(NamedTuple):
-    """Of a line."""
+    """The change in one source line's time."""
 
     name: str  # its kernel's
     where: Position
@@ -41,7 +42,7 @@ class Change(NamedTuple):
 
 
 class Changes(NamedTuple):
-    """Of a row. The largest come first."""
+    """All that changed in one row since the baseline. The largest changes come first."""
 
     kernels: Sequence[Move] = ()
     lines: Sequence[Change] = ()
@@ -50,7 +51,7 @@ class Changes(NamedTuple):
 
 def has_gained(row: Row, tolerance_percent: float) -> bool:
     change = row.extras["change_percent"]
-    return row.passed and change is not None and change < -tolerance_percent - 1e-7
+    return row.passed and change is not None and change < -tolerance_percent - _ROUNDING
 
 
 def against_baseline(
@@ -65,8 +66,9 @@ def against_baseline(
         lines.append([row.name, micros(before), micros(row.time_us), shown, verdict])
     document: Document = [Table(["<Name", "Baseline µs", "Now µs", "Change", "<Verdict"], lines)]
     for row in rows:
-        if (own := changes[row.name]).kernels:
-            document += [Line(f"What moved in {row.name}", "bold"), *_explained(own)]
+        if changes[row.name].kernels:
+            document.append(Line(f"What moved in {row.name}", "bold"))
+            document += _change_tables(changes[row.name])
     return document
 
 
@@ -80,33 +82,40 @@ def _verdict(row: Row, tolerance_percent: float) -> str:
     return "faster" if has_gained(row, tolerance_percent) else "within tolerance"
 
 
-def _explained(changes: Changes) -> Document:
+def _change_tables(changes: Changes) -> Document:
     kernels = [
-        [m.name, _numbers(m.launches), micros(m.before_us), micros(m.after_us), m.reason or ABSENT]
+        [
+            m.name,
+            _list_launches(m.launches),
+            micros(m.before_us),
+            micros(m.after_us),
+            m.reason or ABSENT,
+        ]
         for m in changes.kernels
     ]
     document: Document = [Table(["<Kernel", "<Launch", "Before µs", "After µs", "<Also"], kernels)]
     headers = ["<Kernel", "<Line", "Before\nµs", "After\nµs", "<Why"]
     lines: list[list[Cell]] = [
-        [c.name, _quoted(c.where), micros(c.before_us), micros(c.after_us), c.reason]
+        [c.name, _quote(c.where), micros(c.before_us), micros(c.after_us), c.reason]
         for c in changes.lines
     ]
-    first = int(len(kernels) == 1)  # which needs no naming again
+    first = 1 if len(kernels) == 1 else 0  # a lone kernel needs no column for its name
     if lines:
         document.append(Table(headers[first:], [line[first:] for line in lines]))
     if changes.edits:
-        edits: list[list[Cell]] = [[_quoted(each)] for each in changes.edits[:_MOST_LISTED]]
+        edits: list[list[Cell]] = [[_quote(each)] for each in changes.edits[:_MOST_LISTED]]
         if more := len(changes.edits[_MOST_LISTED:]):
             edits.append([f"and {plural(more, 'other line')}"])
         document.append(Table(["<Edited since the baseline"], edits))
     return document
 
 
-def _numbers(launches: Sequence[int]) -> str:
-    return ", ".join(map(str, launches[:_MOST_LISTED])) + ", …" * (len(launches) > _MOST_LISTED)
+def _list_launches(launches: Sequence[int]) -> str:
+    listed = ", ".join(map(str, launches[:_MOST_LISTED]))
+    return f"{listed}, …" if len(launches) > _MOST_LISTED else listed
 
 
-def _quoted(where: Position) -> Code:
+def _quote(where: Position) -> Code:
     text = " ".join(where.text.split())
     short = text if len(text) <= _LONGEST_SOURCE else text[: _LONGEST_SOURCE - 1] + "…"
     return Code(f"{where.place}: {short}")

@@ -9,7 +9,7 @@ _MOST_LINES = 12
 
 
 def traffic(profile: Profile) -> Document:
-    """The table of its copies, and its bytes in all. Nothing for a SIMT kernel."""
+    """Returns the table of a kernel's copies and its total bytes. A SIMT kernel gets neither."""
     work = profile.analysis.work
     if not isinstance(work, BlockWork):
         return []
@@ -54,4 +54,5 @@ def _range(low: int, high: int) -> str:
 
 
 def _rate(gb_per_s: float) -> str:
-    return f"{gb_per_s:,.{1 if gb_per_s >= 1 else 3}f}"
+    digits = 1 if gb_per_s >= 1 else 3
+    return f"{gb_per_s:,.{digits}f}"

@@ -26,7 +26,8 @@ class Bar:
     width: int = 20
 
     def __str__(self) -> str:
-        eighths = max(round(8 * self.width * min(self.share, 1)), self.share > 0)
+        least = 1 if self.share > 0 else 0  # so that any share shows
+        eighths = max(round(8 * self.width * min(self.share, 1)), least)
         return "█" * (eighths // 8) + " ▏▎▍▌▋▊▉"[eighths % 8].strip()
 
 
@@ -39,7 +40,7 @@ Cell: TypeAlias = str | Bar
 
 @dataclass(frozen=True)
 class Table:
-    """A header that starts with `<` heads words, which may wrap; any other heads numbers."""
+    """A column of words has a header that starts with `<`, and may wrap. Others hold numbers."""
 
     headers: Sequence[str]
     rows: Sequence[Sequence[Cell]]
@@ -49,22 +50,32 @@ Document: TypeAlias = list[Line | Table]
 
 
 def micros(time: float | None) -> str:
-    return ABSENT if time is None else f"{time:.{1 if time >= 10 else 2}f}"
+    if time is None:
+        return ABSENT
+    return f"{time:.1f}" if time >= 10 else f"{time:.2f}"
 
 
 def spread(profile: Profile | None) -> str:
-    """Its range, in no more digits than that deserves."""
+    """Formats the range of a predicted time, in no more digits than it deserves."""
     if profile is None:
         return ABSENT
     ends = profile.task_duration_low_us, profile.task_duration_high_us
-    return "-".join(f"{end:.1f}" if end < 9.95 else f"{float(f'{end:.3g}'):.0f}" for end in ends)
+    return "-".join(map(_round_time, ends))
+
+
+def _round_time(time: float) -> str:
+    if time < 9.95:
+        return f"{time:.1f}"
+    three_digits = float(f"{time:.3g}")
+    return f"{three_digits:.0f}"
 
 
 def percent(share: float | None, digits: int = 0, signed: bool = False) -> str:
     if share is None:
         return ABSENT
     share = round(share, digits + 2) + 0.0  # no "-0.0%"
-    return f"{share:{'+' if signed else ''}.{digits}%}"
+    sign = "+" if signed else ""
+    return f"{share:{sign}.{digits}%}"
 
 
 def shape(sizes: Shape | None) -> str:
@@ -72,10 +83,10 @@ def shape(sizes: Shape | None) -> str:
 
 
 def place(where: Position, home: str) -> str:
-    """A line's number, with its file unless that is `home`."""
+    """Formats a line's number, with its file unless that is `home`."""
     return str(where.line) if where.file == home else where.place
 
 
 def sentence(text: str) -> str:
-    """With a capital first letter. `str.capitalize` would lower the others."""
+    """Capitalizes the first letter only. `str.capitalize` would lower the others."""
     return text[:1].upper() + text[1:]

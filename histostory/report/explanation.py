@@ -22,11 +22,12 @@ from histostory.report.document import (
     sentence,
 )
 from histostory.report.rows import Row
-from histostory.report.tables import caveats, launch_of, range_of
+from histostory.report.tables import caveats, launch_of, range_line
 from histostory.timing.profile import Analysis, LineCounters, Profile, Roofline, in_sequence
 
 _MOST_LINES = 8
 _SOURCE_WIDTH = 36
+_LEAST_SHARE = 0.0005  # a smaller one would print as 0.0%
 
 
 def explain(profile: Profile) -> None:
@@ -35,7 +36,7 @@ def explain(profile: Profile) -> None:
 
 
 def details(profile: Profile) -> dict[str, Any]:
-    """What `profile` adds to a row's keys."""
+    """Returns the JSON keys that the `profile` command adds to a row."""
     return {
         "limited_by": profile.limited_by,
         "busy": profile.busy,
@@ -54,10 +55,11 @@ def details(profile: Profile) -> dict[str, Any]:
 
 
 def explanations(profiles: Sequence[Profile]) -> Document:
-    """Launches of one kernel with the same figures are shown once."""
+    """Explains each launch. Launches of one kernel with the same figures are shown once."""
     document: Document = []
-    for (_, alike), times in Counter((p.analysis.work.where, p) for p in profiles).items():
-        document += explanation(Row.of(alike))
+    repeats = Counter((each.analysis.work.where, each) for each in profiles)
+    for (_, profile), times in repeats.items():
+        document += explanation(Row.of(profile))
         if times > 1:
             document.append(Line(f"{times:,} launches were like this."))
         document.append(Line(""))
@@ -65,40 +67,40 @@ def explanations(profiles: Sequence[Profile]) -> Document:
         return document[:-1]
     whole = in_sequence(profiles)
     total = f"{len(profiles):,} launches: {micros(whole.task_duration_us)} µs predicted in all"
-    return [*document, Line(total, "bold"), range_of(whole)]
+    return [*document, Line(total, "bold"), range_line(whole)]
 
 
 def explanation(row: Row) -> Document:
     assert row.profile
     if row.profile.parts:
         return explanations(row.profile.parts)
-    facts = row.profile.analysis
+    analysis = row.profile.analysis
     measured = f" (measured {row.measured_us:g})" if row.measured_us else ""
     document: Document = [
         Line(
             f"{row.name}: {micros(row.time_us)} µs predicted{measured}, {_verdict(row.profile)}",
             "bold",
         ),
-        Line(_launch(row, facts)),
-        range_of(row.profile),
+        Line(_launch_summary(row, analysis)),
+        range_line(row.profile),
         *caveats([row]),
         _units_and_states(row.profile),
     ]
-    if facts.states:
-        document.append(Line(_schedulers(facts)))
+    if analysis.states:
+        document.append(Line(_describe_schedulers(analysis)))
     if roofline := row.profile.roofline:
-        document.append(Line(_roofline(roofline)))
-    if facts.lines:
-        document.append(_source(facts))
+        document.append(Line(_describe_roofline(roofline)))
+    if analysis.lines:
+        document.append(_source_table(analysis))
     document += traffic(row.profile)
-    if unrolled := facts.work.unrolled:
+    if unrolled := analysis.work.unrolled:
         ways = (
-            f"{where.place} {'whole,' if is_whole else 'by'} {copies}{' times' if is_whole else ''}"
+            f"{where.place} whole, {copies} times" if is_whole else f"{where.place} by {copies}"
             for where, (copies, is_whole) in sorted(unrolled.items())
         )
         document.append(Line(f"Loops unrolled: {'; '.join(ways)}."))
     advice = [
-        Line(f"- {sentence(facts.chip.architecture.wording(topic))} ({where.place}): {text}")
+        Line(f"- {sentence(analysis.chip.architecture.wording(topic))} ({where.place}): {text}")
         for topic, where, text in row.profile.advice
     ]
     return [
@@ -115,27 +117,28 @@ def _verdict(profile: Profile) -> str:
     return f"bound by {words.replace('both', 'both compute and memory')}"
 
 
-def _launch(row: Row, facts: Analysis) -> str:
-    used = min(facts.work.geometry.blocks, facts.chip.cores)
-    architecture = facts.chip.architecture
-    text = (
-        f"{sentence(launch_of(row))}; {used} of {facts.chip.cores} {architecture.wording('cores')}"
-    )
+def _launch_summary(row: Row, analysis: Analysis) -> str:
+    used = min(analysis.work.geometry.blocks, analysis.chip.cores)
+    architecture = analysis.chip.architecture
+    cores = architecture.wording("cores")
+    text = f"{sentence(launch_of(row))}; {used} of {analysis.chip.cores} {cores}"
     if architecture.shares_cores and row.profile:
         text += f"; occupancy {percent(row.profile.occupancy)}"
-    if registers := facts.work.registers:
+    if registers := analysis.work.registers:
         text += f"; about {registers.used} registers"
     return text
 
 
-def _ranked(shares: Mapping[str, float]) -> list[list[Cell]]:
+def _ranked_rows(shares: Mapping[str, float]) -> list[list[Cell]]:
     ranked = sorted(shares.items(), key=lambda item: -item[1])
-    return [[name, percent(share, 1), Bar(share, 10)] for name, share in ranked if share >= 0.0005]
+    return [
+        [name, percent(share, 1), Bar(share, 10)] for name, share in ranked if share >= _LEAST_SHARE
+    ]
 
 
 def _units_and_states(profile: Profile) -> Table:
-    units = _ranked(profile.busy)
-    states = _ranked(profile.warp_states)
+    units = _ranked_rows(profile.busy)
+    states = _ranked_rows(profile.warp_states)
     headers = ["<Speed of light", "Busy", ""]
     if not states:
         return Table(headers, units)
@@ -143,17 +146,17 @@ def _units_and_states(profile: Profile) -> Table:
     return Table([*headers, "<Warp state", "Cycles", ""], [[*a, *b] for a, b in pairs])
 
 
-def _schedulers(facts: Analysis) -> str:
-    share = facts.resident_blocks / facts.chip.schedulers
-    active = sum(facts.states.values()) * share
-    eligible = (facts.states["Selected"] + facts.states["Not Selected"]) * share
+def _describe_schedulers(analysis: Analysis) -> str:
+    share = analysis.resident_blocks / analysis.chip.schedulers
+    active = sum(analysis.states.values()) * share
+    eligible = (analysis.states["Selected"] + analysis.states["Not Selected"]) * share
     return (
         f"Warps per scheduler: {active:.2f} active = {eligible:.2f} eligible + "
         f"{active - eligible:.2f} stalled"
     )
 
 
-def _roofline(roofline: Roofline) -> str:
+def _describe_roofline(roofline: Roofline) -> str:
     intensity, gflops, roof, peak = roofline
     return (
         f"Roofline: {intensity:.3g} FLOP/B and {gflops:,.1f} GFLOP/s, {gflops / roof:.1%} of the "
@@ -161,21 +164,21 @@ def _roofline(roofline: Roofline) -> str:
     )
 
 
-def _source(facts: Analysis) -> Table:
-    """The costliest lines, in the order of the source."""
-    costliest = sorted(facts.lines, key=lambda where: -facts.lines[where])[:_MOST_LINES]
-    home = facts.work.where.file
+def _source_table(analysis: Analysis) -> Table:
+    """Lists the costliest lines, in source order."""
+    costliest = sorted(analysis.lines, key=lambda where: -analysis.lines[where])[:_MOST_LINES]
+    home = analysis.work.where.file
     headers = ["Line", "<Source", "Time"]
     rows: list[list[Cell]] = []
-    for where in sorted(where for where in costliest if facts.lines[where] >= 0.0005):
-        share = facts.lines[where]
+    for where in sorted(where for where in costliest if analysis.lines[where] >= _LEAST_SHARE):
+        share = analysis.lines[where]
         rows.append([place(where, home), _excerpt(where), percent(share, 1)])
-        if facts.states:
-            rows[-1] += _counters(facts.counters.get(where))
+        if analysis.states:
+            rows[-1] += _counter_cells(analysis.counters.get(where))
         else:
             rows[-1].append(Bar(share))
     counters = ["Active\nlanes", "Sectors\n/request", "Bank\nconfl.", "Atomic\nlanes"]
-    return Table(headers + (counters if facts.states else [""]), rows)
+    return Table(headers + (counters if analysis.states else [""]), rows)
 
 
 def _excerpt(where: Position) -> str:
@@ -184,8 +187,8 @@ def _excerpt(where: Position) -> str:
     return text.plain
 
 
-def _counters(line: LineCounters | None) -> list[Cell]:
+def _counter_cells(line: LineCounters | None) -> list[Cell]:
     if line is None:
         return [""] * 4
-    formats = ".0%", ".1f", ".0f", ".0f"
-    return ["" if value is None else format(value, spec) for value, spec in zip(line, formats)]
+    specs = ".0%", ".1f", ".0f", ".0f"
+    return ["" if value is None else format(value, spec) for value, spec in zip(line, specs)]

@@ -19,6 +19,7 @@ from histostory.errors import printable
 from histostory.report.document import Bar, Cell, Code, Document, Line, Table
 from histostory.report.rows import ERROR_KEYS, PIPE_KEYS
 
+# The characters to escape. An underscore between two letters or digits is safe.
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|~&$#]|(?<![^\W_])_|_(?![^\W_])")
 _ASCII = str.maketrans(
     {
@@ -44,7 +45,8 @@ def show(document: Document) -> None:
             if isinstance(part, Line):
                 console.print(_text(part.text, part.style, console), soft_wrap=part.verbatim)
                 continue
-            if index and isinstance(before := document[index - 1], Line) and before.style != "bold":
+            before = document[index - 1] if index else None
+            if isinstance(before, Line) and before.style != "bold":
                 console.print()
             console.print(_rich_table(part, console), crop=False)
             if index + 1 < len(document):
@@ -58,7 +60,7 @@ def _text(text: str, style: str, console: Console) -> Text:
 
 @dataclass(frozen=True)
 class _ShrinkingBar:
-    """All of a column's bars are scaled alike, so that the longest fits."""
+    """A bar that fits its column. All bars of a column shrink by the same factor."""
 
     bar: Bar
     longest: int
@@ -72,7 +74,7 @@ class _ShrinkingBar:
 
 
 def _rich_table(table: Table, console: Console) -> RichTable:
-    """Words wrap and bars shrink; numbers overflow instead."""
+    """Lays out a table. In a narrow console words wrap and bars shrink, but numbers overflow."""
     headers = [header.removeprefix("<") for header in table.headers]
     columns = []
     rich = RichTable(box=box.SIMPLE_HEAD, show_header=any(headers), show_edge=False, pad_edge=False)
@@ -103,7 +105,7 @@ def _widths(table: RichTable, console: Console) -> Measurement:
 
 
 def _keep_words_whole(table: RichTable, console: Console) -> None:
-    """A column of names is not broken if wrapping the other columns at their spaces makes room."""
+    """Keeps one-word columns unbroken, if wrapping the others at their spaces makes room."""
     if _widths(table, console).minimum <= console.width:
         for column in table.columns:
             widths = measure_renderables(console, console.options, [column.header, *column.cells])
@@ -120,7 +122,7 @@ def _cell(cell: str, console: Console) -> Text:
 
 
 def as_markdown(document: Document) -> str:
-    def escaped(cell: Cell) -> str:
+    def escape(cell: Cell) -> str:
         if isinstance(cell, Code):
             return _code_span(printable(cell).replace("\n", " ").replace("|", "\\|"))
         return _MARKDOWN.sub(r"\\\g<0>", printable(str(cell)).replace("\n", " "))
@@ -129,22 +131,26 @@ def as_markdown(document: Document) -> str:
     for part in document:
         if isinstance(part, Table):
             rule = ["---" if _is_left(part, i) else "--:" for i in range(len(part.headers))]
-            head = [escaped(h.removeprefix("<").replace("-\n", "-")) for h in part.headers]
-            rows = [head, rule, *([escaped(cell) for cell in row] for row in part.rows)]
+            head = [escape(h.removeprefix("<").replace("-\n", "-")) for h in part.headers]
+            rows = [head, rule, *([escape(cell) for cell in row] for row in part.rows)]
             blocks.append("\n".join(f"| {' | '.join(row)} |" for row in rows))
         elif part.verbatim and "\n" in part.text:
-            fence = "`" * max(3, 1 + max(map(len, re.findall("`*", part.text))))
+            fence = "`" * max(3, 1 + _most_backticks(part.text))
             blocks.append(f"{fence}\n{printable(part.text)}\n{fence}")
+        elif part.style == "bold":
+            blocks.append(f"**{escape(part.text)}**")
         else:
-            blocks.append(
-                f"**{escaped(part.text)}**" if part.style == "bold" else escaped(part.text)
-            )
+            blocks.append(escape(part.text))
     return "\n\n".join(blocks) + "\n"
 
 
+def _most_backticks(text: str) -> int:
+    return max(map(len, re.findall("`*", text)))
+
+
 def _code_span(text: str) -> str:
-    """Only there does a forge leave mentions, references and addresses alone."""
-    fence = "`" * (1 + max(map(len, re.findall("`*", text))))
+    """Quotes text as code, so that a site like GitHub links no @name, #number or URL in it."""
+    fence = "`" * (1 + _most_backticks(text))
     space = " " if "`" in text else ""
     return f"{fence}{space}{text}{space}{fence}"
 
@@ -154,34 +160,36 @@ def as_json(value: object) -> str:
 
 
 def as_csv(records: Sequence[Mapping[str, Any]]) -> str:
-    """`error` holds the message, and its other keys become `error_kind` and so on."""
-    flat = []
-    for record in records:
-        row = dict(record)
-        if row.get("task_duration_us") and row.get("bound") is None:  # its chip has no pipes
-            row = {key: value for key, value in row.items() if not key.startswith(PIPE_KEYS)}
-        if "error" in row:
-            error = row["error"] or dict.fromkeys(ERROR_KEYS)
-            row |= {"error" if key == "message" else f"error_{key}": error[key] for key in error}
-        if "warnings" in row:
-            row["warnings"] = "; ".join(each["message"] for each in row["warnings"])
-        if "caveats" in row:
-            row["caveats"] = " ".join(row["caveats"])
-        if "parts" in row:
-            parts = (f"{each['name']}: {each['task_duration_us']}" for each in row["parts"])
-            row["parts"] = "; ".join(parts)
-        if "changes" in row:
-            row["changes"] = " | ".join(map(_change_in_words, row["changes"]))
-        for figures in row.pop("measured", []):
-            for key, value in figures.items():
-                row.setdefault(f"msprof_{key}", []).append(value)
-        flat.append({key: _csv_cell(value) for key, value in row.items()})
+    rows = [_flatten(record) for record in records]
     out = io.StringIO()
-    keys = list(dict.fromkeys(key for row in flat for key in row))
+    keys = list(dict.fromkeys(key for row in rows for key in row))
     writer = csv.DictWriter(out, keys, lineterminator="\n")
     writer.writeheader()
-    writer.writerows(flat)
+    writer.writerows(rows)
     return out.getvalue()
+
+
+def _flatten(record: Mapping[str, Any]) -> dict[str, object]:
+    """Makes a CSV row. `error` holds the message, and its other keys become `error_kind` etc."""
+    row = dict(record)
+    if row.get("task_duration_us") and row.get("bound") is None:  # its chip has no pipes
+        row = {key: value for key, value in row.items() if not key.startswith(PIPE_KEYS)}
+    if "error" in row:
+        error = row["error"] or dict.fromkeys(ERROR_KEYS)
+        row |= {"error" if key == "message" else f"error_{key}": error[key] for key in error}
+    if "warnings" in row:
+        row["warnings"] = "; ".join(each["message"] for each in row["warnings"])
+    if "caveats" in row:
+        row["caveats"] = " ".join(row["caveats"])
+    if "parts" in row:
+        parts = (f"{each['name']}: {each['task_duration_us']}" for each in row["parts"])
+        row["parts"] = "; ".join(parts)
+    if "changes" in row:
+        row["changes"] = " | ".join(map(_change_in_words, row["changes"]))
+    for figures in row.pop("measured", []):
+        for key, value in figures.items():
+            row.setdefault(f"msprof_{key}", []).append(value)
+    return {key: _csv_cell(value) for key, value in row.items()}
 
 
 def _change_in_words(change: Mapping[str, Any]) -> str:

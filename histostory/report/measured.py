@@ -12,7 +12,7 @@ _NAMES = {
 }
 
 
-def _shown(key: str, value: float | None) -> str:
+def _format_figure(key: str, value: float | None) -> str:
     if value is None or key.endswith("_us"):
         return micros(value)
     if key == "l2_hit_rate":
@@ -20,15 +20,15 @@ def _shown(key: str, value: float | None) -> str:
     return f"{value:,.0f}" if key.endswith("cycles") else f"{value:.3f}"
 
 
-def beside(profile: Profile, measured: Mapping[str, float]) -> Table:
+def msprof_table(profile: Profile, measured: Mapping[str, float]) -> Table:
     rows = []
     for key in PROFILE_KEYS:
-        ours = getattr(profile, key)
-        theirs = measured.get(key)
+        predicted = getattr(profile, key)
+        actual = measured.get(key)
         if key.startswith(("task_duration_us", "aiv", "l2")):
-            error = percent(ours / theirs - 1, 1, signed=True) if theirs else ABSENT
+            error = percent(predicted / actual - 1, 1, signed=True) if actual else ABSENT
             name = _NAMES.get(key, key.replace("_us", ", µs"))
-            rows.append([name, _shown(key, ours), _shown(key, theirs), error])
+            rows.append([name, _format_figure(key, predicted), _format_figure(key, actual), error])
     return Table(["<msprof", "Predicted", "Measured", "Error"], rows)
 
 
@@ -37,15 +37,17 @@ def against_msprof(profile: Profile, name: str, measured: Mapping[str, float]) -
     chip = profile.analysis.chip
     document: Document = [
         Line(f"{work.name}, measured as {name}", "bold"),
-        beside(profile, measured),
+        msprof_table(profile, measured),
         Line(f"The predicted range is {spread(profile)} µs."),
     ]
     if work.name not in name:
         document.append(Line(f"Note: msprof's kernel is not called {work.name}. Is it this one?"))
-    if (blocks := measured.get("blocks")) and blocks != work.geometry.blocks:
+    blocks = measured.get("blocks")
+    if blocks and blocks != work.geometry.blocks:
         note = f"the chip ran {blocks:g} blocks and we {work.geometry.blocks}; see --grid"
         document.append(Line(f"Note: {note}."))
-    if (clock := measured.get("clock_mhz")) and clock != chip.clock_mhz:
+    clock = measured.get("clock_mhz")
+    if clock and clock != chip.clock_mhz:
         note = f"the chip ran at {clock:g} MHz and we at {chip.clock_mhz:g}; see --chip"
         document.append(Line(f"Note: {note}."))
     return document

@@ -37,6 +37,7 @@ def check_can_draw(path: Path) -> None:
 
 @contextmanager
 def _figure(path: Path, height: float, panels: int = 1) -> Iterator[Any]:
+    """Yields the axes of each panel, and then saves the figure to `path`."""
     from matplotlib import rc_context
     from matplotlib.figure import Figure
     from matplotlib.font_manager import fontManager
@@ -48,17 +49,18 @@ def _figure(path: Path, height: float, panels: int = 1) -> Iterator[Any]:
         warnings.filterwarnings("ignore", "Glyph")  # a name in a script that the font lacks
         figure = Figure((8, height), dpi=110, layout="constrained")
         yield figure.subplots(panels, squeeze=False)[:, 0]
-        figure.savefig(image := io.BytesIO(), format=path.suffix[1:].lower())
+        image = io.BytesIO()
+        figure.savefig(image, format=path.suffix[1:].lower())
     write_all({path: image.getvalue()})
 
 
-def _plain_logarithm(axis: Any) -> None:
+def _plain_log_labels(axis: Any) -> None:
     axis.set_major_formatter("{x:g}")
     axis.set_minor_formatter("")
 
 
 def _legend_below(axes: Any, marks: Mapping[str, Any]) -> None:
-    """Outside the axes, where no mark of it can be taken for a figure."""
+    """Puts the legend outside the axes, where its marks cannot be mistaken for data."""
     place = {"loc": "outside lower center", "ncols": 3, "frameon": False}
     axes.figure.legend(marks.values(), marks.keys(), **place)
 
@@ -67,35 +69,36 @@ def _bars(rows: Sequence[Row], labels: Sequence[str], title: str, path: Path, lo
     best = min((row.time_us for row in rows if row.passed and row.time_us), default=None)
     marks = {}
     with _figure(path, min(1.8 + 0.42 * len(rows), 60)) as (axes,):
-        for place, row in enumerate(rows):
+        for y, row in enumerate(rows):
             if not (row.passed and row.time_us and row.profile):
-                axes.text(0.01, place, "failed", va="center", transform=axes.get_yaxis_transform())
+                axes.text(0.01, y, "failed", va="center", transform=axes.get_yaxis_transform())
                 continue
-            axes.barh(place, row.time_us, 0.6, color=_GREEN if row.time_us == best else _BLUE)
+            axes.barh(y, row.time_us, 0.6, color=_GREEN if row.time_us == best else _BLUE)
             ends = row.profile.task_duration_low_us, row.profile.task_duration_high_us
-            (line,) = axes.plot(ends, (place, place), color="0.2", marker="|", linewidth=1)
+            (line,) = axes.plot(ends, (y, y), color="0.2", marker="|", linewidth=1)
             marks["range, four times in five"] = line
-            end = max(ends[1], row.measured_us or 0), place
+            end = max(ends[1], row.measured_us or 0), y
             axes.annotate(micros(row.time_us), end, (8, 0), textcoords="offset points", va="center")
-        if measured := [(r.measured_us, place) for place, r in enumerate(rows) if r.measured_us]:
+        measured = [(row.measured_us, y) for y, row in enumerate(rows) if row.measured_us]
+        if measured:
             marks["measured"] = axes.scatter(*zip(*measured), color=_ORANGE, marker="D", zorder=3)
         if marks:
             _legend_below(axes, marks)
         if log and best:
             axes.set_xscale("log")
-            _plain_logarithm(axes.xaxis)
+            _plain_log_labels(axes.xaxis)
             axes.set_xlim(10 ** np.floor(np.log10(best / 2)), axes.get_xlim()[1] * 2.2)
         axes.margins(x=0.12)
         axes.set_yticks(range(len(rows)), [printable(label)[-40:] for label in labels])
         axes.set_ylim(len(rows) - 0.5, -0.5)
         label = f"Predicted Task Duration, µs{' (log scale)' if log else ''}"
-        if rows and (profile := rows[0].profile):
-            label = profile.analysis.chip.architecture.wording(label)
+        if rows and rows[0].profile:
+            label = rows[0].profile.analysis.chip.architecture.wording(label)
         axes.set(title=title, xlabel=label)
 
 
 def comparison(rows: Sequence[Row], title: str, path: Path) -> None:
-    _bars(rows, [row.name for row in rows], title, path, True)
+    _bars(rows, [row.name for row in rows], title, path, log=True)
 
 
 def sweep(rows: Sequence[Row], path: Path, varied: Sequence[str] = ()) -> None:
@@ -105,31 +108,34 @@ def sweep(rows: Sequence[Row], path: Path, varied: Sequence[str] = ()) -> None:
     ]
     if varied:
         launches = labels if len(set(labels)) > 1 else [""] * len(rows)
-        labels = [f"{defines_of(r, varied)} {own}".strip() for r, own in zip(rows, launches)]
+        labels = [f"{defines_of(r, varied)} {launch}".strip() for r, launch in zip(rows, launches)]
     subject = ", ".join(varied) or "launch"
-    _bars(rows, labels, f"{printable(rows[0].name)} by {subject}", path, False)
+    _bars(rows, labels, f"{printable(rows[0].name)} by {subject}", path, log=False)
 
 
 def bandwidths(rows: Sequence[Row], path: Path) -> None:
-    """A curve for each stream, against occupancy."""
+    """Draws each stream's bandwidth against occupancy."""
     with _figure(path, 5) as (axes,):
         marks = {}
         for name, group in groupby(rows, lambda row: row.name.partition(",")[0]):
-            own = [(row.profile, row.extras) for row in group if row.profile]
-            along = [100 * (profile.occupancy or 0) for profile, _ in own]
-            (line,) = axes.plot(along, [extras["gb_per_s"] for _, extras in own])
-            marks[f"{name}, predicted"], colour = line, line.get_color()
-            ends = ([extras[f"{end}_gb_per_s"] for _, extras in own] for end in ("low", "high"))
-            axes.fill_between(along, *ends, color=colour, alpha=0.08, linewidth=0)
-            if all(theirs := [extras["measured_gb_per_s"] for _, extras in own]):
-                marks[f"{name}, measured"] = axes.scatter(along, theirs, color=colour, marker="D")
+            points = [(row.profile, row.extras) for row in group if row.profile]
+            xs = [100 * (profile.occupancy or 0) for profile, _ in points]
+            (line,) = axes.plot(xs, [extras["gb_per_s"] for _, extras in points])
+            marks[f"{name}, predicted"] = line
+            colour = line.get_color()
+            low = [extras["low_gb_per_s"] for _, extras in points]
+            high = [extras["high_gb_per_s"] for _, extras in points]
+            axes.fill_between(xs, low, high, color=colour, alpha=0.08, linewidth=0)
+            measured = [extras["measured_gb_per_s"] for _, extras in points]
+            if all(measured):
+                marks[f"{name}, measured"] = axes.scatter(xs, measured, color=colour, marker="D")
         axes.set(xlabel="Occupancy, %", ylabel="GB/s, with the range shaded", xlim=0, ylim=0)
         axes.set_title("Bandwidth against occupancy")
         _legend_below(axes, marks)
 
 
 def accuracy(rows: Sequence[Row], path: Path) -> None:
-    """Each prediction is from a fit that has not seen its experiment."""
+    """Draws predicted over measured time. Each prediction's fit left its experiment out."""
     experiments: dict[str, list[Row]] = defaultdict(list)
     for row in rows:
         if "left_out_us" in row.extras:
@@ -137,28 +143,29 @@ def accuracy(rows: Sequence[Row], path: Path) -> None:
     with _figure(path, 7.5) as (axes,):
         axes.axhline(1, color="0.5", linewidth=0.6)
         marks = {}
-        for (name, own), marker in zip(experiments.items(), cycle("os^vDP*")):
-            measured = np.array([row.measured_us for row in own])
-            ours, low, high = (
-                np.array([row.extras[f"left_out_{key}"] for row in own]) / measured
+        for (name, group), marker in zip(experiments.items(), cycle("os^vDP*")):
+            measured = np.array([row.measured_us for row in group])
+            predicted, low, high = (
+                np.array([row.extras[f"left_out_{key}"] for row in group]) / measured
                 for key in ("us", "low_us", "high_us")
             )
             axes.vlines(measured, low, high, color="0.8", linewidth=0.8)
-            marks[name] = axes.scatter(measured, ours, s=24, marker=marker, zorder=3)
+            marks[name] = axes.scatter(measured, predicted, s=24, marker=marker, zorder=3)
         axes.set(xscale="log", yscale="log", xlabel="Measured Task Duration, µs")
         axes.set(ylabel="Predicted / measured, with its range", yticks=[0.25, 0.5, 0.7, 1, 1.4, 2])
         launches = sum(map(len, experiments.values()))
         axes.set_title(
             f"{launches} published launches, each with its experiment left out of the fit"
         )
-        _plain_logarithm(axes.xaxis)
-        _plain_logarithm(axes.yaxis)
+        _plain_log_labels(axes.xaxis)
+        _plain_log_labels(axes.yaxis)
         _legend_below(axes, marks)
 
 
 def _roofline(axes: Any, profiles: Mapping[int, Profile]) -> None:
     chip = next(iter(profiles.values())).analysis.chip
-    intensities = [ridge := chip.peak_gflops / chip.gm_gb_per_s]
+    ridge = chip.peak_gflops / chip.gm_gb_per_s
+    intensities = [ridge]
     for number, profile in profiles.items():
         if point := profile.roofline:
             ends = profile.task_duration_low_us, profile.task_duration_high_us
@@ -168,43 +175,46 @@ def _roofline(axes: Any, profiles: Mapping[int, Profile]) -> None:
             (dot,) = axes.plot(*point[:2], "o", label=label)
             axes.plot([point.flops_per_byte] * 2, rates, color=dot.get_color(), marker="_")
             intensities.append(point.flops_per_byte)
-    along = np.array([min(intensities) / 4, ridge, max(intensities) * 4])
-    axes.plot(along, np.minimum(along * chip.gm_gb_per_s, chip.peak_gflops), color="0.3")
+    xs = np.array([min(intensities) / 4, ridge, max(intensities) * 4])
+    axes.plot(xs, np.minimum(xs * chip.gm_gb_per_s, chip.peak_gflops), color="0.3")
     axes.set(xscale="log", yscale="log", title=f"Roofline of the {chip.architecture.name}")
     axes.set(xlabel=chip.architecture.wording("FLOP per byte of GM"), ylabel="Predicted GFLOP/s")
-    _plain_logarithm(axes.xaxis)
-    _plain_logarithm(axes.yaxis)
+    _plain_log_labels(axes.xaxis)
+    _plain_log_labels(axes.yaxis)
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
 
 
 def timelines(profiles: Sequence[Profile], path: Path) -> None:
-    """Of the longest few launches: blocks on cores, or the pipes of an MTE+Scalar kernel."""
+    """Draws the timelines of the longest few launches, and their roofline if they have one."""
     longest = sorted(range(len(profiles)), key=lambda n: -profiles[n].task_duration_us)
     shown = sorted(longest[:_MOST_TIMELINES])
-    count = len(shown) + any(profiles[number].roofline for number in shown)
+    has_roofline = any(profiles[number].roofline for number in shown)
+    count = len(shown) + 1 if has_roofline else len(shown)
     with _figure(path, 3.6 * count, count) as panels:
-        if count > len(shown):
+        if has_roofline:
             _roofline(panels[-1], {number: profiles[number] for number in shown})
         for axes, number in zip(panels, shown):
-            profile = profiles[number]
-            reworded = profile.analysis.chip.architecture.wording
-            title, names, row, start, end, layers = profile.analysis.timeline
-            rows = names if isinstance(names, int) else len(names)
-            for index in np.unique(row):
-                spans = list(zip(start[row == index], (end - start)[row == index]))
-                colours = [_BLUE, _PALE]  # in turn, to tell one span from the next
-                outline = 0 if isinstance(names, int) else 0.5  # so that a short copy shows
-                top = index % rows - 0.4 + 0.8 * (index // rows) / layers
-                axes.broken_barh(spans, (top, 0.8 / layers), color=colours, linewidth=outline)
-            if isinstance(names, int):
-                axes.set_ylabel(sentence(reworded("core")))
-            else:
-                axes.set_yticks(range(rows), names)
-            row_of = Row.of(profile)
-            first = f"Launch {number + 1}, " if len(profiles) > 1 else ""
-            time = f"{micros(row_of.time_us)} µs predicted, range {spread(profile)}"
-            heading = (
-                f"{first}{printable(row_of.name)}: {reworded(title)}\n{launch_of(row_of)}; {time}"
-            )
-            axes.set(title=heading, xlabel="Predicted time, µs")
-            axes.set(ylim=(rows - 0.5, -0.5), xlim=(0, None))
+            prefix = f"Launch {number + 1}, " if len(profiles) > 1 else ""
+            _timeline(axes, profiles[number], prefix)
+
+
+def _timeline(axes: Any, profile: Profile, prefix: str) -> None:
+    """Draws the blocks on their cores, or the pipes of a block-level kernel."""
+    reword = profile.analysis.chip.architecture.wording
+    title, names, row, start, end, layers = profile.analysis.timeline
+    rows = names if isinstance(names, int) else len(names)
+    for index in np.unique(row):
+        spans = list(zip(start[row == index], (end - start)[row == index]))
+        colours = [_BLUE, _PALE]  # in turn, to tell one span from the next
+        outline = 0 if isinstance(names, int) else 0.5  # so that a short copy shows
+        top = index % rows - 0.4 + 0.8 * (index // rows) / layers
+        axes.broken_barh(spans, (top, 0.8 / layers), color=colours, linewidth=outline)
+    if isinstance(names, int):
+        axes.set_ylabel(sentence(reword("core")))
+    else:
+        axes.set_yticks(range(rows), names)
+    launch = Row.of(profile)
+    time = f"{micros(launch.time_us)} µs predicted, range {spread(profile)}"
+    heading = f"{prefix}{printable(launch.name)}: {reword(title)}\n{launch_of(launch)}; {time}"
+    axes.set(title=heading, xlabel="Predicted time, µs")
+    axes.set(ylim=(rows - 0.5, -0.5), xlim=(0, None))

@@ -37,6 +37,7 @@ def on_h100(result: Occupancy, cluster: int | None) -> Document:
 
 
 def clusters(result: Occupancy, size: int) -> int:
+    """Returns an upper bound on the clusters of `size` blocks that are resident at once."""
     return result.blocks_per_sm * SMS // size
 
 
@@ -48,13 +49,15 @@ def on_ascend(
     if threads > most or shared > ub:
         limit = f"{most} threads" if threads > most else f"{ub:,} B of UB"
         return [Line(f"Ascend 950: the block cannot launch; the limit is {limit}", "bold")]
-    held = Registers(registers, chip.architecture.register_cap(threads))
+    usage = Registers(registers, chip.architecture.register_cap(threads))
     warps = ceil_div(threads, WARP)
-    fit = f"{held.spilled} spill, to {held.stack_bytes} B of stack" if held.spilled else "no spill"
-    cache = chip.data_cache_bytes(shared) >> 10
+    fit = "no spill"
+    if usage.spilled:
+        fit = f"{usage.spilled} spill, to {usage.stack_bytes} B of stack"
+    cache = chip.data_cache_bytes(shared) // 1024
     rows = [
         ["Warps", f"{warps} of {WARPS_PER_SM} on each of {chip.cores} cores"],
-        ["Registers", f"{registers}, capped at {held.cap} by a launch bound of {threads}: {fit}"],
+        ["Registers", f"{registers}, capped at {usage.cap} by a launch bound of {threads}: {fit}"],
         ["UB", f"{shared:,} of {ub:,} B, leaving {cache} KiB of data cache"],
     ]
     if cluster:

@@ -9,7 +9,7 @@ from histostory.timing.profile import PROFILE_KEYS, Profile
 
 Shape = int | tuple[int, ...]
 ERROR_KEYS = "kind", "file", "line", "message"
-PIPE_KEYS = "aiv_", "bound"  # their beginnings
+PIPE_KEYS = "aiv_", "bound"  # the prefixes of the keys that only msprof has
 
 
 @dataclass(frozen=True)
@@ -28,11 +28,11 @@ class Row:
 
     @classmethod
     def of(cls, profile: Profile) -> "Row":
-        """The row of a launch that is known only by its profile."""
+        """Returns the row of a launch that is known only by its profile."""
         work = profile.analysis.work
         chip = profile.analysis.chip
-        grid = _trimmed(work.geometry.grid)
-        block = _trimmed(work.geometry.block)
+        grid = _trim_ones(work.geometry.grid)
+        block = _trim_ones(work.geometry.block)
         bound = work.launch_bounds
         return cls(work.name, profile, None, grid, block if bound else None, bound, chip_id=chip.id)
 
@@ -93,7 +93,8 @@ class Row:
         }
 
 
-def _trimmed(dims: tuple[int, ...]) -> Shape:
+def _trim_ones(dims: tuple[int, ...]) -> Shape:
+    """Drops trailing dimensions of 1: (4, 2, 1) becomes (4, 2), and (4, 1, 1) becomes 4."""
     if len(dims) == 1:
         return dims[0]
-    return _trimmed(dims[:-1]) if dims[-1] == 1 else dims
+    return _trim_ones(dims[:-1]) if dims[-1] == 1 else dims

@@ -22,23 +22,24 @@ from histostory.timing.dispatch import rounds_of
 from histostory.timing.registers import Registers
 
 _HEAVY_SPILL_BYTES = 32
-_OF_THE_LAUNCH = "Grid", "Block", "Launch", "Reg."  # the headers' beginnings
+_LAUNCH_HEADERS = "Grid", "Block", "Launch", "Reg."  # prefixes
 
 
 def best_of(rows: Sequence[Row]) -> Row | None:
-    """The fastest that passed; of equals, the first."""
+    """Returns the fastest row that passed. A tie goes to the first."""
     return min((row for row in rows if row.passed), key=lambda row: row.time_us or 0, default=None)
 
 
 def _registers(row: Row) -> Registers | None:
-    """Of the launch that spills most, and else of the one that uses most."""
+    """Returns the registers of the launch that spills most, or else of the one that uses most."""
     launches = row.profile.launches if row.profile else ()
     known = filter(None, (each.analysis.work.registers for each in launches))
     return max(known, key=lambda each: (each.spill_bytes, each.used), default=None)
 
 
 def register_verdict(row: Row) -> str | None:
-    if not (registers := _registers(row)):
+    registers = _registers(row)
+    if not registers:
         return None
     if not registers.spilled:
         return "no spill"
@@ -50,12 +51,14 @@ def defines_of(row: Row, varied: Iterable[str]) -> str:
 
 
 def point_of(row: Row, varied: Iterable[str]) -> str:
-    """Its values and its launch, as far as it got one."""
-    if not (defines := defines_of(row, varied)):
+    """Describes a point of the sweep: its defines, and as much of its launch as is known."""
+    defines = defines_of(row, varied)
+    if not defines:
         return launch_of(row)
     if row.grid is None:
         return defines
-    return f"{defines}, {launch_of(row) if row.profile else f'grid {shape(row.grid)}'}"
+    launch = launch_of(row) if row.profile else f"grid {shape(row.grid)}"
+    return f"{defines}, {launch}"
 
 
 def _cells(row: Row) -> dict[str, str]:
@@ -77,36 +80,41 @@ def _cells(row: Row) -> dict[str, str]:
     }
 
 
+def _headers(cells: Sequence[dict[str, str]], registers: bool, varied: Sequence[str]) -> list[str]:
+    """Chooses the columns. Defines need room, so they displace a launch column that is constant."""
+    hidden = ("Measured", "Error") if registers else ("Reg", "Stack", "<Verdict")
+    headers = []
+    for header in cells[0]:
+        values = {each[header] for each in cells} - {ABSENT}
+        is_displaced = varied and len(values) == 1 and header.startswith(_LAUNCH_HEADERS)
+        if values and not header.startswith(hidden) and not is_displaced:
+            headers.append(header)
+    return headers
+
+
 def sweep_table(rows: Sequence[Row], registers: bool, varied: Sequence[str] = ()) -> Document:
     """With `registers`, the columns about them take the place of the measurements and bars."""
     best = best_of(rows)
     cells = [_cells(row) for row in rows]
-    hidden = ("Measured", "Error") if registers else ("Reg", "Stack", "<Verdict")
-    headers = [
-        h for h in cells[0] if not h.startswith(hidden) and any(c[h] != ABSENT for c in cells)
-    ]
-    if varied:  # which need the room
-        same = [h for h in headers if len({c[h] for c in cells} - {ABSENT}) == 1]
-        headers = [h for h in headers if h not in same or not h.startswith(_OF_THE_LAUNCH)]
+    headers = _headers(cells, registers, varied)
     times = [(row.time_us or 0) if row.passed else 0 for row in rows]
     longest = max(times)
     lines: list[list[Cell]] = []
-    for row, own, time in zip(rows, cells, times):
+    for row, row_cells, time in zip(rows, cells, times):
         bars = [] if registers else [Bar(time / (longest or 1), 10)]
-        mark = (
-            "best" if row is best else "close" if best and too_close(row, best) else _failure(row)
-        )
         values = (row.extras["defines"][name] for name in varied)
-        lines.append([*values, *(own[header] for header in headers), *bars, mark])
-    document: Document = [Table([*varied, *headers, *([] if registers else [""]), "<"], lines)]
+        lines.append([*values, *(row_cells[header] for header in headers), *bars, _mark(row, best)])
+    bar_header = [] if registers else [""]
+    document: Document = [Table([*varied, *headers, *bar_header, "<"], lines)]
     if best:
         document.append(
             Line(f"Best: {point_of(best, varied)}, {micros(best.time_us)} µs predicted.", "bold")
         )
         if any(line[-1] == "close" for line in lines):
             document.append(Line("Those marked close differ from it by too little to trust."))
-        document += map(Line, dict.fromkeys(filter(None, (_why_slower(row, best) for row in rows))))
-        document += _without_effect(rows, varied)
+        losses = dict.fromkeys(_why_slower(row, best) for row in rows)
+        document += [Line(text) for text in losses if text]
+        document += _no_effect_notes(rows, varied)
     reasons: dict[str, list[Row]] = defaultdict(list)
     for row in rows:
         if row.error:
@@ -118,13 +126,17 @@ def sweep_table(rows: Sequence[Row], registers: bool, varied: Sequence[str] = ()
     return [*document, *caveats(rows), Line(FITTED if "Error" in headers else PREDICTED)]
 
 
-def _failure(row: Row) -> str:
+def _mark(row: Row, best: Row | None) -> str:
+    if row is best:
+        return "best"
+    if best and too_close(row, best):
+        return "close"
     refusals = {"launch": "cannot launch", "compile": "cannot compile"}
     return refusals.get(row.error.kind, "FAILED") if row.error else ""
 
 
-def _without_effect(rows: Sequence[Row], varied: Sequence[str]) -> Document:
-    """A name may be in a file, and not in the kernel that is swept."""
+def _no_effect_notes(rows: Sequence[Row], varied: Sequence[str]) -> Document:
+    """Names each define that changes nothing, as when the file uses it but this kernel does not."""
     document: Document = []
     for name in varied:
         outcomes = defaultdict(list)
@@ -132,26 +144,26 @@ def _without_effect(rows: Sequence[Row], varied: Sequence[str]) -> Document:
             others = defines_of(row, (each for each in varied if each != name))
             outcomes[others, row.grid, row.block, row.launch_bounds].append(row)
         if all(
-            len(own) > 1 and len({(r.time_us, r.passed) for r in own}) == 1
-            for own in outcomes.values()
+            len(group) > 1 and len({(r.time_us, r.passed) for r in group}) == 1
+            for group in outcomes.values()
         ):
             document.append(Line(f"The value of {name} makes no difference to the time."))
     return document
 
 
 def _why_slower(row: Row, best: Row) -> str | None:
-    """Only for a larger grid, where losing is a surprise."""
-    alike = row.block == best.block and row.launch_bounds == best.launch_bounds
-    alike = alike and row.extras.get("defines") == best.extras.get("defines")
-    if not (alike and row.passed and row.profile and best.profile):
+    """Explains why a row loses, if it differs from the best only by a larger grid."""
+    is_same = row.block == best.block and row.launch_bounds == best.launch_bounds
+    is_same = is_same and row.extras.get("defines") == best.extras.get("defines")
+    if not (is_same and row.passed and row.profile and best.profile):
         return None
-    facts = row.profile.analysis
-    fewer = best.profile.analysis.work.geometry.blocks
-    blocks = facts.work.geometry.blocks
-    cores = facts.chip.cores
-    if blocks <= fewer or micros(row.time_us) == micros(best.time_us):
+    analysis = row.profile.analysis
+    best_blocks = best.profile.analysis.work.geometry.blocks
+    blocks = analysis.work.geometry.blocks
+    cores = analysis.chip.cores
+    if blocks <= best_blocks or micros(row.time_us) == micros(best.time_us):
         return None
-    if blocks <= cores or facts.per_core > 1:
+    if blocks <= cores or analysis.per_core > 1:
         return (
             f"Grid {blocks} loses: its extra blocks cost more to start and finish than they save."
         )

@@ -15,7 +15,7 @@ from histostory.report.document import (
     shape,
     spread,
 )
-from histostory.report.measured import beside
+from histostory.report.measured import msprof_table
 from histostory.report.rows import Row
 from histostory.timing.profile import Profile, are_too_close
 
@@ -45,19 +45,20 @@ def launch_of(row: Row) -> str:
 
 
 def caveats(rows: Sequence[Row]) -> Document:
-    """Each once, with the names of its rows where there are others."""
+    """Lists each caveat once, with the names of its rows unless it applies to all."""
     names: dict[str, dict[str, None]] = defaultdict(dict)
     for row in rows:
         for text in row.profile.caveats if row.profile else ():
             names[text][row.name] = None
-    every = len({row.name for row in rows})
-    return [
-        Line(f"Caveat{'' if len(own) == every else ' for ' + ', '.join(own)}: {text}")
-        for text, own in names.items()
-    ]
+    name_count = len({row.name for row in rows})
+    document: Document = []
+    for text, affected in names.items():
+        scope = "" if len(affected) == name_count else " for " + ", ".join(affected)
+        document.append(Line(f"Caveat{scope}: {text}"))
+    return document
 
 
-def range_of(profile: Profile) -> Line:
+def range_line(profile: Profile) -> Line:
     return Line(f"The chip's time should be within {spread(profile)} µs, four times in five.")
 
 
@@ -68,7 +69,7 @@ def too_close(a: Row, b: Row) -> bool:
 
 
 def launch_origins(rows: Sequence[Row]) -> Document:
-    """For C++ kernels, since a file can give its launch in several ways."""
+    """Says where each C++ kernel's launch came from, since a file can give it in several ways."""
     lines: dict[str, Line] = {}
     for row in rows:
         if origins := row.extras.get("launch_from"):
@@ -82,7 +83,7 @@ def _is_for_msprof(row: Row) -> bool:
     return not row.profile or row.profile.analysis.chip.architecture.profiler == "msprof"
 
 
-def _as_in_nsight(row: Row, profile: Profile) -> Document:
+def _nsight_figures(row: Row, profile: Profile) -> Document:
     figures = [
         ["Duration, µs", micros(profile.task_duration_us)],
         ["Bound by", profile.limited_by],
@@ -93,15 +94,15 @@ def _as_in_nsight(row: Row, profile: Profile) -> Document:
     ]
     return [
         Table([f"<{profile.analysis.chip.architecture.label}", "Predicted"], figures),
-        range_of(profile),
+        range_line(profile),
         *caveats([row]),
     ]
 
 
 def figures_of(row: Row, profile: Profile) -> Document:
-    """Those that the chip's own profiler would show."""
+    """Returns the figures that the chip's own profiler would show."""
     if not _is_for_msprof(row):
-        return _as_in_nsight(row, profile)
+        return _nsight_figures(row, profile)
     lines: list[list[str | Bar]] = [
         ["Task Duration", micros(profile.task_duration_us), "", ""],
         ["aiv_time", micros(profile.aiv_time_us), "", ""],
@@ -109,19 +110,19 @@ def figures_of(row: Row, profile: Profile) -> Document:
     for pipe in "vec", "scalar", "mte2", "mte3":
         time, ratio = (getattr(profile, f"aiv_{pipe}_{what}") for what in ("time_us", "ratio"))
         lines.append([f"aiv_{pipe}_time", micros(time), f"{ratio:.3f}", Bar(round(ratio, 3))])
-    facts = [
+    summary = [
         ["aiv_total_cycles (predicted)", f"{profile.aiv_total_cycles:,}"],
         ["L2 hit rate (predicted)", percent(profile.l2_hit_rate, 2)],
         ["Main bound", profile.bound_in_words],
     ]
     if profile.registers is not None:
-        facts.append(["Registers (estimate)", str(profile.registers)])
-        facts.append(["Stack bytes (estimate)", str(profile.stack_bytes)])
+        summary.append(["Registers (estimate)", str(profile.registers)])
+        summary.append(["Stack bytes (estimate)", str(profile.stack_bytes)])
     figures = Table(["<msprof", "Predicted µs", "Ratio", ""], lines)
     if len(row.published) > 1:
-        figures = beside(profile, row.published)
-        facts = facts[2:]
-    document: Document = [figures, Table(["<", ""], facts), range_of(profile), *caveats([row])]
+        figures = msprof_table(profile, row.published)
+        summary = summary[2:]
+    document: Document = [figures, Table(["<", ""], summary), range_line(profile), *caveats([row])]
     if row.measured_us:
         error = percent(row.miss, 1, signed=True)
         document += [
@@ -132,19 +133,19 @@ def figures_of(row: Row, profile: Profile) -> Document:
 
 
 def parts_of(row: Row) -> Document:
-    """A line for each kernel, if it has several launches."""
+    """Returns a table of the time in each kernel, if the row has several launches."""
     kernels: dict[str, list[float]] = defaultdict(list)
     for part in row.parts:
         kernels[part.name].append(part.time_us or 0)
     lines = [
-        [name, f"{len(own):,}", micros(sum(own)), percent(sum(own) / (row.time_us or 1))]
-        for name, own in kernels.items()
+        [name, f"{len(times):,}", micros(sum(times)), percent(sum(times) / (row.time_us or 1))]
+        for name, times in kernels.items()
     ]
     return [Table(["<Kernel", "Launches", "Predicted µs", "Share"], lines)] if lines else []
 
 
 def comparison(rows: Sequence[Row], added: Mapping[str, str]) -> Document:
-    """Without `added`, the rows are operators and not the tutorial's cases."""
+    """`added` says what each of the tutorial's cases adds. It is empty for other operators."""
     is_ascend = all(map(_is_for_msprof, rows))
     headers = [
         "<Case" if added else "<Operator",
@@ -160,7 +161,7 @@ def comparison(rows: Sequence[Row], added: Mapping[str, str]) -> Document:
             row.name,
             micros(row.time_us),
             spread(row.profile),
-            _times(row.extras["speedup"]),
+            _format_speedup(row.extras["speedup"]),
             row.profile.bound_in_words if row.profile else ABSENT,
             percent(row.profile.l2_hit_rate if row.profile else None, 1),
             micros(row.measured_us),
@@ -175,15 +176,12 @@ def comparison(rows: Sequence[Row], added: Mapping[str, str]) -> Document:
     document: Document = [
         Table([headers[n] for n in shown], [[line[n] for n in shown] for line in lines])
     ]
-    if gains := {row.name: gain for row in rows if (gain := row.extras["speedup"])}:
-        most = max(gains.values())
-        bars: list[list[str | Bar]] = [
-            [name, *([added.get(name, "")] if added else []), _times(gain), Bar(gain / most, 40)]
-            for name, gain in gains.items()
-        ]
-        document.append(Table(["<", *(["<"] if added else []), "", ""], bars))
+    gains = {row.name: row.extras["speedup"] for row in rows if row.extras["speedup"]}
+    if gains:
+        document.append(_speedup_bars(gains, added))
     passed = (row for row in rows if row.passed)
-    for a, b in pairwise(sorted(passed, key=lambda row: (row.data_id or "", row.time_us or 0))):
+    ranked = sorted(passed, key=lambda row: (row.data_id or "", row.time_us or 0))
+    for a, b in pairwise(ranked):
         if a.data_id == b.data_id and too_close(a, b):
             document.append(Line(f"{a.name} and {b.name} differ by too little to trust."))
     document += caveats(rows)
@@ -191,7 +189,18 @@ def comparison(rows: Sequence[Row], added: Mapping[str, str]) -> Document:
     return [*document, Line(FITTED if measured else PREDICTED)]
 
 
-def _times(factor: float | None) -> str:
+def _speedup_bars(gains: Mapping[str, float], added: Mapping[str, str]) -> Table:
+    most = max(gains.values())
+    bars: list[list[str | Bar]] = []
+    for name, gain in gains.items():
+        labels = [name, added.get(name, "")] if added else [name]
+        bars.append([*labels, _format_speedup(gain), Bar(gain / most, 40)])
+    return Table(["<", "<", "", ""] if added else ["<", "", ""], bars)
+
+
+def _format_speedup(factor: float | None) -> str:
     if factor is None:
         return ABSENT
-    return f"{factor:.{0 if factor >= 100 else 2 if factor < 0.95 else 1}f}×"
+    if factor >= 100:
+        return f"{factor:.0f}×"
+    return f"{factor:.2f}×" if factor < 0.95 else f"{factor:.1f}×"
