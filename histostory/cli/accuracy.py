@@ -6,7 +6,7 @@ from statistics import fmean
 
 import click
 
-from histostory.cli.lessons import bench_of
+from histostory.cli.lessons import make_bench
 from histostory.cli.session import Session, warn
 from histostory.labs import occupancy
 from histostory.labs.accuracy import APART, Sample, Score, folds, score
@@ -29,22 +29,28 @@ def accuracy(session: Session, everything: bool) -> bool:
     if not session.device.chip.architecture.is_fitted:
         if session.options.plot:
             raise click.UsageError("--plot draws left-out errors, and the H100 has none")
-        return session.finish(*_on_the_h100(session, bench_of(session, occupancy.CHIP)()))
+        bench = make_bench(session, occupancy.CHIP)
+        return session.finish(*_h100_streams(session, bench()))
     if session.options.chip:
         warn("Note: the fitted figures are for your chip file; the measurements are of a real 950.")
     wanted = [each for each in EXPERIMENTS if everything or not each.is_slow]
-    chosen = [each for each in wanted if find_spec("ziglang") or not each.is_cpp]
+    has_clang = find_spec("ziglang") is not None
+    chosen = [each for each in wanted if has_clang or not each.is_cpp]
     rows: list[Row] = []
     samples: list[Sample] = []
     left_out: list[Profile] = []
     details: Document = []
     for number, experiment in enumerate(chosen, 1):
-        with session.working(f"{number}/{len(chosen)} {experiment.name}"):
-            own = experiment.run(bench_of(session))
-        samples += (new := list(experiment.samples(own)))
-        left_out += (unseen := [each.predicted(folds()[experiment.name]) for each in new])
-        rows += (_detailed(*each, experiment.publication.source) for each in zip(own, unseen))
-        details += [Line(experiment.name, "bold"), _launches(own, unseen)]
+        with session.progress(f"{number}/{len(chosen)} {experiment.name}"):
+            results = experiment.run(make_bench(session))
+        new_samples = list(experiment.samples(results))
+        # These are predicted with the constants of a fit that left this experiment out.
+        unseen = [each.predicted(folds()[experiment.name]) for each in new_samples]
+        samples += new_samples
+        left_out += unseen
+        for row, profile in zip(results, unseen):
+            rows.append(_add_details(row, profile, experiment.publication.source))
+        details += [Line(experiment.name, "bold"), _launch_table(results, unseen)]
     fitted = score(samples, (row.profile for row in rows if row.profile))
     document = [*_summary(score(samples, left_out), fitted), *details, *_microbenchmarks(session)]
     if lacking := len(wanted) - len(chosen):
@@ -56,25 +62,30 @@ def accuracy(session: Session, everything: bool) -> bool:
         Line("Random inputs are regenerated, and long launches are scaled from short ones.")
     )
     device = Device(chip=occupancy.CHIP, checks=session.device.checks)
-    other, streams = _on_the_h100(session, device)
-    passed = session.finish(document + other, rows + streams)
+    h100_document, h100_rows = _h100_streams(session, device)
+    passed = session.finish(document + h100_document, rows + h100_rows)
     if session.options.plot:
         plots.accuracy(rows, session.options.plot)
     return passed
 
 
-def _on_the_h100(session: Session, device: Device) -> tuple[Document, list[Row]]:
-    with session.working("gpu_stream"):
+def _h100_streams(session: Session, device: Device) -> tuple[Document, list[Row]]:
+    with session.progress("gpu_stream"):
         rows = occupancy.streams(device)
     document: Document = [Line("H100: streams, apart from the figures for Ascend", "bold")]
     document.append(occupancy.bandwidths(rows))
-    if misses := [abs(1 / (1 + row.miss) - 1) for row in rows if row.miss is not None]:
-        text = f"Mean error: {fmean(misses):.1%}. Three constants were set to this very table."
+    # `miss` is the error in time, and this table is of bandwidths.
+    errors = [abs(1 / (1 + row.miss) - 1) for row in rows if row.miss is not None]
+    if errors:
+        text = f"Mean error: {fmean(errors):.1%}. Three constants were set to this very table."
         document.append(Line(text))
-    return document, [r.adding(chip="h100", error_percent=r.miss and 100 * r.miss) for r in rows]
+    return document, [
+        row.adding(chip="h100", error_percent=None if row.miss is None else 100 * row.miss)
+        for row in rows
+    ]
 
 
-def _detailed(row: Row, unseen: Profile, source: str) -> Row:
+def _add_details(row: Row, unseen: Profile, source: str) -> Row:
     return row.adding(
         chip="ascend950",
         error_percent=100 * (row.miss or 0),
@@ -117,7 +128,7 @@ def _summary(unseen: Score, fitted: Score) -> Document:
     ]
 
 
-def _launches(rows: list[Row], unseen: list[Profile]) -> Table:
+def _launch_table(rows: list[Row], unseen: list[Profile]) -> Table:
     lines: list[list[Cell]] = [
         [
             row.name,
@@ -135,15 +146,15 @@ def _launches(rows: list[Row], unseen: list[Profile]) -> Table:
 
 def _microbenchmarks(session: Session) -> Document:
     errors: dict[str, list[float]] = defaultdict(list)
-    with session.working("microbenchmarks"):
+    with session.progress("microbenchmarks"):
         for probe in probes():
-            errors[probe.group].append(
-                probe.predicted_ns(session.device.chip) / probe.measured_ns - 1
-            )
-    rows: list[list[Cell]] = [
-        [name, str(len(own)), percent(fmean(map(abs, own)), 1), percent(max(own, key=abs), 0, True)]
-        for name, own in errors.items()
-    ]
+            predicted_ns = probe.predicted_ns(session.device.chip)
+            errors[probe.group].append(predicted_ns / probe.measured_ns - 1)
+    rows: list[list[Cell]] = []
+    for name, group in errors.items():
+        mean = percent(fmean(map(abs, group)), 1)
+        worst = percent(max(group, key=abs), signed=True)
+        rows.append([name, str(len(group)), mean, worst])
     return [
         Line("Inside one core, which every fit has seen", "bold"),
         Table(["<Microbenchmark", "Figures", "Mean error", "Worst"], rows),

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import click
 
-from histostory.cli.session import Session, warn
-from histostory.cli.targets import is_operator, refuse_folder, split
+from histostory.cli.session import Session, group_by_fault, warn
+from histostory.cli.targets import is_operator, refuse_folder, split_target
 from histostory.errors import InputError, plural
 from histostory.files import check_writable, write_all
 from histostory.harness.baseline import Baseline, load_baseline
 from histostory.harness.breakdown import Breakdown
-from histostory.harness.msprof import Measured, matched, read_msprof
-from histostory.harness.sized import Sized
+from histostory.harness.msprof import Measured, match_launches, read_msprof
+from histostory.harness.sized import SizedProblem
 from histostory.harness.transfer import check_actual
 from histostory.histogram.dataset import FILES, read_raw
 from histostory.histogram.mismatch import mismatch
@@ -28,11 +28,11 @@ from histostory.runtime.loading import is_cpp
 from histostory.runtime.userfile import importable
 from histostory.timing.profile import Profile
 
-_ADDED = "baseline", "SIMT", "float4", "launch"
+_ADDED = "baseline", "SIMT", "float4", "launch"  # what each case of the tutorial adds
 
 
-def _cases(session: Session) -> range:
-    """Case 0 needs a Scalar unit."""
+def _tutorial_cases(session: Session) -> range:
+    """Returns the cases that the chip can run. Case 0 needs a Scalar unit."""
     return range(0 if session.device.chip.architecture.has_scalar_unit else 1, len(CASE_FILES))
 
 
@@ -58,14 +58,16 @@ def run(
             row = _with_measured(row, profile.launches, measured, document)
         else:
             document += tables.figures_of(row, profile)
-            row = row.adding(published=row.published) if len(row.published) > 1 else row
+            if len(row.published) > 1:  # more than the time, which is `measured_us`
+                row = row.adding(published=row.published)
     return session.finish(document, row)
 
 
 def _with_measured(
     row: Row, launches: Sequence[Profile], measured: Sequence[Measured], document: Document
 ) -> Row:
-    chosen = matched([each.analysis.work.name for each in launches], measured)
+    """Adds msprof's figures to the document, and returns the row with them."""
+    chosen = match_launches([each.analysis.work.name for each in launches], measured)
     for profile, (name, figures) in zip(launches, chosen):
         document += against_msprof(profile, name, figures)
     document += tables.caveats([row])
@@ -77,6 +79,7 @@ def _with_measured(
 
 
 def check_output(session: Session, option: str, output: Path, file: Path | None) -> None:
+    """Refuses an output file that cannot be written, or would overwrite source or an input."""
     check_writable(output)
     data = session.options.data
     inputs = [file, session.options.chip, *(data / name for name in FILES if data)]
@@ -87,13 +90,14 @@ def check_output(session: Session, option: str, output: Path, file: Path | None)
 
 
 def verify(session: Session, cases: Sequence[int], files: Sequence[Path]) -> bool:
-    if any(are_folders := [split(each)[0].is_dir() for each in files]):
+    are_folders = [split_target(each)[0].is_dir() for each in files]
+    if any(are_folders):
         if cases or not all(are_folders):
             raise click.UsageError("verify takes operators' folders or files, not both at once")
         from histostory.cli import folders
 
-        return folders.verify(session, list(map(split, dict.fromkeys(files))))
-    targets = session.targets(cases if cases or files else _cases(session), files)
+        return folders.verify(session, list(map(split_target, dict.fromkeys(files))))
+    targets = session.targets(cases if cases or files else _tutorial_cases(session), files)
     others = (each.name for t in targets for each in t.problems if each is not t.problem)
     document: Document = [session.heading(*targets)]
     if also := "; ".join(dict.fromkeys(others)):
@@ -101,40 +105,41 @@ def verify(session: Session, cases: Sequence[int], files: Sequence[Path]) -> boo
     rows = []
     faults = []
     for target in targets:
-        own = [session.check(target, each)[0].adding(data=each.name) for each in target.problems]
-        failed = [row for row in own if row.error]
-        among = plural(len(own), target.problem.noun)
-        detail = f"on {len(failed)} of {among}" if failed else f"on {among}"
+        results = [
+            session.check(target, each)[0].adding(data=each.name) for each in target.problems
+        ]
+        failed = [row for row in results if row.error]
+        total = plural(len(results), target.problem.noun)
+        detail = f"on {len(failed)} of {total}" if failed else f"on {total}"
         document.append(tables.status(target.name, not failed, target.case, detail))
         faults += _each_fault_once(failed)
-        rows += own
+        rows += results
     return session.finish(document, rows, faults)
 
 
 def _each_fault_once(rows: Sequence[Row]) -> list[str]:
-    groups: dict[object, list[Row]] = {}
-    for row in rows:
-        assert row.error
-        groups.setdefault((row.error.kind, row.error.where), []).append(row)
     faults = []
-    for first, *others in groups.values():
+    for first, *others in group_by_fault(rows):
         also = f" and {len(others)} more" if others else ""
         faults.append(f"{first.fault}\n  Data: {first.extras['data']}{also}")
     return faults
 
 
 def verify_operator_output(session: Session, file: Path, folder: Path) -> bool:
+    """Checks the files that a real chip wrote for an operator."""
     refuse_folder(file, "--actual", "its cases are checked in the simulator only")
     target = session.target(None, file)
-    if not isinstance(problem := target.problem, Sized):
+    problem = target.problem
+    if not isinstance(problem, SizedProblem):
         raise click.UsageError("for a histogram, --actual checks an output file and runs no kernel")
-    with session.aside(), importable(target.path):
+    with session.divert_stdout(), importable(target.path):
         row = Row(target.name, error=check_actual(problem, folder), data_id=problem.id)
     status = tables.status(row.name, row.passed, detail=f"by the files in {folder}")
     return session.finish([status, Line(f"Data: {problem}")], [row])
 
 
 def verify_output(session: Session, actual: Path) -> bool:
+    """Checks the counts that a real chip wrote for a histogram."""
     data = session.data
     counts = read_raw(actual, "<i4", MOST_BINS)
     if len(counts) != len(data.golden):
@@ -161,12 +166,16 @@ def _conclusions(
     return document
 
 
+def _speedup(row: Row, first: Row) -> float | None:
+    return first.time_us / row.time_us if first.time_us and row.time_us and row.passed else None
+
+
 def compare(
     session: Session, files: Sequence[Path], baseline_file: Path | None, tolerance: float
 ) -> bool:
-    targets = session.targets(_cases(session), files)
+    targets = session.targets(_tutorial_cases(session), files)
     if operators := list(filter(is_operator, targets)):
-        if len(operators) < len(targets) - len(_cases(session)):
+        if len(operators) < len(targets) - len(_tutorial_cases(session)):
             raise click.UsageError("compare takes operators or histogram kernels, not both at once")
         targets = operators
     baseline = None
@@ -175,34 +184,27 @@ def compare(
         if baseline.chips != {session.device.chip.id}:
             warn("Warning: the baseline was made with other chip constants, so times may differ.")
     rows = session.check_all(targets)
-    first = rows[0].time_us
-    rows = [
-        r.adding(speedup=first / r.time_us if first and r.time_us and r.passed else None)
-        for r in rows
-    ]
+    rows = [row.adding(speedup=_speedup(row, rows[0])) for row in rows]
     document: Document = [tables.status(r.name, r.passed, t.case) for r, t in zip(rows, targets)]
     added = {} if operators else {t.name: _ADDED[t.case] for t in targets if t.case is not None}
     document += [session.heading(*targets), *tables.comparison(rows, added)]
     faults = [row.fault for row in rows if row.error]
     is_json = session.options.format == "json"
     explained = rows if baseline or is_json else []
-    breakdowns = {row.name: Breakdown.of(row.profile) for row in explained if row.profile}
+    breakdowns = {row.name: Breakdown.from_profile(row.profile) for row in explained if row.profile}
     if baseline:
         moved = {row.name: baseline.changes(row, breakdowns.get(row.name)) for row in rows}
-        rows = [baseline.compared(row, moved[row.name], tolerance) for row in rows]
+        rows = [baseline.annotate(row, moved[row.name], tolerance) for row in rows]
         regressions = [f"Regression: {text}" for text in baseline.regressions(rows, tolerance)]
         document += against_baseline(rows, moved, tolerance)
         document += _conclusions(baseline, rows, regressions, tolerance)
         faults += regressions
     if is_json:
-        kept = {name: each.as_dict() for name, each in breakdowns.items()}
-        rows = [row.adding(breakdown=kept.get(row.name)) for row in rows]
+        records = {name: each.as_dict() for name, each in breakdowns.items()}
+        rows = [row.adding(breakdown=records.get(row.name)) for row in rows]
     passed = session.finish(document, rows, faults)
     if session.options.plot:
         subject = "Operators" if operators else "The histogram"
-        plots.comparison(
-            rows,
-            f"{subject} on a simulated {session.device.chip.architecture.name}",
-            session.options.plot,
-        )
+        title = f"{subject} on a simulated {session.device.chip.architecture.name}"
+        plots.comparison(rows, title, session.options.plot)
     return passed

@@ -15,18 +15,20 @@ from histostory.cli.options import (
     LAUNCH,
     PATH,
     Options,
-    percentage,
+    check_percentage,
+    parse_vary,
     shared,
     sizes,
-    varied,
 )
 
 if TYPE_CHECKING:
     from histostory.cli.session import Session
 
 _DISTRIBUTIONS = "uniform", "normal", "skewed", "constant", "edges"
-_RAW_TYPES = ["bfloat16", "float16", "float32", "float64"] + [
-    f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)
+_RAW_TYPES = [
+    *("bfloat16", "float16", "float32", "float64"),
+    *("int8", "int16", "int32", "int64"),
+    *("uint8", "uint16", "uint32", "uint64"),
 ]
 _TOLERANCE = 2.0
 _file = click.argument("file", type=PATH, required=False, metavar="[FILE]")
@@ -152,7 +154,11 @@ def verify(
 @_files
 @click.option("--baseline", type=PATH, metavar="OLD.json", help="Fail if slower than this run.")
 @click.option(
-    "--tolerance", default=_TOLERANCE, callback=percentage, metavar="PERCENT", help="Default: 2."
+    "--tolerance",
+    default=_TOLERANCE,
+    callback=check_percentage,
+    metavar="PERCENT",
+    help="Default: 2.",
 )
 @shared("data", *LAUNCH, *CPP, *DEVICE, "format", "plot")
 def compare(
@@ -182,7 +188,7 @@ def profile(
     from histostory.cli import profiling
 
     if script:
-        _require_no_target(case, options)
+        _require_no_target(options, case)
         return profiling.profile_script(_session(options), script, words, trace)
     if len(words) > 1:
         raise click.UsageError("profile takes one file")
@@ -208,7 +214,7 @@ def debug(
 
     questions = debugging.Questions(*map(options.pop, debugging.Questions._fields))
     if script:
-        _require_no_target(case if size is None else 0, options)
+        _require_no_target(options, case, size)
         return debugging.debug(_session(options), questions, None, None, None, (script, words))
     if len(words) > 1:
         raise click.UsageError("debug takes one target")
@@ -216,14 +222,14 @@ def debug(
     return debugging.debug(_session(options), questions, case, file, size, None)
 
 
-def _require_no_target(case: int | None, options: dict[str, Any]) -> None:
-    chosen = "data", "grid", "block", "launch_bounds", "kernel", "dynamic_ub"
-    if case is not None or any(options[key] for key in chosen):
+def _require_no_target(options: dict[str, Any], case: int | None, size: str | None = None) -> None:
+    keys = "data", "grid", "block", "launch_bounds", "kernel", "dynamic_ub"
+    if case is not None or size is not None or any(options[key] for key in keys):
         raise click.UsageError("--script chooses its own kernels, data and launches")
 
 
 class _WithArguments(click.Command):
-    """What follows `--` is the program's own."""
+    """A command that passes everything after `--` on to the user's program."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         end = args.index("--") if "--" in args else len(args)
@@ -256,7 +262,7 @@ def execute(files: tuple[Path, ...], arguments: list[str], **options: Any) -> bo
 @click.option(
     "--vary",
     multiple=True,
-    callback=varied,
+    callback=parse_vary,
     metavar="NAME=A,...",
     help="Values to try for a macro or a constant.",
 )
@@ -273,7 +279,10 @@ def sweep(
     """Try launches, macros or constants and name the best. Without lists, it searches."""
     from histostory.cli import tuning
 
-    return tuning.sweep(_session(options), case, file, grids, blocks, bounds, vary)
+    axes = grids, blocks, bounds
+    if vary:
+        return tuning.sweep_values(_session(options), case, file, axes, vary)
+    return tuning.sweep_launches(_session(options), case, file, axes)
 
 
 @main.command(epilog=_example("occupancy --threads 256 --registers 32 --shared 16384"))

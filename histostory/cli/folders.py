@@ -1,102 +1,59 @@
-"""`verify` on an operator's folder, and the case that the other commands take from one."""
+"""`verify` on operators' folders."""
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from histostory.errors import InputError, KernelError, plural, suggestion
-from histostory.folders.cases import Case
-from histostory.folders.layout import Layout
-from histostory.folders.problem import Folder, FolderCase
+from histostory.cli.folder_targets import FolderTargets
+from histostory.cli.session import Session, group_by_fault
+from histostory.errors import InputError, KernelError, plural
 from histostory.harness.target import Target
 from histostory.report import tables
 from histostory.report.document import Document, Line
 from histostory.report.rows import Row
-from histostory.runtime.loading import definitions, require_folders
-from histostory.runtime.userfile import importable
 
-if TYPE_CHECKING:
-    from histostory.cli.session import Session
-
+# Every row has these keys, even if its case did not run.
 _NOT_RUN = dict.fromkeys(("tiling_key", "skipped", "missed"))
 
 
-def _opened(session: "Session", path: Path, wanted: str | None) -> tuple[Folder, list[Case]]:
-    options = session.options
-    if options.kernel or options.dynamic_ub is not None or options.data:
-        raise InputError("a folder's tiling and cases settle --kernel, --dynamic-ub and --data")
-    if options.grid or options.block or options.launch_bounds:
-        raise InputError("a folder's tiling settles its launch: it has no grid or block to set")
-    if not session.device.chip.architecture.has_scalar_unit:
-        raise InputError("an operator's folder is for an Ascend chip: leave out --chip")
-    require_folders(options.include)
-    layout = Layout(path, options.include)
-    defines = definitions(dict(options.defines))
-    folder = Folder(layout, session.device.chip, defines, options.timeout)
-    cases = [each for each in folder.cases if wanted in (None, each.name)]
-    if not cases:
-        names = [each.name for each in folder.cases]
-        hint = suggestion(str(wanted), names) or f"; it has {', '.join(names[:5])}"
-        raise InputError(f"{layout.name} has no enabled case `{wanted}`{hint}")
-    with session.working(f"Building the host code of {layout.name}"):
-        folder.kernels  # noqa: B018
-    return folder, cases
+def verify(session: Session, named: Sequence[tuple[Path, str | None]]) -> bool:
+    """Runs the cases of each folder.
 
-
-def _reason_to_skip(session: "Session", target: Target, step: str = "") -> str | None:
-    assert isinstance(target.problem, FolderCase)
-    with session.working(f"{step} {target.name}: its golden".strip()), importable(target.path):
-        return target.problem.reason_to_skip(session.options.max_elements)
-
-
-def first_case(session: "Session", path: Path, wanted: str | None) -> Target:
-    """The one that is named, or else the first that is not skipped."""
-    folder, cases = _opened(session, path, wanted)
-    reasons = []
-    for target in map(folder.target, cases):
-        session.note_name(target, path)
-        if not (reason := _reason_to_skip(session, target)):
-            return target
-        reasons.append(reason)
-    raise _all_skipped(wanted or f"every case of {folder.layout.name}", reasons)
-
-
-def _all_skipped(subject: str, reasons: Sequence[str]) -> InputError:
-    return InputError(f"{subject} is skipped: {reasons[0]}")
-
-
-def verify(session: "Session", named: Sequence[tuple[Path, str | None]]) -> bool:
+    Bad input is raised last, so that the other cases still run.
+    """
     rows: list[Row] = []
     document: Document = []
-    unusable: list[InputError] = []  # a golden that raises, or a row that cannot be read
+    input_errors: list[InputError] = []  # such as a golden that raises, or an unreadable case
     for path, wanted in named:
         try:
-            folder, cases = _opened(session, path, wanted)
+            folder = session.open_folder(path, wanted)
         except InputError as error:
-            unusable.append(error)
+            input_errors.append(error)
             continue
-        own = []
-        for number, target in enumerate(map(folder.target, cases), 1):
-            session.note_name(target, path)
+        results = []
+        for number, target in enumerate(folder, 1):
+            session.register_case(target, path)
             try:
-                own.append(_checked(session, target, f"{number}/{len(cases)}"))
+                step = f"{number}/{len(folder.cases)}"
+                results.append(_check_case(session, folder, target, step))
             except InputError as error:
-                unusable.append(error)
+                input_errors.append(error)
                 fault = KernelError("case", str(error), None)
-                own.append(Row(target.name, error=fault).adding(**_NOT_RUN))
-        skipped = [row.extras["skipped"] for row in own if row.extras["skipped"]]
-        if len(skipped) == len(own):
-            unusable.append(_all_skipped(wanted or f"every case of {folder.layout.name}", skipped))
-        document += [*map(_status, own), _summary(folder.layout.name, own, session)]
-        rows += (row.adding(operator=folder.layout.name) for row in own)
-    passed = bool(rows) and session.finish(document, rows, _each_fault_once(rows))
-    if unusable:
-        raise InputError("\n".join(dict.fromkeys(map(str, unusable))))
+                results.append(Row(target.name, error=fault).adding(**_NOT_RUN))
+        skipped = [row.extras["skipped"] for row in results if row.extras["skipped"]]
+        if len(skipped) == len(results):
+            input_errors.append(folder.all_skipped_error(skipped))
+        document += [*map(_status, results), _summary(folder.name, results, session)]
+        rows += (row.adding(operator=folder.name) for row in results)
+    passed = False
+    if rows:
+        passed = session.finish(document, rows, _each_fault_once(rows))
+    if input_errors:
+        raise InputError("\n".join(dict.fromkeys(map(str, input_errors))))
     return passed
 
 
-def _checked(session: "Session", target: Target, step: str) -> Row:
-    if reason := _reason_to_skip(session, target, step):
+def _check_case(session: Session, folder: FolderTargets, target: Target, step: str) -> Row:
+    if reason := folder.reason_to_skip(target, step):
         return Row(target.name).adding(passed=None, **_NOT_RUN).adding(skipped=reason)
     return session.check(target, step=step)[0]
 
@@ -112,7 +69,7 @@ def _status(row: Row) -> Line:
     return tables.status(row.name, row.passed, detail=detail)
 
 
-def _summary(name: str, rows: Sequence[Row], session: "Session") -> Line:
+def _summary(name: str, rows: Sequence[Row], session: Session) -> Line:
     skipped = sum(bool(row.extras["skipped"]) for row in rows)
     failed = sum(not row.passed for row in rows)
     counts = f"{len(rows) - skipped - failed} passed, {failed} failed, {skipped} skipped"
@@ -120,11 +77,10 @@ def _summary(name: str, rows: Sequence[Row], session: "Session") -> Line:
 
 
 def _each_fault_once(rows: Sequence[Row]) -> list[str]:
-    groups: dict[object, list[Row]] = {}
-    for row in rows:
-        if row.error and row.error.kind != "case":
-            groups.setdefault((row.error.kind, row.error.where), []).append(row)
-    return [
-        first.fault + (f"\n  Also in {plural(len(others), 'other case')}" if others else "")
-        for first, *others in groups.values()
-    ]
+    """A fault of the kind "case" is left out, since it is raised as bad input."""
+    failed = [row for row in rows if row.error and row.error.kind != "case"]
+    faults = []
+    for first, *others in group_by_fault(failed):
+        also = f"\n  Also in {plural(len(others), 'other case')}" if others else ""
+        faults.append(first.fault + also)
+    return faults

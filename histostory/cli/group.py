@@ -19,7 +19,7 @@ TERMINATED = 143
 
 
 class _Terminated(KeyboardInterrupt):
-    """So that SIGTERM tidies up as Ctrl-C does."""
+    """SIGTERM raises this, so that it cleans up as Ctrl-C does."""
 
 
 def _terminate(number: int, frame: object) -> NoReturn:
@@ -29,7 +29,8 @@ def _terminate(number: int, frame: object) -> NoReturn:
 class CommandGroup(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         for name in "stdout", "stderr":
-            if (stream := getattr(sys, name)) is None:  # closed by the shell
+            stream = getattr(sys, name)
+            if stream is None:  # the shell has closed it
                 setattr(sys, name, io.StringIO())
             elif isinstance(stream, io.TextIOWrapper):
                 stream.reconfigure(errors="backslashreplace")
@@ -44,9 +45,8 @@ class CommandGroup(click.Group):
         except _Terminated:
             _stop(ctx, "Terminated.", TERMINATED)
         except KeyboardInterrupt as interrupt:
-            _stop(
-                ctx, f"Interrupted: {interrupt}" if interrupt.args else "Interrupted.", INTERRUPTED
-            )
+            message = f"Interrupted: {interrupt}" if interrupt.args else "Interrupted."
+            _stop(ctx, message, INTERRUPTED)
         except KernelError as error:
             _stop(ctx, str(error), FAULT)
         except InputError as error:
@@ -54,7 +54,7 @@ class CommandGroup(click.Group):
         except MemoryError:
             _stop(ctx, "Error: this machine has too little memory for it; use less data", BAD_INPUT)
         except OSError as error:
-            if not error.filename:  # stdout itself, which would fail again as Python exits
+            if not error.filename:  # stdout has failed, and would fail again as Python exits
                 with contextlib.suppress(OSError):
                     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             _stop(ctx, f"Error: {error.filename or 'the output'}: {error.strerror}", BAD_INPUT)

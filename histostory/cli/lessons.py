@@ -15,13 +15,18 @@ from histostory.report.tables import FITTED, PREDICTED
 from histostory.runtime.device import Device
 
 
-def bench_of(session: Session, usual: str | Path | None = None) -> Bench:
-    """`usual` is the chip that the launches are for, unless a chip file changes it."""
+def make_bench(session: Session, usual: str | Path | None = None) -> Bench:
+    """Returns a function that makes a lab's devices.
+
+    `usual` is the chip that the launches are for. A chip file may override its keys, but another
+    kind of chip is refused.
+    """
     options = session.options
     wanted = load_chip(usual)
     if options.chip and session.device.chip.base != wanted.base:
-        chips = (each.architecture.name for each in (wanted, session.device.chip))
-        raise click.UsageError("these launches are for the {}, and --chip is an {}".format(*chips))
+        needed = wanted.architecture.name
+        given = session.device.chip.architecture.name
+        raise click.UsageError(f"these launches are for the {needed}, and --chip is an {given}")
     chip = options.chip if options.chip and options.chip.is_file() else usual
 
     def bench(cores: int | None = None, checks: bool = True, seed: int = 0) -> Device:
@@ -41,8 +46,9 @@ def lab(session: Session, name: str | None) -> bool:
     if name not in LABS:
         hint = suggestion(name, LABS) or f"; the labs are {', '.join(LABS)}"
         raise click.UsageError(f"there is no lab {name!r}{hint}")
-    with session.working(name):
-        lesson: Lesson = LABS[name].lesson(bench_of(session, getattr(LABS[name], "CHIP", None)))
+    with session.progress(name):
+        bench = make_bench(session, getattr(LABS[name], "CHIP", None))
+        lesson: Lesson = LABS[name].lesson(bench)
     note = FITTED if any(row.measured_us for row in lesson.rows) else PREDICTED
     document = [Line(topics[name], "bold"), *lesson.evidence, Line(note), Line("Lesson", "bold")]
     passed = session.finish([*document, Line(lesson.moral)], lesson.rows)

@@ -11,7 +11,7 @@ from histostory.cli.session import Session, warn
 from histostory.cli.targets import refuse_folder
 from histostory.errors import InputError, printable
 from histostory.files import check_writable, os_errors, write_all
-from histostory.harness.sized import Sized
+from histostory.harness.sized import SizedProblem
 from histostory.harness.transfer import DESCRIPTION, write_golden
 from histostory.histogram import generate
 from histostory.histogram.dataset import FILES
@@ -54,7 +54,8 @@ def gen_operator_data(file: Path, output: Path, defines: tuple[tuple[str, str], 
     refuse_folder(file, "--operator", "its cases are checked in the simulator only")
     check_writable(output / DESCRIPTION)
     target = Session(Options(defines=defines)).target(None, file)
-    if not isinstance(problem := target.problem, Sized):
+    problem = target.problem
+    if not isinstance(problem, SizedProblem):
         raise InputError(f"{file} has no Operator; for a histogram, leave out --operator")
     with importable(target.path):
         write_golden(target, problem, output)
@@ -62,17 +63,18 @@ def gen_operator_data(file: Path, output: Path, defines: tuple[tuple[str, str], 
 
 
 def new(file: Path, case: int | None) -> None:
-    """Without a case it writes an operator."""
+    """Writes a copy of a case, or of the template of an operator if `case` is None."""
     _require_absent(file)
     if is_cpp(file) and file.suffix.lower() != ".asc":
         raise InputError(f"`new` cannot write {file}: a case or an operator is .py or .asc")
     if is_cpp(file) and case is None:
         return _new_cpp_operator(file)
     source = CASES_FOLDER / "new_operator.py" if case is None else CASE_FILES[case]
-    write_all({file: (source.with_suffix(".asc") if is_cpp(file) else source).read_bytes()})
-    click.echo(
-        printable(f"Wrote {file}. Edit it, then: histostory verify {shlex.quote(str(file))}")
-    )
+    if is_cpp(file):
+        source = source.with_suffix(".asc")
+    write_all({file: source.read_bytes()})
+    target = shlex.quote(str(file))
+    click.echo(printable(f"Wrote {file}. Edit it, then: histostory verify {target}"))
 
 
 def _require_absent(file: Path) -> None:

@@ -47,9 +47,10 @@ def _option(name: str, kind: Any, metavar: str, text: str) -> Any:
     return click.option(name, type=kind, metavar=metavar, help=text)
 
 
-def _definitions(
+def _parse_defines(
     context: click.Context, option: click.Parameter, given: tuple[str, ...]
 ) -> tuple[tuple[str, str], ...]:
+    """Parses `NAME=VALUE`. A bare name is 1, as for a compiler."""
     parts = (each.partition("=") for each in given)
     return tuple((name, value if equals else "1") for name, equals, value in parts)
 
@@ -73,7 +74,7 @@ _SHARED = {
         "-D",
         "defines",
         multiple=True,
-        callback=_definitions,
+        callback=_parse_defines,
         metavar="NAME=VALUE",
         help="Define a macro of C++, or replace a Python file's constant.",
     ),
@@ -106,6 +107,8 @@ CPP = "kernel", "defines", "include", "dynamic_ub", "timeout", "max_elements"
 
 
 def shared(*names: str) -> Callable[[_F], _F]:
+    """Returns a decorator that gives a command these shared options, in this order."""
+
     def decorate(command: _F) -> _F:
         for name in reversed(names):
             command = _SHARED[name](command)
@@ -114,7 +117,7 @@ def shared(*names: str) -> Callable[[_F], _F]:
     return decorate
 
 
-def _whole_numbers(
+def _parse_sizes(
     context: click.Context, option: click.Parameter, given: tuple[str, ...]
 ) -> list[int]:
     """Parses `2,4,8`, and joins the lists of a repeated option."""
@@ -128,18 +131,22 @@ def _whole_numbers(
 
 
 def sizes(option: str, name: str, metavar: str) -> Callable[[_F], _F]:
+    """Returns an option that takes a list of sizes, such as `--grid 2,4,8`."""
     text = f"{name.capitalize()} to try."
     return click.option(
-        option, name, multiple=True, callback=_whole_numbers, metavar=metavar, help=text
+        option, name, multiple=True, callback=_parse_sizes, metavar=metavar, help=text
     )
 
 
 def _split_values(text: str) -> list[str]:
-    """At the commas that are in no brackets."""
+    """Splits at the commas outside brackets, so that `(1,2),(3,4)` is two values."""
     values = [""]
     depth = 0
     for character in text:
-        depth += (character in "([{") - (character in ")]}")
+        if character in "([{":
+            depth += 1
+        elif character in ")]}":
+            depth -= 1
         if character == "," and not depth:
             values.append("")
         else:
@@ -147,7 +154,7 @@ def _split_values(text: str) -> list[str]:
     return [each.strip() for each in values]
 
 
-def varied(
+def parse_vary(
     context: click.Context, option: click.Parameter, given: tuple[str, ...]
 ) -> dict[str, list[str]]:
     """Parses `NAME=a,b,c`, and joins the lists of a repeated name."""
@@ -161,7 +168,7 @@ def varied(
     return lists
 
 
-def percentage(context: click.Context, option: click.Parameter, value: float) -> float:
+def check_percentage(context: click.Context, option: click.Parameter, value: float) -> float:
     if not 0 <= value < math.inf:
         raise click.BadParameter(f"{value} is not a percentage from 0")
     return value

@@ -1,4 +1,4 @@
-"""`profile`: explains the launch of a target, or every launch of a script."""
+"""`profile`: explains the launches of a target or a script, and saves their timeline as a trace."""
 
 import json
 from collections.abc import Sequence
@@ -23,10 +23,12 @@ def profile(
 ) -> bool:
     if trace:
         check_output(session, "--trace", trace, file)
-    row, _ = session.check(target := session.target(case, file))
+    target = session.target(case, file)
+    row, _ = session.check(target)
     document: Document = [status(row.name, False)] if row.error else []
-    document += [*explanation(row), session.heading(target)] if row.profile else []
-    passed = session.finish(document, _detailed(session, row))
+    if row.profile:
+        document += [*explanation(row), session.heading(target)]
+    passed = session.finish(document, _add_details(session, row))
     if session.options.plot and row.profile:
         plots.timelines(row.profile.launches, session.options.plot)
     if trace and row.profile:
@@ -34,11 +36,13 @@ def profile(
     return passed
 
 
-def _detailed(session: Session, row: Row) -> Row:
+def _add_details(session: Session, row: Row) -> Row:
+    """For JSON, adds the explanation's figures to a row and to each of its launches."""
     if not row.profile or session.options.format != "json":
         return row
-    parts = [_detailed(session, each).as_dict() for each in row.parts]
-    return row.adding(**details(row.profile), **({"parts": parts} if parts else {}))
+    parts = [_add_details(session, each).as_dict() for each in row.parts]
+    row = row.adding(**details(row.profile))
+    return row.adding(parts=parts) if parts else row
 
 
 def profile_script(
@@ -47,7 +51,7 @@ def profile_script(
     if trace:
         check_output(session, "--trace", trace, script)
     run = run_program(session, [script], arguments)
-    rows = [_detailed(session, each) for each in run.rows]
+    rows = [_add_details(session, each) for each in run.rows]
     passed = session.finish(explanations(run.profiles), rows, run.faults)
     if session.options.plot and run.profiles:
         plots.timelines(run.profiles, session.options.plot)

@@ -1,4 +1,4 @@
-"""`exec`, and the running of a program for the commands that take `--script`."""
+"""`exec`: runs a user's whole program. The commands that take `--script` use it too."""
 
 import os
 import sys
@@ -28,10 +28,10 @@ class ProgramRun(NamedTuple):
 
 def execute(session: Session, files: Sequence[Path], arguments: Sequence[str]) -> bool:
     run = run_program(session, files, arguments)
-    return session.finish(_launches(run.profiles), run.rows, run.faults)
+    return session.finish(_launch_table(run.profiles), run.rows, run.faults)
 
 
-def _launches(profiles: Sequence[Profile]) -> Document:
+def _launch_table(profiles: Sequence[Profile]) -> Document:
     """Launches that follow each other with the same figures share a line."""
     lines: list[list[str]] = []
     repeats: Counter[int] = Counter()
@@ -50,6 +50,7 @@ def _launches(profiles: Sequence[Profile]) -> Document:
 
 
 def run_program(session: Session, files: Sequence[Path], arguments: Sequence[str]) -> ProgramRun:
+    """Runs a Python script or a C++ program, and collects the profile of each launch."""
     profiles: list[Profile] = []
     options = session.options
     first = files[0]
@@ -59,22 +60,23 @@ def run_program(session: Session, files: Sequence[Path], arguments: Sequence[str
         )
     failure: Exception | str | None
     name = first.stem
-    with supervised(launched=profiles.append, device_options=_imposed(session)):
+    with supervised(launched=profiles.append, device_options=_device_options(session)):
         if is_cpp(first):
             from histostory.host.programs import HostProgram
 
             require_folders(options.include)
             paths = list(dict.fromkeys(files))
             program = HostProgram(paths, definitions(dict(options.defines)), options.include)
-            with session.aside():  # a progress bar would tangle with what the host code prints
+            # There is no progress bar, since it would mix with what the host code prints.
+            with session.divert_stdout():
                 failure, kernel, warnings = program.run(arguments, session.device, options.timeout)
             name = kernel or name
-            for profile in profiles[-1:]:
-                profile.warnings.extend(warnings)
+            if profiles:
+                profiles[-1].warnings.extend(warnings)
         else:
             if options.defines or options.include:
                 raise click.UsageError("--script chooses its own kernels: -D and -I are for C++")
-            with session.working(first.name):
+            with session.progress(first.name):
                 failure = _run_script(first, arguments)
     if isinstance(failure, InputError) and not profiles:
         raise failure  # it did not get as far as a launch
@@ -86,10 +88,10 @@ def run_program(session: Session, files: Sequence[Path], arguments: Sequence[str
     return ProgramRun(profiles, rows, [str(failure)] if failure else [])
 
 
-def _imposed(session: Session) -> dict[str, object]:
-    """The options that replace those of any Device that a script makes."""
+def _device_options(session: Session) -> dict[str, object]:
+    """Returns the options that replace those of any Device that a script makes."""
     options = session.options
-    given = {"chip": _from_anywhere(options.chip), "cores": options.cores}
+    given = {"chip": _absolute_chip(options.chip), "cores": options.cores}
     given["max_passes"] = options.max_passes
     imposed: dict[str, object] = {name: value for name, value in given.items() if value is not None}
     if options.no_checks:
@@ -99,13 +101,13 @@ def _imposed(session: Session) -> dict[str, object]:
     return imposed
 
 
-def _from_anywhere(chip: Path | None) -> Path | None:
-    """A script may change its folder."""
+def _absolute_chip(chip: Path | None) -> Path | None:
+    """Makes the path of a chip file absolute, since a script may change the working folder."""
     return chip.absolute() if chip and chip.is_file() else chip
 
 
 def _run_script(script: Path, arguments: Sequence[str]) -> Exception | None:
-    """Returns what ended it early, if anything."""
+    """Runs a script as `__main__`, and returns the error that ended it early, if any."""
     code = userfile.compile_file(script)
     argv = sys.argv
     folder = Path.cwd()

@@ -8,13 +8,13 @@ from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 from rich.console import Console
 
 from histostory.cli.options import Options
-from histostory.cli.targets import debug_words, load_targets, split
+from histostory.cli.targets import debug_arguments, load_targets, require_case_or_file, split_target
 from histostory.errors import InputError, Position, printable
 from histostory.harness.target import Outcome, Problem, Target, check
 from histostory.histogram import dataset
@@ -32,6 +32,9 @@ from histostory.runtime.loading import definitions, is_cpp
 from histostory.runtime.overrides import Overrides
 from histostory.runtime.userfile import importable
 
+if TYPE_CHECKING:
+    from histostory.cli.folder_targets import FolderTargets
+
 
 def warn(text: str) -> None:
     click.echo(printable(text), err=True)
@@ -40,6 +43,7 @@ def warn(text: str) -> None:
 def publish(
     format: str, document: Document, records: Mapping[str, Any] | list[dict[str, Any]]
 ) -> None:
+    """Prints the document as a table or Markdown, or the records as JSON or CSV."""
     if format == "table":
         formats.show(document)
     elif format == "markdown":
@@ -50,12 +54,27 @@ def publish(
         sys.stdout.write(formats.as_csv(records if isinstance(records, list) else [records]))
 
 
+def group_by_fault(rows: Sequence[Row]) -> list[list[Row]]:
+    """Groups failed rows whose faults have the same kind and line."""
+    groups: dict[object, list[Row]] = {}
+    for row in rows:
+        assert row.error
+        groups.setdefault((row.error.kind, row.error.where), []).append(row)
+    return list(groups.values())
+
+
+def _is_python(path: Path) -> bool:
+    return not (is_cpp(path) or path.is_dir())
+
+
 class Session:
+    """One run of a command. It loads targets, checks them on its device, and prints the rows."""
+
     def __init__(self, options: Options) -> None:
         self.options = options
-        self._named: dict[str, str] = {}  # how a command names each case of a folder
-        self._overrides: Overrides | None = None  # those of -D, while its names are unconfirmed
-        self._subject = ""  # the files that they are for
+        self._case_arguments: dict[str, str] = {}  # `FOLDER::case` for each case of a folder
+        self._defines: Overrides | None = None  # the -D values that `require_defines` checks
+        self._defines_files = ""  # the files that they are for
         self.device = Device(
             chip=options.chip,
             cores=options.cores,
@@ -64,13 +83,13 @@ class Session:
             max_passes=options.max_passes,
         )
         limits = self.device.chip.architecture
-        for name, size, most in (
+        for name, size, limit in (
             ("--grid", options.grid, limits.most_blocks),
             ("--block", options.block, limits.most_threads),
             ("--launch-bounds", options.launch_bounds, limits.most_threads),
         ):
-            if size and size > most:
-                raise click.BadParameter(f"{size} is not from 1 to {most}", param_hint=f"'{name}'")
+            if size and size > limit:
+                raise click.BadParameter(f"{size} is not from 1 to {limit}", param_hint=f"'{name}'")
         if options.plot:
             plots.check_can_draw(options.plot)
 
@@ -91,12 +110,10 @@ class Session:
     def target(
         self, case: int | None, file: Path | None, varied: Overrides | None = None
     ) -> Target:
-        """The one target of a command, which must be able to take the launch options."""
-        if (case is None) == (file is None):
-            raise click.UsageError("give either --case N or a file")
-        target, *others = self.targets(
-            [] if case is None else [case], [file] if file else [], varied
-        )
+        """Loads the only target of a command, which must be able to take the launch options."""
+        require_case_or_file(case, file)
+        cases = [] if case is None else [case]
+        target, *others = self.targets(cases, [file] if file else [], varied)
         if others:
             names = ", ".join(each.name for each in (target, *others))
             raise InputError(
@@ -108,57 +125,83 @@ class Session:
     def targets(
         self, cases: Sequence[int], files: Sequence[Path], varied: Overrides | None = None
     ) -> list[Target]:
-        """`varied` is a point of a sweep, and has the values of -D among its own."""
-        paths = [split(file)[0] for file in files]
-        has_cpp = any(is_cpp(each) or each.is_dir() for each in paths)
+        """Loads cases of the tutorial and files, and applies the options to their targets.
+
+        `varied` is a point of a sweep, and includes the values of -D.
+        """
+        paths = [split_target(file)[0] for file in files]
+        has_cpp = not all(map(_is_python, paths))
         if not has_cpp and replace(self._cpp, defines={}) != CppOptions():
             raise click.UsageError("--kernel, -I and --dynamic-ub are for a C++ file")
         if self.options.defines and not files:
             raise click.UsageError("-D is for a C++ file or a Python file, and not for a case")
-        given = Overrides(definitions(self._cpp.defines)) if self.options.defines else None
-        with self.aside():
+        defines = Overrides(definitions(self._cpp.defines)) if self.options.defines else None
+        with self.divert_stdout():
             loaded = list(map(load_case, dict.fromkeys(cases)))
             for file in dict.fromkeys(files):
-                is_python = not (is_cpp(path := split(file)[0]) or path.is_dir())
-                overrides = varied or (given if is_python else None)
-                loaded += (replace(t, overrides=overrides) for t in self._loaded(file, overrides))
-        if given and not has_cpp:  # a compiler takes any -D
-            self._overrides = Overrides(given.values, (varied or given).seen)
-            self._subject = ", ".join(dict.fromkeys(each.name for each in paths))
+                path, _ = split_target(file)
+                overrides = varied or (defines if _is_python(path) else None)
+                loaded += (replace(t, overrides=overrides) for t in self._load(file, overrides))
+        if defines and not has_cpp:  # a compiler takes any -D, so only Python's are checked
+            self._defines = Overrides(defines.values, (varied or defines).seen)
+            self._defines_files = ", ".join(dict.fromkeys(each.name for each in paths))
             if not varied and all(target.has_grid for target in loaded):
                 self.require_defines()
         if self.options.data and any(target.problems for target in loaded):
             raise click.UsageError("--data is for histograms: an operator makes its own data")
-        options = self.options
         names = [target.name for target in loaded]
-        targets = {}
-        for own in loaded:
-            target = own.tuned(options.grid, options.block, options.launch_bounds)
-            if own.path and own.case is None and names.count(own.name) > 1:
-                name = f"::{own.name}" if own.problems else ""
-                target = replace(target, name=own.path.as_posix() + name)
-            if not own.problems:
-                target = replace(target, problems=self._histograms, timed=-1)
-            if not options.launch_bounds and target.launch_bounds != own.launch_bounds:
-                bounds = f"from {own.launch_bounds} to {target.launch_bounds}"
-                warn(f"Note: --block raises the launch bound of {target.name} {bounds}.")
-            targets[target.name] = target
-        return list(targets.values())
+        targets = [self._apply_options(each, names.count(each.name) > 1) for each in loaded]
+        return list({target.name: target for target in targets}.values())
+
+    def _apply_options(self, loaded: Target, is_ambiguous: bool) -> Target:
+        """Sets the launch and a histogram's data. An ambiguous name is qualified by its path."""
+        options = self.options
+        target = loaded.tuned(options.grid, options.block, options.launch_bounds)
+        if is_ambiguous and loaded.path and loaded.case is None:
+            operator = f"::{loaded.name}" if loaded.problems else ""
+            target = replace(target, name=loaded.path.as_posix() + operator)
+        if not loaded.problems:
+            target = replace(target, problems=self._histograms, timed=-1)
+        if not options.launch_bounds and target.launch_bounds != loaded.launch_bounds:
+            bounds = f"from {loaded.launch_bounds} to {target.launch_bounds}"
+            warn(f"Note: --block raises the launch bound of {target.name} {bounds}.")
+        return target
 
     def require_defines(self) -> None:
-        """Refuse a -D that has set nothing. A function may load its kernels only when it runs."""
-        if self._overrides:
-            self._overrides.seen.require(self._overrides.values, self._subject)
+        """Refuses a -D that has set nothing.
 
-    def _loaded(self, file: Path, overrides: Overrides | None) -> list[Target]:
-        if not split(file)[0].is_dir():
-            return load_targets(file, self._cpp, overrides)
-        from histostory.cli.folders import first_case  # other targets should not pay for it
+        A target that is a function may load its kernels as it runs, so it is checked afterwards.
+        """
+        if self._defines:
+            self._defines.seen.require(self._defines.values, self._defines_files)
 
-        return [first_case(self, *split(file))]
+    def _load(self, file: Path, overrides: Overrides | None) -> list[Target]:
+        path, wanted = split_target(file)
+        if path.is_dir():
+            return [self._first_case(path, wanted)]
+        return load_targets(file, self._cpp, overrides)
 
-    def note_name(self, target: Target, folder: Path) -> None:
-        self._named[target.name] = f"{folder}::{target.name}"
+    def open_folder(self, path: Path, wanted: str | None) -> "FolderTargets":
+        # Other targets should not pay for importing it.
+        from histostory.cli.folder_targets import FolderTargets
+
+        return FolderTargets(path, wanted, self.options, self.device.chip, self.progress)
+
+    def _first_case(self, path: Path, wanted: str | None) -> Target:
+        """Returns the folder's case that is named, or else its first that is not skipped."""
+        folder = self.open_folder(path, wanted)
+        reasons = []
+        for target in folder:
+            self.register_case(target, path)
+            reason = folder.reason_to_skip(target)
+            if not reason:
+                return target
+            reasons.append(reason)
+        raise folder.all_skipped_error(reasons)
+
+    def register_case(self, target: Target, folder: Path) -> None:
+        """Records which folder a case is from, so that a fault can suggest a `debug` command."""
+        self._case_arguments[target.name] = f"{folder}::{target.name}"
 
     @cached_property
     def _histograms(self) -> list[Problem]:
@@ -170,20 +213,21 @@ class Session:
         return CppOptions(given.kernel, dict(given.defines), given.include, given.dynamic_ub)
 
     @contextmanager
-    def aside(self) -> Iterator[None]:
-        """What a user's code prints must not get into JSON, CSV or Markdown."""
+    def divert_stdout(self) -> Iterator[None]:
+        """Sends what a user's code prints to stderr, if stdout is for JSON, CSV or Markdown."""
         with ExitStack() as stack:
             if self.options.format != "table":
                 stack.enter_context(redirect_stdout(sys.stderr))
-                with suppress(OSError):  # what its child processes and C libraries print, too
-                    stack.callback(os.close, saved := os.dup(1))
+                with suppress(OSError):  # child processes and C libraries write to descriptor 1
+                    saved = os.dup(1)
+                    stack.callback(os.close, saved)
                     stack.callback(os.dup2, saved, 1)
                     os.dup2(2, 1)
             yield
 
     @contextmanager
-    def working(self, label: str) -> Iterator[None]:
-        """Shows progress, on a terminal only."""
+    def progress(self, label: str) -> Iterator[None]:
+        """Shows a progress bar if stderr is a terminal, and diverts what a user's code prints."""
         with ExitStack() as stack:
             if sys.stderr.isatty():
                 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
@@ -201,33 +245,33 @@ class Session:
                 )
                 task = stack.enter_context(bar).add_task(printable(label), total=1)
 
-                def looping(where: Position, passes: int) -> None:
-                    bar.update(
-                        task, description=f"{printable(label)}: {loop_status(where, passes)}"
-                    )
+                def on_loop(where: Position, passes: int) -> None:
+                    status = loop_status(where, passes)
+                    bar.update(task, description=f"{printable(label)}: {status}")
 
-                def progress(done: float) -> None:
+                def on_progress(done: float) -> None:
                     bar.update(task, completed=done)
 
-                stack.enter_context(supervised(progress=progress, looping=looping))
-            stack.enter_context(self.aside())
+                stack.enter_context(supervised(progress=on_progress, looping=on_loop))
+            stack.enter_context(self.divert_stdout())
             yield
 
     def check(
         self, target: Target, problem: Problem | None = None, step: str = ""
     ) -> tuple[Row, Outcome | None]:
-        with self.working(f"{step} {target.name}".strip()):
+        """Runs a target. A fault about a wrong element gets the `debug` command that watches it."""
+        with self.progress(f"{step} {target.name}".strip()):
             row, outcome = check(target, problem or target.problem, self.device)
         if row.error and row.error.element:
-            named = self._named.get(target.name, target.name)
-            words = debug_words(target, problem or target.problem, named, self.options)
+            case_argument = self._case_arguments.get(target.name, target.name)
+            words = debug_arguments(target, problem or target.problem, case_argument, self.options)
             if words and not supervisor().debugger:
                 command = shlex.join(["histostory", "debug", *words, "--watch", row.error.element])
                 row.error.notes.append(f"To see each write: {command}")
         return row, outcome
 
     def data_id(self, target: Target) -> str:
-        with self.aside(), importable(target.path):
+        with self.divert_stdout(), importable(target.path):
             return target.problem.id
 
     def check_all(self, targets: Sequence[Target]) -> list[Row]:
@@ -236,11 +280,12 @@ class Session:
     def finish(
         self, document: Document, rows: Row | Sequence[Row], faults: Sequence[str] | None = None
     ) -> bool:
-        """Print the results, then each fault once. Returns whether all passed."""
+        """Prints the results, then each fault once. Returns whether all passed."""
         records = rows.as_dict() if isinstance(rows, Row) else [row.as_dict() for row in rows]
         rows = [rows] if isinstance(rows, Row) else rows
-        ended = [row.profile for row in rows if row.profile or row.error]
-        if ended and all(ended):  # a fault may have come before a kernel was loaded
+        attempted = [row for row in rows if row.profile or row.error]
+        # A run that stopped at a fault may not have loaded the kernel that a -D is for.
+        if attempted and all(row.profile for row in attempted):
             self.require_defines()
         publish(self.options.format, [*document, *tables.launch_origins(rows)], records)
         sys.stdout.flush()

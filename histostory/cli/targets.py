@@ -6,14 +6,16 @@ from pathlib import Path
 from traceback import walk_tb
 from typing import Any
 
+import click
+
 from histostory.cli.options import Options
 from histostory.errors import InputError, KernelError, suggestion
 from histostory.harness.operators import Operator
-from histostory.harness.sized import Sized
+from histostory.harness.sized import SizedProblem
 from histostory.harness.target import Problem, Target
 from histostory.histogram.cpp_target import CppOptions, load_cpp
 from histostory.histogram.problem import Counting
-from histostory.histogram.target import from_names
+from histostory.histogram.target import target_from_names
 from histostory.runtime import userfile
 from histostory.runtime.hooks import supervised
 from histostory.runtime.loading import Unloaded, is_cpp, load
@@ -24,58 +26,77 @@ def is_operator(target: Target) -> bool:
     return not any(isinstance(problem, Counting) for problem in target.problems)
 
 
+def require_case_or_file(case: int | None, file: Path | None) -> None:
+    if (case is None) == (file is None):
+        raise click.UsageError("give either --case N or a file")
+
+
 def refuse_folder(given: Path | None, subject: str, remedy: str) -> None:
-    if given and split(given)[0].is_dir():
+    if given and split_target(given)[0].is_dir():
         raise InputError(f"{subject} is not for an operator's folder: {remedy}")
 
 
-def split(given: Path) -> tuple[Path, str | None]:
-    """`FILE.py::name` picks an operator."""
+def split_target(given: Path) -> tuple[Path, str | None]:
+    """Splits `PATH::name` into its parts. The name picks an operator, a kernel or a case."""
     file, colons, name = given.name.rpartition("::")
     return (given.with_name(file), name) if colons and file else (given, None)
 
 
 def load_targets(given: Path, cpp: CppOptions, overrides: Overrides | None = None) -> list[Target]:
-    """An operator comes with its problems, and a histogram kernel without."""
-    path, wanted = split(given)
+    """Loads a file's targets.
+
+    An operator comes with its problems, and a histogram kernel without.
+    """
+    path, wanted = split_target(given)
     with supervised(overrides=overrides):
         if is_cpp(path):
             return [load_cpp(path, replace(cpp, kernel=wanted or cpp.kernel))]
         names = _names_in(path, overrides)
     operators = {name: value for name, value in names.items() if isinstance(value, Operator)}
     if wanted is None and not operators:
-        return [from_names(path, names)]
+        return [target_from_names(path, names)]
     if wanted is not None and wanted not in operators:
         hint = suggestion(wanted, operators) or f"; it has {', '.join(operators) or 'none'}"
         raise InputError(f"{path} has no operator `{wanted}`{hint}")
     chosen = [name for name in operators if wanted in (None, name)]
     kernels = [operators[name].kernel for name in chosen]
-    if len(failed := [each for each in kernels if isinstance(each, Unloaded)]) == len(kernels):
+    failed = [each for each in kernels if isinstance(each, Unloaded)]
+    if len(failed) == len(kernels):
         raise failed[0].error
     return [replace(operators[name].target(name), path=path) for name in chosen]
 
 
-def debug_words(target: Target, problem: Problem, named: str, options: Options) -> list[str]:
-    """What makes `debug` repeat a run, if anything does. `named` is for a case of a folder."""
+def debug_arguments(
+    target: Target, problem: Problem, case_argument: str, options: Options
+) -> list[str]:
+    """Returns the arguments with which `debug` repeats a run, or none if it cannot.
+
+    `case_argument` is used if the target is a case of a folder.
+    """
     if target.case is not None:
         words = ["--case", str(target.case)]
-    elif isinstance(problem, Sized):
+    elif isinstance(problem, SizedProblem):
         words = [f"{target.path}::{target.name.rpartition('::')[2]}"]
     else:
-        words = [named if is_operator(target) else str(target.path)]
+        words = [case_argument if is_operator(target) else str(target.path)]
     if problem is not target.problem:
-        if not isinstance(problem, Sized):
-            return []  # one of the awkward data sets, which only `verify` has
+        if not isinstance(problem, SizedProblem):
+            return []  # a corner case of the histogram, which only `verify` runs
         words += ["--size", str(problem.size)]
     for name in "data", "grid", "block", "launch_bounds", "cores", "chip", "kernel", "dynamic_ub":
-        if (value := getattr(options, name)) is not None:
+        value = getattr(options, name)
+        if value is not None:
             words += [f"--{name.replace('_', '-')}", str(value)]
     words += (f"-D{name}={value}" for name, value in options.defines)
     return words + [f"-I{each}" for each in options.include]
 
 
 def _names_in(path: Path, overrides: Overrides | None) -> dict[str, Any]:
-    """If a `load` stops the file, it is run again so that only that kernel's operators fail."""
+    """Runs a Python file and returns its globals.
+
+    If a `load` of C++ stops the file, it is run again with that fault deferred, so that only the
+    operators of that kernel fail.
+    """
     try:
         return userfile.names_in(path, overrides)
     except (KernelError, InputError) as error:
@@ -89,7 +110,7 @@ def _names_in(path: Path, overrides: Overrides | None) -> dict[str, Any]:
 
 
 def _is_from_load(error: BaseException) -> bool:
-    """Bad input is raised anew with the user's line, so its own frames are in its context."""
+    """Also searches the error's context, since bad input is raised anew with the user's line."""
     causes = filter(None, (error, error.__context__))
     frames = (frame for each in causes for frame, _ in walk_tb(each.__traceback__))
     return any(frame.f_code is load.__code__ for frame in frames)

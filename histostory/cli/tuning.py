@@ -3,75 +3,55 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import click
-
 from histostory.chips.chip import builtin_chip
 from histostory.chips.occupancy import h100_occupancy
 from histostory.cli.session import Session, publish, warn
-from histostory.cli.targets import refuse_folder, split
-from histostory.harness.sweep import sweep as try_launches
+from histostory.cli.targets import refuse_folder, require_case_or_file, split_target
+from histostory.harness.sweep import sweep
 from histostory.harness.target import Target
 from histostory.harness.varying import Variation
 from histostory.histogram.target import CASE_FILES
 from histostory.report import plots, residency, sweeps
-from histostory.report.document import Line
+from histostory.report.document import Document, Line
 from histostory.report.rows import Row
 from histostory.runtime.loading import definitions
 
+_ONLY_VARY = "its tiling settles its launch, so only --vary can be swept"
 
-def sweep(
-    session: Session,
-    case: int | None,
-    file: Path | None,
-    grids: Sequence[int],
-    blocks: Sequence[int],
-    bounds: Sequence[int],
-    vary: Mapping[str, Sequence[str]],
+
+def sweep_launches(
+    session: Session, case: int | None, file: Path | None, axes: Sequence[Sequence[int]]
 ) -> bool:
-    axes = (grids, blocks, bounds)
-    fixed = dict(session.options.defines)
-    if any(axes) or not vary:
-        refuse_folder(file, "sweep", "its tiling settles its launch, so only --vary can be swept")
-    target: Target | None
-    if vary:
-        target, rows = _varied(session, case, file, axes, vary)
-    else:
-        target = session.target(case, file)
-        rows = try_launches(target, axes, session.device.chip, session.check_all)
-        rows = [row.adding(defines=fixed) for row in rows]
-        if not bounds and len({row.launch_bounds for row in rows}) > 1 and any(axes):
-            bound = target.launch_bounds
-            warn(f"Note: a block above the launch bound of {bound} raises the bound.")
-    document = [Line(rows[0].name, "bold"), *([session.heading(target)] if target else [])]
-    # A point that the compiler or the chip refuses is an answer, not a failure.
-    answers = ("launch", "compile") if any(row.passed for row in rows) else ()
-    wrong = [row for row in rows if row.error and row.error.kind not in answers]
-    faults = [row.fault for row in wrong[:1]]
-    if vary:
-        faults = [f"{row.fault}\n  With: {sweeps.point_of(row, vary)}" for row in wrong[:1]]
-    table = sweeps.sweep_table(rows, bool(bounds or vary), list(vary))
-    best = sweeps.best_of(rows)
-    cores = session.device.chip.cores
-    if vary and not grids and best and isinstance(best.grid, int) and best.grid < cores:
-        table.insert(-1, Line(f"Its grid leaves cores idle: add --grid {best.grid},{cores}."))
-    passed = session.finish([*document, *table], rows, faults)
-    if session.options.plot:
-        plots.sweep(rows, session.options.plot, list(vary))
-    return passed
+    """Runs `sweep` without --vary. `axes` are the grids, the blocks and the launch bounds."""
+    _, _, bounds = axes
+    refuse_folder(file, "sweep", _ONLY_VARY)
+    target = session.target(case, file)
+    rows = sweep(target, axes, session.device.chip, session.check_all)
+    defines = dict(session.options.defines)
+    rows = [row.adding(defines=defines) for row in rows]
+    if any(axes) and not bounds and len({row.launch_bounds for row in rows}) > 1:
+        warn(f"Note: a block above the launch bound of {target.launch_bounds} raises the bound.")
+    failure = _first_failure(rows)
+    faults = [failure.fault] if failure else []
+    table = sweeps.sweep_table(rows, bool(bounds), [])
+    return _finish_sweep(session, target, rows, table, faults, [])
 
 
-def _varied(
+def sweep_values(
     session: Session,
     case: int | None,
     file: Path | None,
     axes: Sequence[Sequence[int]],
     vary: Mapping[str, Sequence[str]],
-) -> tuple[Target | None, list[Row]]:
-    """With the last target that loaded. A case that is varied is no longer the published one."""
-    if (case is None) == (file is None):
-        raise click.UsageError("give either --case N or a file")
+) -> bool:
+    """Runs `sweep --vary`, which tries each combination of values under each listed launch."""
+    grids, _, _ = axes
+    if any(axes):
+        refuse_folder(file, "sweep", _ONLY_VARY)
+    require_case_or_file(case, file)
+    # A varied case is loaded as a plain file, since its published figures do not apply.
     given = file or CASE_FILES[case or 0]
-    path, wanted = split(given)
+    path, wanted = split_target(given)
     variation = Variation(
         wanted or path.stem,
         lambda overrides: session.target(None, given, overrides),
@@ -80,7 +60,38 @@ def _varied(
     rows = variation.sweep(vary, axes, definitions(dict(session.options.defines)))
     if any(row.profile for row in rows):
         session.require_defines()
-    return variation.last, rows
+    failure = _first_failure(rows)
+    faults = [f"{failure.fault}\n  With: {sweeps.point_of(failure, vary)}"] if failure else []
+    table = sweeps.sweep_table(rows, True, list(vary))
+    best = sweeps.best_of(rows)
+    cores = session.device.chip.cores
+    if not grids and best and isinstance(best.grid, int) and best.grid < cores:
+        table.insert(-1, Line(f"Its grid leaves cores idle: add --grid {best.grid},{cores}."))
+    return _finish_sweep(session, variation.last, rows, table, faults, list(vary))
+
+
+def _first_failure(rows: Sequence[Row]) -> Row | None:
+    """A point that the compiler or the chip refuses is no failure, unless no point passes."""
+    tolerated = ("launch", "compile") if any(row.passed for row in rows) else ()
+    return next((row for row in rows if row.error and row.error.kind not in tolerated), None)
+
+
+def _finish_sweep(
+    session: Session,
+    target: Target | None,
+    rows: Sequence[Row],
+    table: Document,
+    faults: Sequence[str],
+    varied: Sequence[str],
+) -> bool:
+    """Prints and plots a sweep. `target` is None if it loaded at no point."""
+    document: Document = [Line(rows[0].name, "bold")]
+    if target:
+        document.append(session.heading(target))
+    passed = session.finish([*document, *table], rows, faults)
+    if session.options.plot:
+        plots.sweep(rows, session.options.plot, varied)
+    return passed
 
 
 def occupancy(

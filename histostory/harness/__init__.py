@@ -1,1 +1,1 @@
-"""Runs any kernel on a problem and judges it: what the commands and `Operator` share."""
+"""Runs any kernel on a problem and checks its result. The commands and `Operator` share this."""

@@ -1,4 +1,8 @@
-"""Runs a kernel again, to find the line behind a wrong element."""
+"""Explains a result by the stores that made it.
+
+`blame` runs a kernel again to find the line that stored a wrong element. `unwritten_fault` reports
+an output that matches the reference although some of its elements were never stored.
+"""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -24,11 +28,16 @@ def blame(
     wrong: Array,
     expected: Array | None,
 ) -> None:
-    """Add to the fault who stored the first wrong element, and what made a NaN or an infinity."""
-    array = arrays_in(arguments := fresh(), trial.target.where)[name]
+    """Adds to the fault who stored the first wrong element, and what made a NaN or an infinity.
+
+    `fresh` makes new arguments for each replay, and `wrong` is a mask over the array `name`.
+    """
+    arguments = fresh()
+    array = arrays_in(arguments, trial.target.where)[name]
     first = int(wrong.argmax())
     was_undefined = (bytes_of(array)[first] == GARBAGE).all()
-    _replay(trial, arguments, stores := Stores(array, first))
+    stores = Stores(array, first)
+    _replay(trial, arguments, stores)
     label = element_name(name, array.shape, first)
     author = stores.author
     if author is None:
@@ -46,11 +55,11 @@ def blame(
                 "give the Operator a larger rtol or atol"
             )
     if is_float(array.dtype):
-        strange = wrong.ravel() & stores.written & ~np.isfinite(array).ravel()
-        if strange.any():
-            element = int(strange.argmax())
+        non_finite = wrong.ravel() & stores.written & ~np.isfinite(array).ravel()
+        if non_finite.any():
+            element = int(non_finite.argmax())
             kind = "NaN" if np.isnan(array.flat[element]) else "infinity"
-            fault.notes += _origin(trial, fresh, name, element, kind)
+            fault.notes += _trace_non_finite(trial, fresh, name, element, kind)
 
 
 def _who_wrote(stores: Stores, author: Author, label: str) -> str:
@@ -62,59 +71,77 @@ def _who_wrote(stores: Stores, author: Author, label: str) -> str:
 
 
 def _may_be_rounding(stores: Stores, got: Array, expected: Array, wrong: Array) -> bool:
-    """A sum of n terms is off by at most n roundings of the sum of their sizes.
+    """Returns whether the order of float atomics could explain every wrong element.
 
-    We know the terms of the first wrong element only, and take the others' to be like them.
+    A sum of n terms is off by at most n × epsilon × the sum of their magnitudes. Only the terms of
+    the first wrong element are known, so those of the others are assumed to be similar.
     """
     if not stores.is_summed or not is_float(got.dtype):
         return False
     one = np.ones(1, got.dtype)
-    epsilon = float((one.view(f"u{got.itemsize}") + 1).view(got.dtype)[0]) - 1
-    a = got[wrong].astype(np.float64)
-    b = expected[wrong].astype(np.float64)
-    bound = stores.updates * epsilon * np.maximum(stores.magnitude, np.abs(b))
-    return bool((np.abs(a - b) <= bound).all())
+    next_after_one = (one.view(f"u{got.itemsize}") + 1).view(got.dtype)
+    epsilon = float(next_after_one[0]) - 1
+    actual = got[wrong].astype(np.float64)
+    wanted = expected[wrong].astype(np.float64)
+    bound = stores.updates * epsilon * np.maximum(stores.magnitude, np.abs(wanted))
+    return bool((np.abs(actual - wanted) <= bound).all())
 
 
 def _replay(trial: Trial, arguments: Mapping[str, Any], watcher: Watcher) -> None:
-    """The first run has printed what it prints, and reported any fault of a later launch."""
+    """Runs the trial again in silence, since the first run has shown any output and any fault."""
     with unseen(), suppress(KernelError):
         trial.run((), arguments, [watcher])
 
 
-def _origin(
+def _trace_non_finite(
     trial: Trial, fresh: Callable[[], Mapping[str, Any]], name: str, element: int, kind: str
 ) -> list[str]:
-    array = arrays_in(arguments := fresh(), trial.target.where)[name]
-    _replay(trial, arguments, stores := Stores(array, element))
+    """Returns notes on the operation that first made the NaN or infinity in an element.
+
+    One replay finds the thread that stored the element, and a second watches the arithmetic.
+    """
+    arguments = fresh()
+    array = arrays_in(arguments, trial.target.where)[name]
+    stores = Stores(array, element)
+    _replay(trial, arguments, stores)
     assert stores.author
-    _replay(trial, fresh(), watcher := NonFinite(stores.author.place))
+    watcher = NonFinite(stores.author.place)
+    _replay(trial, fresh(), watcher)
     notes: list[str] = []
     for each in dict.fromkeys([kind, "infinity"]):
-        if birth := watcher.births.get(each):
-            notes.append(f"the first {each} is from {birth.how} in {birth.author.name}:")
-            notes.append(f"  {birth.author.where}")
-        if not birth or "inf" not in birth.how:  # a NaN often comes of an infinity
+        if first := watcher.births.get(each):
+            notes.append(f"the first {each} is from {first.how} in {first.author.name}:")
+            notes.append(f"  {first.author.where}")
+        # A NaN that was computed from an infinity leads on to the origin of that infinity.
+        if not first or "inf" not in first.how:
             break
     return notes or [f"no thread's arithmetic made the {kind}: it was loaded, or is a constant"]
 
 
-def left_alone(name: str, before: Array, stores: Stores, where: Position) -> KernelError | None:
-    """The fault for elements of an output that are right only because they were given that way.
+def unwritten_fault(
+    name: str, before: Array, stores: Stores, where: Position
+) -> KernelError | None:
+    """Returns a fault if elements of an output match only because of their initial values.
 
     An output that the kernel reads, such as a sum's starting zeros, is an input too, and is exempt.
     """
     if stores.is_read or stores.written.all():
         return None
-    left = ~stores.written.reshape(before.shape)
-    place = f" ({words})" if (words := difference.pattern(left)) else ""
-    summary = f"no thread wrote {difference.share(name, left)}{place}, which match only by luck"
+    unwritten = ~stores.written.reshape(before.shape)
+    pattern = difference.pattern(unwritten)
+    place = f" ({pattern})" if pattern else ""
+    elements = difference.share(name, unwritten)
+    summary = f"no thread wrote {elements}{place}, which match only by luck"
     remedy = f"write them, or let the reference start from the `{name}` that it is given"
     return KernelError("result", summary, where, (), remedy)
 
 
-def may_be_meant(before: Array, stores: Stores, expected: Mapping[str, Array | None]) -> bool:
-    """One value all over may be a background, like the zeros behind a compaction's survivors."""
+def may_be_padding(before: Array, stores: Stores, expected: Mapping[str, Array | None]) -> bool:
+    """Returns whether the kernel may have left elements of an output unwritten on purpose.
+
+    That is plausible if the output starts filled with one value, like the zeros that follow the
+    survivors of a stream compaction.
+    """
     elements = bytes_of(before)
     outputs = sum(each is not None for each in expected.values())
     did_work = stores.written.any() or (stores.is_writable and outputs > 1)

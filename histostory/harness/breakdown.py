@@ -1,4 +1,4 @@
-"""Where a row's time goes, by kernel and line: what a baseline keeps to explain a change."""
+"""Splits a row's time by kernel and source line. A baseline stores this to explain a change."""
 
 import os
 import zlib
@@ -16,26 +16,30 @@ from histostory.timing.counts import Metric
 from histostory.timing.profile import Profile
 from histostory.timing.works import BlockWork, SimtWork
 
-_WAITING = "one buffer", "no overlap", "idle pipe"  # the advice that names a copy which waits
+NUMBER_LIMIT = 1e300  # a baseline's numbers must be below it, so that their sums stay finite
+_STALL_TOPICS = "one buffer", "no overlap", "idle pipe"  # advice that points at a stalled copy
 _DIGITS = 4
+_HASH_BITS = 20
 
 
 @dataclass(frozen=True)
 class LineCost:
+    """The time and the counters of one source line, over all the launches of its kernel."""
+
     file: str
     line: int
     text: str
     time_us: float
     counters: dict[str, float]
-    advice: list[str]  # the topics
+    advice: list[str]  # the topics of the advice about it
 
 
 @dataclass(frozen=True)
 class KernelCost:
-    """Over all the launches of one kernel."""
+    """The time and the counters of one kernel, over all its launches."""
 
     name: str
-    launches: list[int]  # their places in the row, from 1
+    launches: list[int]  # their numbers among all the launches of the row, from 1
     times_us: list[float]
     counters: dict[str, float]
     lines: list[LineCost]
@@ -51,16 +55,17 @@ class Breakdown:
     sources: dict[str, str]  # by a file's name, a short hash of each of its lines
 
     @classmethod
-    def of(cls, profile: Profile) -> "Breakdown":
+    def from_profile(cls, profile: Profile) -> "Breakdown":
         launches: dict[str, dict[int, Profile]] = defaultdict(dict)
         for number, each in enumerate(profile.launches, 1):
             launches[each.analysis.work.name][number] = each
-        kernels = [_kernel_cost(name, own) for name, own in launches.items()]
+        kernels = [_kernel_cost(name, by_number) for name, by_number in launches.items()]
         files = sorted({line.file for kernel in kernels for line in kernel.lines})
-        return cls(kernels, {file: " ".join(map(_hash, lines_of(file))) for file in files})
+        sources = {file: " ".join(map(_hash_line, lines_of(file))) for file in files}
+        return cls(kernels, sources)
 
     def as_dict(self) -> dict[str, Any]:
-        """Without folders, so that it is the same in every checkout."""
+        """Files are named without their folders, so the result is the same in every checkout."""
         kernels = []
         for kernel in self.kernels:
             lines = [vars(each) | {"file": os.path.basename(each.file)} for each in kernel.lines]
@@ -70,7 +75,7 @@ class Breakdown:
 
     @classmethod
     def from_dict(cls, given: Any) -> "Breakdown":
-        """Raises a ValueError for what `as_dict` has not made."""
+        """Reads what `as_dict` wrote, and raises a ValueError for anything else."""
         try:
             kernels = list(map(_read_kernel, given["kernels"]))
             return cls(kernels, {name: str(text) for name, text in given["sources"].items()})
@@ -79,7 +84,7 @@ class Breakdown:
 
 
 def _number(given: Any) -> float:
-    if not 0 <= given < 1e300:
+    if not 0 <= given < NUMBER_LIMIT:
         raise ValueError(given)
     return float(given)
 
@@ -107,94 +112,111 @@ def lines_of(file: str) -> list[str]:
         return []
 
 
-def _hash(line: str) -> str:
+def _hash_line(line: str) -> str:
     code = "".join(line.split()).encode(errors="replace")
-    return f"{zlib.crc32(code) % (1 << 20):05x}"
+    return f"{zlib.crc32(code) % (1 << _HASH_BITS):05x}"
 
 
 def _kernel_cost(name: str, launches: dict[int, Profile]) -> KernelCost:
     times: dict[Position, float] = defaultdict(float)
     totals: dict[Position, Counter[str]] = defaultdict(Counter)
     topics: dict[Position, set[str]] = defaultdict(set)
-    alike: dict[float, list[Profile]] = defaultdict(list)  # advice takes long, so ask only one
+    # Advice is slow to compute, so launches of equal duration share that of the first.
+    by_duration: dict[float, list[Profile]] = defaultdict(list)
     for launch in launches.values():
-        alike[launch.task_duration_us].append(launch)
-    for first, *others in alike.values():
+        by_duration[launch.task_duration_us].append(launch)
+    for first, *others in by_duration.values():
         advice = first.advice
-        waiting = next((tip.where for tip in advice if tip.topic in _WAITING), None)
+        stalled_copy = next((tip.where for tip in advice if tip.topic in _STALL_TOPICS), None)
         for tip in advice:
             topics[tip.where].add(tip.topic)
         for launch in first, *others:
-            _add_times(times, launch, waiting)
+            _add_times(times, launch, stalled_copy)
             _add_totals(totals, launch)
     lines = [
         LineCost(
-            *at[:2],
+            at.file,
+            at.line,
             at.text.strip(),
             round(time, _DIGITS),
-            _counters(totals[at]),
+            _line_counters(totals[at]),
             sorted(topics[at]),
         )
         for at, time in sorted(times.items())
     ]
     durations = [each.task_duration_us for each in launches.values()]
-    return KernelCost(name, list(launches), durations, _own([*launches.values()]), lines)
+    counters = _kernel_counters(list(launches.values()))
+    return KernelCost(name, list(launches), durations, counters, lines)
 
 
 def _pipes_us(launch: Profile) -> list[float]:
-    """Of the mean block, after its start-up."""
+    """Returns each pipe's busy time in the mean block, without the start-up."""
     scalar = max(0.0, launch.aiv_scalar_time_us - launch.analysis.startup_us)
     return [scalar, launch.aiv_vec_time_us, launch.aiv_mte2_time_us, launch.aiv_mte3_time_us]
 
 
-def _add_times(times: dict[Position, float], launch: Profile, waiting: Position | None) -> None:
-    """Where pipes overlap, each line has its own pipe's time, so that the others' do not move.
+def _block_us(launch: Profile) -> float:
+    """Returns the time of the mean block without the start-up. It is never zero."""
+    return max(launch.aiv_time_us - launch.analysis.startup_us, 1e-9)
 
-    The time for which even the busiest pipe is idle goes to the copy that is `waiting`, if any.
+
+def _add_times(
+    times: dict[Position, float], launch: Profile, stalled_copy: Position | None
+) -> None:
+    """Divides a launch's time, less its fixed overhead, among its lines.
+
+    Where pipes overlap, a line gets a share of its own pipe's time, so that a change on one pipe
+    does not move the lines of another. The time for which even the busiest pipe is idle goes to
+    `stalled_copy`, if there is one.
     """
-    facts = launch.analysis
-    fixed = facts.chip.launch_ns / 1000 + facts.startup_us
-    shared = max(0.0, launch.task_duration_us - fixed)
-    parts = [(shared, set(facts.lines))]
-    if isinstance(facts.work, BlockWork):
-        block = max(launch.aiv_time_us - facts.startup_us, 1e-9)
-        pipes = [shared * each / block for each in _pipes_us(launch)]
-        if waiting:
-            times[waiting] += max(0.0, shared - max(pipes))
-        copies = copy_lines(facts.work.record, ())
-        loads, stores = ({c.where for c in copies if c.pipe == pipe} for pipe in ("mte2", "mte3"))
-        computing = pipes[SCALAR] + pipes[VECTOR], facts.lines.keys() - loads - stores
+    analysis = launch.analysis
+    overhead = analysis.chip.launch_ns / 1000 + analysis.startup_us
+    working = max(0.0, launch.task_duration_us - overhead)
+    parts = [(working, set(analysis.lines))]  # each is a time and the lines that share it
+    if isinstance(analysis.work, BlockWork):
+        block = _block_us(launch)
+        pipes = [working * each / block for each in _pipes_us(launch)]
+        if stalled_copy:
+            times[stalled_copy] += max(0.0, working - max(pipes))
+        copies = copy_lines(analysis.work.record, ())
+        loads = {copy.where for copy in copies if copy.pipe == "mte2"}
+        stores = {copy.where for copy in copies if copy.pipe == "mte3"}
+        computing = pipes[SCALAR] + pipes[VECTOR], analysis.lines.keys() - loads - stores
         parts = [computing, (pipes[MTE2], loads), (pipes[MTE3], stores)]
     for time, lines in parts:
-        shares = {where: max(0.0, float(facts.lines.get(where, 0))) for where in sorted(lines)}
+        shares = {where: max(0.0, float(analysis.lines.get(where, 0))) for where in sorted(lines)}
         whole = sum(shares.values()) or 1
         for where, share in shares.items():
             times[where] += time * share / whole
 
 
 def _add_totals(totals: dict[Position, Counter[str]], launch: Profile) -> None:
+    """Adds a launch's raw event counts to each line's totals."""
     work = launch.analysis.work
     threads = [work.counts] if isinstance(work, SimtWork) else []
     if isinstance(work, BlockWork):
         threads = [each.counts for each in work.record.threads]
         for group in work.record.groups:
-            steps = work.record.traces[group[0]].steps
-            for step in (each for each in steps if isinstance(each, Operation)):
-                own = totals[step.where]
+            blocks = len(group)  # the first one's trace stands for them all
+            for step in work.record.traces[group[0]].steps:
+                if not isinstance(step, Operation):
+                    continue
+                total = totals[step.where]
                 if isinstance(step.cost, Transfer):
-                    own["copies"] += len(group)
-                    own["bytes"] += len(group) * step.cost.size
-                    own["rows"] += len(group) * step.cost.rows
-                    own["atomic_copies"] += len(group) * step.cost.is_atomic
+                    total["copies"] += blocks
+                    total["bytes"] += blocks * step.cost.size
+                    total["rows"] += blocks * step.cost.rows
+                    if step.cost.is_atomic:
+                        total["atomic_copies"] += blocks
                 else:
-                    own["calls" if step.pipe == VECTOR else "fetches"] += len(group)
+                    total["calls" if step.pipe == VECTOR else "fetches"] += blocks
     for counts in threads:
         for where, row in counts.lines.items():
             totals[where].update({metric.name: round(float(row[metric])) for metric in Metric})
 
 
-def _counters(total: Counter[str]) -> dict[str, float]:
-    """Those that are not zero."""
+def _line_counters(total: Counter[str]) -> dict[str, float]:
+    """Derives a line's counters from its raw totals, and leaves out those that are zero."""
 
     def mean(amount: str, events: str) -> float:
         return total[amount] / total[events] if total[events] else 0
@@ -221,8 +243,8 @@ def _counters(total: Counter[str]) -> dict[str, float]:
     return {name: round(value, _DIGITS) for name, value in counters.items() if value}
 
 
-def _own(launches: Sequence[Profile]) -> dict[str, float]:
-    """The counters of a kernel that belong to no line."""
+def _kernel_counters(launches: Sequence[Profile]) -> dict[str, float]:
+    """Returns the counters that belong to no line. They describe the kernel's longest launch."""
     longest = max(launches, key=lambda each: each.task_duration_us)
     work = longest.analysis.work
     counters: dict[str, float] = {
@@ -231,8 +253,7 @@ def _own(launches: Sequence[Profile]) -> dict[str, float]:
         "stack_bytes": longest.stack_bytes or 0,
     }
     if isinstance(work, BlockWork):
-        block = max(longest.aiv_time_us - longest.analysis.startup_us, 1e-9)
-        counters["busy_pipes"] = round(sum(_pipes_us(longest)) / block, _DIGITS)
+        counters["busy_pipes"] = round(sum(_pipes_us(longest)) / _block_us(longest), _DIGITS)
         sizes = (each.counts.geometry.threads for each in work.record.threads)
         return counters | {"threads": max(sizes, default=0)}
     return counters | {"threads": work.geometry.threads}

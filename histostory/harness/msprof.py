@@ -16,8 +16,9 @@ from histostory.files import os_errors, read_text
 _BASICS = "OpBasicInfo"
 _DURATION = "Task Duration(us)"
 _MISSING = "", "NA", "N/A"
+_NUMBER_LIMIT = 1e30
 _PIPES = "vec", "scalar", "mte2", "mte3"
-# Our keys, with its columns. Its files have a row for each block.
+# For each key of a profile, the column of msprof whose mean it is. A row is one block.
 _MEANS = {
     "task_duration_us": _DURATION,
     "aiv_time_us": "aiv_time(us)",
@@ -38,7 +39,7 @@ _COLUMNS = {*_MEANS.values(), _CYCLES, _HITS, *_READS}
 
 
 class Measured(NamedTuple):
-    """One launch."""
+    """What msprof measured for one launch, under the keys of a profile."""
 
     name: str
     figures: dict[str, float]
@@ -50,26 +51,28 @@ def read_msprof(folder: Path) -> list[Measured]:
             raise InputError(
                 f"{folder} is no folder; --measured takes an OPPROF folder of msprof op"
             )
-        found = sorted(folder.rglob(f"{_BASICS}*.csv"), key=_in_number_order)
-    if not found:
+        paths = sorted(folder.rglob(f"{_BASICS}*.csv"), key=_natural_order)
+    if not paths:
         raise InputError(f"there is no {_BASICS}.csv in {folder}: is it the output of msprof op?")
-    runs = sorted({part for path in found for part in path.parts if part.startswith("OPPROF_")})
+    parts = {part for path in paths for part in path.parts}
+    runs = sorted(part for part in parts if part.startswith("OPPROF_"))
     if len(runs) > 1:
         raise InputError(f"{folder} holds several runs, so name one: {', '.join(runs)}")
-    return list(map(_launch, found))
+    return list(map(_read_launch, paths))
 
 
-def _in_number_order(path: Path) -> str:
+def _natural_order(path: Path) -> str:
+    """Returns a sort key under which 2 comes before 10."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path))
 
 
-def _launch(basics: Path) -> Measured:
+def _read_launch(basics: Path) -> Measured:
     columns: dict[str, list[float]] = {}
-    # Several files have the blocks' times, and the first that has a column counts.
+    # Several files may have the same column, and the first of them wins.
     for path in basics, *sorted(set(basics.parent.glob("*.csv")) - {basics}):
-        rows = _rows(path)
+        rows = _read_rows(path)
         for column in _COLUMNS - set(columns):
-            if numbers := _numbers(path, rows, column):
+            if numbers := _column_numbers(path, rows, column):
                 columns[column] = numbers
         if path is basics and len(columns.get(_DURATION, ())) > 1:
             raise InputError(f"{path} has several rows, and msprof writes one for a launch")
@@ -79,15 +82,17 @@ def _launch(basics: Path) -> Measured:
     if _CYCLES in columns:
         figures[_CYCLES] = round(sum(columns[_CYCLES]))
     reads = {column: sum(columns.get(column, ())) for column in _READS}
-    if total := sum(reads.values()):  # a block that reads nothing has a rate of 0, and no weight
-        figures["l2_hit_rate"] = sum(n for key, n in reads.items() if key.endswith("hit")) / total
+    # Counts are better than the mean of the rates, in which a block that reads nothing has a 0.
+    if total := sum(reads.values()):
+        hits = sum(count for column, count in reads.items() if column.endswith("hit"))
+        figures["l2_hit_rate"] = hits / total
     elif _HITS in columns:
         figures["l2_hit_rate"] = fmean(columns[_HITS]) / 100
-    return Measured(_rows(basics)[0].get("Op Name", ""), figures)
+    return Measured(_read_rows(basics)[0].get("Op Name", ""), figures)
 
 
-def _rows(path: Path) -> list[dict[str, str]]:
-    """Those below the first line that names a column of ours. Any other file has none."""
+def _read_rows(path: Path) -> list[dict[str, str]]:
+    """Returns the rows below the first line that names a known column, or none without one."""
     text = read_text(path, "gb18030")
     for delimiter in ",;\t":
         try:
@@ -97,18 +102,18 @@ def _rows(path: Path) -> list[dict[str, str]]:
             raise InputError(f"{path} is no CSV file: {error}") from None
         for number, header in enumerate(lines):
             if _COLUMNS.intersection(header):
-                rows = (_by_column(path, header, e, delimiter) for e in lines[number + 1 :])
-                # A spreadsheet's user may have added a total, which has no block's number.
-                return [
-                    row
-                    for row in rows
-                    if row.get(_BLOCK, "0")[:1].isdecimal() and any(row.values())
-                ]
+                rows = (_by_column(path, header, cells, delimiter) for cells in lines[number + 1 :])
+                return list(filter(_is_data, rows))
     if named := [each for each in sorted(_COLUMNS) if each.lower() in text.lower()]:
         raise InputError(
             f"{path} has no column that is exactly `{named[0]}`; save it as msprof did"
         )
     return []
+
+
+def _is_data(row: dict[str, str]) -> bool:
+    """A total that someone added in a spreadsheet has no block number, and is no data."""
+    return row.get(_BLOCK, "0")[:1].isdecimal() and any(row.values())
 
 
 def _by_column(path: Path, header: list[str], cells: list[str], delimiter: str) -> dict[str, str]:
@@ -119,38 +124,42 @@ def _by_column(path: Path, header: list[str], cells: list[str], delimiter: str) 
     return dict(zip(header, cells))
 
 
-def _numbers(path: Path, rows: list[dict[str, str]], column: str) -> list[float]:
+def _column_numbers(path: Path, rows: list[dict[str, str]], column: str) -> list[float]:
     numbers = []
     for number, row in enumerate(rows, 1):
-        if (text := row.get(column, "")).upper() not in _MISSING:
-            try:
-                numbers.append(float(text))
-            except ValueError:
-                numbers.append(math.nan)
-            if not 0 <= numbers[-1] < 1e30:
-                raise InputError(
-                    f"{path}: row {number} has {text!r} under `{column}`, not a number"
-                )
+        text = row.get(column, "")
+        if text.upper() in _MISSING:
+            continue
+        try:
+            value = float(text)
+        except ValueError:
+            value = math.nan
+        if not 0 <= value < _NUMBER_LIMIT:
+            raise InputError(f"{path}: row {number} has {text!r} under `{column}`, not a number")
+        numbers.append(value)
     return numbers
 
 
-def matched(names: Sequence[str], measured: Sequence[Measured]) -> list[Measured]:
-    """For the launches of these kernels, in order. msprof's names are mangled."""
+def match_launches(names: Sequence[str], measured: Sequence[Measured]) -> list[Measured]:
+    """Returns the measurement of each launch. `names` are the launches' kernels, in order.
+
+    msprof decorates or mangles a name, as in `add_0_mix` or `_Z3addPf`. A match of the whole name
+    is preferred to any name that merely contains it.
+    """
     if len(names) == len(measured) == 1:
         return list(measured)
     seen = Counter[str]()
-    found = []
+    matches = []
     for name in names:
         whole = re.compile(rf"^{re.escape(name)}($|[(<]|_\d|_mix)|{len(name)}{re.escape(name)}")
-        own = [each for each in measured if whole.search(each.name)]
-        own = own or [each for each in measured if name in each.name]
-        if len(own) <= seen[name]:
-            there = ", ".join(
-                f"{n} × {key}" for key, n in Counter(m.name for m in measured).items()
-            )
+        candidates = [each for each in measured if whole.search(each.name)]
+        candidates = candidates or [each for each in measured if name in each.name]
+        if len(candidates) <= seen[name]:
+            counts = Counter(each.name for each in measured)
+            listed = ", ".join(f"{count} × {kernel}" for kernel, count in counts.items())
             raise InputError(
-                f"msprof did not measure launch {seen[name] + 1} of `{name}`, only {there}"
+                f"msprof did not measure launch {seen[name] + 1} of `{name}`, only {listed}"
             )
-        found.append(own[seen[name]])
+        matches.append(candidates[seen[name]])
         seen[name] += 1
-    return found
+    return matches

@@ -11,7 +11,7 @@ from typing import Any
 
 from histostory.errors import InputError, KernelWarning, Position
 from histostory.harness import sweep
-from histostory.harness.sized import Sized
+from histostory.harness.sized import SizedProblem
 from histostory.harness.target import Target, check
 from histostory.harness.varying import Variation
 from histostory.report.rows import Row, Shape
@@ -49,18 +49,19 @@ class Operator:
     ) -> None:
         caller = sys._getframe(1)
         self.where = Position.at(caller.f_code.co_filename, caller.f_lineno)
-        self._neighbours = caller.f_globals  # among which it finds its name
+        self._namespace = caller.f_globals  # where `target` looks for the operator's name
         self.kernel = kernel
         self.arguments = arguments
         self.reference = reference
-        self.grid = grid if callable(grid) else _shape("grid", grid)
-        self.block = _shape("block", block)
+        self.grid = grid if callable(grid) else _parse_shape("grid", grid)
+        self.block = _parse_shape("block", block)
         self.rtol = rtol
         self.atol = atol
         self.sizes = list(sizes) if isinstance(sizes, Iterable) else []
-        self.reported: set[KernelWarning] = set()
+        self.reported: set[KernelWarning] = set()  # so that each warning is shown once
         for name in "kernel", "arguments", "reference":
-            if not callable(given := getattr(self, name)):
+            given = getattr(self, name)
+            if not callable(given):
                 raise InputError(f"`{name}` must be a function, not a {type(given).__name__}")
         if not self.sizes:
             raise InputError(f"`sizes` must be a list of at least one size, not {sizes!r}")
@@ -75,11 +76,11 @@ class Operator:
         return kernel.source.where if isinstance(kernel, Launchable) else userfile.place_of(kernel)
 
     def target(self, name: str | None = None) -> Target:
-        """For this package's commands. It makes its data afresh."""
-        own = (key for key, value in self._neighbours.items() if value is self)
-        name = name or next(own, getattr(self.kernel, "__name__", "operator"))
+        """Returns the target that the commands run. Each call's target makes its data afresh."""
+        variables = (key for key, value in self._namespace.items() if value is self)
+        name = name or next(variables, getattr(self.kernel, "__name__", "operator"))
         bound = self.kernel.launch_bounds if isinstance(self.kernel, Launchable) else None
-        problems = [Sized(self, size) for size in self.sizes]
+        problems = [SizedProblem(self, size) for size in self.sizes]
         return Target(name, self.kernel, self.where, self.grid, self.block, bound, None, problems)
 
     def run(self, size: Any = None, device: Device | None = None) -> Profile:
@@ -93,9 +94,9 @@ class Operator:
         self._check(self.sizes, device)
 
     def _check(self, sizes: list[Any], device: Device | None) -> Profile | None:
-        """Returns the last one's profile."""
-        target = replace(self.target(), problems=[Sized(self, sizes[0])])
-        for problem in chain(target.problems, (Sized(self, size) for size in sizes[1:])):
+        """Checks each size, and returns the profile of the last."""
+        target = replace(self.target(), problems=[SizedProblem(self, sizes[0])])
+        for problem in chain(target.problems, (SizedProblem(self, size) for size in sizes[1:])):
             row, _ = check(target, problem, device or Device())
             if row.error:
                 row.error.notes.append(f"Data: {problem}")
@@ -109,27 +110,32 @@ class Operator:
         launch_bounds: Sizes = None,
         vary: Mapping[str, Iterable[object]] | None = None,
     ) -> list[dict[str, Any]]:
-        """The rows of `histostory sweep --format json`. With no list it searches.
+        """Returns the rows of `histostory sweep --format json`. With no list it searches.
 
-        `vary` has the values to try for each of some macros of its C++.
+        `vary` maps macros of the kernel's C++ to the values to try.
         """
         given = {"grid": grid, "block": block, "launch_bounds": launch_bounds}
-        axes = [_axis(name, sizes) for name, sizes in given.items()]
+        axes = [_parse_axis(name, sizes) for name, sizes in given.items()]
         device = Device()
 
-        def checked(target: Target, step: str = "") -> Row:
+        def check_one(target: Target, step: str = "") -> Row:
             substitute = reloader(target.overrides) if target.overrides else None
             with supervised(substitute=substitute):
                 return check(target, target.problem, device)[0]
 
-        if values := _values({} if vary is None else vary):
-            rows = Variation(self.target().name, self._under, checked).sweep(values, axes, {})
+        def check_all(targets: Iterable[Target]) -> list[Row]:
+            return list(map(check_one, targets))
+
+        if values := _parse_vary({} if vary is None else vary):
+            variation = Variation(self.target().name, self._target_with, check_one)
+            rows = variation.sweep(values, axes, {})
         else:
-            rows = sweep.sweep(self.target(), axes, device.chip, lambda t: list(map(checked, t)))
+            rows = sweep.sweep(self.target(), axes, device.chip, check_all)
             rows = [row.adding(defines={}) for row in rows]
         return [json.loads(json.dumps(row.as_dict())) for row in rows]
 
-    def _under(self, overrides: Overrides) -> Target:
+    def _target_with(self, overrides: Overrides) -> Target:
+        """Returns a target whose C++ is compiled again with other macros."""
         other = copy(self)
         if isinstance(self.kernel, Launchable):
             other.kernel = reloader(overrides)(self.kernel)
@@ -139,7 +145,7 @@ class Operator:
         return replace(other.target(self.target().name), overrides=overrides)
 
 
-def _values(vary: Any) -> dict[str, list[str]]:
+def _parse_vary(vary: Any) -> dict[str, list[str]]:
     if not isinstance(vary, Mapping):
         raise InputError(f"`vary` must be a dict such as {{'TILE': [64, 128]}}, not {vary!r}")
     texts = {}
@@ -151,16 +157,20 @@ def _values(vary: Any) -> dict[str, list[str]]:
     return texts
 
 
-def _shape(name: str, given: Any) -> Shape | None:
-    if given is None or is_whole(given):
-        return None if given is None else int(given)
+def _parse_shape(name: str, given: Any) -> Shape | None:
+    if given is None:
+        return None
+    if is_whole(given):
+        return int(given)
     if not isinstance(given, tuple | list) or not all(map(is_whole, given)):
         raise InputError(f"`{name}` must be an int or a tuple of ints, not {given!r}")
     return tuple(map(int, given))
 
 
-def _axis(name: str, given: Any) -> list[int]:
-    sizes = [] if given is None else list(given) if isinstance(given, Iterable) else [given]
+def _parse_axis(name: str, given: Any) -> list[int]:
+    if given is None:
+        return []
+    sizes = list(given) if isinstance(given, Iterable) else [given]
     if not all(is_whole(size) and size > 0 for size in sizes):
         raise InputError(f"`{name}` must be a list of sizes such as [2, 4, 8], not {given!r}")
     return list(dict.fromkeys(map(int, sizes)))

@@ -1,27 +1,27 @@
-"""An operator at one size: its arguments, what its reference makes of them, and the verdict."""
+"""An operator at one size: makes its arguments, calls its reference, and checks the kernel."""
 
 import hashlib
 import inspect
 import os
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
 import numpy as np
 
 from histostory.checks.provenance import LastLaunch, Stores, Watcher
-from histostory.errors import InputError, KernelError, KernelWarning, suggestion
+from histostory.errors import InputError, KernelError, KernelWarning, Position, suggestion
 from histostory.harness import difference
 from histostory.harness.arguments import (
     Unwritten,
     arrays_in,
     bytes_of,
-    copied,
+    copy_arrays,
     empty_is_garbage,
-    flattened,
-    spoil,
+    flatten,
+    perturb,
 )
-from histostory.harness.blame import blame, left_alone, may_be_meant
+from histostory.harness.blame import blame, may_be_padding, unwritten_fault
 from histostory.harness.difference import EXACT, Tolerance, is_float
 from histostory.harness.fingerprint import fingerprint
 from histostory.harness.target import Outcome, Problem, Trial
@@ -34,43 +34,62 @@ from histostory.runtime.hooks import supervised
 from histostory.runtime.kernels import Launchable, report
 from histostory.timing.profile import Profile
 
-if TYPE_CHECKING:
-    from histostory.harness.operators import Operator
+
+class OperatorLike(Protocol):
+    """The parts of an `Operator` that its problems use."""
+
+    kernel: Launchable | Callable[..., object]
+    arguments: Callable[[Any, Any], Mapping[str, Any]]
+    reference: Callable[..., Mapping[str, Any]]
+    rtol: float | None
+    atol: float | None
+    where: Position
+    reported: set[KernelWarning]
+
+    @property
+    def kernel_where(self) -> Position: ...
 
 
-class Sized(Problem):
+class SizedProblem(Problem):
+    """The data of an operator at one size. It is made when first needed, and then cached."""
+
     noun = "size"
 
-    def __init__(self, operator: "Operator", size: Any) -> None:
+    def __init__(self, operator: OperatorLike, size: Any) -> None:
         self._operator = operator
         self.size = size
         self.name = f"size {size}"
         self._tolerance = Tolerance(operator.rtol, operator.atol)
         self._empty: list[str] = []  # the arguments that come from np.empty
-        self._makers: tuple[object, object] | None = None  # of the data, and of what is expected
+        self._fingerprints: tuple[object, object] | None = None  # of `arguments` and `reference`
 
     def __str__(self) -> str:
         return self.name
 
-    def take_over(self, earlier: "Sized | None") -> None:
-        """Keep what an earlier run of the operator's file has made, where it would be the same.
+    def reuse_results(self, earlier: "SizedProblem | None") -> None:
+        """Takes over cached values from an earlier run of the operator's file, if they still hold.
 
-        To be called before anything is made, since making it may change the file's variables.
+        Call it before any data is made, since making the data may change the file's variables.
         """
         operator = self._operator
-        folder = os.path.dirname(self._operator.where.file)
-        self._makers = (
+        folder = os.path.dirname(operator.where.file)
+        self._fingerprints = (
             fingerprint([operator.arguments, self.size], folder),
             fingerprint(operator.reference, folder),
         )
-        if not earlier or not earlier._makers:
+        if not earlier or not earlier._fingerprints:
             return
-        is_same = [ours == theirs for ours, theirs in zip(self._makers, earlier._makers)]
+        same_data = self._fingerprints[0] == earlier._fingerprints[0]
+        same_reference = self._fingerprints[1] == earlier._fingerprints[1]
         if operator.arguments is earlier._operator.arguments and self.size is earlier.size:
-            is_same = [True, is_same[1] or operator.reference is earlier._operator.reference]
-        kept = ["given", "before", "_empty"] if is_same[0] else []
-        kept += ["expected", "pure_outputs", "id"] if all(is_same) else []
-        vars(self).update({name: made for name, made in vars(earlier).items() if name in kept})
+            same_data = True
+            same_reference |= operator.reference is earlier._operator.reference
+        if not same_data:
+            return
+        cached = ["given", "before", "_empty"]
+        if same_reference:
+            cached += ["expected", "pure_outputs", "id"]
+        vars(self).update({name: value for name, value in vars(earlier).items() if name in cached})
 
     def _refuse(self, function: Callable[..., Any], reason: str) -> NoReturn:
         name = getattr(function, "__name__", "the function")
@@ -85,6 +104,7 @@ class Sized(Problem):
 
     @cached_property
     def given(self) -> dict[str, Any]:
+        """The kernel's arguments by name. Every run gets a copy of them."""
         make = self._operator.arguments
         with empty_is_garbage() as empty:
             given = userfile.call(make, np.random.default_rng(0), self.size)
@@ -94,10 +114,10 @@ class Sized(Problem):
             self._signature.bind(**self._by_parameter(given))
         except TypeError as error:
             names = ", ".join(self._signature.parameters)
-            strangers = set(self._by_parameter(given)) - set(self._signature.parameters)
-            reason = f"`{min(strangers)}` is none of them" if strangers else error
+            unknown = set(self._by_parameter(given)) - set(self._signature.parameters)
+            reason = f"`{min(unknown)}` is none of them" if unknown else error
             self._refuse(make, f"must return the kernel's parameters ({names}), but {reason}")
-        for name, value in flattened(given).items():
+        for name, value in flatten(given).items():
             if isinstance(value, np.ndarray) and any(np.may_share_memory(value, e) for e in empty):
                 self._empty.append(name)
         return dict(given)
@@ -110,7 +130,7 @@ class Sized(Problem):
         return inspect.signature(kernel)
 
     def _by_parameter(self, values: Mapping[Any, Any]) -> dict[str, Any]:
-        """A C++ parameter whose name is one of Python's keywords has an underscore after it."""
+        """Keys the values as the signature does, where a Python keyword like `in` becomes `in_`."""
         known = self._signature.parameters
         return {
             f"{name}_" if name not in known and f"{name}_" in known else str(name): value
@@ -119,15 +139,16 @@ class Sized(Problem):
 
     @cached_property
     def before(self) -> dict[str, Array]:
+        """The arrays among the arguments, as they are before any launch."""
         return arrays_in(self.given, self._operator.where)
 
-    def _referred(self, arguments: dict[str, Any]) -> dict[str, Array | None]:
+    def _call_reference(self, arguments: dict[str, Any]) -> dict[str, Array | None]:
         reference = self._operator.reference
-        try:  # by position if its parameters have other names
+        try:
             inspect.signature(reference).bind(**arguments)
             args = []
             named = arguments
-        except (TypeError, ValueError):
+        except (TypeError, ValueError):  # its parameters have other names, so go by position
             args = list(arguments.values())
             named = {}
         with np.errstate(all="ignore"):
@@ -135,10 +156,10 @@ class Sized(Problem):
         if not isinstance(returned, Mapping):
             kind = "None" if returned is None else f"a {type(returned).__name__}"
             self._refuse(reference, f"returns {kind}, not a dict of the arrays that should change")
-        return {name: self._fitted(name, value) for name, value in flattened(returned).items()}
+        return {name: self._conform(name, value) for name, value in flatten(returned).items()}
 
-    def _fitted(self, name: str, value: Any) -> Array | None:
-        """What the reference returned, in the shape and type of its argument."""
+    def _conform(self, name: str, value: Any) -> Array | None:
+        """Converts a result of the reference to the shape and type of the argument `name`."""
         reference = self._operator.reference
         if name not in self.before:
             known = f"{', '.join(self.before)}{suggestion(name, self.before)}"
@@ -156,48 +177,51 @@ class Sized(Problem):
             self._refuse(
                 reference, f"returns `{name}` with the shape {array.shape}, not {like.shape}"
             )
-        is_number = array.dtype.kind in "biu" or (is_float(array.dtype) and is_float(like.dtype))
-        is_number = is_number or array.dtype == like.dtype  # which the launch will judge
-        if array.dtype.names != like.dtype.names or not (is_number or like.dtype.names):
+        if not _is_convertible(array.dtype, like.dtype):
             self._refuse(reference, f"returns `{name}` as {array.dtype}, and it is {like.dtype}")
+        is_view = array.base is not None
         with np.errstate(all="ignore"):
-            fitted = array.astype(like.dtype, order="C", copy=array.base is not None).reshape(
-                like.shape
-            )
-        if like.dtype.kind in "biu" and (fitted != array).any():
+            converted = array.astype(like.dtype, order="C", copy=is_view).reshape(like.shape)
+        if like.dtype.kind in "biu" and (converted != array).any():
             self._refuse(reference, f"returns values for `{name}` that do not fit {like.dtype}")
-        return fitted
+        return converted
 
     @cached_property
     def expected(self) -> dict[str, Array | None]:
-        """None for scratch."""
-        expected = self._referred(copied(self.given))
+        """What each output should hold after the launch. A scratch array has None."""
+        expected = self._call_reference(copy_arrays(self.given))
         if all(value is None for value in expected.values()):
             self._refuse(self._operator.reference, "returns no array, so nothing would be checked")
         return expected
 
     @cached_property
     def pure_outputs(self) -> list[str]:
-        """Those whose first contents make no difference to the reference."""
+        """The outputs whose initial contents make no difference to the reference's results."""
         return [
             name for name, value in self.expected.items() if value is None or self._is_pure(name)
         ]
 
     def _is_pure(self, name: str) -> bool:
-        arguments = copied(self.given)
-        spoil(arrays_in(arguments, self._operator.where)[name])
+        arguments = copy_arrays(self.given)
+        perturb(arrays_in(arguments, self._operator.where)[name])
         try:
-            other = self._referred(arguments)
-        except InputError:  # as from an index that is now out of range
+            other = self._call_reference(arguments)
+        except InputError:  # the array may hold indices, which are then out of range
             return False
-        pairs = ((other.get(key), value) for key, value in self.expected.items())
-        return not any(b is not None and (a is None or EXACT.differs(a, b).any()) for a, b in pairs)
+        for key, expected in self.expected.items():
+            if expected is None:
+                continue
+            result = other.get(key)
+            if result is None or EXACT.differs(result, expected).any():
+                return False
+        return True
 
     @cached_property
     def id(self) -> str:
         digest = hashlib.sha256()
-        for name, value in flattened(self.given).items():
-            if (array := self.before.get(name)) is None:
+        for name, value in flatten(self.given).items():
+            array = self.before.get(name)
+            if array is None:
                 value = value.item() if isinstance(value, np.generic) else value
                 digest.update(f"{name}={getattr(value, '__name__', value)};".encode())
                 continue
@@ -206,29 +230,32 @@ class Sized(Problem):
                 digest.update(bytes_of(array).data)
         return digest.hexdigest()[:12]
 
-    def _fresh(self) -> dict[str, Any]:
-        return self._by_parameter(copied(self.given))
+    def _fresh_arguments(self) -> dict[str, Any]:
+        return self._by_parameter(copy_arrays(self.given))
 
     def attempt(self, trial: Trial) -> Outcome:
-        arguments = copied(self.given)
+        arguments = copy_arrays(self.given)
         expected = self.expected
         arrays = arrays_in(arguments, self._operator.where)
-        lucky = {name: Stores(arrays[name]) for name in expected if self._may_be_lucky(name)}
-        profile = self._run(trial, arguments, [*lucky.values()])
+        to_watch = filter(self._could_pass_unwritten, expected)
+        watched = {name: Stores(arrays[name]) for name in to_watch}
+        profile = self._run(trial, arguments, list(watched.values()))
         if faults := self.faults(arrays):
             name, fault, wrong = faults[0]
             wanted = expected.get(name)
-            blame(fault, trial, self._fresh, self._parameter_path(name), wrong, wanted)
+            blame(fault, trial, self._fresh_arguments, self._parameter_path(name), wrong, wanted)
             fault.notes += (f"also, {other.summary}" for _, other, _ in faults[1:])
             return Outcome(profile, fault, arguments)
-        for name, stores in lucky.items():
+        for name, stores in watched.items():
             before = self.before[name]
             where = self._operator.kernel_where
-            if luck := left_alone(name, before, stores, where):
-                if trial.device.strict or not profile or not may_be_meant(before, stores, expected):
-                    return Outcome(profile, luck, arguments)
-                warning = KernelWarning(luck.kind, f"{luck.summary}; {luck.remedy}", where)
-                report([warning], profile, self._operator.reported)
+            gap = unwritten_fault(name, before, stores, where)
+            if not gap:
+                continue
+            if trial.device.strict or not profile or not may_be_padding(before, stores, expected):
+                return Outcome(profile, gap, arguments)
+            warning = KernelWarning(gap.kind, f"{gap.summary}; {gap.remedy}", where)
+            report([warning], profile, self._operator.reported)
         return Outcome(profile, None, arguments)
 
     def _run(
@@ -238,39 +265,47 @@ class Sized(Problem):
         is_one_launch = trial.target.has_grid
         unwritten = Unwritten((arrays[e] for e in self._empty), is_one_launch)
         last = LastLaunch()
-        originals = [(each, self.before[name]) for name, each in arrays.items() if is_one_launch]
+        originals = []
+        if is_one_launch:
+            originals = [(array, self.before[name]) for name, array in arrays.items()]
+        else:
+            watchers = [*watchers, last]
         try:
             with supervised(written=unwritten.flags, originals=originals):
-                watchers += [] if is_one_launch else [last]
                 return trial.run((), self._by_parameter(arguments), watchers)
         except KernelError as fault:
-            fault.notes += self._already_wrong(trial, arrays, last)
+            fault.notes += self._notes_on_earlier_launches(trial, arrays, last)
             raise
 
-    def _already_wrong(
+    def _notes_on_earlier_launches(
         self, trial: Trial, arrays: Mapping[str, Array], failed: LastLaunch
     ) -> list[str]:
-        """About the arrays that earlier launches have made, and that the failed one only reads."""
+        """Describes the arrays that an earlier launch got wrong and the failed one only reads."""
+        if failed.number <= 1:
+            return []
         notes = []
-        for name, fault, wrong in self.faults(arrays) if failed.number > 1 else ():
-            if (
-                failed.only_reads(arrays[name])
-                and EXACT.differs(arrays[name], self.before[name]).any()
-            ):
-                blame(fault, trial, self._fresh, self._parameter_path(name), wrong, None)
+        for name, fault, wrong in self.faults(arrays):
+            array = arrays[name]
+            if failed.only_reads(array) and EXACT.differs(array, self.before[name]).any():
+                blame(fault, trial, self._fresh_arguments, self._parameter_path(name), wrong, None)
                 share = difference.share(name, wrong)
                 notes.append(f"Before this launch, {share} already differ from the reference:")
                 notes += (f"  {each}" for each in (fault.where, *fault.notes))
         return notes
 
     def _parameter_path(self, name: str) -> str:
+        """Returns an array's name as the signature spells it, such as `in_.data` for `in.data`."""
         first, dot, rest = name.partition(".")
-        return next(iter(self._by_parameter({first: None}))) + dot + rest
+        (parameter,) = self._by_parameter({first: None})
+        return parameter + dot + rest
 
     def faults(self, arrays: Mapping[str, Array]) -> list[tuple[str, KernelError, Array]]:
-        """Each array that is wrong, with where it is. A spoilt input comes first."""
-        given = flattened(self.given)
-        found = []
+        """Returns the name, the fault and the mask of wrong elements for each wrong array.
+
+        Inputs that were overwritten come before the outputs.
+        """
+        given = flatten(self.given)
+        faults = []
         returned = [id(given[name]) for name in self.expected]
         inputs = {
             name: array for name, array in self.before.items() if id(given[name]) not in returned
@@ -279,12 +314,14 @@ class Sized(Problem):
             tolerance = EXACT if name in inputs else self._tolerance
             if wanted is None or name not in arrays:
                 continue
-            if not (wrong := tolerance.differs(got := arrays[name], wanted)).any():
+            got = arrays[name]
+            wrong = tolerance.differs(got, wanted)
+            if not wrong.any():
                 continue
             verb = "changed, and the reference does not return it" if name in inputs else "differ"
-            words = filter(
-                None, [f"{difference.share(name, wrong)} {verb}", difference.pattern(wrong)]
-            )
+            summary = f"{difference.share(name, wrong)} {verb}"
+            if pattern := difference.pattern(wrong):
+                summary += f": {pattern}"
             notes = difference.listing(name, got, wanted, wrong)
             remedy = ""
             if name in inputs:
@@ -293,14 +330,22 @@ class Sized(Problem):
                 )
             elif EXACT.differs(got[wrong], self.before[name][wrong]).any():
                 notes += difference.observations(got[wrong], wanted[wrong], tolerance)
-            fault = KernelError(
-                "result", ": ".join(words), self._operator.kernel_where, notes, remedy
-            )
-            found.append((name, fault, wrong))
-        return found
+            fault = KernelError("result", summary, self._operator.kernel_where, notes, remedy)
+            faults.append((name, fault, wrong))
+        return faults
 
-    def _may_be_lucky(self, name: str) -> bool:
-        """Whether some element of an output would pass if it were left alone."""
-        if (expected := self.expected[name]) is None or name not in self.pure_outputs:
+    def _could_pass_unwritten(self, name: str) -> bool:
+        """Returns whether some element of an output is right even before the kernel writes it."""
+        expected = self.expected[name]
+        if expected is None or name not in self.pure_outputs:
             return False
         return not self._tolerance.differs(self.before[name], expected).all()
+
+
+def _is_convertible(source: np.dtype[np.generic], target: np.dtype[np.generic]) -> bool:
+    """Records need the same fields. Integers convert to any type, and floats only to floats."""
+    if source.names != target.names:
+        return False
+    if target.names or source == target:  # the launch refuses a type that kernels cannot take
+        return True
+    return source.kind in "biu" or (is_float(source) and is_float(target))

@@ -1,4 +1,4 @@
-"""A kernel with its launch, the problems that it is given, and the row that comes of one."""
+"""`check` runs a `Target` (a kernel and its launch) on a `Problem` (data and a verdict)."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -22,7 +22,7 @@ from histostory.timing.profile import Profile, in_sequence
 
 
 class Outcome(NamedTuple):
-    """Of a kernel that ran to its end."""
+    """The result of a kernel that ran to its end. `error` is set if its output is wrong."""
 
     profile: Profile | None  # None if a function had nothing to launch
     error: KernelError | None
@@ -30,10 +30,10 @@ class Outcome(NamedTuple):
 
 
 class Problem(ABC):
-    """Some data, and how to judge what a kernel makes of it. Its `str` is for a heading."""
+    """Input data, and the check of a kernel's output for it. Its `str` goes into a heading."""
 
     name: str
-    noun: str  # what `verify` calls one
+    noun: str  # what `verify` calls such a problem, as in "on 3 sizes"
 
     @property
     @abstractmethod
@@ -41,32 +41,36 @@ class Problem(ABC):
         """A hash of the data."""
 
     @abstractmethod
-    def attempt(self, trial: "Trial") -> Outcome: ...
+    def attempt(self, trial: "Trial") -> Outcome:
+        """Runs the kernel and checks its output. A fault that stops the kernel is raised."""
 
     def grid_by(self, rule: Callable[..., Any], block: Shape | None) -> Shape:
+        """Evaluates a grid that is given as a function of the size and the block."""
         raise NotImplementedError
 
     def published(self, trial: "Trial") -> Mapping[str, float]:
-        """The figures of this very launch on a chip, by their profile keys."""
+        """Returns what was measured for this very launch on a chip, under a profile's keys."""
         return {}
 
     def described(self, row: Row) -> Row:
-        """The row of its last attempt, with what only it knows."""
+        """Returns the row of the last attempt, with any details that only the problem knows."""
         return row
 
 
 @dataclass(frozen=True)
 class Target:
+    """A kernel, its launch, and the problems to run it on."""
+
     name: str
     kernel: Launchable | Callable[..., object]  # or a function that makes launches of its own
     where: Position
-    grid: Shape | Callable[..., Any] | None = None  # None if nothing has said so far
+    grid: Shape | Callable[..., Any] | None = None  # None until a file or an option gives one
     block: Shape | None = None
     launch_bounds: int | None = None  # None if its launch has no block
     path: Path | None = None
-    problems: Sequence[Problem] = ()  # that `verify` runs
-    timed: int = 0  # the one of them that the other commands run
-    case: int | None = None
+    problems: Sequence[Problem] = ()  # `verify` runs them all
+    timed: int = 0  # the index of the problem that the other commands run
+    case: int | None = None  # its number, if it is a case of the tutorial
     retuned: bool = False  # whether the block or the bound differs from the file's
     origins: Mapping[str, str] | None = None  # where a C++ kernel's grid and block come from
     overrides: Overrides | None = None  # for the C++ that it loads while it runs
@@ -77,25 +81,27 @@ class Target:
 
     @property
     def has_grid(self) -> bool:
+        """Whether it is a single kernel, and not a function that makes its own launches."""
         return isinstance(self.kernel, Launchable)
 
-    def overriding(self) -> AbstractContextManager[None]:
+    def apply_overrides(self) -> AbstractContextManager[None]:
         return supervised(overrides=self.overrides or supervisor().overrides)
 
     def require(self, grid: object, block: object) -> None:
-        """Refuse to tune a part of the launch that it lacks."""
+        """Refuses a grid or a block that is given for a target which takes none."""
         if isinstance(self.kernel, Unloaded):
             return
         if (grid or block) and not self.has_grid:
             raise InputError(f"{self.name} makes its own launches: it has no grid or block to set")
         if block and self.launch_bounds is None:
-            is_mixed = isinstance(self.kernel, BlockKernel) and self.kernel.starts_threads
-            kind = "starts its own threads" if is_mixed else "is MTE+Scalar"
-            hint = "; make the size in asc_vf_call a macro, for -D or `sweep --vary`" * is_mixed
-            raise InputError(f"{self.name} {kind}: it has no block size or launch bound{hint}")
+            reason = "it has no block size or launch bound"
+            if isinstance(self.kernel, BlockKernel) and self.kernel.starts_threads:
+                remedy = "make the size in asc_vf_call a macro, for -D or `sweep --vary`"
+                raise InputError(f"{self.name} starts its own threads: {reason}; {remedy}")
+            raise InputError(f"{self.name} is MTE+Scalar: {reason}")
 
     def tuned(self, grid: Shape | None, block: int | None, launch_bounds: int | None) -> "Target":
-        """Under another launch. A block above the kernel's own bound raises the bound."""
+        """Returns a copy with another launch. A block above the launch bound raises the bound."""
         target = replace(self, grid=grid or self.grid) if self.has_grid else self
         if self.origins is not None:
             given = {"grid": grid, "block": self.launch_bounds and block}
@@ -103,9 +109,10 @@ class Target:
             target = replace(target, origins={**self.origins, **chosen})
         if self.launch_bounds is None:
             return target
-        launch = block or self.block, launch_bounds or max(self.launch_bounds, block or 0)
-        retuned = launch != (self.block, self.launch_bounds)
-        return replace(target, block=launch[0], launch_bounds=launch[1], retuned=retuned)
+        new_block = block or self.block
+        new_bound = launch_bounds or max(self.launch_bounds, block or 0)
+        retuned = (new_block, new_bound) != (self.block, self.launch_bounds)
+        return replace(target, block=new_block, launch_bounds=new_bound, retuned=retuned)
 
     def grid_for(self, problem: Problem) -> Shape | None:
         for part, needed in ("grid", self.has_grid), ("block", self.launch_bounds):
@@ -117,7 +124,7 @@ class Target:
 
 
 class Trial(NamedTuple):
-    """A target whose launch is settled."""
+    """A target that is ready to launch, with its grid for one problem and a device."""
 
     target: Target
     grid: Shape | None
@@ -134,38 +141,50 @@ class Trial(NamedTuple):
     ) -> Profile | None:
         target = self.target
         profiles = list[Profile]()
-        outer = supervisor().launched
-        if isinstance(debugger := supervisor().debugger, WriteWatch):
+        outer_callback = supervisor().launched
+        debugger = supervisor().debugger
+        if isinstance(debugger, WriteWatch):
             debugger.arrays = arrays_in(named, target.where)
         watching = supervised(device=self.device, watchers=watchers, launched=profiles.append)
-        with target.overriding(), watching:
+        with target.apply_overrides(), watching:
             if target.has_grid:
                 shape = (self.grid, target.block) if target.launch_bounds else self.grid
                 self.kernel[shape](*args, **named)
             else:
                 userfile.call(self.kernel, *args, **named)
         for profile in profiles:
-            outer(profile)
+            outer_callback(profile)
         return in_sequence(profiles) if profiles else None
 
 
 def check(target: Target, problem: Problem, device: Device) -> tuple[Row, Outcome | None]:
-    """A fault of the kernel becomes the row's error."""
+    """Runs the target on the problem. A fault of the kernel becomes the row's error."""
     outcome = None
     extras = {} if target.origins is None else {"launch_from": target.origins}
     # A problem may load the kernel itself, as a folder's case does.
-    with userfile.importable(target.path), target.overriding():
+    with userfile.importable(target.path), target.apply_overrides():
         trial = Trial(target, target.grid_for(problem), device)
         try:
             outcome = problem.attempt(trial)
             error = outcome.error
         except KernelError as fault:
-            error = fault.with_traceback(None)  # whose frames hold the run's arrays
+            error = fault.with_traceback(None)  # its frames would keep the run's arrays alive
         published = problem.published(trial)
-        facts = published.get("task_duration_us"), problem.id, device.chip.id
-    launch = trial.grid, target.block, target.launch_bounds
+        data_id = problem.id
     profile = outcome.profile if outcome else None
     if outcome and not profile and target.problems and problem is target.problem:
         raise InputError(f"{target.name} launched no kernel, so it has no time\n  {target.where}")
-    row = Row(target.name, profile, error, *launch, *facts, extras, published)
+    row = Row(
+        target.name,
+        profile,
+        error,
+        grid=trial.grid,
+        block=target.block,
+        launch_bounds=target.launch_bounds,
+        measured_us=published.get("task_duration_us"),
+        data_id=data_id,
+        chip_id=device.chip.id,
+        extras=extras,
+        published=published,
+    )
     return problem.described(row), outcome

@@ -1,4 +1,4 @@
-"""A histogram kernel from a C++ file, with as much of its launch as the file tells."""
+"""Loads a histogram kernel from a C++ file, with as much of its launch as the file states."""
 
 import re
 import shlex
@@ -37,7 +37,8 @@ def load_cpp(path: Path, options: CppOptions) -> Target:
             error.notes.append(f"If this is no histogram kernel: {as_program}")
         raise
     source = cast("CppSource", kernel.source)
-    if [each.type is POINTER for each in source.lowered.parameters] != [True] * 4 + [False] * 2:
+    are_pointers = [each.type is POINTER for each in source.lowered.parameters]
+    if are_pointers != [True, True, True, True, False, False]:
         expected = f"four pointers and two numbers: ({', '.join(PARAMETERS)})"
         summary = f"`{source.name}` is no histogram kernel, which takes {expected}"
         remedy = "for any other kernel, write an Operator: see `new op.py --operator`"

@@ -23,6 +23,7 @@ class DataSet:
 
     @cached_property
     def golden(self) -> Array:
+        """The correct count of each bin."""
         return self.binning.count(self.x)
 
     @property
@@ -41,7 +42,7 @@ class DataSet:
 
     def __str__(self) -> str:
         binning = self.binning
-        (lo, hi) = self.binning.ends
+        lo, hi = binning.ends
         widened = f" (min = max = {binning.lo!s}, widened by 1)" if binning.is_widened else ""
         sizes = f"{plural(len(self.x), 'value')}, {plural(binning.bins, 'bin')}"
         return f"{self.name} ({sizes} from {lo!s} to {hi!s}{widened})"
@@ -50,28 +51,30 @@ class DataSet:
         write_all({folder / name: data for name, data in self.files.items()})
 
 
-def read_raw(path: Path, dtype: str, most: int) -> Array:
+def read_raw(path: Path, dtype: str, limit: int) -> Array:
+    """Reads a file without a header, which may hold at most `limit` values."""
     size = size_of(path)
     name = np.dtype(dtype).name
     width = np.dtype(dtype).itemsize
     if size % width:
         raise InputError(f"{path} has {size:,} B, no whole number of {name}: is it cut short?")
-    if size // width > most:
-        raise InputError(
-            f"{path} holds {size // width:,} {name} values, above the limit of {most:,}"
-        )
+    count = size // width
+    if count > limit:
+        raise InputError(f"{path} holds {count:,} {name} values, above the limit of {limit:,}")
     with os_errors(path, "read"):
         return np.fromfile(path, dtype).astype(name, copy=False)
 
 
 def load(folder: Path) -> DataSet:
+    """Reads a data set, and refuses one whose golden file does not follow from its inputs."""
     with os_errors(folder, "read"):
         if not folder.is_dir():
             state = "is not a folder" if folder.exists() else "does not exist"
             raise InputError(f"the data set {folder} {state}; make one with `histostory gen-data`")
     ends = []
     for name in MIN, MAX:
-        if (size := size_of(folder / name)) != 4:
+        size = size_of(folder / name)
+        if size != 4:
             raise InputError(f"{folder / name} has {size:,} B and must hold one float32, 4 B")
         ends.append(float(read_raw(folder / name, "<f4", 1)[0]))
     golden = read_raw(folder / GOLDEN, "<i4", MOST_BINS)

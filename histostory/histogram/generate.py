@@ -1,4 +1,4 @@
-"""Makes data sets: from a distribution, from a user's file, and the awkward ones of `verify`."""
+"""Makes data sets: from a distribution, from a user's file, and the corner cases of `verify`."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -46,7 +46,7 @@ def generate(
         rng.shuffle(x)
     else:
         x = np.empty(SIZE if size is None else size, np.float32)
-        margin = binning.is_widened
+        margin = 1 if binning.is_widened else 0
         with np.errstate(over="ignore"):
             for part in chunks(x):
                 part[:] = _DRAWS[distribution](rng, low - margin, high + margin, len(part))
@@ -57,12 +57,16 @@ def tutorial_data() -> DataSet:
     return replace(generate(), name="the tutorial's")
 
 
-def _edges(binning: Binning, most: int) -> Array:
-    """Both ends, values outside, NaN and infinities; then edges and their float32 neighbours."""
+def _edges(binning: Binning, max_bins: int) -> Array:
+    """Returns the values that are easy to count wrongly.
+
+    They are both ends of the range, values outside it, NaN and the infinities, and then the edges
+    of up to `max_bins` bins with their float32 neighbours.
+    """
     lo, hi = map(float, binning.ends)
     bin_width = (hi - lo) / binning.bins
     outside = [lo - bin_width / 2, hi + bin_width / 2, 2 * lo - hi, 2 * hi - lo]
-    chosen = np.linspace(0, binning.bins, min(binning.bins, most) + 1).round()
+    chosen = np.linspace(0, binning.bins, min(binning.bins, max_bins) + 1).round()
     with np.errstate(over="ignore"):
         special = np.array([lo, hi, *outside, np.nan, np.inf, -np.inf], np.float32)
         edges = (lo + chosen * bin_width).astype(np.float32)
@@ -70,8 +74,8 @@ def _edges(binning: Binning, most: int) -> Array:
     return np.concatenate([special, edges, *neighbours])
 
 
-def awkward(binning: Binning) -> list[DataSet]:
-    """Small data sets in the same bins, for the paths that ordinary data never takes."""
+def corner_cases(binning: Binning) -> list[DataSet]:
+    """Returns small data sets with as many bins, for the paths that ordinary data never takes."""
     lo, hi = map(float, binning.ends)
     inside = default_rng(0).uniform(lo, hi, 10_007).astype(np.float32)
     point = Binning.checked(2.5, 2.5, binning.bins)
@@ -87,11 +91,13 @@ def awkward(binning: Binning) -> list[DataSet]:
 
 
 def from_values(x: Array, path: Path, bins: int, low: float | None, high: float | None) -> DataSet:
+    """Makes a data set of a user's values. Its range defaults to that of the finite ones."""
     if low is None or high is None:
         finite: list[float] = []
         for part in chunks(x):
-            if len(part := part[np.isfinite(part)]):
-                finite += [float(part.min()), float(part.max())]
+            values = part[np.isfinite(part)]
+            if len(values):
+                finite += [float(values.min()), float(values.max())]
         if not finite:
             raise InputError(
                 f"{path} has no finite value to take a range from: give --min and --max"

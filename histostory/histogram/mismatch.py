@@ -13,6 +13,7 @@ from histostory.ir.types import Array
 def mismatch(
     data: DataSet, actual: Array, where: Position | None, listed: int = 3
 ) -> KernelError | None:
+    """Returns a fault that lists the first `listed` wrong bins, or None if all are right."""
     wrong = np.flatnonzero(actual != data.golden)
     if not len(wrong):
         return None
@@ -35,7 +36,7 @@ def mismatch(
 
 
 def _mistakes(data: DataSet) -> Iterator[tuple[Array, str, str]]:
-    """What each would add to the counts, its description, and the remedy."""
+    """Yields what each usual mistake would add to the counts, its description and its remedy."""
     x = data.x
     binning = data.binning
     lo, hi = binning.ends
@@ -66,16 +67,25 @@ def _mistakes(data: DataSet) -> Iterator[tuple[Array, str, str]]:
 
 
 def _within_an_ulp(data: DataSet, surplus: Array) -> bool:
-    """Whether enough values sit next to each edge for the number that crossed it."""
+    """Returns whether errors of 1 ulp could explain the wrong counts.
+
+    If the surplus is [-2, 2, 0], then two values crossed the edge from bin 0 up to bin 1. That is
+    explained if at least two values lie within 1 ulp below that edge.
+    """
     binning = data.binning
-    rising, falling = np.zeros((2, binning.bins), np.int64)  # over the edge above each bin
+    # For the edge above each bin: how many values could cross it upwards, and downwards.
+    rising, falling = np.zeros((2, binning.bins), np.int64)
     for part in chunks(data.x):
         values = binning.inside(part)
         position = binning.position(values)
         home = binning.bin_at(position)
         for side in np.float32(np.inf), np.float32(-np.inf):
-            nudged = np.nextafter(position, side), binning.position(np.nextafter(values, side))
-            moves = (binning.bin_at(nudged[0]) != home) | (binning.bin_at(nudged[1]) != home)
-            np.add.at(rising if side > 0 else falling, home[moves] - int(side < 0), 1)
+            by_position = binning.bin_at(np.nextafter(position, side))
+            by_value = binning.bin_at(binning.position(np.nextafter(values, side)))
+            moves = (by_position != home) | (by_value != home)
+            if side > 0:
+                np.add.at(rising, home[moves], 1)
+            else:
+                np.add.at(falling, home[moves] - 1, 1)
     crossed = -np.cumsum(surplus)
     return bool(np.all((-falling <= crossed) & (crossed <= rising)))

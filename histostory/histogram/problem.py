@@ -10,13 +10,15 @@ from histostory.chips.chip import load_chip
 from histostory.errors import CapacityError, KernelError
 from histostory.harness.target import Outcome, Problem, Trial
 from histostory.histogram.dataset import DataSet
-from histostory.histogram.generate import awkward
+from histostory.histogram.generate import corner_cases
 from histostory.histogram.mismatch import mismatch
 from histostory.histogram.target import PARAMETERS, tutorial
 from histostory.ir.types import Array
 
 
 class Counting(Problem):
+    """The problem of counting one data set into its bins."""
+
     noun = "data set"
 
     def __init__(self, data: DataSet) -> None:
@@ -41,24 +43,27 @@ class Counting(Problem):
         try:
             profile = trial.run(list(arguments.values()), {})
         except CapacityError as error:
-            self._say_how_many_bins_fit(error, trial)
+            self._add_bin_limit(error, trial)
             raise
         if fault := mismatch(data, arguments["y"], trial.target.where):
             fault.element = f"y[{(arguments['y'] != data.golden).argmax()}]"
         return Outcome(profile, fault, arguments)
 
-    def _say_how_many_bins_fit(self, fault: KernelError, trial: Trial) -> None:
+    def _add_bin_limit(self, fault: KernelError, trial: Trial) -> None:
+        """Adds to a fault of capacity how many bins would fit, if fewer would."""
+
         def too_many(bins: int) -> bool:
             arguments = self._arguments(self._data.x[:0], bins)
             return not trial.kernel.has_room(trial.target.block, trial.device, *arguments)
 
         bins = self._data.binning.bins
-        if 0 < (most := bisect_left(range(1, bins + 1), True, key=too_many)) < bins:
-            fault.summary += f": {bins} bins are too many, at most {most} fit"
+        limit = bisect_left(range(1, bins + 1), True, key=too_many)
+        if 0 < limit < bins:
+            fault.summary += f": {bins} bins are too many, at most {limit} fit"
             fault.remedy = "use fewer bins, or keep less in UB for each, as a smaller block may"
 
     def published(self, trial: Trial) -> Mapping[str, float]:
-        """Only if kernel, launch, data and chip are all the published ones."""
+        """Returns figures only if the kernel, launch, data and chip are all the published ones."""
         published = tutorial()
         setup = {"case": trial.target.case, "grid": trial.grid}
         is_same = not trial.target.retuned and self._data.sums == published.extras["sha256"]
@@ -70,5 +75,5 @@ class Counting(Problem):
 
 
 def problems(data: DataSet) -> list[Problem]:
-    """Small sets first: they show a fault sooner, and more clearly."""
-    return [Counting(each) for each in (*awkward(data.binning), data)]
+    """The corner cases come first, because small data shows a fault sooner and more clearly."""
+    return [Counting(each) for each in (*corner_cases(data.binning), data)]

@@ -11,6 +11,8 @@ import tomli
 
 @dataclass(frozen=True)
 class Measurement:
+    """The published figures of one launch."""
+
     name: str
     time_us: float  # Task Duration
     also: Mapping[str, float]  # other published figures, by their profile keys
@@ -19,10 +21,12 @@ class Measurement:
 
 @dataclass(frozen=True)
 class Publication:
+    """The measured launches of one experiment, as its TOML file lists them."""
+
     source: str
     cores: int
     launches: tuple[Measurement, ...]
-    extras: Mapping[str, Any]
+    extras: Mapping[str, Any]  # the file's other top-level keys
 
 
 @cache

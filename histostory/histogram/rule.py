@@ -1,4 +1,4 @@
-"""Which bin a value belongs to, and which ranges are refused. Every step is in float32."""
+"""Defines which bin a value belongs to, and which ranges are refused. Every step is in float32."""
 
 import math
 from collections.abc import Iterator
@@ -16,12 +16,15 @@ _CHUNK = 1 << 18
 
 @dataclass(frozen=True)
 class Binning:
+    """Equal bins from `lo` to `hi` inclusive. If the two are equal, each moves outwards by 1."""
+
     lo: np.float32
     hi: np.float32
     bins: int
 
     @classmethod
     def checked(cls, low: float, high: float, bins: int) -> "Binning":
+        """Makes a binning, and refuses one that float32 cannot compute."""
         if bins < 1:
             raise InputError(f"bins must be at least 1, not {bins}")
         if bins > MOST_BINS:
@@ -57,7 +60,7 @@ class Binning:
         return x[(x >= lo) & (x <= hi)]
 
     def position(self, x: Array) -> Array:
-        """The bin of each value, before it is truncated and clamped."""
+        """Returns the bin of each value, before it is truncated and clamped."""
         lo, hi = self.ends
         with np.errstate(all="ignore"):
             place: Array = (x - lo) * np.float32(self.bins) / (hi - lo)
@@ -75,7 +78,7 @@ class Binning:
 
 
 def chunks(x: Array) -> Iterator[Array]:
-    """Views that keep temporaries small."""
+    """Splits an array into views, so that temporaries stay small."""
     return (x[start : start + _CHUNK] for start in range(0, len(x), _CHUNK))
 
 

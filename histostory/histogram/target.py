@@ -1,4 +1,4 @@
-"""A histogram kernel and its launch, loaded from a file. The four cases are such files."""
+"""Loads a histogram kernel and its launch from a Python file. The four cases are such files."""
 
 import linecache
 from dataclasses import replace
@@ -24,26 +24,28 @@ def tutorial() -> Publication:
 
 
 def load_case(case: int) -> Target:
-    return replace(from_names(CASE_FILES[case], userfile.names_in(CASE_FILES[case])), case=case)
+    path = CASE_FILES[case]
+    return replace(target_from_names(path, userfile.names_in(path)), case=case)
 
 
-def from_names(path: Path, names: dict[str, Any]) -> Target:
-    """`names` are those that a Python file defines."""
-    kernel = _kernel(path, names)
+def target_from_names(path: Path, names: dict[str, Any]) -> Target:
+    """Makes a target of `histogram`, GRID and BLOCK among the globals of a Python file."""
+    kernel = _find_kernel(path, names)
     grid = _launch_constant(path, names, "GRID", kernel)
     bound = kernel.launch_bounds
     block = _launch_constant(path, names, "BLOCK", kernel) if bound else None
     return Target(path.stem, kernel, kernel.source.where, grid, block, bound, path)
 
 
-def _kernel(path: Path, names: dict[str, Any]) -> Launchable:
+def _find_kernel(path: Path, names: dict[str, Any]) -> Launchable:
     expected = f"histogram({', '.join(PARAMETERS)})"
     if "histogram" not in names:
-        found = [v for v in names.values() if isinstance(v, Launchable)]
+        others = [value for value in names.values() if isinstance(value, Launchable)]
         advice = "rename this one, make it an Operator, or run the file with `profile --script`"
-        hint = f"; {advice}\n  {found[0].source.where}" if found else ""
+        hint = f"; {advice}\n  {others[0].source.where}" if others else ""
         raise InputError(f"{path}:1: the file defines no kernel `{expected}` and no Operator{hint}")
-    if not isinstance(kernel := names["histogram"], Launchable):
+    kernel = names["histogram"]
+    if not isinstance(kernel, Launchable):
         line = getattr(getattr(kernel, "__code__", None), "co_firstlineno", 1)
         remedy = "mark it with @asc.kernel or @aicore.kernel"
         raise InputError(f"{path}:{line}: `histogram` is not a kernel; {remedy}")
