@@ -5,6 +5,7 @@ Importing `histostory.folders` is slow, so this module is imported only when a f
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from pathlib import Path
 
 from histostory.chips.chip import Chip
@@ -31,6 +32,7 @@ class FolderTargets:
         _check_options(options, chip)
         layout = Layout(path, options.include)
         self.name = layout.name
+        self._path = path
         self._wanted = wanted
         self._max_elements = options.max_elements
         self._progress = progress
@@ -44,7 +46,7 @@ class FolderTargets:
             self._folder.kernels  # noqa: B018
 
     def __iter__(self) -> Iterator[Target]:
-        return map(self._folder.target, self.cases)
+        return (replace(self._folder.target(case), folder=self._path) for case in self.cases)
 
     def reason_to_skip(self, target: Target, step: str = "") -> str | None:
         assert isinstance(target.problem, FolderCase)

@@ -31,7 +31,6 @@ def verify(session: Session, named: Sequence[tuple[Path, str | None]]) -> bool:
             continue
         results = []
         for number, target in enumerate(folder, 1):
-            session.register_case(target, path)
             try:
                 step = f"{number}/{len(folder.cases)}"
                 results.append(_check_case(session, folder, target, step))

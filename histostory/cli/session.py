@@ -72,7 +72,6 @@ class Session:
 
     def __init__(self, options: Options) -> None:
         self.options = options
-        self._case_arguments: dict[str, str] = {}  # `FOLDER::case` for each case of a folder
         self._defines: Overrides | None = None  # the -D values that `require_defines` checks
         self._defines_files = ""  # the files that they are for
         self.device = Device(
@@ -159,7 +158,7 @@ class Session:
         target = loaded.tuned(options.grid, options.block, options.launch_bounds)
         if is_ambiguous and loaded.path and loaded.case is None:
             operator = f"::{loaded.name}" if loaded.problems else ""
-            target = replace(target, name=loaded.path.as_posix() + operator)
+            target = replace(target, name=(loaded.folder or loaded.path).as_posix() + operator)
         if not loaded.problems:
             target = replace(target, problems=self._histograms, timed=-1)
         if not options.launch_bounds and target.launch_bounds != loaded.launch_bounds:
@@ -192,16 +191,11 @@ class Session:
         folder = self.open_folder(path, wanted)
         reasons = []
         for target in folder:
-            self.register_case(target, path)
             reason = folder.reason_to_skip(target)
             if not reason:
                 return target
             reasons.append(reason)
         raise folder.all_skipped_error(reasons)
-
-    def register_case(self, target: Target, folder: Path) -> None:
-        """Records which folder a case is from, so that a fault can suggest a `debug` command."""
-        self._case_arguments[target.name] = f"{folder}::{target.name}"
 
     @cached_property
     def _histograms(self) -> list[Problem]:
@@ -263,8 +257,7 @@ class Session:
         with self.progress(f"{step} {target.name}".strip()):
             row, outcome = check(target, problem or target.problem, self.device)
         if row.error and row.error.element:
-            case_argument = self._case_arguments.get(target.name, target.name)
-            words = debug_arguments(target, problem or target.problem, case_argument, self.options)
+            words = debug_arguments(target, problem or target.problem, self.options)
             if words and not supervisor().debugger:
                 command = shlex.join(["histostory", "debug", *words, "--watch", row.error.element])
                 row.error.notes.append(f"To see each write: {command}")

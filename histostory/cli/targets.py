@@ -66,19 +66,16 @@ def load_targets(given: Path, cpp: CppOptions, overrides: Overrides | None = Non
     return [replace(operators[name].target(name), path=path) for name in chosen]
 
 
-def debug_arguments(
-    target: Target, problem: Problem, case_argument: str, options: Options
-) -> list[str]:
-    """Returns the arguments with which `debug` repeats a run, or none if it cannot.
-
-    `case_argument` is used if the target is a case of a folder.
-    """
+def debug_arguments(target: Target, problem: Problem, options: Options) -> list[str]:
+    """Returns the arguments with which `debug` repeats a run, or none if it cannot."""
     if target.case is not None:
         words = ["--case", str(target.case)]
     elif isinstance(problem, SizedProblem):
         words = [f"{target.path}::{target.name.rpartition('::')[2]}"]
+    elif target.folder:
+        words = [f"{target.folder}::{problem.name}"]
     else:
-        words = [case_argument if is_operator(target) else str(target.path)]
+        words = [str(target.path)]
     if problem is not target.problem:
         if not isinstance(problem, SizedProblem):
             return []  # a corner case of the histogram, which only `verify` runs

@@ -67,13 +67,14 @@ class Target:
     grid: Shape | Callable[..., Any] | None = None  # None until a file or an option gives one
     block: Shape | None = None
     launch_bounds: int | None = None  # None if its launch has no block
-    path: Path | None = None
+    path: Path | None = None  # its file, whose folder is importable while it runs
     problems: Sequence[Problem] = ()  # `verify` runs them all
     timed: int = 0  # the index of the problem that the other commands run
     case: int | None = None  # its number, if it is a case of the tutorial
     retuned: bool = False  # whether the block or the bound differs from the file's
     origins: Mapping[str, str] | None = None  # where a C++ kernel's grid and block come from
     overrides: Overrides | None = None  # for the C++ that it loads while it runs
+    folder: Path | None = None  # for a case of an operator's folder: that folder, as typed
 
     @property
     def problem(self) -> Problem:
