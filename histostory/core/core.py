@@ -33,6 +33,7 @@ _VERBS = {EntryKind.READ: "read", EntryKind.WRITE: "write", EntryKind.ATOMIC: "a
 class CoreOptions(NamedTuple):
     checks: bool
     automatic_flags: bool  # whether the compiler orders Scalar's use of tensors with the pipes
+    cleans_cache: bool = True  # whether the compiler writes Scalar's cache back at the kernel's end
     is_python: bool = False
 
 

@@ -47,6 +47,12 @@ class ThreadCallCost(NamedTuple):
     site: int
 
 
+_MAY_BE_LOST = (
+    "this store may never reach GM: the build's options drop Scalar's cache at the kernel's end; "
+    "call DataCacheCleanAndInvalid"
+)
+
+
 @dataclass(slots=True)
 class _CacheLine:
     """A line that is in Scalar's cache."""
@@ -77,6 +83,11 @@ class ScalarUnit:
         self._polled: set[tuple[int, int]] = set()  # the threads' signals that it has waited for
 
     def finish(self) -> None:
+        launch = self._core.launch
+        if not launch.rules.cleans_cache:
+            for line in self._lines.values():
+                if line.stored:
+                    launch.warn("race", _MAY_BE_LOST, line.stored[1].where)
         self.flush_all()
 
     def _locate(self, verb: str, pointer: int, size: int, alignment: int) -> tuple[Buffer, int]:

@@ -2,7 +2,7 @@
 
 import hashlib
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from functools import cached_property
 from itertools import islice
@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from histostory.errors import KernelError
+from histostory.errors import KernelError, KernelWarning, suggestion
 from histostory.folders.cases import Case, Tensors, is_sequence
 from histostory.folders.definition import Definition, Option, Parameter
 from histostory.folders.golden import Golden
@@ -117,13 +117,27 @@ class CaseData:
         if len(returned) == len(counts):  # with an entry for an absent output too
             present = (own for own, count in zip(returned, counts) if count)
             found = [each for own in present for each in (own if _has_arrays(own) else [own])]
-        if len(found) < total or (total and all(each is None for each in found)):
-            given = len([each for each in found if each is not None])
-            reason = f"the golden returns {given} of its {total} output tensors"
-            raise self.case.refuse(reason)
+        found += [None] * (total - len(found))
+        if total and all(each is None for each in found[:total]):
+            raise self.case.refuse(f"the golden returns 0 of its {total} output tensors")
         if not total:
             raise self.case.refuse("`output_shapes` has no tensor, so nothing would be checked")
         return [e if e is None else self._numbers(e, "the golden").ravel() for e in found[:total]]
+
+    def misspelt_attributes(self) -> Iterator[KernelWarning]:
+        """Warns of each key that the definition lacks, and that is close to one that the row lacks.
+
+        Other unknown keys are common, since a row may have some for its golden alone.
+        """
+        given = self.case.attributes
+        known = [each.name for each in self.definition.attributes]
+        known += [each.name for each in self.definition.inputs]
+        unused = [name for name in known if name not in given]
+        for name in given:
+            hint = suggestion(name, unused, cutoff=0.75)
+            if hint and name not in known:
+                message = f"the tiling does not get `{name}`, which the definition lacks{hint}"
+                yield KernelWarning("launch", message, self.case.where._replace(text=self.name))
 
     def _numbers(self, value: Any, source: str) -> Array:
         try:

@@ -29,7 +29,7 @@ class Kernels:
         self._includes = Includes(layout.kernel_header)
         files = self._includes.reached_from([self.entry])
         self._code = "\n".join(self._includes.texts[each] for each in files)
-        self._has_automatic_flags = layout.has_automatic_flags(definition.name)
+        self._build = layout.build_settings(definition.name)
         self._loaded: dict[object, Kernel | BlockKernel | KernelError] = {}
 
     def loaded(
@@ -39,7 +39,9 @@ class Kernels:
         defines = self._macros(inputs, outputs) | {"TILING_KEY_VAR": f"{tiling.key}UL"}
         if (key := (fuses, *defines.items())) not in self._loaded:
             try:
-                self._loaded[key] = self._load(tiling, defines | dict(self._defines), fuses)
+                self._loaded[key] = self._load(
+                    tiling, {**self._build.defines, **defines, **self._defines}, fuses
+                )
             except KernelError as fault:
                 self._loaded[key] = fault
         if isinstance(found := self._loaded[key], KernelError):
@@ -58,7 +60,8 @@ class Kernels:
             wrapper = Path(scratch, "entry.cpp")
             kernel = load(wrapper, self._instance(tiling), defines=defines, include=[headers])
         assert isinstance(kernel.source, CppSource)
-        kernel.source.automatic_flags = self._has_automatic_flags
+        kernel.source.automatic_flags = self._build.automatic_flags
+        kernel.source.cleans_cache = self._build.cleans_cache
         return kernel
 
     def _macros(self, inputs: Tensors, outputs: Tensors) -> dict[str, str]:

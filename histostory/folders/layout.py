@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from histostory.errors import InputError
 from histostory.files import read_text
@@ -25,6 +26,13 @@ _GIVEN_HOST = (
 _GIVEN_KERNEL = ".", "include", "include/op_common", "pkg_inc", "pkg_inc/op_common"
 _SHARED_HOST = ".", "common/inc", "common/include", "common/inc/op_host", "common/include/op_host"
 _SHARED_KERNEL = "common/inc/op_kernel", "common/include/op_kernel", "common/include/kernel"
+_NO_CLEANING = {"--cce-no-dcache-flush", "-cce-aicore-dcci-before-kernel-end=false"}
+
+
+class BuildSettings(NamedTuple):
+    automatic_flags: bool  # whether the compiler orders Scalar's use of tensors with the pipes
+    cleans_cache: bool  # whether it writes Scalar's cache back to GM when the kernel ends
+    defines: dict[str, str]
 
 
 class Layout:
@@ -112,7 +120,7 @@ class Layout:
 
     def entry(self, configured: str | None) -> Path:
         """`configured` is the file that the definition names, without its suffix."""
-        listed = [each["KERNEL_SRC"] for each in self._kernel_settings if "KERNEL_SRC" in each]
+        listed = filter(None, (_value_in(call, "KERNEL_SRC") for call in self._kernel_calls))
         stems = filter(None, (configured, f"{self.name}_apt", self.name))
         names = [*listed, *(f"{stem}.cpp" for stem in stems)]
         kernels = self.path / "op_kernel"
@@ -137,19 +145,33 @@ class Layout:
             return found
         return first_file(plain, [*given, *shared, *(each.parent for each in shared), self.root])
 
-    def has_automatic_flags(self, operator: str) -> bool:
-        for each in self._kernel_settings:
-            if "AUTO_SYNC" in each:
-                return each["AUTO_SYNC"].lower() not in ("false", "off", "0")
+    def build_settings(self, operator: str) -> BuildSettings:
+        """Returns how the build compiles the kernel. CMake's word counts before the JSON file's."""
+        auto_sync, options = self._configured(operator)
+        for call in reversed(self._kernel_calls):
+            if given := _value_in(call, "AUTO_SYNC"):
+                auto_sync = given.lower() not in ("false", "off", "0")
+            for listed in re.findall(r'\bOPTIONS((?:\s+(?:"[^"]*"|-\S+))+)', call):
+                options += listed.replace('"', " ").split()
+        macros = [each[2:].partition("=") for each in options if each.startswith("-D")]
+        return BuildSettings(
+            automatic_flags=auto_sync,
+            cleans_cache=_NO_CLEANING.isdisjoint(options),
+            defines={name: value if equals else "1" for name, equals, value in macros},
+        )
+
+    def _configured(self, operator: str) -> tuple[bool, list[str]]:
+        """Returns an operator's `auto_sync` and compiler options, from the repository's list."""
         file = self.root / "scripts/kernel/binary_config/ascendc_config.json"
         try:
             for each in json.loads(read_text(file)) if file.is_file() else ():
                 if each.get("name") == operator and CHIP in each.get("compute_units", [CHIP]):
-                    setting = each.get("auto_sync", True)
-                    return bool(setting.get(CHIP, True) if isinstance(setting, dict) else setting)
+                    options = _for_our_chip(each.get("compile_options"), [])
+                    auto_sync = _for_our_chip(each.get("auto_sync"), True)
+                    return bool(auto_sync), " ".join(options).split()
         except (ValueError, AttributeError, TypeError) as error:
             raise InputError(f"{file} is not a JSON list of operators: {error}") from None
-        return True
+        return True, []
 
     @cached_property
     def _cmake(self) -> str:
@@ -157,10 +179,21 @@ class Layout:
         return re.sub("#.*", "", "\n".join(read_text(e, "gb18030") for e in files if e.is_file()))
 
     @cached_property
-    def _kernel_settings(self) -> list[dict[str, str]]:
-        """The keywords of each CMake call that configures the kernel for our chip."""
-        found = []
-        for call in re.findall(r"\(([^()]*\b(?:KERNEL_SRC|AUTO_SYNC)\b[^()]*)\)", self._cmake):
-            if CHIP in call or "COMPUTE_UNITS" not in call or "${" in call:
-                found.append(dict(re.findall(r'\b(KERNEL_SRC|AUTO_SYNC)\s+"?([^\s"]+)', call)))
-        return found
+    def _kernel_calls(self) -> list[str]:
+        """The arguments of each CMake call that configures the kernel for our chip."""
+        pattern = r"\(([^()]*\b(?:KERNEL_SRC|AUTO_SYNC|COMPUTE_UNITS)\b[^()]*)\)"
+        calls = re.findall(pattern, self._cmake)
+        return [
+            each for each in calls if CHIP in each or "COMPUTE_UNITS" not in each or "${" in each
+        ]
+
+
+def _value_in(call: str, keyword: str) -> str | None:
+    found = re.search(rf'\b{keyword}\s+"?([^\s"]+)', call)
+    return found[1] if found else None
+
+
+def _for_our_chip(setting: Any, default: Any) -> Any:
+    """A setting is one value for all chips, or a dict by chip."""
+    value = setting.get(CHIP) if isinstance(setting, dict) else setting
+    return default if value is None else value

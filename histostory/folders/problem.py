@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from histostory.chips.chip import Chip
-from histostory.errors import KernelError, Position
+from histostory.errors import KernelError, KernelWarning, Position
 from histostory.folders.arguments import arguments_of
 from histostory.folders.cases import Case, read_cases
 from histostory.folders.data import CaseData
@@ -26,7 +26,8 @@ from histostory.ir.types import Array
 from histostory.report.rows import Row
 from histostory.runtime.device import Device
 from histostory.runtime.hooks import supervised, unseen
-from histostory.runtime.kernels import Kernel
+from histostory.runtime.kernels import Kernel, report
+from histostory.runtime.userfile import place_of
 
 _LARGEST_WORKSPACE = 1 << 32
 
@@ -43,6 +44,7 @@ class Folder:
         self._timeout = timeout
         self.cases = read_cases(layout.path)
         self.golden = Golden(layout)
+        self.reported: set[KernelWarning] = set()  # so that each is printed once for all cases
 
     @cached_property
     def host(self) -> HostCode:
@@ -123,6 +125,11 @@ class FolderCase(Problem):
         workspace = Unwritten([arguments[-2].room], is_one_launch=True)
         with supervised(written=workspace.flags):
             profile = trial.run(arguments, {})
+        warnings = [*self._data.misspelt_attributes(), *self._unchecked_outputs()]
+        if warnings and trial.device.strict:
+            raise KernelError(*warnings[0])
+        if profile:
+            report(warnings, profile, self._folder.reported)
         fault, self._missed = self._verdict(outputs, expected, trial.target.where)
         if fault:
             self._explain(fault, trial, tiling, names)
@@ -135,6 +142,13 @@ class FolderCase(Problem):
             for k in range(len(own)):
                 is_list = parameter.option is Option.DYNAMIC
                 yield number, parameter, f"{parameter.name}[{k}]" if is_list else parameter.name
+
+    def _unchecked_outputs(self) -> Iterator[KernelWarning]:
+        where = place_of(self._folder.golden.require(self._case.operator))
+        for (_, _, name), wanted in zip(self._output_tensors(), self._data.expected):
+            if wanted is None:
+                message = f"`{name}` is not checked, as the golden returns nothing for it"
+                yield KernelWarning("result", message, where)
 
     def _verdict(
         self, outputs: Sequence[Array], expected: Sequence[Array | None], where: Position

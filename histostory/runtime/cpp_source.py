@@ -63,12 +63,14 @@ class CppSource:
         self._block_level: BlockCompiled | None = None
         # By default the vendor's compiler orders Scalar's use of tensors with the pipes.
         self.automatic_flags = True
+        self.cleans_cache = True  # by default it also writes Scalar's cache back at the end
         text = lowered.unit.source.text
         self.casts_to_ub = bool(_CAST_TO_UB.search(text, lowered.unit.source.prelude_end))
 
     def with_probes(self, stops: Stops) -> "CppSource":
         other = CppSource(with_probes(self.lowered, stops))
         other.automatic_flags = self.automatic_flags
+        other.cleans_cache = self.cleans_cache
         return other
 
     def compiled(self, architecture: Architecture) -> Compiled:

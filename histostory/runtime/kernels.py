@@ -385,8 +385,8 @@ class BlockKernel(Launchable):
         has_addresses = source.casts_to_ub and all(each is not None for each in arguments.values())
 
         def run(code: BlockCompiled, memory: Memory, referee: Referee) -> Work:
-            flags = source.automatic_flags
-            launch = new_launch(geometry, device, memory, referee.warnings, automatic_flags=flags)
+            build = {"automatic_flags": source.automatic_flags, "cleans_cache": source.cleans_cache}
+            launch = new_launch(geometry, device, memory, referee.warnings, **build)
             launch.referee = referee
             blocks = BlockLaunch(code, inputs, geometry, launch, device, self._dynamic_ub)
             with dismantling(blocks.parts):

@@ -186,6 +186,11 @@ def test_tolerances_come_from_the_row_or_else_by_type():
     assert rule_for(own, 0, np.dtype(np.int32)) is None
 
 
+def test_the_usual_absolute_precision_alone_sets_no_tolerance():
+    assert rule_for(case(absolute_precision="1e-08"), 0, FLOAT32) == rule_for(case(), 0, FLOAT32)
+    assert rule_for(case(absolute_precision="1e-06"), 0, FLOAT32) == Rule(1e-4, 1e-6, 1e-4)
+
+
 @pytest.mark.parametrize(
     "cells",
     [

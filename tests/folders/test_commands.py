@@ -85,6 +85,14 @@ def test_compare_finds_a_regression_from_a_baseline(cli, folder):
     assert cli.json(*words, "--baseline", "baseline.json", code=1)[0]["regressed"]
 
 
+def test_cases_of_one_name_go_by_their_folders(cli, folder):
+    other = shutil.copytree(folder, "new/row_scale")
+    replace(Path(other, KERNEL), "bias[i % columns]", "bias[0]")
+    old, new = cli.json("compare", f"{folder}::biased", f"{other}::biased", code=1)
+    assert [old["name"], new["name"]] == [f"{folder}::biased", "new/row_scale::biased"]
+    assert "histostory debug new/row_scale::biased --watch" in new["error"]["message"]
+
+
 def test_a_large_case_and_one_that_lacks_a_package_are_skipped(cli, folder):
     write_cases(folder, row("huge", x="(2, 8388609)"), row("needy", "{'alpha': 2}"), row("fine"))
     replace(
@@ -350,3 +358,90 @@ def test_cmake_turns_automatic_flags_off(cli, accumulate):
     assert cli.json(*words, code=1)["error"]["kind"] == "pipeline"
     (accumulate / "CMakeLists.txt").unlink()
     assert cli.json(*words)["passed"]
+
+
+def test_cmake_gives_macros_and_may_drop_the_last_write_back(cli, accumulate):
+    words = "run", f"{accumulate}::sums"
+    assert cli.json(*words)["warnings"] == []
+    replace(accumulate / "CMakeLists.txt", ")", ' OPTIONS "--cce-no-dcache-flush")')
+    messages = {each["message"] for each in cli.json(*words)["warnings"]}
+    assert ["may never reach GM" in each for each in messages] == [True]
+    kernel = accumulate / "op_kernel/accumulate.cpp"
+    replace(kernel, "#ifdef UNORDERED", "asc_dcci_entire(nullptr);\n#ifdef UNORDERED")
+    assert cli.json(*words)["warnings"] == []
+    replace(accumulate / "CMakeLists.txt", ")", ' "-DUNORDERED")')
+    assert cli.json(*words, code=1)["error"]["kind"] == "pipeline"
+
+
+def test_an_entry_that_is_plain_for_another_chip_is_still_a_template_here(cli, accumulate):
+    other = "#if __NPU_ARCH__ != 3510\n__global__ __aicore__ void accumulate(GM_ADDR) {}\n#endif\n"
+    replace(accumulate / "op_kernel/accumulate.cpp", "template <bool", other + "template <bool")
+    assert cli.json("run", f"{accumulate}::squares")["passed"]
+
+
+def test_a_dependency_may_register_the_tiling(cli, accumulate):
+    definition = accumulate / "op_host/accumulate_def.cpp"
+    replace(definition, "static ge::graphStatus Tile", "int tiles_so_far;\nge::graphStatus Tile")
+    replace(definition, "SetBlockDim(1)", "SetBlockDim(tiles_so_far)")
+    shared = accumulate.parents[1] / "other/power/op_host/power_tiling.cpp"
+    shared.parent.mkdir()
+    shared.write_text(
+        "extern int tiles_so_far;\n"
+        "#define REGISTER_TILING(name) static int registered = ++tiles_so_far\n"
+        "REGISTER_TILING(Accumulate);\n"
+    )
+    assert "the grid is 0" in cli("run", f"{accumulate}::sums", code=1).stderr
+    (accumulate / "op_host/CMakeLists.txt").write_text("add_modules_sources(DEPENDENCIES power)")
+    assert cli.json("run", f"{accumulate}::sums")["passed"]
+
+
+def test_an_output_that_the_golden_leaves_out_is_said_to_be_unchecked(cli, folder):
+    definition = folder / "op_host/row_scale_def.cpp"
+    replace(
+        definition, '        Attr("', '        Output("spare").DataType(types);\n        Attr("'
+    )
+    replace(
+        folder / KERNEL, "GM_ADDR y, GM_ADDR workspace", "GM_ADDR y, GM_ADDR, GM_ADDR workspace"
+    )
+    write_cases(folder, row("two", y="(2, 8), (3,)"), row("one", y="(2, 8), None"))
+    assert [len(each["warnings"]) for each in cli.json("verify", folder)] == [1, 0]
+    assert "`spare` is not checked" in cli("run", folder).stderr
+    assert "`spare` is not checked" in cli("run", folder, "--strict", code=1).stderr
+
+
+def test_a_misspelt_attribute_earns_a_warning(cli, folder):
+    write_cases(folder, row("slip", {"alpah": 2}), row("own", {"for_the_golden": 2}))
+    slip, own = cli.json("verify", folder)
+    assert "did you mean `alpha`?" in slip["warnings"][0]["message"]
+    assert own["warnings"] == []
+    assert [each["passed"] for each in cli.json("verify", folder, "--strict", code=1)] == [
+        False,
+        True,
+    ]
+
+
+INPUT_FUNCTIONS = {
+    "a list": "[1.5] * x.size, scale",
+    "one value": "np.float32(1.5), scale",
+    "in place": "x.fill(1.5)",
+    "one number": "np.full_like(x, float(scale) * 0 + 1.5), scale",
+}
+
+
+@pytest.mark.parametrize("returned", INPUT_FUNCTIONS.values(), ids=INPUT_FUNCTIONS)
+def test_the_golden_gets_what_inputs_py_makes(cli, folder, returned):
+    text = f'__input__ = {{"kernel": {{"row_scale": lambda x, scale, *rest: ({returned})}}}}'
+    (folder / "tests/assets/inputs.py").write_text(f"import numpy as np\n{text}")
+    replace(
+        folder / GOLDEN, "    y: ", "    assert x.shape == (1, 8) and (x == 1.5).all()\n    y: "
+    )
+    write_cases(folder, row("only", x="(1, 8)", y="(1, 8)").replace("(2,)", "(1,)"))
+    assert cli.json("run", folder)["passed"]
+
+
+def test_an_input_function_draws_the_same_numbers_each_time(cli, folder):
+    drawn = "x + random.random(), scale + np.random.random()"
+    text = f'__input__ = {{"kernel": {{"row_scale": lambda x, scale, *rest: ({drawn})}}}}'
+    plain = cli.json("run", folder)["data_id"]
+    (folder / "tests/assets/input.py").write_text(f"import random\nimport numpy as np\n{text}")
+    assert cli.json("run", folder)["data_id"] == cli.json("run", folder)["data_id"] != plain

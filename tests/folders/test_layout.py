@@ -1,5 +1,7 @@
 """Where a folder's files are found. Nothing here is built."""
 
+import json
+
 import pytest
 
 from histostory.errors import InputError
@@ -61,6 +63,14 @@ def test_a_header_of_opbase_brings_its_source_file(layout):
 
 def test_the_repository_may_turn_automatic_flags_off(layout):
     found = layout({CONFIG: '[{"name": "Add", "auto_sync": false}]'})
-    assert (found.has_automatic_flags("Add"), found.has_automatic_flags("Sub")) == (False, True)
+    assert [found.build_settings(each).automatic_flags for each in ("Add", "Sub")] == [False, True]
     with pytest.raises(InputError, match="is not a JSON list of operators"):
-        layout({CONFIG: "[{"}).has_automatic_flags("Add")
+        layout({CONFIG: "[{"}).build_settings("Add")
+
+
+def test_the_compiler_options_for_our_chip_are_read(layout):
+    ours = ["-DFAST", "-DTILE=64", "-mllvm -cce-aicore-dcci-before-kernel-end=false"]
+    entry = {"name": "Add", "compile_options": {"ascend950": ours, "mc62": ["-DOTHER"]}}
+    found = layout({CONFIG: json.dumps([entry])})
+    assert found.build_settings("Add") == (True, False, {"FAST": "1", "TILE": "64"})
+    assert found.build_settings("Sub") == (True, True, {})
