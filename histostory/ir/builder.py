@@ -10,14 +10,14 @@ from typing import Any
 
 from histostory.errors import KernelError, Position
 from histostory.ir import nodes
-from histostory.ir.folding import fold, noting_overflow
+from histostory.ir.folding import fold, note_overflow
 from histostory.ir.maths import ROUTINES
 from histostory.ir.nodes import TRUE, Body, Const, Instr, Label, Operand, Text, Value
 from histostory.ir.opcodes import BIT_COUNTS, COMPARISONS, SHUFFLES, AtomicOp, Op, Rounding, WarpOp
 from histostory.ir.types import BOOL, INT32, INT64, UINT32, UINT64, WARP, Scalar, Type
 
 MOST_INSTRUCTIONS = 200_000
-_MOST_SPECULATED = 4
+_MOST_SPECULATED = 4  # instructions in each arm of a branch that becomes selects
 _SLOW = Op.DIV, Op.REM, Op.MATH
 
 
@@ -27,7 +27,8 @@ class Builder:
         self.code: Body = []
         self.reachable = True  # after an exit nothing is emitted until the body ends
         self.definitions: dict[Operand, nodes.Compute] = {}
-        self._available: dict[Hashable, Any] = {}  # what the code so far has computed or checked
+        # This holds the computations and checks that dominate the current point, for reuse.
+        self._available: dict[Hashable, Any] = {}
         self._emitted = 0
 
     def emit(self, instr: Instr) -> tuple[Value, ...]:
@@ -47,19 +48,23 @@ class Builder:
     def compute(
         self, op: Op, *args: Operand, result: Type | None = None, detail: Hashable = None
     ) -> Operand:
-        """The result's type need be given only where the operands do not tell it."""
+        """Returns the operation's value.
+
+        `result` is needed only if the operands do not imply it.
+        """
         result = result or _result_type(op, args, detail)
         key = op, args, result, detail
-        found: Operand | None = self._available.get(key) or fold(self, op, args, result, detail)
-        if isinstance(found, Const) and all(isinstance(each, Const) for each in args):
-            self._available[key] = found
-            return noting_overflow(op, args, found, self.where)
-        if found is None:
-            found = Value(result)
-            self.definitions[found] = instr = nodes.Compute(self.where, (found,), args, op, detail)
+        value: Operand | None = self._available.get(key) or fold(self, op, args, result, detail)
+        if isinstance(value, Const) and all(isinstance(each, Const) for each in args):
+            self._available[key] = value
+            return note_overflow(op, args, value, self.where)
+        if value is None:
+            value = Value(result)
+            instr = nodes.Compute(self.where, (value,), args, op, detail)
+            self.definitions[value] = instr
             self.emit(instr)
-        self._available[key] = found
-        return found
+        self._available[key] = value
+        return value
 
     def convert(self, value: Operand, target: Type, rounding: Rounding | None = None) -> Operand:
         if value.type is target:
@@ -74,11 +79,14 @@ class Builder:
         return self.compute(Op.PACK, *(part for _, part in parts), result=whole, detail=offsets)
 
     def offset(self, pointer: Operand, index: Operand | int, stride: Operand | int = 1) -> Operand:
-        index, stride = (Const.of(INT64, n) if isinstance(n, int) else n for n in (index, stride))
+        if isinstance(index, int):
+            index = Const.of(INT64, index)
+        if isinstance(stride, int):
+            stride = Const.of(INT64, stride)
         return self.compute(Op.OFFSET, pointer, index, stride)
 
     def binary(self, op: Op, a: Operand, b: Operand) -> Operand:
-        """An operation, after the check that the device needs for it to have a meaning."""
+        """Computes an operation, after checking an integer divisor or a shift's count."""
         kind = a.type
         if op in (Op.DIV, Op.REM) and isinstance(kind, Scalar) and kind.is_integer:
             nonzero = self.compute(Op.NE, b, Const.of(kind, 0))
@@ -95,7 +103,7 @@ class Builder:
     def warp(self, op: WarpOp, *args: Operand) -> Operand:
         if op in SHUFFLES:
             width = args[2]
-            # The powers of two up to 32 are the numbers that have one bit, and that among six.
+            # The width must be a power of two, and at most that of a warp.
             one_bit = self.compute(Op.EQ, self.compute(Op.POPC, width), Const.of(INT32, 1))
             small = self.compute(Op.LE, self.convert(width, UINT32), Const.of(UINT32, WARP))
             valid = self.compute(Op.AND, one_bit, small)
@@ -110,7 +118,7 @@ class Builder:
         return self.emit(nodes.Load(self.where, (Value(kind),), (pointer,), kind, **options))[0]
 
     def table_entry(self, pointer: Operand, kind: Type) -> Const | None:
-        """What a load would find, if the pointer is a known place in a constant table."""
+        """Returns what a load would give, if the pointer is a known offset in a constant table."""
         pointer, offset = nodes.split_pointer(self.definitions, pointer)
         if not isinstance(pointer, nodes.Allocation) or not pointer.is_constant or not pointer.data:
             return None
@@ -128,7 +136,7 @@ class Builder:
         return self.emit(nodes.Atomic(self.where, (Value(kind),), args, kind, op, in_block))[0]
 
     def keep(self, value: Operand) -> None:
-        """Make a value count as used."""
+        """Makes a value count as used, so that no pass removes it."""
         if isinstance(value, Value):
             self.emit(nodes.Intrinsic(self.where, (), (value,), "keep"))
 
@@ -141,13 +149,10 @@ class Builder:
             self.emit(nodes.Check(self.where, (), (holds, *values), kind, text, remedy))
 
     def bounds(self, instr: nodes.Bounds) -> None:
-        open_pairs = [
-            (index, extent)
-            for index, extent in instr.pairs
-            if not (isinstance(index, Const) and isinstance(extent, Const))
-            or not 0 <= int(index.value) < int(extent.value)
-        ]
-        if sum(self._is_new((nodes.Bounds, pair)) for pair in open_pairs):
+        """Emits the check, unless each index is a constant in range or was checked already."""
+        unproven = [pair for pair in instr.pairs if not _is_in_range(*pair)]
+        are_new = [self._is_new((nodes.Bounds, pair)) for pair in unproven]  # records every pair
+        if any(are_new):
             self.emit(instr)
 
     def aligned(self, pointer: Operand, element: Type) -> None:
@@ -159,6 +164,7 @@ class Builder:
             self.emit(nodes.Aligned(self.where, (), (pointer,), element))
 
     def _is_new(self, key: Hashable) -> bool:
+        """Records a check, and returns whether no equal one dominates it."""
         new = key not in self._available
         self._available[key] = True
         return new
@@ -168,20 +174,21 @@ class Builder:
     @contextmanager
     def nested(self, label: Label | None = None) -> Iterator[Body]:
         """Collects a body. If it runs off its end, it leaves `label` with no results."""
-        outer = self.code, self.reachable, self.where, len(self._available)
+        outer = self.code, self.reachable, self.where
+        available_before = len(self._available)
         self.code = []
         try:
             yield self.code
             if label:
                 self.exit(label)
         finally:
-            self.code, self.reachable, self.where, known = outer
-            while len(self._available) > known:
+            self.code, self.reachable, self.where = outer
+            while len(self._available) > available_before:
                 self._available.popitem()
 
     @contextmanager
     def function_body(self) -> Iterator[Body]:
-        """Like `nested`, but nothing that the caller has computed is visible."""
+        """Collects a body as `nested` does, but hides everything that the caller has computed."""
         outer = self._available
         self._available = {}
         try:
@@ -193,7 +200,8 @@ class Builder:
 
     def exit(self, label: Label, values: Sequence[Operand] = ()) -> None:
         if self.reachable:
-            self.emit(instr := nodes.Exit(self.where, (), tuple(values), label))
+            instr = nodes.Exit(self.where, (), tuple(values), label)
+            self.emit(instr)
             label.exits.append(instr)
             self.reachable = False
 
@@ -210,12 +218,15 @@ class Builder:
         self.branch(inner, test, stay, leave)
 
     def block(self, label: Label, body: Body) -> tuple[Operand, ...]:
+        """Emits a block. If nothing leaves it early, its body is emitted in line instead."""
         if not self.reachable or (label.exits and label.exits != body[-1:]):
             return self._region(nodes.Block(self.where, (), (), label, body))
-        # Nothing leaves it early, so it need not be a region.
-        self.code += body[:-1] if label.exits else body
-        self.reachable = bool(label.exits)
-        return body[-1].args if label.exits else ()
+        if not label.exits:
+            self.code += body
+            self.reachable = False
+            return ()
+        self.code += body[:-1]
+        return body[-1].args
 
     def branch(self, label: Label, test: Operand, body: Body, orelse: Body) -> tuple[Operand, ...]:
         return self._region(nodes.If(self.where, (), (test,), label, body, orelse))
@@ -228,7 +239,10 @@ class Builder:
     def branch_or_select(
         self, label: Label, test: Operand, body: Body, orelse: Body
     ) -> tuple[Operand, ...]:
-        """A compiler computes both arms, and selects, if that takes no longer than a branch."""
+        """Computes both arms and selects, as a compiler does, if both are short.
+
+        Else it branches.
+        """
         if not (_is_short(body, label) and _is_short(orelse, label)):
             return self.branch(label, test, body, orelse)
         self.code += body[:-1] + orelse[:-1]
@@ -249,24 +263,35 @@ class Builder:
         return self._region(nodes.Loop(self.where, (), args, label, body, carried, unroll, counted))
 
     def _region(self, region: nodes.Region) -> tuple[Operand, ...]:
-        """Returns its results. One that every exit takes from outside the region is just that."""
+        """Emits a region and returns its results.
+
+        If every exit passes the same operand from outside the region, that operand is returned
+        itself, and the exits no longer pass it.
+        """
         label = region.label
-        outcome = list[Operand]()
-        kept = []
+        results = list[Operand]()
+        still_passed = []
         for index, choices in enumerate(zip(*(each.args for each in label.exits))):
             first = choices[0]
             is_outer = isinstance(first, Const) or first.serial < label.serial
             if is_outer and all(choice == first for choice in choices):
-                outcome.append(first)
+                results.append(first)
             else:
                 region.results += (Value(first.type),)
-                outcome.append(region.results[-1])
-                kept.append(index)
+                results.append(region.results[-1])
+                still_passed.append(index)
         for each in label.exits:
-            each.args = tuple(each.args[index] for index in kept)
+            each.args = tuple(each.args[index] for index in still_passed)
         self.emit(region)
-        self.reachable &= bool(label.exits)
-        return tuple(outcome)
+        if not label.exits:
+            self.reachable = False
+        return tuple(results)
+
+
+def _is_in_range(index: Operand, extent: Operand) -> bool:
+    if not (isinstance(index, Const) and isinstance(extent, Const)):
+        return False
+    return 0 <= int(index.value) < int(extent.value)
 
 
 def _is_short(arm: Body, label: Label) -> bool:
@@ -285,4 +310,4 @@ def _result_type(op: Op, args: tuple[Operand, ...], detail: Hashable) -> Type:
         return INT32
     if op is Op.MATH:
         return ROUTINES[str(detail)].result or args[0].type
-    return args[op is Op.SELECT].type
+    return args[1].type if op is Op.SELECT else args[0].type

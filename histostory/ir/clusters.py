@@ -1,7 +1,7 @@
 """Pointers into another block's UB.
 
-Such a pointer is the block's own, moved by a number of windows that tells the other's rank. So it
-still belongs to its allocation, and no pass need know of it.
+Such a pointer is the block's own pointer plus a multiple of a large window, and the multiple
+encodes the other block's rank. So it still belongs to its allocation, and no pass need know of it.
 """
 
 from typing import Any
@@ -16,7 +16,7 @@ RANK = "clusterRank"
 SIZE = "clusterDim.x"
 _WINDOW = 0x2C927 << 18  # bytes: beyond any 32-bit index, and well within a buffer's spacing
 _REMEDY = "test the rank first, or set the size: __cluster_dims__, or kernel.with_cluster(n)"
-_FIRST = 32  # the window of rank 0. A pointer that is mapped twice is then in none.
+_FIRST_WINDOW = 32  # that of rank 0, so a pointer that is mapped twice has no valid rank
 
 
 def uses_clusters(instr: nodes.Instr) -> bool:
@@ -25,15 +25,17 @@ def uses_clusters(instr: nodes.Instr) -> bool:
 
 
 def mapped(builder: Builder, pointer: Operand, rank: Operand, size: Special) -> Operand:
+    """Returns the pointer to the same place in the UB of the block `rank`, which is checked."""
     wide = builder.convert(rank, INT64)
-    inside = builder.compute(Op.LT, *(builder.convert(each, UINT64) for each in (wide, size)))
+    inside = builder.compute(Op.LT, builder.convert(wide, UINT64), builder.convert(size, UINT64))
     text = Text("there is no block {} in a cluster of {}")
-    remedy = _REMEDY
-    builder.check(inside, "bounds", text, rank, size, remedy=remedy)
-    return builder.offset(pointer, builder.compute(Op.ADD, wide, Const.of(INT64, _FIRST)), _WINDOW)
+    builder.check(inside, "bounds", text, rank, size, remedy=_REMEDY)
+    window = builder.compute(Op.ADD, wide, Const.of(INT64, _FIRST_WINDOW))
+    return builder.offset(pointer, window, _WINDOW)
 
 
 def unmapped(offsets: Any) -> tuple[Any, Any]:
-    """For offsets into a buffer: the ranks, negative if they are not mapped, and the plain ones."""
+    """Splits offsets into a buffer into ranks and plain offsets. A rank below 0 is not mapped."""
     windows = (offsets + _WINDOW // 2) // _WINDOW
-    return windows - _FIRST, offsets - windows * _WINDOW * (windows >= _FIRST)
+    is_mapped = windows >= _FIRST_WINDOW
+    return windows - _FIRST_WINDOW, offsets - windows * _WINDOW * is_mapped

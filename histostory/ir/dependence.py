@@ -1,4 +1,4 @@
-"""What depends on what: a value on the code behind it, and a pointer on its allocations."""
+"""Dependence analysis: backward slices, uniformity within a warp, and what a pointer points to."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -9,21 +9,23 @@ from histostory.ir.nodes import Allocation, Body, Const, Instr, Label, Operand, 
 from histostory.ir.opcodes import Op, Space
 from histostory.ir.types import POINTER
 
-_HIDING = Op.CONVERT, Op.PACK, Op.EXTRACT
-_OWN = "threadIdx", "laneid"
+_ESCAPING_OPS = Op.CONVERT, Op.PACK, Op.EXTRACT  # a pointer cannot be traced through them
+_PER_LANE_SPECIALS = "threadIdx", "laneid"
 
 
 class Dependence:
+    """The definitions and the nesting of a body's instructions, and the analyses built on them."""
+
     def __init__(
         self, body: Body, has_tensors: bool = False, outer: "Dependence | None" = None
     ) -> None:
-        """`outer` is of a whole program, if the body is only some of its regions."""
+        """If the body is only part of a program, `outer` is the graph of the whole program."""
         self._has_tensors = has_tensors
         self._outer = outer
         self.instructions: list[Instr] = []
         self.definition: dict[Operand, Instr] = {}
         self.parent: dict[Instr, Region | None] = {}
-        # For a region's result or a loop's parameter, the operands that it may be.
+        # A region's result or a loop's parameter is a phi. These are its incoming operands.
         self.choices: dict[Operand, list[Operand]] = {}
         self._jumps: dict[Label, list[Instr]] = defaultdict(list)
         self._origins: dict[Operand, frozenset[Operand] | None] = {}
@@ -36,11 +38,11 @@ class Dependence:
             for value in instr.results:
                 self.definition[value] = instr
             if isinstance(instr, Region):
-                self._region(instr)
+                self._visit_region(instr)
             elif isinstance(instr, nodes.Exit) and nodes.is_jump(instr, parent):
                 self._jumps[instr.label].append(instr)
 
-    def _region(self, region: Region) -> None:
+    def _visit_region(self, region: Region) -> None:
         for index, result in enumerate(region.results):
             self.choices[result] = [each.args[index] for each in region.label.exits]
         if isinstance(region, nodes.Loop):
@@ -53,37 +55,50 @@ class Dependence:
             self._visit(body, region)
 
     def enclosing(self, instr: Instr, kind: type[Region]) -> Region | None:
-        """The nearest region of that kind around it."""
+        """Returns the innermost region of that kind around the instruction."""
         region = self.parent[instr]
         while region and not isinstance(region, kind):
             region = self.parent[region]
         return region
 
     def behind(
-        self, wanted: Iterable[Instr], feeders: Callable[[Instr], Iterable[Instr]] = lambda _: ()
+        self,
+        wanted: Iterable[Instr],
+        reaching_writes: Callable[[Instr], Iterable[Instr]] = lambda _: (),
     ) -> set[Instr | Operand]:
-        """The instructions and values without which those wanted could not do the same.
+        """Returns the backward slice of the wanted instructions, by data and control dependence.
 
-        `feeders` gives the writes that an instruction's reads may find.
+        `reaching_writes` gives the writes whose values an instruction may read.
         """
-        found: set[Instr | Operand] = set()
+        needed: set[Instr | Operand] = set()
         pending: list[Instr | Operand | None] = list(wanted)
         while pending:
-            if (item := pending.pop()) is None or isinstance(item, Const) or item in found:
+            item = pending.pop()
+            if item is None or isinstance(item, Const) or item in needed:
                 continue
-            found.add(item)
+            needed.add(item)
             if isinstance(item, Value):
                 pending.append(self.definition.get(item))
                 pending += self.choices.get(item, ())
                 continue
             pending.append(self.parent[item])
-            pending += feeders(item)
+            pending += reaching_writes(item)
             if isinstance(item, Region):
                 pending += self._jumps[item.label]
-            # What a loop or an exit hands on is needed only if its receiver is.
+            # An operand of a phi is needed only if the phi is, and `choices` covers that.
             if not isinstance(item, nodes.Loop | nodes.Exit | nodes.Repeat):
                 pending += item.args
-        return found
+        return needed
+
+    def derived_values(self) -> defaultdict[Operand, list[Operand]]:
+        """Maps each operand to the phis and the results of pure operations that take it."""
+        derived = defaultdict[Operand, list[Operand]](list)
+        for value, instr in self.definition.items():
+            is_pure = isinstance(instr, nodes.Compute | nodes.Warp)
+            sources = instr.args if is_pure else self.choices.get(value, ())
+            for source in sources:
+                derived[source].append(value)
+        return derived
 
     @cached_property
     def varying(self) -> set[Operand]:
@@ -91,23 +106,26 @@ class Dependence:
         users: dict[Operand, list[Operand]] = defaultdict(list)
         pending: list[Operand] = []
         for instr in self.instructions:
-            for arg in () if isinstance(instr, nodes.Loop) else instr.args:
-                users[arg] += instr.results
+            if not isinstance(instr, nodes.Loop):
+                for arg in instr.args:
+                    users[arg] += instr.results
             if isinstance(instr, nodes.Atomic):
                 pending += instr.results
-        for receiver, choices in self.choices.items():
+        for phi, choices in self.choices.items():
             for choice in choices:
-                users[choice].append(receiver)
-        pending += (v for v in users if isinstance(v, nodes.Special) and v.name.startswith(_OWN))
-        found: set[Operand] = set()
+                users[choice].append(phi)
+        specials = (each for each in users if isinstance(each, nodes.Special))
+        pending += (each for each in specials if each.name.startswith(_PER_LANE_SPECIALS))
+        varying: set[Operand] = set()
         while pending:
-            if (value := pending.pop()) not in found:
-                found.add(value)
+            value = pending.pop()
+            if value not in varying:
+                varying.add(value)
                 pending += users[value]
-        return found
+        return varying
 
     def origins(self, pointer: Operand) -> frozenset[Operand] | None:
-        """The allocations and parameters that a pointer may come from; None if it may be any."""
+        """Returns the allocations and parameters that a pointer may come from. None is unknown."""
         if self._outer:
             return self._outer.origins(pointer)
         if pointer not in self._origins:
@@ -119,7 +137,8 @@ class Dependence:
         roots = set[Operand]()
         pending = [pointer]
         while pending:
-            if (item := pending.pop()) in seen or item == nodes.NULL:
+            item = pending.pop()
+            if item in seen or item == nodes.NULL:
                 continue
             seen.add(item)
             instr = self.definition.get(item)
@@ -138,33 +157,38 @@ class Dependence:
         return frozenset(roots) if roots or not self._has_tensors else None
 
     def spaces(self, pointer: Operand) -> set[Space]:
-        """Where it may point. A kernel's parameters point to GM."""
+        """Returns the spaces that a pointer may point into. A kernel's parameters point to GM."""
         roots = self.targets(pointer)
         spaces = {root.space if isinstance(root, Allocation) else Space.GM for root in roots}
         return spaces if self.origins(pointer) else spaces | {Space.GM}
 
     def targets(self, pointer: Operand) -> frozenset[Operand]:
-        """Like `origins`, but a pointer from elsewhere may be any that the code has let go of."""
+        """Returns the pointer's `origins` or, if those are unknown, everything that has escaped."""
         roots = self.origins(pointer)
         return self._escaped if roots is None else roots
 
     @cached_property
     def _escaped(self) -> frozenset[Operand]:
-        """The origins of the pointers that are stored, packed or turned into numbers."""
+        """The origins of the pointers that are stored, packed, shuffled or turned into numbers."""
         if self._outer:
             return self._outer._escaped
-        found: set[Operand] = {nodes.ELSEWHERE, *[nodes.TENSORS] * self._has_tensors}
+        escaped: set[Operand] = {nodes.ELSEWHERE}
+        if self._has_tensors:
+            escaped.add(nodes.TENSORS)
         for instr in self.instructions:
-            if isinstance(instr, nodes.Access):
-                given = instr.args[1:]
-            else:
-                hides = isinstance(instr, nodes.Compute) and instr.op in _HIDING
-                given = instr.args if hides or isinstance(instr, nodes.Warp) else ()
-            found.update(
-                root for arg in given if arg.type is POINTER for root in self.origins(arg) or ()
-            )
-        return frozenset(found)
+            for arg in _escaping_operands(instr):
+                if arg.type is POINTER:
+                    escaped.update(self.origins(arg) or ())
+        return frozenset(escaped)
 
     def reached(self, accesses: Iterable[Instr]) -> set[Operand]:
-        """The allocations and parameters that these accesses may touch."""
+        """Returns the allocations and parameters that these accesses may touch."""
         return {root for access in accesses for root in self.targets(access.args[0])}
+
+
+def _escaping_operands(instr: Instr) -> tuple[Operand, ...]:
+    if isinstance(instr, nodes.Access):
+        return instr.args[1:]
+    if isinstance(instr, nodes.Compute) and instr.op in _ESCAPING_OPS:
+        return instr.args
+    return instr.args if isinstance(instr, nodes.Warp) else ()

@@ -20,6 +20,7 @@ Function: TypeAlias = Callable[..., Any]
 
 
 def _quotient(a: Any, b: Any) -> Any:
+    """Divides integers, truncating toward zero as C does."""
     if a.min() >= 0 and b.min() >= 0:
         return a // b
     return (a - np.fmod(a, b)) // b
@@ -31,7 +32,7 @@ def _popc(value: Any) -> Any:
 
 def _clz(value: Any) -> Any:
     value = bits(value)
-    for step in (1, 2, 4, 8, 16, 32):
+    for step in (1, 2, 4, 8, 16, 32):  # sets every bit below the highest
         value = value | (value >> step)
     return _popc(~value)
 
@@ -50,7 +51,8 @@ def _upper_product(a: Any, b: Any) -> Any:
 def _select(test: Any, yes: Any, no: Any) -> Any:
     if not test.ndim:
         return yes if test else no
-    if 0 < (count := np.count_nonzero(test)) < len(test):
+    count = np.count_nonzero(test)
+    if 0 < count < len(test):
         return np.where(test, yes, no)
     return yes if count else no
 
@@ -61,7 +63,8 @@ def _within(counter: Any, stop: Any, step: Any) -> Any:
 
 def _advance(counter: Any, stop: Any, step: Any) -> Any:
     following = counter + (step if step.dtype is counter.dtype else step.astype(counter.dtype))
-    return _select((following < counter) == (step > 0), stop, following)
+    has_wrapped = (following < counter) == (step > 0)
+    return _select(has_wrapped, stop, following)
 
 
 _ANY_TYPE: dict[Op, Function] = {
@@ -105,6 +108,7 @@ _FLOATS: dict[Op, Function] = {
 
 @lru_cache(maxsize=4096)
 def function_of(op: Op, operands: tuple[Type, ...], result: Type, detail: Hashable) -> Function:
+    """Returns the function that computes an operation on operands of these types."""
     first: Any = operands[0] if operands else None
     if op is Op.EXTRACT:
         assert isinstance(detail, int)
@@ -114,13 +118,14 @@ def function_of(op: Op, operands: tuple[Type, ...], result: Type, detail: Hashab
         return _packing(detail, result)
     if isinstance(first, Record):
         half: Any = first.fields[0].type
-        return _pairwise(function_of(op, (half,) * len(operands), half, detail), half, first)
+        on_halves = function_of(op, (half,) * len(operands), half, detail)
+        return _pairwise(on_halves, half, first)
     if op is Op.CONVERT:
         assert isinstance(result, Scalar) and isinstance(detail, Rounding | None)
         return numerics.conversion(first, result, detail)
     if op is Op.MATH:
         return _routine(str(detail), first)
-    if op is Op.OFFSET and operands[1] is UINT64:  # which NumPy would multiply as a float
+    if op is Op.OFFSET and operands[1] is UINT64:  # NumPy would multiply it as a float
         return lambda base, index, stride: base + stride * index.astype(np.int64)
     if op is Op.DIV and first.kind is Kind.UNSIGNED:
         return operator.floordiv
@@ -139,7 +144,7 @@ def _routine(name: str, kind: Scalar) -> Function:
 
 
 def _bytes_of(value: Any) -> Any:
-    """[lane, byte], or [byte] for a scalar."""
+    """Returns a view of the bytes, indexed by [lane, byte], or by [byte] for a scalar."""
     return np.asarray(value)[..., None].view(np.uint8)
 
 
@@ -158,6 +163,8 @@ def _packing(offsets: tuple[int, ...], result: Type) -> Function:
 
 
 def _pairwise(function: Function, half: Scalar, pair: Record) -> Function:
+    """Returns a function that applies `function` to both halves of packed pairs."""
+
     def run(*values: Any) -> Any:
         halves = function(*(np.asarray(value)[..., None].view(half.dtype) for value in values))
         return halves.view(pair.storage)[..., 0][()]

@@ -21,7 +21,7 @@ from histostory.ir.nodes import (
     split_pointer,
 )
 from histostory.ir.opcodes import COMPARISONS, Op
-from histostory.ir.types import BOOL, INT64, POINTER, Scalar, Type
+from histostory.ir.types import BOOL, INT64, POINTER, Kind, Scalar, Type
 
 Operands: TypeAlias = tuple[Operand, ...]
 _EXACT: dict[Op, Callable[..., int]] = {
@@ -32,6 +32,8 @@ _EXACT: dict[Op, Callable[..., int]] = {
 
 
 class FoldingContext(Protocol):
+    """The part of a `Builder` that the rules use."""
+
     @property
     def definitions(self) -> Mapping[Operand, Compute]: ...
 
@@ -41,46 +43,52 @@ class FoldingContext(Protocol):
 
 
 def evaluated(op: Op, args: tuple[Any, ...], result: Type, detail: Hashable) -> Const:
+    """Computes an operation whose operands are all constants."""
     function = function_of(op, tuple(arg.type for arg in args), result, detail)
     with np.errstate(all="ignore"):
-        return Const(result, np.asarray(function(*(arg.value for arg in args))).tobytes())
+        value = function(*(arg.value for arg in args))
+    return Const(result, np.asarray(value).tobytes())
 
 
 def limits_for(op: Op, args: Operands, result: Type) -> tuple[int, int] | None:
-    """For a signed sum or product, or a cut to 16 bits: the results that lose nothing."""
+    """Returns the range outside which an operation overflows, or None if that is not checked.
+
+    It is checked for signed +, - and * of at least 32 bits, and for truncation to 16 bits.
+    """
     if not isinstance(result, Scalar) or not result.is_integer:
         return None
     if op is Op.CONVERT and result.size == 2 and args[0].type.size > 2:
         return (0, 0xFFFF) if getattr(args[0].type, "is_integer", False) else None
-    return result.limits if op in _EXACT and result.size >= 4 and result.limits[0] else None
+    if op in _EXACT and result.size >= 4 and result.kind is Kind.SIGNED:
+        return result.limits
+    return None
 
 
-def noting_overflow(op: Op, args: Operands, folded: Const, where: Position) -> Const:
-    """A folded constant remembers an overflow on the way to it."""
+def note_overflow(op: Op, args: Operands, folded: Const, where: Position) -> Const:
+    """Returns the folded constant, marked with an overflow in its operands or this operation."""
     constants = [each for each in args if isinstance(each, Const)]
     wrapped = next((each.wrapped for each in constants if each.wrapped), None)
-    if (
-        not wrapped
-        and len(constants) == len(args)
-        and (limits := limits_for(op, args, folded.type))
-    ):
-        exact = _EXACT.get(op, int)(*(int(each.value) for each in constants))
-        if not limits[0] <= exact <= limits[1]:
-            wrapped = where, exact, 8 * folded.type.size
+    if not wrapped and len(constants) == len(args):
+        if limits := limits_for(op, args, folded.type):
+            numbers = [int(each.value) for each in constants]
+            exact = numbers[0] if op is Op.CONVERT else _EXACT[op](*numbers)
+            if not limits[0] <= exact <= limits[1]:
+                wrapped = where, exact, 8 * folded.type.size
     return Const(folded.type, folded.data, wrapped) if wrapped else folded
 
 
 def fold(
     context: FoldingContext, op: Op, args: tuple[Operand, ...], result: Type, detail: Hashable
 ) -> Operand | None:
-    """The operation's value if no new instruction of this form is needed."""
+    """Returns a simpler operand with the operation's value, or None if it must be emitted as is."""
     if all(isinstance(arg, Const) for arg in args):
         return evaluated(op, args, result, detail)
     rule = _RULES.get(op)
     return rule(context, op, args, result, detail) if rule else None
 
 
-def _made_by(context: FoldingContext, value: Operand, op: Op) -> Compute | None:
+def _producer(context: FoldingContext, value: Operand, op: Op) -> Compute | None:
+    """Returns the instruction that computes the value, if its operation is `op`."""
     instr = context.definitions.get(value)
     return instr if instr and instr.op is op else None
 
@@ -88,7 +96,7 @@ def _made_by(context: FoldingContext, value: Operand, op: Op) -> Compute | None:
 def _identity(
     context: FoldingContext, op: Op, args: Operands, result: Type, detail: Any
 ) -> Operand | None:
-    """Of integers and bools only: x + 0.0 is not x when x is -0.0."""
+    """Applies identities such as x + 0 = x. Floats are left alone: -0.0 + 0.0 is not -0.0."""
     if not isinstance(result, Scalar) or result.is_float:
         return None
     a, b = args
@@ -103,7 +111,8 @@ def _identity(
         return b if op in (Op.MUL, Op.AND) else a
     if number == 1 and op in (Op.MUL, Op.DIV):
         return a
-    if op is Op.ADD and (inner := _made_by(context, a, op)) and isinstance(inner.args[1], Const):
+    inner = _producer(context, a, op) if op is Op.ADD else None
+    if inner and isinstance(inner.args[1], Const):  # (x + 1) + 2 is x + 3
         return context.compute(op, inner.args[0], context.compute(op, inner.args[1], b))
     return None
 
@@ -111,7 +120,7 @@ def _identity(
 def _not(
     context: FoldingContext, op: Op, args: Operands, result: Type, detail: Any
 ) -> Operand | None:
-    inner = _made_by(context, args[0], op)
+    inner = _producer(context, args[0], op)
     return inner.args[0] if inner else None
 
 
@@ -121,7 +130,7 @@ def _select(
     test, yes, no = args
     if isinstance(test, Const) or yes == no:
         return no if test == FALSE else yes
-    if negation := _made_by(context, test, Op.NOT):
+    if negation := _producer(context, test, Op.NOT):
         if yes.type is BOOL and (no == TRUE or yes == FALSE):
             return context.compute(op, negation.args[0], no, yes)
     if no == FALSE or no is test:
@@ -138,8 +147,9 @@ def _convert(
     if value.type is result:
         return value
     # A bool or an integer that was widened and is narrowed again is itself.
-    inner = _made_by(context, value, op)
-    if inner and isinstance(wide := value.type, Scalar) and wide.is_integer:
+    inner = _producer(context, value, op)
+    wide = value.type
+    if inner and isinstance(wide, Scalar) and wide.is_integer:
         narrow = inner.args[0].type
         if narrow is result and isinstance(narrow, Scalar) and not narrow.is_float:
             return inner.args[0] if wide.size >= narrow.size else None
@@ -152,9 +162,9 @@ def _extract(
     whole: Operand = args[0]
     if whole.type == result:
         return whole
-    if inner := _made_by(context, whole, Op.EXTRACT):
+    if inner := _producer(context, whole, Op.EXTRACT):
         return context.compute(op, *inner.args, result=result, detail=offset + inner.detail)
-    if inner := _made_by(context, whole, Op.PACK):
+    if inner := _producer(context, whole, Op.PACK):
         assert isinstance(inner.detail, tuple)
         for start, part in zip(inner.detail, inner.args):
             if start <= offset and offset + result.size <= start + part.type.size:
@@ -165,11 +175,13 @@ def _extract(
 def _pack(
     context: FoldingContext, op: Op, args: Operands, result: Type, offsets: Any
 ) -> Operand | None:
-    """All the parts of one value, each in its old place, are that value."""
+    """Packing all the parts of one value, each at its old offset, gives that value."""
     if args[0].type.size == result.size:
         return context.compute(Op.EXTRACT, args[0], result=result, detail=0)
-    parts = [part for arg in args if (part := _made_by(context, arg, Op.EXTRACT))]
-    if tuple(part.detail for part in parts) != offsets or len({p.args for p in parts}) != 1:
+    extractions = (_producer(context, arg, Op.EXTRACT) for arg in args)
+    parts = [each for each in extractions if each]
+    sources = {part.args for part in parts}
+    if tuple(part.detail for part in parts) != offsets or len(sources) != 1:
         return None
     whole = parts[0].args[0]
     if sum(arg.type.size for arg in args) == whole.type.size == result.size:
@@ -180,7 +192,7 @@ def _pack(
 def _offset(
     context: FoldingContext, op: Op, args: Operands, result: Type, detail: Any
 ) -> Operand | None:
-    """Constant bytes are gathered outermost, where an access has room for them."""
+    """Merges constant offsets and applies them last, where an access takes them as an immediate."""
     pointer, index, stride = args
     inner = context.definitions.get(pointer)
     if isinstance(index, Const) and not index.value:
@@ -207,15 +219,17 @@ def _within(
     return None
 
 
-def _same_place(
+def _compare_pointers(
     context: FoldingContext, op: Op, args: Operands, result: Type, detail: Any
 ) -> Operand | None:
-    """Two pointers at known distances from one start compare as those distances do."""
+    """Two pointers at constant offsets from one base compare as those offsets do."""
     if args[0].type is not POINTER:
         return None
-    (first, here), (second, there) = (split_pointer(context.definitions, each) for each in args)
+    first, first_offset = split_pointer(context.definitions, args[0])
+    second, second_offset = split_pointer(context.definitions, args[1])
     if first is second:
-        return evaluated(op, (Const.of(INT64, here), Const.of(INT64, there)), result, detail)
+        offsets = Const.of(INT64, first_offset), Const.of(INT64, second_offset)
+        return evaluated(op, offsets, result, detail)
     if isinstance(first, Allocation) and second == NULL and op in (Op.EQ, Op.NE):
         return FALSE if op is Op.EQ else TRUE
     return None
@@ -224,7 +238,7 @@ def _same_place(
 _RULES: dict[Op, Callable[[FoldingContext, Op, Operands, Type, Any], Operand | None]] = {
     **dict.fromkeys((Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.SHL, Op.SHR), _identity),
     **dict.fromkeys((Op.AND, Op.OR, Op.XOR), _identity),
-    **dict.fromkeys(COMPARISONS, _same_place),
+    **dict.fromkeys(COMPARISONS, _compare_pointers),
     Op.NOT: _not,
     Op.SELECT: _select,
     Op.CONVERT: _convert,

@@ -9,15 +9,15 @@ from histostory.ir.opcodes import Space
 from histostory.ir.types import POINTER
 
 _MOST_STEPS = 500_000
-_SPACING = 1 << 32
+_SPACING = 1 << 32  # bytes between the addresses of two allocations
 
 
 class NotConstantError(Exception):
-    """`args` has the instruction that needs a launch, if it is one that does."""
+    """The code cannot run at compile time. If one instruction is the reason, it is `args[0]`."""
 
 
 def run_constant(function: nodes.Function, result: Allocation) -> bytes:
-    """What a function with no parameters leaves in an allocation."""
+    """Runs a function with no parameters, and returns the bytes that it leaves in `result`."""
     interpreter = _Interpreter()
     address = interpreter.allocate(result)
     interpreter.call(function, ())
@@ -25,7 +25,7 @@ def run_constant(function: nodes.Function, result: Allocation) -> bytes:
 
 
 def call_constant(function: nodes.Function, args: Sequence[Operand]) -> tuple[Const, ...]:
-    """The numbers that a function returns for these arguments."""
+    """Runs a function on constant arguments and returns its results, which may not be pointers."""
     interpreter = _Interpreter()
     results = interpreter.call(function, tuple(map(interpreter.value, args)))
     if any(each.type is POINTER for each in results):
@@ -35,16 +35,17 @@ def call_constant(function: nodes.Function, args: Sequence[Operand]) -> tuple[Co
 
 class _Interpreter:
     def __init__(self) -> None:
-        self._values: dict[Operand, Const] = {}  # of the function that is running
+        self._values: dict[Operand, Const] = {}  # the frame of the function that is running
         self._globals: dict[Operand, Const] = {}
         self._memory: list[bytearray] = [bytearray()]
-        self._results: dict[tuple[nodes.Function, tuple[Const, ...]], tuple[Const, ...]] = {}
+        self._call_cache: dict[tuple[nodes.Function, tuple[Const, ...]], tuple[Const, ...]] = {}
         self._steps = 0
 
     def allocate(self, allocation: Allocation) -> Const:
         address = Const.of(POINTER, len(self._memory) * _SPACING)
         self._memory.append(bytearray(allocation.data or allocation.holds.size))
-        (self._values if allocation.space is Space.LOCAL else self._globals)[allocation] = address
+        scope = self._values if allocation.space is Space.LOCAL else self._globals
+        scope[allocation] = address
         return address
 
     def value(self, operand: Operand) -> Const:
@@ -63,23 +64,27 @@ class _Interpreter:
         return memoryview(self._memory[number])[offset : offset + size]
 
     def call(self, function: nodes.Function, args: tuple[Const, ...]) -> tuple[Const, ...]:
-        if (function, args) in self._results:
-            return self._results[function, args]
+        if (function, args) in self._call_cache:
+            return self._call_cache[function, args]
         outer = self._values
         self._values = dict(zip(function.parameters, args))
         for local in function.locals:
             self.allocate(local)
         try:
-            results = tuple(self._run(function.body)[1])
+            _, returned = self._run(function.body)
         except RecursionError:
             raise NotConstantError from None
+        results = tuple(returned)
         self._values = outer
         if results and all(each.type is not POINTER for each in (*args, *results)):
-            self._results[function, args] = results
+            self._call_cache[function, args] = results
         return results
 
     def _run(self, body: Body) -> tuple[nodes.Label | None, list[Const]]:
-        """Returns the label that it leaves, or None if it repeats, and the values handed on."""
+        """Runs a body.
+
+        Returns the label that it exits (None if it repeats), and the values passed.
+        """
         for instr in body:
             self._steps += 1
             if self._steps > _MOST_STEPS:

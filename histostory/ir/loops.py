@@ -1,4 +1,9 @@
-"""What can end a loop, and which of its parameters count."""
+"""Loop analysis for the checks: what a loop's exits depend on, and whether they can be reached.
+
+In `for (uint8_t i = 0; i < n; i += 2)` the only exit depends on the parameter `i` and on no memory.
+The loop has a `Stride`, which gives the number of iterations left. It also has an `ExitTest`, which
+shows that it never ends in a lane whose `n` is above 255.
+"""
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property, reduce
@@ -13,8 +18,8 @@ from histostory.ir.nodes import Compute, Instr, Loop, Operand, Value
 from histostory.ir.opcodes import COMPARISONS, Op
 from histostory.ir.types import BOOL, INT32, INT64, Array, Scalar
 
-_LONGEST_COUNT = 1 << 28
-STEPS = Op.ADD, Op.SUB, Op.MUL, Op.SHL, Op.ADVANCE, Op.CONVERT
+_MOST_ITERATIONS = 1 << 28
+_STEP_OPS = Op.ADD, Op.SUB, Op.MUL, Op.SHL, Op.ADVANCE, Op.CONVERT
 _ORDERINGS = Op.LT, Op.LE, Op.GT, Op.GE, Op.WITHIN
 
 
@@ -33,7 +38,7 @@ class ExitTest(NamedTuple):
 
     test: Compute
     limit: Operand
-    kind: Scalar  # of the integer, before it was widened for the comparison
+    kind: Scalar  # the integer's type before it was widened for the comparison
     stays: bool
 
     @property
@@ -42,19 +47,26 @@ class ExitTest(NamedTuple):
         return f"it compares a {self.kind}, which is always from {low:,} to {high:,}"
 
     def always_stays(self, limit: Array) -> Array:
+        """Returns, for each lane's limit, whether every value of the integer stays in the loop."""
         op = self.test.op
         compared = self.limit.type
         compare = function_of(op, (compared, compared), BOOL, None)
         low, high = (np.array(end, compared.storage) for end in self.kind.limits)
         limit = limit.astype(compared.storage)
         if op in (Op.EQ, Op.NE):
-            return np.asarray(((limit < low) | (limit > high)) & (self.stays == (op is Op.NE)))
-        order = -1 if self.test.args[0] == self.limit else 1
-        at_low, at_high = (compare(*[end, limit][::order]) == self.stays for end in (low, high))
-        return np.asarray(at_low & at_high)
+            is_never_equal = (limit < low) | (limit > high)
+            stays_if_unequal = self.stays == (op is Op.NE)
+            return np.asarray(is_never_equal & stays_if_unequal)
+        if self.test.args[0] == self.limit:
+            at_low, at_high = compare(limit, low), compare(limit, high)
+        else:
+            at_low, at_high = compare(low, limit), compare(high, limit)
+        return np.asarray((at_low == self.stays) & (at_high == self.stays))
 
 
 class LoopAnalysis:
+    """What can end one loop. `parameters` and `reads` are those that its exits depend on."""
+
     def __init__(self, loop: Loop, whole: Dependence) -> None:
         self.loop = loop
         self._whole = whole
@@ -64,71 +76,87 @@ class LoopAnalysis:
         exits = [each for each in code if isinstance(each, nodes.Exit) and each.label not in inner]
         writes = [each for each in code if isinstance(each, nodes.Store | nodes.Atomic)]
 
-        def feeders(instr: Instr) -> Iterable[Instr]:
-            read = self._read_by(instr)
+        def reaching_writes(instr: Instr) -> Iterable[Instr]:
+            read = self._read_targets(instr)
             return [each for each in writes if read and read & whole.targets(each.args[0])]
 
         self._exits = exits
-        self._behind = self._graph.behind(exits, feeders)
-        self.parameters = [each for each in loop.parameters if each in self._behind]
-        self.reads = [each for each in code if each in self._behind and self._read_by(each)]
-        self.reads_the_clock = any(isinstance(each, nodes.Intrinsic) for each in self._behind)
+        self._exit_slice = self._graph.behind(exits, reaching_writes)
+        self.parameters = [each for each in loop.parameters if each in self._exit_slice]
+        self.reads = [
+            each for each in code if each in self._exit_slice and self._read_targets(each)
+        ]
+        self.reads_the_clock = any(isinstance(each, nodes.Intrinsic) for each in self._exit_slice)
 
-    def _read_by(self, instr: Instr) -> frozenset[Operand]:
+    def _read_targets(self, instr: Instr) -> frozenset[Operand]:
         is_read = isinstance(instr, nodes.Access) and instr.results
         return self._whole.targets(instr.args[0]) if is_read else frozenset()
 
     @property
     def polls(self) -> list[Instr]:
-        """The reads of one address again and again."""
+        """The `reads` whose address is the same in every iteration."""
         return [read for read in self.reads if self.is_fixed(read.args[0])]
 
     def is_fixed(self, value: Operand) -> bool:
-        """Whether it is the same in every iteration."""
+        """Whether the value is loop-invariant."""
         source = self._graph.definition.get(value)
         return not source or (isinstance(source, Compute) and all(map(self.is_fixed, source.args)))
 
-    def _uncast(self, value: Operand) -> Operand:
+    def _strip_casts(self, value: Operand) -> Operand:
         source = self._graph.definition.get(value)
         is_cast = isinstance(source, Compute) and source.op is Op.CONVERT
-        return self._uncast(source.args[0]) if source and is_cast else value
+        return self._strip_casts(source.args[0]) if source and is_cast else value
 
     def counter_steps(self) -> Iterator[Compute]:
-        """What advances the signed integers that it compares with a limit."""
+        """Yields the steps that may overflow a signed counter which is compared with a limit."""
         last = self.loop.body[-1]
-        tests = (i for i in self._behind if isinstance(i, Compute) and i.op in _ORDERINGS)
+        if not isinstance(last, nodes.Repeat):
+            return
         if self.loop.counted:  # its own counter ends it, whatever else it may compare
-            tests = (i for i in self.loop.body[:1] if isinstance(i, Compute))
-        compared = {self._uncast(arg) for test in tests for arg in test.args}
+            tests = [each for each in self.loop.body[:1] if isinstance(each, Compute)]
+        else:
+            computed = (each for each in self._exit_slice if isinstance(each, Compute))
+            tests = [each for each in computed if each.op in _ORDERINGS]
+        compared = {self._strip_casts(arg) for test in tests for arg in test.args}
         for parameter, following in zip(self.loop.parameters, last.args):
-            kind = parameter.type
             # A narrower counter is promoted for its step and converted back, and that wraps.
-            if kind in (INT32, INT64) and isinstance(last, nodes.Repeat):
-                chain = self._chain(parameter, following)
-                if not compared.isdisjoint(chain):
-                    sources = (self._graph.definition[value] for value in chain)
-                    steps = (s for s in sources if isinstance(s, Compute) and s.op in STEPS)
-                    yield from (step for step in steps if not nodes.is_unit_step(step))
+            if parameter.type not in (INT32, INT64):
+                continue
+            chain = self._update_chain(parameter, following)
+            if compared.isdisjoint(chain):
+                continue
+            for value in chain:
+                step = self._graph.definition[value]
+                if isinstance(step, Compute) and step.op in _STEP_OPS:
+                    if not nodes.is_unit_step(step):
+                        yield step
 
-    def _chain(self, parameter: Value, following: Operand) -> set[Operand]:
-        """The integers on the way from a parameter to its next value."""
+    def _update_chain(self, parameter: Value, following: Operand) -> set[Operand]:
+        """Returns the integers on the paths from a parameter to its value in the next iteration."""
+        # Go backwards from the next value, and then keep what the parameter reaches going forwards.
         sources: dict[Operand, Iterable[Operand]] = {}
         pending = [following]
         while pending:
-            if (value := pending.pop()) not in sources and value is not parameter:
-                instr = self._graph.definition.get(value)
-                is_whole = _is_integer(value)
-                sources[value] = self._graph.choices.get(value, ()) if instr else ()
-                if is_whole and isinstance(instr, Compute) and instr.op in (*STEPS, Op.SELECT):
-                    sources[value] = instr.args
-                pending += sources[value]
+            value = pending.pop()
+            if value in sources or value is parameter:
+                continue
+            instr = self._graph.definition.get(value)
+            is_step = isinstance(instr, Compute) and instr.op in (*_STEP_OPS, Op.SELECT)
+            if instr and is_step and _is_integer(value):
+                sources[value] = instr.args
+            else:
+                sources[value] = self._graph.choices.get(value, ())
+            pending += sources[value]
         chain: set[Operand] = {parameter}
-        while new := {v for v, args in sources.items() if not chain.isdisjoint(args)} - chain:
-            chain |= new
-        return chain
+        while True:
+            reached = {value for value, args in sources.items() if not chain.isdisjoint(args)}
+            if reached <= chain:
+                return chain
+            chain |= reached
 
     @cached_property
     def stride(self) -> Stride | None:
+        """The loop's counter with its stop and step, if the loop has that form."""
         code = (each for each in self.loop.body if not isinstance(each, Compute))
         branch = next(code)
         last = self.loop.body[-1]
@@ -137,23 +165,23 @@ class LoopAnalysis:
         test = self._graph.definition.get(branch.args[0])
         if not isinstance(test, Compute) or test.op not in _ORDERINGS:
             return None
-        counter = self._uncast(test.args[0])
+        counter = self._strip_casts(test.args[0])
         if not isinstance(counter, Value) or counter not in self.loop.parameters:
             return None
-        step = self._graph.definition.get(
-            self._uncast(last.args[self.loop.parameters.index(counter)])
-        )
+        following = last.args[self.loop.parameters.index(counter)]
+        step = self._graph.definition.get(self._strip_casts(following))
         if not isinstance(step, Compute) or step.op not in (Op.ADD, Op.SUB):
             return None
-        if self._uncast(step.args[0]) is not counter or not _is_integer(counter):
+        if self._strip_casts(step.args[0]) is not counter or not _is_integer(counter):
             return None
         if any(each in self._graph.definition for each in (test.args[1], step.args[1])):
             return None
-        return Stride(counter, test.op, test.args[1], step.args[1], -1 if step.op is Op.SUB else 1)
+        sign = -1 if step.op is Op.SUB else 1
+        return Stride(counter, test.op, test.args[1], step.args[1], sign)
 
     @cached_property
     def exit_tests(self) -> list[ExitTest]:
-        """One for each way out of the loop, or none unless all are of that form."""
+        """The test of each exit. The list is empty unless every exit has such a test."""
         tests = [self._exit_test(each) for each in self._exits]
         return [each for each in tests if each] if all(tests) else []
 
@@ -164,21 +192,26 @@ class LoopAnalysis:
         test = self._graph.definition.get(branch.args[0])
         if not isinstance(test, Compute) or test.op not in COMPARISONS:
             return None
-        value, limit = sorted(test.args, key=lambda each: each not in self._graph.definition)
+        value, limit = test.args
+        if value not in self._graph.definition and limit in self._graph.definition:
+            value, limit = limit, value
         if limit in self._graph.definition or not _is_integer(value):
             return None
-        while (step := self._graph.definition.get(value)) and _only_widens(step):
-            value = step.args[0]
+        while value in self._graph.definition and _only_widens(self._graph.definition[value]):
+            value = self._graph.definition[value].args[0]
         assert isinstance(value.type, Scalar)
         return ExitTest(test, limit, value.type, leaving in branch.orelse)
 
     def never_ends(self, limits: list[Array]) -> Array:
-        """In which lanes no test can let the loop end, given each one's limit."""
+        """Returns the lanes in which no exit can be taken, given the limit of each exit test."""
         staying = (test.always_stays(limit) for test, limit in zip(self.exit_tests, limits))
         return np.asarray(reduce(np.logical_and, staying))
 
     def passes_left(self, *values: Array) -> int | None:
-        """From the counter, the stop and the step of its stride, if it is sure to get there."""
+        """Bounds the iterations left, given the stride's counter, stop and step in each lane.
+
+        Returns None unless every lane is sure to reach its stop without wrapping.
+        """
         stride = self.stride
         assert stride
         counter, stop, step = (each.astype(np.float64) for each in values)
@@ -187,7 +220,8 @@ class LoopAnalysis:
         left = (stop - counter) / step
         last = stop + step
         low, high = getattr(stride.counter.type, "limits", (0, 0))
-        is_sure = (step * direction > 0) & (left < _LONGEST_COUNT) & (low <= last) & (last <= high)
+        approaches = step * direction > 0
+        is_sure = approaches & (left < _MOST_ITERATIONS) & (low <= last) & (last <= high)
         return int(left.max()) + 2 if is_sure.all() else None
 
 

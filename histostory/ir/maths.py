@@ -22,8 +22,8 @@ class Routine(NamedTuple):
     result: Scalar | None = None  # None: the operands' type
 
 
-def _each(function: Callable[..., float], outside: Callable[..., float]) -> Callable[..., Any]:
-    """One of Python's functions, lane by lane. `outside` is C's result where Python raises."""
+def _per_lane(function: Callable[..., float], outside: Callable[..., float]) -> Callable[..., Any]:
+    """Applies a Python function lane by lane. `outside` gives C's result where Python raises."""
 
     def one(*values: float) -> float:
         try:
@@ -42,8 +42,9 @@ def _gamma_pole(x: float) -> float:
     return math.copysign(math.inf, x) if x >= 0 else math.nan
 
 
-_sinpi = _each(special.sinpi, _nan)
-_cospi = _each(special.cospi, _nan)
+_sinpi = _per_lane(special.sinpi, _nan)
+_cospi = _per_lane(special.cospi, _nan)
+_quotient = _per_lane(special.quotient, _nan)
 ROUTINES = {
     "sqrt": Routine(np.sqrt),
     "rsqrt": Routine(lambda x: 1 / np.sqrt(x)),
@@ -70,14 +71,14 @@ ROUTINES = {
     "acosh": Routine(np.arccosh),
     "atanh": Routine(np.arctanh),
     "hypot": Routine(np.hypot, 2),
-    "erf": Routine(_each(math.erf, _nan)),
-    "erfc": Routine(_each(math.erfc, _nan)),
-    "tgamma": Routine(_each(math.gamma, _gamma_pole)),
-    "lgamma": Routine(_each(math.lgamma, lambda x: math.inf)),
+    "erf": Routine(_per_lane(math.erf, _nan)),
+    "erfc": Routine(_per_lane(math.erfc, _nan)),
+    "tgamma": Routine(_per_lane(math.gamma, _gamma_pole)),
+    "lgamma": Routine(_per_lane(math.lgamma, lambda x: math.inf)),
     "fma": Routine(fused, 3),
     "fabs": Routine(np.abs),
     "fmod": Routine(np.fmod, 2),
-    "remainder": Routine(_each(math.remainder, _nan), 2),
+    "remainder": Routine(_per_lane(math.remainder, _nan), 2),
     "copysign": Routine(np.copysign, 2),
     "ldexp": Routine(lambda x, n: choose(x == 0, x, x * np.exp2(np.clip(n, -999, 999))), 2),
     "rcbrt": Routine(lambda x: 1 / np.cbrt(x)),
@@ -86,18 +87,18 @@ ROUTINES = {
     "sinpi": Routine(_sinpi),
     "cospi": Routine(_cospi),
     "tanpi": Routine(lambda x: _sinpi(x) / _cospi(x)),
-    "erfcx": Routine(_each(special.erfcx, _nan)),
-    "erfinv": Routine(_each(special.erfinv, _nan)),
-    "erfcinv": Routine(_each(special.erfcinv, _nan)),
-    "normcdf": Routine(_each(special.normcdf, _nan)),
-    "normcdfinv": Routine(_each(special.normcdfinv, _nan)),
-    "jn": Routine(_each(partial(special.bessel, "jn"), _nan), 2),
-    "yn": Routine(_each(partial(special.bessel, "yn"), _nan), 2),
+    "erfcx": Routine(_per_lane(special.erfcx, _nan)),
+    "erfinv": Routine(_per_lane(special.erfinv, _nan)),
+    "erfcinv": Routine(_per_lane(special.erfcinv, _nan)),
+    "normcdf": Routine(_per_lane(special.normcdf, _nan)),
+    "normcdfinv": Routine(_per_lane(special.normcdfinv, _nan)),
+    "jn": Routine(_per_lane(partial(special.bessel, "jn"), _nan), 2),
+    "yn": Routine(_per_lane(partial(special.bessel, "yn"), _nan), 2),
     "cyl_bessel_i0": Routine(lambda x: np.i0(np.clip(x, -100, 100))[()]),
-    "cyl_bessel_i1": Routine(_each(special.bessel_i1, _nan)),
-    "quotient": Routine(lambda x, y: _each(special.quotient, _nan)(x, y).astype("i4"), 2, INT32),
+    "cyl_bessel_i1": Routine(_per_lane(special.bessel_i1, _nan)),
+    "quotient": Routine(lambda x, y: _quotient(x, y).astype("i4"), 2, INT32),
     "nextafter": Routine(lambda x, y: np.nextafter(x.astype("f4"), y.astype("f4")), 2),
-    # The two results of frexp, and modf's besides trunc.
+    # frexp gives the mantissa and the exponent, and modf gives the fraction and trunc.
     "mantissa": Routine(lambda x: np.frexp(x)[0]),
     "exponent": Routine(lambda x: np.frexp(x)[1] * np.isfinite(x), result=INT32),
     "fraction": Routine(lambda x: np.modf(x)[0]),

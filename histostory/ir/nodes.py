@@ -18,24 +18,24 @@ from histostory.ir.opcodes import AtomicOp, Hint, Op, Space, WarpOp
 from histostory.ir.types import BOOL, GARBAGE, INT64, POINTER, Type
 
 _serials = count()
-# Where a library function's instructions are, until inlining puts them at the line that calls it.
+# A library function's instructions have this position until inlining gives them that of the call.
 AT_THE_CALL = Position("", 0, "")
 
 
 class Value:
-    """What each thread holds in a register."""
+    """An SSA value, which each thread holds in a register."""
 
     __slots__ = "ghost", "name", "serial", "type"
 
     def __init__(self, type: Type, name: str = "") -> None:
         self.type = type
         self.name = name
-        self.serial = next(_serials)  # tells whether it was made before a region began
+        self.serial = next(_serials)  # below a label's serial if the value predates that region
         self.ghost = False  # see Instr.ghost
 
 
 class Special(Value):
-    """What the launch provides and no register need hold: `threadIdx.x`, an array's length."""
+    """A value that the launch provides and that needs no register, such as `threadIdx.x`."""
 
     __slots__ = ()
 
@@ -66,7 +66,8 @@ class Allocation(Value):
         self.space = space
         self.holds = holds
         self.where = where
-        self.data, self.is_constant = data, is_constant  # what it starts with, if it is in GM
+        self.data = data  # the initial contents of an allocation in GM
+        self.is_constant = is_constant
         self.is_dynamic = False  # whether it is the UB that the launch sizes
 
 
@@ -74,7 +75,7 @@ class Allocation(Value):
 class Const:
     type: Type
     data: bytes  # not the number, so that 0.0 and -0.0 differ and NaN equals itself
-    # If it comes of folding an overflow: where that was, its exact result, and the bits it had.
+    # If folding overflowed on the way here, this has the position, exact result and width in bits.
     wrapped: tuple[Position, int, int] | None = field(default=None, compare=False, repr=False)
 
     @classmethod
@@ -94,8 +95,8 @@ TRUE = Const.of(BOOL, True)
 FALSE = Const.of(BOOL, False)
 NULL = Const.of(POINTER, 0)
 ONE_BYTE = Const.of(INT64, 1)
-# Where a pointer comes from if the code does not tell: any tensor's buffer in UB, or GM that the
-# arguments only point to.
+# These stand for the origin of a pointer that cannot be traced. TENSORS is any tensor's buffer in
+# UB, and ELSEWHERE is GM that is reached only through a pointer inside an argument.
 TENSORS = Allocation("UB", Space.UB, BOOL, AT_THE_CALL)
 ELSEWHERE = Special(POINTER, "elsewhere")
 
@@ -105,7 +106,7 @@ Body: TypeAlias = list["Instr"]
 
 @dataclass(frozen=True)
 class Text:
-    """Words with a `{}` for each value. A language with formats of its own overrides `render`."""
+    """A message with a `{}` for each value. A language with other formats overrides `render`."""
 
     template: str
 
@@ -129,7 +130,7 @@ class Instr:
     where: Position
     results: tuple[Value, ...]
     args: tuple[Operand, ...]
-    # A compiler would drop it. It still runs, for the checks' sake, but costs nothing.
+    # A ghost is code that a compiler would drop. It runs for the checks' sake, but costs nothing.
     ghost: bool = field(default=False, kw_only=True)
 
     @property
@@ -137,7 +138,7 @@ class Instr:
         return ()
 
     def __copy__(self) -> "Instr":
-        """As `copy` would do it, in a fifth of the time."""
+        """Makes the same shallow copy as `copy` would, in a fifth of the time."""
         twin = object.__new__(type(self))
         twin.__dict__.update(self.__dict__)
         return twin
@@ -167,11 +168,12 @@ class Access(Instr):
 
 @dataclass(eq=False)
 class Load(Access):
-    # Part of copying a whole record, in which a field that is still undefined is no fault.
+    # The load is part of copying a whole record, so a field that is still undefined is no fault.
     copying: bool = field(default=False, kw_only=True)
-    # It reads the word around a bit field in order to write the field, so it may find anything.
+    # The load may find undefined bytes, as when it reads the word around a bit field to write that.
     unchecked: bool = field(default=False, kw_only=True)
-    # For a probe. Once its local is promoted it gives 0 if that is defined, and else garbage.
+    # A probe sets this. Once the local is promoted, the load gives 0 if it is defined, else
+    # garbage.
     asks_if_defined: bool = field(default=False, kw_only=True)
 
 
@@ -181,7 +183,7 @@ class Store(Access):
 
 @dataclass(eq=False)
 class Atomic(Access):
-    """Without a result it is the form that returns nothing."""
+    """An atomic with no `results` is the instruction that returns nothing."""
 
     op: AtomicOp
     in_block: bool = False  # it is atomic only among the threads of one block
@@ -195,13 +197,16 @@ class Invalidate(Instr):
 
 
 class Declare(Instr):
-    """Of the allocation `args[0]`. In UB, `args[1:]` is its shape; a local becomes undefined."""
+    """Declares the allocation `args[0]`.
+
+    In UB, `args[1:]` is its shape. A local becomes undefined.
+    """
 
 
 class End(Declare):
-    """The life of the local `args[0]` is over.
+    """Ends the lifetime of the local `args[0]`.
 
-    Only a local whose address may outlive it has one.
+    It is emitted only if the address may outlive it.
     """
 
     REMEDY = "declare it where it outlives the pointer, or pass it by value"
@@ -218,7 +223,7 @@ class Barrier(Instr):
 
 @dataclass(eq=False)
 class Fence(Instr):
-    """With an argument it is also a syncwarp, of the lanes in that mask."""
+    """A memory fence. With an argument it is also a syncwarp of the lanes in that mask."""
 
     across_blocks: bool
 
@@ -232,7 +237,10 @@ class WarpSync(Instr):
 
 @dataclass(eq=False)
 class Check(Instr):
-    """A fault of this `kind` in the lanes where `args[0]` is false. The rest belong to `text`."""
+    """Raises a fault of this `kind` where `args[0]` is false.
+
+    `args[1:]` are the values of `text`.
+    """
 
     kind: str
     text: Text
@@ -246,7 +254,7 @@ class Bounds(Instr):
     element: Type
     verb: str
     of_part: bool = False  # the index chose the sub-array that is being accessed
-    name: str = ""  # of an array that is no allocation, such as a record's field
+    name: str = ""  # names an array that is no allocation, such as a record's field
 
     @property
     def pairs(self) -> list[tuple[Operand, Operand]]:
@@ -256,7 +264,7 @@ class Bounds(Instr):
 
 @dataclass(eq=False)
 class Aligned(Instr):
-    """The pointer `args[0]` must suit `element`."""
+    """The pointer `args[0]` must be aligned for `element`."""
 
     element: Type
 
@@ -268,23 +276,27 @@ class Refusal(Instr):
     summary: str
     remedy: str = ""
     notes: tuple[str, ...] = ()
-    cause: object = None  # for the front end to recognise it by
+    cause: object = None  # the front end recognises the refusal by this
 
 
 @dataclass(eq=False)
 class Doubt(Instr):
-    """A warning, unless the passes show that it never runs.
+    """A compile-time warning, which is reported unless the passes show that it never runs.
 
-    With `spaces` it is about the pointer `args[0]`, and only if that cannot point to any of them.
-    With `if_mixed` it is one only in a kernel that starts threads, or only in one that does not;
-    with `in_threads`, only inside those threads or only outside. With no message it is only a mark.
+    These fields restrict when it is reported:
+
+    - `spaces`: only if the pointer `args[0]` cannot point to any of them.
+    - `if_mixed`: only in a kernel that starts threads (True), or in one that does not (False).
+    - `in_threads`: only inside those threads (True), or outside them (False).
+
+    With an empty message it is never reported, and only marks the code for the front end.
     """
 
     message: str
     spaces: frozenset[Space] = frozenset()
     if_mixed: bool | None = None
     in_threads: bool | None = None
-    about: object = None  # for the front end
+    about: object = None  # what the front end attaches to a mark
 
 
 @dataclass(eq=False)
@@ -294,10 +306,13 @@ class Print(Instr):
 
 @dataclass(eq=False)
 class Intrinsic(Instr):
-    """What only a machine can do: "clock", a pipe's operation. "keep" uses a value, and no more."""
+    """An operation that only a machine can do, such as "clock" or a pipe's operation.
+
+    The intrinsic "keep" does nothing but count as a use of its argument.
+    """
 
     name: str
-    types: tuple[Type, ...] = ()  # of the elements that it works on
+    types: tuple[Type, ...] = ()  # the types of the elements that it works on
     label: str = ""  # what the source calls it
 
 
@@ -343,7 +358,7 @@ class Threads(Region):
     name: str
 
 
-FULLY = 0
+FULLY = 0  # the unroll factor that asks for no loop to be left
 
 
 @dataclass(eq=False)
@@ -352,7 +367,7 @@ class Loop(Region):
 
     parameters: tuple[Value, ...]
     unroll: int | None = None  # the factor that the source asks for, or FULLY
-    counted: bool = False  # it is sure to end, so no length makes it a hang
+    counted: bool = False  # it is sure to end, so the iteration limit does not apply
 
 
 class Variable(NamedTuple):
@@ -367,7 +382,7 @@ class Variable(NamedTuple):
 
 @dataclass(eq=False)
 class Function:
-    """Its results are those of the exits to `label`."""
+    """A function returns by an exit to `label`, whose arguments are its results."""
 
     name: str
     parameters: tuple[Value, ...]
@@ -388,7 +403,7 @@ class Unrolling(NamedTuple):
 
 
 class Variant(Enum):
-    """The slower forms of a program, which settle what its checks only suspect."""
+    """The slower forms of a program, which confirm or dismiss what the checks only suspect."""
 
     IN_ORDER = auto()  # nothing is computed ahead of the branch that guards it
     TRACKING = auto()  # it follows undefined values
@@ -406,10 +421,11 @@ class Program:
 
 
 def walk(body: Body) -> Iterator[Instr]:
-    """Every instruction in the order written, a region before its bodies."""
+    """Yields every instruction in the order written, a region before its bodies."""
     pending = body[::-1]
     while pending:
-        yield (instr := pending.pop())
+        instr = pending.pop()
+        yield instr
         if isinstance(instr, Region):
             for inner in reversed(instr.bodies):
                 pending += inner[::-1]
@@ -424,12 +440,13 @@ def definitions(body: Body) -> dict[Operand, Instr]:
 
 
 def allocations(body: Body) -> list[Allocation]:
-    found = (arg for instr in walk(body) for arg in instr.args if isinstance(arg, Allocation))
-    return list(dict.fromkeys(found))
+    """Returns the allocations that the body uses, in the order of their first use."""
+    args = (arg for instr in walk(body) for arg in instr.args)
+    return list(dict.fromkeys(arg for arg in args if isinstance(arg, Allocation)))
 
 
 def constant_offset(instr: Instr | None) -> int | None:
-    """The bytes that it adds to a pointer, if that is what it does and they are known."""
+    """Returns the bytes that the instruction adds to a pointer, or None if it adds no constant."""
     if isinstance(instr, Compute) and instr.op is Op.OFFSET:
         _, index, stride = instr.args
         if isinstance(index, Const) and isinstance(stride, Const):
@@ -438,7 +455,7 @@ def constant_offset(instr: Instr | None) -> int | None:
 
 
 def split_pointer(definitions: Mapping[Operand, Instr], pointer: Operand) -> tuple[Operand, int]:
-    """A pointer as another one and the known number of bytes that was added to that."""
+    """Splits a pointer into a base and a constant offset in bytes, which may be 0."""
     instr = definitions.get(pointer)
     distance = constant_offset(instr)
     return (instr.args[0], distance) if instr and distance is not None else (pointer, 0)
@@ -449,13 +466,13 @@ def is_cluster_barrier(instr: Instr) -> bool:
 
 
 def is_unit_step(instr: Instr) -> bool:
-    """Whether it adds 1 to a counter that is short of its stop, which cannot overflow."""
+    """Whether the instruction adds 1 to a counter that is below its stop, so cannot overflow."""
     is_advance = isinstance(instr, Compute) and instr.op is Op.ADVANCE
     return is_advance and instr.args[2] == Const.of(instr.args[0].type, 1)
 
 
 def is_jump(instr: Instr, within: Region | None) -> bool:
-    """Whether it skips something, unlike the exit that merely ends an arm or a block."""
+    """Whether the instruction is an exit that skips code, and does not just end an arm or block."""
     if not isinstance(instr, Exit):
         return False
     return within is None or instr.label is not within.label or isinstance(within, Loop)

@@ -1,4 +1,4 @@
-"""What instructions can do. Operands have the types shown: nothing converts by itself."""
+"""The operations of instructions. Operands have the types shown: no conversion is implicit."""
 
 from enum import Enum, auto
 
@@ -52,7 +52,7 @@ class Op(_Named):
     EXTRACT = auto()  # the bytes from the detail's offset on, as the result's type
     PACK = auto()  # the operands at the detail's offsets, with zeros between them
     OFFSET = auto()  # pointer, index, stride in bytes -> pointer
-    # A counted loop whose step may have either sign: counter, stop, step.
+    # These take the counter, stop and step of a counted loop. The step may have either sign.
     WITHIN = auto()  # whether the counter has yet to reach the stop
     ADVANCE = auto()  # counter + step, or the stop if that sum does not fit the type
 

@@ -1,6 +1,6 @@
 """Finds the arithmetic whose overflow would matter: it reaches an address, a count or a branch.
 
-That is C++'s signed sums and products, and a copy's length or stride that is cut to 16 bits.
+The candidates are C++'s signed sums and products, and a copy's length or stride cut to 16 bits.
 """
 
 from collections.abc import Iterable, Iterator
@@ -13,20 +13,25 @@ from histostory.ir.nodes import Const, Instr, Operand
 from histostory.ir.opcodes import Op, Space
 from histostory.ir.types import POINTER
 
+# These are the uses that make an overflow matter, in the words of the warning.
 _COPY = "a copy"
-_COUNTED = "buffers.", "tensor.", "register.UpdateMask"  # the intrinsics that take counts
+_ADDRESS = "an address"
+_COUNT = "a count"
+_BRANCH = "a branch"
+_TAKING_COUNTS = "buffers.", "tensor.", "register.UpdateMask"  # prefixes of intrinsics
 
 
 class Overflows:
     def __init__(self, graph: Dependence) -> None:
         self._graph = graph
-        self.reach: dict[Instr, str] = {}  # what each such instruction's result reaches
-        self.warnings: list[KernelWarning] = []  # for those that were folded into constants
-        for use in _COPY, "an address", "a count", "a branch":
-            for value in self._behind(e for i in graph.instructions for e in _operands(i, use)):
-                self._note(value, use)
+        self.reach: dict[Instr, str] = {}  # the use that each instruction's result reaches
+        self.warnings: list[KernelWarning] = []  # for the overflows that folding has already seen
+        for use in _COPY, _ADDRESS, _COUNT, _BRANCH:
+            used = [each for instr in graph.instructions for each in _operands_used_as(instr, use)]
+            for value in self._sources(used):
+                self._record(value, use)
 
-    def _note(self, value: Operand, use: str) -> None:
+    def _record(self, value: Operand, use: str) -> None:
         instr = self._graph.definition.get(value)
         if isinstance(value, Const) and value.wrapped:
             where, exact, bits = value.wrapped
@@ -37,8 +42,8 @@ class Overflows:
             if instr.op is not Op.CONVERT or use == _COPY:
                 self.reach.setdefault(instr, use)
 
-    def _behind(self, values: Iterable[Operand]) -> Iterator[Operand]:
-        """What they are computed from, also by way of the stack or UB."""
+    def _sources(self, values: Iterable[Operand]) -> Iterator[Operand]:
+        """Yields the values and all that they are computed from, also through the stack or UB."""
         graph = self._graph
         pending = list(values)
         seen = set[Operand]()
@@ -62,26 +67,29 @@ class Overflows:
         return _warning(instr.where, exact, 8 * instr.results[0].type.size, self.reach[instr])
 
 
-def _operands(instr: Instr, use: str) -> Iterable[Operand]:
+def _operands_used_as(instr: Instr, use: str) -> Iterable[Operand]:
+    """Returns the operands that the instruction puts to this use."""
     if isinstance(instr, nodes.Intrinsic):
-        if use == "an address":
+        if use == _ADDRESS:
             return [each for each in instr.args if each.type is POINTER]
-        is_such = instr.name.startswith("copies." if use == _COPY else _COUNTED)
-        return [each for each in instr.args if is_such and each.type is not POINTER]
-    if use == "a branch":
+        if not instr.name.startswith("copies." if use == _COPY else _TAKING_COUNTS):
+            return ()
+        return [each for each in instr.args if each.type is not POINTER]
+    if use == _BRANCH:
         is_choice = isinstance(instr, nodes.If) or getattr(instr, "op", None) is Op.SELECT
         return instr.args[:1] if is_choice else ()
-    if use == "a count":
+    if use == _COUNT:
         return instr.args if isinstance(instr, nodes.Threads) else ()
-    return instr.args[:1] if isinstance(instr, nodes.Access) and use != _COPY else ()
+    return instr.args[:1] if isinstance(instr, nodes.Access) and use == _ADDRESS else ()
 
 
 def _warning(where: Position, exact: int, bits: int, use: str) -> KernelWarning:
-    message = f"this overflows int{bits}, at {exact:,}, and the result reaches {use}; "
-    message += (
-        "compute it in int64_t" if bits < 64 else "use an unsigned type if it is meant to wrap"
-    )
     if bits == 16:
-        message = f"a copy's length or stride of {exact:,} is cut to the 16 bits of its field; "
-        message += "use DataCopyExtParams, or copy in tiles"
-    return KernelWarning("arithmetic", message, where)
+        summary = f"a copy's length or stride of {exact:,} is cut to the 16 bits of its field"
+        remedy = "use DataCopyExtParams, or copy in tiles"
+    else:
+        summary = f"this overflows int{bits}, at {exact:,}, and the result reaches {use}"
+        remedy = "compute it in int64_t"
+        if bits >= 64:
+            remedy = "use an unsigned type if it is meant to wrap"
+    return KernelWarning("arithmetic", f"{summary}; {remedy}", where)

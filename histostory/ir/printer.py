@@ -20,15 +20,16 @@ class _Printer:
         self._functions: list[nodes.Function] = []
 
     def program(self, program: nodes.Program) -> str:
-        lines = [f"kernel {program.name}({self._typed(program.parameters)})"]
+        lines = [f"kernel {program.name}({self._declarations(program.parameters)})"]
         lines += self._body(program.body, None, 1)
-        for function in self._functions:  # which grows as calls are met
-            lines.append(f"function {function.name}({self._typed(function.parameters)})")
+        for function in self._functions:  # the list grows as calls are printed
+            lines.append(f"function {function.name}({self._declarations(function.parameters)})")
             self._names[function.label] = function.name
             lines += self._body(function.body, None, 1)
         return "\n".join(lines)
 
     def _name(self, thing: Value | Label, stem: str) -> str:
+        """Returns a unique name: `x`, `x.2` and so on, or only the number if there is no stem."""
         if thing not in self._names:
             self._taken[stem] += 1
             number = self._taken[stem]
@@ -47,23 +48,25 @@ class _Printer:
     def _list(self, operands: Iterable[Operand]) -> str:
         return ", ".join(map(self._operand, operands))
 
-    def _typed(self, values: Iterable[Value]) -> str:
+    def _declarations(self, values: Iterable[Value]) -> str:
         return ", ".join(f"{self._operand(value)}: {value.type}" for value in values)
 
     def _body(self, body: Body, within: nodes.Region | None, depth: int) -> Iterator[str]:
+        indent = "  " * depth
         for instr in body:
             if isinstance(instr, nodes.Exit) and not nodes.is_jump(instr, within):
                 if instr.args:
-                    yield f"{'  ' * depth}yield {self._list(instr.args)}"
+                    yield f"{indent}yield {self._list(instr.args)}"
                 continue
-            results = f"{self._typed(instr.results)} = " if instr.results else ""
+            results = f"{self._declarations(instr.results)} = " if instr.results else ""
             ghost = "  # ghost" if instr.ghost and not _is_check(instr) else ""
-            yield f"{'  ' * depth}{results}{self._instruction(instr)}".rstrip() + ghost
+            yield f"{indent}{results}{self._instruction(instr)}".rstrip() + ghost
             if isinstance(instr, nodes.Region):
                 yield from self._body(instr.body, instr, depth + 1)
             if isinstance(instr, nodes.If):
                 if lines := list(self._body(instr.orelse, instr, depth + 1)):
-                    yield from (f"{'  ' * depth}else", *lines)
+                    yield f"{indent}else"
+                    yield from lines
 
     def _instruction(self, instr: Instr) -> str:
         word = type(instr).__name__.lower()
@@ -77,8 +80,10 @@ class _Printer:
                 return f"{instr.op} {args}"
             case nodes.Access():
                 words = [f"atomic_{instr.op}" if isinstance(instr, nodes.Atomic) else word]
-                words += [str(instr.hint)] if instr.hint is not Hint.NONE else []
-                words += ["volatile"] if instr.volatile else []
+                if instr.hint is not Hint.NONE:
+                    words.append(str(instr.hint))
+                if instr.volatile:
+                    words.append("volatile")
                 return f"{'.'.join(words)} {args}"
             case nodes.Invalidate(entire=True):
                 return f"{word}.entire {args}"
@@ -105,7 +110,7 @@ class _Printer:
                 return f"{word} {self._name(instr.label, 'region')} {args}"
             case nodes.Loop():
                 pairs = (
-                    f"{self._typed([p])} = {self._operand(a)}"
+                    f"{self._declarations([p])} = {self._operand(a)}"
                     for p, a in zip(instr.parameters, instr.args)
                 )
                 return f"{self._name(instr.label, word)} {', '.join(pairs)}"

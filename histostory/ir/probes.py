@@ -17,7 +17,11 @@ from histostory.ir.types import POINTER, ArrayOf, Scalar, Type, integer
 
 
 class Number(NamedTuple):
-    """Its bits. One of 1 or 2 B has a second operand, which is garbage only if it is undefined."""
+    """One operand holds the number's bits.
+
+    With `has_flag` a second operand follows, which is garbage only if the number is undefined. A
+    number of 1 or 2 B needs that, because it may equal the garbage pattern by chance.
+    """
 
     type: Scalar
     has_flag: bool = False
@@ -36,15 +40,15 @@ class Fields(NamedTuple):
 
 
 class InMemory(NamedTuple):
-    """A pointer to some `element`s, and then each of so many extents."""
+    """An array. Its operands are a pointer to the first `element`, and then `extents` extents."""
 
     element: Type
     extents: int = 0
-    counts_bytes: bool = False  # as a tensor's one extent does
+    counts_bytes: bool = False  # the extent is in bytes, as a tensor's is
 
 
 class Lanes(NamedTuple):
-    """The handle of a vector register. A mask has no element."""
+    """One operand is the handle of a vector register. For a mask, `element` is None."""
 
     element: Type | None
 
@@ -61,12 +65,13 @@ class Stops(NamedTuple):
     """The lines at which a program is to have probes."""
 
     wants: Callable[[Position], bool]  # it is asked about every line that has code
-    # A line such as `for (...) a[i] = 0;` is entered at several points. Otherwise only the first.
+    # A line such as `for (...) a[i] = 0;` is entered at several points. By default only the first
+    # gets a probe.
     at_every_entry: bool = False
 
 
 class ProbeBuilder:
-    """Each method adds operands, and returns the form that takes them."""
+    """Collects a probe's operands. `value` and `stored` return the form of those that they add."""
 
     def __init__(self, builder: Builder) -> None:
         self._builder = builder
@@ -84,16 +89,19 @@ class ProbeBuilder:
         return Pointer() if operand.type is POINTER else Number(operand.type)
 
     def stored(self, pointer: Operand, kind: Type) -> Form:
-        """What is in the thread's own memory there, which the passes may turn into values."""
+        """Loads a local one scalar at a time, so that the passes can still promote it."""
         builder = self._builder
         if isinstance(kind, ArrayOf):
             places = (builder.offset(pointer, n * kind.element.size) for n in range(kind.length))
             return Items([self.stored(each, kind.element) for each in places])
         if not isinstance(kind, Scalar):
-            parts = ((name, builder.offset(pointer, at), own) for name, own, at in kind.fields)
-            return Fields({name: self.stored(place, own) for name, place, own in parts})
+            forms = {}
+            for field in kind.fields:
+                forms[field.name] = self.stored(builder.offset(pointer, field.offset), field.type)
+            return Fields(forms)
         self.add(self.load(pointer, kind))
-        if has_flag := kind.size < 4:
+        has_flag = kind.size < 4
+        if has_flag:
             bits = integer(kind.size, False)
             self.add(builder.load(pointer, bits, unchecked=True, asks_if_defined=True))
         return Pointer() if kind is POINTER else Number(kind, has_flag)

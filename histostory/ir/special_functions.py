@@ -32,13 +32,13 @@ def erfcinv(y: float) -> float:
 
 
 def erfinv(y: float) -> float:
-    if abs(y) < 1e-4:  # where 1 - y would lose its digits
+    if abs(y) < 1e-4:  # 1 - y would lose digits, so use the power series
         return math.sqrt(math.pi) / 2 * (y + math.pi / 12 * y**3)
     return math.copysign(erfcinv(1 - abs(y)), y)
 
 
 def erfcx(x: float) -> float:
-    if x > 25:  # erfc underflows, so the start of its asymptotic series
+    if x > 25:  # erfc underflows, so use the asymptotic series
         return (1 - 0.5 / (x * x) + 0.75 / (x * x * x * x)) / (x * math.sqrt(math.pi))
     return math.exp(x * x) * math.erfc(x) if x > -25 or x != x else math.inf
 
@@ -48,7 +48,7 @@ def normcdf(x: float) -> float:
 
 
 def bessel_i1(x: float) -> float:
-    """By its power series. A float overflows before that needs more terms."""
+    """Sums the power series. A float32 overflows before that needs more terms."""
     if abs(x) > 100:
         return math.copysign(math.inf, x)
     k = np.arange(1, 150)
@@ -56,19 +56,21 @@ def bessel_i1(x: float) -> float:
 
 
 @cache
-def _in_c_library(name: str) -> Any:
+def _c_function(name: str) -> Any:
     windows = sys.platform == "win32"
-    function = ctypes.CDLL("ucrtbase" if windows else None)[f"_{name}" if windows else name]
-    function.restype, function.argtypes = ctypes.c_double, [ctypes.c_int, ctypes.c_double]
+    library = ctypes.CDLL("ucrtbase" if windows else None)
+    function = library[f"_{name}" if windows else name]
+    function.restype = ctypes.c_double
+    function.argtypes = [ctypes.c_int, ctypes.c_double]
     return function
 
 
 def bessel(name: str, order: float, x: float) -> float:
-    """`jn` or `yn`."""
-    return float(_in_c_library(name)(int(order), x))
+    """Calls the C library's function `name`, which is `jn` or `yn`."""
+    return float(_c_function(name)(int(order), x))
 
 
 def quotient(x: float, y: float) -> float:
-    """The sign and the last three bits of the quotient that `remainder` rounds to."""
+    """Returns the sign and the last three bits of the quotient that `remainder` rounds to."""
     exact = round(Fraction(x) / Fraction(y)) if y and math.isfinite(x) and math.isfinite(y) else 0
     return math.copysign(abs(exact) % 8, exact)

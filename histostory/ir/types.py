@@ -16,7 +16,8 @@ Array: TypeAlias = NDArray[Any]
 _Size = TypeVar("_Size", int, Array)
 
 WARP = 32
-# Every byte of an undefined value: conspicuous, so that it is never right by luck.
+# Every byte of an undefined value holds this. It is conspicuous, and unlikely to be right by
+# chance.
 GARBAGE = 0x6B
 
 
@@ -33,7 +34,7 @@ class Scalar:
     name: str
     kind: Kind
     size: int
-    ml_name: str = ""  # in ml_dtypes, for a type that NumPy lacks
+    ml_name: str = ""  # its name in ml_dtypes, if NumPy lacks the type
 
     @property
     def alignment(self) -> int:
@@ -77,7 +78,7 @@ class Scalar:
         return self.name
 
     def __repr__(self) -> str:
-        """Older NumPy swallows the error of `dtype`, and shows only this."""
+        """Shows the error of `dtype`, if any, because older NumPy swallows it and prints this."""
         try:
             return self.dtype.name if self.ml_name else self.name
         except InputError as error:
@@ -103,12 +104,13 @@ _BY_DTYPE_NAME = {scalar.ml_name or scalar.name: scalar for scalar in NUMBERS}
 
 
 def integer(size: int, is_signed: bool) -> Scalar:
-    return INTEGERS[size.bit_length() - 1 + (0 if is_signed else 4)]
+    family = INTEGERS[:4] if is_signed else INTEGERS[4:]
+    return family[size.bit_length() - 1]
 
 
-def _opaque(size: int) -> np.dtype[Any]:
-    """A record's value is held as plain bytes, so that its padding travels too."""
-    return np.dtype(f"{'u' if size in (1, 2, 4, 8) else 'V'}{size}")
+def _raw_dtype(size: int) -> np.dtype[Any]:
+    """Returns the dtype of plain bytes that holds a record or an array, padding included."""
+    return np.dtype(f"u{size}" if size in (1, 2, 4, 8) else f"V{size}")
 
 
 @dataclass(frozen=True, repr=False)
@@ -131,7 +133,7 @@ class ArrayOf:
 
     @property
     def storage(self) -> np.dtype[Any]:
-        return _opaque(self.size)
+        return _raw_dtype(self.size)
 
     def __repr__(self) -> str:
         shape, element = dimensions(self)
@@ -171,15 +173,15 @@ class Record:
 
     @cached_property
     def storage(self) -> np.dtype[Any]:
-        return _opaque(self.size)
+        return _raw_dtype(self.size)
 
     def field(self, name: str) -> Field | None:
         return next((field for field in self.fields if field.name == name), None)
 
     def __call__(self, *values: Any, **named: Any) -> Any:
-        """One record on the host, to pass to a kernel."""
-        given = dict(zip((field.name for field in self.fields), values), **named)
+        """Makes one record on the host, to pass to a kernel."""
         names = [field.name for field in self.fields]
+        given = dict(zip(names, values), **named)
         if len(values) + len(named) != len(names) or given.keys() != set(names):
             raise TypeError(f"a {self} takes {', '.join(names)}")
         record = np.zeros((), self.dtype)
@@ -203,13 +205,13 @@ def round_up(size: int, step: int) -> int:
 
 
 def extremes(values: Array) -> tuple[Any, Any]:
-    """The least and the greatest as Python's numbers; NaN if there is one."""
+    """Returns the minimum and the maximum as Python numbers. Both are NaN if any value is."""
     # In short arrays `argmin` takes a third of the time of `min`.
     return values.item(values.argmin()), values.item(values.argmax())
 
 
 def firsts(keys: Array) -> Array:
-    """Where each run of equal keys starts."""
+    """Returns the index at which each run of equal keys starts."""
     new = np.empty(len(keys), bool)
     new[:1] = True
     np.not_equal(keys[1:], keys[:-1], out=new[1:])
@@ -217,7 +219,7 @@ def firsts(keys: Array) -> Array:
 
 
 def lay_out(name: str, members: Iterable[tuple[str, Type]], alignment: int = 1) -> Record:
-    """A record with C's layout, aligned to its widest member or to `alignment` if that is more."""
+    """Makes a record with C's layout, aligned to its widest member and to at least `alignment`."""
     fields = []
     size = 0
     for member, kind in members:
@@ -229,7 +231,7 @@ def lay_out(name: str, members: Iterable[tuple[str, Type]], alignment: int = 1) 
 
 
 def vector(name: str, element: Scalar, length: int) -> Record:
-    """`float4` and its kin: the fields x, y, z and w, aligned to their size."""
+    """Makes a record such as `float4`, with fields from x to w, aligned to its whole size."""
     fields = tuple(Field(axis, element, n * element.size) for n, axis in enumerate("xyzw"[:length]))
     size = length * element.size
     return Record(name, fields, size, size, packed=element.is_float and size == 4)
@@ -246,7 +248,7 @@ def array_of(element: Type, shape: Iterable[int]) -> Type:
 
 
 def dimensions(kind: Type) -> tuple[tuple[int, ...], Scalar | Record]:
-    """The inverse of `array_of`."""
+    """Returns the shape and the element type, as the inverse of `array_of`."""
     if not isinstance(kind, ArrayOf):
         return (), kind
     shape, element = dimensions(kind.element)
@@ -254,14 +256,14 @@ def dimensions(kind: Type) -> tuple[tuple[int, ...], Scalar | Record]:
 
 
 def members(kind: ArrayOf | Record) -> Iterable[Field]:
-    """The fields or the elements, each named by what is written after the whole: `.x`, `[2]`."""
+    """Returns the fields or the elements, each named by its suffix, such as `.x` or `[2]`."""
     if isinstance(kind, Record):
         return (field._replace(name=f".{field.name}") for field in kind.fields)
     return (Field(f"[{n}]", kind.element, n * kind.element.size) for n in range(kind.length))
 
 
 def leaves(kind: Type, offset: int = 0) -> Iterator[tuple[int, Scalar]]:
-    """Every scalar inside a type, with its offset."""
+    """Yields the offset and the type of every scalar inside a type."""
     if isinstance(kind, Scalar):
         yield offset, kind
         return
@@ -275,7 +277,7 @@ def has_union(kind: Type) -> bool:
 
 
 def path_to(kind: Type, offset: int, size: int) -> str:
-    """What names the innermost part that holds these bytes, as in `[3, 1].x`."""
+    """Returns the suffix that names the innermost part with these bytes, such as `[3, 1].x`."""
     if isinstance(kind, ArrayOf) and kind.element.size >= max(size, 1):
         index, rest = divmod(offset, kind.element.size)
         return f"[{index}]{path_to(kind.element, rest, size)}".replace("][", ", ")
@@ -287,26 +289,28 @@ def path_to(kind: Type, offset: int, size: int) -> str:
 
 
 def from_dtype(dtype: np.dtype[Any]) -> Type | None:
-    """The device type of a NumPy array's elements, if the device has one."""
-    if dtype.metadata and isinstance(known := dtype.metadata.get("record"), Record):
-        return known
+    """Returns the device type of a NumPy array's elements, or None if the device has none."""
+    attached = dtype.metadata.get("record") if dtype.metadata else None
+    if isinstance(attached, Record):
+        return attached
     if dtype.subdtype:
         element = from_dtype(dtype.subdtype[0])
         return element and array_of(element, dtype.subdtype[1])
     if not dtype.names:
         return _BY_DTYPE_NAME.get(dtype.name) if dtype.isnative else None
-    kinds = [(name, kind) for name in dtype.names if (kind := from_dtype(dtype[name]))]
-    record = lay_out(f"struct({', '.join(dtype.names)})", kinds)
+    kinds = ((name, from_dtype(dtype[name])) for name in dtype.names)
+    supported = [(name, kind) for name, kind in kinds if kind]
+    record = lay_out(f"struct({', '.join(dtype.names)})", supported)
     return record if record.size and record.dtype == dtype else None
 
 
 def promote(kind: Scalar) -> Scalar:
-    """C's integer promotion."""
+    """Applies C's integer promotion."""
     return INT32 if kind.size < 4 and not kind.is_float else kind
 
 
 def arithmetic(*kinds: Scalar) -> Scalar:
-    """C's usual arithmetic conversions: floats beat integers, then width, then unsigned."""
+    """Returns C's common type: a float beats an integer, then the wider wins, then the unsigned."""
     if FLOAT16 in kinds and BFLOAT16 in kinds:  # neither holds the other
         kinds += (FLOAT32,)
     return max(map(promote, kinds), key=lambda k: (k.is_float, k.size, k.kind is Kind.UNSIGNED))

@@ -51,19 +51,18 @@ class _Verifier:
         self._functions: set[nodes.Function] = set()
 
     def body(self, body: Body, loop: nodes.Loop | None = None) -> None:
-        own: list[Value] = []
+        defined_here: list[Value] = []
         for instr in body:
             for arg in instr.args:
                 is_global = isinstance(arg, Const | Special | Allocation)
-                _require(
-                    is_global or arg in self.visible, instr, "uses a value that is not visible"
-                )
+                is_visible = is_global or arg in self.visible
+                _require(is_visible, instr, "uses a value that is not visible")
             if isinstance(instr, nodes.Exit | nodes.Repeat):
                 _require(instr is body[-1], instr, "is not the last of its body")
             self._instruction(instr, loop)
             self._define(instr, instr.results)
-            own += instr.results
-        self.visible.difference_update(own)
+            defined_here += instr.results
+        self.visible.difference_update(defined_here)
 
     def _define(self, instr: Instr, values: Sequence[Value]) -> None:
         _require(self._defined.isdisjoint(values), instr, "assigns a value a second time")
@@ -86,15 +85,18 @@ class _Verifier:
                 fits = given == _types(instr.function.parameters)
                 self._function(instr.function, results)
             case nodes.Compute():
-                fits = len(results) == 1 and _computes(instr, given, results[0])
+                fits = len(results) == 1 and _is_well_typed(instr, given, results[0])
             case nodes.Warp() if instr.op in SHUFFLES:
                 fits = given == [*results, INT32, INT32]
             case nodes.Warp():
                 fits = given == ([BOOL] if instr.op is WarpOp.BALLOT else results)
             case nodes.Access():
-                values = 0 if isinstance(instr, nodes.Load) else 1
-                values += isinstance(instr, nodes.Atomic) and instr.op is AtomicOp.CAS
-                fits = given == [POINTER, *[instr.type] * values] and results in ([], [instr.type])
+                expected: list[Type] = [POINTER]
+                if not isinstance(instr, nodes.Load):
+                    expected.append(instr.type)
+                if isinstance(instr, nodes.Atomic) and instr.op is AtomicOp.CAS:
+                    expected.append(instr.type)
+                fits = given == expected and results in ([], [instr.type])
             case nodes.Check():
                 fits = given[0] is BOOL
             case nodes.Bounds() | nodes.Aligned() | nodes.Declare() | nodes.Invalidate():
@@ -104,15 +106,16 @@ class _Verifier:
         _require(fits, instr, f"cannot take {given} and give {results}")
 
     def _region(self, region: nodes.Region, given: list[Type]) -> bool:
+        """Verifies the region's bodies, and returns whether it can take operands of these types."""
         loop = region if isinstance(region, nodes.Loop) else None
         parameters = loop.parameters if loop else ()
         self._labels[region.label] = _types(region.results)
         self._define(region, parameters)
         for body in region.bodies:
             last = body[-1] if body else None
-            stuck = isinstance(last, nodes.Region) and not last.label.exits
+            never_left = isinstance(last, nodes.Region) and not last.label.exits
             ends = isinstance(last, nodes.Exit | nodes.Repeat | nodes.Call)
-            _require(ends or stuck, region, "has a body that runs off its end")
+            _require(ends or never_left, region, "has a body that runs off its end")
             self.body(body, loop)
         self.visible.difference_update(parameters)
         del self._labels[region.label]
@@ -124,12 +127,13 @@ class _Verifier:
         if function not in self._functions:
             self._functions.add(function)
             outer = self.visible, self._labels
-            self.visible, self._labels = set(function.parameters), {function.label: results}
+            self.visible = set(function.parameters)
+            self._labels = {function.label: results}
             self.body(function.body)
             self.visible, self._labels = outer
 
 
-def _computes(instr: nodes.Compute, given: list[Type], result: Type) -> bool:
+def _is_well_typed(instr: nodes.Compute, given: list[Type], result: Type) -> bool:
     op = instr.op
     first = given[0]
     detail = instr.detail

@@ -1,6 +1,7 @@
-"""What any C compiler does, so that we count and allocate for the code that a chip would run.
+"""The optimisations of any C compiler, so that counts and registers are those of a chip's code.
 
-A pass takes a program and returns one. If it has nothing to do, it returns the same object.
+A pass takes a program and returns one. `promote` and `unroll` return the same object if they have
+nothing to do, which is how `simplify` knows that it is finished.
 """
 
 from collections.abc import Callable
@@ -26,7 +27,10 @@ def optimize(program: Program) -> Program:
 
 
 def variant(written: Program, clean: Callable[[Program], Program], kind: Variant) -> Program:
-    """`clean` removes what only the front end needs."""
+    """Compiles a slower form from the unoptimised program.
+
+    `clean` removes the front end's marks.
+    """
     if kind is Variant.IN_ORDER:
         return remove_dead_code(clean(simplify(written)))
     simplified = clean(simplify(written, marks_undefined=True))
@@ -38,7 +42,7 @@ def _unchanged(program: Program) -> Program:
 
 
 def simplify(program: Program, marks_undefined: bool = False) -> Program:
-    """The passes that find constants, and with them the code that never runs."""
+    """Runs the passes that find constants, and with them the code that never runs."""
     program = inline(program)
     for _ in range(_MOST_ROUNDS):
         changed = promote_with_marks(program) if marks_undefined else promote(program)
@@ -51,5 +55,7 @@ def simplify(program: Program, marks_undefined: bool = False) -> Program:
 
 
 def finish(program: Program) -> Program:
+    """Runs the passes that only make the code faster, and adds the checks of shuffles."""
     program = hoist(fold(program))
-    return remove_dead_code(check_shuffles(fold(hoist(unroll_by_factors(program)))))
+    program = fold(hoist(unroll_by_factors(program)))
+    return remove_dead_code(check_shuffles(program))

@@ -39,61 +39,71 @@ _CHECKED = (
 def remove_dead_code(program: Program) -> Program:
     graph = Dependence(program.body)
     effects: list[Instr] = []
-    own_stores: dict[object, list[Instr]] = {}  # by what they may write
+    local_stores: dict[object, list[Instr]] = {}  # by each local that they may write
     for instr in graph.instructions:
         if isinstance(instr, nodes.Store) and graph.spaces(instr.args[0]) == {Space.LOCAL}:
             for target in graph.targets(instr.args[0]):
-                own_stores.setdefault(target, []).append(instr)
+                local_stores.setdefault(target, []).append(instr)
         elif _has_effect(instr):
             effects.append(instr)
 
-    def feeders(instr: Instr) -> Iterable[Instr]:
+    def reaching_stores(instr: Instr) -> Iterable[Instr]:
         """A store to the thread's own memory matters only to a load from there."""
-        if not own_stores or not isinstance(instr, nodes.Load):
+        if not local_stores or not isinstance(instr, nodes.Load):
             return []
-        read = graph.targets(instr.args[0])
-        return [store for each in read for store in own_stores.pop(each, ())]  # once is enough
+        stores = []
+        for target in graph.targets(instr.args[0]):
+            stores += local_stores.pop(target, [])  # the slice needs each of them only once
+        return stores
 
-    real = graph.behind(effects, feeders)
-    kept = graph.behind([*effects, *(i for i in graph.instructions if isinstance(i, _CHECKED))])
-    return replace(program, body=_Sweep(kept, real).body(program.body, None))
+    real = graph.behind(effects, reaching_stores)
+    checked = [each for each in graph.instructions if isinstance(each, _CHECKED)]
+    retained = graph.behind(effects + checked)
+    return replace(program, body=_Sweep(retained, real).body(program.body, None))
 
 
 def _has_effect(instr: Instr) -> bool:
     if isinstance(instr, nodes.Load):
         return instr.volatile
-    return isinstance(instr, _EFFECTS) or (
-        isinstance(instr, nodes.Check) and instr.kind == "assert"
-    )
+    if isinstance(instr, nodes.Check):
+        return instr.kind == "assert"
+    return isinstance(instr, _EFFECTS)
 
 
 class _Sweep:
-    def __init__(self, kept: set[Instr | Operand], real: set[Instr | Operand]) -> None:
-        self._kept = kept
+    """Copies the code that is `retained`, and marks what is not also `real` as a ghost."""
+
+    def __init__(self, retained: set[Instr | Operand], real: set[Instr | Operand]) -> None:
+        self._retained = retained
         self._real = real
-        self._regions: dict[Label, tuple[nodes.Region, Label]] = {}  # and each one's new label
+        self._regions: dict[Label, tuple[nodes.Region, Label]] = {}  # old region, new label
 
     def body(self, body: Body, within: nodes.Region | None) -> Body:
         code: Body = []
         for old in body:
             if isinstance(old, nodes.Exit | nodes.Repeat):
                 code.append(self._terminator(old, within))
-            elif old in self._kept:
+            elif old in self._retained:
                 code.append(self._instruction(old))
         return code
 
-    def _those(self, values: Iterable[nodes.Value], args: Iterable[Operand]) -> tuple[Operand, ...]:
-        return tuple(arg for value, arg in zip(values, args) if value in self._kept)
+    def _retained_args(
+        self, phis: Iterable[nodes.Value], args: Iterable[Operand]
+    ) -> tuple[Operand, ...]:
+        return tuple(arg for phi, arg in zip(phis, args) if phi in self._retained)
 
     def _terminator(self, old: Instr, within: nodes.Region | None) -> Instr:
-        ghost = (old if nodes.is_jump(old, within) else within) not in self._real
+        # A terminator that only ends its body is as real as its region.
+        owner = old if nodes.is_jump(old, within) else within
+        ghost = owner not in self._real
         if isinstance(old, nodes.Exit):
             region, label = self._regions[old.label]
-            args = self._those(region.results, old.args)
+            args = self._retained_args(region.results, old.args)
             label.exits.append(nodes.Exit(old.where, (), args, label, ghost=ghost))
             return label.exits[-1]
         assert isinstance(within, nodes.Loop)
-        return nodes.Repeat(old.where, (), self._those(within.parameters, old.args), ghost=ghost)
+        args = self._retained_args(within.parameters, old.args)
+        return nodes.Repeat(old.where, (), args, ghost=ghost)
 
     def _instruction(self, old: Instr) -> Instr:
         new = copy(old)
@@ -101,16 +111,16 @@ class _Sweep:
         for value in nodes.defined_by(old):
             value.ghost = value not in self._real
         if isinstance(new, nodes.Atomic):
-            new.results = tuple(result for result in old.results if result in self._kept)
+            new.results = tuple(result for result in old.results if result in self._retained)
         if isinstance(new, nodes.Region):
             assert isinstance(old, nodes.Region)
             new.label = Label()
             self._regions[old.label] = old, new.label
-            new.results = tuple(result for result in old.results if result in self._kept)
+            new.results = tuple(result for result in old.results if result in self._retained)
             new.body = self.body(old.body, old)
         if isinstance(new, nodes.If) and isinstance(old, nodes.If):
             new.orelse = self.body(new.orelse, old)
         elif isinstance(new, nodes.Loop):
-            new.args = self._those(new.parameters, new.args)
-            new.parameters = tuple(each for each in new.parameters if each in self._kept)
+            new.args = self._retained_args(new.parameters, new.args)
+            new.parameters = tuple(each for each in new.parameters if each in self._retained)
         return new

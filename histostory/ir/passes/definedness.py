@@ -1,10 +1,14 @@
-"""Follows what a shuffle takes from a lane that is not there.
+"""Checks that nothing uses what a shuffle takes from an inactive lane.
 
-Each value that may come of one gets a flag, and a check where it is stored, addresses memory or
-decides a branch. The flags are ghosts, so they cost nothing.
+Each value that may come from a shuffle gets a flag that says whether it is defined. The flag is
+checked where the value is stored, addresses memory or decides a branch. In
+
+    v = shfl_down(x, 1)         ok = shfl_down(true, 1), which is false if the source is inactive
+    if lane < n - 1:
+        y[lane] = v             check ok
+
+only the lanes that store can fault. The flags are ghosts, so they cost nothing.
 """
-
-from collections import defaultdict
 
 from histostory.errors import Position
 from histostory.ir import nodes
@@ -23,100 +27,99 @@ def check_shuffles(program: Program) -> Program:
     shuffles = [i for i in nodes.walk(program.body) if getattr(i, "op", None) in SHUFFLES]
     if not shuffles:
         return program
-    offered = _only_offered(program.body, shuffles)
-    return _Flagger(program, _reached(program.body, shuffles), offered).run()
+    only_shuffled = _only_shuffled(program.body, shuffles)
+    return _ShuffleChecker(program, _shuffle_sources(program.body, shuffles), only_shuffled).run()
 
 
-def _is_about(instr: Instr) -> Operand | None:
-    """The variable's value, if this checks that it was assigned."""
-    is_such = isinstance(instr, nodes.Check) and instr.kind == "uninitialized"
-    return instr.args[1] if is_such and len(instr.args) > 1 else None
+def _checked_variable(instr: Instr) -> Operand | None:
+    """Returns a variable's value, if the instruction checks that the variable was assigned."""
+    if isinstance(instr, nodes.Check) and instr.kind == "uninitialized" and len(instr.args) > 1:
+        return instr.args[1]
+    return None
 
 
-def _only_offered(body: Body, shuffles: list[Instr]) -> set[Operand]:
-    """What is only ever shuffled need be assigned only in the lanes that it is taken from."""
-    offered = {each.args[0] for each in shuffles}
-    chosen = set(shuffles)
+def _only_shuffled(body: Body, shuffles: list[Instr]) -> set[Operand]:
+    """Returns the values that are only shuffled. They need be assigned only in the source lanes."""
+    values = {each.args[0] for each in shuffles}
+    shuffle_set = set(shuffles)
     for instr in nodes.walk(body):
-        if not _is_about(instr):
-            offered.difference_update(instr.args[instr in chosen :])
-    return {each for each in offered if isinstance(each, Value)}
+        if instr in shuffle_set:
+            values.difference_update(instr.args[1:])
+        elif not _checked_variable(instr):
+            values.difference_update(instr.args)
+    return {each for each in values if isinstance(each, Value)}
 
 
-def _reached(body: Body, shuffles: list[Instr]) -> dict[Operand, Position]:
-    """The values that may come of a shuffle, each with the line of the nearest."""
-    graph = Dependence(body)
-    followers = defaultdict[Operand, list[Operand]](list)
-    for value, instr in graph.definition.items():
-        is_pure = isinstance(instr, nodes.Compute | nodes.Warp)
-        for source in instr.args if is_pure else graph.choices.get(value, ()):
-            followers[source].append(value)
-    found: dict[Operand, Position] = {each.results[0]: each.where for each in shuffles}
-    for value in (pending := list(found)):
-        for follower in followers[value]:
-            if follower not in found:
-                found[follower] = found[value]
-                pending.append(follower)
-    return found
+def _shuffle_sources(body: Body, shuffles: list[Instr]) -> dict[Operand, Position]:
+    """Maps each value that may come from a shuffle to the position of the nearest one."""
+    derived = Dependence(body).derived_values()
+    sources: dict[Operand, Position] = {each.results[0]: each.where for each in shuffles}
+    queue = list(sources)
+    for value in queue:  # the queue grows, so the search is breadth-first
+        for each in derived[value]:
+            if each not in sources:
+                sources[each] = sources[value]
+                queue.append(each)
+    return sources
 
 
-class _Flagger(Rewriter):
+class _ShuffleChecker(Rewriter):
     def __init__(
-        self, program: Program, reached: dict[Operand, Position], offered: set[Operand]
+        self, program: Program, sources: dict[Operand, Position], only_shuffled: set[Operand]
     ) -> None:
         super().__init__(program)
-        self._reached = reached
-        self._offered = offered
-        self._flags: dict[Operand, Operand] = {}  # of the old values
+        self._sources = sources
+        self._only_shuffled = only_shuffled
+        self._flags: dict[Operand, Operand] = {}  # by the old program's values
         self._results: dict[Label, tuple[Value, ...]] = {}
         self._loops: list[nodes.Loop] = []
 
     def _flag(self, old: Operand) -> Operand:
         return self._flags.get(old, TRUE)
 
-    def _handed(self, receivers: tuple[Value, ...], instr: Instr) -> Operands:
-        return tuple(self._flag(a) for r, a in zip(receivers, instr.args) if r in self._reached)
+    def _flags_for(self, phis: tuple[Value, ...], instr: Instr) -> Operands:
+        """Returns the flags that an exit or a loop passes to these phis, after its own operands."""
+        return tuple(self._flag(arg) for phi, arg in zip(phis, instr.args) if phi in self._sources)
 
-    def _take(self, receivers: tuple[Value, ...], values: Operands) -> Operands:
-        """The flags stand after the values."""
-        flagged = (each for each in receivers if each in self._reached)
-        self._flags.update(zip(flagged, values[len(receivers) :]))
-        return values[: len(receivers)]
+    def _bind_flags(self, phis: tuple[Value, ...], values: Operands) -> Operands:
+        """Takes the phis' flags from the end of the values, and returns the rest."""
+        flagged = (each for each in phis if each in self._sources)
+        self._flags.update(zip(flagged, values[len(phis) :]))
+        return values[: len(phis)]
 
     def instruction(self, instr: Instr, args: Operands) -> Operands:
-        if (variable := _is_about(instr)) and variable in self._offered:
+        variable = _checked_variable(instr)
+        if variable and variable in self._only_shuffled:
             self._flags[variable] = self.builder.compute(Op.AND, self._flag(variable), args[0])
             return ()
-        for old in (
-            instr.args
-            if isinstance(instr, _USES) and not isinstance(instr, Probe) and not variable
-            else ()
-        ):
-            if old in self._reached:
-                source = f"the shuffle at {self._reached[old].place}".replace("{}", "")
-                text = Text(
-                    f"this uses what {source} took from a lane that is inactive or has no value"
-                )
-                self.builder.check(self._flag(old), "uninitialized", text, remedy=_REMEDY)
+        if isinstance(instr, _USES) and not isinstance(instr, Probe) and not variable:
+            for old in instr.args:
+                if old in self._sources:
+                    self._require_defined(old)
         if isinstance(instr, nodes.Exit):
-            args += self._handed(self._results[instr.label], instr)
+            args += self._flags_for(self._results[instr.label], instr)
         elif isinstance(instr, nodes.Repeat):
-            args += self._handed(self._loops[-1].parameters, instr)
+            args += self._flags_for(self._loops[-1].parameters, instr)
         elif isinstance(instr, nodes.Region):
             self._results[instr.label] = instr.results
-            return self._take(instr.results, super().instruction(instr, args))
-        elif instr.results and instr.results[0] in self._reached:
+            return self._bind_flags(instr.results, super().instruction(instr, args))
+        elif instr.results and instr.results[0] in self._sources:
             self._flags[instr.results[0]] = self._result_flag(instr, args)
         return super().instruction(instr, args)
+
+    def _require_defined(self, old: Operand) -> None:
+        source = f"the shuffle at {self._sources[old].place}".replace("{}", "")
+        text = Text(f"this uses what {source} took from a lane that is inactive or has no value")
+        self.builder.check(self._flag(old), "uninitialized", text, remedy=_REMEDY)
 
     def block(self, old: Label, body: Body) -> Operands:
         return self.builder.block(self.relabel(old), self.nested(body))
 
     def loop(self, instr: nodes.Loop, initial: Operands) -> Operands:
         label = self.relabel(instr.label)
-        flags = self._handed(instr.parameters, instr)
+        flags = self._flags_for(instr.parameters, instr)
         parameters = [*self.fresh(instr.parameters), *(Value(BOOL) for _ in flags)]
-        self._take(instr.parameters, tuple(parameters))
+        self._bind_flags(instr.parameters, tuple(parameters))
         self._loops.append(instr)
         body = self.nested(instr.body)
         self._loops.pop()
@@ -134,11 +137,11 @@ class _Flagger(Rewriter):
             return builder.warp(WarpOp.ALL, flags[0])
         elif op is Op.SELECT:
             flags[1:] = [builder.compute(op, args[0], *flags[1:])]
-        whole: Operand = TRUE
+        all_defined: Operand = TRUE
         settled: Operand = FALSE
         for flag, value in zip(flags, args):
-            whole = builder.compute(Op.AND, whole, flag)
-            if op in (Op.AND, Op.OR) and value.type is BOOL:  # one side may settle it
+            all_defined = builder.compute(Op.AND, all_defined, flag)
+            if op in (Op.AND, Op.OR) and value.type is BOOL:  # one defined side may decide it
                 decides = value if op is Op.OR else builder.compute(Op.NOT, value)
                 settled = builder.compute(Op.OR, settled, builder.compute(Op.AND, flag, decides))
-        return builder.compute(Op.OR, whole, settled)
+        return builder.compute(Op.OR, all_defined, settled)

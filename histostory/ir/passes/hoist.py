@@ -1,4 +1,4 @@
-"""Computes before a loop what is the same in all of its iterations."""
+"""Loop-invariant code motion: computes before a loop what is the same in all of its iterations."""
 
 from copy import copy
 from dataclasses import replace
@@ -14,7 +14,7 @@ def hoist(program: Program) -> Program:
     if not any(isinstance(instr, nodes.Loop) for instr in code):
         return program
     addresses = {instr.args[0] for instr in code if isinstance(instr, nodes.Access)}
-    return replace(program, body=_hoisted(program.body, addresses))
+    return replace(program, body=_hoist_loops(program.body, addresses))
 
 
 def _with_bodies(region: nodes.Region, bodies: list[Body]) -> nodes.Region:
@@ -25,25 +25,27 @@ def _with_bodies(region: nodes.Region, bodies: list[Body]) -> nodes.Region:
     return new
 
 
-def _hoisted(body: Body, addresses: set[Operand]) -> Body:
+def _hoist_loops(body: Body, addresses: set[Operand]) -> Body:
     code: Body = []
     for instr in body:
         if isinstance(instr, nodes.Region):
-            bodies = [_hoisted(inner, addresses) for inner in instr.bodies]
+            bodies = [_hoist_loops(inner, addresses) for inner in instr.bodies]
             if isinstance(instr, nodes.Loop):
                 varying = {*instr.parameters, *nodes.definitions(bodies[0])}
-                bodies = [_remaining(bodies[0], varying, addresses, code)]
+                bodies = [_lift_invariants(bodies[0], varying, addresses, code)]
             instr = _with_bodies(instr, bodies)
         code.append(instr)
     return code
 
 
-def _remaining(body: Body, varying: set[Operand], addresses: set[Operand], lifted: Body) -> Body:
-    """The body without its invariant computations, which are appended to `lifted`."""
+def _lift_invariants(
+    body: Body, varying: set[Operand], addresses: set[Operand], lifted: Body
+) -> Body:
+    """Returns the body without its invariant computations, which are appended to `lifted`."""
     code: Body = []
     for instr in body:
         if isinstance(instr, nodes.If | nodes.Block):
-            bodies = [_remaining(inner, varying, addresses, lifted) for inner in instr.bodies]
+            bodies = [_lift_invariants(inner, varying, addresses, lifted) for inner in instr.bodies]
             instr = _with_bodies(instr, bodies)
         elif isinstance(instr, nodes.Compute) and varying.isdisjoint(instr.args):
             if instr.results[0] not in addresses:

@@ -30,7 +30,7 @@ def too_deep(where: Position) -> KernelError:
 
 @contextmanager
 def room_to_recurse(where: Position) -> Iterator[None]:
-    """Whatever walks a program recurses into its regions, deeper than Python allows by default."""
+    """Raises Python's recursion limit, because walks of a program recurse into its regions."""
     before = sys.getrecursionlimit()
     sys.setrecursionlimit(max(before, _FRAMES_PER_LEVEL * MOST_LEVELS))
     try:
@@ -41,28 +41,33 @@ def room_to_recurse(where: Position) -> Iterator[None]:
         sys.setrecursionlimit(before)
 
 
-def _declared_in(function: nodes.Function) -> set[nodes.Operand]:
+def _declared_locals(function: nodes.Function) -> set[nodes.Operand]:
     return {each.args[0] for each in nodes.walk(function.body) if type(each) is nodes.Declare}
 
 
-def _exposed_by(function: nodes.Function) -> list[Allocation]:
-    """The locals whose address may outlive a call: it is returned, stored or passed on."""
+def _escaping_locals(function: nodes.Function) -> list[Allocation]:
+    """Returns the locals whose address may outlive a call: it is returned, stored or passed on."""
+    if not function.locals:
+        return []
+    # This maps each pointer to the locals that it may point into.
     sources: dict[nodes.Operand, set[Allocation]] = {each: {each} for each in function.locals}
-    found: set[Allocation] = set()
-    for instr in nodes.walk(function.body) if sources else ():
+    escaping: set[Allocation] = set()
+    for instr in nodes.walk(function.body):
         given = [sources[each] for each in instr.args if each in sources]
         if isinstance(instr, nodes.Store):
-            found |= sources.get(instr.args[1], set())
-        elif isinstance(instr, nodes.Exit) or (isinstance(instr, nodes.Call) and _stores(instr)):
-            found.update(*given)
+            escaping |= sources.get(instr.args[1], set())
+        elif isinstance(instr, nodes.Exit):
+            escaping.update(*given)
+        elif isinstance(instr, nodes.Call) and _stores_a_parameter(instr):
+            escaping.update(*given)
         if given and isinstance(instr, nodes.Compute | nodes.Call):
             pointers = (each for each in instr.results if each.type is POINTER)
             sources |= dict.fromkeys(pointers, set[Allocation]().union(*given))
-    return [each for each in function.locals if each in found]
+    return [each for each in function.locals if each in escaping]
 
 
-def _stores(call: nodes.Call) -> bool:
-    """Whether its function stores one of the pointers that it is given, as a constructor may."""
+def _stores_a_parameter(call: nodes.Call) -> bool:
+    """Whether the callee stores one of the pointers that it is given, as a constructor may."""
     pointers = {each for each in call.function.parameters if each.type is POINTER}
     body = call.function.body
     return any(isinstance(each, nodes.Store) and each.args[1] in pointers for each in body)
@@ -71,14 +76,14 @@ def _stores(call: nodes.Call) -> bool:
 class _Inliner(Rewriter):
     def __init__(self, program: Program) -> None:
         super().__init__(program)
-        self._lines = [program.where]  # of the calls that are being inlined
-        self._open: list[nodes.Function] = []
-        self._levels = -1  # the kernel's own body is none
-        self._declared_in = cache(_declared_in)
-        self._exposed_by = cache(_exposed_by)
+        self._call_sites = [program.where]
+        self._call_stack: list[nodes.Function] = []
+        self._levels = -1  # the kernel's own body does not count
+        self._declared_locals = cache(_declared_locals)
+        self._escaping_locals = cache(_escaping_locals)
 
     def position(self, instr: Instr) -> Position:
-        return self._lines[-1] if instr.where is AT_THE_CALL else instr.where
+        return self._call_sites[-1] if instr.where is AT_THE_CALL else instr.where
 
     def body(self, body: Body) -> None:
         self._levels += 1
@@ -93,26 +98,28 @@ class _Inliner(Rewriter):
         function = instr.function
         builder = self.builder
         builder.count_instruction()
-        if function in self._open:
-            return self._recursive(instr, args)
+        if function in self._call_stack:
+            return self._evaluate_recursion(instr, args)
         self.bind(function.parameters, args)
         # Each copy has locals of its own, so that an array may be registers in one and stack in
         # another. They are undefined at every call.
         for old in function.locals:
-            self.values[old] = new = Allocation(old.name, old.space, old.holds, old.where)
-            if old not in self._declared_in(function):
+            new = Allocation(old.name, old.space, old.holds, old.where)
+            self.values[old] = new
+            if old not in self._declared_locals(function):
                 builder.emit(nodes.Declare(builder.where, (), (new,)))
-        self._lines.append(builder.where)
-        self._open.append(function)
+        self._call_sites.append(builder.where)
+        self._call_stack.append(function)
         results = self.block(function.label, function.body)
-        self._open.pop()
-        self._lines.pop()
-        for old in self._exposed_by(function) if self.program.is_cpp and self._open else ():
-            builder.emit(nodes.End(builder.where, (), (self.values[old],)))
+        self._call_stack.pop()
+        self._call_sites.pop()
+        if self.program.is_cpp and self._call_stack:
+            for old in self._escaping_locals(function):
+                builder.emit(nodes.End(builder.where, (), (self.values[old],)))
         return results
 
-    def _recursive(self, call: nodes.Call, args: Operands) -> Operands:
-        """A function that is being inlined calls itself. A compiler can do that with constants."""
+    def _evaluate_recursion(self, call: nodes.Call, args: Operands) -> Operands:
+        """Evaluates a recursive call at compile time, as a compiler can, or else refuses it."""
         try:
             return call_constant(call.function, args)
         except NotConstantError:

@@ -11,7 +11,7 @@ from histostory.ir.builder import Builder
 from histostory.ir.nodes import Body, Const, Instr, Label, Operand, Program, Value
 
 Operands: TypeAlias = tuple[Operand, ...]
-# An intrinsic that gives its first argument, which is undefined where its second is false.
+# This intrinsic returns its first argument, which is undefined where its second is false.
 MAYBE_UNDEFINED = "maybe_undefined"
 
 
@@ -19,7 +19,8 @@ class Rewriter:
     def __init__(self, program: Program) -> None:
         self.program = program
         self.builder = Builder(program.where)
-        self.values: dict[Operand, Operand] = {}  # old to new, as are the labels
+        # These map the old program's values and labels to the new one's.
+        self.values: dict[Operand, Operand] = {}
         self.labels: dict[Label, Label] = {}
 
     def run(self) -> Program:
@@ -27,6 +28,7 @@ class Rewriter:
         return replace(self.program, body=self.builder.code)
 
     def operands(self, old: Sequence[Operand]) -> Operands:
+        """Returns the new program's operands for these old ones."""
         values = self.values
         return tuple([each if type(each) is Const else values.get(each, each) for each in old])
 
@@ -41,21 +43,26 @@ class Rewriter:
             if not self.builder.reachable:
                 break
             self.builder.where = self.position(instr)
-            self.bind(instr.results, self.instruction(instr, self.operands(instr.args)))
+            results = self.instruction(instr, self.operands(instr.args))
+            self.bind(instr.results, results)
 
     def position(self, instr: Instr) -> Position:
         return instr.where
 
     def instruction(self, instr: Instr, args: Operands) -> Operands:
-        """Emit it with its new operands, and return its new results."""
+        """Emits the instruction with its new operands, and returns its new results."""
         builder = self.builder
         if isinstance(instr, nodes.Compute):
             kind = instr.results[0].type
             return (builder.compute(instr.op, *args, result=kind, detail=instr.detail),)
+        if isinstance(instr, nodes.Load):
+            if entry := builder.table_entry(args[0], instr.type):
+                return (entry,)
         if isinstance(instr, nodes.Exit):
             self.exit(self.labels[instr.label], args)
         elif isinstance(instr, nodes.If):
-            if isinstance(test := args[0], Const):
+            test = args[0]
+            if isinstance(test, Const):
                 return self.block(instr.label, instr.body if test.value else instr.orelse)
             return self.branch(instr, test)
         elif isinstance(instr, nodes.Block):
@@ -68,8 +75,6 @@ class Rewriter:
             self.repeat(args)
         elif isinstance(instr, nodes.Check):
             builder.check(args[0], instr.kind, instr.text, *args[1:], remedy=instr.remedy)
-        elif isinstance(instr, nodes.Load) and (entry := builder.table_entry(args[0], instr.type)):
-            return (entry,)
         elif getattr(instr, "name", "") == MAYBE_UNDEFINED and args[1] == nodes.TRUE:
             return args[:1]
         else:
@@ -101,8 +106,9 @@ class Rewriter:
         return code
 
     def block(self, old: Label, body: Body) -> Operands:
-        if not any(each is not body[-1] for each in old.exits) and body[-1] in old.exits:
-            self.body(body[:-1])  # in line, so that what it computes stays available
+        if old.exits and all(each is body[-1] for each in old.exits):
+            # Nothing leaves early. The body goes in line, so what it computes stays available.
+            self.body(body[:-1])
             return self.operands(body[-1].args)
         label = self.relabel(old)
         return self.builder.block(label, self.nested(body))
@@ -122,6 +128,7 @@ class Rewriter:
         self.builder.threads(label, sizes, self.nested(instr.body), instr.bound, instr.name)
 
     def fresh(self, old: Sequence[Value]) -> list[Value]:
+        """Makes a new value for each old one, and binds them."""
         new = [Value(each.type) for each in old]
         self.bind(old, new)
         return new
