@@ -17,12 +17,12 @@ from histostory.ir.types import (
 )
 from histostory.wording import AS_WRITTEN
 
-_WHOLE = INT32, UINT32, INT64, UINT64
-_WORDS = *_WHOLE, FLOAT32, HALF2, BFLOAT16X2
+_INTEGERS = INT32, UINT32, INT64, UINT64
+_WORDS = *_INTEGERS, FLOAT32, HALF2, BFLOAT16X2
 _HALVES = FLOAT16, BFLOAT16
 
 
-def _merges(atomic: nodes.Atomic) -> bool:
+def _merges_lanes(atomic: nodes.Atomic) -> bool:
     is_cheap = atomic.op in (AtomicOp.ADD, AtomicOp.MIN, AtomicOp.MAX)
     return is_cheap and atomic.type.size <= 4 and not atomic.results
 
@@ -62,11 +62,11 @@ ASCEND_950 = Architecture(
     atomics={
         **dict.fromkeys((AtomicOp.ADD, AtomicOp.SUB, AtomicOp.MIN, AtomicOp.MAX), _WORDS + _HALVES),
         **dict.fromkeys((AtomicOp.EXCH, AtomicOp.CAS), _WORDS),
-        **dict.fromkeys((AtomicOp.AND, AtomicOp.OR, AtomicOp.XOR), _WHOLE),
+        **dict.fromkeys((AtomicOp.AND, AtomicOp.OR, AtomicOp.XOR), _INTEGERS),
         **dict.fromkeys((AtomicOp.INC, AtomicOp.DEC), (UINT32, UINT64)),
     },
     widest_ub_atomic=4,
     atomics_without_result=_HALVES,
-    merges=_merges,
+    merges=_merges_lanes,
     cost=cost,
 )

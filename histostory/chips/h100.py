@@ -55,7 +55,7 @@ H100 = Architecture(
     waits_for_stores=False,
     keeps_stores=False,
     widest_access=16,
-    # Where it lacks one of Ascend's, a few shuffles or a CAS loop do the same.
+    # Where the H100 lacks one of Ascend's instructions, a few shuffles or a CAS loop do the same.
     reductions=(*ASCEND_950.reductions, INT64, UINT64),
     atomics={**ASCEND_950.atomics, AtomicOp.CAS: (*ASCEND_950.atomics[AtomicOp.CAS], UINT16)},
     widest_ub_atomic=8,

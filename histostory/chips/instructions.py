@@ -10,10 +10,10 @@ from histostory.ir.maths import ROUNDINGS
 from histostory.ir.opcodes import REDUCTIONS, SHUFFLES, Op
 from histostory.ir.types import BOOL, Scalar
 
-# Its registers are set so that the tutorial's case 3 gets its published count.
+# The scratch registers are set so that the tutorial's case 3 gets its published register count.
 _DIVISION = Cost(0, special=1, scratch=10)
 _INTEGER_DIVISION = Cost(14, special=1, scratch=2)
-# And these so that the sample sincos_compute gets its own.
+# The scratch registers are set so that the sample sincos_compute gets its published count.
 _SINE = Cost(13, branches=1, scratch=34, slow_above=71476.0625)
 _LOG = Cost(3, special=1, branches=1, scratch=1)
 _ROUTINES = {
@@ -46,21 +46,26 @@ def cost(instr: nodes.Compute | nodes.Warp) -> Cost:
     if isinstance(instr, nodes.Compute) and op is Op.MATH:
         return _ROUTINES.get(str(instr.detail), _ANY_OTHER)
     if all(isinstance(kind, Scalar) and not kind.is_float for kind in (source, result)):
-        return _of_integers(instr)
+        return _integer_cost(instr)
     if op in (Op.MIN, Op.MAX):
         return Cost(3)  # each operand is first tested for NaN
-    return _DIVISION if op is Op.DIV else _ROUTINES["fmod"] if op is Op.REM else PLAIN
+    if op is Op.DIV:
+        return _DIVISION
+    return _ROUTINES["fmod"] if op is Op.REM else PLAIN
 
 
-def _of_integers(instr: nodes.Compute | nodes.Warp) -> Cost:
+def _integer_cost(instr: nodes.Compute | nodes.Warp) -> Cost:
     op = instr.op
     words = max(1, instr.args[0].type.size // 4)
     if op is Op.CONVERT and instr.results[0].type is not BOOL:
         return FREE  # part of the load, or of the next instruction
     if op in (Op.DIV, Op.REM):
-        if isinstance(divisor := instr.args[1], nodes.Const):
-            # A shift, or a multiplication by the reciprocal.
+        divisor = instr.args[1]
+        if isinstance(divisor, nodes.Const):
+            # A power of two takes a shift, and any other a multiplication by the reciprocal.
             return Cost(words if int(divisor.value).bit_count() == 1 else 3 * words**2)
         plain = _INTEGER_DIVISION.plain * words**2
         return _INTEGER_DIVISION._replace(plain=plain, is_guess=words > 1)
-    return PLAIN if op is Op.OFFSET else Cost(words**2 if op in (Op.MUL, Op.MULHI) else words)
+    if op is Op.OFFSET:
+        return PLAIN
+    return Cost(words**2 if op in (Op.MUL, Op.MULHI) else words)

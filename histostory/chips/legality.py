@@ -22,22 +22,23 @@ def require_legal(graph: Dependence, architecture: Architecture) -> None:
             _require_atomic(instr, architecture)
         if isinstance(instr, nodes.Access | nodes.Invalidate):
             # A pointer that may be in several spaces is judged when the kernel runs.
-            if len(spaces := graph.spaces(instr.args[0])) == 1:
+            spaces = graph.spaces(instr.args[0])
+            if len(spaces) == 1:
                 require_space(instr, spaces.pop(), architecture)
 
 
 def doubts(graph: Dependence, architecture: Architecture) -> Iterator[KernelWarning]:
-    """What runs here, though the chip lacks it or may do otherwise."""
+    """Yields warnings about code that runs here, but that the chip lacks or may run differently."""
     for instr in graph.instructions:
         if isinstance(instr, nodes.Warp) and instr.op in REDUCTIONS:
-            if (kind := instr.args[0].type) not in architecture.reductions:
+            kind = instr.args[0].type
+            if kind not in architecture.reductions:
                 allowed = ", ".join(map(str, architecture.reductions))
                 message = f"the chip's {instr.op} takes {allowed}, and not {kind}; use shuffles"
                 yield KernelWarning("compile", message, instr.where)
         if isinstance(instr, nodes.Atomic) and instr.in_block:
-            if Space.GM in graph.spaces(instr.args[0]) or any(
-                map(uses_clusters, graph.instructions)
-            ):
+            may_be_in_gm = Space.GM in graph.spaces(instr.args[0])
+            if may_be_in_gm or any(map(uses_clusters, graph.instructions)):
                 message = "this is atomic only within a block, and it is not checked that no other "
                 yield KernelWarning("race", f"{message}block uses the element", instr.where)
 
@@ -54,6 +55,7 @@ def _require_atomic(instr: nodes.Atomic, architecture: Architecture) -> None:
 
 
 def require_space(instr: nodes.Instr, space: Space, architecture: Architecture) -> None:
+    """Refuses an atomic or a cache hint that the chip does not have in this space."""
     if space is Space.GM:
         return
     if isinstance(instr, nodes.Atomic) and space is Space.LOCAL:

@@ -48,7 +48,7 @@ def h100_occupancy(threads: int, registers: int, shared_bytes: int) -> Occupancy
     if registers:
         per_warp = round_up(registers * WARP, _REGISTER_STEP)
         limits["registers"] = _PARTITIONS * (_PARTITION_REGISTERS // per_warp) // warps
-    limits["shared_memory"] = SHARED_PER_SM // round_up(
-        shared_bytes + SHARED_RESERVED, _SHARED_STEP
-    )
-    return Occupancy(warps, limits | {"blocks": _MOST_BLOCKS})
+    per_block = round_up(shared_bytes + SHARED_RESERVED, _SHARED_STEP)
+    limits["shared_memory"] = SHARED_PER_SM // per_block
+    limits["blocks"] = _MOST_BLOCKS
+    return Occupancy(warps, limits)
