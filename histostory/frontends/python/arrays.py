@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from histostory.frontends.python.values import IN_RANGE, ArrayView
@@ -18,20 +19,23 @@ class LValue:
 
     pointer: Operand
     type: Type
-    array: ArrayView | None = None  # that it is in, with the indices that are still to be checked
-    indices: Sequence[Operand] = ()
+    array: ArrayView | None = None  # the array that it is in, if any
+    indices: Sequence[Operand] = ()  # they are checked only when the memory is accessed
 
 
 def extent(size: int) -> Const:
     return Const.of(INT64, size)
 
 
-def whole(pointer: Operand, kind: Type, name: str = "") -> ArrayView:
+def array_view(pointer: Operand, kind: Type, name: str = "") -> ArrayView:
+    """Returns a view of the whole array of this type at the pointer."""
     shape, element = dimensions(kind)
     return ArrayView(element, pointer, tuple(map(extent, shape)), name=name)
 
 
 class Arrays:
+    """Emits the address arithmetic and the bounds checks for arrays."""
+
     def __init__(self, builder: Builder) -> None:
         self._builder = builder
 
@@ -51,38 +55,37 @@ class Arrays:
         return LValue(self._pointer(array, indices), array.element, array, indices)
 
     def field(self, place: LValue, field: Field) -> LValue:
-        return replace(
-            place, pointer=self._builder.offset(place.pointer, field.offset), type=field.type
-        )
+        pointer = self._builder.offset(place.pointer, field.offset)
+        return replace(place, pointer=pointer, type=field.type)
 
-    def part(self, array: ArrayView, indices: Sequence[Operand]) -> ArrayView:
-        """The sub-array at fewer indices than it has dimensions."""
-        stray = array.stray
+    def subarray(self, array: ArrayView, indices: Sequence[Operand]) -> ArrayView:
+        """Returns the view at fewer indices than the array has dimensions."""
+        check = array.deferred_check
         for index, size in zip(indices, array.shape):
-            stray = self._first_stray(stray, (self._builder.convert(index, INT64), size))
+            check = self._first_out_of_range(check, (self._builder.convert(index, INT64), size))
         pointer = self._pointer(array, indices)
-        return replace(array, pointer=pointer, shape=array.shape[len(indices) :], stray=stray)
+        shape = array.shape[len(indices) :]
+        return replace(array, pointer=pointer, shape=shape, deferred_check=check)
 
-    def rest(self, array: ArrayView, start: Operand) -> ArrayView:
-        """`array[start:]`, which may be empty."""
+    def slice_from(self, array: ArrayView, start: Operand) -> ArrayView:
+        """Returns `array[start:]`, which may be empty."""
         builder = self._builder
-        (length, *inner) = array.shape
+        length, *inner = array.shape
         count = builder.convert(start, INT64)
         fits = self._is_below(count, builder.compute(Op.ADD, length, extent(1)))
-        stray = self._first_stray(array.stray, self._select(fits, IN_RANGE, (count, length)))
+        start_check = self._select(fits, IN_RANGE, (count, length))
+        check = self._first_out_of_range(array.deferred_check, start_check)
         left = builder.compute(Op.MAX, builder.compute(Op.SUB, length, count), extent(0))
-        return replace(
-            array, pointer=self._pointer(array, [start]), shape=(left, *inner), stray=stray
-        )
+        pointer = self._pointer(array, [start])
+        return replace(array, pointer=pointer, shape=(left, *inner), deferred_check=check)
 
-    def reinterpreted(self, array: ArrayView, element: Type) -> ArrayView:
+    def reinterpret(self, array: ArrayView, element: Type) -> ArrayView:
         builder = self._builder
         if element.alignment > array.element.alignment:
             builder.aligned(array.pointer, element)
         size = builder.compute(Op.MUL, array.shape[0], extent(array.element.size))
-        return replace(
-            array, element=element, shape=(builder.compute(Op.DIV, size, extent(element.size)),)
-        )
+        length = builder.compute(Op.DIV, size, extent(element.size))
+        return replace(array, element=element, shape=(length,))
 
     def _is_below(self, index: Operand, size: Operand) -> Operand:
         """Seen as unsigned, a negative index is too large, so one comparison does."""
@@ -95,28 +98,24 @@ class Arrays:
         index, size = (self._builder.compute(Op.SELECT, test, *pair) for pair in zip(yes, no))
         return index, size
 
-    def _first_stray(
+    def _first_out_of_range(
         self, earlier: tuple[Operand, Operand], later: tuple[Operand, Operand]
     ) -> tuple[Operand, Operand]:
         return self._select(self._is_below(*earlier), later, earlier)
 
-    def checked(self, place: LValue, verb: str) -> Operand:
-        """The place's pointer, once its indices are known to be in range."""
+    def checked_pointer(self, place: LValue, verb: str) -> Operand:
+        """Emits the checks of the place's indices, and returns its pointer."""
         if array := place.array:
             builder = self._builder
-            start = array.pointer
-            name = array.name
-            where = builder.where
-            element = array.element
-            builder.bounds(
-                nodes.Bounds(where, (), (start, *array.stray), element, verb, True, name)
+            check = partial(
+                nodes.Bounds, builder.where, (), element=array.element, verb=verb, name=array.name
             )
-            args = start, *place.indices, *array.shape
-            builder.bounds(nodes.Bounds(where, (), args, element, verb, name=name))
+            builder.bounds(check((array.pointer, *array.deferred_check), of_part=True))
+            builder.bounds(check((array.pointer, *place.indices, *array.shape)))
         return place.pointer
 
     def read(self, place: LValue, name: str = "", **options: Any) -> Operand | ArrayView:
-        """A record's array is not loaded: it stands for its elements, as in C."""
+        """Loads the place. An array inside a record is not loaded: as in C, it decays to a view."""
         if isinstance(place.type, ArrayOf):
-            return whole(self.checked(place, "use"), place.type, name)
-        return self._builder.load(self.checked(place, "read"), place.type, **options)
+            return array_view(self.checked_pointer(place, "use"), place.type, name)
+        return self._builder.load(self.checked_pointer(place, "read"), place.type, **options)

@@ -1,4 +1,4 @@
-"""What lowering needs at hand: for the whole kernel, and for one function at one call."""
+"""The state that all the functions of one kernel share while they are lowered."""
 
 from collections.abc import Callable, Hashable
 from functools import partial
@@ -18,7 +18,7 @@ from histostory.ir.types import INT32, INT64, UINT32, UINT64
 
 
 class NullAccess(Exception):
-    """The code at hand goes through None. What follows it in its branch cannot be reached."""
+    """Raised for an access through None. The rest of the branch is then unreachable."""
 
     def __init__(self, builder: Builder, name: str) -> None:
         text = nodes.Text(f"`{name}` is None, a null pointer")
@@ -35,25 +35,26 @@ class Context:
         self.builder = Builder(kernel.where)
         self.rules = TypeRules(self.builder)
         self.arrays = Arrays(self.builder)
-        self.call = partial(call, self)  # a device function, with its arguments by name
+        self.call = partial(call, self)  # lowers a call, given its arguments by name
         self.stops: Stops | None = None
         self.callers: list[DeviceFunction] = []
         self.reads = Reads()
-        self.shared: dict[Hashable, Allocation] = {}  # UB arrays by their call, tables by content
+        # UB arrays are shared by the call that declares them, and constant tables by content.
+        self.shared: dict[Hashable, Allocation] = {}
         self._specials: dict[str, Special] = {}
 
     def special(self, name: str) -> Special:
         return self._specials.setdefault(name, Special(INT32, name))
 
     def outer_name(self, function: DeviceFunction, name: str) -> object:
-        """An enclosing, global or built-in name's value, or ABSENT."""
+        """Returns the value of an enclosing, global or built-in name, or ABSENT."""
         return self.reads.read(partial(function.lookup, name))
 
     def attribute(self, owner: object, name: str) -> object:
         return self.reads.read(partial(getattr, owner, name, ABSENT))
 
     def from_host(self, thing: object, name: str) -> Expr:
-        """A Python object as a compile-time constant."""
+        """Turns a Python object into a compile-time constant."""
         if isinstance(thing, tuple):
             return tuple(self.from_host(item, name) for item in thing)
         if isinstance(thing, np.ndarray | list):
@@ -61,6 +62,8 @@ class Context:
             self.rules.fail(summary, "pass it to the kernel as a NumPy array")
         if not isinstance(thing, int | float | np.generic):
             return CompileTimeValue(thing)
-        if (number := typed_number(thing, (INT32, UINT32, INT64, UINT64))) is None:
+        typed = typed_number(thing, (INT32, UINT32, INT64, UINT64))
+        if typed is None:
             self.rules.fail(f"`{name[:40]}` fits none of the device's types")
-        return Const(number[0], number[1].tobytes())
+        kind, number = typed
+        return Const(kind, number.tobytes())

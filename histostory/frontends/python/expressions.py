@@ -3,11 +3,11 @@
 import ast
 import math
 from collections.abc import Callable, Hashable
-from functools import partial
+from functools import partial, reduce
 from typing import NoReturn
 
 from histostory.errors import suggestion
-from histostory.frontends.python.arrays import LValue, whole
+from histostory.frontends.python.arrays import LValue, array_view
 from histostory.frontends.python.calls import NEWER_MATHS, CallLowering, MathsName
 from histostory.frontends.python.context import Context, NullAccess
 from histostory.frontends.python.host import ABSENT, type_named
@@ -20,19 +20,18 @@ from histostory.frontends.python.values import (
     Expr,
     describe,
     is_none,
-    mapped,
+    map_operands,
     operands,
 )
-from histostory.ir import nodes
 from histostory.ir.nodes import FALSE, TRUE, Allocation, Body, Const, Label, Operand, Value
 from histostory.ir.opcodes import Space
-from histostory.ir.types import BOOL, INT32, ArrayOf, Record, Type
+from histostory.ir.types import BOOL, INT32, ArrayOf, Record
 
 _FROM_CUDA = "threadIdx", "blockIdx", "blockDim", "gridDim", "syncthreads"
 
 
 class Expressions:
-    """Those of one function at one call."""
+    """Lowers the expressions of one function, for one call of it."""
 
     def __init__(self, context: Context, function: DeviceFunction, scope: Scope) -> None:
         self.context = context
@@ -41,64 +40,59 @@ class Expressions:
         self.builder = context.builder
         self.rules = context.rules
         self.arrays = context.arrays
-        self.calls = CallLowering(context, self)
-        self.locals: dict[Hashable, Allocation] = {}  # that are no variable's home
+        self.calls = CallLowering(context, scope, self.lower, self.place)
 
     def fail(self, summary: str, remedy: str = "") -> NoReturn:
         self.rules.fail(summary, remedy)
 
     def locate(self, node: ast.expr) -> Expr | LValue:
-        """Like `lower`, but what is in memory is not loaded yet."""
+        """Lowers an expression as `lower` does, but leaves memory unloaded, as an LValue."""
         outer = self.builder.where
         self.builder.where = self.function.position(node.lineno)
         method = getattr(self, f"_{type(node).__name__.lower()}", None)
         if method is None:
             self.fail(*unsupported(node))
-        found: Expr | LValue = method(node)
+        located: Expr | LValue = method(node)
         self.builder.where = outer
-        return found
+        return located
 
     def lower(self, node: ast.expr) -> Expr:
-        return self.loaded(self.locate(node), node)
+        return self.load(self.locate(node), node)
 
-    def loaded(self, found: Expr | LValue, node: ast.expr) -> Expr:
-        if not isinstance(found, LValue):
-            return found
+    def load(self, located: Expr | LValue, node: ast.expr) -> Expr:
+        if not isinstance(located, LValue):
+            return located
         outer = self.builder.where
         self.builder.where = self.function.position(node.lineno)
-        value = self.arrays.read(
-            found, ast.unparse(node) if isinstance(found.type, ArrayOf) else ""
-        )
+        name = ast.unparse(node) if isinstance(located.type, ArrayOf) else ""
+        value = self.arrays.read(located, name)
         self.builder.where = outer
         return value
 
     def place(self, node: ast.expr, user: str) -> LValue:
-        """An element or a field that is to be written, or to be read in a special way."""
-        if isinstance(found := self.locate(node), LValue):
-            return found
-        if isinstance(found, ArrayView) and isinstance(node, ast.Subscript):
-            array, indices = self._indexed(node)
+        """Returns the element or the field that an assignment or an intrinsic accesses."""
+        located = self.locate(node)
+        if isinstance(located, LValue):
+            return located
+        if isinstance(located, ArrayView) and isinstance(node, ast.Subscript):
+            array, indices = self._split_subscript(node)
             if isinstance(array, ArrayView) and indices:
                 self.fail(f"{user} needs {len(array.shape)} indices for {describe(array)}")
         self.fail(f"{user} needs one element of an array, such as a[i], not `{ast.unparse(node)}`")
 
-    def local(self, site: Hashable, name: str, kind: Type) -> Allocation:
-        """The same array of the thread's own each time that this site runs, undefined again."""
-        local = self.locals.setdefault((site, kind), self.scope.new_home(name, kind))
-        self.builder.emit(nodes.Declare(self.builder.where, (), (local,)))
-        return local
-
     def condition(self, node: ast.expr) -> Operand:
         return self.rules.cast(self.lower(node), BOOL)
 
-    def is_template(self, test: ast.expr) -> bool:
-        """Whether only types and outside constants decide it, so that the other arm is dropped."""
-        names = {node.id for node in ast.walk(test) if isinstance(node, ast.Name)}
-        return _asks_for_none(test) or all(
-            isinstance(self.scope.homes.get(name), CompileTimeValue)
-            for name in names
-            if name in self.scope
-        )
+    def is_compile_time_test(self, test: ast.expr) -> bool:
+        """Whether only types, None and host constants decide the test, so one arm is dropped."""
+        if _is_none_test(test):
+            return True
+        homes = (self.scope.homes.get(name) for name in self._variables_in(test))
+        return all(isinstance(home, CompileTimeValue) for home in homes)
+
+    def _variables_in(self, node: ast.expr) -> set[str]:
+        names = {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
+        return names & self.scope.names
 
     # Names and their parts
 
@@ -108,7 +102,8 @@ class Expressions:
     def _name(self, node: ast.Name) -> Expr | LValue:
         if node.id in self.scope:
             return self.scope.read(node.id)
-        if (thing := self.context.outer_name(self.function, node.id)) is ABSENT:
+        thing = self.context.outer_name(self.function, node.id)
+        if thing is ABSENT:
             known = [*sorted(self.scope.names), *self.function.outer_names()]
             hint = suggestion(node.id, [f"asc.{node.id}"] if node.id in _FROM_CUDA else known)
             self.fail(f"unknown name `{node.id}`{hint}")
@@ -118,45 +113,48 @@ class Expressions:
         return tuple(self.lower(item) for item in node.elts)
 
     def _attribute(self, node: ast.Attribute) -> Expr | LValue:
-        return self.member(self.locate(node.value), node)
+        return self._member(self.locate(node.value), node)
 
-    def member(self, owner: Expr | LValue, node: ast.Attribute) -> Expr | LValue:
+    def _member(self, owner: Expr | LValue, node: ast.Attribute) -> Expr | LValue:
         name = node.attr
         names = list[str]()
-        if isinstance(owner, LValue | Value | Const) and isinstance(record := owner.type, Record):
+        if isinstance(owner, LValue) and not isinstance(owner.type, Record):
+            owner = self.load(owner, node.value)
+        if isinstance(owner, LValue | Value | Const) and isinstance(owner.type, Record):
+            record = owner.type
             if field := record.field(name):
                 if isinstance(owner, LValue) or isinstance(field.type, ArrayOf):
-                    return self.arrays.field(self._in_memory(owner, node), field)
+                    return self.arrays.field(self._spill(owner, node), field)
                 return self.builder.extract(owner, field.offset, field.type)
             if name == "itemsize":
                 return Const.of(INT32, record.size)
             names = [field.name for field in record.fields]
-        elif isinstance(owner := self.loaded(owner, node.value), ArrayView):
+        elif isinstance(owner, ArrayView):
             if name == "shape":
                 return tuple(self.builder.convert(size, INT32) for size in owner.shape)
             hint = "an array has len(a), a.shape[k] and a.view(type)"
             self.fail(f"`{ast.unparse(node)}` is not supported in a kernel", hint)
-        elif is_none(owner) and name in ("shape", "view"):
-            raise NullAccess(self.builder, ast.unparse(node.value))
         elif isinstance(owner, CompileTimeValue):
-            if (found := self._of_static(owner.thing, node)) is not None:
-                return found
+            if is_none(owner) and name in ("shape", "view"):
+                raise NullAccess(self.builder, ast.unparse(node.value))
+            value = self._host_attribute(owner.thing, node)
+            if value is not None:
+                return value
             names = ["x", "y", "z"] if isinstance(owner.thing, Dim3) else _exports(owner.thing)
         if name == "syncwarp":
             remedy = "an Ascend warp runs in lock-step; for the H100 there is hopper.syncwarp()"
             self.fail("`asc` has no `syncwarp`", remedy)
         if name == "cast":
-            self.fail(
-                "there is no `cast`",
-                "call the type, as in asc.float16(v); asc.bitcast keeps the bits",
-            )
+            remedy = "call the type, as in asc.float16(v); asc.bitcast keeps the bits"
+            self.fail("there is no `cast`", remedy)
         self.fail(f"`{ast.unparse(node.value)}` has no `{name}`{suggestion(name, names)}")
 
-    def _of_static(self, owner: object, node: ast.Attribute) -> Expr | None:
+    def _host_attribute(self, owner: object, node: ast.Attribute) -> Expr | None:
         name = node.attr
         if isinstance(owner, Dim3):
             return self.context.special(f"{owner.name}.{name}") if name in ("x", "y", "z") else None
-        if name == "itemsize" and (kind := type_named(owner)) is not None:
+        kind = type_named(owner) if name == "itemsize" else None
+        if kind is not None:
             return Const.of(INT32, kind.size)
         if owner is math and name in NEWER_MATHS:
             return CompileTimeValue(MathsName(name))
@@ -165,36 +163,38 @@ class Expressions:
         thing = self.context.attribute(owner, name)
         return None if thing is ABSENT else self.context.from_host(thing, ast.unparse(node))
 
-    def _in_memory(self, record: LValue | Operand, site: ast.AST) -> LValue:
+    def _spill(self, record: LValue | Operand, site: ast.AST) -> LValue:
+        """Puts a record into memory unless it is there, so that its arrays can be indexed."""
         if isinstance(record, LValue):
             return record
-        self.builder.store(copy := self.local(site, "a record", record.type), record)
+        copy = self.scope.local_for(site, "a record", record.type)
+        self.builder.store(copy, record)
         return LValue(copy, record.type)
 
-    def items(self, value: Expr, site: ast.AST) -> tuple[Expr, ...] | None:
-        """What a tuple or a record can be unpacked into."""
+    def unpack(self, value: Expr, site: ast.AST) -> tuple[Expr, ...] | None:
+        """Returns the items of a tuple or the fields of a record, and None for anything else."""
         if not isinstance(value, Value | Const) or not isinstance(value.type, Record):
             return value if isinstance(value, tuple) else None
         fields = value.type.fields
         if not any(isinstance(field.type, ArrayOf) for field in fields):
             return tuple(self.builder.extract(value, f.offset, f.type) for f in fields)
-        place = self._in_memory(value, site)
+        place = self._spill(value, site)
         return tuple(self.arrays.read(self.arrays.field(place, f), f.name) for f in fields)
 
     def _subscript(self, node: ast.Subscript) -> Expr | LValue:
-        owner, indices = self._indexed(node)
+        owner, indices = self._split_subscript(node)
         if not indices:
             return owner
         assert isinstance(owner, ArrayView)
         if len(indices) == len(owner.shape):
             return self.arrays.element(owner, indices)
-        return self.arrays.part(owner, indices)
+        return self.arrays.subarray(owner, indices)
 
-    def _indexed(self, node: ast.expr) -> tuple[Expr, list[Operand]]:
-        """A value and the indices yet to be applied to it: `a[i][j]` gives `a` and both."""
+    def _split_subscript(self, node: ast.expr) -> tuple[Expr, list[Operand]]:
+        """Returns a value and the indices yet to be applied to it: `a[i][j]` gives `a`, [i, j]."""
         if not isinstance(node, ast.Subscript):
             return self.lower(node), []
-        owner, indices = self._indexed(node.value)
+        owner, indices = self._split_subscript(node.value)
         if isinstance(owner, tuple):
             return self._item(owner, node), []
         if is_none(owner):
@@ -212,12 +212,11 @@ class Expressions:
             elif part.upper or part.step or part is not parts[-1]:
                 self.fail("a slice may only have a start, in the last place", "write a[k:]")
             else:
-                owner = self.arrays.part(owner, indices)
+                owner = self.arrays.subarray(owner, indices)
                 indices = []
                 if part.lower:
-                    owner = self.arrays.rest(
-                        owner, self.rules.integer(self.lower(part.lower), "an index")
-                    )
+                    start = self.rules.integer(self.lower(part.lower), "an index")
+                    owner = self.arrays.slice_from(owner, start)
         return owner, indices
 
     def _item(self, items: tuple[Expr, ...], node: ast.Subscript) -> Expr:
@@ -227,34 +226,39 @@ class Expressions:
             self.fail(f"{describe(items)} takes an index below {len(items)}")
         if isinstance(index, Const):
             return items[int(index.value)]
-        # As in C, an array for each operand of an item. Unrolling may yet turn them to registers.
-        form = items[0]
-        for item in items[1:]:
-            form = self.rules.either(form, item)
-        columns = enumerate(zip(*(self.rules.converted_to(form, item) for item in items)))
-
-        def chosen(_: Operand) -> Operand:
-            number, column = next(columns)
+        # A run-time index needs memory, so each operand of the items' form gets an array. Unrolling
+        # may yet turn those into registers.
+        form = reduce(self.rules.unify, items)
+        rows = [self.rules.convert_to_form(form, item) for item in items]
+        chosen = []
+        for number, column in enumerate(zip(*rows)):
             element = self.arrays.element(self._table(column, (node, number), name), [index])
-            return self.builder.load(self.arrays.checked(element, "read"), element.type)
-
-        return mapped(form, chosen)
+            pointer = self.arrays.checked_pointer(element, "read")
+            chosen.append(self.builder.load(pointer, element.type))
+        return _with_operands(form, chosen)
 
     def _table(self, column: tuple[Operand, ...], site: Hashable, name: str) -> ArrayView:
+        """Makes an array of these operands: in GM if they are all constant, and else a local."""
         builder = self.builder
         kind = ArrayOf(column[0].type, len(column))
-        if len(constants := [each.data for each in column if isinstance(each, Const)]) == len(
-            column
-        ):
-            table = Allocation(name, Space.GM, kind, builder.where, b"".join(constants), True)
-            return whole(self.context.shared.setdefault((kind, table.data), table), kind, name)
-        local = self.local(site, name, kind)
+        constants = [each.data for each in column if isinstance(each, Const)]
+        if len(constants) == len(column):
+            data = b"".join(constants)
+            table = Allocation(name, Space.GM, kind, builder.where, data, is_constant=True)
+            return array_view(self.context.shared.setdefault((kind, data), table), kind, name)
+        local = self.scope.local_for(site, name, kind)
         for number, operand in enumerate(column):
             builder.store(builder.offset(local, number * kind.element.size), operand)
-        return whole(local, kind, name)
+        return array_view(local, kind, name)
 
     def _call(self, node: ast.Call) -> Expr:
-        return self.calls.lower(node)
+        if not isinstance(node.func, ast.Attribute):
+            return self.calls.lower(self.lower(node.func), node)
+        owner = self.lower(node.func.value)
+        if node.func.attr == "view" and not isinstance(owner, CompileTimeValue):
+            return self.calls.view(owner, node)
+        callee = self.load(self._member(owner, node.func), node.func)
+        return self.calls.lower(callee, node)
 
     # Operators
 
@@ -304,14 +308,13 @@ class Expressions:
 
     def _ifexp(self, node: ast.IfExp) -> Expr:
         test = self.condition(node.test)
-        names = [inner.id for inner in ast.walk(node.test) if isinstance(inner, ast.Name)]
-        if isinstance(test, Const) and self.is_template(node.test):
-            if any(name in self.scope for name in names):  # a type or None decides, not a number
+        if isinstance(test, Const) and self.is_compile_time_test(node.test):
+            if self._variables_in(node.test):  # a type or None decides, not a number
                 return self.lower(node.body if test.value else node.orelse)
         return self._choice(test, partial(self.lower, node.body), partial(self.lower, node.orelse))
 
     def _choice(self, test: Operand, *arms: Callable[[], Expr]) -> Expr:
-        """One of two values, in their common type. A thread computes only the one that it takes."""
+        """Chooses one of two values, in their common type. A thread computes only its own arm."""
         builder = self.builder
         label = Label()
         (first, yes), (second, no) = map(self._arm, arms)
@@ -323,18 +326,18 @@ class Expressions:
             builder.code += code
             if isinstance(chosen, CompileTimeValue):
                 return chosen
-            form = self.rules.either(values[0], values[-1])
-            return _filled(form, self.rules.converted_to(form, chosen))
-        form = self.rules.either(values[0], values[-1])
+            form = self.rules.unify(values[0], values[-1])
+            return _with_operands(form, self.rules.convert_to_form(form, chosen))
+        form = self.rules.unify(values[0], values[-1])
         for code, value in (first, yes), (second, no):
             with builder.nested() as end:
                 if isinstance(value, NullAccess):
                     builder.emit(value.fault)
                     builder.exit(label, [Const.garbage(each.type) for each in operands(form)])
                 else:
-                    builder.exit(label, self.rules.converted_to(form, value))
+                    builder.exit(label, self.rules.convert_to_form(form, value))
             code += end
-        return _filled(form, list(builder.branch(label, test, first, second)))
+        return _with_operands(form, list(builder.branch(label, test, first, second)))
 
     def _arm(self, lower: Callable[[], Expr]) -> tuple[Body, Expr | NullAccess]:
         with self.builder.nested() as code:
@@ -348,13 +351,13 @@ def _exports(owner: object) -> list[str]:
     return list(getattr(owner, "__all__", dir(owner)))
 
 
-def _filled(form: Expr, given: list[Operand]) -> Expr:
-    """The form with these operands. Where no code can be reached there are none."""
+def _with_operands(form: Expr, given: list[Operand]) -> Expr:
+    """Returns the form with these operands. In unreachable code there are none, and it stays."""
     remaining = iter(given)
-    return mapped(form, lambda wanted: next(remaining, wanted))
+    return map_operands(form, lambda wanted: next(remaining, wanted))
 
 
-def _asks_for_none(test: ast.expr) -> bool:
-    return isinstance(test, ast.Compare) and ast.unparse(test).endswith(
-        (" is None", " is not None")
-    )
+def _is_none_test(test: ast.expr) -> bool:
+    if not isinstance(test, ast.Compare):
+        return False
+    return ast.unparse(test).endswith((" is None", " is not None"))

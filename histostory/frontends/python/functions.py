@@ -14,7 +14,7 @@ from histostory.frontends.python.values import (
     ArrayView,
     CompileTimeValue,
     Expr,
-    mapped,
+    map_operands,
     operands,
 )
 from histostory.ir import nodes
@@ -33,10 +33,13 @@ def lower_kernel(
     types: Mapping[str, Type | ArrayType | CompileTimeValue],
     stops: Stops | None = None,
 ) -> tuple[nodes.Program, Reads]:
-    """An array `a` becomes a pointer `a`, and the specials `a.shape[0]` and so on."""
+    """Returns the unoptimised program, and what compiling it has read from the host.
+
+    An array `a` becomes a pointer `a`, and the specials `a.shape[0]` and so on.
+    """
     context = Context(function, _call)
-    parameters = []
     context.stops = stops
+    parameters = []
     arguments: dict[str, Expr] = {}
     for name, kind in types.items():
         if isinstance(kind, CompileTimeValue):
@@ -54,7 +57,7 @@ def lower_kernel(
 
 
 def _call(context: Context, function: DeviceFunction, arguments: dict[str, Expr]) -> Expr:
-    """Constants are built into the function, and what else the arguments hold is passed."""
+    """Lowers a call. Constant operands are built into the function, and the others are passed."""
     if function in context.callers:
         context.rules.fail(f"recursion is not supported: `{function.name}` calls itself")
     passed: dict[Value, Operand] = {}
@@ -62,10 +65,11 @@ def _call(context: Context, function: DeviceFunction, arguments: dict[str, Expr]
     def parameter(operand: Operand) -> Operand:
         if isinstance(operand, Const):
             return operand
-        passed[new := Value(operand.type)] = operand
+        new = Value(operand.type)
+        passed[new] = operand
         return new
 
-    inner = {name: mapped(value, parameter) for name, value in arguments.items()}
+    inner = {name: map_operands(value, parameter) for name, value in arguments.items()}
     context.callers.append(function)
     try:
         lowered, result = _lower(context, function, inner, tuple(passed))
@@ -80,7 +84,7 @@ def _call(context: Context, function: DeviceFunction, arguments: dict[str, Expr]
         given = next(remaining)
         return wanted if isinstance(wanted, Const) else given
 
-    return mapped(result, outcome)
+    return map_operands(result, outcome)
 
 
 def _lower(
@@ -89,7 +93,11 @@ def _lower(
     arguments: dict[str, Expr],
     parameters: tuple[Value, ...],
 ) -> tuple[nodes.Function, Expr]:
-    """The body is lowered again when a later line settles a type that an earlier one used."""
+    """Returns the function, and the form of its result.
+
+    A variable may be read above its first assignment, and a later `return` may widen the result. So
+    the body is lowered again until no type changes.
+    """
     builder = context.builder
     tree = function.tree
     homes: dict[str, Expr] = {}
@@ -99,7 +107,8 @@ def _lower(
         statements = Statements(context, function, scope, result)
         with builder.function_body() as body:
             for name, value in arguments.items():
-                if (kind := statements.annotated(name, value)) is not None:
+                kind = statements.annotated_type(name, value)
+                if kind is not None:
                     scope.declare(name, kind)
                 scope.write(name, value)
             statements.lower(tree.body)
@@ -107,7 +116,7 @@ def _lower(
             # With a result, a thread gets here only past a check that is sure to fail.
             builder.exit(statements.label, [Const.garbage(o.type) for o in operands(result or ())])
         typed = {name: scope.homes[name] for name in scope.untyped & scope.homes.keys()}
-        # What no line gives a type is never assigned, which is a fault only if it is read.
+        # If no name gained a type, the rest are never assigned. That is a fault only when read.
         homes |= typed or {name: scope.new_home(name, INT32) for name in scope.untyped}
         if scope.untyped:
             result = None  # it may rest on a guess
@@ -116,9 +125,9 @@ def _lower(
     if statements.reachable and result is not None and result is not NOTHING:
         summary = f"`{function.name}` can reach its end without returning a value"
         raise KernelError("compile", summary, function.where)
-    is_helper = len(context.callers) > 1
-    if is_helper and result is None and not statements.reachable and statements.null_access:
+    is_kernel = len(context.callers) == 1
+    never_returns = result is None and not statements.reachable
+    if not is_kernel and never_returns and statements.null_access:
         raise statements.null_access
-    own = [*scope.locals(), *statements.expressions.locals.values()]
-    lowered = nodes.Function(function.name, parameters, own, statements.label, body)
+    lowered = nodes.Function(function.name, parameters, scope.locals(), statements.label, body)
     return lowered, NOTHING if result is None else result

@@ -19,11 +19,13 @@ from histostory.ir.types import (
     lay_out,
 )
 
-ABSENT = object()
+ABSENT = object()  # the value of a name or an attribute that does not exist
+_LARGEST_ALIGNMENT = 512
+_LONGEST_FIELD = 1 << 20  # elements in each dimension
 
 
 def type_named(thing: object) -> Scalar | Record | None:
-    """The device type that a Python object names, if it names one."""
+    """Returns the device type that a Python object names, or None."""
     if isinstance(thing, Record | Scalar):
         return thing
     if thing is int or thing is float or thing is bool:
@@ -35,7 +37,10 @@ def type_named(thing: object) -> Scalar | Record | None:
 
 
 def typed_number(value: object, integers: tuple[Scalar, ...]) -> tuple[Type, Any] | None:
-    """A host number or record as a device value. An int takes the first type that holds it."""
+    """Returns the device type and value of a host number or record, or None if it has none.
+
+    An int takes the first of `integers` that holds it.
+    """
     if isinstance(value, bool):
         return BOOL, np.bool_(value)
     if isinstance(value, float):
@@ -43,25 +48,27 @@ def typed_number(value: object, integers: tuple[Scalar, ...]) -> tuple[Type, Any
             return FLOAT32, np.float32(value)
     if isinstance(value, int):
         return next(((k, k.dtype.type(value)) for k in integers if k.holds(value)), None)
-    if isinstance(value, np.generic) and (kind := from_dtype(value.dtype)):
-        return kind, np.frombuffer(value.tobytes(), kind.storage)[0]
+    if isinstance(value, np.generic):
+        if kind := from_dtype(value.dtype):
+            return kind, np.frombuffer(value.tobytes(), kind.storage)[0]
     return None
 
 
 def struct(fields: Mapping[str, object], align: int | None) -> Record:
     if not isinstance(fields, Mapping) or not fields:
         raise KernelError("compile", "asc.struct takes a dict of at least one field name and type")
-    members = [(name, _member(name, given)) for name, given in fields.items()]
+    members = [(name, _field_type(name, given)) for name, given in fields.items()]
     natural = max(kind.alignment for _, kind in members)
     if align is None:
         align = natural
-    if not isinstance(align, int) or not natural <= align <= 512 or align & (align - 1):
-        summary = f"align={align!r} must be a power of two from {natural} (the widest field) to 512"
-        raise KernelError("compile", summary)
+    is_power_of_two = isinstance(align, int) and align.bit_count() == 1
+    if not is_power_of_two or not natural <= align <= _LARGEST_ALIGNMENT:
+        allowed = f"from {natural} (the widest field) to {_LARGEST_ALIGNMENT}"
+        raise KernelError("compile", f"align={align!r} must be a power of two {allowed}")
     return lay_out(f"struct({', '.join(fields)})", members, align)
 
 
-def _member(name: object, given: object) -> Type:
+def _field_type(name: object, given: object) -> Type:
     if not isinstance(name, str) or not name.isidentifier() or keyword.iskeyword(name):
         raise KernelError("compile", f"{name!r} cannot name a field of a struct")
     shape: Any = ()
@@ -71,20 +78,22 @@ def _member(name: object, given: object) -> Type:
         given, shape = given
         shape = shape if isinstance(shape, tuple) else (shape,)
     kind = type_named(given)
-    if kind is None or not all(isinstance(n, int | np.integer) and 0 < n <= 1 << 20 for n in shape):
+    is_shape = all(isinstance(n, int | np.integer) and 0 < n <= _LONGEST_FIELD for n in shape)
+    if kind is None or not is_shape:
         summary = f"field {name!r} of a struct needs a device type, or a pair (type, length)"
         raise KernelError("compile", summary)
     return array_of(kind, map(int, shape))
 
 
 class Reads:
-    """Everything that compiling a kernel has read from the host, to tell when it is stale."""
+    """Everything that compiling a kernel has read from the host, to detect stale code."""
 
     def __init__(self) -> None:
         self._reads: list[tuple[Callable[[], object], object]] = []
 
     def read(self, getter: Callable[[], object]) -> object:
-        self._reads.append((getter, value := getter()))
+        value = getter()
+        self._reads.append((getter, value))
         return value
 
     def still_hold(self) -> bool:
@@ -92,7 +101,7 @@ class Reads:
 
 
 def _is_same(a: object, b: object) -> bool:
-    """Numbers by type and bits, and whatever may have been changed in place never."""
+    """Compares numbers by type and value, others by identity. A mutable container never matches."""
     if isinstance(a, tuple) and isinstance(b, tuple):
         return len(a) == len(b) and all(map(_is_same, a, b))
     if isinstance(a, np.void | dict | set | bytearray):

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from histostory.frontends.python.arrays import LValue, whole
+from histostory.frontends.python.arrays import LValue, array_view
 from histostory.frontends.python.context import Context
 from histostory.frontends.python.rules import is_packed
 from histostory.frontends.python.values import NOTHING, ArrayView, Expr, describe
@@ -30,10 +30,12 @@ _LARGEST_LOCAL = 1 << 20  # bytes: far beyond any stack, which is checked at lau
 
 
 class PythonCall(NamedTuple):
+    """One call of an intrinsic, as the functions of the table get it."""
+
     context: Context
     function: str
     node: ast.Call
-    name: str  # of the variable that takes the result, or of the element that it works on
+    name: str  # the variable that takes the result, or the element that the call works on
     is_used: bool
     local: Callable[[Hashable, str, Type], Allocation]
 
@@ -49,17 +51,16 @@ def lower(call: PythonCall, *args: Expr | LValue) -> Expr:
 
 def _sizes(call: PythonCall, shape: Expr) -> list[Operand]:
     sizes = shape if isinstance(shape, tuple) and shape else (shape,)
-    return [call.context.rules.wide(size, "an array's size") for size in sizes]
+    return [call.context.rules.to_int64(size, "an array's size") for size in sizes]
 
 
 def _ubuf(call: PythonCall, shape: Expr, kind: Expr) -> ArrayView:
     builder = call.context.builder
     sizes = _sizes(call, shape)
     element = call.context.rules.device_type(kind, call.title)
-    key = call.node, element, tuple(size if isinstance(size, Const) else None for size in sizes)
-    array = call.context.shared.setdefault(
-        key, Allocation(call.name, Space.UB, element, builder.where)
-    )
+    constant_sizes = tuple(size if isinstance(size, Const) else None for size in sizes)
+    new = Allocation(call.name, Space.UB, element, builder.where)
+    array = call.context.shared.setdefault((call.node, element, constant_sizes), new)
     builder.emit(nodes.Declare(builder.where, (), (array, *sizes)))
     return ArrayView(element, array, tuple(sizes))
 
@@ -76,10 +77,10 @@ def _local(call: PythonCall, shape: Expr, kind: Expr) -> ArrayView:
     if min(lengths) < 1 or math.prod(lengths) * element.size > _LARGEST_LOCAL:
         rules.fail(f"a local array cannot have the shape {tuple(lengths)}")
     holds = array_of(element, lengths)
-    return whole(call.local(call.node, call.name, holds), holds)
+    return array_view(call.local(call.node, call.name, holds), holds)
 
 
-def _whole_element(call: PythonCall, place: LValue) -> Type:
+def _element_type(call: PythonCall, place: LValue) -> Type:
     if isinstance(place.type, ArrayOf):
         call.context.rules.fail(f"{call.title} needs one element, and `{call.name}` is an array")
     return place.type
@@ -87,32 +88,32 @@ def _whole_element(call: PythonCall, place: LValue) -> Type:
 
 def _atomic(op: AtomicOp, call: PythonCall, place: LValue, *given: Expr) -> Expr | None:
     context = call.context
-    kind = _whole_element(call, place)
+    kind = _element_type(call, place)
     values = [context.rules.implicit(value, kind, f"`{call.name}`") for value in given]
-    old = context.builder.atomic(op, context.arrays.checked(place, "atomic"), values)
+    old = context.builder.atomic(op, context.arrays.checked_pointer(place, "atomic"), values)
     if call.is_used:  # only a call that is a whole statement gets the form without a result
         context.builder.keep(old)
     return old
 
 
 def _load(hint: Hint, call: PythonCall, place: LValue) -> Expr:
-    _whole_element(call, place)
+    _element_type(call, place)
     return call.context.arrays.read(place, hint=hint)
 
 
 def _store(hint: Hint, call: PythonCall, place: LValue, given: Expr) -> None:
     context = call.context
-    value = context.rules.implicit(given, _whole_element(call, place), f"`{call.name}`")
-    context.builder.store(context.arrays.checked(place, "write"), value, hint=hint)
+    value = context.rules.implicit(given, _element_type(call, place), f"`{call.name}`")
+    context.builder.store(context.arrays.checked_pointer(place, "write"), value, hint=hint)
 
 
-def _drop_line(call: PythonCall, place: LValue) -> None:
+def _invalidate_line(call: PythonCall, place: LValue) -> None:
     builder = call.context.builder
-    pointer = call.context.arrays.checked(place, "use")
+    pointer = call.context.arrays.checked_pointer(place, "use")
     builder.emit(nodes.Invalidate(builder.where, (), (pointer,), entire=False))
 
 
-def _drop_cache(call: PythonCall, array: Expr) -> None:
+def _invalidate_cache(call: PythonCall, array: Expr) -> None:
     builder = call.context.builder
     if not isinstance(array, ArrayView):
         call.context.rules.fail(f"{call.title} needs an array in GM, not {describe(array)}")
@@ -132,11 +133,10 @@ def _shuffle(op: WarpOp, call: PythonCall, value: Expr, operand: Expr, width: Ex
         )
         rules.fail(summary, "delete the first argument" if has_mask else "")
     if not is_packed(value):
-        rules.common([value], call.title)
+        rules.common_type([value], call.title)
     assert isinstance(value, Value | Const)
-    return call.context.builder.warp(
-        op, value, rules.cast(operand, INT32), rules.cast(width, INT32)
-    )
+    args = value, rules.cast(operand, INT32), rules.cast(width, INT32)
+    return call.context.builder.warp(op, *args)
 
 
 def _vote(op: WarpOp, call: PythonCall, predicate: Expr = TRUE) -> Expr:
@@ -145,12 +145,14 @@ def _vote(op: WarpOp, call: PythonCall, predicate: Expr = TRUE) -> Expr:
 
 def _reduce(op: WarpOp, call: PythonCall, value: Expr) -> Expr:
     rules = call.context.rules
-    return call.context.builder.warp(op, rules.cast(value, rules.common([value], call.title)))
+    kind = rules.common_type([value], call.title)
+    return call.context.builder.warp(op, rules.cast(value, kind))
 
 
 def _count_bits(op: Op, call: PythonCall, value: Expr) -> Expr:
     rules = call.context.rules
-    if (kind := rules.common([value], call.title)).is_float:
+    kind = rules.common_type([value], call.title)
+    if kind.is_float:
         rules.fail(
             f"{call.title} takes integers: cast with int(), or keep the bits with asc.bitcast"
         )
@@ -159,17 +161,17 @@ def _count_bits(op: Op, call: PythonCall, value: Expr) -> Expr:
 
 def _fma(call: PythonCall, *values: Expr) -> Expr:
     rules = call.context.rules
-    args = rules.alike(values, call.title)
-    if isinstance(kind := args[0].type, Scalar) and not kind.is_float:
+    args = rules.to_common_type(values, call.title)
+    kind = args[0].type
+    if isinstance(kind, Scalar) and not kind.is_float:
         args = [rules.cast(value, FLOAT32) for value in values]
     return call.context.builder.compute(Op.MATH, *args, detail="fma")
 
 
 def _rsqrt(call: PythonCall, value: Expr) -> Expr:
-    call.context.rules.common([value], call.title)
-    return call.context.builder.compute(
-        Op.MATH, call.context.rules.cast(value, FLOAT32), detail="rsqrt"
-    )
+    rules = call.context.rules
+    rules.common_type([value], call.title)  # refuses what arithmetic cannot take
+    return call.context.builder.compute(Op.MATH, rules.cast(value, FLOAT32), detail="rsqrt")
 
 
 def _bitcast(call: PythonCall, value: Expr, kind: Expr) -> Expr:
@@ -193,7 +195,7 @@ def _cluster_map(call: PythonCall, array: Expr, rank: Expr) -> Expr:
     context = call.context
     if not isinstance(array, ArrayView):
         context.rules.fail(f"`hopper.cluster_map` needs a UB array, not {describe(array)}")
-    rank = context.rules.wide(rank, "a rank")
+    rank = context.rules.to_int64(rank, "a rank")
     size = context.special(clusters.SIZE)
     return replace(array, pointer=clusters.mapped(context.builder, array.pointer, rank, size))
 
@@ -214,8 +216,8 @@ _TABLE: dict[str, Callable[..., Expr | None]] = {
     "ldcg": partial(_load, Hint.BYPASS),
     "stwt": partial(_store, Hint.CACHED),
     "stcg": partial(_store, Hint.BYPASS),
-    "dcci_single": _drop_line,
-    "dcci_entire": _drop_cache,
+    "dcci_single": _invalidate_line,
+    "dcci_entire": _invalidate_cache,
     "laneid": lambda call: call.context.special("laneid"),
     **{str(op): partial(_shuffle, op) for op in SHUFFLES},
     **{str(op): partial(_vote, op) for op in (WarpOp.BALLOT, WarpOp.ALL, WarpOp.ANY)},

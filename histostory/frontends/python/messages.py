@@ -1,4 +1,4 @@
-"""What `print` and `assert` say: strings, numbers and f-strings, in Python's formats."""
+"""Lowers the text of `print` and `assert`: strings, numbers and f-strings, in Python's formats."""
 
 import ast
 from collections.abc import Callable, Sequence
@@ -26,17 +26,21 @@ def message(
     sep: str = "",
     end: str = "",
 ) -> tuple[Text, tuple[Operand, ...]]:
+    """Returns the text for these expressions, and the operands that fill it in at run time."""
+
     def literal(text: str) -> str:
         return text.replace("{", "{{").replace("}", "}}")
 
     template = ""
     values = []
     for index, node in enumerate(parts):
-        template += literal(sep) if index else ""
-        for piece in node.values if isinstance(node, ast.JoinedStr) else [node]:
+        if index:
+            template += literal(sep)
+        pieces = node.values if isinstance(node, ast.JoinedStr) else [node]
+        for piece in pieces:
             spec = ""
             if isinstance(piece, ast.FormattedValue):
-                spec = _spec(rules, piece)
+                spec = _format_spec(rules, piece)
                 piece = piece.value
             value = lower(piece)
             if isinstance(value, CompileTimeValue) and isinstance(value.thing, str):
@@ -44,8 +48,10 @@ def message(
                 continue
             kind = rules.scalar(value, "a message")
             kind = FLOAT32 if kind.ml_name else kind
+            # The format `c` fails for some integers, so it is tried on a float, which refuses it.
+            sample = 0.0 if spec.endswith("c") else kind.dtype.type(0)
             try:
-                f"{{:{spec}}}".format(0.0 if spec[-1:] == "c" else kind.dtype.type(0))
+                f"{{:{spec}}}".format(sample)
             except ValueError:
                 rules.fail(f"`{spec}` is no format for {describe(value)}")
             template += f"{{:{spec}}}" if spec else "{!s}"
@@ -53,10 +59,10 @@ def message(
     return _FormatText(template + literal(end)), tuple(values)
 
 
-def _spec(rules: TypeRules, node: ast.FormattedValue) -> str:
-    pieces: list[Any] = (
-        node.format_spec.values if isinstance(node.format_spec, ast.JoinedStr) else []
-    )
+def _format_spec(rules: TypeRules, node: ast.FormattedValue) -> str:
+    if not isinstance(node.format_spec, ast.JoinedStr):
+        return ""
+    pieces: list[Any] = node.format_spec.values
     if not all(isinstance(piece, ast.Constant) for piece in pieces):
         rules.fail("a format in an f-string must be constant")
     return "".join(piece.value for piece in pieces)

@@ -11,8 +11,8 @@ from histostory.frontends.python.values import (
     CompileTimeValue,
     Expr,
     a_or_an,
-    are_alike,
     describe,
+    have_same_type,
     operands,
 )
 from histostory.ir.builder import Builder
@@ -68,6 +68,8 @@ def is_packed(value: Expr) -> bool:
 
 
 class TypeRules:
+    """Checks and converts operands. In messages, `user` names what needs the value."""
+
     def __init__(self, builder: Builder) -> None:
         self.builder = builder
 
@@ -75,14 +77,14 @@ class TypeRules:
         raise KernelError("compile", summary, self.builder.where, remedy=remedy)
 
     def scalar(self, value: Expr, user: str) -> Scalar:
-        """The type of a value that must be a number."""
+        """Returns the type of a value that must be a number."""
         if isinstance(value, Value | Const) and isinstance(value.type, Scalar):
             return value.type
         remedy = "index it" if isinstance(value, ArrayView) else ""
         self.fail(f"{user} needs a number, not {describe(value)}", remedy)
 
-    def common(self, values: Sequence[Expr], user: str) -> Scalar:
-        """The type in which arithmetic on these numbers is done."""
+    def common_type(self, values: Sequence[Expr], user: str) -> Scalar:
+        """Returns the type in which arithmetic on these numbers is done."""
         kinds = [self.scalar(value, user) for value in values]
         for kind in set(kinds).intersection(FLOAT8):
             self.fail(
@@ -103,107 +105,98 @@ class TypeRules:
         return self.cast(value, INT32 if kind is BOOL else kind)
 
     def implicit(self, value: Expr, target: Type, holder: str, remedy: str = "") -> Operand:
-        """Convert for an assignment to `holder`, which must not silently drop a fraction."""
+        """Converts for an assignment to `holder`, which must not silently drop a fraction."""
         if isinstance(value, Value | Const):
             if value.type == target:
                 return value
             if isinstance(value.type, Scalar) and isinstance(target, Scalar):
-                if value.type.is_float and not target.is_float and not self._is_whole(value):
+                if value.type.is_float and not target.is_float and not self._is_rounded(value):
                     cast = {INT32: "int", BOOL: "bool"}.get(target, f"asc.{target}")
                     summary = f"a {value.type} cannot go into {holder}, which is {target}"
                     self.fail(summary, f"{remedy}cast with {cast}()")
                 return self.cast(value, target)
         if isinstance(target, ArrayOf) and isinstance(value, tuple) and len(value) == target.length:
-            parts = zip(members(target), value)
-            return self.builder.pack(
-                [(m.offset, self.implicit(v, m.type, holder)) for m, v in parts], target
-            )
+            items = zip(members(target), value)
+            parts = [(m.offset, self.implicit(item, m.type, holder)) for m, item in items]
+            return self.builder.pack(parts, target)
         self.fail(f"{describe(value)} cannot go into {holder}, which is {a_or_an(target)}")
 
-    def _is_whole(self, value: Operand) -> bool:
-        """Whether it comes straight from `round` or its kin."""
-        made = self.builder.definitions.get(value)
-        return made is not None and made.op is Op.MATH and made.detail in ROUNDINGS
+    def _is_rounded(self, value: Operand) -> bool:
+        """Whether the value comes straight from `round`, `floor`, `ceil` or `trunc`."""
+        instr = self.builder.definitions.get(value)
+        return instr is not None and instr.op is Op.MATH and instr.detail in ROUNDINGS
 
-    def either(self, a: Expr, b: Expr) -> Expr:
-        """The form of a value that is one or the other. Only its constants are real operands."""
+    def unify(self, a: Expr, b: Expr) -> Expr:
+        """Returns the form of a value that is `a` on one path and `b` on another.
+
+        A constant that both share is kept. Every other operand is a placeholder for its type.
+        """
         if isinstance(a, tuple) and isinstance(b, tuple) and len(a) == len(b):
-            return tuple(map(self.either, a, b))
-        if (
-            isinstance(a, CompileTimeValue)
-            and isinstance(b, CompileTimeValue)
-            and a.thing is b.thing
-        ):
-            return a
-        if isinstance(a, ArrayView) and isinstance(b, ArrayView) and are_alike(a, b):
-            pointer, *shape, index, extent = map(self._either_operand, operands(a), operands(b))
-            return ArrayView(
-                a.element,
-                pointer,
-                tuple(shape),
-                (index, extent),
-                a.name if a.name == b.name else "",
-            )
+            return tuple(map(self.unify, a, b))
+        if isinstance(a, CompileTimeValue) and isinstance(b, CompileTimeValue):
+            if a.thing is b.thing:
+                return a
+        if isinstance(a, ArrayView) and isinstance(b, ArrayView) and have_same_type(a, b):
+            pointer, *shape, index, extent = map(self._unify_operands, operands(a), operands(b))
+            name = a.name if a.name == b.name else ""
+            return ArrayView(a.element, pointer, tuple(shape), (index, extent), name)
         if isinstance(a, Value | Const) and isinstance(b, Value | Const):
             if a.type == b.type or (isinstance(a.type, Scalar) and isinstance(b.type, Scalar)):
-                return self._either_operand(a, b)
+                return self._unify_operands(a, b)
         self.fail(f"the result is {describe(a)} on one path and {describe(b)} on another")
 
-    def _either_operand(self, a: Operand, b: Operand) -> Operand:
+    def _unify_operands(self, a: Operand, b: Operand) -> Operand:
         if isinstance(a, Const) and a == b:
             return a
-        return Value(a.type if a.type == b.type else self.common([a, b], "a choice"))
+        return Value(a.type if a.type == b.type else self.common_type([a, b], "a choice"))
 
-    def converted_to(self, form: Expr, value: Expr) -> list[Operand]:
-        """The value's operands in the types of a form that `either` made for it."""
+    def convert_to_form(self, form: Expr, value: Expr) -> list[Operand]:
+        """Returns the value's operands in the types of a form that `unify` made for it."""
         return [
             each if each.type == wanted.type else self.builder.convert(each, wanted.type)
             for wanted, each in zip(operands(form), operands(value))
         ]
 
-    def alike(self, values: Sequence[Expr], user: str) -> list[Operand]:
-        """The operands of arithmetic in their common type. A number beside a pair fills one."""
-        if not (pairs := [value for value in values if is_packed(value)]):
-            kind = self.common(values, user)
+    def to_common_type(self, values: Sequence[Expr], user: str) -> list[Operand]:
+        """Converts operands for arithmetic. A number beside a packed pair fills both halves."""
+        pairs = [value for value in values if is_packed(value)]
+        if not pairs:
+            kind = self.common_type(values, user)
             return [self.cast(value, kind) for value in values]
         pair = next(operands(pairs[0])).type
         assert isinstance(pair, Record)
-
         element = pair.fields[0].type
         assert isinstance(element, Scalar)
 
-        def filled(value: Expr) -> Operand:
+        def as_pair(value: Expr) -> Operand:
             if is_packed(value):
                 return self.implicit(value, pair, f"an operand of {user}")
             half = self.cast(value, element)
             return self.builder.pack([(field.offset, half) for field in pair.fields], pair)
 
-        return list(map(filled, values))
+        return list(map(as_pair, values))
 
-    def apply(self, sign: str, *values: Expr) -> Operand:
-        """An operator, or `abs`, `min` or `max`."""
+    def apply(self, symbol: str, *values: Expr) -> Operand:
+        """Applies an operator, or `abs`, `min` or `max`."""
         builder = self.builder
-        user = f"`{sign}`"
-        if sign == "not":
+        user = f"`{symbol}`"
+        if symbol == "not":
             return builder.compute(Op.NOT, self.cast(values[0], BOOL))
-        if sign == "**":
+        if symbol == "**":
             return self._power(*values)
-        op = _ON_INTEGERS.get(sign) or _ON_ANY_NUMBER.get(sign)
-        if sign in _ON_INTEGERS or op in COMPARISONS:
-            if self.common(values, user).is_float and sign in _ON_INTEGERS:
+        op = _ON_INTEGERS.get(symbol) or _ON_ANY_NUMBER.get(symbol)
+        if symbol in _ON_INTEGERS or op in COMPARISONS:
+            if self.common_type(values, user).is_float and symbol in _ON_INTEGERS:
                 self.fail(
                     f"{user} takes integers: cast with int(), or use / or math.fmod on floats"
                 )
+        is_plain_division = symbol == "/" and not any(map(is_packed, values))
         if op in (Op.SHL, Op.SHR):
             args = [self.cast(value, promote(self.scalar(value, user))) for value in values]
-        elif (
-            sign == "/"
-            and not any(map(is_packed, values))
-            and not self.common(values, user).is_float
-        ):
+        elif is_plain_division and not self.common_type(values, user).is_float:
             args = [self.cast(value, FLOAT32) for value in values]
         else:
-            args = self.alike(values, user)
+            args = self.to_common_type(values, user)
         if op is None:  # unary +
             return args[0]
         if len(args) == 1:
@@ -212,10 +205,11 @@ class TypeRules:
 
     def _power(self, base: Expr, exponent: Expr) -> Operand:
         builder = self.builder
-        kind = self.common([base, exponent], "`**`")
+        kind = self.common_type([base, exponent], "`**`")
         if not isinstance(exponent, Const) or not float(exponent.value).is_integer():
             self.fail("`**` takes a constant whole exponent", "use math.pow")
-        if abs(times := int(exponent.value)) > _LARGEST_EXPONENT:
+        times = int(exponent.value)
+        if abs(times) > _LARGEST_EXPONENT:
             self.fail(f"`**` takes an exponent of at most {_LARGEST_EXPONENT}")
         if times < 0 and not kind.is_float:
             self.fail("an integer has no negative power", "make the base a float")
@@ -232,5 +226,5 @@ class TypeRules:
             self.fail(f"{user} needs a device type such as asc.float32, not {describe(value)}")
         return kind
 
-    def wide(self, value: Expr, user: str) -> Operand:
+    def to_int64(self, value: Expr, user: str) -> Operand:
         return self.builder.convert(self.integer(value, user), INT64)

@@ -28,17 +28,17 @@ class DeviceFunction:
         self.__doc__ = function.__doc__
         self.file = function.__code__.co_filename
         try:
-            self.lines, self.first = inspect.getsourcelines(function.__code__)
+            self.lines, self.first_line = inspect.getsourcelines(function.__code__)
         except (OSError, SyntaxError):
             self.lines = []
-            self.first = function.__code__.co_firstlineno
+            self.first_line = function.__code__.co_firstlineno
 
     def __call__(self, *args: object, **named: object) -> Any:
         summary = f"{self.name} is a device function: only a kernel can call it"
         raise KernelError("compile", summary, self.where)
 
     def position(self, line: int) -> Position:
-        index = line - self.first
+        index = line - self.first_line
         text = self.lines[index].rstrip() if 0 <= index < len(self.lines) else ""
         return Position(self.file, line, text)
 
@@ -46,7 +46,7 @@ class DeviceFunction:
     def where(self) -> Position:
         """The line of the `def`."""
         starts = (n for n, text in enumerate(self.lines) if text.lstrip().startswith("def "))
-        return self.position(self.first + next(starts, 0))
+        return self.position(self.first_line + next(starts, 0))
 
     @cached_property
     def tree(self) -> ast.FunctionDef:
@@ -59,13 +59,15 @@ class DeviceFunction:
         with suppress(SyntaxError, IndexError):
             # Dedenting would break on comments and strings that start further left.
             node = ast.parse(f"if 1:\n{text}" if indented else text).body[0]
-            node = node.body[0] if isinstance(node, ast.If) else node
+            if isinstance(node, ast.If):
+                node = node.body[0]
         # For code from exec(), Python 3.13 offers the lines of its own -c argument instead.
         if not isinstance(node, ast.FunctionDef) or node.name != self.python.__code__.co_name:
             summary = f"the source of {self.name} cannot be read"
             remedy = "save it in a file, or define it in a notebook cell"
             raise KernelError("compile", summary, self.where, remedy=remedy)
-        return ast.increment_lineno(node, self.first - 1 - indented)
+        first_parsed_line = 2 if indented else 1
+        return ast.increment_lineno(node, self.first_line - first_parsed_line)
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -75,7 +77,10 @@ class DeviceFunction:
         return signature
 
     def annotated(self, name: str) -> object:
-        """What a parameter, or "return", is annotated with; None if that cannot be told."""
+        """Returns the annotation of a parameter or of "return".
+
+        A string is resolved, or gives None.
+        """
         signature = self.signature
         parameter = signature.parameters.get(name)
         given = parameter.annotation if parameter else signature.return_annotation
@@ -85,9 +90,10 @@ class DeviceFunction:
         return reduce(lambda a, b: getattr(a, b, None), rest, self.lookup(first))
 
     def lookup(self, name: str) -> object:
-        """The value that an enclosing, global or built-in name has now, or ABSENT."""
+        """Returns the current value of an enclosing, global or built-in name, or ABSENT."""
         function = self.python
-        if name not in (free := function.__code__.co_freevars):
+        free = function.__code__.co_freevars
+        if name not in free:
             return function.__globals__.get(name, getattr(builtins, name, ABSENT))
         try:
             return (function.__closure__ or ())[free.index(name)].cell_contents
@@ -112,12 +118,12 @@ class Builtin:
 
 
 def builtin(stub: _F) -> _F:
-    """To an editor it stays the stub."""
+    """Makes a `Builtin` of a stub. Editors and type checkers still see the stub."""
     return cast(_F, Builtin(stub))
 
 
 class Dim3:
-    """`threadIdx` and its kin."""
+    """The type of `threadIdx`, `blockIdx`, `blockDim` and `gridDim`."""
 
     x: int
     y: int

@@ -53,12 +53,15 @@ class Statements:
         self.label = Label()
         self._loops: list[_LoopLabels] = []
         self.reachable = True
-        self.null_access: NullAccess | None = None  # the last that made code unreachable
+        self.null_access: NullAccess | None = None  # the last one that made code unreachable
         self.result = result
         self.widened = False  # whether a return changed the result's types
 
-    def annotated(self, name: str, value: Expr) -> Type | None:
-        """A signature's `int` tells an editor of any integer, so it leaves one's type alone."""
+    def annotated_type(self, name: str, value: Expr) -> Type | None:
+        """Returns the type to which an annotation converts a parameter or the result, if any.
+
+        To an editor `int` means any integer, so it leaves an integer's type alone.
+        """
         annotation = self._context.reads.read(partial(self._function.annotated, name))
         is_integer = isinstance(value, Value | Const) and value.type in INTEGERS
         if isinstance(value, CompileTimeValue) or (annotation is int and is_integer):
@@ -83,19 +86,22 @@ class Statements:
                 self.null_access = access
                 break
             except KernelError:
-                if not self._scope.untyped:  # else the guessed type may be at fault
+                if not self._scope.untyped:  # or else a guessed type may be the cause
                     raise
             if isinstance(node, ast.If) and not self.reachable:
-                break  # what follows a template's return may not suit these types
+                break  # code after a return that the types chose may not compile for them
         builder.where = outer
 
     def _probe_if_asked(self, node: ast.stmt, stops: Stops, outer: Position) -> None:
-        """`outer` is the line of the statement that holds it."""
+        """`outer` is the line of the statement that contains this one."""
         if self._builder.where == outer and not stops.at_every_entry:
             return
-        last = node.lineno if hasattr(node, "body") else node.end_lineno or node.lineno
+        last = node.end_lineno or node.lineno
+        if hasattr(node, "body"):  # the statements inside get probes of their own
+            last = node.lineno
         lines = map(self._function.position, range(node.lineno, last + 1))
-        if sum(map(stops.wants, lines)):
+        are_wanted = [stops.wants(line) for line in lines]  # it must be asked about every line
+        if any(are_wanted):
             self._scope.probe()
 
     def _leave(self, label: Label, values: list[Operand]) -> None:
@@ -114,11 +120,12 @@ class Statements:
     # Assignments
 
     def _assign(self, node: ast.Assign) -> None:
-        value = self._named(node.targets[0], node.value)
+        value = self._lower_assigned(node.targets[0], node.value)
         for target in node.targets:
-            self._put(target, value)
+            self._assign_to(target, value)
 
-    def _named(self, target: ast.expr, source: ast.expr) -> Expr:
+    def _lower_assigned(self, target: ast.expr, source: ast.expr) -> Expr:
+        """Lowers an assignment's right side. An array that it declares gets the target's name."""
         pairs = [(target, source)]
         if isinstance(target, ast.Tuple) and isinstance(source, ast.Tuple):
             pairs = list(zip(target.elts, source.elts))
@@ -129,51 +136,52 @@ class Statements:
     def _annassign(self, node: ast.AnnAssign) -> None:
         if not isinstance(node.target, ast.Name):
             self._rules.fail("only a plain variable can be annotated")
-        value = self._named(node.target, node.value) if node.value else None
+        value = self._lower_assigned(node.target, node.value) if node.value else None
         if not isinstance(value, ArrayView):
             given = self.expressions.lower(node.annotation)
             self._scope.declare(node.target.id, self._rules.device_type(given, "an annotation"))
         if value is not None:
-            self._put(node.target, value)
+            self._assign_to(node.target, value)
 
     def _augassign(self, node: ast.AugAssign) -> None:
         expressions = self.expressions
         target = node.target
         place = None if isinstance(target, ast.Name) else self._place(target)
-        old = expressions.loaded(place or expressions.locate(target), target)
+        old = expressions.load(place or expressions.locate(target), target)
         value = expressions.binary(node.op, old, expressions.lower(node.value))
         if place:
             self._store(target, place, value)
         else:
-            self._put(target, value)
+            self._assign_to(target, value)
 
-    def _put(self, target: ast.expr, value: Expr) -> None:
+    def _assign_to(self, target: ast.expr, value: Expr) -> None:
         if value is NOTHING:
             self._rules.fail("the right side gives no value to assign")
         if isinstance(target, ast.Name):
             self._scope.write(target.id, value)
         elif isinstance(target, ast.Tuple):
-            items = self.expressions.items(value, target)
+            items = self.expressions.unpack(value, target)
             if items is None or len(items) != len(target.elts):
                 self._rules.fail(
                     f"{describe(value)} cannot be unpacked into {len(target.elts)} names"
                 )
             for pair in zip(target.elts, items):
-                self._put(*pair)
+                self._assign_to(*pair)
         else:
             self._store(target, self._place(target), value)
 
     def _place(self, target: ast.expr) -> LValue:
         if isinstance(target, ast.Subscript):
             return self.expressions.place(target, "an assignment")
-        found = self.expressions.locate(target) if isinstance(target, ast.Attribute) else None
-        if not isinstance(found, LValue):
+        located = self.expressions.locate(target) if isinstance(target, ast.Attribute) else None
+        if not isinstance(located, LValue):
             self._rules.fail(f"`{ast.unparse(target)}` cannot be assigned to")
-        return found
+        return located
 
     def _store(self, target: ast.expr, place: LValue, value: Expr) -> None:
-        converted = self.expressions.calls.converted(value, place.type, f"`{ast.unparse(target)}`")
-        self._builder.store(self._context.arrays.checked(place, "write"), converted)
+        holder = f"`{ast.unparse(target)}`"
+        converted = self.expressions.calls.convert_for_store(value, place.type, holder)
+        self._builder.store(self._context.arrays.checked_pointer(place, "write"), converted)
 
     # Control flow
 
@@ -184,12 +192,12 @@ class Statements:
         with builder.nested(label) as passing:
             pass
         with builder.nested(label) as failing:
-            text, values = message(
-                self._rules, self.expressions.lower, [node.msg] if node.msg else []
-            )
+            parts = [node.msg] if node.msg else []
+            text, values = message(self._rules, self.expressions.lower, parts)
             builder.check(test, "assert", text, *values)
         builder.branch(label, test, passing, failing)
-        self.reachable &= not isinstance(test, Const) or bool(test.value)
+        if isinstance(test, Const) and not test.value:
+            self.reachable = False
 
     def _return(self, node: ast.Return) -> None:
         value = self.expressions.lower(node.value) if node.value else NOTHING
@@ -197,32 +205,31 @@ class Statements:
             value = NOTHING
         elif len(self._context.callers) == 1:
             self._rules.fail("a kernel cannot return a value", "store it in an array argument")
-        elif (kind := self.annotated("return", value)) is not None:
+        elif kind := self.annotated_type("return", value):
             value = self._rules.implicit(value, kind, "the annotated result")
         before = value if self.result is None else self.result
-        self.result = self._rules.either(before, value)
-        self.widened |= any(
-            a.type != b.type for a, b in zip(operands(before), operands(self.result))
-        )
-        self._leave(self.label, self._rules.converted_to(self.result, value))
+        self.result = self._rules.unify(before, value)
+        if any(a.type != b.type for a, b in zip(operands(before), operands(self.result))):
+            self.widened = True
+        self._leave(self.label, self._rules.convert_to_form(self.result, value))
 
     def _if(self, node: ast.If) -> None:
         test = self.expressions.condition(node.test)
-        if isinstance(test, Const) and self.expressions.is_template(node.test):
+        if isinstance(test, Const) and self.expressions.is_compile_time_test(node.test):
             self.lower(node.body if test.value else node.orelse)
             return
-        entered = self.reachable
+        was_reachable = self.reachable
         label = Label()
         bodies = []
-        ends = False
+        falls_through = False
         for arm in node.body, node.orelse:
-            self.reachable = entered
+            self.reachable = was_reachable
             with self._builder.nested(label) as code, self._scope.branch(set()):
                 self.lower(arm)
             bodies.append(code)
-            ends |= self.reachable
+            falls_through |= self.reachable
         self._scope.forget(assigned_names(node))
-        self.reachable = ends
+        self.reachable = falls_through
         self._builder.branch(label, test, *bodies)
 
     def _break(self, node: ast.Break) -> None:
@@ -235,10 +242,11 @@ class Statements:
     def _iteration(
         self, node: ast.For | ast.While, loop: _LoopLabels, start: Callable[[], None]
     ) -> None:
+        """Lowers a loop's body once, after `start` has tested the condition or set the variable."""
         if node.orelse:
             self._rules.fail("`else` on a loop is not supported in a kernel")
         changed = assigned_names(node)
-        entered = self.reachable
+        was_reachable = self.reachable
         self._scope.forget(changed)
         self._loops.append(loop)
         try:
@@ -250,14 +258,15 @@ class Statements:
                 self._builder.block(loop.next, body)
         finally:
             self._loops.pop()
-        self.reachable = entered
+        self.reachable = was_reachable
 
     def _while(self, node: ast.While) -> None:
         builder = self._builder
         loop = _LoopLabels()
 
         def test() -> None:
-            if (holds := self.expressions.condition(node.test)) != TRUE:
+            holds = self.expressions.condition(node.test)
+            if holds != TRUE:
                 builder.exit_unless(holds, loop.end)
                 loop.can_end = True
 
@@ -270,36 +279,37 @@ class Statements:
     def _for(self, node: ast.For) -> None:
         builder = self._builder
         loop = _LoopLabels()
-        subject, unroll = self._without_unroll(node.iter)
+        subject, unroll = self._split_unroll(node.iter)
         if isinstance(subject, ast.Call) and self._callee(subject) is range:
             start, stop, step = self._range(subject)
             counter = Value(start.type)
             with builder.nested() as body:
                 builder.exit_unless(builder.compute(Op.WITHIN, counter, stop, step), loop.end)
-                self._iteration(node, loop, partial(self._put, node.target, counter))
+                self._iteration(node, loop, partial(self._assign_to, node.target, counter))
                 builder.repeat([builder.compute(Op.ADVANCE, counter, stop, step)])
             builder.loop(loop.end, body, [counter], [start], unroll, counted=True)
             return
-        if (
-            items := self.expressions.items(value := self.expressions.lower(subject), node)
-        ) is None:
+        value = self.expressions.lower(subject)
+        items = self.expressions.unpack(value, node)
+        if items is None:
             summary = f"a for loop takes range(...), a record or a tuple, not {describe(value)}"
             self._rules.fail(summary, "loop over range(len(a)) and index")
         with builder.nested(loop.end) as body:  # each item may have a type of its own
             for item in items:
-                self._iteration(node, loop, partial(self._put, node.target, item))
+                self._iteration(node, loop, partial(self._assign_to, node.target, item))
         builder.block(loop.end, body)
 
     def _callee(self, call: ast.Call) -> object:
-        """What is called, if only names lead to it."""
+        """Returns the host object that is called, if the callee is an outer or dotted name."""
         root = call.func
         while isinstance(root, ast.Attribute):
             root = root.value
         is_outer = isinstance(root, ast.Name) and root.id not in self._scope
-        found = self.expressions.locate(call.func) if is_outer else None
-        return found.thing if isinstance(found, CompileTimeValue) else None
+        located = self.expressions.locate(call.func) if is_outer else None
+        return located.thing if isinstance(located, CompileTimeValue) else None
 
-    def _without_unroll(self, subject: ast.expr) -> tuple[ast.expr, int | None]:
+    def _split_unroll(self, subject: ast.expr) -> tuple[ast.expr, int | None]:
+        """Splits `asc.unroll(items, factor)` into its parts. Any other subject has no factor."""
         callee = self._callee(subject) if isinstance(subject, ast.Call) else None
         if not isinstance(callee, Builtin) or callee.name != "asc.unroll":
             return subject, None
@@ -313,7 +323,7 @@ class Statements:
         return given["items"], int(factor.value)
 
     def _range(self, node: ast.Call) -> tuple[Operand, Operand, Operand]:
-        """Start and stop in the common type; the step keeps its own, and so its sign."""
+        """Returns start and stop in the common type. The step keeps its type, and so its sign."""
         rules = self._rules
         builder = self._builder
         if node.keywords or not 1 <= len(node.args) <= 3:
@@ -324,7 +334,7 @@ class Statements:
         if len(given) == 2:
             given.append(Const.of(INT32, 1))
         start, stop, step = (rules.integer(value, "a bound of `range`") for value in given)
-        kind = rules.common(given, "`range`")
+        kind = rules.common_type(given, "`range`")
         moves = builder.compute(Op.NE, step, Const.of(step.type, 0))
         builder.check(moves, "arithmetic", nodes.Text("the step of a range is zero"))
         return rules.cast(start, kind), rules.cast(stop, kind), step

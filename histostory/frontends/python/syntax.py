@@ -1,4 +1,4 @@
-"""Python's operators by their signs, and words for what the language lacks."""
+"""The symbols of Python's operators, and the messages for constructs that kernels cannot use."""
 
 import ast
 
@@ -60,7 +60,7 @@ _CONSTRUCTS = {
 
 
 def unsupported(node: ast.AST) -> tuple[str, str]:
-    """The summary and remedy for a construct that kernels cannot use."""
+    """Returns the summary and the remedy for a construct that kernels cannot use."""
     name = type(node).__name__
     construct, remedy = _CONSTRUCTS.get(name, (f"`{name.lower()}`", ""))
     return f"{construct} is not supported in a kernel", remedy

@@ -1,4 +1,7 @@
-"""What an expression is at compile time: an operand, an array, a tuple, or a Python object."""
+"""What an expression is at compile time: an operand, an array, a tuple, or a Python object.
+
+The *form* of an expression is that structure together with the types of its operands.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -10,7 +13,7 @@ from histostory.frontends.python.source import Dim3
 from histostory.ir.nodes import Const, Operand
 from histostory.ir.types import INT64, Type
 
-IN_RANGE = Const.of(INT64, 0), Const.of(INT64, 1)
+IN_RANGE = Const.of(INT64, 0), Const.of(INT64, 1)  # an index and an extent that pass the check
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,12 +32,12 @@ class ArrayView:
     shape: tuple[Operand, ...]
     # A sub-array may be taken out of range, as long as nothing is accessed through it. This is the
     # first index and extent that were out of range on the way here, or else a pair that is not.
-    stray: tuple[Operand, Operand] = IN_RANGE
-    name: str = ""  # if it is only a part of what the pointer's buffer is called
+    deferred_check: tuple[Operand, Operand] = IN_RANGE
+    name: str = ""  # names the array in messages, if the name of its buffer does not
 
 
 Expr: TypeAlias = Operand | ArrayView | CompileTimeValue | tuple["Expr", ...]
-NOTHING = CompileTimeValue(None)
+NOTHING = CompileTimeValue(None)  # the result of a call that returns no value
 
 
 def is_none(value: Expr) -> bool:
@@ -42,27 +45,27 @@ def is_none(value: Expr) -> bool:
 
 
 def operands(value: Expr) -> Iterator[Operand]:
-    """All that the device holds of it."""
+    """Yields the operands that hold the value on the device."""
     if isinstance(value, tuple):
         for item in value:
             yield from operands(item)
     elif isinstance(value, ArrayView):
-        yield from (value.pointer, *value.shape, *value.stray)
+        yield from (value.pointer, *value.shape, *value.deferred_check)
     elif not isinstance(value, CompileTimeValue):
         yield value
 
 
-def mapped(value: Expr, change: Callable[[Operand], Operand]) -> Expr:
-    """The same form with other operands, visited in the order of `operands`."""
+def map_operands(value: Expr, change: Callable[[Operand], Operand]) -> Expr:
+    """Returns the same form with each operand changed, in the order of `operands`."""
     if isinstance(value, tuple):
-        return tuple(mapped(item, change) for item in value)
+        return tuple(map_operands(item, change) for item in value)
     if isinstance(value, ArrayView):
         pointer, *shape, index, extent = map(change, operands(value))
-        return replace(value, pointer=pointer, shape=tuple(shape), stray=(index, extent))
+        return replace(value, pointer=pointer, shape=tuple(shape), deferred_check=(index, extent))
     return value if isinstance(value, CompileTimeValue) else change(value)
 
 
-def are_alike(a: ArrayView, b: ArrayView) -> bool:
+def have_same_type(a: ArrayView, b: ArrayView) -> bool:
     return a.element == b.element and len(a.shape) == len(b.shape)
 
 
@@ -71,7 +74,7 @@ def a_or_an(kind: object) -> str:
 
 
 def describe(value: Expr) -> str:
-    """The value's kind, for an error message."""
+    """Returns the value's kind in words, for an error message."""
     if isinstance(value, tuple):
         return f"a tuple of {len(value)}"
     if isinstance(value, ArrayView):
@@ -81,7 +84,7 @@ def describe(value: Expr) -> str:
     thing = value.thing
     if thing is None:
         return "None"
-    if (kind := type_named(thing)) is not None:
+    if kind := type_named(thing):
         return f"the type {kind}"
     if isinstance(thing, ModuleType):
         return f"the module {thing.__name__}"
