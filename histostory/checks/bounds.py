@@ -15,7 +15,7 @@ from histostory.ir.dependence import Dependence
 from histostory.ir.nodes import Operand
 from histostory.ir.opcodes import Hint, Op, Space
 from histostory.ir.types import Record, Scalar, Type, dimensions
-from histostory.simt.affine import at, plain
+from histostory.simt.affine import dense, lane_value
 from histostory.simt.events import AccessEvent, Listener, Observer, Strand
 from histostory.simt.lanes import Mask
 from histostory.simt.layout import SlotLayout
@@ -27,6 +27,8 @@ _EXACT = {
     Op.MUL: ("*", operator.mul),
     Op.SHL: ("<<", lambda value, count: value << (count & 63)),
 }
+_NEAR_NULL = 1 << 40  # a pointer closer to 0 than this is taken for null plus an offset
+_MOST_TRACED = 200  # values that are searched for the cause of a bad index
 
 
 class BoundsCheck(Observer):
@@ -40,29 +42,31 @@ class BoundsCheck(Observer):
 
     def bounds(self, instr: nodes.Bounds, strand: Strand) -> None:
         for index, extent in instr.pairs:
-            given = plain(strand.value(index))
-            limit = plain(strand.value(extent))
+            given = dense(strand.value(index))
+            limit = dense(strand.value(extent))
             if faulty := strand.mask.where((given < 0) | (given >= limit)):
                 lane = int(faulty.lanes[0])
                 subject = self._subject(instr, strand, lane)
-                summary = f"{instr.verb} of {subject}: {_outside(at(given, lane), at(limit, lane))}"
-                raise self._fault(summary, instr, index, strand, faulty, at(given, lane) < 0)
+                bad = lane_value(given, lane)
+                problem = _describe_outside(bad, lane_value(limit, lane))
+                summary = f"{instr.verb} of {subject}: {problem}"
+                raise self._fault(summary, instr, index, strand, faulty, is_negative=bad < 0)
 
     def _subject(self, instr: nodes.Bounds, strand: Strand, lane: int) -> str:
-        pointer = int(at(strand.value(instr.args[0]), lane))
+        pointer = int(lane_value(strand.value(instr.args[0]), lane))
         buffer = self._memory.find(pointer)
         if instr.of_part:
             return f"a part of {instr.name or buffer.name}"
-        indices = [int(at(strand.value(index), lane)) for index, _ in instr.pairs]
+        indices = [int(lane_value(strand.value(index), lane)) for index, _ in instr.pairs]
         if instr.name:
             return f"{instr.name}{indices}"
         return _element_name(buffer, unmapped(pointer - buffer.base)[1], instr.element, indices)
 
     def aligned(self, instr: nodes.Aligned, strand: Strand) -> None:
-        pointers = plain(strand.value(instr.args[0]))
+        pointers = dense(strand.value(instr.args[0]))
         alignment = instr.element.alignment
         if faulty := strand.mask.where(pointers & (alignment - 1) != 0):
-            pointer = int(at(pointers, faulty.lanes[0]))
+            pointer = int(lane_value(pointers, faulty.lanes[0]))
             buffer = self._memory.find(pointer)
             start = _first_byte(buffer, unmapped(pointer - buffer.base)[1])
             summary = f"a {instr.element} view at {start} is not aligned to {alignment} B"
@@ -70,6 +74,7 @@ class BoundsCheck(Observer):
             raise KernelError("bounds", summary, instr.where, [str(faulty)], remedy)
 
     def on_access(self, instr: nodes.Access, buffer: Buffer) -> Listener | None:
+        """An aligned access in bounds needs a check only if its space may be illegal for it."""
         is_special = instr.hint is not Hint.NONE or isinstance(instr, nodes.Atomic)
         return self.access if is_special and len(self._graph.spaces(instr.args[0])) > 1 else None
 
@@ -80,20 +85,19 @@ class BoundsCheck(Observer):
         size = instr.type.size
         alignment = instr.type.alignment
         if buffer is self._memory.nowhere:
-            is_null = abs(offset.low) < 1 << 40
+            is_null = abs(offset.low) < _NEAR_NULL
             summary = f"{event.verb} through a {'null' if is_null else 'wild'} pointer"
             remedy = "test the pointer first" if is_null else "check the index and the pointer"
             raise KernelError("bounds", summary, instr.where, [str(event.mask)], remedy)
         if offset.low < 0 or offset.high + size > buffer.size:
-            raise self._outside_the_buffer(event)
+            raise self._out_of_bounds_fault(event)
         if math.gcd(offset.scale, offset.shift) % alignment:
             wrong = offset.array % alignment != 0
             start = _first_byte(buffer, int(offset.array[wrong.argmax()]))
             summary = f"{event.verb} of a {instr.type} at {start} is not aligned to {alignment} B"
             remedy = f"start at a multiple of {alignment} B"
-            raise KernelError(
-                "bounds", summary, instr.where, [str(event.mask.among(wrong))], remedy
-            )
+            notes = [str(event.mask.subset(wrong))]
+            raise KernelError("bounds", summary, instr.where, notes, remedy)
         if instr.hint is not Hint.NONE or isinstance(instr, nodes.Atomic):
             require_space(instr, buffer.space, self._architecture)
 
@@ -103,27 +107,26 @@ class BoundsCheck(Observer):
         self.access(event)
         require_space(instr, event.buffer.space, self._architecture)
 
-    def _outside_the_buffer(self, event: AccessEvent) -> KernelError:
+    def _out_of_bounds_fault(self, event: AccessEvent) -> KernelError:
         instr = event.instr
         buffer = event.buffer
         offsets = event.offset.array
         wrong = (offsets < 0) | (offsets + instr.type.size > buffer.size)
         offset = int(offsets[wrong.argmax()])
-        (shape, element) = dimensions(buffer.holds)
+        shape, element = dimensions(buffer.holds)
         # The first element that it touches outside, counted as in a flat array.
         length = math.prod(shape)
         index = offset // element.size if offset < 0 else max(offset // element.size, length)
         subject = f"{buffer.name}[{offset // element.size}]"
         if isinstance(buffer.holds, Record):
-            subject = f"`{buffer.name}`"
             index = offset
             length = buffer.size
-            subject = f"{instr.type.size} B in the {length} B of {subject}"
+            subject = f"{instr.type.size} B in the {length} B of `{buffer.name}`"
         elif instr.type.size != element.size:
             subject = f"{instr.type.size} B at {subject}"
-        summary = f"{event.verb} of {subject}: {_outside(index, length)}"
-        faulty = event.mask.among(wrong)
-        fault = self._fault(summary, instr, instr.args[0], event.strand, faulty, False)
+        summary = f"{event.verb} of {subject}: {_describe_outside(index, length)}"
+        faulty = event.mask.subset(wrong)
+        fault = self._fault(summary, instr, instr.args[0], event.strand, faulty, is_negative=False)
         if buffer.space is Space.UB and not buffer.size:
             fault.remedy = "give it a size: with_dynamic_ub(nbytes), or --dynamic-ub"
         return fault
@@ -132,36 +135,37 @@ class BoundsCheck(Observer):
         self,
         summary: str,
         instr: nodes.Instr,
-        culprit: Operand,
+        index: Operand,
         strand: Strand,
         faulty: Mask,
         is_negative: bool,
     ) -> KernelError:
         notes = [str(faulty)]
         remedy = "test the index first"
-        if cause := next(self._causes(culprit, strand, int(faulty.lanes[0])), None):
-            notes.append(cause[0])
-            remedy = cause[1]
+        if cause := next(self._causes(index, strand, int(faulty.lanes[0])), None):
+            note, remedy = cause
+            notes.append(note)
         elif is_negative:
             remedy = f"negative indices do not wrap: {remedy}"
         return KernelError("bounds", summary, instr.where, notes, remedy)
 
     def _causes(self, index: Operand, strand: Strand, lane: int) -> Iterator[tuple[str, str]]:
-        """Retrace a bad index to an overflow or a float's conversion, with the remedy for each."""
+        """Yields a note and a remedy for each overflow or float conversion behind a bad index."""
         behind = [index]
         for value in behind:
             step = self._graph.definition.get(value)
             sources: Sequence[Operand] = self._graph.choices.get(value, ())
             if isinstance(step, nodes.Compute):
                 sources = step.args
-                if all(self._is_kept(each, strand) for each in (value, *sources)):
-                    numbers = [at(strand.value(each), lane) for each in (value, *sources)]
+                if all(self._is_available(each, strand) for each in (value, *sources)):
+                    numbers = [lane_value(strand.value(each), lane) for each in (value, *sources)]
                     yield from _cause(step, *numbers)
-            behind += [each for each in sources if each not in behind and len(behind) < 200]
+            if len(behind) < _MOST_TRACED:
+                behind += [each for each in sources if each not in behind]
 
-    def _is_kept(self, operand: Operand, strand: Strand) -> bool:
-        is_kept = operand in self._layout.kept or operand not in self._graph.definition
-        return is_kept and strand.value(operand) is not None
+    def _is_available(self, operand: Operand, strand: Strand) -> bool:
+        is_pinned = operand in self._layout.pinned or operand not in self._graph.definition
+        return is_pinned and strand.value(operand) is not None
 
 
 def _cause(
@@ -179,15 +183,13 @@ def _cause(
         exact = function(*(number.item() for number in given))
         if not kind.holds(exact) and (exact - result.item()) % (1 << 32) == 0:
             note = f"{given[0]} {sign} {given[1]} overflowed {kind} at {step.where.place}"
-            is_below = exact < 0 and not kind.limits[0]
-            remedy = "compute the index in a signed 64-bit integer"
-            yield (
-                note,
-                "an unsigned number cannot go below 0: test it first" if is_below else remedy,
-            )
+            if exact < 0 and kind.limits[0] == 0:
+                yield note, "an unsigned number cannot go below 0: test it first"
+            else:
+                yield note, "compute the index in a signed 64-bit integer"
 
 
-def _outside(index: int, extent: int) -> str:
+def _describe_outside(index: int, extent: int) -> str:
     limits = f"outside 0 to {extent - 1}" if extent else "into an array of length 0"
     return f"index {index} is {limits}"
 
@@ -197,16 +199,18 @@ def _first_byte(buffer: Buffer, offset: int) -> str:
 
 
 def _element_name(buffer: Buffer, start: int, element: Type, indices: list[int]) -> str:
-    """For indices into the sub-array or the view that begins at the byte `start`."""
+    """Names the element at these indices of the sub-array or view that begins at byte `start`."""
     shape, declared = dimensions(buffer.holds)
     first = start // declared.size
     if element != declared or len(indices) > len(shape):
-        return f"{buffer.name}{f'[{first}:]' if first else ''}.view({element}){indices}"
+        sliced = f"[{first}:]" if first else ""
+        return f"{buffer.name}{sliced}.view({element}){indices}"
     coordinates = []
     for axis in range(len(shape) - len(indices) + 1):
         coordinate, first = divmod(first, math.prod(shape[axis + 1 :]) or 1)
         coordinates.append(coordinate)
     *outer, moved_by = coordinates
     if moved_by:
-        return f"{buffer.name}[{', '.join([*map(str, outer), f'{moved_by}:'])}]{indices}"
+        subscripts = ", ".join([*map(str, outer), f"{moved_by}:"])
+        return f"{buffer.name}[{subscripts}]{indices}"
     return f"{buffer.name}{outer + indices}"

@@ -1,4 +1,4 @@
-"""Finds a `Check` instruction that fails, and a barrier or a meeting that only some reach."""
+"""Finds a `Check` instruction that fails, and a barrier or a `WarpSync` that only some reach."""
 
 import numpy as np
 
@@ -6,42 +6,47 @@ from histostory.errors import KernelError, KernelWarning
 from histostory.ir import nodes
 from histostory.ir.opcodes import WarpOp
 from histostory.ir.types import WARP
-from histostory.simt.affine import at, plain
+from histostory.simt.affine import dense, lane_value
 from histostory.simt.events import Observer, Strand
 from histostory.simt.lanes import Mask
 from histostory.simt.referee import Referee
 
 
 class ConditionCheck(Observer):
-    def __init__(self, referee: Referee, are_free: bool, warnings: list[KernelWarning]) -> None:
+    def __init__(
+        self, referee: Referee, are_independent: bool, warnings: list[KernelWarning]
+    ) -> None:
         self._referee = referee
-        self._are_free = are_free
+        self._are_independent = are_independent
         self._warnings = warnings
 
-    def relax(self) -> None:
-        self._referee.minds_undefined = self._referee.minds_overflow = False
+    def speculate(self) -> None:
+        self._referee.minds_undefined = False
+        self._referee.minds_overflow = False
 
     def watches(self, instr: nodes.Instr) -> bool:
+        """It watches the shuffles whose distance may be negative."""
         if not isinstance(instr, nodes.Warp) or instr.op not in (WarpOp.SHFL_UP, WarpOp.SHFL_DOWN):
             return False
         distance = instr.args[1]
-        return not instr.of_flags and not (
-            isinstance(distance, nodes.Const) and distance.value >= 0
-        )
+        is_safe = isinstance(distance, nodes.Const) and distance.value >= 0
+        return not instr.of_flags and not is_safe
 
     def computed(self, instr: nodes.Compute | nodes.Warp, strand: Strand) -> None:
-        if strand.mask.where(plain(strand.value(instr.args[1])) < 0):
+        if strand.mask.where(dense(strand.value(instr.args[1])) < 0):
             message = "a shuffle's distance is unsigned on the chip; shuffle the other way"
-            if (warning := KernelWarning("arithmetic", message, instr.where)) not in self._warnings:
+            warning = KernelWarning("arithmetic", message, instr.where)
+            if warning not in self._warnings:
                 self._warnings.append(warning)
 
     def check(self, instr: nodes.Check, strand: Strand) -> None:
         mask = strand.mask
-        if (passing := mask.where(strand.value(instr.args[0]))) is mask:
+        passing = mask.where(strand.value(instr.args[0]))
+        if passing is mask:
             return
         if instr.kind != "uninitialized" or self._referee.minds_undefined:
             faulty = mask.without(passing) if passing else mask
-            values = [at(strand.value(arg), faulty.lanes[0]) for arg in instr.args[1:]]
+            values = [lane_value(strand.value(arg), faulty.lanes[0]) for arg in instr.args[1:]]
             summary = instr.text.render(values) or "the assertion failed"
             fault = KernelError(instr.kind, summary, instr.where, [str(faulty)], instr.remedy)
             if instr.kind != "uninitialized":
@@ -49,15 +54,19 @@ class ConditionCheck(Observer):
             self._referee.undefined(fault)
 
     def warp_sync(self, instr: nodes.WarpSync, strand: Strand) -> None:
-        if not (self._are_free and instr.is_strict):
+        if not (self._are_independent and instr.is_strict):
             return
         mask = strand.mask
-        members = plain(strand.value(instr.args[0]))
-        if strangers := mask.where(members >> mask.group.thread % WARP & 1 == 0):
+        members = dense(strand.value(instr.args[0]))
+        own_bit = (members >> (mask.group.thread % WARP)) & 1
+        if outsiders := mask.where(own_bit == 0):
             summary = "a lane is not in its own mask"
             remedy = "name every lane that makes the call"
-            raise KernelError("barrier", summary, instr.where, [str(strangers)], remedy)
-        if not mask.full and (absent := mask.absentees(members)).any():
+            raise KernelError("barrier", summary, instr.where, [str(outsiders)], remedy)
+        if mask.full:
+            return
+        absent = mask.missing_members(members)
+        if absent.any():
             lane = int(np.flatnonzero(absent)[0])
             other = lane - lane % WARP + int(absent[lane]).bit_length() - 1
             summary = "only some of the lanes that it waits for reach this warp function"
@@ -67,10 +76,11 @@ class ConditionCheck(Observer):
             raise KernelError("barrier", summary, instr.where, [note], remedy)
 
     def barrier(self, instr: nodes.Instr, mask: Mask) -> None:
-        if not (partial := mask.lacking(instr)).any():
+        incomplete = mask.incomplete_at(instr)
+        if not incomplete.any():
             return
         group = mask.group
-        slot = int(partial.argmax())
+        slot = int(incomplete.argmax())
         arrived, threads = (each[slot] for each in mask.arrivals(instr))
         whose = "block"
         name = "syncthreads"
@@ -79,13 +89,14 @@ class ConditionCheck(Observer):
             whose = "cluster"
             name = "barrier"
             size = group.geometry.cluster
-        missing = group.everyone.bits & ~mask.bits & ~group.residents.has_returned(group)
+        missing = group.all_threads.bits & ~mask.bits & ~group.residents.has_returned(group)
         absent = group.name(int(np.argmax(missing & (group.slot // size == slot // size))))
         summary = f"only {arrived} of a {whose}'s {threads} threads reach this {name}"
         how = "took another path"
         remedy = "move the barrier out of the branch or loop"
-        if not self._are_free:
+        if not self._are_independent:
             how = f"{how} or returned"
             remedy = f"{remedy}, and do not return before it"
-        note = f"{absent} {how}, so the chip {'may' if self._are_free else 'would'} deadlock"
+        certainty = "may" if self._are_independent else "would"
+        note = f"{absent} {how}, so the chip {certainty} deadlock"
         raise KernelError("barrier", summary, instr.where, [note], remedy)

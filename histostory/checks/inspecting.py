@@ -16,11 +16,11 @@ from histostory.errors import Position
 from histostory.ir.opcodes import Space
 from histostory.ir.probes import Fields, Form, InMemory, Items, Lanes, Number, Probe, Stops
 from histostory.ir.types import GARBAGE, Array, Scalar, Type, array_of, dimensions
-from histostory.simt.affine import at
+from histostory.simt.affine import lane_value
 from histostory.simt.events import Strand
-from histostory.simt.memory import Buffer, Memory
+from histostory.simt.memory import Memory
 
-_MOST_ELEMENTS = 1 << 14  # of an array, beyond which it is cut short
+_MOST_ELEMENTS = 1 << 14  # a longer array is cut short
 
 
 class Selection(NamedTuple):
@@ -30,21 +30,21 @@ class Selection(NamedTuple):
     thread: int | tuple[int, ...] | None = None
 
 
-def lanes_meant(whom: Sequence[Selection], strand: Strand, lanes: Array) -> Array:
+def are_lanes_selected(selections: Sequence[Selection], strand: Strand, lanes: Array) -> Array:
     group = strand.group
     chosen = np.zeros(len(lanes), bool)
-    for block, thread in whom:
-        own = np.ones(len(lanes), bool)
+    for block, thread in selections:
+        matches = np.ones(len(lanes), bool)
         if block is not None:
-            own &= group.residents.block[group.slot[lanes]] == _flat(block, group.geometry.grid)
+            matches &= group.residents.block[group.slot[lanes]] == _flat(block, group.geometry.grid)
         if thread is not None:
-            own &= group.thread[lanes] == _flat(thread, group.geometry.block)
-        chosen |= own
+            matches &= group.thread[lanes] == _flat(thread, group.geometry.block)
+        chosen |= matches
     return chosen
 
 
-def are_pipes_meant(whom: Sequence[Selection], block: int) -> bool:
-    return any(each.thread is None and each.block in (None, block) for each in whom)
+def are_pipes_selected(selections: Sequence[Selection], block: int) -> bool:
+    return any(each.thread is None and each.block in (None, block) for each in selections)
 
 
 def _flat(index: int | tuple[int, ...], dims: Sequence[int]) -> int:
@@ -54,11 +54,11 @@ def _flat(index: int | tuple[int, ...], dims: Sequence[int]) -> int:
 
 
 class EnoughRowsError(Exception):
-    """Ends a run that has nothing more to tell."""
+    """Ends a run once the limit of rows is reached."""
 
 
 def plain_value(value: Any) -> Any:
-    """As Python's own numbers, lists and dicts. A float keeps its shortest digits."""
+    """Converts to Python's own numbers, lists and dicts. A float keeps its shortest digits."""
     if isinstance(value, np.void) and value.dtype.names:
         return {name: plain_value(value[name]) for name in value.dtype.names}
     if isinstance(value, np.ndarray):
@@ -69,11 +69,11 @@ def plain_value(value: Any) -> Any:
 
 
 class Inspector(Watcher):
-    """With no `limit` it keeps only the last row, as a fault needs."""
+    """Makes a row of variables at each probe. With no `limit` it keeps the last, for a fault."""
 
-    def __init__(self, stops: Stops, whom: Sequence[Selection], limit: int | None) -> None:
+    def __init__(self, stops: Stops, selections: Sequence[Selection], limit: int | None) -> None:
         self.stops = stops
-        self._whom = whom
+        self._selections = selections
         self._limit = limit
         self.rows: list[dict[str, Any]] = []
         self.is_cut_short = False
@@ -84,7 +84,7 @@ class Inspector(Watcher):
     def begin(self, memory: Memory) -> None:
         self._launch += 1
 
-    def _add(self, block: int, thread: int | None, where: Position, variables: Any) -> None:
+    def _add_row(self, block: int, thread: int | None, where: Position, variables: Any) -> None:
         if self._limit is None:
             self.rows.clear()
         elif len(self.rows) == self._limit:
@@ -98,12 +98,12 @@ class Inspector(Watcher):
         lanes = strand.mask.lanes
         values = [strand.value(each) for each in instr.args]
         arrays: dict[object, Any] = {}  # a block's threads all see the same
-        for lane in lanes[lanes_meant(self._whom, strand, lanes)].tolist():
+        for lane in lanes[are_lanes_selected(self._selections, strand, lanes)].tolist():
             slot = int(group.slot[lane])
-            reader = _ProbeReader((at(each, lane) for each in values), memory, slot, arrays)
+            reader = _ProbeReader((lane_value(each, lane) for each in values), memory, slot, arrays)
             block = int(group.residents.block[slot])
             thread = int(group.thread[lane])
-            self._add(block, thread, instr.where, reader.read(instr.variables))
+            self._add_row(block, thread, instr.where, reader.read(instr.variables))
 
     def probe_on_core(
         self,
@@ -112,29 +112,29 @@ class Inspector(Watcher):
         values: Sequence[Any],
         register: Callable[[Any], Register] | None,
     ) -> None:
-        if are_pipes_meant(self._whom, core.block):
+        if are_pipes_selected(self._selections, core.block):
             reader = _ProbeReader(iter(values), core.launch.memory, core.slot, {}, register)
-            self._add(core.block, None, instr.where, reader.read(instr.variables))
+            self._add_row(core.block, None, instr.where, reader.read(instr.variables))
 
     def python_line(self, frame: FrameType, core: Core) -> None:
         where = Position.at(frame.f_code.co_filename, frame.f_lineno)
-        if self.stops.wants(where) and are_pipes_meant(self._whom, core.block):
-            self._add(core.block, None, where, python_variables(frame.f_locals))
+        if self.stops.wants(where) and are_pipes_selected(self._selections, core.block):
+            self._add_row(core.block, None, where, python_variables(frame.f_locals))
 
 
 def python_variables(names: Mapping[str, Any]) -> dict[str, Any]:
-    """Of an `aicore` kernel, which Python itself runs."""
-    found: dict[str, Any] = {}
+    """Returns the printable variables in a frame of an `aicore` kernel, which Python runs."""
+    variables: dict[str, Any] = {}
     for name, value in names.items():
         if not name.isidentifier():
             continue
         if isinstance(value, Global):
-            found[name] = f"&{value.argument.name}[{value.start}]"
+            variables[name] = f"&{value.argument.name}[{value.start}]"
         elif isinstance(value, Tensor):
-            found[name] = _elements(value.data.view(np.uint8), None, value.kind)
+            variables[name] = _elements(value.data.view(np.uint8), None, value.kind)
         elif isinstance(value, int | float | np.generic):
-            found[name] = plain_value(value)
-    return found
+            variables[name] = plain_value(value)
+    return variables
 
 
 class _ProbeReader:
@@ -166,7 +166,8 @@ class _ProbeReader:
         pointer = int(next(self._values))
         if isinstance(form, InMemory):
             extents = tuple(int(next(self._values)) for _ in range(form.extents))
-            if (key := (self._slot, pointer, extents, form)) not in self._arrays:
+            key = self._slot, pointer, extents, form
+            if key not in self._arrays:
                 self._arrays[key] = self._array(form, pointer, extents)
             return self._arrays[key]
         return self._pointer(pointer)
@@ -190,10 +191,11 @@ class _ProbeReader:
             return None if pointer else "nullptr"
         size = max(dimensions(buffer.holds)[1].size, 1)
         index, rest = divmod(pointer - buffer.base, size)
-        return f"&{buffer.name}[{index}]" + f" + {rest} B" * bool(rest)
+        element = f"&{buffer.name}[{index}]"
+        return f"{element} + {rest} B" if rest else element
 
     def _array(self, form: InMemory, pointer: int, extents: tuple[int, ...]) -> Any:
-        """One in GM may be huge, and is shown as its pointer."""
+        """Reads an array in UB. One in GM may be huge, and is shown as its pointer."""
         buffer = self._memory.find(pointer)
         if buffer.space is not Space.UB:
             return self._pointer(pointer)
@@ -203,12 +205,14 @@ class _ProbeReader:
         whole = array_of(form.element, extents) if form.element.size else buffer.holds
         if not 0 <= offset <= buffer.size - whole.size:
             return self._pointer(pointer)
-        part = slice(start := self._slot * buffer.pitch + offset, start + whole.size)
+        start = self._slot * buffer.pitch + offset
+        part = slice(start, start + whole.size)
         shape, element = dimensions(whole)
-        found = _elements(buffer.data[part], _flags(buffer, part), element)
+        is_defined = buffer.written[part] if isinstance(buffer, UbView) else None
+        items = _elements(buffer.data[part], is_defined, element)
         for length in reversed(shape[1:]):
-            found = [found[n : n + length] for n in range(0, len(found), length)]
-        return found if shape else found[0]
+            items = [items[n : n + length] for n in range(0, len(items), length)]
+        return items if shape else items[0]
 
     def _lanes(self, form: Lanes) -> list[Any] | None:
         handle = next(self._values)
@@ -221,10 +225,6 @@ class _ProbeReader:
         if form.element is None:
             return [int(bit != 0) for bit in register.bytes()[0]]
         return _elements(register.bytes()[0], is_defined, form.element)
-
-
-def _flags(buffer: Buffer, part: slice) -> Array | None:
-    return buffer.written[part] if isinstance(buffer, UbView) else None
 
 
 def _elements(data: Array, is_defined: Array | None, element: Type) -> list[Any]:

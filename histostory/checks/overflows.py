@@ -15,7 +15,7 @@ from histostory.ir import nodes
 from histostory.ir.folding import limits_for
 from histostory.ir.opcodes import Op
 from histostory.ir.overflows import Overflows
-from histostory.simt.affine import at, plain, span
+from histostory.simt.affine import dense, known_range, lane_value
 from histostory.simt.events import Observer, Strand
 from histostory.simt.referee import Referee
 
@@ -31,11 +31,13 @@ _EXACT: dict[Op, Callable[..., Any]] = {
 
 def _signed(value: Any) -> Any:
     """C++ adds an unsigned step to a signed counter as unsigned, and converts the sum back."""
-    value = plain(value)
+    value = dense(value)
     return value.view(f"i{value.itemsize}") if value.dtype.kind == "u" else value
 
 
 class CounterCheck(Observer):
+    """Raises a fault when a step of a loop's signed counter overflows."""
+
     def __init__(self, steps: Collection[nodes.Instr]) -> None:
         self._steps = steps
 
@@ -47,18 +49,22 @@ class CounterCheck(Observer):
         limit = 1 << (8 * instr.results[0].type.size - 1)
         values = [*map(strand.value, instr.args)]
         if instr.op is not Op.MUL and instr.op is not Op.SHL:
-            reach = 0
-            for each in values[::2] if instr.op is Op.ADVANCE else values:
-                reach += max(-ends[0], ends[1]) if (ends := span(each)) else limit
-            if reach < limit:
+            terms = values[::2] if instr.op is Op.ADVANCE else values  # the stop is not added
+            bound = 0
+            for each in terms:
+                ends = known_range(each)
+                bound += max(-ends[0], ends[1]) if ends else limit
+            if bound < limit:
                 return
         exact = _EXACT[instr.op](*(_signed(each).astype(np.float64) for each in values))
         if faulty := strand.mask.where((exact < -limit) | (exact > float(limit - 1))):
-            number = at(exact, faulty.lanes[0])
+            number = lane_value(exact, faulty.lanes[0])
             raise counter_overflows(limit.bit_length(), number, instr.where, [str(faulty)])
 
 
 class OverflowCheck(Observer):
+    """Passes any other signed overflow that matters to the referee, which confirms and warns."""
+
     def __init__(
         self, overflows: Overflows, counter_steps: Collection[nodes.Instr], referee: Referee
     ) -> None:
@@ -75,18 +81,20 @@ class OverflowCheck(Observer):
             return
         values = [strand.value(each) for each in instr.args]
         sizes = [_magnitude(each) for each in values]
-        most = sizes[0] * sizes[1] if instr.op is Op.MUL else sum(sizes)
-        if most < 1 << (8 * instr.results[0].type.size - 1) and instr.op is not Op.CONVERT:
+        kind = instr.results[0].type
+        bound = sizes[0] * sizes[1] if instr.op is Op.MUL else sum(sizes)
+        if bound < 1 << (8 * kind.size - 1) and instr.op is not Op.CONVERT:
             return
-        low, high = limits_for(instr.op, instr.args, instr.results[0].type) or (0, 0)
-        wide = np.int64 if instr.results[0].type.size < 8 else object
-        exact = _EXACT[instr.op](*(strand.mask.each(plain(each)).astype(wide) for each in values))
+        low, high = limits_for(instr.op, instr.args, kind) or (0, 0)
+        wide = np.int64 if kind.size < 8 else object
+        operands = [strand.mask.pick_array(dense(each)).astype(wide) for each in values]
+        exact = _EXACT[instr.op](*operands)
         wrong = (exact < low) | (exact > high)
         if wrong.any():
             self._referee.overflow(self._overflows.warning(instr, int(exact[wrong.argmax()])))
 
 
 def _magnitude(value: Any) -> int:
-    """No lane's value is further from zero."""
-    low, high = span(value) or (int(value.min()), int(value.max()))
+    """Returns a bound on the absolute value in every lane."""
+    low, high = known_range(value) or (int(value.min()), int(value.max()))
     return max(-low, high)

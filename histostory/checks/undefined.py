@@ -1,6 +1,8 @@
 """Finds a use of what nothing has written: in UB, on the stack, or in GM where that is known.
 
-It also finds an access to a local whose life has ended.
+Shadow memory has a flag for each byte, which a store sets. A load of an unset byte is only
+suspect, since its value may never be used. So it goes to simt/referee.py, whose second run follows
+the value through `definedness`. This check also finds an access to a local whose life has ended.
 """
 
 from functools import cache, partial
@@ -13,7 +15,7 @@ from histostory.ir import nodes
 from histostory.ir.opcodes import AtomicOp, Space
 from histostory.ir.passes import tracking
 from histostory.ir.types import UINT8, Array, ArrayOf, Type, has_union, leaves
-from histostory.simt.affine import at, plain
+from histostory.simt.affine import dense, lane_value
 from histostory.simt.events import AccessEvent, Listener, Observer, Strand, verb_of
 from histostory.simt.lanes import Mask
 from histostory.simt.memory import Buffer, strided, unwritten_gm
@@ -21,12 +23,12 @@ from histostory.simt.referee import Referee, unassigned
 
 
 @cache
-def _bytes_of(kind: Type) -> tuple[Any, Array]:
-    """An element of flags that are all set, and which of its bytes are no padding."""
-    filled = np.zeros(kind.size, bool)
+def _byte_flags(kind: Type) -> tuple[Any, Array]:
+    """Returns the flags of a wholly written element as one scalar, and its non-padding bytes."""
+    is_data = np.zeros(kind.size, bool)
     for offset, leaf in leaves(kind):
-        filled[offset : offset + leaf.size] = True
-    return np.ones(kind.size, bool).view(ArrayOf(UINT8, kind.size).storage)[0], filled
+        is_data[offset : offset + leaf.size] = True
+    return np.ones(kind.size, bool).view(ArrayOf(UINT8, kind.size).storage)[0], is_data
 
 
 class UndefinedCheck(Observer):
@@ -34,8 +36,8 @@ class UndefinedCheck(Observer):
         self._slots = slots
         self._referee = referee
         self._written: dict[Buffer, Array] = {}  # a flag for each byte
-        self._complete: set[Buffer] = set()  # wholly written, so that no access need be looked at
-        self._changed: set[Buffer] = set()  # since the last barrier
+        self._complete: set[Buffer] = set()  # wholly written, so that no access needs a check
+        self._changed: set[Buffer] = set()  # written since the last barrier
         self._ended: dict[Buffer, Array] = {}  # for a local, in which lanes its life is over
         self._running = np.zeros(slots, bool)
 
@@ -70,8 +72,9 @@ class UndefinedCheck(Observer):
             self._ended[buffer][lanes] = is_end
 
     def barrier(self, instr: nodes.Instr, mask: Mask) -> None:
-        for buffer in () if isinstance(instr, nodes.Threads) else self._changed:
-            self._note_if_complete(buffer)
+        if not isinstance(instr, nodes.Threads):
+            for buffer in self._changed:
+                self._note_if_complete(buffer)
         self._changed.clear()
 
     def _note_if_complete(self, buffer: Buffer) -> None:
@@ -100,24 +103,24 @@ class UndefinedCheck(Observer):
         is_load = isinstance(instr, nodes.Load)
         if is_load and (getattr(instr, "unchecked", False) or not self._referee.minds_undefined):
             return
-        whole, filled = _bytes_of(instr.type)
-        flags, index = event.within(strided(self._flags(buffer), whole.dtype, event.step))
+        all_set, is_data = _byte_flags(instr.type)
+        flags, index = event.within(strided(self._flags(buffer), all_set.dtype, event.step))
         is_exchange = getattr(instr, "op", None) is AtomicOp.EXCH and not instr.results
         if isinstance(instr, nodes.Store) or is_exchange:
-            flags[index] = whole
+            flags[index] = all_set
             if buffer.space is Space.UB:
                 self._changed.add(buffer)
             return
-        found = flags[index]
-        if (found == whole).all() or not self._referee.minds_undefined:
+        written = flags[index]
+        if (written == all_set).all() or not self._referee.minds_undefined:
             return
-        missing = filled > found[:, None].view(bool)
+        missing = is_data & ~written[:, None].view(bool)
         if missing.any() and not has_union(instr.type):
             lanes = np.asarray(missing.any(axis=1))
             lane = int(lanes.argmax())
             byte = int(event.offset.array[lane]) + int(missing[lane].argmax())
             fault = _fault(verb_of(instr), buffer, instr.where, lane in event.remote, byte)
-            fault.notes.append(str(event.mask.among(lanes)))
+            fault.notes.append(str(event.mask.subset(lanes)))
             if not is_load:
                 raise fault
             self._referee.undefined(fault)
@@ -126,11 +129,11 @@ class UndefinedCheck(Observer):
         ended = self._ended[event.buffer][event.mask.pick(event.mask.group.lane)]
         if ended.any():
             summary = nodes.End.summary(event.verb, event.buffer.name)
-            notes = [str(event.mask.among(ended))]
+            notes = [str(event.mask.subset(ended))]
             raise KernelError("bounds", summary, event.instr.where, notes, nodes.End.REMEDY)
 
     def definedness(self, instr: nodes.Intrinsic, strand: Strand, events: list[AccessEvent]) -> Any:
-        last = plain(strand.value(instr.args[-1]))
+        last = dense(strand.value(instr.args[-1]))
         if instr.name == tracking.UNLESS:
             cause = self._referee.cause(instr, unassigned(instr.label, instr.where))
             return np.where(last, 0, np.int64(cause))[()]
@@ -140,27 +143,31 @@ class UndefinedCheck(Observer):
         causes: Any = np.int64(0)
         for event in events:
             if instr.name == tracking.STORE:
-                self._spoil(instr, event, last)
-            elif (found := self._causes(instr, event)) is not None:
-                causes = np.where(event.mask.bits, event.mask.spread(found), causes)
+                self._store_causes(instr, event, last)
+                continue
+            loaded = self._load_causes(instr, event)
+            if loaded is not None:
+                causes = np.where(event.mask.bits, event.mask.spread(loaded), causes)
         return causes
 
     def _require_defined(self, causes: Any, mask: Mask, use: str, where: Position) -> None:
         if faulty := mask.where(causes != 0):
-            raise self._referee.used(int(at(causes, faulty.lanes[0])), use, where, [str(faulty)])
+            cause = int(lane_value(causes, faulty.lanes[0]))
+            raise self._referee.used(cause, use, where, [str(faulty)])
 
-    def _spoil(self, instr: nodes.Intrinsic, event: AccessEvent, causes: Any) -> None:
+    def _store_causes(self, instr: nodes.Intrinsic, event: AccessEvent, causes: Any) -> None:
+        """Storing an undefined value makes its bytes undefined. In GM it is a fault."""
         buffer = event.buffer
         if buffer.space is Space.GM:
             self._require_defined(causes, event.mask, "is stored to GM", instr.where)
             return
-        places = event.place.array[event.mask.each(causes) != 0]
+        places = event.place.array[event.mask.pick_array(causes) != 0]
         if len(places):
             self._flags(buffer)[places[:, None] + np.arange(instr.types[0].size)] = False
             self._complete.discard(buffer)
 
-    def _causes(self, instr: nodes.Intrinsic, event: AccessEvent) -> Array | None:
-        """For each active lane, unless all are defined."""
+    def _load_causes(self, instr: nodes.Intrinsic, event: AccessEvent) -> Array | None:
+        """Returns the cause of what each active lane loads, or None if all are defined."""
         buffer = event.buffer
         if buffer in self._complete or (buffer.space is Space.GM and buffer.written is None):
             return None

@@ -7,7 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from histostory.checks.inspecting import Selection, are_pipes_meant, lanes_meant, plain_value
+from histostory.checks.inspecting import (
+    Selection,
+    are_lanes_selected,
+    are_pipes_selected,
+    plain_value,
+)
 from histostory.checks.provenance import Watcher
 from histostory.core.core import Core
 from histostory.core.spans import Span, first_common_byte
@@ -19,7 +24,7 @@ from histostory.ir.types import GARBAGE, Array, Scalar, dimensions
 from histostory.simt.events import AccessEvent, Listener
 from histostory.simt.memory import Buffer, Memory
 
-LAST_ROWS = 10  # that are kept beyond the limit
+LAST_ROWS = 10  # so many of the last rows are kept, even beyond the limit
 
 
 class WatchedElement(NamedTuple):
@@ -30,11 +35,11 @@ class WatchedElement(NamedTuple):
         return f"{self.array}[{', '.join(map(str, self.indices))}]"
 
     def flat(self, shape: Sequence[int]) -> int | None:
-        """None if it is outside. A single index counts through the whole array, as in C++."""
-        shape = [math.prod(shape)] if len(self.indices) == 1 else shape
-        if len(shape) != len(self.indices) or any(
-            n >= size for n, size in zip(self.indices, shape)
-        ):
+        """Returns its index in the flattened array, or None if it is outside."""
+        if len(self.indices) == 1:  # a single index counts through the whole array, as in C++
+            shape = [math.prod(shape)]
+        is_outside = any(n >= size for n, size in zip(self.indices, shape))
+        if is_outside or len(shape) != len(self.indices):
             return None
         return int(np.ravel_multi_index(self.indices, tuple(shape)))
 
@@ -57,11 +62,13 @@ class _Cell(NamedTuple):
 
 
 class WriteWatch(Watcher):
+    """Makes a row, with the old and the new value, for each write by the selected threads."""
+
     def __init__(
-        self, elements: Sequence[WatchedElement], whom: Sequence[Selection], limit: int
+        self, elements: Sequence[WatchedElement], selections: Sequence[Selection], limit: int
     ) -> None:
         self._elements = elements
-        self._whom = whom
+        self._selections = selections
         self._limit = limit
         self.rows: list[dict[str, Any]] = []
         self.last_rows: deque[dict[str, Any]] = deque(maxlen=LAST_ROWS)
@@ -71,14 +78,14 @@ class WriteWatch(Watcher):
         self.arrays: Mapping[str, Array] = {}  # an operator's arguments, by its own names
         self._launch = -1
         self._cells: dict[Buffer, list[_Cell]] = {}
-        # A pipe tells of a write before it makes it. These rows still lack their new values.
-        self._open: list[tuple[dict[str, Any], _Cell, int]] = []
-        self._known: dict[tuple[_Cell, int], Array] = {}  # in each block's UB, after its last write
+        # A pipe announces a write before it makes it. These rows still lack their new values.
+        self._unfinished: list[tuple[dict[str, Any], _Cell, int]] = []
+        self._last_bytes: dict[tuple[_Cell, int], Array] = {}  # by block, after its last write
 
     def begin(self, memory: Memory) -> None:
         self._memory = memory
         self._cells = {}
-        self._known = {}
+        self._last_bytes = {}
         self._launch += 1
 
     def end(self) -> None:
@@ -89,30 +96,32 @@ class WriteWatch(Watcher):
 
     def _cells_in(self, buffer: Buffer) -> list[_Cell]:
         if buffer not in self._cells:
-            is_own = buffer.space is Space.LOCAL or getattr(buffer, "is_stack", False)
-            cells = (self._cell(each, buffer) for each in self._elements if not is_own)
+            is_stack = buffer.space is Space.LOCAL or getattr(buffer, "is_stack", False)
+            cells = [] if is_stack else [self._cell(each, buffer) for each in self._elements]
             self._cells[buffer] = list(filter(None, cells))
             self.found.update(each.element for each in self._cells[buffer])
         return self._cells[buffer]
 
     def _cell(self, element: WatchedElement, buffer: Buffer) -> _Cell | None:
         self.shapes |= {name: array.shape for name, array in self.arrays.items()}
-        if (array := self.arrays.get(element.array)) is not None:
-            if (flat := element.flat(array.shape or (1,))) is None or buffer.space is not Space.GM:
+        array = self.arrays.get(element.array)
+        if array is not None:
+            flat = element.flat(array.shape or (1,))
+            if flat is None or buffer.space is not Space.GM:
                 return None
             offset = array.ctypes.data + flat * array.itemsize - buffer.data.ctypes.data
-            return (
-                _Cell(element, buffer, offset, array.dtype) if 0 <= offset < buffer.size else None
-            )
+            is_inside = 0 <= offset < buffer.size
+            return _Cell(element, buffer, offset, array.dtype) if is_inside else None
         shape, kind = dimensions(buffer.holds)
         names = [buffer.name, *self._memory.other_names.get(buffer, ())]
         self.shapes |= {name: shape or (1,) for name in names if name and name not in self.arrays}
-        if element.array not in names or (flat := element.flat(shape or (1,))) is None:
+        flat = element.flat(shape or (1,)) if element.array in names else None
+        if flat is None:
             return None
         dtype = kind.storage if isinstance(kind, Scalar) else kind.dtype
         return _Cell(element, buffer, flat * kind.size, dtype)
 
-    def _add(
+    def _add_row(
         self,
         cell: _Cell,
         block: int,
@@ -146,64 +155,69 @@ class WriteWatch(Watcher):
             if offsets.high > low and offsets.low < high:
                 hits = np.flatnonzero((offsets.array > low) & (offsets.array < high))
                 if len(hits):
-                    self._when_done(event, cell, hits)
+                    self._record_after(event, cell, hits)
 
-    def _when_done(self, event: AccessEvent, cell: _Cell, hits: Array) -> None:
+    def _record_after(self, event: AccessEvent, cell: _Cell, hits: Array) -> None:
+        """Adds a callback to the event, which records the writes of the lanes in `hits`."""
         self.settle()
         group = event.mask.group
-        earlier = event.then
+        earlier = event.callback
         slots = group.slot[event.mask.lanes[hits]] if event.owners is None else event.owners[hits]
-        slots = slots * bool(cell.buffer.pitch)  # all blocks share GM
+        if not cell.buffer.pitch:  # all blocks share GM
+            slots = np.zeros_like(slots)
         before = {slot: cell.bytes(slot) for slot in set(slots.tolist())}
 
-        def then(event: AccessEvent) -> None:
+        def callback(event: AccessEvent) -> None:
             if earlier:
                 earlier(event)
             turns = np.arange(len(hits))
             if event.order is not None:
                 turns = np.argsort(np.argsort(event.order)[hits])
             for slot, old in before.items():
-                self._note_lanes(event, cell, hits[turns][slots[turns] == slot], slot, old)
+                self._record_lanes(event, cell, hits[turns][slots[turns] == slot], slot, old)
 
-        event.then = then
+        event.callback = callback
 
-    def _note_lanes(
+    def _record_lanes(
         self, event: AccessEvent, cell: _Cell, hits: Array, slot: int, old: Array
     ) -> None:
         """The hits are in the order of their writes. An atomic leaves what the next one finds."""
         instr = event.instr
         group = event.mask.group
         lanes = event.mask.lanes[hits]
-        is_atomic = isinstance(instr, nodes.Atomic)
-        operation = (
-            f"atomic {instr.op.name.lower()}" if isinstance(instr, nodes.Atomic) else "store"
-        )
-        values = np.broadcast_to(event.found if is_atomic else event.value, event.mask.count)
-        sources = np.append(hits[1:], -1) if is_atomic else hits
-        for lane, source, is_meant in zip(
-            lanes, sources, lanes_meant(self._whom, event.strand, lanes)
-        ):
+        if isinstance(instr, nodes.Atomic):
+            operation = f"atomic {instr.op.name.lower()}"
+            values = np.broadcast_to(event.old_values, event.mask.count)
+            sources = np.append(hits[1:], -1)  # the last one's result is in memory
+        else:
+            operation = "store"
+            values = np.broadcast_to(event.value, event.mask.count)
+            sources = hits
+        selected = are_lanes_selected(self._selections, event.strand, lanes)
+        for lane, source, is_selected in zip(lanes, sources, selected):
             new = cell.bytes(slot)
             if source >= 0:
                 start = int(event.offset.array[source]) - cell.offset
-                new = _patched(old, np.frombuffer(values[source].tobytes(), np.uint8), start)
-            if is_meant:
+                new = _apply_write(old, np.frombuffer(values[source].tobytes(), np.uint8), start)
+            if is_selected:
                 block = int(group.residents.block[group.slot[lane]])
                 thread = int(group.thread[lane])
-                self._add(cell, block, thread, instr.where, operation, old)["new"] = cell.value(new)
+                row = self._add_row(cell, block, thread, instr.where, operation, old)
+                row["new"] = cell.value(new)
             old = new
-        self._known[cell, int(group.residents.block[slot])] = old
+        self._last_bytes[cell, int(group.residents.block[slot])] = old
 
     # The pipes
 
     def copy(self, buffer: Buffer, span: range, kind: str, block: int, where: Position) -> None:
-        for cell in self._cells_in(buffer) if kind != "read" else ():
+        if kind == "read":
+            return
+        for cell in self._cells_in(buffer):
             if span.start < cell.offset + cell.dtype.itemsize and cell.offset < span.stop:
                 self.settle()
-                if are_pipes_meant(self._whom, block):
-                    self._open.append(
-                        (self._add(cell, block, None, where, kind, cell.bytes(0)), cell, 0)
-                    )
+                if are_pipes_selected(self._selections, block):
+                    row = self._add_row(cell, block, None, where, kind, cell.bytes(0))
+                    self._unfinished.append((row, cell, 0))
 
     def is_watching(self, view: UbView) -> bool:
         return bool(self._cells_in(view))
@@ -212,29 +226,29 @@ class WriteWatch(Watcher):
         self, core: Core, view: UbView, footprint: Any, name: str, where: Position, is_done: bool
     ) -> None:
         for cell in self._cells_in(view):
-            own = Span(view.address + cell.offset, cell.dtype.itemsize)
-            if first_common_byte(footprint, own) is None or not are_pipes_meant(
-                self._whom, core.block
-            ):
+            span = Span(view.address + cell.offset, cell.dtype.itemsize)
+            is_hit = first_common_byte(footprint, span) is not None
+            if not is_hit or not are_pipes_selected(self._selections, core.block):
                 continue
             self.settle()
             old = cell.bytes(core.slot)
             if is_done:
-                old = self._known.get((cell, core.block), np.full_like(old, GARBAGE))
-            row = self._add(cell, core.block, None, where, name, old)
-            self._open.append((row, cell, core.slot))
+                old = self._last_bytes.get((cell, core.block), np.full_like(old, GARBAGE))
+            row = self._add_row(cell, core.block, None, where, name, old)
+            self._unfinished.append((row, cell, core.slot))
             if is_done:
                 self.settle()
 
     def settle(self) -> None:
-        for row, cell, slot in self._open:
-            self._known[cell, row["block"]] = new = cell.bytes(slot)
+        for row, cell, slot in self._unfinished:
+            new = cell.bytes(slot)
+            self._last_bytes[cell, row["block"]] = new
             row["new"] = cell.value(new)
-        self._open.clear()
+        self._unfinished.clear()
 
 
-def _patched(element: Array, written: Array, start: int) -> Array:
-    """`start` is where the written bytes begin, counted from the element's first."""
+def _apply_write(element: Array, written: Array, start: int) -> Array:
+    """Returns the element's bytes after a write that begins at its byte `start`, or before it."""
     new = element.copy()
     low = max(start, 0)
     high = min(start + len(written), len(element))

@@ -1,7 +1,7 @@
 """Indices and pointers as `pattern × scale + shift`, so that a loop need not touch every lane.
 
 From one iteration to the next an address usually moves by the same amount in all lanes. Only the
-shift changes then. Its range is known without a look at the lanes, and whatever was worked out
+shift changes then. Its range is known without reading the lanes, and whatever was worked out
 for the pattern, such as its sectors or its bank conflicts, still holds.
 
 A value is a NumPy scalar if all lanes share it, else an array with one entry per lane or an
@@ -18,39 +18,43 @@ from histostory.ir.types import INT64, Array, Scalar, Type, extremes
 from histostory.simt.lanes import Mask
 
 _SAFE = 1 << 62  # sums of patterns stay below it, and so cannot wrap
-_REMEMBERED = 24  # patterns: about as many as one loop uses
+_CACHE_SIZE = 24  # about as many patterns as one loop uses
 
 
 class Pattern:
     """An integer for each lane. All are from `low` to `high`, which need not be reached."""
 
-    __slots__ = "_rises", "_scaled", "high", "low", "values"
+    __slots__ = "_is_increasing", "_scaled", "high", "low", "values"
 
     def __init__(self, values: Array, low: int, high: int) -> None:
         self.values = values
         self.low = low
         self.high = high
         self._scaled: tuple[int, Array] | None = None
-        self._rises: bool | None = None
+        self._is_increasing: bool | None = None
 
     def times(self, factor: int) -> Array:
-        """As int64."""
+        """Returns the values times `factor`, as int64. The last product is cached."""
         if factor == 1 and self.values.dtype == np.int64:
             return self.values
         if self._scaled is None or self._scaled[0] != factor:
             values = self.values.astype(np.int64)
-            self._scaled = factor, values if factor == 1 else np.multiply(values, factor, values)
+            if factor != 1:
+                values *= factor
+            self._scaled = factor, values
         return self._scaled[1]
 
     @property
-    def rises(self) -> bool:
-        """Whether each lane's is above the one before, so that no two are equal."""
-        if self._rises is None:
-            self._rises = bool((self.values[1:] > self.values[:-1]).all())
-        return self._rises
+    def is_increasing(self) -> bool:
+        """Whether each lane's value is above the one before, so that no two are equal."""
+        if self._is_increasing is None:
+            self._is_increasing = bool((self.values[1:] > self.values[:-1]).all())
+        return self._is_increasing
 
 
 class Affine:
+    """Each lane's value is `pattern × scale + shift`, and lies from `low` to `high`."""
+
     __slots__ = "_array", "high", "low", "pattern", "scale", "shift", "type"
 
     def __init__(self, pattern: Pattern, scale: int, shift: int, type: Scalar) -> None:
@@ -75,22 +79,23 @@ class Affine:
         return self._array
 
     def divided(self, step: int) -> Array:
-        """Each lane's value over `step`, which must divide the scale and the shift."""
+        """Returns each lane's value over `step`, which must divide the scale and the shift."""
         values = self.pattern.times(self.scale // step)
         return values + self.shift // step if self.shift else values
 
 
-def plain(value: Any) -> Any:
+def dense(value: Any) -> Any:
+    """Returns the value as a NumPy array or scalar."""
     return value.array if type(value) is Affine else value
 
 
-def at(value: Any, lane: int) -> Any:
-    value = plain(value)
+def lane_value(value: Any, lane: int) -> Any:
+    value = dense(value)
     return value[lane] if value.ndim else value
 
 
-def lifted(value: Any, kind: Type) -> Any:
-    """An array as an `Affine` or a scalar, unless its numbers are too large for that."""
+def to_affine(value: Any, kind: Type) -> Any:
+    """Returns an array as an `Affine` or a scalar, unless its numbers are too large for that."""
     if type(value) is not np.ndarray or not isinstance(kind, Scalar):
         return value
     low, high = extremes(value)
@@ -103,7 +108,7 @@ def lifted(value: Any, kind: Type) -> Any:
 
 
 def exactly(values: Array, kind: Scalar) -> Affine:
-    """With the true range, and the largest power of two as the scale."""
+    """Returns an `Affine` with the exact range, and the largest possible power of two as scale."""
     low = int(values.min())
     distances = values - low
     used_bits = int(np.bitwise_or.reduce(distances))
@@ -112,15 +117,15 @@ def exactly(values: Array, kind: Scalar) -> Affine:
     return Affine(Pattern(distances, 0, int(distances.max())), scale, low, kind)
 
 
-def span(value: Any) -> tuple[int, int] | None:
-    """The range of a value's lanes, if it is known without a look at them."""
+def known_range(value: Any) -> tuple[int, int] | None:
+    """Returns the range of a value's lanes, if it is known without reading them."""
     if type(value) is Affine:
         return value.low, value.high
     return None if value.ndim else (int(value), int(value))
 
 
-def is_below(index: Any, extent: Any) -> bool:
-    """Whether it is plain without a look at the lanes that 0 <= index < extent."""
+def is_surely_in_range(index: Any, extent: Any) -> bool:
+    """Returns whether the known ranges alone prove that 0 <= index < extent."""
     if type(extent) is Affine or extent.ndim:
         return False
     if type(index) is Affine:
@@ -129,27 +134,34 @@ def is_below(index: Any, extent: Any) -> bool:
 
 
 class Algebra:
-    """Operations that keep the form. It remembers the patterns that it made last."""
+    """Operations that keep the affine form. It caches the patterns that it made last."""
 
     def __init__(self) -> None:
-        self._sum = lru_cache(_REMEMBERED)(_sum)
-        self._picked = lru_cache(_REMEMBERED)(_picked)
-        self.below = lru_cache(_REMEMBERED)(_below)
-        self._parted: dict[tuple[Mask, int], tuple[Array, Mask | None, Mask | None]] = {}
+        self._sum = lru_cache(_CACHE_SIZE)(_sum)
+        self._pick_pattern = lru_cache(_CACHE_SIZE)(_pick_pattern)
+        self.less_than = lru_cache(_CACHE_SIZE)(_less_than)
+        self._split_masks: dict[tuple[Mask, int], tuple[Array, Mask | None, Mask | None]] = {}
 
-    def parted(self, mask: Mask, condition: Array) -> tuple[Mask | None, Mask | None]:
-        """The lanes where it holds and the others: the same objects as the last time, if any."""
-        if (key := (mask, id(condition))) not in self._parted:
+    def split_mask(self, mask: Mask, condition: Array) -> tuple[Mask | None, Mask | None]:
+        """Returns the lanes where the condition holds, and the others.
+
+        The masks are cached, so that what was computed for them lasts through a loop.
+        """
+        key = mask, id(condition)
+        if key not in self._split_masks:
             taken = mask.where(condition)
-            if taken is None or taken is mask:
-                return taken, None if taken else mask
-            if len(self._parted) >= _REMEMBERED:
-                self._parted.clear()
-            self._parted[key] = condition, taken, mask.without(taken)  # which keeps its id taken
-        return self._parted[key][1:]
+            if taken is None:
+                return None, mask
+            if taken is mask:
+                return mask, None
+            if len(self._split_masks) >= _CACHE_SIZE:
+                self._split_masks.clear()
+            # The entry keeps the condition alive, so that no other array can take its id.
+            self._split_masks[key] = condition, taken, mask.without(taken)
+        return self._split_masks[key][1:]
 
-    def combined(self, a: Any, b: Any, factor: int, kind: Scalar) -> Any:
-        """`a + b × factor`; None if some lane might wrap, or if an operand is a plain array."""
+    def add_scaled(self, a: Any, b: Any, factor: int, kind: Scalar) -> Any:
+        """Returns `a + b × factor`, or None if a lane might wrap or an operand is a dense array."""
         if type(b) is Affine:
             pattern = b.pattern
             scale = b.scale * factor
@@ -178,14 +190,14 @@ class Algebra:
             return None
         return result
 
-    def active(self, value: Any, mask: Mask, kind: Scalar, origin: int = 0) -> Affine:
-        """The active lanes' values, less `origin`. If all share one, the scale is 0."""
+    def pick_active(self, value: Any, mask: Mask, kind: Scalar, origin: int = 0) -> Affine:
+        """Returns the active lanes' values, less `origin`. If all share one, the scale is 0."""
         if type(value) is Affine:
-            pattern = value.pattern if mask.full else self._picked(value.pattern, mask)
+            pattern = value.pattern if mask.full else self._pick_pattern(value.pattern, mask)
             return Affine(pattern, value.scale, value.shift - origin, kind)
         if type(value) is np.ndarray:
             return exactly(mask.pick(value) - origin, kind)
-        return Affine(self._picked(None, mask), 0, int(value) - origin, kind)
+        return Affine(self._pick_pattern(None, mask), 0, int(value) - origin, kind)
 
 
 def _sum(a: Pattern, m: int, b: Pattern, n: int) -> Pattern | None:
@@ -196,11 +208,11 @@ def _sum(a: Pattern, m: int, b: Pattern, n: int) -> Pattern | None:
     return Pattern(a.times(m) + b.times(n), left.low + right.low, left.high + right.high)
 
 
-def _below(pattern: Pattern, limit: int) -> Array:
+def _less_than(pattern: Pattern, limit: int) -> Array:
     return pattern.values < limit
 
 
-def _picked(pattern: Pattern | None, mask: Mask) -> Pattern:
+def _pick_pattern(pattern: Pattern | None, mask: Mask) -> Pattern:
     if pattern is None:
         return Pattern(np.zeros(mask.count, np.int64), 0, 0)
     values = pattern.values.take(mask.lanes)

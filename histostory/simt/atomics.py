@@ -1,4 +1,8 @@
-"""Applies many lanes' atomics as if one after another."""
+"""Applies many lanes' atomics as if one after another.
+
+The lanes at one address form a queue. If three lanes add 1, 2 and 3 to a 10, its history is the
+prefix sums 10, 11, 13, 16. The lanes get the first three, and memory gets the last.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -28,25 +32,25 @@ def order_matters(instr: nodes.Atomic) -> bool:
     return bool(instr.results) or instr.op not in _UFUNCS or not is_integer
 
 
-def apply(op: AtomicOp, event: AccessEvent, given: Sequence[Any]) -> Array | None:
-    """Returns what each active lane found, if the event has an order."""
+def apply(op: AtomicOp, event: AccessEvent, operands: Sequence[Any]) -> Array | None:
+    """Returns the old value that each active lane has read, if the event has an order."""
     if event.order is None:
-        _UFUNCS[op].at(*event.within(event.memory), event.mask.pick(given[0]))
+        _UFUNCS[op].at(*event.within(event.memory), event.mask.pick(operands[0]))
         return None
     kind = event.instr.type
-    values = [event.mask.each(value) for value in given]
+    values = [event.mask.pick_array(value) for value in operands]
     if not isinstance(kind, Record) or op not in _UFUNCS:
-        return _in_order(op, event.memory, event.index, values, event.order)
-    half = kind.fields[0].type.storage
+        return _apply_in_order(op, event.memory, event.index, values, event.order)
+    half = kind.fields[0].type.storage  # the halves of a packed pair are updated separately
     pairs = np.ascontiguousarray(values[0]).view(half).reshape(-1, 2)
-    found = []
+    old_values = []
     for side in 0, 1:
         memory = event.buffer.elements(half, event.step, side * half.itemsize)
-        found.append(_in_order(op, memory, event.index, [pairs[:, side]], event.order))
-    return np.stack(found, axis=1).view(kind.storage)[:, 0]
+        old_values.append(_apply_in_order(op, memory, event.index, [pairs[:, side]], event.order))
+    return np.stack(old_values, axis=1).view(kind.storage)[:, 0]
 
 
-def _in_order(
+def _apply_in_order(
     op: AtomicOp, memory: Array, index: Array, values: list[Array], order: Array
 ) -> Array:
     order = order[np.argsort(index[order], kind="stable")]
@@ -54,24 +58,26 @@ def _in_order(
     values = [value[order] for value in values]
     starts = np.flatnonzero(np.diff(index, prepend=-1))
     lengths = np.diff(starts, append=len(index))
-    found = np.empty(len(index), memory.dtype)
+    old_values = np.empty(len(index), memory.dtype)
     # Loop over whichever is fewer: the addresses, or the places in the longest queue.
     if len(starts) <= lengths.max():
         for start, length in zip(starts, lengths):
             queue = slice(start, start + length)
             history = _history(op, memory[index[start]], [value[queue] for value in values])
-            found[queue], memory[index[start]] = history[:-1], history[-1]
+            old_values[queue] = history[:-1]
+            memory[index[start]] = history[-1]
     else:
         for place in range(lengths.max()):
             lanes = starts[lengths > place] + place
-            found[lanes] = old = memory[index[lanes]]
-            memory[index[lanes]] = _combined(op, old, [value[lanes] for value in values])
-    result = np.empty_like(found)
-    result[order] = found
+            old = memory[index[lanes]]
+            old_values[lanes] = old
+            memory[index[lanes]] = _apply_once(op, old, [value[lanes] for value in values])
+    result = np.empty_like(old_values)
+    result[order] = old_values
     return result
 
 
-def _combined(op: AtomicOp, old: Array, values: list[Array]) -> Any:
+def _apply_once(op: AtomicOp, old: Array, values: list[Array]) -> Any:
     value = values[-1]
     if op in _UFUNCS:
         kind = from_dtype(old.dtype)
@@ -87,7 +93,7 @@ def _combined(op: AtomicOp, old: Array, values: list[Array]) -> Any:
 
 
 def _history(op: AtomicOp, first: Any, values: list[Array]) -> Array:
-    """One address's value before each lane's turn, and after the last."""
+    """Returns one address's value before each lane's turn, and after the last."""
     history = np.concatenate([[first], values[-1]])
     if op in (AtomicOp.MIN, AtomicOp.MAX) and history.dtype.kind not in "iu":
         # The double just below zero stands in for -0, which NumPy does not order.
@@ -97,14 +103,14 @@ def _history(op: AtomicOp, first: Any, values: list[Array]) -> Array:
     if op in _UFUNCS:
         return _UFUNCS[op].accumulate(history, dtype=history.dtype)
     if op is not AtomicOp.EXCH:
-        held = bits(history).tolist()
-        for turn, given in enumerate(bits(values[0]).tolist()):
-            old = held[turn]
+        states = bits(history).tolist()
+        for turn, operand in enumerate(bits(values[0]).tolist()):
+            old = states[turn]
             if op is AtomicOp.INC:
-                held[turn + 1] = 0 if old >= given else old + 1
+                states[turn + 1] = 0 if old >= operand else old + 1
             elif op is AtomicOp.DEC:
-                held[turn + 1] = given if old == 0 or old > given else old - 1
-            elif old != given:
-                held[turn + 1] = old
-        bits(history)[:] = held
+                states[turn + 1] = operand if old == 0 or old > operand else old - 1
+            elif old != operand:
+                states[turn + 1] = old
+        bits(history)[:] = states
     return history

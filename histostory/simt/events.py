@@ -1,4 +1,4 @@
-"""What the executor tells its observers. Each event is for all active lanes at once."""
+"""The events that observers are notified of. Each event is for all active lanes at once."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -24,7 +24,7 @@ class Strand:
         self.group = group
         self.values = values
         self.slots = slots
-        self.mask: Mask = group.everyone
+        self.mask: Mask = group.all_threads
         self.step = 0
         self.work = 0  # about the nanoseconds that simulating it has taken
 
@@ -46,10 +46,11 @@ class AccessEvent:
 
     owners: Array | None = None  # for a mapped pointer, the slot whose UB each active lane is in
     value: Any = None  # what a store writes
-    order: Array | None = None  # in which the lanes' atomics are served, if that matters
-    # An observer may ask to be called once it has happened, with what each active lane found.
-    then: Callable[["AccessEvent"], None] | None = None
-    found: Any = None
+    order: Array | None = None  # the order in which the lanes' atomics apply, if that matters
+    # An observer may set a callback, to be called once the access has happened. After a store or an
+    # atomic, `old_values` then has what was in memory before each active lane's write.
+    callback: Callable[["AccessEvent"], None] | None = None
+    old_values: Any = None
 
     def __init__(
         self,
@@ -64,7 +65,7 @@ class AccessEvent:
         self.strand = strand
         self.mask = mask
         self.buffer = buffer
-        # Of each active lane, in bytes. If its range reaches outside the buffer, some lane does.
+        # Each active lane's offset in bytes. If the range leaves the buffer, some lane does.
         self.offset = offset
         self.place = place  # the same in the buffer's data, where every owner has its own copy
         # The bytes in which `index` counts: the element's size, unless the addresses forbid it.
@@ -79,7 +80,10 @@ class AccessEvent:
         return self.buffer.elements(self.instr.type.storage, self.step)
 
     def within(self, elements: Array) -> tuple[Array, Array]:
-        """`elements[index]` as a window and an index that the next iteration can use again."""
+        """Returns a view of `elements`, and an index into it that reaches what `self.index` does.
+
+        The shift goes into the view, so that the next iteration can reuse the index.
+        """
         place = self.place
         step = self.step
         if 0 <= place.shift <= place.low:
@@ -88,12 +92,12 @@ class AccessEvent:
 
     def read(self) -> Array:
         window, index = self.within(self.memory)
-        found: Array = window[index]
-        return found
+        values: Array = window[index]
+        return values
 
     @cached_property
     def remote(self) -> Array:
-        """Which of the active lanes are in another block's UB."""
+        """The indices, among the active lanes, of those that access another block's UB."""
         if self.owners is None:
             return np.zeros(0, np.int64)
         return np.flatnonzero(self.owners != self.mask.pick(self.mask.group.slot))
@@ -118,42 +122,44 @@ class Deadlock(NamedTuple):
     loop: nodes.Loop
     strand: Strand
     reads_memory: bool
-    unstarted: int = 0  # blocks
-    barrier: nodes.Instr | None = None  # at which others wait
+    unstarted: int = 0  # how many blocks have yet to start
+    barrier: nodes.Instr | None = None  # a barrier at which other warps wait
     is_within_a_warp: bool = False
 
 
 class Observer:
+    """The base of every check and recorder. A subclass overrides the events that it needs."""
+
     def start(self, slots: Array) -> None:
         """New blocks are in these slots."""
 
     def execute(self, segment: Segment, mask: Mask) -> None:
-        """Before it runs."""
+        """The segment is about to run."""
 
     def access(self, event: AccessEvent) -> None:
-        """See `AccessEvent`."""
+        """A load, a store or an atomic is about to happen."""
 
     def on_access(self, instr: nodes.Access, buffer: Buffer) -> Listener | None:
-        """What to call for each access of this instruction that is aligned and in this buffer.
+        """Returns the listener for this instruction's aligned accesses within this buffer, if any.
 
-        It is asked once. Any other access goes to `access`.
+        The answer is cached. Any other access goes to `access`.
         """
         return None if type(self).access is Observer.access else self.access
 
     def watches(self, instr: nodes.Instr) -> bool:
-        """Whether the next two events are wanted for this instruction. They slow a kernel down."""
+        """Returns whether `computed` or `enter` is wanted here. They slow a kernel down."""
         return False
 
     def computed(self, instr: nodes.Compute | nodes.Warp, strand: Strand) -> None:
-        """After it has run."""
+        """A watched instruction has run."""
 
     def enter(self, region: nodes.Region, strand: Strand) -> None: ...
 
     def check(self, instr: nodes.Check, strand: Strand) -> None:
-        """Unless its test is plainly true. The instruction does no more, nor do the next three."""
+        """The test may have failed. This instruction and the next three only notify observers."""
 
     def bounds(self, instr: nodes.Bounds, strand: Strand) -> None:
-        """Unless the ranges of the indices show that all is well."""
+        """An index may be out of bounds, as far as its range shows."""
 
     def aligned(self, instr: nodes.Aligned, strand: Strand) -> None: ...
 
@@ -161,7 +167,7 @@ class Observer:
         """The lanes' copies of a stack array become undefined."""
 
     def definedness(self, instr: nodes.Intrinsic, strand: Strand, events: list[AccessEvent]) -> Any:
-        """Does an intrinsic of ir/passes/tracking.py. `events` tell where its pointer points."""
+        """Runs an intrinsic of ir/passes/tracking.py. `events` give the targets of its pointer."""
 
     def invalidate(self, instr: nodes.Invalidate, event: AccessEvent) -> None:
         """`event` gives the address, as a load of one byte would."""
@@ -180,12 +186,12 @@ class Observer:
     def barrier(self, instr: nodes.Instr, mask: Mask) -> None: ...
 
     def repeat(self, loop: nodes.Loop, strand: Strand, iterations: int, work: int) -> None:
-        """A loop is about to start again, with its parameters set. `work` is its own so far."""
+        """A loop is about to start again, with its parameters set. `work` is its cost so far."""
 
-    def relax(self) -> None:
-        """The launch is lost. What follows only tries what would have happened, so is no fault."""
+    def speculate(self) -> None:
+        """The launch has deadlocked. What runs next only diagnoses that, and is not checked."""
 
-    def deadlock(self, found: Deadlock) -> None: ...
+    def deadlock(self, deadlock: Deadlock) -> None: ...
 
     def finish(self, slots: Array) -> None:
         """The blocks in these slots have ended."""

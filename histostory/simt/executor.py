@@ -2,7 +2,18 @@
 
 The tree of regions is flattened into steps, each of which returns the number of the next. A region
 keeps in the strand's values which lanes entered it, which have left it, and which still wait for
-their arm. So a strand is only data, and can stop at any step.
+their arm. So a strand is only data, and can stop at any step. `if (c) A else B` becomes
+
+    0  branch      strand.mask = the lanes where c holds; the others are put aside
+    1  A
+    2  exit        these lanes join those that have left the region
+    3  second arm  strand.mask = the lanes that were put aside
+    4  B
+    5  exit
+    6  end         strand.mask = all the lanes that have left
+
+Whenever no lane is active any more, a step goes to `when_empty()`: the next arm, or the end of the
+region around it. That is a function because the step's number is not yet known during flattening.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,7 +23,7 @@ from histostory.errors import Position
 from histostory.ir import nodes
 from histostory.ir.nodes import Body, Instr, Label, Operand
 from histostory.simt.accesses import Accesses
-from histostory.simt.affine import Algebra, lifted
+from histostory.simt.affine import Algebra, to_affine
 from histostory.simt.events import Observer, Segment, Strand
 from histostory.simt.frames import DONE, RegionFrame
 from histostory.simt.instructions import Instructions
@@ -27,6 +38,9 @@ _PAUSED = -2
 # The simulator's cost of an instruction: a fixed part in lanes, and how much dearer an access is.
 _FIXED_WORK = 2000
 _ACCESS_WORK = 12
+_FRAME_SLOTS = 5  # see `RegionFrame`
+# A loop tries to narrow in the last of so many iterations. waiting.py watches no such iteration.
+_NARROWING_PERIOD = 8
 
 
 class ExecutionOptions(NamedTuple):
@@ -37,6 +51,8 @@ class ExecutionOptions(NamedTuple):
 
 
 class Executor:
+    """Flattens a program into steps once, and then runs any number of strands through them."""
+
     def __init__(
         self,
         body: Body,
@@ -44,28 +60,28 @@ class Executor:
         memory: Memory,
         observers: Sequence[Observer],
         waiting: Waiting,
-        rules: ExecutionOptions,
+        options: ExecutionOptions,
     ) -> None:
-        self._returns = Returns(body if rules.are_free else [])
+        self._returns = Returns(body if options.are_free else [])
         code = list(nodes.walk(body))
         loops = [each for each in code if isinstance(each, nodes.Loop)]
-        self._may_part = rules.are_free and any(map(waiting.may_wait, loops))
+        # Whether the lanes of one warp may end up in different strands.
+        self._may_diverge = options.are_free and any(map(waiting.may_wait, loops))
         # The record of fences knows lanes by their place in the whole group, and so does a pause.
-        self._may_narrow = not any(
-            isinstance(each, nodes.Fence) or (self._may_part and isinstance(each, nodes.WarpSync))
-            for each in code
-        )
+        has_fence = any(isinstance(each, nodes.Fence) for each in code)
+        has_warp_sync = any(isinstance(each, nodes.WarpSync) for each in code)
+        self._may_narrow = not (has_fence or (self._may_diverge and has_warp_sync))
         self._layout = layout
         self._waiting = waiting
         self._algebra = Algebra()
         observers = [*observers, waiting]
-        accesses = Accesses(memory, layout, self._algebra, observers, rules.seed, rules.maps)
+        accesses = Accesses(memory, layout, self._algebra, observers, options.seed, options.maps)
         self._instructions = Instructions(layout, memory, self._algebra, accesses, observers)
         self._listeners = self._instructions.listeners
         self._steps: list[Step] = []
-        self._lines: dict[int, Position] = {}  # of the steps that compute
+        self._lines: dict[int, Position] = {}  # the source line of each step that computes
         self._frames: dict[Label, RegionFrame] = {}
-        self._masks: list[int] = []  # the slots of the regions around what is being flattened
+        self._mask_slots: list[int] = []  # the slots of the regions around what is being flattened
         self._stop: Stop | None = None
         self.slots_needed = layout.size
         self.entries: dict[nodes.Threads, int] = {}  # the first step of each call
@@ -74,14 +90,14 @@ class Executor:
         self._flatten(body, RegionFrame(None, 0, 0, 0, 0, 0), lambda: DONE)
 
         def end(strand: Strand) -> int:
-            if rules.are_free and self.is_split:
+            if options.are_free and self.is_split:
                 strand.group.residents.retire(strand.mask)
             return DONE
 
         self._steps.append(end)
 
     def run(self, strand: Strand) -> Stop | None:
-        """Returns where it paused, unless it has ended."""
+        """Runs a strand. Returns where it has paused, or None if it has ended."""
         steps = self._steps
         step = strand.step
         try:
@@ -103,13 +119,13 @@ class Executor:
     def _slots(self, operands: Sequence[Operand]) -> list[int]:
         return [self._layout.slots[operand] for operand in operands]
 
-    def _flatten(self, body: Body, frame: RegionFrame, abandon: Callable[[], int]) -> None:
-        """`abandon` gives the step at which to go on once no lane is left in this body."""
+    def _flatten(self, body: Body, frame: RegionFrame, when_empty: Callable[[], int]) -> None:
+        """`when_empty` gives the step at which to go on once no lane is left in this body."""
         straight: list[Instr] = []
         for instr in body:
-            if self._may_part and isinstance(instr, nodes.WarpSync):
+            if self._may_diverge and isinstance(instr, nodes.WarpSync):
                 self._segment(straight)
-                self._rejoin(instr, abandon)
+                self._warp_sync(instr, when_empty)
                 straight = []
             if not isinstance(instr, nodes.Threads):
                 straight.append(instr)
@@ -119,19 +135,17 @@ class Executor:
             if isinstance(instr, nodes.Threads):
                 self._threads(instr)
             elif isinstance(instr, nodes.Region):
-                self._region(instr, abandon)
+                self._region(instr, when_empty)
             elif isinstance(instr, nodes.Exit):
-                self._exit(instr, abandon)
+                self._exit(instr, when_empty)
             elif isinstance(instr, nodes.Repeat):
-                self._repeat(instr, frame, abandon)
+                self._repeat(instr, frame, when_empty)
             elif isinstance(instr, nodes.Barrier):
-                self._barrier(instr, abandon)
+                self._barrier(instr, when_empty)
         self._segment(straight)
 
     def _segment(self, instructions: list[Instr]) -> None:
-        operations = [
-            each for instr in instructions if (each := self._instructions.operation(instr))
-        ]
+        operations = list(filter(None, map(self._instructions.operation, instructions)))
         if all(isinstance(i, nodes.Exit | nodes.Block) for i in instructions):
             return
         weight = 1 + sum(_ACCESS_WORK if isinstance(i, nodes.Access) else 1 for i in instructions)
@@ -150,13 +164,13 @@ class Executor:
 
         self._steps.append(run)
 
-    def _barrier(self, instr: Instr, abandon: Callable[[], int]) -> None:
+    def _barrier(self, instr: Instr, when_empty: Callable[[], int]) -> None:
         listeners = self._listeners("barrier")
         following = len(self._steps) + 1
-        stop = Stop(instr, len(self._steps), abandon, tuple(self._masks))
+        stop = Stop(instr, len(self._steps), when_empty, tuple(self._mask_slots))
 
         def run(strand: Strand) -> int:
-            if self.is_split and strand.mask.lacking(instr).any():
+            if self.is_split and strand.mask.incomplete_at(instr).any():
                 self._stop = stop
                 return _PAUSED
             for listener in listeners:
@@ -165,8 +179,8 @@ class Executor:
 
         self._steps.append(run)
 
-    def _rejoin(self, instr: nodes.WarpSync, abandon: Callable[[], int]) -> None:
-        stop = Stop(instr, len(self._steps), abandon, tuple(self._masks))
+    def _warp_sync(self, instr: nodes.WarpSync, when_empty: Callable[[], int]) -> None:
+        stop = Stop(instr, len(self._steps), when_empty, tuple(self._mask_slots))
 
         def run(strand: Strand) -> int:
             if self.is_split and still_waiting(strand, instr).any():
@@ -192,14 +206,16 @@ class Executor:
         self._barrier(region, lambda: DONE)
         self._steps.append(lambda strand: DONE)
 
-    def _region(self, region: nodes.Region, abandon: Callable[[], int]) -> None:
+    def _region(self, region: nodes.Region, when_empty: Callable[[], int]) -> None:
         first = self.slots_needed
-        self.slots_needed = self.slots_needed + 5
-        depth = len(self._masks)
-        self._masks += range(first, first + (3 if isinstance(region, nodes.If) else 2))
-        frame = self._frames[region.label] = RegionFrame(region, *range(first, self.slots_needed))
+        self.slots_needed += _FRAME_SLOTS
+        frame = RegionFrame(region, *range(first, self.slots_needed))
+        self._frames[region.label] = frame
+        depth = len(self._mask_slots)
+        self._mask_slots += [frame.entered, frame.left]
         frame.head = len(self._steps) + 1
         if isinstance(region, nodes.If):
+            self._mask_slots.append(frame.extra)
             self._branch(region, frame)
             self._flatten(region.body, frame, lambda: frame.orelse)
             frame.orelse = len(self._steps)
@@ -209,8 +225,8 @@ class Executor:
             self._enter(region, frame)
             self._flatten(region.body, frame, lambda: frame.end)
         frame.end = len(self._steps)
-        del self._masks[depth:]
-        self._end(region, frame, abandon)
+        del self._mask_slots[depth:]
+        self._end(region, frame, when_empty)
 
     def _enter(self, region: nodes.Region, frame: RegionFrame) -> None:
         parameters = region.parameters if isinstance(region, nodes.Loop) else ()
@@ -231,23 +247,22 @@ class Executor:
 
     def _branch(self, instr: nodes.If, frame: RegionFrame) -> None:
         (test,) = self._slots(instr.args)
-        parted = self._algebra.parted
-        skips_body, skips_orelse = (
-            not instr.results and arm[0] in instr.label.exits for arm in instr.bodies
-        )
-
+        split_mask = self._algebra.split_mask
+        body_is_empty = not instr.results and instr.body[0] in instr.label.exits
+        orelse_is_empty = not instr.results and instr.orelse[0] in instr.label.exits
         others_return = self._returns.only_returns(instr.orelse)
 
         def run(strand: Strand) -> int:
             values = strand.values
             mask = strand.mask
-            if (condition := values[test]).ndim:
-                taken, others = parted(mask, condition)
+            condition = values[test]
+            if condition.ndim:
+                taken, others = split_mask(mask, condition)
             else:
                 taken, others = (mask, None) if condition else (None, mask)
             if others_return and others:
                 strand.group.residents.retire(others)
-            if skips_body if taken is mask else taken is None and skips_orelse:
+            if (taken is mask and body_is_empty) or (taken is None and orelse_is_empty):
                 return frame.end + 1
             values[frame.entered] = mask
             values[frame.left] = None
@@ -271,11 +286,10 @@ class Executor:
 
         self._steps.append(run)
 
-    def _exit(self, instr: nodes.Exit, abandon: Callable[[], int]) -> None:
+    def _exit(self, instr: nodes.Exit, when_empty: Callable[[], int]) -> None:
         frame = self._frames[instr.label]
         assert frame.region
         moves = list(zip(self._slots(frame.region.results), self._slots(instr.args)))
-
         returns = self._returns.only_returns([instr])
 
         def run(strand: Strand) -> int:
@@ -283,14 +297,13 @@ class Executor:
             if returns:
                 strand.group.residents.retire(strand.mask)
             frame.leave(values, strand.mask, [(target, values[source]) for target, source in moves])
-            return abandon()
+            return when_empty()
 
         self._steps.append(run)
 
-    def _end(self, region: nodes.Region, frame: RegionFrame, abandon: Callable[[], int]) -> None:
+    def _end(self, region: nodes.Region, frame: RegionFrame, when_empty: Callable[[], int]) -> None:
         layout = self._layout
         indices = [(layout.slots[r], r.type) for r in region.results if r in layout.affine]
-
         is_loop = isinstance(region, nodes.Loop)
         results = self._slots(region.results)
 
@@ -302,26 +315,27 @@ class Executor:
             values[frame.left] = None
             values[frame.entered] = None
             if left is None:
-                return abandon()
+                return when_empty()
             strand.mask = left
             for slot, kind in indices:
-                values[slot] = lifted(values[slot], kind)
+                values[slot] = to_affine(values[slot], kind)
             return frame.end + 1
 
         self._steps.append(run)
 
-    def _repeat(self, instr: nodes.Repeat, frame: RegionFrame, abandon: Callable[[], int]) -> None:
+    def _repeat(
+        self, instr: nodes.Repeat, frame: RegionFrame, when_empty: Callable[[], int]
+    ) -> None:
         loop = frame.region
         listeners = self._listeners("repeat")
         assert isinstance(loop, nodes.Loop)
         targets = self._slots(loop.parameters)
         sources = self._slots(instr.args)
-        stop = Stop(loop, frame.head, abandon, tuple(self._masks))
+        stop = Stop(loop, frame.head, when_empty, tuple(self._mask_slots))
         must_pause = self._waiting.must_pause if self._waiting.may_pause(loop) else None
         loops = (each for each in nodes.walk([loop]) if isinstance(each, nodes.Loop))
-        narrows = (
-            self._may_narrow and is_closed(loop) and not any(map(self._waiting.may_wait, loops))
-        )
+        narrows = self._may_narrow and is_closed(loop)
+        narrows = narrows and not any(map(self._waiting.may_wait, loops))
         moves = list(zip(targets, sources))
         if not set(targets).isdisjoint(sources):  # as in a swap, all are read before any is written
             spare = range(self.slots_needed, self.slots_needed + len(moves))
@@ -332,13 +346,14 @@ class Executor:
             values = strand.values
             for target, source in moves:
                 values[target] = values[source]
-            values[frame.extra] = iterations = values[frame.extra] + 1
+            iterations = values[frame.extra] + 1
+            values[frame.extra] = iterations
             for listener in listeners:
                 listener(loop, strand, iterations, strand.work - values[frame.began])
             if must_pause and must_pause(loop, strand, iterations):
                 self._stop = stop
                 return _PAUSED
-            if narrows and iterations % 8 == 7:  # no such iteration is being watched for a hang
+            if narrows and (iterations + 1) % _NARROWING_PERIOD == 0:
                 frame.narrow(strand)
             return frame.head
 
@@ -354,13 +369,13 @@ class Returns:
             self._visit(body)
 
     def _visit(self, body: Body) -> None:
-        is_over = True
+        nothing_follows = True
         for instr in reversed(body):
-            if isinstance(instr, nodes.Region) and is_over:
+            if isinstance(instr, nodes.Region) and nothing_follows:
                 self._last.add(instr.label)
             for inner in instr.bodies:
                 self._visit(inner)
-            is_over = is_over and self._is_idle(instr)
+            nothing_follows = nothing_follows and self._is_idle(instr)
 
     def _is_idle(self, instr: Instr) -> bool:
         is_return = isinstance(instr, nodes.Exit) and instr.label in self._last

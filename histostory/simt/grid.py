@@ -9,7 +9,7 @@ import numpy as np
 from histostory.ir import clusters, nodes
 from histostory.ir.nodes import Const, Operand
 from histostory.ir.types import GARBAGE, WARP, Array, Scalar
-from histostory.simt.affine import Affine, lifted
+from histostory.simt.affine import Affine, to_affine
 from histostory.simt.events import Observer, Strand
 from histostory.simt.lanes import Geometry, Group, Mask, Residents
 from histostory.simt.layout import SlotLayout
@@ -17,7 +17,7 @@ from histostory.simt.memory import Memory
 
 
 def dimension(name: str, geometry: Geometry) -> int | None:
-    """The value of `blockDim.x` and the like."""
+    """Returns the value of `blockDim.x` and the like, or None for any other name."""
     dims = {
         "blockDim": geometry.block,
         "gridDim": geometry.grid,
@@ -27,6 +27,8 @@ def dimension(name: str, geometry: Geometry) -> int | None:
 
 
 class Grid:
+    """Hands out a launch's blocks to slots, in order, and makes the strands that run them."""
+
     def __init__(
         self,
         layout: SlotLayout,
@@ -53,41 +55,45 @@ class Grid:
         np.empty(30 << 20, np.uint8)
 
     def replace(self, slots: Array, size: int) -> Strand | None:
-        """The blocks in these slots have ended. Start any next, with room for `size` values."""
-        if len(ended := slots[self._is_running[slots]]):
+        """Replaces the blocks in these slots. Returns the new ones' strand, with `size` values."""
+        ended = slots[self._is_running[slots]]
+        if len(ended):
             self._is_running[ended] = False
             for observer in self._observers:
                 observer.finish(ended)
-        if not len(slots := slots[: self.unstarted]):
+        slots = slots[: self.unstarted]
+        if not len(slots):
             return None
         first = self._geometry.blocks - self.unstarted
-        is_round = not self._is_running.any()
+        is_wave = not self._is_running.any()  # a whole new wave, which fills the slots in order
         self._progress(first / self._geometry.blocks)
-        warps = (len(slots) if is_round else self.residents.slots) * self._geometry.warps
-        if (group := self._group) is None or len(group.warps) != warps:
-            group = self._group = Group(self.residents, np.arange(warps))
+        warps = (len(slots) if is_wave else self.residents.slots) * self._geometry.warps
+        group = self._group
+        if group is None or len(group.warps) != warps:
+            group = Group(self.residents, np.arange(warps))
+            self._group = group
             self._values = self._first_values(group, size)
-            self._everyone = group.everyone  # so that what is known of it lasts through the rounds
+            self._all_threads = group.all_threads  # keeps the mask and its caches alive
         self.unstarted -= len(slots)
         self.residents.begin(slots, first)
         self._is_running[slots] = True
         if first:
-            self._spoil(slots)
+            self._fill_with_garbage(slots)
         for observer in self._observers:
             observer.start(slots)
-        strand = Strand(group, self._for_blocks(group, first, is_round), self._layout.slots)
-        if not is_round:
+        strand = Strand(group, self._values_for_blocks(group, first, is_wave), self._layout.slots)
+        if not is_wave:
             strand.mask = Mask(group, strand.mask.bits & np.isin(group.slot, slots))
         return strand
 
-    def _spoil(self, slots: Array) -> None:
+    def _fill_with_garbage(self, slots: Array) -> None:
         """A block must not find what the one before it left in UB."""
         for buffer in self._memory.buffers:
             if buffer.pitch and len(buffer.data):
                 buffer.data.reshape(self.residents.slots, -1)[slots] = GARBAGE
 
     def _first_values(self, group: Group, size: int) -> list[Any]:
-        """As for the first blocks of the grid."""
+        """Returns the values with which the first blocks of the grid start."""
         values: list[Any] = [None] * size
         for operand in self._layout.inputs:
             if isinstance(operand, Const):
@@ -95,31 +101,33 @@ class Grid:
             elif operand in self._inputs:
                 value = self._inputs[operand]
             else:
-                value = special(operand, self._layout, group, group.slot)
+                value = special_value(operand, self._layout, group, group.slot)
             values[self._layout.slots[operand]] = value
         return values
 
-    def _for_blocks(self, group: Group, first: int, is_round: bool) -> list[Any]:
+    def _values_for_blocks(self, group: Group, first: int, is_wave: bool) -> list[Any]:
+        """Returns the starting values, with `blockIdx` set for the blocks from `first` on."""
         values = list(self._values)
         for operand in self._layout.inputs:
             if first and isinstance(operand, nodes.Special) and operand.name[:-2] == "blockIdx":
-                old = values[slot := self._layout.slots[operand]]
-                if is_round and type(old) is Affine and self._geometry.grid[1:] == (1, 1):
+                slot = self._layout.slots[operand]
+                old = values[slot]
+                if is_wave and type(old) is Affine and self._geometry.grid[1:] == (1, 1):
                     values[slot] = Affine(old.pattern, 1, first, old.type)
                 else:
-                    values[slot] = special(
-                        operand, self._layout, group, self.residents.block[group.slot]
-                    )
+                    blocks = self.residents.block[group.slot]
+                    values[slot] = special_value(operand, self._layout, group, blocks)
         return values
 
 
-def special(value: nodes.Value, layout: SlotLayout, group: Group, blocks: Array) -> Any:
-    """The value of `threadIdx.x` and the like. `blocks` has each lane's block."""
+def special_value(value: nodes.Value, layout: SlotLayout, group: Group, blocks: Array) -> Any:
+    """Returns the value of `threadIdx.x` and the like. `blocks` has each lane's block."""
     name = value.name
     kind = value.type
     geometry = group.geometry
     assert isinstance(kind, Scalar)
-    if (size := dimension(name, geometry)) is not None:
+    size = dimension(name, geometry)
+    if size is not None:
         return kind.dtype.type(size)
     if name == "laneid":
         lanes = group.lane % WARP
@@ -134,4 +142,4 @@ def special(value: nodes.Value, layout: SlotLayout, group: Group, blocks: Array)
         linear = group.thread if in_block else blocks
         lanes = linear // math.prod(dims[:axis]) % dims[axis]
     lanes = lanes.astype(kind.dtype)
-    return lifted(lanes, kind) if value in layout.affine else lanes
+    return to_affine(lanes, kind) if value in layout.affine else lanes

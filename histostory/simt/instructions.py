@@ -11,7 +11,7 @@ from histostory.ir.nodes import Instr
 from histostory.ir.probes import Probe
 from histostory.ir.types import POINTER
 from histostory.simt.accesses import Accesses
-from histostory.simt.affine import Affine, Algebra, at, is_below, plain
+from histostory.simt.affine import Affine, Algebra, dense, is_surely_in_range, lane_value
 from histostory.simt.events import Observer, Strand
 from histostory.simt.layout import SlotLayout
 from histostory.simt.memory import Memory
@@ -37,7 +37,7 @@ class Instructions:
         self._ticks = 0
 
     def listeners(self, event: str, watched: Instr | None = None) -> list[Callable[..., None]]:
-        """The observers' methods for an event, leaving out those that do nothing."""
+        """Returns the observers' methods for an event, leaving out those that do nothing."""
         nothing = getattr(Observer, event)
         observers = (each for each in self._observers if not watched or each.watches(watched))
         return [getattr(o, event) for o in observers if getattr(type(o), event) is not nothing]
@@ -53,37 +53,31 @@ class Instructions:
             case nodes.Check():
                 return self._check(instr)
             case nodes.Aligned():
-                return self._telling("aligned", lambda s: [(instr, s)])
+                return _notifier(self.listeners("aligned"), instr)
             case nodes.Fence():
-                return self._telling("fence", lambda s: [(instr, s)])
+                return _notifier(self.listeners("fence"), instr)
             case nodes.WarpSync():
-                return self._telling("warp_sync", lambda s: [(instr, s)])
+                return _notifier(self.listeners("warp_sync"), instr)
             case nodes.Declare():
-                find = self._memory.find
-                start = instr.args[0]
-                return self._telling(
-                    "declare", lambda s: [(instr, find(int(s.value(start))), s.mask)]
-                )
+                return self._declare(instr)
             case nodes.Invalidate():
-                addresses = self._accesses.addresses
-                return self._telling(
-                    "invalidate", lambda s: [(instr, a) for a in addresses(instr, s)]
-                )
+                return self._invalidate(instr)
             case nodes.Intrinsic() if instr.name.startswith("undefined."):
                 return self._definedness(instr)
             case nodes.Intrinsic():
                 return self._intrinsic(instr)
             case nodes.Region() if listeners := self.listeners("enter", instr):
-                return self._telling("enter", lambda strand: [(instr, strand)], listeners)
+                return _notifier(listeners, instr)
             case Probe():
-                return self._telling("probe", lambda strand: [(instr, strand, self._memory)])
+                return _notifier(self.listeners("probe"), instr, self._memory)
             case nodes.Print():
                 return lambda strand: _print(instr, strand)
         return None
 
     def _computation(self, instr: nodes.Compute | nodes.Warp) -> Operation:
         compute = computation(instr, self._layout, self._algebra)
-        if not (listeners := self.listeners("computed", instr)):
+        listeners = self.listeners("computed", instr)
+        if not listeners:
             return compute
 
         def run(strand: Strand) -> None:
@@ -95,21 +89,42 @@ class Instructions:
 
     def _check(self, instr: nodes.Check) -> Operation:
         test = self._layout.slots[instr.args[0]]
-        tell = self._telling("check", lambda s: [(instr, s)])
-        return lambda strand: None if strand.values[test] is np.True_ else tell(strand)
+        notify = _notifier(self.listeners("check"), instr)
+        return lambda strand: None if strand.values[test] is np.True_ else notify(strand)
 
     def _bounds(self, instr: nodes.Bounds) -> Operation:
         pairs = [[self._layout.slots[each] for each in pair] for pair in instr.pairs]
-        tell = self._telling("bounds", lambda strand: [(instr, strand)])
+        notify = _notifier(self.listeners("bounds"), instr)
 
         def run(strand: Strand) -> None:
             values = strand.values
             for index, extent in pairs:
-                if not is_below(lanes := values[index], values[extent]):
+                lanes = values[index]
+                if not is_surely_in_range(lanes, values[extent]):
                     if type(lanes) is Affine:  # idle lanes are often past the end
-                        lanes = self._algebra.active(lanes, strand.mask, lanes.type)
-                    if not is_below(lanes, values[extent]):
-                        return tell(strand)
+                        lanes = self._algebra.pick_active(lanes, strand.mask, lanes.type)
+                    if not is_surely_in_range(lanes, values[extent]):
+                        return notify(strand)
+
+        return run
+
+    def _declare(self, instr: nodes.Declare) -> Operation:
+        listeners = self.listeners("declare")
+
+        def run(strand: Strand) -> None:
+            buffer = self._memory.find(int(strand.value(instr.args[0])))
+            for listener in listeners:
+                listener(instr, buffer, strand.mask)
+
+        return run
+
+    def _invalidate(self, instr: nodes.Invalidate) -> Operation:
+        listeners = self.listeners("invalidate")
+
+        def run(strand: Strand) -> None:
+            for event in self._accesses.addresses(instr, strand):
+                for listener in listeners:
+                    listener(instr, event)
 
         return run
 
@@ -128,7 +143,7 @@ class Instructions:
 
     def _intrinsic(self, instr: nodes.Intrinsic) -> Operation:
         if not instr.results:
-            return self._telling("intrinsic", lambda strand: [(instr, strand)])
+            return _notifier(self.listeners("intrinsic"), instr)
         target = self._layout.slots[instr.results[0]]
         dtype = instr.results[0].type.storage
 
@@ -137,28 +152,23 @@ class Instructions:
                 self._ticks += _TICK
                 strand.values[target] = dtype.type(self._ticks)
             else:
-                spaces = self._memory.spaces(plain(strand.value(instr.args[0])))
+                spaces = self._memory.spaces(dense(strand.value(instr.args[0])))
                 strand.values[target] = spaces.astype(dtype)[()]
 
         return run
 
-    def _telling(
-        self,
-        event: str,
-        details: Callable[[Strand], list[Any]],
-        chosen: list[Callable[..., None]] | None = None,
-    ) -> Operation:
-        listeners = chosen or self.listeners(event)
 
-        def run(strand: Strand) -> None:
-            for arguments in details(strand):
-                for listener in listeners:
-                    listener(*arguments)
+def _notifier(listeners: list[Callable[..., None]], instr: Instr, *more: Any) -> Operation:
+    """Returns an operation that only passes the instruction and the strand to the listeners."""
 
-        return run
+    def run(strand: Strand) -> None:
+        for listener in listeners:
+            listener(instr, strand, *more)
+
+    return run
 
 
 def _print(instr: nodes.Print, strand: Strand) -> None:
     values = [strand.value(arg) for arg in instr.args]
-    lines = (instr.text.render([at(value, lane) for value in values]) for lane in strand.mask.lanes)
-    sys.stdout.write("".join(lines))
+    rows = ([lane_value(value, lane) for value in values] for lane in strand.mask.lanes)
+    sys.stdout.write("".join(map(instr.text.render, rows)))

@@ -31,7 +31,7 @@ class Geometry:
 
     @cached_property
     def lanes(self) -> int:
-        """A block's lanes: its threads, and the idle ones that fill its last warp."""
+        """A block's lanes are its threads, and the idle ones that fill its last warp."""
         return round_up(self.threads, WARP)
 
     @cached_property
@@ -45,7 +45,8 @@ class Geometry:
 def _coordinates(index: int, dims: Dims) -> str:
     if dims[1:] == (1, 1):
         return str(index)
-    place = np.unravel_index(index, dims, order="F")[: 2 if dims[2] == 1 else 3]
+    axes = 2 if dims[2] == 1 else 3
+    place = np.unravel_index(index, dims, order="F")[:axes]
     return f"({', '.join(map(str, place))})"
 
 
@@ -53,12 +54,12 @@ class Residents:
     """The blocks that are on the chip. Each is in a slot, which owns its UB and its stacks."""
 
     def __init__(self, geometry: Geometry, slots: int, per_core: int = 1) -> None:
-        """Slots go round the cores, and a cluster's are side by side."""
+        """Slots are dealt to the cores round-robin, and a cluster's slots are adjacent."""
         self.geometry = geometry
         self.slots = slots
         self.per_core = per_core
-        self.block: Array = np.full(slots, -1)  # in each slot
-        self.threads: Array = np.full(slots, geometry.threads)  # that a barrier waits for
+        self.block: Array = np.full(slots, -1)  # the block in each slot
+        self.threads: Array = np.full(slots, geometry.threads)  # how many a barrier waits for
         self._has_returned: Array | None = None
 
     def begin(self, slots: Array, first: int) -> None:
@@ -68,7 +69,7 @@ class Residents:
             self.threads[slots] = self.geometry.threads
 
     def retire(self, mask: "Mask") -> None:
-        """No barrier need wait for these threads."""
+        """Marks these threads as returned, so that no barrier waits for them."""
         if self._has_returned is None:
             self._has_returned = np.zeros(self.slots * self.geometry.lanes, bool)
         lanes = mask.pick(mask.group.lane)
@@ -79,8 +80,8 @@ class Residents:
     def has_returned(self, group: "Group") -> Any:
         return np.False_ if self._has_returned is None else self._has_returned[group.lane]
 
-    def by_cluster(self, amounts: Array) -> Array:
-        """For each slot, the sum over its cluster."""
+    def sum_by_cluster(self, amounts: Array) -> Array:
+        """Returns for each slot the sum over its cluster."""
         size = self.geometry.cluster
         return np.asarray(amounts.reshape(-1, size).sum(axis=1).repeat(size))
 
@@ -88,7 +89,7 @@ class Residents:
 class Group:
     """Warps that run in lock-step, one lane for each of their threads.
 
-    A warp is known by its number among the resident ones: its slot's first, plus its own.
+    A warp is known by its number among the resident ones: slot × warps per block + warp in block.
     """
 
     def __init__(self, residents: Residents, warps: Array) -> None:
@@ -96,7 +97,7 @@ class Group:
         self.geometry = residents.geometry
         self.warps = warps
         self.size = len(warps) * WARP
-        self._everyone: Callable[[], Mask | None] = lambda: None
+        self._all_threads: Callable[[], Mask | None] = lambda: None
 
     @cached_property
     def lane(self) -> Array:
@@ -118,15 +119,13 @@ class Group:
         return thread
 
     @property
-    def everyone(self) -> "Mask":
-        """It is held weakly, since it refers back to this group."""
-        if (mask := self._everyone()) is None:
-            mask = self._whole_mask()
-            self._everyone = weakref.ref(mask)
+    def all_threads(self) -> "Mask":
+        """The mask of the lanes that are threads. It is cached weakly, to avoid a cycle."""
+        mask = self._all_threads()
+        if mask is None:
+            mask = Mask(self, self.thread < self.geometry.threads)
+            self._all_threads = weakref.ref(mask)
         return mask
-
-    def _whole_mask(self) -> "Mask":
-        return Mask(self, self.thread < self.geometry.threads)
 
     def name(self, lane: int) -> str:
         block = self.residents.block[self.slot[lane]]
@@ -143,22 +142,25 @@ class Mask:
         self.full = self.count == len(bits)
 
     def where(self, condition: Any) -> "Mask | None":
+        """Returns the lanes where the condition holds: this very mask for all, None for none."""
         if not condition.ndim:
             return self if condition else None
         bits = condition if self.full else self.bits & condition
         count = int(np.count_nonzero(bits))
-        return self if count == self.count else Mask(self.group, bits, count) if count else None
+        if count == self.count:
+            return self
+        return Mask(self.group, bits, count) if count else None
 
     def without(self, some: "Mask") -> "Mask":
-        """`some` must be a proper part of these lanes."""
+        """`some` must be a proper subset of these lanes."""
         return Mask(self.group, self.bits > some.bits, self.count - some.count)
 
-    def joined(self, others: "Mask") -> "Mask":
-        """`others` must be none of these lanes."""
+    def union(self, others: "Mask") -> "Mask":
+        """`others` must be disjoint from these lanes."""
         return Mask(self.group, self.bits | others.bits, self.count + others.count)
 
-    def among(self, chosen: Array) -> "Mask":
-        """Those of the active lanes for which `chosen`, with an entry for each, holds."""
+    def subset(self, chosen: Array) -> "Mask":
+        """Returns the chosen lanes. `chosen` has a flag for each active lane."""
         return Mask(self.group, self.spread(chosen))
 
     @cached_property
@@ -179,35 +181,35 @@ class Mask:
         return np.bincount(group.warp_slot, self.lanes_per_warp, group.residents.slots).astype(int)
 
     def arrivals(self, barrier: Instr) -> tuple[Array, Array]:
-        """For each slot: the threads that are at its barrier, and those that must come."""
+        """Returns for each slot how many threads are at the barrier, and how many must come."""
         residents = self.group.residents
-        own = self.threads_per_slot
+        present = self.threads_per_slot
         if is_cluster_barrier(barrier):
-            return residents.by_cluster(own), residents.by_cluster(residents.threads)
-        return own, residents.threads
+            return residents.sum_by_cluster(present), residents.sum_by_cluster(residents.threads)
+        return present, residents.threads
 
-    def lacking(self, barrier: Instr) -> Array:
-        """For each slot, whether only some have come."""
+    def incomplete_at(self, barrier: Instr) -> Array:
+        """Returns for each slot whether some of its threads are at the barrier, but not all."""
         present, expected = self.arrivals(barrier)
         return np.asarray((present != 0) & (present != expected))
 
-    def absentees(self, members: Any) -> Array:
-        """For each active lane, the bits of its mask that name a living lane which is not here."""
+    def missing_members(self, members: Any) -> Array:
+        """Returns for each active lane the bits of `members` for live lanes that are not here."""
         group = self.group
-        away = group.everyone.bits & ~self.bits & ~group.residents.has_returned(group)
+        away = group.all_threads.bits & ~self.bits & ~group.residents.has_returned(group)
         of_warp = np.packbits(away, bitorder="little").view("<u4")
         return np.asarray((of_warp.repeat(WARP) & members) * self.bits)
 
     def pick(self, value: Any) -> Any:
-        """The active lanes' values. What all threads share stays a scalar."""
+        """Returns the active lanes' values. What all threads share stays a scalar."""
         return value if self.full or not value.ndim else value.take(self.lanes)
 
-    def each(self, value: Any) -> Array:
-        """One value per active lane."""
+    def pick_array(self, value: Any) -> Array:
+        """Works like `pick`, but always returns an array."""
         return self.pick(value) if value.ndim else np.full(self.count, value)
 
     def spread(self, picked: Array) -> Array:
-        """The inverse of `each`."""
+        """Undoes `pick_array`. The idle lanes get 0."""
         if self.full:
             return picked
         values = np.zeros(len(self.bits), picked.dtype)

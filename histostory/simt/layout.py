@@ -1,4 +1,4 @@
-"""Settles once for a kernel where each value is kept while it runs, and in which form."""
+"""Allocates a slot in a strand's values to each IR value, and picks those that are kept affine."""
 
 from collections import defaultdict
 
@@ -11,26 +11,26 @@ from histostory.ir.types import POINTER, Scalar
 LINEAR = frozenset({Op.ADD, Op.SUB, Op.MUL, Op.SHL, Op.CONVERT, Op.OFFSET, Op.ADVANCE})
 ORDERINGS = frozenset({Op.LT, Op.LE, Op.GT, Op.GE, Op.WITHIN})
 # Keeping the values behind every address would take too much memory in a long unrolled kernel.
-_MOST_KEPT = 48
+_MOST_PINNED = 48
 
 
-def is_whole(operand: Operand) -> bool:
-    """Whether it is an integer or a pointer."""
+def is_integral(operand: Operand) -> bool:
+    """Returns whether it is an integer or a pointer."""
     kind = operand.type
     return isinstance(kind, Scalar) and (kind.is_integer or kind is POINTER)
 
 
 class SlotLayout:
-    """Values whose lives do not overlap share a slot, so that dead arrays are freed."""
+    """Values whose live ranges do not overlap share a slot, so that dead arrays are freed."""
 
     def __init__(self, body: Body, graph: Dependence) -> None:
         self.slots: dict[Operand, int] = {}
         self.inputs: list[Operand] = []  # constants, and what the launch provides
         self.size = 0
         self._free: list[int] = []
-        self.affine = _indices(graph)
-        # A bad index is retraced to its cause, so the values behind one stay to the end.
-        self.kept = _behind_addresses(graph)
+        self.affine = _affine_values(graph)
+        # A bad index is traced back to its cause, so the values behind one never share a slot.
+        self.pinned = _address_slice(graph)
         self._last_use = _last_uses(body)
         self._dying: dict[Instr, list[Value]] = defaultdict(list)
         for value, instr in self._last_use.items():
@@ -40,8 +40,8 @@ class SlotLayout:
                 if arg not in graph.definition and arg not in self.slots:
                     self.inputs.append(arg)
                     self.slots[arg] = self.new_slot()
-        self.alive: dict[Instr, list[Value]] = {}  # wherever a strand can pause
-        self._alive: dict[Value, None] = {}
+        self.live: dict[Instr, list[Value]] = {}  # the live values wherever a strand can pause
+        self._live: dict[Value, None] = {}
         self._assign(body)
 
     def new_slot(self) -> int:
@@ -51,20 +51,20 @@ class SlotLayout:
     def _assign(self, body: Body) -> None:
         for instr in body:
             for value in nodes.defined_by(instr):
-                reusable = self._free and value not in self.kept
+                reusable = self._free and value not in self.pinned
                 self.slots[value] = self._free.pop() if reusable else self.new_slot()
-                self._alive[value] = None
+                self._live[value] = None
             if isinstance(instr, nodes.Loop | nodes.Barrier | nodes.Threads | nodes.WarpSync):
-                self.alive[instr] = list(self._alive)
+                self.live[instr] = list(self._live)
             for inner in instr.bodies:
                 self._assign(inner)
             for value in self._dying[instr]:
-                del self._alive[value]
-            self._free += [self.slots[v] for v in self._dying[instr] if v not in self.kept]
+                del self._live[value]
+            self._free += [self.slots[v] for v in self._dying[instr] if v not in self.pinned]
 
 
 def _last_uses(body: Body) -> dict[Value, Instr]:
-    """The instruction of its own body after which each value is dead."""
+    """Returns for each value the instruction, in the body that defines it, that ends its life."""
     last: dict[Value, Instr] = {}
     depth: dict[Operand, int] = {}
 
@@ -85,8 +85,8 @@ def _last_uses(body: Body) -> dict[Value, Instr]:
     return last
 
 
-def _indices(graph: Dependence) -> set[Operand]:
-    """The integers from which addresses and loop counters are made by sums and products."""
+def _affine_values(graph: Dependence) -> set[Operand]:
+    """Returns the integers from which addresses and loop counters are made by linear steps."""
     pending: list[Operand] = []
     for instr in graph.instructions:
         if isinstance(instr, nodes.Access | nodes.Invalidate):
@@ -101,28 +101,33 @@ def _indices(graph: Dependence) -> set[Operand]:
     for receiver, choices in graph.choices.items():
         for choice in choices:
             receivers[choice].append(receiver)
-    found: set[Operand] = set()
+    values: set[Operand] = set()
     while pending:
         value = pending.pop()
-        if value not in found and is_whole(value) and not isinstance(value, Const):
-            found.add(value)
+        if value not in values and is_integral(value) and not isinstance(value, Const):
+            values.add(value)
             source = graph.definition.get(value)
-            is_linear = isinstance(source, nodes.Compute) and source.op in LINEAR
-            pending += source.args if source and is_linear else graph.choices.get(value, ())
+            if isinstance(source, nodes.Compute) and source.op in LINEAR:
+                pending += source.args
+            else:
+                pending += graph.choices.get(value, ())
             pending += receivers[value]
-    return found
+    return values
 
 
-def _behind_addresses(graph: Dependence) -> set[Operand]:
+def _address_slice(graph: Dependence) -> set[Operand]:
+    """Returns the backward slice of the addresses, the first access's first, up to a limit."""
     pending: list[Operand] = []
     for instr in reversed(graph.instructions):
         if isinstance(instr, nodes.Access):
             pending.append(instr.args[0])
-    found: set[Operand] = set()
-    while pending and len(found) < _MOST_KEPT:
-        source = graph.definition.get(value := pending.pop())
-        if source and value not in found:
-            found.add(value)
-            pending += source.args if isinstance(source, nodes.Compute) else ()
+    values: set[Operand] = set()
+    while pending and len(values) < _MOST_PINNED:
+        value = pending.pop()
+        source = graph.definition.get(value)
+        if source and value not in values:
+            values.add(value)
+            if isinstance(source, nodes.Compute):
+                pending += source.args
             pending += graph.choices.get(value, ())
-    return found
+    return values

@@ -1,4 +1,4 @@
-"""Memory as buffers of bytes. A pointer is a number that tells a buffer and an offset in it."""
+"""Memory as buffers of bytes. A pointer is a number that encodes a buffer and an offset."""
 
 from collections.abc import Callable, Container, Sequence
 from copy import copy
@@ -13,10 +13,12 @@ from histostory.ir.nodes import Allocation
 from histostory.ir.opcodes import Space
 from histostory.ir.types import GARBAGE, UINT8, Array, ArrayOf, Type, array_of, path_to, round_up
 
-# Buffers start this far apart, so a pointer that strays still belongs to its own. The number is
-# not round, so that no likely index leads from one buffer into another. Its low 32 bits are clear,
-# and are left for an address in UB.
+# Buffers start this far apart, so a pointer out of bounds still belongs to its buffer. The number
+# is not round, so that no likely index leads from one buffer into another. Its low 32 bits are
+# clear, and are left for an address in UB.
 SPACING = 0x2C93 << 32
+_BLOCK_BYTES = 32  # the chip rounds an allocation up to this
+_WORD_BYTES = 4
 
 
 class Buffer:
@@ -29,31 +31,34 @@ class Buffer:
         self.size = holds.size
         self.data = data
         self.pitch = pitch  # bytes from one copy to the next
-        self.number = self.base = 0  # its place among the buffers, and the pointer to its start
+        self.number = 0  # its place among the buffers
+        self.base = 0  # the pointer to its start
         self.address = 0  # where it is in GM, for the caches, or in UB
         self.may_change = True
         self.is_constant = False
-        # A flag for each byte: in UB if other pipes keep them too, in GM if some are known to be
-        # unset.
+        # Whether each byte has been written. A buffer in UB has these flags if other pipes share
+        # them, and one in GM if some of its bytes are known to be unwritten.
         self.written: Array | None = None
-        self.stand_in: Buffer | None = None  # what the code knows it as, if it is made as it runs
+        # For a buffer that is made at run time, this is the one that static analysis knows it as.
+        self.stand_in: Buffer | None = None
         self.backup: Array | None = None  # a copy of its data, if the caller has one anyway
         self._original: Array | None = None
         self._originally_written: Array | None = None
         self._views: dict[tuple[np.dtype[np.generic], int, int], Array] = {}
 
     def elements(self, dtype: np.dtype[np.generic], step: int, start: int = 0) -> Array:
-        """The elements that start every `step` bytes. They overlap if that is below their size."""
+        """Returns a view with an element every `step` bytes. They overlap if they are larger."""
         key = dtype, step, start
         if key not in self._views:
             self._views[key] = strided(self.data, dtype, step, start)
         return self._views[key]
 
     def part_at(self, offset: int, size: int) -> str:
-        """The user's name for these bytes of any copy, such as `tile[2, 5]`."""
+        """Returns the user's name for these bytes of any copy, such as `tile[2, 5]`."""
         return self.name + path_to(self.holds, offset % self.pitch if self.pitch else offset, size)
 
     def before_write(self, where: Position, name: str = "") -> None:
+        """At the first write to GM, checks that it is allowed and saves the data for `undo`."""
         if self.space is Space.GM and self._original is None:
             if self.is_constant:
                 summary = f"the kernel writes `{self.name}`, which is constant"
@@ -68,7 +73,7 @@ class Buffer:
                 self._originally_written = np.packbits(self.written)
 
     def as_it_was(self) -> "Buffer":
-        """A twin with what it held when the launch began. Writing to that leaves this one alone."""
+        """Returns an independent copy with what this buffer held when the launch began."""
         twin = copy(self)
         twin._views = {}
         twin._original = None
@@ -105,7 +110,7 @@ class Padded(np.ndarray[Any, Any]):
 
     @classmethod
     def copy_of(cls, array: Array) -> "Padded":
-        room = np.full(round_up(max(array.nbytes, 1), 32), GARBAGE, np.uint8)
+        room = np.full(round_up(max(array.nbytes, 1), _BLOCK_BYTES), GARBAGE, np.uint8)
         padded = room[: array.nbytes].view(array.dtype).reshape(array.shape).view(cls)
         padded[...] = array
         padded.room = room
@@ -135,20 +140,21 @@ class Memory:
         self.nowhere = Buffer("", Space.GM, ArrayOf(UINT8, 0), np.zeros(0, np.uint8))
         self.buffers = [self.nowhere]  # the null pointer's
         self._spans: dict[tuple[int, int], Buffer] = {}  # by the host's addresses
-        self.indirect: set[Buffer] = set()  # those that the arguments only point to
-        self.other_names: dict[Buffer, list[str]] = {}  # of an array that is given twice
+        self.indirect: set[Buffer] = set()  # the buffers that the arguments only point to
+        self.other_names: dict[Buffer, list[str]] = {}  # the aliases of an array passed twice
         self.gm_bytes = 0
         self.originals: Sequence[tuple[Array, Array]] = ()  # as in `Supervisor`
         self.globals: dict[object, Buffer] = {}  # the kernel's own variables in GM
 
     def as_it_was(self) -> "Memory":
-        """A copy of the arguments and the globals as the launch found them. Pointers stay valid."""
+        """Copies the arguments and the globals as the launch found them. Pointers stay valid."""
         twin = Memory(self._where, self._alignment)
-        own = set(self.globals.values())
-        given = takewhile(lambda e: e.space is Space.GM and e not in own, self.buffers[1:])
-        twins = {each: each.as_it_was() for each in given}
+        globals_ = set(self.globals.values())
+        arguments = takewhile(lambda e: e.space is Space.GM and e not in globals_, self.buffers[1:])
+        twins = {each: each.as_it_was() for each in arguments}
         twin.buffers += twins.values()
-        twin.indirect, twin.gm_bytes = {twins[each] for each in self.indirect}, self.gm_bytes
+        twin.indirect = {twins[each] for each in self.indirect}
+        twin.gm_bytes = self.gm_bytes
         for variable, buffer in self.globals.items():
             twin.globals[variable] = twin._add(buffer.as_it_was(), buffer.size)
         return twin
@@ -162,7 +168,7 @@ class Memory:
     def learn_what_is_written(
         self, flags_of: Callable[[Array, bool], Array | None], read: Container[Buffer] | None
     ) -> None:
-        """Of the arguments. `read` has the buffers that the kernel may read, if that is known."""
+        """Sets the arguments' `written` flags. `read` has what the kernel may read, if known."""
         for buffer in self._spans.values():
             buffer.written = flags_of(buffer.data, read is None or buffer in read)
 
@@ -171,19 +177,19 @@ class Memory:
         return self.buffers[number] if 0 <= number < len(self.buffers) else self.nowhere
 
     def spaces(self, pointers: Any) -> Array:
-        """Each one's `Space` as its number, or 0 for a pointer to nothing."""
+        """Returns the number of each pointer's `Space`, or 0 for a pointer to nothing."""
         spaces = np.array([0, *(buffer.space.value for buffer in self.buffers[1:]), 0])
         return np.asarray(spaces.take((pointers + SPACING // 2) // SPACING, mode="clip"))
 
     def belongs(self, pointers: Array, buffer: Buffer) -> Array:
-        """For which of these `find` gives the buffer."""
+        """Returns for each pointer whether `find` gives this buffer."""
         numbers = (pointers + SPACING // 2) // SPACING
         known = (numbers > 0) & (numbers < len(self.buffers))
-        found: Array = np.where(known, numbers, 0) == buffer.number
-        return found
+        return np.asarray(np.where(known, numbers, 0) == buffer.number)
 
     def add(self, buffer: Buffer, address: int = 0) -> None:
-        buffer.number, buffer.base = len(self.buffers), len(self.buffers) * SPACING + address
+        buffer.number = len(self.buffers)
+        buffer.base = buffer.number * SPACING + address
         self.buffers.append(buffer)
 
     def _add(self, buffer: Buffer, gm_bytes: int) -> Buffer:
@@ -196,8 +202,9 @@ class Memory:
         return self._add(Buffer(name, Space.GM, holds, data), len(data))
 
     def in_copies(self, name: str, space: Space, holds: Type, copies: int) -> Buffer:
-        """It is not zeroed on the chip, so a kernel that runs unchecked must not find zeros."""
-        pitch = round_up(holds.size, 32 if space is Space.UB else max(4, holds.alignment))
+        """Allocates in UB or on the stack. It holds garbage, since the chip does not zero it."""
+        alignment = _BLOCK_BYTES if space is Space.UB else max(_WORD_BYTES, holds.alignment)
+        pitch = round_up(holds.size, alignment)
         buffer = Buffer(name, space, holds, np.full(pitch * copies, GARBAGE, np.uint8), pitch)
         return self._add(buffer, len(buffer.data) if space is Space.LOCAL else 0)
 

@@ -6,11 +6,11 @@ import numpy as np
 
 from histostory.ir import nodes
 from histostory.ir.types import WARP, Array
-from histostory.simt.affine import Affine, Pattern, plain
+from histostory.simt.affine import Affine, Pattern, dense
 from histostory.simt.events import Strand
 from histostory.simt.lanes import Group, Mask
 
-SMALLEST = 2048  # lanes, below which an operation costs about the same however many there are
+SMALLEST = 2048  # with fewer lanes, an operation costs about the same however many there are
 _SHARE = 3  # it narrows when at most one warp in so many is active
 
 
@@ -22,7 +22,9 @@ class Wide(NamedTuple):
     lanes: Array
 
     def spread(self, value: Any) -> Any:
-        if not (value := plain(value)).ndim:
+        """Returns a value of the narrow strand as one of the wide strand."""
+        value = dense(value)
+        if not value.ndim:
             return value
         values = np.zeros(self.mask.group.size, value.dtype)
         values[self.lanes] = value
@@ -30,7 +32,7 @@ class Wide(NamedTuple):
 
 
 def is_closed(loop: nodes.Loop) -> bool:
-    """Whether its lanes all come out at its end, and meet no other warps on the way."""
+    """Returns whether a loop has no barrier, and no exit to a region outside it."""
     code = list(nodes.walk([loop]))
     labels = {each.label for each in code if isinstance(each, nodes.Region)}
     if any(isinstance(each, nodes.Barrier | nodes.Threads) for each in code):
@@ -39,16 +41,20 @@ def is_closed(loop: nodes.Loop) -> bool:
 
 
 def narrow(strand: Strand) -> Wide | None:
-    """If it is worth while. The masks among its values stay as they are."""
+    """Shrinks a strand to its active warps if that pays, and returns what it was before.
+
+    The masks among its values stay as they are.
+    """
     group = strand.group
     mask = strand.mask
     if group.size < SMALLEST or mask.count * _SHARE > group.size:
         return None
-    if len(warps := np.flatnonzero(mask.lanes_per_warp)) * _SHARE > len(group.warps):
+    warps = np.flatnonzero(mask.lanes_per_warp)
+    if len(warps) * _SHARE > len(group.warps):
         return None
     wide = Wide(strand.values, mask, (warps[:, None] * WARP + np.arange(WARP)).ravel())
 
-    def picked(value: Any) -> Any:
+    def pick(value: Any) -> Any:
         if type(value) is Affine:
             old = value.pattern
             pattern = Pattern(old.values[wide.lanes], old.low, old.high)
@@ -57,5 +63,5 @@ def narrow(strand: Strand) -> Wide | None:
 
     strand.group = Group(group.residents, group.warps[warps])
     strand.mask = Mask(strand.group, mask.bits[wide.lanes], mask.count)
-    strand.values = list(map(picked, wide.values))
+    strand.values = list(map(pick, wide.values))
     return wide

@@ -11,9 +11,9 @@ from histostory.ir.evaluate import function_of
 from histostory.ir.opcodes import Op
 from histostory.ir.types import Scalar, ceil_div
 from histostory.simt import warp
-from histostory.simt.affine import Affine, Algebra, lifted, plain, span
+from histostory.simt.affine import Affine, Algebra, dense, known_range, to_affine
 from histostory.simt.events import Strand
-from histostory.simt.layout import LINEAR, ORDERINGS, SlotLayout, is_whole
+from histostory.simt.layout import LINEAR, ORDERINGS, SlotLayout, is_integral
 
 Operation: TypeAlias = Callable[[Strand], None]
 _COMPARE = {Op.LT: operator.lt, Op.LE: operator.le, Op.GT: operator.gt, Op.GE: operator.ge}
@@ -32,7 +32,7 @@ def computation(
 
         def run_across(strand: Strand) -> None:
             values = strand.values
-            values[target] = across(strand.mask.bits, *[plain(values[slot]) for slot in slots])
+            values[target] = across(strand.mask.bits, *[dense(values[slot]) for slot in slots])
 
         return run_across
 
@@ -41,7 +41,7 @@ def computation(
     if nodes.is_unit_step(instr):
         function = operator.add
         op = Op.ADD
-        slots = slots[::2]
+        slots = slots[::2]  # the counter and the step, without the stop
     if result not in layout.affine and layout.affine.isdisjoint(instr.args):
         return _plain_operation(function, slots, target)
     is_index = result in layout.affine
@@ -49,18 +49,19 @@ def computation(
     operands = operator.itemgetter(*slots) if len(slots) > 1 else lambda held: (held[slots[0]],)
 
     def run(strand: Strand) -> None:
-        """It tries first not to touch the lanes."""
+        """Tries the affine shortcut first, which does not touch the lanes."""
         values = strand.values
         args = operands(values)
         for arg in args:
             if type(arg) is Affine:
-                if shortcut and (found := shortcut(*args)) is not None:
-                    values[target] = found
+                new = shortcut(*args) if shortcut else None
+                if new is not None:
+                    values[target] = new
                     return
                 args = [each.array if type(each) is Affine else each for each in args]
                 break
-        found = function(*args)
-        values[target] = lifted(found, kind) if is_index and type(found) is np.ndarray else found
+        new = function(*args)
+        values[target] = to_affine(new, kind) if is_index and type(new) is np.ndarray else new
 
     return run
 
@@ -86,63 +87,64 @@ def _shortcut(
     op: Op, instr: nodes.Compute, layout: SlotLayout, algebra: Algebra
 ) -> Callable[..., Any] | None:
     result = instr.results[0]
-    if all(map(is_whole, instr.args)):
+    if all(map(is_integral, instr.args)):
         if op in ORDERINGS:
-            return _ordering(op, algebra)
+            return _ordering_shortcut(op, algebra)
         if op in LINEAR and result in layout.affine and isinstance(result.type, Scalar):
-            return _linear(op, result.type, algebra)
+            return _linear_shortcut(op, result.type, algebra)
     return None
 
 
-def _is_shared(value: Any) -> bool:
+def _is_uniform(value: Any) -> bool:
     return isinstance(value, np.generic)
 
 
-def _linear(op: Op, kind: Scalar, algebra: Algebra) -> Callable[..., Any]:
-    """Each returns None where the lanes must be computed one by one."""
-    combined = algebra.combined
+def _linear_shortcut(op: Op, kind: Scalar, algebra: Algebra) -> Callable[..., Any]:
+    """Returns the shortcut for a linear operation, which gives None if the lanes are needed."""
+    add_scaled = algebra.add_scaled
 
-    def times(a: Any, b: Any) -> Any:
-        if _is_shared(a):
+    def multiply(a: Any, b: Any) -> Any:
+        if _is_uniform(a):
             a, b = b, a
-        return combined(_ZERO, a, int(b), kind) if _is_shared(b) else None
+        return add_scaled(_ZERO, a, int(b), kind) if _is_uniform(b) else None
 
-    def shifted(a: Any, count: Any) -> Any:
-        return (
-            combined(_ZERO, a, 1 << int(count), kind)
-            if _is_shared(count) and 0 <= count < 64
-            else None
-        )
+    def shift_left(a: Any, count: Any) -> Any:
+        if _is_uniform(count) and 0 <= count < 64:
+            return add_scaled(_ZERO, a, 1 << int(count), kind)
+        return None
 
     def offset(pointer: Any, index: Any, stride: Any) -> Any:
-        return combined(pointer, index, int(stride), kind) if _is_shared(stride) else None
+        return add_scaled(pointer, index, int(stride), kind) if _is_uniform(stride) else None
 
     shortcuts: dict[Op, Callable[..., Any]] = {
-        Op.ADD: lambda a, b: combined(a, b, 1, kind),
-        Op.SUB: lambda a, b: combined(a, b, -1, kind),
-        Op.MUL: times,
-        Op.SHL: shifted,
-        Op.CONVERT: lambda a: combined(a, _ZERO, 0, kind),
+        Op.ADD: lambda a, b: add_scaled(a, b, 1, kind),
+        Op.SUB: lambda a, b: add_scaled(a, b, -1, kind),
+        Op.MUL: multiply,
+        Op.SHL: shift_left,
+        Op.CONVERT: lambda a: add_scaled(a, _ZERO, 0, kind),
         Op.OFFSET: offset,
-        Op.ADVANCE: lambda counter, stop, step: combined(counter, step, 1, kind),
+        Op.ADVANCE: lambda counter, stop, step: add_scaled(counter, step, 1, kind),
     }
     return shortcuts[op]
 
 
-def _ordering(op: Op, algebra: Algebra) -> Callable[..., Any]:
-    """A comparison that the operands' ranges decide for all lanes at once."""
+def _ordering_shortcut(op: Op, algebra: Algebra) -> Callable[..., Any]:
+    """Returns the shortcut for a comparison, which the operands' ranges may decide at once."""
 
     def decide(a: Any, b: Any, step: Any = None) -> Any:
-        left = span(a)
-        right = span(b)
-        if not left or not right or not (step is None or _is_shared(step)):
+        left = known_range(a)
+        right = known_range(b)
+        if not left or not right or not (step is None or _is_uniform(step)):
             return None
-        compare = _COMPARE[op if step is None else Op.LT if step > 0 else Op.GT]
+        if step is None:
+            compare = _COMPARE[op]
+        else:  # the test of a range, whose direction is the step's sign
+            compare = operator.lt if step > 0 else operator.gt
         outcome = compare(left[0], right[1])
         if outcome == compare(left[1], right[0]):
             return np.True_ if outcome else np.False_
-        if compare is operator.lt and _is_shared(b) and a.scale > 0:
-            return algebra.below(a.pattern, ceil_div(right[0] - a.shift, a.scale))
+        if compare is operator.lt and _is_uniform(b) and a.scale > 0:
+            return algebra.less_than(a.pattern, ceil_div(right[0] - a.shift, a.scale))
         return None
 
     return decide

@@ -1,4 +1,4 @@
-"""Settles a suspicion by running the launch again, in a form that tells more but is slower.
+"""Confirms a suspected fault by running the launch again, in a form that is exact but slower.
 
 A launch first runs in its optimised form, whose checks see two things that may be harmless:
 
@@ -24,19 +24,20 @@ class Referee:
         variant: Variant | None = None,
         rerun: Callable[[Variant, list[KernelWarning]], object] | None = None,
     ) -> None:
-        """That of a second run has its `variant`, and that of a first the means to `rerun`."""
+        """A first run's referee is given `rerun`, and a second run's is given its `variant`."""
         self.warnings = warnings
         self._rerun = rerun
         self.is_second = variant is not None
         self.minds_undefined = checks and variant is not Variant.IN_ORDER
         self.minds_overflow = checks and variant is not Variant.TRACKING
         self._overflowed: set[Position] = set()
-        # A cause's upper half is a place in this list, and its lower half a byte of a buffer.
+        # A cause tags an undefined value with the read that it came from. Its upper 32 bits are a
+        # place in this list, counted from 1, and its lower 32 bits are a byte of a buffer.
         self._origins: list[Callable[[int], KernelError]] = []
         self._numbers: dict[object, int] = {}
 
     def undefined(self, fault: KernelError) -> None:
-        """Raises this fault, or that of a value's use, or else stops minding."""
+        """Handles a read of something undefined. A first run raises only if the value is used."""
         if not self._rerun:
             raise fault
         self.minds_undefined = False
@@ -47,27 +48,28 @@ class Referee:
             raise (fault if verdict.kind in ("compile", "launch") else verdict) from None
 
     def overflow(self, warning: KernelWarning) -> None:
+        """Handles an overflow. A first run takes its warnings from a run in the source's order."""
         if self._rerun:
             self.minds_overflow = False
-            found: list[KernelWarning] = []
+            confirmed: list[KernelWarning] = []
             try:
-                self._rerun(Variant.IN_ORDER, found)
+                self._rerun(Variant.IN_ORDER, confirmed)
             except KernelError:  # the first run comes to that fault by itself
                 pass
-            self.warnings += (each for each in found if each.kind == warning.kind)
+            self.warnings += (each for each in confirmed if each.kind == warning.kind)
         elif warning.where not in self._overflowed:
             self._overflowed.add(warning.where)
             self.warnings.append(warning)
 
     def cause(self, key: object, origin: Callable[[int], KernelError], byte: Any = 0) -> Any:
-        """For a read of something undefined. `origin` gives its fault from the byte."""
+        """Returns the cause for an undefined read. `origin` makes its fault from the byte."""
         if key not in self._numbers:
             self._origins.append(origin)
             self._numbers[key] = len(self._origins)
         return (self._numbers[key] << 32) + byte
 
     def used(self, cause: int, use: str, where: Position, notes: list[str]) -> KernelError:
-        """The fault stands at the read, and says where the value is used."""
+        """Returns the fault for a use of an undefined value. It points at the read."""
         number, byte = divmod(cause, 1 << 32)
         fault = self._origins[number - 1](byte)
         fault.summary += f", and the value {use}"
@@ -78,7 +80,7 @@ class Referee:
 
 
 def unassigned(summary: str, where: Position) -> Callable[[int], KernelError]:
-    """The origin of a variable's or a shuffle's undefined value."""
+    """Returns the origin of a variable's or a shuffle's undefined value."""
     remedy = "assign it on every path"
     if "shuffle" in summary.partition("`")[0]:
         remedy = (

@@ -12,47 +12,50 @@ import numpy as np
 
 from histostory.ir import nodes
 from histostory.ir.types import Array
-from histostory.simt.affine import lifted, plain
+from histostory.simt.affine import dense, to_affine
 from histostory.simt.events import Strand
 from histostory.simt.layout import SlotLayout
 
 
 @dataclass(frozen=True, eq=False)
 class Stop:
-    """A place at which a strand can pause: the top of a loop, a barrier or a meeting."""
+    """A place at which a strand can pause: the top of a loop, a barrier or a `WarpSync`."""
 
     instr: nodes.Instr
-    step: int  # at which its active lanes go on
-    abandon: Callable[[], int]  # the same for its other lanes, without those
-    masks: tuple[int, ...]  # the slots in which the regions around it keep lanes
+    step: int  # the step at which its active lanes resume
+    when_empty: Callable[[], int]  # gives the step at which a part with no active lane resumes
+    mask_slots: tuple[int, ...]  # where the regions around it keep their masks
 
 
 def lanes_of(strand: Strand, stop: Stop) -> Array:
-    """The active ones, and those that wait for them or have left."""
-    masks = filter(None, (strand.values[slot] for slot in stop.masks))
+    """Returns all of a strand's lanes: the active ones, and those that wait in outer regions."""
+    masks = filter(None, (strand.values[slot] for slot in stop.mask_slots))
     return np.asarray(np.logical_or.reduce([strand.mask.bits, *(mask.bits for mask in masks)]))
 
 
-def still_waiting(strand: Strand, meeting: nodes.WarpSync) -> Array:
-    """The active lanes whose mask names one that has not come."""
-    return np.asarray(strand.mask.absentees(plain(strand.value(meeting.args[0]))) != 0)
+def still_waiting(strand: Strand, sync: nodes.WarpSync) -> Array:
+    """Returns the active lanes whose mask names a lane that has not arrived."""
+    members = dense(strand.value(sync.args[0]))
+    return np.asarray(strand.mask.missing_members(members) != 0)
 
 
 def _part(strand: Strand, stop: Stop, lanes: Array) -> Strand:
     part = copy(strand)
     part.values = list(strand.values)
-    for slot in stop.masks:
-        part.values[slot] = part.values[slot] and part.values[slot].where(lanes)
+    for slot in stop.mask_slots:
+        if part.values[slot]:
+            part.values[slot] = part.values[slot].where(lanes)
     if mask := strand.mask.where(lanes):
-        part.mask, part.step = mask, stop.step
+        part.mask = mask
+        part.step = stop.step
     else:
-        part.step = stop.abandon()
+        part.step = stop.when_empty()
     return part
 
 
 def split(strand: Strand, stop: Stop, chosen: Array) -> tuple[Strand, Strand | None]:
-    """The chosen lanes, and the others if it has any."""
-    if not (lanes_of(strand, stop) > chosen).any():
+    """Returns a strand of the chosen lanes, and one of the others if there are any."""
+    if not (lanes_of(strand, stop) & ~chosen).any():
         return strand, None
     return _part(strand, stop, chosen), _part(strand, stop, ~chosen)
 
@@ -61,19 +64,23 @@ def merge(strand: Strand, other: Strand, stop: Stop, layout: SlotLayout) -> None
     """`strand` takes the other's lanes."""
     values = strand.values
     theirs = lanes_of(other, stop)
-    for value in (*layout.inputs, *layout.alive[stop.instr]):
+    for value in (*layout.inputs, *layout.live[stop.instr]):
         slot = layout.slots[value]
-        if values[slot] is not (new := other.values[slot]) and _holds(new, value):
-            if _holds(values[slot], value):
-                new = np.where(theirs, plain(new), plain(values[slot]))
-            values[slot] = lifted(new, value.type) if value in layout.affine else new
-    for slot in stop.masks:
+        new = other.values[slot]
+        if values[slot] is not new and _is_set(new, value):
+            if _is_set(values[slot], value):
+                new = np.where(theirs, dense(new), dense(values[slot]))
+            values[slot] = to_affine(new, value.type) if value in layout.affine else new
+    for slot in stop.mask_slots:
         ours = values[slot]
         added = other.values[slot]
-        values[slot] = ours.joined(added) if ours and added else ours or added
-    strand.mask = strand.mask.joined(other.mask)
+        if ours and added:
+            values[slot] = ours.union(added)
+        else:
+            values[slot] = ours or added
+    strand.mask = strand.mask.union(other.mask)
 
 
-def _holds(held: Any, value: nodes.Operand) -> bool:
+def _is_set(held: Any, value: nodes.Operand) -> bool:
     """Until a lane leaves a region, the slots of its results hold what was there before."""
-    return held is not None and plain(held).dtype == value.type.storage
+    return held is not None and dense(held).dtype == value.type.storage

@@ -53,12 +53,15 @@ def _ballot(active: Array, vote: Any) -> Array:
 
 
 def _reduce(op: Op, kind: Scalar, active: Array, value: Any) -> Array:
-    """A tree at distances 16, 8, 4, 2, 1."""
+    """Reduces each warp as a tree, at the distances 16, 8, 4, 2 and 1."""
     combine = function_of(op, (kind, kind), kind, None)
     if op in (Op.ADD, Op.OR, Op.XOR):
         neutral = -0.0
+    elif kind.is_float:
+        neutral = np.nan
     else:
-        neutral = np.nan if kind.is_float else kind.limits[op is not Op.MAX]
+        low, high = kind.limits
+        neutral = low if op is Op.MAX else high
     rows = _rows(np.where(active, value, kind.dtype.type(neutral)), active)
     while half := rows.shape[1] // 2:
         rows = combine(rows[:, :half], rows[:, half:])
@@ -66,7 +69,8 @@ def _reduce(op: Op, kind: Scalar, active: Array, value: Any) -> Array:
 
 
 def _shuffle_flags(op: WarpOp, active: Array, flags: Any, operand: Any, width: Any) -> Any:
-    # In a warp that is wholly active or wholly idle, the next number's bits are 0 or 1.
+    # A flag that is true everywhere stays so if each warp is wholly active or wholly idle. A warp's
+    # bits are then all ones or all zeros, and adding 1 gives 0 or 1.
     if not flags.ndim and flags and (np.packbits(active).view(np.uint32) + 1).max() <= 1:
         return flags
     return _shuffle(op, np.False_, active, flags, operand, width)

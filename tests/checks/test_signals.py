@@ -141,7 +141,9 @@ def test_the_release_graph_agrees_with_plain_sets():
         queues = np.unique(rng.integers(0, 5, rng.integers(1, 20)), return_inverse=True)[1]
         heads = rng.choice(releases[-12:], queues.max() + 1) * rng.integers(0, 2, queues.max() + 1)
         acquired, last = rng.choice(held, len(queues)), heads.tolist()
-        for queue, parent, node in zip(queues, acquired, graph.releases(queues, heads, acquired)):
+        for queue, parent, node in zip(
+            queues, acquired, graph.add_releases(queues, heads, acquired)
+        ):
             note(node, last[queue], parent)
             last[queue] = node
         owners, found = rng.integers(0, 6, 5), rng.choice(last, 5)

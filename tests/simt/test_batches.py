@@ -11,9 +11,9 @@ from histostory.simt import affine, frames, narrowing
 from histostory.timing import recorder
 
 SIZES = {
-    "tiny": {"BATCH": 1, "_MOST_PENDING": 1, "_REMEMBERED": 1, "SMALLEST": 0},
-    "odd": {"BATCH": 30_001, "_MOST_PENDING": 701, "_REMEMBERED": 3, "SMALLEST": 500},
-    "huge": dict.fromkeys(("BATCH", "_MOST_PENDING", "_REMEMBERED", "SMALLEST"), 1 << 30),
+    "tiny": {"BATCH": 1, "_MOST_PENDING": 1, "_CACHE_SIZE": 1, "SMALLEST": 0},
+    "odd": {"BATCH": 30_001, "_MOST_PENDING": 701, "_CACHE_SIZE": 3, "SMALLEST": 500},
+    "huge": dict.fromkeys(("BATCH", "_MOST_PENDING", "_CACHE_SIZE", "SMALLEST"), 1 << 30),
 }
 UNEVEN = """
     u, total = asc.ubuf(256, asc.int32), 0

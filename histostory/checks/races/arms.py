@@ -1,4 +1,8 @@
-"""Which accesses of one warp's lanes are in arms of a branch that may run in either order."""
+"""Finds the accesses of one warp that are in arms of a branch, which may run in either order.
+
+if (lane < 16) A; else B;   C;                  A and B are unordered, and C follows both
+for (...) { if (done) { A; break; }  B; }       A is unordered with B until the loop ends
+"""
 
 from collections.abc import Iterator
 
@@ -17,48 +21,54 @@ class Arms:
     def __init__(self, graph: Dependence) -> None:
         regions = {each.label: each for each in graph.instructions if isinstance(each, Region)}
         self._parent = graph.parent
-        self._arm: dict[Instr, Region | None] = {}  # where an instruction's arm rejoins
+        self._rejoin: dict[Instr, Region | None] = {}  # where an instruction's arm rejoins
         for branch in regions.values():
-            for arm in branch.bodies if isinstance(branch, nodes.If) else ():
-                end = regions[arm[-1].label] if isinstance(arm[-1], nodes.Exit) else None
-                self._arm |= dict.fromkeys(arm, end)
-        # A region in a loop runs many times, and only the accesses of one time are unordered.
+            if isinstance(branch, nodes.If):
+                for arm in branch.bodies:
+                    end = regions[arm[-1].label] if isinstance(arm[-1], nodes.Exit) else None
+                    self._rejoin |= dict.fromkeys(arm, end)
+        # A region in a loop runs many times, and only the accesses of one run are unordered. So
+        # the race check must record when a warp enters one of these.
         self.timed: set[Instr] = set()
         accesses = [each for each in graph.instructions if isinstance(each, nodes.Access)]
         within: dict[Instr, list[Instr]] = {}
         for access in accesses:
-            for region in self._around(access):
+            for region in self._regions_around(access):
                 within.setdefault(region, []).append(access)
         for access in accesses:
             for _, region in self._arms_around(access):
-                if region not in self.timed and any(
-                    isinstance(r, nodes.Loop) for r in self._around(region)
-                ):
-                    if any(
-                        self._may_meet(graph, access, other, region) for other in within[region]
-                    ):
-                        self.timed.add(region)
+                if region in self.timed or not self._is_in_a_loop(region):
+                    continue
+                if any(self._may_conflict(graph, access, each, region) for each in within[region]):
+                    self.timed.add(region)
 
-    def _may_meet(self, graph: Dependence, a: Instr, b: Instr, region: Region) -> bool:
+    def _is_in_a_loop(self, region: Region) -> bool:
+        return any(isinstance(each, nodes.Loop) for each in self._regions_around(region))
+
+    def _may_conflict(self, graph: Dependence, a: Instr, b: Instr, region: Region) -> bool:
         if isinstance(a, nodes.Load) and isinstance(b, nodes.Load):
             return False
         is_shared = graph.targets(a.args[0]) & graph.targets(b.args[0])
-        return bool(is_shared) and region in self.between(a, b)
+        return bool(is_shared) and region in self.unordered_within(a, b)
 
-    def _around(self, instr: Instr) -> Iterator[Region]:
+    def _regions_around(self, instr: Instr) -> Iterator[Region]:
         while parent := self._parent[instr]:
-            yield (instr := parent)
+            yield parent
+            instr = parent
 
     def _arms_around(self, instr: Instr) -> Iterator[tuple[Instr, Region]]:
-        """Each arm, by its first instruction, with the region at whose end it rejoins."""
-        for each in instr, *self._around(instr):
-            if (end := self._arm.get(each)) and isinstance(branch := self._parent[each], nodes.If):
-                yield (branch.body if each in branch.body else branch.orelse)[0], end
+        """Yields each arm, as its first instruction, with the region at whose end it rejoins."""
+        for each in instr, *self._regions_around(instr):
+            end = self._rejoin.get(each)
+            branch = self._parent[each]
+            if end and isinstance(branch, nodes.If):
+                arm = branch.body if each in branch.body else branch.orelse
+                yield arm[0], end
 
-    def between(self, earlier: Instr, later: Instr) -> list[Region]:
-        """The regions within one run of which the two are unordered."""
+    def unordered_within(self, earlier: Instr, later: Instr) -> list[Region]:
+        """Returns the regions within one run of which the two accesses are unordered."""
         arms = {arm for arm, _ in self._arms_around(later)}
-        regions = set(self._around(later))
+        regions = set(self._regions_around(later))
         return [
             end for arm, end in self._arms_around(earlier) if arm not in arms and end in regions
         ]
@@ -69,7 +79,7 @@ class EntryTimes:
 
     def __init__(self, warps: int) -> None:
         self._warps = warps
-        self._times = dict[Instr, Array]()
+        self._times: dict[Instr, Array] = {}
 
     def enter(self, region: Instr, mask: Mask, time: int) -> None:
         if region not in self._times:

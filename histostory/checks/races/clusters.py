@@ -18,22 +18,25 @@ class ClusterCheck(Observer):
 
     def __init__(self, residents: Residents) -> None:
         self._residents = residents
-        self._has_met, self._is_gone = np.zeros((2, residents.slots), bool)
-        self._unconfirmed: dict[
-            int, AccessEvent
-        ] = {}  # the last access to each slot since a barrier
+        self._has_started = np.zeros(residents.slots, bool)  # as a cluster's barrier has proved
+        self._has_ended = np.zeros(residents.slots, bool)
+        # For each slot, the last access by another block that no barrier has followed yet.
+        self._unconfirmed: dict[int, AccessEvent] = {}
 
     def start(self, slots: Array) -> None:
-        self._has_met[slots] = self._is_gone[slots] = False
+        self._has_started[slots] = False
+        self._has_ended[slots] = False
 
     def on_access(self, instr: nodes.Access, buffer: Buffer) -> Listener | None:
-        return None  # one through a mapped pointer is never of the plain kind
+        return None  # an access through a mapped pointer always goes to `access`
 
     def access(self, event: AccessEvent) -> None:
         if event.owners is not None:
             for slot in np.unique(event.owners[event.remote]).tolist():
-                if self._is_gone[slot] or not self._has_met[slot]:
-                    raise self._fault(event, slot, *(_ENDED if self._is_gone[slot] else _UNSTARTED))
+                if self._has_ended[slot]:
+                    raise self._fault(event, slot, *_ENDED)
+                if not self._has_started[slot]:
+                    raise self._fault(event, slot, *_UNSTARTED)
                 self._unconfirmed[slot] = event
 
     def barrier(self, instr: nodes.Instr, mask: Mask) -> None:
@@ -41,13 +44,13 @@ class ClusterCheck(Observer):
             passing = mask.arrivals(instr)[0] > 0
             is_there = mask.threads_per_slot > 0
             self.finish(np.flatnonzero(passing & ~is_there))
-            self._has_met |= passing
+            self._has_started |= passing
             self._unconfirmed = {s: e for s, e in self._unconfirmed.items() if not passing[s]}
 
     def finish(self, slots: Array) -> None:
-        self._is_gone[slots] = True
+        self._has_ended[slots] = True
         for slot, event in self._unconfirmed.items():
-            if self._is_gone[slot]:
+            if self._has_ended[slot]:
                 raise self._fault(event, slot, *_ENDED)
 
     def _fault(self, event: AccessEvent, slot: int, why: str, remedy: str) -> KernelError:
