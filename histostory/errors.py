@@ -118,13 +118,13 @@ class CapacityError(KernelError):
         return cls("launch", summary, where, (), "use smaller or fewer UB arrays")
 
 
-def too_long(passes: int, where: Position, notes: Sequence[str]) -> KernelError:
+def iteration_limit_fault(passes: int, where: Position, notes: Sequence[str]) -> KernelError:
     summary = f"this loop is still running after {passes:,} passes"
     remedy = "check its condition; if it does end, raise Device(max_passes=...) or --max-passes"
     return KernelError("hang", summary, where, notes, remedy)
 
 
-def endless(reason: str, where: Position, notes: Sequence[str]) -> KernelError:
+def endless_loop_fault(reason: str, where: Position, notes: Sequence[str]) -> KernelError:
     remedy = "count in a wider or a signed type, or test before the step"
     return KernelError("hang", f"this loop's test can never fail: {reason}", where, notes, remedy)
 

@@ -27,7 +27,7 @@ from histostory.ir.types import Array
 from histostory.labs.accuracy import FOLDS_FILE, Sample, first_predictions
 from histostory.labs.catalogue import EXPERIMENTS
 from histostory.labs.probes import Microbenchmark, probes
-from histostory.timing.profile import CAUSES, shares_of, widening
+from histostory.timing.profile import CAUSES, cause_shares, widening
 
 LOW, HIGH = np.log(np.array(list(PLAUSIBLE.values())).T)
 # The fit starts from the middle of each plausible range. The range is also a prior, four standard
@@ -96,7 +96,9 @@ class Evidence(NamedTuple):
         for sample in self.samples:
             profile, published = sample.predicted(constants), sample.published
             ratios.append((profile.task_duration_us + JITTER_US) / (published.time_us + JITTER_US))
-            ratios += [getattr(profile, key) / published.also[key] for key in also(published)]
+            ratios += [
+                getattr(profile, key) / published.other_figures[key] for key in also(published)
+            ]
         chip = replace(builtin_chip(), **constants)
         ratios += [max(each.predicted_ns(chip), 1) / each.measured_ns for each in self.probes]
         return np.log(np.maximum(ratios, 1e-3))
@@ -109,7 +111,7 @@ class Evidence(NamedTuple):
 
 
 def also(published: Measurement) -> list[str]:
-    return [key for key in SECONDARY_WEIGHTS if published.also.get(key)]
+    return [key for key in SECONDARY_WEIGHTS if published.other_figures.get(key)]
 
 
 def improved(evidence: Evidence, start: Array, slopes: Array, without: str | None = None) -> Array:
@@ -162,7 +164,7 @@ def spreads(
     for sample in samples:
         profile = sample.predicted(folds[sample.experiment])
         time, facts = profile.task_duration_us, profile.analysis
-        shares = shares_of(facts.causes, time, facts.chip)
+        shares = cause_shares(facts.causes, time, facts.chip)
         time = next(first[sample.experiment]) if sample.experiment in first else time
         errors.append(abs(np.log(time / sample.published.time_us)) / widening(len(facts.caveats)))
         weights.append([shares[cause] / sizes[sample.experiment] for cause in CAUSES])

@@ -11,7 +11,7 @@ from histostory import Device, Operator, asc, load
 from histostory.harness.target import check
 from histostory.histogram.cpp_target import CppOptions, load_cpp
 from histostory.histogram.generate import generate
-from histostory.histogram.problem import Counting
+from histostory.histogram.problem import HistogramProblem
 from histostory.histogram.target import CASE_FILES, load_case
 from histostory.labs import hash_tables
 
@@ -25,8 +25,10 @@ def histogram(
     case: int, size: int = 1_000_000, grid: int | None = None, cpp: bool = False
 ) -> Launch:
     file = CASE_FILES[case].with_suffix(".asc")
-    target = (load_cpp(file, CppOptions()) if cpp else load_case(case)).tuned(grid, None, None)
-    problem = Counting(generate(size=size))
+    target = (load_cpp(file, CppOptions()) if cpp else load_case(case)).with_launch_shape(
+        grid, None, None
+    )
+    problem = HistogramProblem(generate(size=size))
 
     def launch() -> None:
         assert check(target, problem, Device())[0].passed

@@ -12,7 +12,7 @@ import pytest
 
 from histostory import KernelError, aicore, asc, hopper, load
 from histostory.harness.target import check
-from histostory.histogram.problem import Counting
+from histostory.histogram.problem import HistogramProblem
 from histostory.histogram.target import CASE_FILES
 
 _numbers = itertools.count()
@@ -71,7 +71,7 @@ def ints(size):
 
 def check_histogram(target, data, device):
     """The row, and the counts if the kernel ran to its end."""
-    row, outcome = check(target, Counting(data), device)
+    row, outcome = check(target, HistogramProblem(data), device)
     return row, outcome and outcome.arguments["y"]
 
 

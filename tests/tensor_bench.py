@@ -240,7 +240,7 @@ class Bench:
     @cached_property
     def instructions(self):
         """Those in the compiled kernel, each as its row and the types of its source and result."""
-        program = self.kernel.source.block_level(Device().chip.architecture).program
+        program = self.kernel.source.compile_block_level(Device().chip.architecture).program
         found = (Instruction(each) for each in program.outer if is_vector_instruction(each))
         return {(each.name, each.source.name, each.target.name) for each in found}
 

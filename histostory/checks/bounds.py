@@ -10,7 +10,7 @@ from histostory.chips.architecture import Architecture
 from histostory.chips.legality import require_space
 from histostory.errors import KernelError
 from histostory.ir import nodes
-from histostory.ir.clusters import unmapped
+from histostory.ir.clusters import split_rank
 from histostory.ir.dependence import Dependence
 from histostory.ir.nodes import Operand
 from histostory.ir.opcodes import Hint, Op, Space
@@ -60,7 +60,7 @@ class BoundsCheck(Observer):
         indices = [int(lane_value(strand.value(index), lane)) for index, _ in instr.pairs]
         if instr.name:
             return f"{instr.name}{indices}"
-        return _element_name(buffer, unmapped(pointer - buffer.base)[1], instr.element, indices)
+        return _element_name(buffer, split_rank(pointer - buffer.base)[1], instr.element, indices)
 
     def aligned(self, instr: nodes.Aligned, strand: Strand) -> None:
         pointers = dense(strand.value(instr.args[0]))
@@ -68,7 +68,7 @@ class BoundsCheck(Observer):
         if faulty := strand.mask.where(pointers & (alignment - 1) != 0):
             pointer = int(lane_value(pointers, faulty.lanes[0]))
             buffer = self._memory.find(pointer)
-            start = _first_byte(buffer, unmapped(pointer - buffer.base)[1])
+            start = _first_byte(buffer, split_rank(pointer - buffer.base)[1])
             summary = f"a {instr.element} view at {start} is not aligned to {alignment} B"
             remedy = f"start the view at a multiple of {alignment} B"
             raise KernelError("bounds", summary, instr.where, [str(faulty)], remedy)
@@ -84,7 +84,7 @@ class BoundsCheck(Observer):
         buffer = event.buffer
         size = instr.type.size
         alignment = instr.type.alignment
-        if buffer is self._memory.nowhere:
+        if buffer is self._memory.null_buffer:
             is_null = abs(offset.low) < _NEAR_NULL
             summary = f"{event.verb} through a {'null' if is_null else 'wild'} pointer"
             remedy = "test the pointer first" if is_null else "check the index and the pointer"
@@ -102,7 +102,7 @@ class BoundsCheck(Observer):
             require_space(instr, buffer.space, self._architecture)
 
     def invalidate(self, instr: nodes.Invalidate, event: AccessEvent) -> None:
-        if instr.entire and event.buffer is self._memory.nowhere:  # it needs no address
+        if instr.entire and event.buffer is self._memory.null_buffer:  # it needs no address
             return
         self.access(event)
         require_space(instr, event.buffer.space, self._architecture)
@@ -154,7 +154,7 @@ class BoundsCheck(Observer):
         behind = [index]
         for value in behind:
             step = self._graph.definition.get(value)
-            sources: Sequence[Operand] = self._graph.choices.get(value, ())
+            sources: Sequence[Operand] = self._graph.phi_operands.get(value, ())
             if isinstance(step, nodes.Compute):
                 sources = step.args
                 if all(self._is_available(each, strand) for each in (value, *sources)):

@@ -21,8 +21,8 @@ class ConditionCheck(Observer):
         self._warnings = warnings
 
     def speculate(self) -> None:
-        self._referee.minds_undefined = False
-        self._referee.minds_overflow = False
+        self._referee.checks_undefined = False
+        self._referee.checks_overflow = False
 
     def watches(self, instr: nodes.Instr) -> bool:
         """It watches the shuffles whose distance may be negative."""
@@ -44,14 +44,14 @@ class ConditionCheck(Observer):
         passing = mask.where(strand.value(instr.args[0]))
         if passing is mask:
             return
-        if instr.kind != "uninitialized" or self._referee.minds_undefined:
+        if instr.kind != "uninitialized" or self._referee.checks_undefined:
             faulty = mask.without(passing) if passing else mask
             values = [lane_value(strand.value(arg), faulty.lanes[0]) for arg in instr.args[1:]]
             summary = instr.text.render(values) or "the assertion failed"
             fault = KernelError(instr.kind, summary, instr.where, [str(faulty)], instr.remedy)
             if instr.kind != "uninitialized":
                 raise fault
-            self._referee.undefined(fault)
+            self._referee.on_undefined_read(fault)
 
     def warp_sync(self, instr: nodes.WarpSync, strand: Strand) -> None:
         if not (self._are_independent and instr.is_strict):

@@ -4,7 +4,13 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from histostory.errors import KernelError, Position, endless, plural, too_long
+from histostory.errors import (
+    KernelError,
+    Position,
+    endless_loop_fault,
+    iteration_limit_fault,
+    plural,
+)
 from histostory.ir.loops import LoopAnalysis
 from histostory.ir.nodes import Loop
 from histostory.simt.affine import dense
@@ -46,7 +52,7 @@ class HangCheck(Observer):
         if is_over_limit and not loop.counted and iterations > self._sure_to_end.get(loop, 0):
             left = self._iterations_left(loop, strand)
             if left is None:
-                raise too_long(iterations - 1, loop.where, [str(strand.mask)])
+                raise iteration_limit_fault(iterations - 1, loop.where, [str(strand.mask)])
             self._sure_to_end[loop] = iterations + left
 
     def _require_an_end(self, loop: Loop, strand: Strand) -> None:
@@ -55,7 +61,7 @@ class HangCheck(Observer):
         if not limits:
             return
         if faulty := strand.mask.where(analysis.never_ends(limits)[()]):
-            raise endless(analysis.exit_tests[0].reason, loop.where, [str(faulty)])
+            raise endless_loop_fault(analysis.exit_tests[0].reason, loop.where, [str(faulty)])
 
     def _iterations_left(self, loop: Loop, strand: Strand) -> int | None:
         """Returns a bound on the iterations left, if the counter is sure to reach its limit."""
@@ -65,7 +71,7 @@ class HangCheck(Observer):
             return None
         parts = stride.counter, stride.stop, stride.step
         values = [strand.mask.pick_array(dense(strand.value(each))) for each in parts]
-        return analysis.passes_left(*values)
+        return analysis.iterations_left(*values)
 
     def deadlock(self, deadlock: Deadlock) -> None:
         loop = deadlock.loop

@@ -12,7 +12,7 @@ import numpy as np
 
 from histostory.errors import counter_overflows
 from histostory.ir import nodes
-from histostory.ir.folding import limits_for
+from histostory.ir.folding import overflow_limits
 from histostory.ir.opcodes import Op
 from histostory.ir.overflows import Overflows
 from histostory.simt.affine import dense, known_range, lane_value
@@ -73,11 +73,11 @@ class OverflowCheck(Observer):
         self._referee = referee
 
     def watches(self, instr: nodes.Instr) -> bool:
-        return instr in self._overflows.reach and instr not in self._counter_steps
+        return instr in self._overflows.reached_use and instr not in self._counter_steps
 
     def computed(self, instr: nodes.Compute | nodes.Warp, strand: Strand) -> None:
         assert isinstance(instr, nodes.Compute)
-        if not self._referee.minds_overflow:
+        if not self._referee.checks_overflow:
             return
         values = [strand.value(each) for each in instr.args]
         sizes = [_magnitude(each) for each in values]
@@ -85,13 +85,13 @@ class OverflowCheck(Observer):
         bound = sizes[0] * sizes[1] if instr.op is Op.MUL else sum(sizes)
         if bound < 1 << (8 * kind.size - 1) and instr.op is not Op.CONVERT:
             return
-        low, high = limits_for(instr.op, instr.args, kind) or (0, 0)
+        low, high = overflow_limits(instr.op, instr.args, kind) or (0, 0)
         wide = np.int64 if kind.size < 8 else object
         operands = [strand.mask.pick_array(dense(each)).astype(wide) for each in values]
         exact = _EXACT[instr.op](*operands)
         wrong = (exact < low) | (exact > high)
         if wrong.any():
-            self._referee.overflow(self._overflows.warning(instr, int(exact[wrong.argmax()])))
+            self._referee.on_overflow(self._overflows.warning(instr, int(exact[wrong.argmax()])))
 
 
 def _magnitude(value: Any) -> int:

@@ -202,7 +202,7 @@ class NonFinite(Watcher):
     """Finds the first NaN and infinity in a suspect thread, or else its block, or else anywhere."""
 
     def __init__(self, suspect: tuple[int, int, int]) -> None:
-        self.births: dict[str, FirstNonFinite] = {}
+        self.first_non_finite: dict[str, FirstNonFinite] = {}
         self._suspect = suspect
         self._launches = 0
 
@@ -232,13 +232,18 @@ class NonFinite(Watcher):
         launch, block, thread = self._suspect
         in_block = (group.residents.block[group.slot[lanes]] == block) & (self._launches == launch)
         nearness = in_block.astype(int) + (in_block & (group.thread[lanes] == thread))
-        if len(lanes) and (what not in self.births or nearness.max() > self.births[what].nearness):
+        if len(lanes) and (
+            what not in self.first_non_finite
+            or nearness.max() > self.first_non_finite[what].nearness
+        ):
             lane = lanes[nearness.argmax()]
             detail = getattr(instr, "detail", None)
             operands = ", ".join(str(lane_value(strand.value(arg), lane)) for arg in instr.args)
             name = detail if isinstance(detail, str) else instr.op.name.lower()
             author = _author(instr, group, lane, self._launches)
-            self.births[what] = FirstNonFinite(author, f"{name}({operands})", nearness.max())
+            self.first_non_finite[what] = FirstNonFinite(
+                author, f"{name}({operands})", nearness.max()
+            )
 
 
 def _test_lanes(test: np.ufunc, value: Any, kind: Type) -> Any:

@@ -19,7 +19,7 @@ from histostory.simt.affine import dense, lane_value
 from histostory.simt.events import AccessEvent, Listener, Observer, Strand, verb_of
 from histostory.simt.lanes import Mask
 from histostory.simt.memory import Buffer, strided, unwritten_gm
-from histostory.simt.referee import Referee, unassigned
+from histostory.simt.referee import Referee, unassigned_origin
 
 
 @cache
@@ -101,10 +101,10 @@ class UndefinedCheck(Observer):
         if buffer in self._ended:
             self._require_alive(event)
         is_load = isinstance(instr, nodes.Load)
-        if is_load and (getattr(instr, "unchecked", False) or not self._referee.minds_undefined):
+        if is_load and (getattr(instr, "unchecked", False) or not self._referee.checks_undefined):
             return
         all_set, is_data = _byte_flags(instr.type)
-        flags, index = event.within(strided(self._flags(buffer), all_set.dtype, event.step))
+        flags, index = event.window_into(strided(self._flags(buffer), all_set.dtype, event.step))
         is_exchange = getattr(instr, "op", None) is AtomicOp.EXCH and not instr.results
         if isinstance(instr, nodes.Store) or is_exchange:
             flags[index] = all_set
@@ -112,7 +112,7 @@ class UndefinedCheck(Observer):
                 self._changed.add(buffer)
             return
         written = flags[index]
-        if (written == all_set).all() or not self._referee.minds_undefined:
+        if (written == all_set).all() or not self._referee.checks_undefined:
             return
         missing = is_data & ~written[:, None].view(bool)
         if missing.any() and not has_union(instr.type):
@@ -123,7 +123,7 @@ class UndefinedCheck(Observer):
             fault.notes.append(str(event.mask.subset(lanes)))
             if not is_load:
                 raise fault
-            self._referee.undefined(fault)
+            self._referee.on_undefined_read(fault)
 
     def _require_alive(self, event: AccessEvent) -> None:
         ended = self._ended[event.buffer][event.mask.pick(event.mask.group.lane)]
@@ -135,7 +135,7 @@ class UndefinedCheck(Observer):
     def definedness(self, instr: nodes.Intrinsic, strand: Strand, events: list[AccessEvent]) -> Any:
         last = dense(strand.value(instr.args[-1]))
         if instr.name == tracking.UNLESS:
-            cause = self._referee.cause(instr, unassigned(instr.label, instr.where))
+            cause = self._referee.cause(instr, unassigned_origin(instr.label, instr.where))
             return np.where(last, 0, np.int64(cause))[()]
         if instr.name == tracking.USE:
             self._require_defined(last, strand.mask, instr.label, instr.where)
@@ -153,7 +153,7 @@ class UndefinedCheck(Observer):
     def _require_defined(self, causes: Any, mask: Mask, use: str, where: Position) -> None:
         if faulty := mask.where(causes != 0):
             cause = int(lane_value(causes, faulty.lanes[0]))
-            raise self._referee.used(cause, use, where, [str(faulty)])
+            raise self._referee.fault_of_use(cause, use, where, [str(faulty)])
 
     def _store_causes(self, instr: nodes.Intrinsic, event: AccessEvent, causes: Any) -> None:
         """Storing an undefined value makes its bytes undefined. In GM it is a fault."""

@@ -78,7 +78,7 @@ class Architecture:
     widest_ub_atomic: int
     atomics_without_result: Collection[Type]
     # This says whether GM serves an atomic's lanes together where their addresses differ.
-    merges: Callable[[nodes.Atomic], bool]
+    merges_atomic_lanes: Callable[[nodes.Atomic], bool]
     cost: Callable[[nodes.Compute | nodes.Warp], Cost]
 
     @property

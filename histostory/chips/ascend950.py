@@ -67,6 +67,6 @@ ASCEND_950 = Architecture(
     },
     widest_ub_atomic=4,
     atomics_without_result=_HALVES,
-    merges=_merges_lanes,
+    merges_atomic_lanes=_merges_lanes,
     cost=cost,
 )

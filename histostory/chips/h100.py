@@ -60,6 +60,6 @@ H100 = Architecture(
     atomics={**ASCEND_950.atomics, AtomicOp.CAS: (*ASCEND_950.atomics[AtomicOp.CAS], UINT16)},
     widest_ub_atomic=8,
     atomics_without_result=(),
-    merges=lambda atomic: not atomic.results,
+    merges_atomic_lanes=lambda atomic: not atomic.results,
     cost=cost,
 )

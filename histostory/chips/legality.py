@@ -27,7 +27,7 @@ def require_legal(graph: Dependence, architecture: Architecture) -> None:
                 require_space(instr, spaces.pop(), architecture)
 
 
-def doubts(graph: Dependence, architecture: Architecture) -> Iterator[KernelWarning]:
+def legality_warnings(graph: Dependence, architecture: Architecture) -> Iterator[KernelWarning]:
     """Yields warnings about code that runs here, but that the chip lacks or may run differently."""
     for instr in graph.instructions:
         if isinstance(instr, nodes.Warp) and instr.op in REDUCTIONS:

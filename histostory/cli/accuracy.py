@@ -9,11 +9,11 @@ import click
 from histostory.cli.lessons import make_bench
 from histostory.cli.session import Session, warn
 from histostory.labs import occupancy
-from histostory.labs.accuracy import APART, Sample, Score, folds, score
+from histostory.labs.accuracy import MIN_RANKED_RATIO, Sample, Score, folds, score
 from histostory.labs.catalogue import EXPERIMENTS
 from histostory.labs.probes import probes
 from histostory.report import plots
-from histostory.report.document import Cell, Document, Line, Table, micros, percent, spread
+from histostory.report.document import Cell, Document, Line, Table, format_range, micros, percent
 from histostory.report.rows import Row
 from histostory.runtime.device import Device
 from histostory.timing.profile import Profile
@@ -74,21 +74,26 @@ def _h100_streams(session: Session, device: Device) -> tuple[Document, list[Row]
         rows = occupancy.streams(device)
     document: Document = [Line("H100: streams, apart from the figures for Ascend", "bold")]
     document.append(occupancy.bandwidths(rows))
-    # `miss` is the error in time, and this table is of bandwidths.
-    errors = [abs(1 / (1 + row.miss) - 1) for row in rows if row.miss is not None]
+    # `relative_error` is the error in time, and this table is of bandwidths.
+    errors = [
+        abs(1 / (1 + row.relative_error) - 1) for row in rows if row.relative_error is not None
+    ]
     if errors:
         text = f"Mean error: {fmean(errors):.1%}. Three constants were set to this very table."
         document.append(Line(text))
     return document, [
-        row.adding(chip="h100", error_percent=None if row.miss is None else 100 * row.miss)
+        row.with_extras(
+            chip="h100",
+            error_percent=None if row.relative_error is None else 100 * row.relative_error,
+        )
         for row in rows
     ]
 
 
 def _add_details(row: Row, unseen: Profile, source: str) -> Row:
-    return row.adding(
+    return row.with_extras(
         chip="ascend950",
-        error_percent=100 * (row.miss or 0),
+        error_percent=100 * (row.relative_error or 0),
         source=source,
         left_out_us=unseen.task_duration_us,
         left_out_low_us=unseen.task_duration_low_us,
@@ -108,7 +113,7 @@ def _summary(unseen: Score, fitted: Score) -> Document:
         ["Mean error, each experiment counting once", *both("by_experiment")],
         ["Mean error, each launch counting once", *both("by_launch")],
         [
-            f"Faster variant picked, {APART - 1:.0%} apart",
+            f"Faster variant picked, {MIN_RANKED_RATIO - 1:.0%} apart",
             right(unseen.ranked),
             right(fitted.ranked),
         ],
@@ -134,8 +139,8 @@ def _launch_table(rows: list[Row], unseen: list[Profile]) -> Table:
             row.name,
             micros(row.measured_us),
             micros(row.time_us),
-            spread(row.profile),
-            percent(row.miss, 1, signed=True),
+            format_range(row.profile),
+            percent(row.relative_error, 1, signed=True),
             percent(other.task_duration_us / (row.measured_us or 1) - 1, 1, signed=True),
         ]
         for row, other in zip(rows, unseen)

@@ -52,14 +52,14 @@ def run(
         write_all({output: outcome.arguments["y"].astype("<i4").tobytes()})
     document: Document = [tables.status(row.name, row.passed, target.case), session.heading(target)]
     if profile := row.profile:
-        document.append(Line(f"Launch: {tables.launch_of(row)}"))
+        document.append(Line(f"Launch: {tables.describe_launch(row)}"))
         document += tables.parts_of(row)
         if measured:
             row = _with_measured(row, profile.launches, measured, document)
         else:
             document += tables.figures_of(row, profile)
             if len(row.published) > 1:  # more than the time, which is `measured_us`
-                row = row.adding(published=row.published)
+                row = row.with_extras(published=row.published)
     return session.finish(document, row)
 
 
@@ -75,7 +75,7 @@ def _with_measured(
         Line("msprof's figures are per block: shown are their mean, and the cycles' sum.")
     )
     row = replace(row, measured_us=sum(each.figures["task_duration_us"] for each in chosen))
-    return row.adding(measured=[{"name": name, **figures} for name, figures in chosen])
+    return row.with_extras(measured=[{"name": name, **figures} for name, figures in chosen])
 
 
 def check_output(session: Session, option: str, output: Path, file: Path | None) -> None:
@@ -106,7 +106,7 @@ def verify(session: Session, cases: Sequence[int], files: Sequence[Path]) -> boo
     faults = []
     for target in targets:
         results = [
-            session.check(target, each)[0].adding(data=each.name) for each in target.problems
+            session.check(target, each)[0].with_extras(data=each.name) for each in target.problems
         ]
         failed = [row for row in results if row.error]
         total = plural(len(results), target.problem.noun)
@@ -184,7 +184,7 @@ def compare(
         if baseline.chips != {session.device.chip.id}:
             warn("Warning: the baseline was made with other chip constants, so times may differ.")
     rows = session.check_all(targets)
-    rows = [row.adding(speedup=_speedup(row, rows[0])) for row in rows]
+    rows = [row.with_extras(speedup=_speedup(row, rows[0])) for row in rows]
     document: Document = [tables.status(r.name, r.passed, t.case) for r, t in zip(rows, targets)]
     added = {} if operators else {t.name: _ADDED[t.case] for t in targets if t.case is not None}
     document += [session.heading(*targets), *tables.comparison(rows, added)]
@@ -201,7 +201,7 @@ def compare(
         faults += regressions
     if is_json:
         records = {name: each.as_dict() for name, each in breakdowns.items()}
-        rows = [row.adding(breakdown=records.get(row.name)) for row in rows]
+        rows = [row.with_extras(breakdown=records.get(row.name)) for row in rows]
     passed = session.finish(document, rows, faults)
     if session.options.plot:
         subject = "Operators" if operators else "The histogram"

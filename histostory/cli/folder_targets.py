@@ -14,7 +14,7 @@ from histostory.errors import InputError, suggestion
 from histostory.folders.layout import Layout
 from histostory.folders.problem import Folder, FolderCase
 from histostory.harness.target import Target
-from histostory.runtime.loading import definitions, require_folders
+from histostory.runtime.loading import macro_definitions, require_folders
 from histostory.runtime.userfile import importable
 
 
@@ -36,7 +36,9 @@ class FolderTargets:
         self._wanted = wanted
         self._max_elements = options.max_elements
         self._progress = progress
-        self._folder = Folder(layout, chip, definitions(dict(options.defines)), options.timeout)
+        self._folder = Folder(
+            layout, chip, macro_definitions(dict(options.defines)), options.timeout
+        )
         self.cases = [each for each in self._folder.cases if wanted in (None, each.name)]
         if not self.cases:
             names = [each.name for each in self._folder.cases]

@@ -37,12 +37,12 @@ def verify(session: Session, named: Sequence[tuple[Path, str | None]]) -> bool:
             except InputError as error:
                 input_errors.append(error)
                 fault = KernelError("case", str(error), None)
-                results.append(Row(target.name, error=fault).adding(**_NOT_RUN))
+                results.append(Row(target.name, error=fault).with_extras(**_NOT_RUN))
         skipped = [row.extras["skipped"] for row in results if row.extras["skipped"]]
         if len(skipped) == len(results):
             input_errors.append(folder.all_skipped_error(skipped))
         document += [*map(_status, results), _summary(folder.name, results, session)]
-        rows += (row.adding(operator=folder.name) for row in results)
+        rows += (row.with_extras(operator=folder.name) for row in results)
     passed = False
     if rows:
         passed = session.finish(document, rows, _each_fault_once(rows))
@@ -53,7 +53,7 @@ def verify(session: Session, named: Sequence[tuple[Path, str | None]]) -> bool:
 
 def _check_case(session: Session, folder: FolderTargets, target: Target, step: str) -> Row:
     if reason := folder.reason_to_skip(target, step):
-        return Row(target.name).adding(passed=None, **_NOT_RUN).adding(skipped=reason)
+        return Row(target.name).with_extras(passed=None, **_NOT_RUN).with_extras(skipped=reason)
     return session.check(target, step=step)[0]
 
 

@@ -41,8 +41,8 @@ def _add_details(session: Session, row: Row) -> Row:
     if not row.profile or session.options.format != "json":
         return row
     parts = [_add_details(session, each).as_dict() for each in row.parts]
-    row = row.adding(**details(row.profile))
-    return row.adding(parts=parts) if parts else row
+    row = row.with_extras(**details(row.profile))
+    return row.with_extras(parts=parts) if parts else row
 
 
 def profile_script(

@@ -12,11 +12,11 @@ import click
 from histostory.cli.session import Session, warn
 from histostory.errors import InputError, KernelError
 from histostory.report import tables
-from histostory.report.document import Document, Line, Table, micros, shape, spread
+from histostory.report.document import Document, Line, Table, format_range, micros, shape
 from histostory.report.rows import Row
 from histostory.runtime import userfile
 from histostory.runtime.hooks import supervised
-from histostory.runtime.loading import definitions, is_cpp, require_folders
+from histostory.runtime.loading import is_cpp, macro_definitions, require_folders
 from histostory.timing.profile import Profile
 
 
@@ -37,7 +37,13 @@ def _launch_table(profiles: Sequence[Profile]) -> Document:
     repeats: Counter[int] = Counter()
     rows = list(map(Row.of, profiles))
     for row, profile in zip(rows, profiles):
-        cells = [row.name, shape(row.grid), shape(row.block), micros(row.time_us), spread(profile)]
+        cells = [
+            row.name,
+            shape(row.grid),
+            shape(row.block),
+            micros(row.time_us),
+            format_range(profile),
+        ]
         if lines[-1:] != [cells]:
             lines.append(cells)
         repeats[len(lines) - 1] += 1
@@ -60,13 +66,13 @@ def run_program(session: Session, files: Sequence[Path], arguments: Sequence[str
         )
     failure: Exception | str | None
     name = first.stem
-    with supervised(launched=profiles.append, device_options=_device_options(session)):
+    with supervised(on_launch=profiles.append, device_options=_device_options(session)):
         if is_cpp(first):
             from histostory.host.programs import HostProgram
 
             require_folders(options.include)
             paths = list(dict.fromkeys(files))
-            program = HostProgram(paths, definitions(dict(options.defines)), options.include)
+            program = HostProgram(paths, macro_definitions(dict(options.defines)), options.include)
             # There is no progress bar, since it would mix with what the host code prints.
             with session.divert_stdout():
                 failure, kernel, warnings = program.run(arguments, session.device, options.timeout)
@@ -124,5 +130,5 @@ def _run_script(script: Path, arguments: Sequence[str]) -> Exception | None:
         raise
     except (Exception, SystemExit) as error:
         if not isinstance(error, SystemExit) or error.code:
-            return userfile.failure(script, error)
+            return userfile.user_code_error(script, error)
     return None

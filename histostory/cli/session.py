@@ -28,7 +28,7 @@ from histostory.report.document import Document, Line
 from histostory.report.rows import Row
 from histostory.runtime.device import Device
 from histostory.runtime.hooks import loop_status, supervised, supervisor
-from histostory.runtime.loading import definitions, is_cpp
+from histostory.runtime.loading import is_cpp, macro_definitions
 from histostory.runtime.overrides import Overrides
 from histostory.runtime.userfile import importable
 
@@ -134,7 +134,7 @@ class Session:
             raise click.UsageError("--kernel, -I and --dynamic-ub are for a C++ file")
         if self.options.defines and not files:
             raise click.UsageError("-D is for a C++ file or a Python file, and not for a case")
-        defines = Overrides(definitions(self._cpp.defines)) if self.options.defines else None
+        defines = Overrides(macro_definitions(self._cpp.defines)) if self.options.defines else None
         with self.divert_stdout():
             loaded = list(map(load_case, dict.fromkeys(cases)))
             for file in dict.fromkeys(files):
@@ -155,7 +155,7 @@ class Session:
     def _apply_options(self, loaded: Target, is_ambiguous: bool) -> Target:
         """Sets the launch and a histogram's data. An ambiguous name is qualified by its path."""
         options = self.options
-        target = loaded.tuned(options.grid, options.block, options.launch_bounds)
+        target = loaded.with_launch_shape(options.grid, options.block, options.launch_bounds)
         if is_ambiguous and loaded.path and loaded.case is None:
             operator = f"::{loaded.name}" if loaded.problems else ""
             target = replace(target, name=(loaded.folder or loaded.path).as_posix() + operator)
@@ -246,7 +246,7 @@ class Session:
                 def on_progress(done: float) -> None:
                     bar.update(task, completed=done)
 
-                stack.enter_context(supervised(progress=on_progress, looping=on_loop))
+                stack.enter_context(supervised(progress=on_progress, on_long_loop=on_loop))
             stack.enter_context(self.divert_stdout())
             yield
 

@@ -14,16 +14,16 @@ from histostory.harness.operators import Operator
 from histostory.harness.sized import SizedProblem
 from histostory.harness.target import Problem, Target
 from histostory.histogram.cpp_target import CppOptions, load_cpp
-from histostory.histogram.problem import Counting
+from histostory.histogram.problem import HistogramProblem
 from histostory.histogram.target import target_from_names
 from histostory.runtime import userfile
 from histostory.runtime.hooks import supervised
-from histostory.runtime.loading import Unloaded, is_cpp, load
+from histostory.runtime.loading import UnloadedKernel, is_cpp, load
 from histostory.runtime.overrides import Overrides
 
 
 def is_operator(target: Target) -> bool:
-    return not any(isinstance(problem, Counting) for problem in target.problems)
+    return not any(isinstance(problem, HistogramProblem) for problem in target.problems)
 
 
 def require_case_or_file(case: int | None, file: Path | None) -> None:
@@ -60,7 +60,7 @@ def load_targets(given: Path, cpp: CppOptions, overrides: Overrides | None = Non
         raise InputError(f"{path} has no operator `{wanted}`{hint}")
     chosen = [name for name in operators if wanted in (None, name)]
     kernels = [operators[name].kernel for name in chosen]
-    failed = [each for each in kernels if isinstance(each, Unloaded)]
+    failed = [each for each in kernels if isinstance(each, UnloadedKernel)]
     if len(failed) == len(kernels):
         raise failed[0].error
     return [replace(operators[name].target(name), path=path) for name in chosen]
@@ -95,12 +95,12 @@ def _names_in(path: Path, overrides: Overrides | None) -> dict[str, Any]:
     operators of that kernel fail.
     """
     try:
-        return userfile.names_in(path, overrides)
+        return userfile.run_for_globals(path, overrides)
     except (KernelError, InputError) as error:
         if not _is_from_load(error):
             raise
         with suppress(KernelError, InputError), supervised(defers_faults=True):
-            names = userfile.names_in(path, overrides)
+            names = userfile.run_for_globals(path, overrides)
             if any(isinstance(value, Operator) for value in names.values()):
                 return names
         raise

@@ -14,7 +14,7 @@ from histostory.histogram.target import CASE_FILES
 from histostory.report import plots, residency, sweeps
 from histostory.report.document import Document, Line
 from histostory.report.rows import Row
-from histostory.runtime.loading import definitions
+from histostory.runtime.loading import macro_definitions
 
 _ONLY_VARY = "its tiling settles its launch, so only --vary can be swept"
 
@@ -28,7 +28,7 @@ def sweep_launches(
     target = session.target(case, file)
     rows = sweep(target, axes, session.device.chip, session.check_all)
     defines = dict(session.options.defines)
-    rows = [row.adding(defines=defines) for row in rows]
+    rows = [row.with_extras(defines=defines) for row in rows]
     if any(axes) and not bounds and len({row.launch_bounds for row in rows}) > 1:
         warn(f"Note: a block above the launch bound of {target.launch_bounds} raises the bound.")
     failure = _first_failure(rows)
@@ -57,11 +57,11 @@ def sweep_values(
         lambda overrides: session.target(None, given, overrides),
         lambda target, step: session.check(target, step=step)[0],
     )
-    rows = variation.sweep(vary, axes, definitions(dict(session.options.defines)))
+    rows = variation.sweep(vary, axes, macro_definitions(dict(session.options.defines)))
     if any(row.profile for row in rows):
         session.require_defines()
     failure = _first_failure(rows)
-    faults = [f"{failure.fault}\n  With: {sweeps.point_of(failure, vary)}"] if failure else []
+    faults = [f"{failure.fault}\n  With: {sweeps.describe_point(failure, vary)}"] if failure else []
     table = sweeps.sweep_table(rows, True, list(vary))
     best = sweeps.best_of(rows)
     cores = session.device.chip.cores

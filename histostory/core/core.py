@@ -68,7 +68,7 @@ class LaunchState:
         self.ub = CoreMemory(memory, self.slots, (chip.aicore_ub_kib + _SPARE_KIB) * 1024)
         self.stack = CoreMemory(memory, self.slots, 0, is_stack=True)  # for C++, sized later
         # It stands for every tensor's buffer, where the code does not tell which one is meant.
-        self.tensors = Buffer("UB", Space.UB, memory.nowhere.holds, memory.nowhere.data)
+        self.tensors = Buffer("UB", Space.UB, memory.null_buffer.holds, memory.null_buffer.data)
         self.static_bytes = 0  # of UB, for the kernel's own arrays
         self.tensors_end = self.ub.size  # where a tensor at an address is cut off
         self.log = GmLog()

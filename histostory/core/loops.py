@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
-from histostory.errors import Position, too_long
+from histostory.errors import Position, iteration_limit_fault
 
 Report = Callable[[Position, int], object]
 # Such a pass is cheap, so by default there may be more of them than in threaded code.
@@ -26,7 +26,7 @@ class IterationLimit:
     def next_look(self, passes: int, where: Position) -> int:
         """Call it again when the passes have reached the number that it returns."""
         if passes > self._most:
-            raise too_long(self._most, where, [])
+            raise iteration_limit_fault(self._most, where, [])
         return min(self.report(passes, where), self._most + 1)
 
     def report(self, passes: int, where: Position) -> int:

@@ -18,9 +18,9 @@ from histostory.core.vector.calls import VectorCall
 from histostory.core.vector.frame import Register
 from histostory.core.vector.generation import VectorCode
 from histostory.core.vector.unit import VectorUnit
-from histostory.errors import KernelError, Position, counter_overflows, endless
+from histostory.errors import KernelError, Position, counter_overflows, endless_loop_fault
 from histostory.ir import nodes
-from histostory.ir.folding import limits_for
+from histostory.ir.folding import overflow_limits
 from histostory.ir.loops import LoopAnalysis
 from histostory.ir.opcodes import Space
 from histostory.ir.overflows import Overflows
@@ -100,9 +100,9 @@ class Machine:
         """For each open loop: its analysis, `passes` when it began, its limits and any counter."""
         for ending, _, limits, *_ in loops:
             if ending.exit_tests and ending.never_ends(list(map(np.array, limits))):
-                raise endless(ending.exit_tests[0].reason, ending.loop.where, [])
+                raise endless_loop_fault(ending.exit_tests[0].reason, ending.loop.where, [])
         for ending, began, _, *counter in loops:
-            if not counter or ending.passes_left(*map(np.array, counter)) is None:
+            if not counter or ending.iterations_left(*map(np.array, counter)) is None:
                 return int(began) + self._iteration_limit.next_look(
                     passes - began, ending.loop.where
                 )
@@ -118,17 +118,17 @@ class Machine:
 
     def wrap(self, overflows: Overflows, instr: nodes.Compute, exact: int) -> None:
         referee = self.core.launch.referee
-        low, high = limits_for(instr.op, instr.args, instr.results[0].type) or (exact, exact)
-        if referee.minds_overflow and not low <= exact <= high:
-            referee.overflow(overflows.warning(instr, exact))
+        low, high = overflow_limits(instr.op, instr.args, instr.results[0].type) or (exact, exact)
+        if referee.checks_overflow and not low <= exact <= high:
+            referee.on_overflow(overflows.warning(instr, exact))
 
     def fail(self, check: nodes.Check, *values: Any) -> None:
         summary = check.text.render(values) or "the assertion failed"
         fault = KernelError(check.kind, summary, check.where, remedy=check.remedy)
         if check.kind != "uninitialized":
             raise fault
-        if self.core.launch.referee.minds_undefined:
-            self.core.launch.referee.undefined(fault)
+        if self.core.launch.referee.checks_undefined:
+            self.core.launch.referee.on_undefined_read(fault)
 
     def print(self, instr: nodes.Print, *values: Any) -> None:
         typed = (np.array(value, arg.type.storage)[()] for value, arg in zip(values, instr.args))

@@ -80,7 +80,9 @@ class BlockProgram:
         polls: list[Instr] = [each for each in reads if drops or is_coherent(each)]
         if not ending.parameters:
             copies = ((each, gm_operand(each)) for each in filter(is_copy_in, code))
-            polls += (each for each, found in copies if found and ending.is_fixed(found[0]))
+            polls += (
+                each for each, found in copies if found and ending.is_loop_invariant(found[0])
+            )
         if polls:
             self.waiting.add(ending.loop)
         for each in polls:
@@ -97,7 +99,7 @@ class BlockProgram:
         """The atomics, and the loads that go past the cache, on which a branch depends."""
         signals = {each for each in self.outer if each.results and _goes_to_l2(each)}
         branches = (each for each in self.outer if isinstance(each, nodes.If))
-        return signals & self.graph.behind(branches) if signals else set()
+        return signals & self.graph.backward_slice(branches) if signals else set()
 
     @property
     def polls_ub(self) -> bool:

@@ -25,7 +25,7 @@ from histostory.ir.opcodes import AtomicOp, Hint, Op, Space
 from histostory.ir.passes import tracking
 from histostory.ir.types import Array, Scalar, Type, has_union, leaves
 from histostory.simt.memory import Buffer, unwritten_gm
-from histostory.simt.referee import unassigned
+from histostory.simt.referee import unassigned_origin
 
 LINE = 64  # bytes of Scalar's cache
 SCRATCH_WINDOW = 0  # for the accesses that keep none
@@ -94,7 +94,7 @@ class ScalarUnit:
         core = self._core
         buffer = core.launch.memory.find(pointer)
         offset = pointer - buffer.base
-        if buffer is core.launch.memory.nowhere:
+        if buffer is core.launch.memory.null_buffer:
             core.require_set(pointer)
             core.fail("bounds", f"{verb} through a null or wild pointer", "test the pointer first")
         if not 0 <= offset <= buffer.size - size:
@@ -175,23 +175,23 @@ class ScalarUnit:
         if written is None or written.all() or load.unchecked or has_union(load.type):
             return
         for start, leaf in leaves(load.type):
-            if referee.minds_undefined and not written[start : start + leaf.size].all():
-                referee.undefined(self._undefined(buffer, load.where, offset + start))
+            if referee.checks_undefined and not written[start : start + leaf.size].all():
+                referee.on_undefined_read(self._undefined(buffer, load.where, offset + start))
 
     def definedness(self, instr: nodes.Intrinsic, first: Any, cause: int = 0) -> int:
         """Does an intrinsic of ir/passes/tracking.py."""
         referee = self._core.launch.referee
         where = instr.where
         if instr.name == tracking.UNLESS:
-            return 0 if first else int(referee.cause(instr, unassigned(instr.label, where)))
+            return 0 if first else int(referee.cause(instr, unassigned_origin(instr.label, where)))
         if instr.name == tracking.USE:
             if first:
-                raise referee.used(first, instr.label, where, [])
+                raise referee.fault_of_use(first, instr.label, where, [])
             return 0
         buffer = self._core.launch.memory.find(first)
         flags = self._flags(buffer, first - buffer.base, instr.types[0].size)
         if cause and not isinstance(buffer, UbView):
-            raise referee.used(cause, "is stored to GM", where, [])
+            raise referee.fault_of_use(cause, "is stored to GM", where, [])
         if cause and flags is not None:
             flags[:] = False
             self._core.close_windows()

@@ -101,7 +101,7 @@ class Footprints(Observer):
         if (marks := self.marks.get(key)) is None:
             marks = self.marks[key] = _Marks(view)
         every_byte = np.ones(size, bool).view(ArrayOf(UINT8, size).storage)
-        flags, index = event.within(strided(marks.flags, every_byte.dtype, event.step))
+        flags, index = event.window_into(strided(marks.flags, every_byte.dtype, event.step))
         flags[index] = every_byte[0]
         marks.low, marks.high = (
             min(marks.low, event.offset.low),
@@ -165,7 +165,7 @@ class ThreadCalls:
         """Tells the observers which blocks have ended and begun."""
         if self._parts:
             blocks = [self._cores[slot].block for slot in self._begun]
-            self._parts.calls.replace(self._ended, self._begun, blocks)
+            self._parts.calls.replace_blocks(self._ended, self._begun, blocks)
             self._ended = []
             self._begun = []
 

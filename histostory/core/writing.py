@@ -185,7 +185,7 @@ class Writer(ABC):
             wrapped = f"{name} = ({name} - {low}) % {high - low + 1} + {low}"
             if instr in self._steps and low:
                 wrapped = f"machine.overflow({self.constant(instr)}, {name})"
-            elif instr in self.program.overflows.reach:
+            elif instr in self.program.overflows.reached_use:
                 overflows = self.constant(self.program.overflows)
                 wrapped = f"machine.wrap({overflows}, {self.constant(instr)}, {name}); {wrapped}"
             self.line(instr, f"if not {low} <= {name} <= {high}: {wrapped}")

@@ -84,7 +84,7 @@ def _called(function: Function, inputs: Sequence[Any], keywords: dict[str, Any])
     takes_any = inspect.Parameter.VAR_KEYWORD in kinds
     taken = positional[: len(inputs)]
     named = {k: v for k, v in keywords.items() if (takes_any or k in parameters) and k not in taken}
-    where = userfile.place_of(function)
+    where = userfile.definition_line(function)
     name = getattr(function, "__name__", "the golden")
     with np.errstate(all="ignore"):
         return _guarded(Path(where.file), f"`{name}`", lambda: function(*inputs, **named))
@@ -96,4 +96,4 @@ def _guarded(path: Path, subject: str, function: Function, *args: Any) -> Any:
     except (ModuleNotFoundError, InputError, BrokenPipeError):
         raise
     except (Exception, SystemExit) as error:
-        raise userfile.failure(path, error, subject) from None
+        raise userfile.user_code_error(path, error, subject) from None

@@ -19,15 +19,15 @@ from histostory.folders.kernels import Kernels
 from histostory.folders.layout import Layout
 from histostory.folders.tiling import HostCode, Tiling
 from histostory.harness import difference
-from histostory.harness.arguments import Unwritten
+from histostory.harness.arguments import WrittenBytesTracker
 from histostory.harness.blame import blame
 from histostory.harness.target import Outcome, Problem, Target, Trial
 from histostory.ir.types import Array
 from histostory.report.rows import Row
 from histostory.runtime.device import Device
-from histostory.runtime.hooks import supervised, unseen
-from histostory.runtime.kernels import Kernel, report
-from histostory.runtime.userfile import place_of
+from histostory.runtime.hooks import hidden_rerun, supervised
+from histostory.runtime.kernels import Kernel, report_warnings
+from histostory.runtime.userfile import definition_line
 
 _LARGEST_WORKSPACE = 1 << 32
 
@@ -122,14 +122,14 @@ class FolderCase(Problem):
         if len(names) != len(arguments):
             summary = f"the kernel has {len(names)} parameters, and the definition makes "
             raise KernelError("launch", f"{summary}{len(arguments)} arguments", trial.target.where)
-        workspace = Unwritten([arguments[-2].room], is_one_launch=True)
-        with supervised(written=workspace.flags):
+        workspace = WrittenBytesTracker([arguments[-2].room], is_one_launch=True)
+        with supervised(written_flags_of=workspace.flags):
             profile = trial.run(arguments, {})
         warnings = [*self._data.misspelt_attributes(), *self._unchecked_outputs()]
         if warnings and trial.device.strict:
             raise KernelError(*warnings[0])
         if profile:
-            report(warnings, profile, self._folder.reported)
+            report_warnings(warnings, profile, self._folder.reported)
         fault, self._missed = self._verdict(outputs, expected, trial.target.where)
         if fault:
             self._explain(fault, trial, tiling, names)
@@ -144,7 +144,7 @@ class FolderCase(Problem):
                 yield number, parameter, f"{parameter.name}[{k}]" if is_list else parameter.name
 
     def _unchecked_outputs(self) -> Iterator[KernelWarning]:
-        where = place_of(self._folder.golden.require(self._case.operator))
+        where = definition_line(self._folder.golden.require(self._case.operator))
         for (_, _, name), wanted in zip(self._output_tensors(), self._data.expected):
             if wanted is None:
                 message = f"`{name}` is not checked, as the golden returns nothing for it"
@@ -177,9 +177,13 @@ class FolderCase(Problem):
                 continue
             wrong = flat.reshape(got.shape)
             words = filter(
-                None, [f"{difference.share(name, wrong)} differ", difference.pattern(wrong)]
+                None,
+                [
+                    f"{difference.describe_mask_size(name, wrong)} differ",
+                    difference.describe_mask_pattern(wrong),
+                ],
             )
-            notes = difference.listing(name, got, wanted.reshape(got.shape), wrong)
+            notes = difference.list_wrong_elements(name, got, wanted.reshape(got.shape), wrong)
             notes += [str(rule)] if rule else []
             return (KernelError("result", ": ".join(words), where, notes), number, wrong), missed
         return None, missed
@@ -206,14 +210,14 @@ class FolderCase(Problem):
     def _passes_fused(self, tiling: Tiling, trial: Trial) -> bool:
         arguments, outputs = arguments_of(self._data, tiling)
         try:
-            with unseen(), supervised(launched=id):
+            with hidden_rerun(), supervised(on_launch=id):
                 self._trial(tiling, trial.device, fuses=True)[0].run(arguments, {})
         except KernelError:
             return False
         return self._verdict(outputs, self._data.expected, trial.target.where)[0] is None
 
-    def described(self, row: Row) -> Row:
+    def add_row_details(self, row: Row) -> Row:
         tiling = self._tiling
         row = replace(row, grid=tiling and tiling.blocks)
         missed = self._missed if row.passed else None
-        return row.adding(tiling_key=tiling and tiling.key, skipped=None, missed=missed)
+        return row.with_extras(tiling_key=tiling and tiling.key, skipped=None, missed=missed)

@@ -23,7 +23,7 @@ from histostory.folders.cases import Tensors, TensorSpec
 from histostory.folders.definition import Attribute, Definition, Said
 from histostory.folders.includes import FORWARDING, Includes, scratch_path
 from histostory.folders.layout import Layout
-from histostory.host.building import BuildError, linked
+from histostory.host.building import BuildError, linked_executable
 from histostory.host.platform import Platform
 from histostory.host.process import BadPointerError, HostProcess
 from histostory.ir.types import Array
@@ -133,7 +133,9 @@ class HostCode:
         stack = ExitStack()
         finalize(self, stack.close)
         try:
-            return stack.enter_context(linked(units, _INCLUDE / "framework.h", headers, FORWARDING))
+            return stack.enter_context(
+                linked_executable(units, _INCLUDE / "framework.h", headers, FORWARDING)
+            )
         except BuildError as error:
             raise self._build_failure(error) from None
 
@@ -172,7 +174,7 @@ class HostCode:
                 return said, f"has not ended after {self._timeout:g} s"
             except BadPointerError:
                 return said, "has crashed"
-            return said, process.ending
+            return said, process.exit_failure
 
     def tile(
         self, inputs: Tensors, outputs: Tensors, values: Sequence[Array], given: dict[str, Any]

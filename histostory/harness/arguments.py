@@ -81,7 +81,7 @@ def empty_is_garbage() -> Iterator[list[Array]]:
         vars(np).update(originals)
 
 
-class Unwritten:
+class WrittenBytesTracker:
     """Tracks which bytes of some arrays from `np.empty` the host or a launch has written."""
 
     def __init__(self, arrays: Iterable[Array], is_one_launch: bool) -> None:

@@ -10,7 +10,7 @@ from histostory.errors import InputError
 from histostory.files import read_text
 from histostory.harness.breakdown import NUMBER_LIMIT, Breakdown
 from histostory.harness.changes import changes
-from histostory.report.changes import Changes, has_gained
+from histostory.report.changes import RowChanges, has_gained
 from histostory.report.rows import Row
 
 _ROUNDING_PERCENT = 1e-7  # so that a change of exactly the tolerance is no regression
@@ -24,18 +24,18 @@ class Baseline:
     chips: set[str]
     breakdowns: dict[str, Breakdown]  # empty for a file that has none
 
-    def changes(self, row: Row, now: Breakdown | None) -> Changes:
+    def changes(self, row: Row, now: Breakdown | None) -> RowChanges:
         before = self.breakdowns.get(row.name)
-        return changes(before, now, self.chips == {row.chip_id}) if before and now else Changes()
+        return changes(before, now, self.chips == {row.chip_id}) if before and now else RowChanges()
 
-    def annotate(self, row: Row, moved: Changes, tolerance_percent: float) -> Row:
+    def annotate(self, row: Row, moved: RowChanges, tolerance_percent: float) -> Row:
         """Returns the row with the extra keys that say how it differs from the baseline."""
         before = self.times.get(row.name)
         after = row.time_us
         change = 100 * (after / before - 1) if before and after else None
         regressed = change is not None and change > tolerance_percent + _ROUNDING_PERCENT
-        row = row.adding(baseline_us=before, change_percent=change, regressed=regressed)
-        return row.adding(changes=[each.as_dict() for each in moved.lines])
+        row = row.with_extras(baseline_us=before, change_percent=change, regressed=regressed)
+        return row.with_extras(changes=[each.as_dict() for each in moved.lines])
 
     def regressions(self, rows: Sequence[Row], tolerance_percent: float) -> Iterator[str]:
         """Describes each row that is slower or missing. The rows must come from `annotate`."""

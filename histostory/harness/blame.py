@@ -17,7 +17,7 @@ from histostory.harness.arguments import arrays_in, bytes_of
 from histostory.harness.difference import element_name, is_float
 from histostory.harness.target import Trial
 from histostory.ir.types import GARBAGE, Array
-from histostory.runtime.hooks import unseen
+from histostory.runtime.hooks import hidden_rerun
 
 
 def blame(
@@ -89,7 +89,7 @@ def _may_be_rounding(stores: Stores, got: Array, expected: Array, wrong: Array) 
 
 def _replay(trial: Trial, arguments: Mapping[str, Any], watcher: Watcher) -> None:
     """Runs the trial again in silence, since the first run has shown any output and any fault."""
-    with unseen(), suppress(KernelError):
+    with hidden_rerun(), suppress(KernelError):
         trial.run((), arguments, [watcher])
 
 
@@ -109,7 +109,7 @@ def _trace_non_finite(
     _replay(trial, fresh(), watcher)
     notes: list[str] = []
     for each in dict.fromkeys([kind, "infinity"]):
-        if first := watcher.births.get(each):
+        if first := watcher.first_non_finite.get(each):
             notes.append(f"the first {each} is from {first.how} in {first.author.name}:")
             notes.append(f"  {first.author.where}")
         # A NaN that was computed from an infinity leads on to the origin of that infinity.
@@ -128,9 +128,9 @@ def unwritten_fault(
     if stores.is_read or stores.written.all():
         return None
     unwritten = ~stores.written.reshape(before.shape)
-    pattern = difference.pattern(unwritten)
+    pattern = difference.describe_mask_pattern(unwritten)
     place = f" ({pattern})" if pattern else ""
-    elements = difference.share(name, unwritten)
+    elements = difference.describe_mask_size(name, unwritten)
     summary = f"no thread wrote {elements}{place}, which match only by luck"
     remedy = f"write them, or let the reference start from the `{name}` that it is given"
     return KernelError("result", summary, where, (), remedy)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from histostory.errors import Position
 from histostory.harness.breakdown import Breakdown, KernelCost, LineCost, lines_of
-from histostory.report.changes import Change, Changes, Move
+from histostory.report.changes import KernelChange, LineChange, RowChanges
 
 _MAX_CHANGES = 10
 # A line's change is reported if it reaches both of these shares.
@@ -61,9 +61,9 @@ _KERNEL_COUNTERS = {
 }
 
 
-def changes(before: Breakdown, after: Breakdown, is_same_chip: bool) -> Changes:
+def changes(before: Breakdown, after: Breakdown, is_same_chip: bool) -> RowChanges:
     moves = []
-    lines = list[Change]()
+    lines = list[LineChange]()
     fallback = "no counter of its own moved" if is_same_chip else "other chip constants"
     for old, new in _pair_kernels(before.kernels, after.kernels):
         if old and new and abs(new.time_us - old.time_us) < _MIN_KERNEL_CHANGE * old.time_us:
@@ -77,14 +77,14 @@ def changes(before: Breakdown, after: Breakdown, is_same_chip: bool) -> Changes:
             before_us = was.time_us if was else 0.0
             after_us = now.time_us if now else 0.0
             reason = _explain_line(was, now, move.reason or fallback)
-            lines.append(Change(move.name, where, before_us, after_us, reason))
+            lines.append(LineChange(move.name, where, before_us, after_us, reason))
     moves.sort(key=lambda move: -abs(move.after_us - move.before_us))
     lines.sort(key=lambda line: -line.size_us)
     threshold = _MIN_SHARE_OF_TOTAL * sum(each.time_us for each in before.kernels)
     if lines:
         threshold = max(threshold, _MIN_SHARE_OF_LARGEST * lines[0].size_us)
     largest = [each for each in lines[:_MAX_CHANGES] if each.size_us >= threshold]
-    return Changes(moves, largest, list(_edited_lines(before, after)) if moves else [])
+    return RowChanges(moves, largest, list(_edited_lines(before, after)) if moves else [])
 
 
 def _path_of(file: str, now: Breakdown) -> str:
@@ -108,12 +108,14 @@ def _pair_kernels(
     yield from ((each, None) for each in gone.values())
 
 
-def _kernel_move(old: KernelCost | None, new: KernelCost | None) -> Move:
+def _kernel_move(old: KernelCost | None, new: KernelCost | None) -> KernelChange:
     if not old or not new:
         kernel = old or new
         assert kernel
         times = (0.0, kernel.time_us) if new else (kernel.time_us, 0.0)
-        return Move(kernel.name, kernel.launches, *times, "new" if new else "no longer launched")
+        return KernelChange(
+            kernel.name, kernel.launches, *times, "new" if new else "no longer launched"
+        )
     launches = new.launches
     if len(old.launches) == len(launches):
         steps = [abs(now - was) for was, now in zip(old.times_us, new.times_us)]
@@ -126,7 +128,7 @@ def _kernel_move(old: KernelCost | None, new: KernelCost | None) -> Move:
         is_count = key != "busy_pipes"
         if was != now and (is_count or max(was, now) >= _MIN_FACTOR * min(was, now)):
             reasons.append(_from_to(label, was, now))
-    return Move(new.name, launches, old.time_us, new.time_us, "; ".join(reasons))
+    return KernelChange(new.name, launches, old.time_us, new.time_us, "; ".join(reasons))
 
 
 def _pair_lines(

@@ -64,12 +64,12 @@ def element_name(name: str, shape: tuple[int, ...], flat: int) -> str:
     return name + str([int(index) for index in np.unravel_index(flat, shape or (1,))])
 
 
-def share(name: str, chosen: Array) -> str:
+def describe_mask_size(name: str, chosen: Array) -> str:
     """Describes a mask, as in "3 of 100 elements of `y`"."""
     return f"{np.count_nonzero(chosen):,} of {plural(chosen.size, 'element')} of `{name}`"
 
 
-def listing(name: str, got: Array, expected: Array, wrong: Array) -> list[str]:
+def list_wrong_elements(name: str, got: Array, expected: Array, wrong: Array) -> list[str]:
     """Returns a note for each of the first few wrong elements."""
     first = np.flatnonzero(wrong)[:_LISTED]
     notes = []
@@ -79,7 +79,7 @@ def listing(name: str, got: Array, expected: Array, wrong: Array) -> list[str]:
     return notes
 
 
-def pattern(wrong: Array) -> str | None:
+def describe_mask_pattern(wrong: Array) -> str | None:
     """Says where the wrong elements are, such as "the last row", if a few words are enough."""
     where = np.flatnonzero(wrong)
     first = int(where[0])
@@ -117,7 +117,9 @@ def _describe_indices(indices: Array, length: int, noun: str) -> str | None:
     if first == last:
         if place := {0: "the first", length - 1: "the last"}.get(first):
             return f"{place} {noun}"
-        return None if noun == "element" else f"{noun} {first:,}"  # `listing` names an element
+        return (
+            None if noun == "element" else f"{noun} {first:,}"
+        )  # `list_wrong_elements` names an element
     if len(steps) > 1 or (steps[0] > 1 and len(indices) < 3):
         return None
     if steps[0] > 1:

@@ -16,10 +16,10 @@ from histostory.harness.target import Target, check
 from histostory.harness.varying import Variation
 from histostory.report.rows import Row, Shape
 from histostory.runtime import userfile
-from histostory.runtime.device import Device, is_whole
+from histostory.runtime.device import Device, is_whole_number
 from histostory.runtime.hooks import supervised
 from histostory.runtime.kernels import Launchable
-from histostory.runtime.loading import definitions, reloader
+from histostory.runtime.loading import macro_definitions, reloader
 from histostory.runtime.overrides import Overrides
 from histostory.timing.profile import Profile
 
@@ -73,7 +73,11 @@ class Operator:
     @property
     def kernel_where(self) -> Position:
         kernel = self.kernel
-        return kernel.source.where if isinstance(kernel, Launchable) else userfile.place_of(kernel)
+        return (
+            kernel.source.where
+            if isinstance(kernel, Launchable)
+            else userfile.definition_line(kernel)
+        )
 
     def target(self, name: str | None = None) -> Target:
         """Returns the target that the commands run. Each call's target makes its data afresh."""
@@ -131,7 +135,7 @@ class Operator:
             rows = variation.sweep(values, axes, {})
         else:
             rows = sweep.sweep(self.target(), axes, device.chip, check_all)
-            rows = [row.adding(defines={}) for row in rows]
+            rows = [row.with_extras(defines={}) for row in rows]
         return [json.loads(json.dumps(row.as_dict())) for row in rows]
 
     def _target_with(self, overrides: Overrides) -> Target:
@@ -153,16 +157,16 @@ def _parse_vary(vary: Any) -> dict[str, list[str]]:
         values = list(given) if isinstance(given, Iterable) and type(given) is not str else [given]
         if not values:
             raise InputError(f"`vary` has no value for `{name}`")
-        texts[name] = list(dict.fromkeys(definitions({name: each})[name] for each in values))
+        texts[name] = list(dict.fromkeys(macro_definitions({name: each})[name] for each in values))
     return texts
 
 
 def _parse_shape(name: str, given: Any) -> Shape | None:
     if given is None:
         return None
-    if is_whole(given):
+    if is_whole_number(given):
         return int(given)
-    if not isinstance(given, tuple | list) or not all(map(is_whole, given)):
+    if not isinstance(given, tuple | list) or not all(map(is_whole_number, given)):
         raise InputError(f"`{name}` must be an int or a tuple of ints, not {given!r}")
     return tuple(map(int, given))
 
@@ -171,6 +175,6 @@ def _parse_axis(name: str, given: Any) -> list[int]:
     if given is None:
         return []
     sizes = list(given) if isinstance(given, Iterable) else [given]
-    if not all(is_whole(size) and size > 0 for size in sizes):
+    if not all(is_whole_number(size) and size > 0 for size in sizes):
         raise InputError(f"`{name}` must be a list of sizes such as [2, 4, 8], not {given!r}")
     return list(dict.fromkeys(map(int, sizes)))

@@ -13,7 +13,7 @@ from histostory.checks.provenance import LastLaunch, Stores, Watcher
 from histostory.errors import InputError, KernelError, KernelWarning, Position, suggestion
 from histostory.harness import difference
 from histostory.harness.arguments import (
-    Unwritten,
+    WrittenBytesTracker,
     arrays_in,
     bytes_of,
     copy_arrays,
@@ -29,9 +29,9 @@ from histostory.ir.types import Array
 from histostory.report.rows import Shape
 from histostory.runtime import userfile
 from histostory.runtime.arguments import as_array, is_array
-from histostory.runtime.device import is_whole
+from histostory.runtime.device import is_whole_number
 from histostory.runtime.hooks import supervised
-from histostory.runtime.kernels import Launchable, report
+from histostory.runtime.kernels import Launchable, report_warnings
 from histostory.timing.profile import Profile
 
 
@@ -93,12 +93,12 @@ class SizedProblem(Problem):
 
     def _refuse(self, function: Callable[..., Any], reason: str) -> NoReturn:
         name = getattr(function, "__name__", "the function")
-        where = userfile.place_of(function)
+        where = userfile.definition_line(function)
         raise InputError(f"at {self.name}, `{name}` {reason}\n  {where}")
 
     def grid_by(self, rule: Callable[..., Any], block: Shape | None) -> Shape:
         grid = userfile.call(rule, self.size, block)
-        if not all(map(is_whole, grid if isinstance(grid, tuple) else [grid])):
+        if not all(map(is_whole_number, grid if isinstance(grid, tuple) else [grid])):
             self._refuse(rule, f"returns {grid!r}, and a grid is an int or a tuple of ints")
         return tuple(map(int, grid)) if isinstance(grid, tuple) else int(grid)
 
@@ -167,7 +167,7 @@ class SizedProblem(Problem):
         if value is None:
             return None
         like = self.before[name]
-        where = userfile.place_of(reference)
+        where = userfile.definition_line(reference)
         if is_array(value) and not isinstance(value, np.ndarray):
             value = as_array(where, name, value)
         if not isinstance(value, np.ndarray | np.generic | int | float):
@@ -255,7 +255,7 @@ class SizedProblem(Problem):
             if trial.device.strict or not profile or not may_be_padding(before, stores, expected):
                 return Outcome(profile, gap, arguments)
             warning = KernelWarning(gap.kind, f"{gap.summary}; {gap.remedy}", where)
-            report([warning], profile, self._operator.reported)
+            report_warnings([warning], profile, self._operator.reported)
         return Outcome(profile, None, arguments)
 
     def _run(
@@ -263,7 +263,7 @@ class SizedProblem(Problem):
     ) -> Profile | None:
         arrays = arrays_in(arguments, self._operator.where)
         is_one_launch = trial.target.has_grid
-        unwritten = Unwritten((arrays[e] for e in self._empty), is_one_launch)
+        unwritten = WrittenBytesTracker((arrays[e] for e in self._empty), is_one_launch)
         last = LastLaunch()
         originals = []
         if is_one_launch:
@@ -271,7 +271,7 @@ class SizedProblem(Problem):
         else:
             watchers = [*watchers, last]
         try:
-            with supervised(written=unwritten.flags, originals=originals):
+            with supervised(written_flags_of=unwritten.flags, originals=originals):
                 return trial.run((), self._by_parameter(arguments), watchers)
         except KernelError as fault:
             fault.notes += self._notes_on_earlier_launches(trial, arrays, last)
@@ -288,7 +288,7 @@ class SizedProblem(Problem):
             array = arrays[name]
             if failed.only_reads(array) and EXACT.differs(array, self.before[name]).any():
                 blame(fault, trial, self._fresh_arguments, self._parameter_path(name), wrong, None)
-                share = difference.share(name, wrong)
+                share = difference.describe_mask_size(name, wrong)
                 notes.append(f"Before this launch, {share} already differ from the reference:")
                 notes += (f"  {each}" for each in (fault.where, *fault.notes))
         return notes
@@ -319,10 +319,10 @@ class SizedProblem(Problem):
             if not wrong.any():
                 continue
             verb = "changed, and the reference does not return it" if name in inputs else "differ"
-            summary = f"{difference.share(name, wrong)} {verb}"
-            if pattern := difference.pattern(wrong):
+            summary = f"{difference.describe_mask_size(name, wrong)} {verb}"
+            if pattern := difference.describe_mask_pattern(wrong):
                 summary += f": {pattern}"
-            notes = difference.listing(name, got, wanted, wrong)
+            notes = difference.list_wrong_elements(name, got, wanted, wrong)
             remedy = ""
             if name in inputs:
                 remedy = (

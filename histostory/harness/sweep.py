@@ -27,7 +27,7 @@ def sweep(target: Target, axes: Sequence[Sequence[int]], chip: Chip, check: Chec
         summary = f"{target.name} makes its own launches: it has no grid or block to set"
         raise InputError(f"{summary}; sweep its constants or macros with --vary")
     target.require(grid=True, block=any(axes[1:]))
-    listed = [target.tuned(*launch) for launch in launches(axes)]
+    listed = [target.with_launch_shape(*launch) for launch in launches(axes)]
     return mark_best(check(listed) if any(axes) else _search(target, chip, check))
 
 
@@ -47,7 +47,7 @@ def launches(axes: Sequence[Sequence[int]]) -> list[Launch]:
 
 def mark_best(rows: Sequence[Row]) -> list[Row]:
     best = best_of(rows)
-    return [row.adding(best=row is best, verdict=register_verdict(row)) for row in rows]
+    return [row.with_extras(best=row is best, verdict=register_verdict(row)) for row in rows]
 
 
 def _search(target: Target, chip: Chip, check: CheckAll) -> list[Row]:
@@ -61,14 +61,14 @@ def _search(target: Target, chip: Chip, check: CheckAll) -> list[Row]:
     blocks_per_core = (1, 2, 4, 8) if architecture.shares_cores else (0.25, 0.5, 1, 2)
     grids = {max(1, round(cores * each)) for each in blocks_per_core}
     others = sorted(grids - {target.grid}) if isinstance(target.grid, int) else []
-    rows = check([target, *(target.tuned(grid, None, None) for grid in others)])
+    rows = check([target, *(target.with_launch_shape(grid, None, None) for grid in others)])
     if not isinstance(target.block, int):
         return rows
     at_best = replace(target, grid=_best_grid(rows, cores)) if others else target
 
     def try_blocks(*blocks: int) -> None:
         new = (b for b in blocks if (b, b) != (target.block, target.launch_bounds))
-        rows.extend(check([at_best.tuned(None, b, b) for b in new]))
+        rows.extend(check([at_best.with_launch_shape(None, b, b) for b in new]))
 
     try_blocks(*(block for block in _BLOCKS if block <= architecture.most_threads))
     for block in _SMALL_BLOCKS:

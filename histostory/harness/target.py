@@ -16,9 +16,9 @@ from histostory.runtime import userfile
 from histostory.runtime.device import Device
 from histostory.runtime.hooks import supervised, supervisor
 from histostory.runtime.kernels import BlockKernel, Kernel, Launchable
-from histostory.runtime.loading import Unloaded
+from histostory.runtime.loading import UnloadedKernel
 from histostory.runtime.overrides import Overrides
-from histostory.timing.profile import Profile, in_sequence
+from histostory.timing.profile import Profile, sum_launches
 
 
 class Outcome(NamedTuple):
@@ -52,7 +52,7 @@ class Problem(ABC):
         """Returns what was measured for this very launch on a chip, under a profile's keys."""
         return {}
 
-    def described(self, row: Row) -> Row:
+    def add_row_details(self, row: Row) -> Row:
         """Returns the row of the last attempt, with any details that only the problem knows."""
         return row
 
@@ -90,7 +90,7 @@ class Target:
 
     def require(self, grid: object, block: object) -> None:
         """Refuses a grid or a block that is given for a target which takes none."""
-        if isinstance(self.kernel, Unloaded):
+        if isinstance(self.kernel, UnloadedKernel):
             return
         if (grid or block) and not self.has_grid:
             raise InputError(f"{self.name} makes its own launches: it has no grid or block to set")
@@ -101,7 +101,9 @@ class Target:
                 raise InputError(f"{self.name} starts its own threads: {reason}; {remedy}")
             raise InputError(f"{self.name} is MTE+Scalar: {reason}")
 
-    def tuned(self, grid: Shape | None, block: int | None, launch_bounds: int | None) -> "Target":
+    def with_launch_shape(
+        self, grid: Shape | None, block: int | None, launch_bounds: int | None
+    ) -> "Target":
         """Returns a copy with another launch. A block above the launch bound raises the bound."""
         target = replace(self, grid=grid or self.grid) if self.has_grid else self
         if self.origins is not None:
@@ -142,11 +144,11 @@ class Trial(NamedTuple):
     ) -> Profile | None:
         target = self.target
         profiles = list[Profile]()
-        outer_callback = supervisor().launched
+        outer_callback = supervisor().on_launch
         debugger = supervisor().debugger
         if isinstance(debugger, WriteWatch):
             debugger.arrays = arrays_in(named, target.where)
-        watching = supervised(device=self.device, watchers=watchers, launched=profiles.append)
+        watching = supervised(device=self.device, watchers=watchers, on_launch=profiles.append)
         with target.apply_overrides(), watching:
             if target.has_grid:
                 shape = (self.grid, target.block) if target.launch_bounds else self.grid
@@ -155,7 +157,7 @@ class Trial(NamedTuple):
                 userfile.call(self.kernel, *args, **named)
         for profile in profiles:
             outer_callback(profile)
-        return in_sequence(profiles) if profiles else None
+        return sum_launches(profiles) if profiles else None
 
 
 def check(target: Target, problem: Problem, device: Device) -> tuple[Row, Outcome | None]:
@@ -188,4 +190,4 @@ def check(target: Target, problem: Problem, device: Device) -> tuple[Row, Outcom
         extras=extras,
         published=published,
     )
-    return problem.described(row), outcome
+    return problem.add_row_details(row), outcome

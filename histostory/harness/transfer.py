@@ -25,7 +25,9 @@ def write_golden(target: Target, problem: SizedProblem, folder: Path) -> None:
     files: dict[Path, bytes | memoryview] = {}
     described: dict[str, Any] = {}
     first_names: dict[int, str] = {}
-    declared = target.kernel.source.declared if isinstance(target.kernel, Launchable) else {}
+    declared = (
+        target.kernel.source.declared_number_types if isinstance(target.kernel, Launchable) else {}
+    )
     for name, value in flatten(problem.given).items():
         array = problem.before.get(name)
         if array is None:

@@ -10,7 +10,7 @@ from histostory.harness.sweep import Launch, count_combinations, launches, mark_
 from histostory.harness.target import Target
 from histostory.report.rows import Row
 from histostory.runtime.loading import as_fault
-from histostory.runtime.overrides import Names, Overrides
+from histostory.runtime.overrides import Overrides, SettableNames
 
 
 class Variation:
@@ -28,7 +28,7 @@ class Variation:
         self._name = name
         self._load = load
         self._check = check
-        self._seen = Names()
+        self._seen = SettableNames()
         self._input_errors: list[InputError] = []
         self._has_result = False  # whether some point ran, or failed by a fault of the kernel
         self.last: Target | None = None
@@ -48,7 +48,7 @@ class Variation:
         for values in product(*vary.values()):
             defines = {**fixed, **dict(zip(vary, values))}
             for row in self._try_point(defines, vary, axes, len(rows), total):
-                rows.append(row.adding(defines=defines))
+                rows.append(row.with_extras(defines=defines))
         if not self._has_result:
             raise self._input_errors[0]
         if any(row.profile for row in rows):
@@ -77,7 +77,7 @@ class Variation:
             self._seen.require(vary, self._name)
         for number, launch in enumerate(launches(axes), done + 1):
             try:
-                row = self._check(target.tuned(*launch), f"{number}/{total}")
+                row = self._check(target.with_launch_shape(*launch), f"{number}/{total}")
                 self._has_result = True
             except InputError as error:
                 row = self._failure_row(error, "launch", launch)

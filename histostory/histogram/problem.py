@@ -16,7 +16,7 @@ from histostory.histogram.target import PARAMETERS, tutorial
 from histostory.ir.types import Array
 
 
-class Counting(Problem):
+class HistogramProblem(Problem):
     """The problem of counting one data set into its bins."""
 
     noun = "data set"
@@ -70,10 +70,10 @@ class Counting(Problem):
         if is_same and trial.device.chip == load_chip(cores=published.cores):
             for each in published.launches:
                 if each.setup == setup:
-                    return {"task_duration_us": each.time_us, **each.also}
+                    return {"task_duration_us": each.time_us, **each.other_figures}
         return {}
 
 
 def problems(data: DataSet) -> list[Problem]:
     """The corner cases come first, because small data shows a fault sooner and more clearly."""
-    return [Counting(each) for each in (*corner_cases(data.binning), data)]
+    return [HistogramProblem(each) for each in (*corner_cases(data.binning), data)]

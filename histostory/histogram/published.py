@@ -15,7 +15,7 @@ class Measurement:
 
     name: str
     time_us: float  # Task Duration
-    also: Mapping[str, float]  # other published figures, by their profile keys
+    other_figures: Mapping[str, float]  # other published figures, by their profile keys
     setup: Mapping[str, Any]  # what tells this launch from the experiment's others
 
 

@@ -11,7 +11,7 @@ from histostory.harness.target import Target
 from histostory.histogram.published import Publication, read_publication
 from histostory.report.rows import Shape
 from histostory.runtime import userfile
-from histostory.runtime.device import is_whole
+from histostory.runtime.device import is_whole_number
 from histostory.runtime.kernels import Launchable
 
 CASES_FOLDER = Path(str(files("histostory.cases") / "published.toml")).parent
@@ -25,7 +25,7 @@ def tutorial() -> Publication:
 
 def load_case(case: int) -> Target:
     path = CASE_FILES[case]
-    return replace(target_from_names(path, userfile.names_in(path)), case=case)
+    return replace(target_from_names(path, userfile.run_for_globals(path)), case=case)
 
 
 def target_from_names(path: Path, names: dict[str, Any]) -> Target:
@@ -63,9 +63,9 @@ def _launch_constant(path: Path, names: dict[str, Any], name: str, kernel: Launc
         summary = f"{path} defines no constant `{name}` for its kernel's launch{hint}"
         raise InputError(f"{summary}\n  {kernel.source.where}")
     value = names[name]
-    if is_whole(value):
+    if is_whole_number(value):
         return int(value)
-    if isinstance(value, tuple) and all(map(is_whole, value)):
+    if isinstance(value, tuple) and all(map(is_whole_number, value)):
         return tuple(map(int, value))
     lines = linecache.getlines(str(path.absolute()))
     line = next((n for n, text in enumerate(lines, 1) if text.startswith(name)), 1)

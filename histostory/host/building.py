@@ -64,7 +64,7 @@ def _cache_folder() -> Iterator[Path]:
 
 
 @contextmanager
-def built(
+def built_executable(
     texts: Sequence[bytes], flags: Sequence[str] = (), meanwhile: Callable[[], object] = bool
 ) -> Iterator[Path]:
     """Yields the executable of these translation units, from the cache if it is there.
@@ -85,10 +85,10 @@ def built(
 
 
 @contextmanager
-def linked(
+def linked_executable(
     texts: Sequence[bytes], first: Path, headers: Mapping[Path, bytes], search: Path
 ) -> Iterator[Path]:
-    """Like `built`, but compiles the units in parallel, and caches each one's object file.
+    """Like `built_executable`, but compiles the units in parallel and caches their object files.
 
     Each unit starts with the header `first`. Its text must change whenever a file that it includes
     does. `headers` go into a scratch folder, whose subfolder `search` is on the include path.

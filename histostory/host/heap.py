@@ -97,13 +97,13 @@ class Heap:
                 name = ""
                 if allocation and allocation.freed:
                     name = f"{allocation.name} (freed at {allocation.freed.place})"
-                memory.in_gm(name, memory.nowhere.holds, memory.nowhere.data)
+                memory.allocate_in_gm(name, memory.null_buffer.holds, memory.null_buffer.data)
                 continue
             name, element = views.get(allocation, (allocation.name, None))
             if element is None or allocation.size % element.size:
                 element = UINT8
             holds = ArrayOf(element, allocation.size // element.size)
-            buffer = memory.in_gm(name, holds, allocation.data)
+            buffer = memory.allocate_in_gm(name, holds, allocation.data)
             if not allocation.written[: allocation.size].all():
                 buffer.written = allocation.written
             memory.indirect.add(buffer)

@@ -92,7 +92,7 @@ class HostProcess:
         return HostCall(name.rstrip(b"\0").decode("ascii", "replace"), path, line, tuple(numbers))
 
     @property
-    def ending(self) -> str | None:
+    def exit_failure(self) -> str | None:
         """Waits for the program, and describes how it has failed. It is None if it returned 0."""
         code = self._process.wait()
         if code < 0:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from histostory.errors import InputError, KernelError, KernelWarning, Position, printable
 from histostory.frontends.cpp.causes import lacking_part
 from histostory.host.acl import Runtime
-from histostory.host.building import INCLUDE, BuildError, built
+from histostory.host.building import INCLUDE, BuildError, built_executable
 from histostory.host.host_side import HostSide, KernelStub
 from histostory.host.launching import Launcher
 from histostory.host.process import DEFAULT_TIMEOUT, BadPointerError, HostCall, HostProcess
@@ -68,7 +68,7 @@ class HostProgram:
         """Raises an `InputError` if it cannot be built, be it the host side or a kernel."""
         try:
             with (
-                built(self._texts(), ["-O1"], self._launcher.prepare) as executable,
+                built_executable(self._texts(), ["-O1"], self._launcher.prepare) as executable,
                 tempfile.TemporaryDirectory() as scratch,
             ):
                 # To the program it seems that its executable is in the working folder.
@@ -125,7 +125,7 @@ class HostProgram:
                     process.answer(0)
                 else:
                     process.answer(self._answer(runtime, call))
-            ending = process.ending
+            ending = process.exit_failure
             if not ending:
                 for warning in runtime.exit_warnings():
                     warn(warning)

@@ -24,7 +24,7 @@ def uses_clusters(instr: nodes.Instr) -> bool:
     return nodes.is_cluster_barrier(instr) or not {RANK, SIZE}.isdisjoint(names)
 
 
-def mapped(builder: Builder, pointer: Operand, rank: Operand, size: Special) -> Operand:
+def map_to_rank(builder: Builder, pointer: Operand, rank: Operand, size: Special) -> Operand:
     """Returns the pointer to the same place in the UB of the block `rank`, which is checked."""
     wide = builder.convert(rank, INT64)
     inside = builder.compute(Op.LT, builder.convert(wide, UINT64), builder.convert(size, UINT64))
@@ -34,7 +34,7 @@ def mapped(builder: Builder, pointer: Operand, rank: Operand, size: Special) -> 
     return builder.offset(pointer, window, _WINDOW)
 
 
-def unmapped(offsets: Any) -> tuple[Any, Any]:
+def split_rank(offsets: Any) -> tuple[Any, Any]:
     """Splits offsets into a buffer into ranks and plain offsets. A rank below 0 is not mapped."""
     windows = (offsets + _WINDOW // 2) // _WINDOW
     is_mapped = windows >= _FIRST_WINDOW

@@ -26,7 +26,7 @@ class Dependence:
         self.definition: dict[Operand, Instr] = {}
         self.parent: dict[Instr, Region | None] = {}
         # A region's result or a loop's parameter is a phi. These are its incoming operands.
-        self.choices: dict[Operand, list[Operand]] = {}
+        self.phi_operands: dict[Operand, list[Operand]] = {}
         self._jumps: dict[Label, list[Instr]] = defaultdict(list)
         self._origins: dict[Operand, frozenset[Operand] | None] = {}
         self._visit(body, None)
@@ -44,13 +44,13 @@ class Dependence:
 
     def _visit_region(self, region: Region) -> None:
         for index, result in enumerate(region.results):
-            self.choices[result] = [each.args[index] for each in region.label.exits]
+            self.phi_operands[result] = [each.args[index] for each in region.label.exits]
         if isinstance(region, nodes.Loop):
             last = region.body[-1]
             sources = (region, last) if isinstance(last, nodes.Repeat) else (region,)
             for index, parameter in enumerate(region.parameters):
                 self.definition[parameter] = region
-                self.choices[parameter] = [source.args[index] for source in sources]
+                self.phi_operands[parameter] = [source.args[index] for source in sources]
         for body in region.bodies:
             self._visit(body, region)
 
@@ -61,7 +61,7 @@ class Dependence:
             region = self.parent[region]
         return region
 
-    def behind(
+    def backward_slice(
         self,
         wanted: Iterable[Instr],
         reaching_writes: Callable[[Instr], Iterable[Instr]] = lambda _: (),
@@ -79,7 +79,7 @@ class Dependence:
             needed.add(item)
             if isinstance(item, Value):
                 pending.append(self.definition.get(item))
-                pending += self.choices.get(item, ())
+                pending += self.phi_operands.get(item, ())
                 continue
             pending.append(self.parent[item])
             pending += reaching_writes(item)
@@ -95,7 +95,7 @@ class Dependence:
         derived = defaultdict[Operand, list[Operand]](list)
         for value, instr in self.definition.items():
             is_pure = isinstance(instr, nodes.Compute | nodes.Warp)
-            sources = instr.args if is_pure else self.choices.get(value, ())
+            sources = instr.args if is_pure else self.phi_operands.get(value, ())
             for source in sources:
                 derived[source].append(value)
         return derived
@@ -111,7 +111,7 @@ class Dependence:
                     users[arg] += instr.results
             if isinstance(instr, nodes.Atomic):
                 pending += instr.results
-        for phi, choices in self.choices.items():
+        for phi, choices in self.phi_operands.items():
             for choice in choices:
                 users[choice].append(phi)
         specials = (each for each in users if isinstance(each, nodes.Special))
@@ -142,8 +142,8 @@ class Dependence:
                 continue
             seen.add(item)
             instr = self.definition.get(item)
-            if item in self.choices:
-                pending += self.choices[item]
+            if item in self.phi_operands:
+                pending += self.phi_operands[item]
             elif isinstance(instr, nodes.Compute) and instr.op in (Op.OFFSET, Op.SELECT):
                 pending += [arg for arg in instr.args if arg.type is POINTER]
             elif isinstance(instr, nodes.Intrinsic) and instr.name == "element":
@@ -181,7 +181,7 @@ class Dependence:
                     escaped.update(self.origins(arg) or ())
         return frozenset(escaped)
 
-    def reached(self, accesses: Iterable[Instr]) -> set[Operand]:
+    def accessed_roots(self, accesses: Iterable[Instr]) -> set[Operand]:
         """Returns the allocations and parameters that these accesses may touch."""
         return {root for access in accesses for root in self.targets(access.args[0])}
 

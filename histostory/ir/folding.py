@@ -42,7 +42,7 @@ class FoldingContext(Protocol):
     ) -> Operand: ...
 
 
-def evaluated(op: Op, args: tuple[Any, ...], result: Type, detail: Hashable) -> Const:
+def evaluate_constant(op: Op, args: tuple[Any, ...], result: Type, detail: Hashable) -> Const:
     """Computes an operation whose operands are all constants."""
     function = function_of(op, tuple(arg.type for arg in args), result, detail)
     with np.errstate(all="ignore"):
@@ -50,7 +50,7 @@ def evaluated(op: Op, args: tuple[Any, ...], result: Type, detail: Hashable) -> 
     return Const(result, np.asarray(value).tobytes())
 
 
-def limits_for(op: Op, args: Operands, result: Type) -> tuple[int, int] | None:
+def overflow_limits(op: Op, args: Operands, result: Type) -> tuple[int, int] | None:
     """Returns the range outside which an operation overflows, or None if that is not checked.
 
     It is checked for signed +, - and * of at least 32 bits, and for truncation to 16 bits.
@@ -69,7 +69,7 @@ def note_overflow(op: Op, args: Operands, folded: Const, where: Position) -> Con
     constants = [each for each in args if isinstance(each, Const)]
     wrapped = next((each.wrapped for each in constants if each.wrapped), None)
     if not wrapped and len(constants) == len(args):
-        if limits := limits_for(op, args, folded.type):
+        if limits := overflow_limits(op, args, folded.type):
             numbers = [int(each.value) for each in constants]
             exact = numbers[0] if op is Op.CONVERT else _EXACT[op](*numbers)
             if not limits[0] <= exact <= limits[1]:
@@ -82,7 +82,7 @@ def fold(
 ) -> Operand | None:
     """Returns a simpler operand with the operation's value, or None if it must be emitted as is."""
     if all(isinstance(arg, Const) for arg in args):
-        return evaluated(op, args, result, detail)
+        return evaluate_constant(op, args, result, detail)
     rule = _RULES.get(op)
     return rule(context, op, args, result, detail) if rule else None
 
@@ -229,7 +229,7 @@ def _compare_pointers(
     second, second_offset = split_pointer(context.definitions, args[1])
     if first is second:
         offsets = Const.of(INT64, first_offset), Const.of(INT64, second_offset)
-        return evaluated(op, offsets, result, detail)
+        return evaluate_constant(op, offsets, result, detail)
     if isinstance(first, Allocation) and second == NULL and op in (Op.EQ, Op.NE):
         return FALSE if op is Op.EQ else TRUE
     return None

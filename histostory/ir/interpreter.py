@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from histostory.ir import nodes
-from histostory.ir.folding import evaluated
+from histostory.ir.folding import evaluate_constant
 from histostory.ir.nodes import Allocation, Body, Const, Instr, Operand
 from histostory.ir.opcodes import Space
 from histostory.ir.types import POINTER
@@ -115,7 +115,9 @@ class _Interpreter:
     def _step(self, instr: Instr, args: list[Const]) -> list[Const]:
         match instr:
             case nodes.Compute():
-                return [evaluated(instr.op, tuple(args), instr.results[0].type, instr.detail)]
+                return [
+                    evaluate_constant(instr.op, tuple(args), instr.results[0].type, instr.detail)
+                ]
             case nodes.Call():
                 return list(self.call(instr.function, tuple(args)))
             case nodes.Load():

@@ -81,7 +81,7 @@ class LoopAnalysis:
             return [each for each in writes if read and read & whole.targets(each.args[0])]
 
         self._exits = exits
-        self._exit_slice = self._graph.behind(exits, reaching_writes)
+        self._exit_slice = self._graph.backward_slice(exits, reaching_writes)
         self.parameters = [each for each in loop.parameters if each in self._exit_slice]
         self.reads = [
             each for each in code if each in self._exit_slice and self._read_targets(each)
@@ -95,12 +95,14 @@ class LoopAnalysis:
     @property
     def polls(self) -> list[Instr]:
         """The `reads` whose address is the same in every iteration."""
-        return [read for read in self.reads if self.is_fixed(read.args[0])]
+        return [read for read in self.reads if self.is_loop_invariant(read.args[0])]
 
-    def is_fixed(self, value: Operand) -> bool:
+    def is_loop_invariant(self, value: Operand) -> bool:
         """Whether the value is loop-invariant."""
         source = self._graph.definition.get(value)
-        return not source or (isinstance(source, Compute) and all(map(self.is_fixed, source.args)))
+        return not source or (
+            isinstance(source, Compute) and all(map(self.is_loop_invariant, source.args))
+        )
 
     def _strip_casts(self, value: Operand) -> Operand:
         source = self._graph.definition.get(value)
@@ -145,7 +147,7 @@ class LoopAnalysis:
             if instr and is_step and _is_integer(value):
                 sources[value] = instr.args
             else:
-                sources[value] = self._graph.choices.get(value, ())
+                sources[value] = self._graph.phi_operands.get(value, ())
             pending += sources[value]
         chain: set[Operand] = {parameter}
         while True:
@@ -207,7 +209,7 @@ class LoopAnalysis:
         staying = (test.always_stays(limit) for test, limit in zip(self.exit_tests, limits))
         return np.asarray(reduce(np.logical_and, staying))
 
-    def passes_left(self, *values: Array) -> int | None:
+    def iterations_left(self, *values: Array) -> int | None:
         """Bounds the iterations left, given the stride's counter, stop and step in each lane.
 
         Returns None unless every lane is sure to reach its stop without wrapping.

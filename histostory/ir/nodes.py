@@ -296,7 +296,7 @@ class Doubt(Instr):
     spaces: frozenset[Space] = frozenset()
     if_mixed: bool | None = None
     in_threads: bool | None = None
-    about: object = None  # what the front end attaches to a mark
+    front_end_data: object = None  # what the front end attaches to a mark
 
 
 @dataclass(eq=False)
@@ -358,7 +358,7 @@ class Threads(Region):
     name: str
 
 
-FULLY = 0  # the unroll factor that asks for no loop to be left
+UNROLL_FULLY = 0  # the unroll factor that asks for no loop to be left
 
 
 @dataclass(eq=False)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from histostory.errors import KernelWarning, Position
 from histostory.ir import nodes
 from histostory.ir.dependence import Dependence
-from histostory.ir.folding import limits_for
+from histostory.ir.folding import overflow_limits
 from histostory.ir.nodes import Const, Instr, Operand
 from histostory.ir.opcodes import Op, Space
 from histostory.ir.types import POINTER
@@ -24,7 +24,7 @@ _TAKING_COUNTS = "buffers.", "tensor.", "register.UpdateMask"  # prefixes of int
 class Overflows:
     def __init__(self, graph: Dependence) -> None:
         self._graph = graph
-        self.reach: dict[Instr, str] = {}  # the use that each instruction's result reaches
+        self.reached_use: dict[Instr, str] = {}  # the use that each instruction's result reaches
         self.warnings: list[KernelWarning] = []  # for the overflows that folding has already seen
         for use in _COPY, _ADDRESS, _COUNT, _BRANCH:
             used = [each for instr in graph.instructions for each in _operands_used_as(instr, use)]
@@ -38,9 +38,9 @@ class Overflows:
             is_new = all(each.where != where for each in self.warnings)
             if is_new and (bits > 16 or use == _COPY):
                 self.warnings.append(_warning(where, exact, bits, use))
-        elif isinstance(instr, nodes.Compute) and limits_for(instr.op, instr.args, value.type):
+        elif isinstance(instr, nodes.Compute) and overflow_limits(instr.op, instr.args, value.type):
             if instr.op is not Op.CONVERT or use == _COPY:
-                self.reach.setdefault(instr, use)
+                self.reached_use.setdefault(instr, use)
 
     def _sources(self, values: Iterable[Operand]) -> Iterator[Operand]:
         """Yields the values and all that they are computed from, also through the stack or UB."""
@@ -56,7 +56,7 @@ class Overflows:
                 seen.add(value)
                 yield value
                 instr = graph.definition.get(value)
-                pending += graph.choices.get(value, ())
+                pending += graph.phi_operands.get(value, ())
                 if isinstance(instr, nodes.Compute | nodes.Warp):
                     pending += instr.args
                 elif isinstance(instr, nodes.Load) and Space.GM not in graph.spaces(instr.args[0]):
@@ -64,7 +64,7 @@ class Overflows:
                     pending += (e.args[1] for e in stores if roots & graph.targets(e.args[0]))
 
     def warning(self, instr: nodes.Compute, exact: int) -> KernelWarning:
-        return _warning(instr.where, exact, 8 * instr.results[0].type.size, self.reach[instr])
+        return _warning(instr.where, exact, 8 * instr.results[0].type.size, self.reached_use[instr])
 
 
 def _operands_used_as(instr: Instr, use: str) -> Iterable[Operand]:

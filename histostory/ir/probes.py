@@ -88,16 +88,18 @@ class ProbeBuilder:
         assert isinstance(operand.type, Scalar)
         return Pointer() if operand.type is POINTER else Number(operand.type)
 
-    def stored(self, pointer: Operand, kind: Type) -> Form:
+    def load_local(self, pointer: Operand, kind: Type) -> Form:
         """Loads a local one scalar at a time, so that the passes can still promote it."""
         builder = self._builder
         if isinstance(kind, ArrayOf):
             places = (builder.offset(pointer, n * kind.element.size) for n in range(kind.length))
-            return Items([self.stored(each, kind.element) for each in places])
+            return Items([self.load_local(each, kind.element) for each in places])
         if not isinstance(kind, Scalar):
             forms = {}
             for field in kind.fields:
-                forms[field.name] = self.stored(builder.offset(pointer, field.offset), field.type)
+                forms[field.name] = self.load_local(
+                    builder.offset(pointer, field.offset), field.type
+                )
             return Fields(forms)
         self.add(self.load(pointer, kind))
         has_flag = kind.size < 4

@@ -65,7 +65,7 @@ class Signals:
     def __init__(self, graph: Dependence, endings: Mapping[nodes.Loop, LoopAnalysis]) -> None:
         accesses = [each for each in graph.instructions if isinstance(each, nodes.Access)]
         self.fences = [each for each in graph.instructions if isinstance(each, nodes.Fence)]
-        self.endings = endings
+        self.loop_analyses = endings
 
         self.waiting = set[nodes.Loop]()  # the loops that another thread's store can end
         awaited = set[Instr]()  # the reads that can end them
@@ -103,7 +103,7 @@ class Signals:
                 self.roles[read] = Role.READ if isinstance(read, nodes.Load) else Role.ATOMIC
             elif role in (Role.TEST, Role.LOCK):
                 self._partners[read] = partners
-        self.flags_for_all = self.flags.intersection(*self._partners.values())
+        self.partners_of_every_signal = self.flags.intersection(*self._partners.values())
 
         # Nothing after a loop happens until the loop ends, or a test has let the thread skip it,
         # as the last to arrive at a barrier does. So every access depends on those reads.
@@ -113,10 +113,10 @@ class Signals:
         for read in polls:
             waited |= flow.deciding.get(read, 0)
         masks = {access: flow.deciding.get(access, 0) | waited for access in accesses}
-        # `number` has each read that an access depends on, and `usable` has each access's numbers.
-        self.number, self.usable = _number_reads(flow.bits, masks)
-        self.count = len(set(self.number.values()))
-        self.comparisons = _comparisons(graph, self.number)
+        # Each read that an access depends on gets a number, and each access the numbers of its own.
+        self.read_numbers, self.deciding_reads = _number_reads(flow.bits, masks)
+        self.count = len(set(self.read_numbers.values()))
+        self.comparisons = _comparisons(graph, self.read_numbers)
 
     def are_partners(self, a: Instr, b: Instr) -> bool:
         """Whether one reads a signal and the other is a store that is meant to overlap with it."""
@@ -251,7 +251,7 @@ class _ReadClassifier:
     @cached_property
     def _phis(self) -> dict[Operand, list[Operand]]:
         phis = defaultdict(list)
-        for phi, choices in self._graph.choices.items():
+        for phi, choices in self._graph.phi_operands.items():
             for choice in choices:
                 phis[choice].append(phi)
         return phis
@@ -274,8 +274,8 @@ class _ReadClassifier:
         after = [each for each in others if flow.deciding[each] & flow.bits[read]]
         excluded = graph.targets(read.args[0]) if is_data else frozenset()
         for writers, readers in (before, after), (after, before):
-            written = graph.reached(e for e in writers if not isinstance(e, nodes.Load))
-            loaded = graph.reached(e for e in readers if not isinstance(e, nodes.Store))
+            written = graph.accessed_roots(e for e in writers if not isinstance(e, nodes.Load))
+            loaded = graph.accessed_roots(e for e in readers if not isinstance(e, nodes.Store))
             if (written & loaded) - excluded:
                 return True
         return False

@@ -210,7 +210,7 @@ def extremes(values: Array) -> tuple[Any, Any]:
     return values.item(values.argmin()), values.item(values.argmax())
 
 
-def firsts(keys: Array) -> Array:
+def group_starts(keys: Array) -> Array:
     """Returns the index at which each run of equal keys starts."""
     new = np.empty(len(keys), bool)
     new[:1] = True

@@ -17,7 +17,9 @@ from histostory.histogram.published import Measurement
 from histostory.timing.profile import Profile, Work, are_too_close
 
 FOLDS_FILE = CHIP_FILE.with_name("left_out.toml")
-APART = 1.05  # two launches are ranked only if their measured times differ by a larger factor
+MIN_RANKED_RATIO = (
+    1.05  # two launches are ranked only if their measured times differ by a larger factor
+)
 # Launches that differ in one of these do different work, and so are not ranked against each other.
 _PROBLEM_KEYS = "size", "cores", "fields", "dim", "product", "active", "updates"
 
@@ -83,7 +85,7 @@ def score(samples: Sequence[Sample], profiles: Iterable[Profile]) -> Score:
     trusted = []
     for launches in variants.values():
         for (measured_a, a), (measured_b, b) in combinations(launches, 2):
-            if abs(math.log(measured_a / measured_b)) > math.log(APART):
+            if abs(math.log(measured_a / measured_b)) > math.log(MIN_RANKED_RATIO):
                 is_right = (measured_a < measured_b) == (a.task_duration_us < b.task_duration_us)
                 ranked.append(is_right)
                 if not are_too_close(a, b):

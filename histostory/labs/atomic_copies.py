@@ -78,7 +78,7 @@ def demonstrate(bench: Bench) -> tuple[list[Row], Document]:
         profile = kernel[_CORES, bench(checks=is_sound)](x, y)
         correct = np.array_equal(y, np.bincount(x, minlength=_BINS))
         expect(correct, is_sound, f"the verdict on `{name}`")
-        rows.append(replace(Row.of(profile), name=name).adding(counts_correct=correct))
+        rows.append(replace(Row.of(profile), name=name).with_extras(counts_correct=correct))
         times = micros(profile.aiv_mte3_time_us), micros(profile.task_duration_us)
         lines.append([name, *times, str(y.sum()), "right" if correct else "wrong"])
     headers = ["<Atomic copy", "Predicted\nMTE3 µs", "Predicted\nTask µs", "Counted", "<Counts"]

@@ -2,7 +2,7 @@
 
 from histostory.harness.target import check
 from histostory.histogram.generate import tutorial_data
-from histostory.histogram.problem import Counting
+from histostory.histogram.problem import HistogramProblem
 from histostory.histogram.target import load_case, tutorial
 from histostory.labs import (
     alignment,
@@ -34,8 +34,8 @@ LABS = {module.__name__.rpartition(".")[2]: module for module in _WITH_LESSONS}
 
 
 def _tutorial(setup: Setup, bench: Bench) -> Profile:
-    target = load_case(setup["case"]).tuned(setup["grid"], None, None)
-    row, _ = check(target, Counting(tutorial_data()), bench())
+    target = load_case(setup["case"]).with_launch_shape(setup["grid"], None, None)
+    row, _ = check(target, HistogramProblem(tutorial_data()), bench())
     if row.error:
         raise row.error
     assert row.profile

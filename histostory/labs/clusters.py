@@ -16,7 +16,7 @@ from histostory.labs.experiment import (
     total,
     work_of,
 )
-from histostory.report.document import Cell, Document, Line, Table, micros, spread
+from histostory.report.document import Cell, Document, Line, Table, format_range, micros
 from histostory.report.rows import Row
 from histostory.report.tables import caveats
 from histostory.timing.counts import Metric
@@ -77,7 +77,7 @@ def lesson(bench: Bench) -> Lesson:
             f"{work_of(row).counts.queues.sum(axis=1).max():,.0f}",
             f"{total(row, Metric.REMOTE_SECTORS):,.0f}",
             micros(row.time_us),
-            spread(row.profile),
+            format_range(row.profile),
         ]
         for row in rows
     ]

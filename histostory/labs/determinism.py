@@ -144,7 +144,7 @@ def lesson(bench: Bench) -> Lesson:
     lines = []
     for index, kernel in enumerate(["tree", "shuffle", "atomic"]):
         sums = {_sum(kernel, bench, seed)[1].view(np.uint32) for seed in range(_SEEDS)}
-        rows[index] = rows[index].adding(distinct_results=len(sums))
+        rows[index] = rows[index].with_extras(distinct_results=len(sums))
         bits = " ".join(f"{each:08x}" for each in sorted(sums))
         lines.append([rows[index].name, str(len(sums)), bits])
 

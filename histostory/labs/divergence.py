@@ -64,7 +64,7 @@ def _active(row: Row) -> float:
 
 
 def lesson(bench: Bench) -> Lesson:
-    rows = [row.adding(active_lanes=_active(row)) for row in EXPERIMENTS[0].lesson_rows(bench)]
+    rows = [row.with_extras(active_lanes=_active(row)) for row in EXPERIMENTS[0].lesson_rows(bench)]
     counters = {
         "Active\nlanes": lambda row: percent(_active(row)),
         "Fetches\nper block": lambda row: f"{total(row, Metric.L2_READS) / _GRID:.0f}",

@@ -13,7 +13,7 @@ from histostory.chips.chip import load_chip
 from histostory.errors import KernelError
 from histostory.histogram.published import Publication, read_publication
 from histostory.labs.accuracy import Sample
-from histostory.report.document import Cell, Document, Table, micros, percent, spread
+from histostory.report.document import Cell, Document, Table, format_range, micros, percent
 from histostory.report.rows import Row
 from histostory.runtime.device import Device
 from histostory.runtime.loading import load
@@ -58,7 +58,7 @@ class Experiment:
             if published.setup.get("in_lesson", True) or not for_lesson:
                 profile = self.launch(published.setup, self.bench(bench, published.setup))
                 row = replace(Row.of(profile), name=published.name, measured_us=published.time_us)
-                rows.append(row.adding(experiment=self.name))
+                rows.append(row.with_extras(experiment=self.name))
         return rows
 
     def samples(self, rows: Sequence[Row]) -> Iterator[Sample]:
@@ -93,7 +93,7 @@ def extrapolated(run: Callable[[int], Profile], small: int, size: int) -> Profil
     """Predicts a `size` that is too large to run, from the counts at `small` and twice that."""
     first, second = (run(n).analysis for n in (small, 2 * small))
     assert isinstance(first.work, SimtWork) and isinstance(second.work, SimtWork)
-    counts = first.work.counts.toward(second.work.counts, size / small - 1)
+    counts = first.work.counts.extrapolate(second.work.counts, size / small - 1)
     return replace(second.work, counts=counts).predict(second.chip)
 
 
@@ -153,9 +153,9 @@ def table(rows: Sequence[Row], counters: Mapping[str, Callable[[Row], str]]) -> 
             row.name,
             *(counter(row) for counter in counters.values()),
             micros(row.measured_us),
-            percent(row.miss, signed=True),
+            percent(row.relative_error, signed=True),
             micros(row.time_us),
-            spread(row.profile),
+            format_range(row.profile),
         ]
         for row in rows
     ]

@@ -76,7 +76,7 @@ def streams(device: Device) -> list[Row]:
                 measured_us=kilobytes / measured if measured else None,
             )
             rows.append(
-                row.adding(
+                row.with_extras(
                     experiment="gpu_stream",
                     source=published["source"],
                     gb_per_s=kilobytes / profile.task_duration_us,

@@ -12,7 +12,7 @@ _LONGEST_SOURCE = 100
 _ROUNDING = 1e-7  # percent; a change of exactly the tolerance is within it
 
 
-class Move(NamedTuple):
+class KernelChange(NamedTuple):
     """The change in one kernel's time, over all its launches."""
 
     name: str
@@ -22,7 +22,7 @@ class Move(NamedTuple):
     reason: str  # empty if only the changes of its lines explain it
 
 
-class Change(NamedTuple):
+class LineChange(NamedTuple):
     """The change in one source line's time."""
 
     name: str  # its kernel's
@@ -41,11 +41,11 @@ class Change(NamedTuple):
         return {**place, **times, "reason": self.reason}
 
 
-class Changes(NamedTuple):
+class RowChanges(NamedTuple):
     """All that changed in one row since the baseline. The largest changes come first."""
 
-    kernels: Sequence[Move] = ()
-    lines: Sequence[Change] = ()
+    kernels: Sequence[KernelChange] = ()
+    lines: Sequence[LineChange] = ()
     edits: Sequence[Position] = ()
 
 
@@ -55,7 +55,7 @@ def has_gained(row: Row, tolerance_percent: float) -> bool:
 
 
 def against_baseline(
-    rows: Sequence[Row], changes: Mapping[str, Changes], tolerance_percent: float
+    rows: Sequence[Row], changes: Mapping[str, RowChanges], tolerance_percent: float
 ) -> Document:
     lines = []
     for row in rows:
@@ -82,7 +82,7 @@ def _verdict(row: Row, tolerance_percent: float) -> str:
     return "faster" if has_gained(row, tolerance_percent) else "within tolerance"
 
 
-def _change_tables(changes: Changes) -> Document:
+def _change_tables(changes: RowChanges) -> Document:
     kernels = [
         [
             m.name,

@@ -55,7 +55,7 @@ def micros(time: float | None) -> str:
     return f"{time:.1f}" if time >= 10 else f"{time:.2f}"
 
 
-def spread(profile: Profile | None) -> str:
+def format_range(profile: Profile | None) -> str:
     """Formats the range of a predicted time, in no more digits than it deserves."""
     if profile is None:
         return ABSENT

@@ -22,8 +22,8 @@ from histostory.report.document import (
     sentence,
 )
 from histostory.report.rows import Row
-from histostory.report.tables import caveats, launch_of, range_line
-from histostory.timing.profile import Analysis, LineCounters, Profile, Roofline, in_sequence
+from histostory.report.tables import caveats, describe_launch, range_line
+from histostory.timing.profile import Analysis, LineCounters, Profile, Roofline, sum_launches
 
 _MOST_LINES = 8
 _SOURCE_WIDTH = 36
@@ -65,7 +65,7 @@ def explanations(profiles: Sequence[Profile]) -> Document:
         document.append(Line(""))
     if len(profiles) < 2:
         return document[:-1]
-    whole = in_sequence(profiles)
+    whole = sum_launches(profiles)
     total = f"{len(profiles):,} launches: {micros(whole.task_duration_us)} µs predicted in all"
     return [*document, Line(total, "bold"), range_line(whole)]
 
@@ -121,7 +121,7 @@ def _launch_summary(row: Row, analysis: Analysis) -> str:
     used = min(analysis.work.geometry.blocks, analysis.chip.cores)
     architecture = analysis.chip.architecture
     cores = architecture.wording("cores")
-    text = f"{sentence(launch_of(row))}; {used} of {analysis.chip.cores} {cores}"
+    text = f"{sentence(describe_launch(row))}; {used} of {analysis.chip.cores} {cores}"
     if architecture.shares_cores and row.profile:
         text += f"; occupancy {percent(row.profile.occupancy)}"
     if registers := analysis.work.registers:

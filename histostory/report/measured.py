@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from histostory.report.document import ABSENT, Document, Line, Table, micros, percent, spread
+from histostory.report.document import ABSENT, Document, Line, Table, format_range, micros, percent
 from histostory.timing.profile import PROFILE_KEYS, Profile
 
 _NAMES = {
@@ -38,7 +38,7 @@ def against_msprof(profile: Profile, name: str, measured: Mapping[str, float]) -
     document: Document = [
         Line(f"{work.name}, measured as {name}", "bold"),
         msprof_table(profile, measured),
-        Line(f"The predicted range is {spread(profile)} µs."),
+        Line(f"The predicted range is {format_range(profile)} µs."),
     ]
     if work.name not in name:
         document.append(Line(f"Note: msprof's kernel is not called {work.name}. Is it this one?"))

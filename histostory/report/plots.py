@@ -14,10 +14,10 @@ import numpy as np
 
 from histostory.errors import InputError, missing_extra, printable
 from histostory.files import check_writable, write_all
-from histostory.report.document import micros, sentence, shape, spread
+from histostory.report.document import format_range, micros, sentence, shape
 from histostory.report.rows import Row
 from histostory.report.sweeps import defines_of
-from histostory.report.tables import launch_of
+from histostory.report.tables import describe_launch
 from histostory.timing.profile import Profile
 
 _BLUE, _PALE, _ORANGE, _GREEN = "#3b6fb6", "#9dbbe3", "#e08a1e", "#3d9960"
@@ -214,7 +214,9 @@ def _timeline(axes: Any, profile: Profile, prefix: str) -> None:
     else:
         axes.set_yticks(range(rows), names)
     launch = Row.of(profile)
-    time = f"{micros(launch.time_us)} µs predicted, range {spread(profile)}"
-    heading = f"{prefix}{printable(launch.name)}: {reword(title)}\n{launch_of(launch)}; {time}"
+    time = f"{micros(launch.time_us)} µs predicted, range {format_range(profile)}"
+    heading = (
+        f"{prefix}{printable(launch.name)}: {reword(title)}\n{describe_launch(launch)}; {time}"
+    )
     axes.set(title=heading, xlabel="Predicted time, µs")
     axes.set(ylim=(rows - 0.5, -0.5), xlim=(0, None))

@@ -50,7 +50,7 @@ class Row:
         return self.profile.task_duration_us if self.profile else None
 
     @property
-    def miss(self) -> float | None:
+    def relative_error(self) -> float | None:
         """The prediction's error, as a share of the measurement."""
         return self.time_us / self.measured_us - 1 if self.time_us and self.measured_us else None
 
@@ -60,7 +60,7 @@ class Row:
         launches = self.profile.parts if self.profile else ()
         return [replace(Row.of(each), data_id=self.data_id) for each in launches]
 
-    def adding(self, **extras: Any) -> "Row":
+    def with_extras(self, **extras: Any) -> "Row":
         return replace(self, extras={**self.extras, **extras})
 
     def _figures(self) -> dict[str, Any]:

@@ -10,14 +10,14 @@ from histostory.report.document import (
     Document,
     Line,
     Table,
+    format_range,
     micros,
     percent,
     sentence,
     shape,
-    spread,
 )
 from histostory.report.rows import Row
-from histostory.report.tables import FITTED, PREDICTED, caveats, launch_of, too_close
+from histostory.report.tables import FITTED, PREDICTED, caveats, describe_launch, too_close
 from histostory.timing.dispatch import rounds_of
 from histostory.timing.registers import Registers
 
@@ -50,14 +50,14 @@ def defines_of(row: Row, varied: Iterable[str]) -> str:
     return " ".join(f"{name}={row.extras['defines'][name]}" for name in varied)
 
 
-def point_of(row: Row, varied: Iterable[str]) -> str:
+def describe_point(row: Row, varied: Iterable[str]) -> str:
     """Describes a point of the sweep: its defines, and as much of its launch as is known."""
     defines = defines_of(row, varied)
     if not defines:
-        return launch_of(row)
+        return describe_launch(row)
     if row.grid is None:
         return defines
-    launch = launch_of(row) if row.profile else f"grid {shape(row.grid)}"
+    launch = describe_launch(row) if row.profile else f"grid {shape(row.grid)}"
     return f"{defines}, {launch}"
 
 
@@ -74,9 +74,9 @@ def _cells(row: Row) -> dict[str, str]:
         "Stack\nB": shape(profile.stack_bytes if profile else None),
         "<Verdict": register_verdict(row) or ABSENT,
         "Measured\nµs": micros(row.measured_us),
-        "Error": percent(row.miss, 1, signed=True),
+        "Error": percent(row.relative_error, 1, signed=True),
         "Predicted\nµs": micros(row.time_us),
-        "Range\nµs": spread(profile),
+        "Range\nµs": format_range(profile),
     }
 
 
@@ -108,7 +108,10 @@ def sweep_table(rows: Sequence[Row], registers: bool, varied: Sequence[str] = ()
     document: Document = [Table([*varied, *headers, *bar_header, "<"], lines)]
     if best:
         document.append(
-            Line(f"Best: {point_of(best, varied)}, {micros(best.time_us)} µs predicted.", "bold")
+            Line(
+                f"Best: {describe_point(best, varied)}, {micros(best.time_us)} µs predicted.",
+                "bold",
+            )
         )
         if any(line[-1] == "close" for line in lines):
             document.append(Line("Those marked close differ from it by too little to trust."))
@@ -121,7 +124,7 @@ def sweep_table(rows: Sequence[Row], registers: bool, varied: Sequence[str] = ()
             reasons[row.error.summary].append(row)
     for reason, (first, *others) in reasons.items():
         more = f" (and {len(others)} more)" if others else ""
-        point = point_of(first, varied) if varied else sentence(launch_of(first))
+        point = describe_point(first, varied) if varied else sentence(describe_launch(first))
         document.append(Line(f"{point}{more}: {reason}."))
     return [*document, *caveats(rows), Line(FITTED if "Error" in headers else PREDICTED)]
 

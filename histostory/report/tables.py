@@ -10,10 +10,10 @@ from histostory.report.document import (
     Document,
     Line,
     Table,
+    format_range,
     micros,
     percent,
     shape,
-    spread,
 )
 from histostory.report.measured import msprof_table
 from histostory.report.rows import Row
@@ -32,7 +32,7 @@ def status(name: str, passed: bool, step: int | None = None, detail: str = "") -
     return Line(" ".join(filter(None, words)), "green" if passed else "bold red", verbatim=True)
 
 
-def launch_of(row: Row) -> str:
+def describe_launch(row: Row) -> str:
     if row.grid is None and row.profile:
         kernels = Counter(each.analysis.work.name for each in row.profile.launches)
         return ", ".join(name if n == 1 else f"{n} × {name}" for name, n in kernels.items())
@@ -59,7 +59,7 @@ def caveats(rows: Sequence[Row]) -> Document:
 
 
 def range_line(profile: Profile) -> Line:
-    return Line(f"The chip's time should be within {spread(profile)} µs, four times in five.")
+    return Line(f"The chip's time should be within {format_range(profile)} µs, four times in five.")
 
 
 def too_close(a: Row, b: Row) -> bool:
@@ -124,7 +124,7 @@ def figures_of(row: Row, profile: Profile) -> Document:
         summary = summary[2:]
     document: Document = [figures, Table(["<", ""], summary), range_line(profile), *caveats([row])]
     if row.measured_us:
-        error = percent(row.miss, 1, signed=True)
+        error = percent(row.relative_error, 1, signed=True)
         document += [
             Line(f"Measured on hardware: {row.measured_us:g} µs; error {error}."),
             Line(FITTED),
@@ -160,12 +160,12 @@ def comparison(rows: Sequence[Row], added: Mapping[str, str]) -> Document:
         [
             row.name,
             micros(row.time_us),
-            spread(row.profile),
+            format_range(row.profile),
             _format_speedup(row.extras["speedup"]),
             row.profile.bound_in_words if row.profile else ABSENT,
             percent(row.profile.l2_hit_rate if row.profile else None, 1),
             micros(row.measured_us),
-            percent(row.miss, 1, signed=True),
+            percent(row.relative_error, 1, signed=True),
             verdict(row.passed),
         ]
         for row in rows

@@ -9,7 +9,7 @@ import numpy as np
 from histostory.errors import InputError, KernelError, Position
 from histostory.ir.types import from_dtype
 from histostory.runtime import dlpack
-from histostory.runtime.device import is_whole
+from histostory.runtime.device import is_whole_number
 from histostory.simt.lanes import Dims
 from histostory.simt.memory import Argument, Memory
 
@@ -21,7 +21,7 @@ def refuse(where: Position, summary: str, remedy: str = "") -> NoReturn:
 def checked_dims(where: Position, what: str, given: Any, most: int, largest: Dims) -> Dims:
     """Returns a grid or a block as (x, y, z). `most` limits its total, and `largest` each axis."""
     sizes = given if isinstance(given, tuple) else (given,)
-    if not 1 <= len(sizes) <= 3 or not all(map(is_whole, sizes)):
+    if not 1 <= len(sizes) <= 3 or not all(map(is_whole_number, sizes)):
         refuse(where, f"the {what} must be an int or a tuple of up to three, not {given!r}")
     x, y, z = (*map(int, sizes), 1, 1)[:3]
     if min(x, y, z) < 1:

@@ -36,10 +36,10 @@ from histostory.simt.calls import ThreadCallRunner
 from histostory.simt.executor import ExecutionOptions, Executor
 from histostory.simt.lanes import Geometry, Residents
 from histostory.simt.memory import Buffer, Memory
-from histostory.simt.waiting import Waiting
+from histostory.simt.waiting import SpinDetector
 from histostory.timing.blocks import BlockRecord, ThreadFunction
 from histostory.timing.copies import copy_traffic
-from histostory.timing.pipelines import alike
+from histostory.timing.pipelines import group_by_steps
 from histostory.timing.recorder import Recorder
 from histostory.timing.registers import Registers
 from histostory.timing.works import BlockWork
@@ -99,7 +99,7 @@ def run_cores(
     except KernelError:
         _check_gm_log(launch)  # an earlier race may have caused the fault, so it comes first
         raise
-    groups = alike(traces)
+    groups = group_by_steps(traces)
     entries = _check_gm_log(launch)
     traffic = copy_traffic(entries, traces, groups, launch.memory, launch.chip)
     return BlockRecord(traces, groups, traffic, (), launch.rules.is_python), scheduler.has_waited
@@ -145,7 +145,7 @@ class BlockLaunch:
         self._allocate_stack()
         for each in self._program.allocations:
             if each.space is Space.GM:
-                self._place(each, launch.memory.in_global(each, compiled.globals[each]))
+                self._place(each, launch.memory.allocate_global(each, compiled.globals[each]))
 
     def _allocate_ub(self) -> None:
         """Lays out the static arrays in order. Every dynamic one starts where they end."""
@@ -191,7 +191,7 @@ class BlockLaunch:
         buffers = set()
         for root in roots:
             if root is nodes.TENSORS:
-                buffers |= {self._launch.tensors, memory.buffers[0]} - {memory.nowhere}
+                buffers |= {self._launch.tensors, memory.buffers[0]} - {memory.null_buffer}
             elif root is nodes.ELSEWHERE:
                 buffers |= memory.indirect
             elif root in self._inputs:
@@ -220,7 +220,9 @@ class BlockLaunch:
         for watcher in supervisor().watchers:
             watcher.launch(read, written)
         if launch.rules.checks:
-            launch.memory.learn_what_is_written(supervisor().written, read | self._atomic_targets())
+            launch.memory.set_written_flags(
+                supervisor().written_flags_of, read | self._atomic_targets()
+            )
 
     def run(self, has_addresses: bool) -> BlockWork:
         """With `has_addresses`, a small integer that is used as a pointer is an address in UB."""
@@ -256,8 +258,8 @@ class BlockLaunch:
             program.calls[most_demanding.site].bound if most_demanding else None,
             most_demanding.registers if most_demanding else None,
             record._replace(threads=functions),
-            guesses=sorted(compiled.threads.code.guesses),
-            swaps=sorted(compiled.threads.code.swaps),
+            unmeasured_lines=sorted(compiled.threads.code.unmeasured_lines),
+            swap_lines=sorted(compiled.threads.code.swap_lines),
             waits=has_waited or bool(threads and threads.has_waited),
             unrolled=program.program.unrolled,
             read_bytes=launch.read_bytes + read_by_threads,
@@ -274,15 +276,17 @@ class BlockLaunch:
     def _registers(self, call: nodes.Threads) -> Registers:
         cap = self._device.chip.architecture.register_cap(call.bound)
         code = self._compiled.threads.code
-        arrays = [e for e in code.stack_arrays_of.get(call, ()) if e not in self._program.locals]
+        arrays = [
+            e for e in code.stack_arrays_by_call.get(call, ()) if e not in self._program.locals
+        ]
         stack = stack_bytes(arrays, self._device.chip) if arrays else 0
-        return code.need_of[call].under(cap, stack)
+        return code.need_by_call[call].capped_at(cap, stack)
 
     def _scalar_code(self) -> Code:
         """Returns the function that starts Scalar's generated code for one block on its core."""
         generated = self._compiled.generated
         runs_on = self._program.runs_on
-        iteration_limit = IterationLimit(self._device.pass_limit, supervisor().looping)
+        iteration_limit = IterationLimit(self._device.pass_limit, supervisor().on_long_loop)
         grid = self._geometry.grid
         values = {}
         for each, value in self._inputs.items():
@@ -307,12 +311,16 @@ class BlockLaunch:
         memory = self._launch.memory
         program = self._program
         graph = compiled.graph
-        accessed = graph.reached(i for i in graph.instructions if isinstance(i, nodes.Access))
+        accessed = graph.accessed_roots(
+            i for i in graph.instructions if isinstance(i, nodes.Access)
+        )
         for each in nodes.allocations(compiled.program.body):
             if each not in self._inputs:
                 # An array that was promoted to registers keeps its name, but needs no memory.
                 copies = residents.slots * residents.geometry.lanes if each in accessed else 0
-                self._place(each, memory.in_copies(each.name, Space.LOCAL, each.holds, copies))
+                self._place(
+                    each, memory.allocate_copies(each.name, Space.LOCAL, each.holds, copies)
+                )
         ub_bytes = max(ub_bytes, self._launch.static_bytes + self._dynamic_ub)
         self._recorder = Recorder(
             compiled.code, residents, device.chip, memory.gm_bytes, ub_bytes, 0
@@ -324,12 +332,12 @@ class BlockLaunch:
         referee = self._launch.referee
         checks = make_checks(compiled, device, memory, residents, self._buffers, warnings, referee)
         observers = [*checks, *supervisor().all_watchers, footprints, self._recorder]
-        waiting = Waiting(
+        waiting = SpinDetector(
             compiled.endings,
             compiled.signals.waiting,
             lambda pointer: self._buffers(graph.targets(pointer)),
         )
-        rules = ExecutionOptions(device.seed, maps=False, are_free=False)
+        rules = ExecutionOptions(device.seed, maps_pointers=False, lanes_are_independent=False)
         executor = Executor(
             compiled.program.body, compiled.layout, memory, observers, waiting, rules
         )
@@ -342,7 +350,7 @@ class BlockLaunch:
             return Parts(calls, footprints, _ignore_horizons, lambda: 0)
         if program.polls_ub:
             polled = self._buffers_read(program.polls)
-            races.listen_to({each for each in polled if each.space is Space.UB})
+            races.add_signal_buffers({each for each in polled if each.space is Space.UB})
             self._launch.relay = races.relay
         return Parts(calls, footprints, races.set_horizons, races.now)
 

@@ -8,7 +8,7 @@ import numpy as np
 from histostory.checks.races.arms import Arms
 from histostory.checks.races.phases import harmless_in_ub
 from histostory.chips.architecture import Architecture
-from histostory.chips.legality import doubts, require_legal
+from histostory.chips.legality import legality_warnings, require_legal
 from histostory.errors import KernelWarning
 from histostory.ir import nodes
 from histostory.ir.clusters import uses_clusters
@@ -42,7 +42,7 @@ class Compiled:
         require_legal(self.graph, architecture)
         self.layout = SlotLayout(self.program.body, self.graph)
         self.code = CodeCosts(self.program.body, self.graph, architecture)
-        self.written = self.graph.reached(
+        self.written = self.graph.accessed_roots(
             i for i in self.graph.instructions if isinstance(i, nodes.Store | nodes.Atomic)
         )
         loops = (each for each in self.graph.instructions if isinstance(each, nodes.Loop))
@@ -56,7 +56,7 @@ class Compiled:
         self.uses_clusters = any(map(uses_clusters, self.graph.instructions))
         self.warnings = [
             *warnings,
-            *doubts(self.graph, architecture),
+            *legality_warnings(self.graph, architecture),
             *clock_warnings(self.graph.instructions),
         ]
         self.overflows = Overflows(self.graph if program.is_cpp else Dependence([]))

@@ -57,7 +57,7 @@ class CppSource:
         self._names = list(_python_names(lowered.parameters))
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
         self.signature = inspect.Signature([inspect.Parameter(name, kind) for name in self._names])
-        self.declared = dict(_number_types(lowered.parameters))
+        self.declared_number_types = dict(_number_types(lowered.parameters))
         self.reported: set[KernelWarning] = set()
         self._compiled: dict[Architecture, Compiled] = {}
         self._block_level: BlockCompiled | None = None
@@ -80,7 +80,7 @@ class CppSource:
             )
         return self._compiled[architecture]
 
-    def block_level(self, architecture: Architecture) -> BlockCompiled:
+    def compile_block_level(self, architecture: Architecture) -> BlockCompiled:
         if self._block_level is None:
             self._block_level = BlockCompiled(self.program, architecture, self.lowered.warnings)
         return self._block_level

@@ -10,7 +10,7 @@ from histostory.errors import InputError
 from histostory.runtime.hooks import supervisor
 
 
-def is_whole(value: object) -> bool:
+def is_whole_number(value: object) -> bool:
     return isinstance(value, int | np.integer) and not isinstance(value, bool)
 
 
@@ -38,7 +38,7 @@ class Device:
         limit = imposed.get("max_passes", max_passes)
         passes = DEFAULT_PASSES if limit is None else limit
         for name, value, least in ("seed", seed, 0), ("max_passes", passes, 1):
-            if not is_whole(value) or value < least:
+            if not is_whole_number(value) or value < least:
                 raise InputError(f"`{name}` must be a whole number from {least}, not {value!r}")
         self.chip = load_chip(imposed.get("chip", chip), imposed.get("cores", cores))
         self.checks = bool(imposed.get("checks", checks))

@@ -32,8 +32,8 @@ class Supervisor:
     # Callbacks, which get: the share of the running launch that is done; the profile of each launch
     # that succeeds; and, now and then, a long loop's line and its iterations so far.
     progress: Callable[[float], object] = _do_nothing
-    launched: Callable[[Profile], object] = _do_nothing
-    looping: Callable[[Position, int], object] = _do_nothing
+    on_launch: Callable[[Profile], object] = _do_nothing
+    on_long_loop: Callable[[Position, int], object] = _do_nothing
 
     device_options: Mapping[str, Any] = field(default_factory=dict)  # override a new Device's
     device: Any = None  # the Device for a launch that names none
@@ -47,7 +47,7 @@ class Supervisor:
 
     # This takes an argument's bytes, and whether the kernel may read them. It returns a "written"
     # flag for each byte, which the launch then updates, or None if all count as written.
-    written: Callable[[Array, bool], Array | None] = _do_nothing
+    written_flags_of: Callable[[Array, bool], Array | None] = _do_nothing
     # Each pair is an array and a copy of it, which saves a launch making its own copy for undo.
     originals: Sequence[tuple[Array, Array]] = ()
 
@@ -74,7 +74,7 @@ def supervised(**changes: Any) -> Iterator[None]:
 
 
 @contextmanager
-def unseen() -> Iterator[None]:
+def hidden_rerun() -> Iterator[None]:
     """Hides a second run of a launch: it prints nothing, and the watchers do not see it."""
     debugger = supervisor().debugger
     if debugger and not debugger.sees_second_runs:
@@ -100,11 +100,11 @@ def showing_loop_status() -> Iterator[None]:
             shown = loop_status(where, passes).ljust(len(shown))
             print(shown, end="\r", file=sys.stderr, flush=True)
 
-    if supervisor().looping is not _do_nothing or not (sys.stderr and sys.stderr.isatty()):
+    if supervisor().on_long_loop is not _do_nothing or not (sys.stderr and sys.stderr.isatty()):
         yield
         return
     try:
-        with supervised(looping=show):
+        with supervised(on_long_loop=show):
             yield
     finally:
         if shown:

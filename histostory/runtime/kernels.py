@@ -26,8 +26,8 @@ from histostory.ir.probes import Stops
 from histostory.runtime.arguments import bind_arguments, checked_dims, refuse
 from histostory.runtime.blocks import BlockCompiled, BlockLaunch, new_launch, run_cores
 from histostory.runtime.compiled import Compiled
-from histostory.runtime.device import Device, is_whole
-from histostory.runtime.hooks import showing_loop_status, supervised, supervisor, unseen
+from histostory.runtime.device import Device, is_whole_number
+from histostory.runtime.hooks import hidden_rerun, showing_loop_status, supervised, supervisor
 from histostory.runtime.overrides import Overrides
 from histostory.runtime.probing import ProbedPrograms, variables_at
 from histostory.runtime.threaded import ThreadedLaunch, dismantling
@@ -53,7 +53,9 @@ class Source(Protocol):
     doc: str | None
     wording: Wording  # puts a remedy into its language
     reported: set[KernelWarning]  # the warnings already printed, so that each is printed once
-    declared: dict[str, str]  # the types of its number parameters, if the source fixes them
+    declared_number_types: dict[
+        str, str
+    ]  # the types of its number parameters, if the source fixes them
 
     @property
     def where(self) -> Position: ...
@@ -78,7 +80,9 @@ class Origin(NamedTuple):
     reload: Callable[[Overrides], "Launchable"]
 
 
-def report(warnings: Iterable[KernelWarning], profile: Profile, seen: set[KernelWarning]) -> None:
+def report_warnings(
+    warnings: Iterable[KernelWarning], profile: Profile, seen: set[KernelWarning]
+) -> None:
     """Adds the warnings to the profile, and prints those that are not in `seen` yet."""
     for warning in dict.fromkeys(warnings):
         profile.warnings.append(warning)
@@ -112,7 +116,7 @@ class Launchable(ABC):
 
     def with_dynamic_ub(self: _K, nbytes: int) -> _K:
         """Returns the same kernel with that much dynamic UB, which is taken from the data cache."""
-        if not is_whole(nbytes) or nbytes < 0:
+        if not is_whole_number(nbytes) or nbytes < 0:
             refuse(self.source.where, f"dynamic UB must be a whole number of bytes, not {nbytes!r}")
         other = copy(self)
         other._dynamic_ub = int(nbytes)
@@ -188,8 +192,8 @@ class Launchable(ABC):
                 fault.summary = device.chip.architecture.wording(fault.summary)
             # The fault names the kernel's line, which the simulator's frames would only bury.
             raise fault.with_traceback(None) from fault.__cause__
-        report(warnings, profile, self.source.reported)
-        supervisor().launched(profile)
+        report_warnings(warnings, profile, self.source.reported)
+        supervisor().on_launch(profile)
         return profile
 
     def _inspect(
@@ -211,7 +215,7 @@ class Launchable(ABC):
             if self.source not in inspector.programs:
                 inspector.programs[self.source] = self.source.with_probes(inspector.stops)
             probed.source = inspector.programs[self.source]
-            with unseen(), supervised(debugger=inspector), self._memory(device) as memory:
+            with hidden_rerun(), supervised(debugger=inspector), self._memory(device) as memory:
                 inspector.begin(memory)
                 probed._run(geometry, device, arguments, memory, [])
                 memory.undo()
@@ -279,7 +283,7 @@ class Kernel(Launchable):
 
     def _checked_bound(self, bound: int) -> int:
         most = ASCEND_950.most_threads
-        if not is_whole(bound) or not 1 <= bound <= most:
+        if not is_whole_number(bound) or not 1 <= bound <= most:
             refuse(self.source.where, f"the launch bound must be from 1 to {most}, not {bound!r}")
         return int(bound)
 
@@ -300,7 +304,7 @@ class Kernel(Launchable):
         source = self.source
         launch = self._reserve(geometry, device, arguments, memory)
         cap = device.chip.architecture.hinted_cap(self._bound, geometry.threads, self._hints)
-        registers = launch.compiled.code.need.under(cap, launch.stack_bytes)
+        registers = launch.compiled.code.need.capped_at(cap, launch.stack_bytes)
         warnings += launch.compiled.warnings
         counts = launch.run(memory, warnings, registers)
         code = launch.compiled.code
@@ -311,8 +315,8 @@ class Kernel(Launchable):
             self._bound,
             registers,
             counts,
-            guesses=sorted(code.guesses),
-            swaps=sorted(code.swaps),
+            unmeasured_lines=sorted(code.unmeasured_lines),
+            swap_lines=sorted(code.swap_lines),
             waits=launch.has_waited,
             unrolled=launch.compiled.program.unrolled,
             read_bytes=counts.read_bytes,
@@ -341,7 +345,7 @@ class Kernel(Launchable):
 
     def with_cluster(self, blocks: int) -> "Kernel":
         """Returns the same kernel in clusters of so many blocks along x. Only the H100 has them."""
-        if not is_whole(blocks) or not 1 <= blocks <= H100.largest_cluster:
+        if not is_whole_number(blocks) or not 1 <= blocks <= H100.largest_cluster:
             summary = f"a cluster has from 1 to {H100.largest_cluster} blocks, not {blocks!r}"
             refuse(self.source.where, summary)
         other = copy(self)
@@ -378,7 +382,7 @@ class BlockKernel(Launchable):
         warnings: list[KernelWarning],
     ) -> Work:
         source = self.source
-        compiled = source.block_level(device.chip.architecture)
+        compiled = source.compile_block_level(device.chip.architecture)
         inputs = source.inputs(arguments, memory)
         warnings += compiled.warnings
         # A null argument would look like the address 0 of UB, so it rules out integer addresses.
@@ -394,8 +398,8 @@ class BlockKernel(Launchable):
 
         def rerun(variant: nodes.Variant, new_warnings: list[KernelWarning]) -> None:
             referee = Referee(new_warnings, True, variant)
-            with unseen():
-                run(compiled.variant(variant), memory.as_it_was(), referee)
+            with hidden_rerun():
+                run(compiled.variant(variant), memory.snapshot_at_launch(), referee)
 
         return run(compiled, memory, Referee(warnings, device.checks, None, rerun))
 
@@ -415,13 +419,13 @@ class SerialKernel(Launchable):
         warnings: list[KernelWarning],
     ) -> Work:
         source = self.source
-        iteration_limit = IterationLimit(device.pass_limit, supervisor().looping)
+        iteration_limit = IterationLimit(device.pass_limit, supervisor().on_long_loop)
         body = source.block_code(arguments, memory, iteration_limit)
         launch = new_launch(
             geometry, device, memory, warnings, automatic_flags=False, is_python=True
         )
         if device.checks:
-            memory.learn_what_is_written(supervisor().written, None)
+            memory.set_written_flags(supervisor().written_flags_of, None)
         record, _ = run_cores(
             launch, source.where, lambda core: PythonBlock(core).run(partial(body, core))
         )

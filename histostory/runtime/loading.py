@@ -63,15 +63,15 @@ def load(
         if not paths:
             raise InputError("there is no file to load")
         require_folders(folders)
-        recipe = _Recipe(paths, kernel, definitions(defines or {}), folders)
+        recipe = _Recipe(paths, kernel, macro_definitions(defines or {}), folders)
         return _build(recipe, supervisor().overrides)
     except (KernelError, InputError) as error:
         if not supervisor().defers_faults:
             raise error.with_traceback(None) from None
         if isinstance(error, KernelError):
-            return cast(Kernel, Unloaded(error.with_traceback(None)))
+            return cast(Kernel, UnloadedKernel(error.with_traceback(None)))
         where = Position.at(caller.f_code.co_filename, caller.f_lineno)
-        return cast(Kernel, Unloaded(InputError(f"{error}\n  {where}")))
+        return cast(Kernel, UnloadedKernel(InputError(f"{error}\n  {where}")))
 
 
 def _build(recipe: _Recipe, overrides: Overrides | None) -> Kernel | BlockKernel:
@@ -138,7 +138,7 @@ def _locate(given: PathLike | Iterable[PathLike], home: Path) -> list[Path]:
     return [home / each if not exists(each) and exists(home / each) else each for each in paths]
 
 
-def definitions(defines: Mapping[str, object]) -> dict[str, str]:
+def macro_definitions(defines: Mapping[str, object]) -> dict[str, str]:
     """Returns each macro's replacement text. As with a bare -D, None stands for 1."""
     if not isinstance(defines, Mapping):
         raise InputError(f"`defines` must be a dict such as {{'N': 2}}, not {defines!r}")
@@ -160,7 +160,7 @@ def _make_kernel(source: "CppSource") -> Kernel | BlockKernel:
     program = source.program
     symbol = source.lowered.symbol
     if source.lowered.is_block_level:
-        source.block_level(ASCEND_950)
+        source.compile_block_level(ASCEND_950)
         return BlockKernel(source)
     if not source.is_cuda and not any(map(uses_clusters, nodes.walk(program.body))):
         source.compiled(ASCEND_950)
@@ -169,7 +169,7 @@ def _make_kernel(source: "CppSource") -> Kernel | BlockKernel:
     return kernel if size is None else kernel.with_cluster(size)
 
 
-class Unloaded:
+class UnloadedKernel:
     """Stands for a kernel that did not load, so that the rest of its Python file can.
 
     Launching it raises the fault.
@@ -181,10 +181,10 @@ class Unloaded:
     def __call__(self, *args: Any, **named: Any) -> NoReturn:
         raise as_fault(self.error, "compile")
 
-    def __getitem__(self, launch: Any) -> "Unloaded":
+    def __getitem__(self, launch: Any) -> "UnloadedKernel":
         return self
 
-    def _unchanged(self, *args: Any, **named: Any) -> "Unloaded":
+    def _unchanged(self, *args: Any, **named: Any) -> "UnloadedKernel":
         return self
 
     with_dynamic_ub = with_launch_bounds = with_cluster = _unchanged

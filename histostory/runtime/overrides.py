@@ -31,7 +31,7 @@ _MOST_LISTED = 12
 
 
 @dataclass
-class Names:
+class SettableNames:
     """The names in the files that were loaded so far, against which a -D is checked for typos."""
 
     constants: set[str] = field(default_factory=set)  # Python's top-level constants
@@ -57,7 +57,7 @@ class Names:
 @dataclass(frozen=True, eq=False)
 class Overrides:
     values: Mapping[str, str]
-    seen: Names = field(default_factory=Names)
+    seen: SettableNames = field(default_factory=SettableNames)
 
     def after_assignment(self, name: str, names: dict[str, Any]) -> None:
         """This is the hook: a file has just assigned `name` in its globals, `names`."""

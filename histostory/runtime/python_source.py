@@ -46,7 +46,7 @@ class PythonSource:
         self.function = DeviceFunction(function)
         self.name = function.__name__
         self.doc = function.__doc__
-        self.declared: dict[str, str] = {}
+        self.declared_number_types: dict[str, str] = {}
         self.wording = AS_WRITTEN
         self.reported: set[KernelWarning] = set()
         self._versions: dict[Hashable, tuple[Compiled, Reads]] = {}
@@ -88,7 +88,7 @@ class PythonSource:
         inputs: dict[str, Any] = {}
         for name, value in self._place_arrays(arguments, memory).items():
             if isinstance(value, Argument):
-                if wanted := type_named(self.function.annotated(name)):
+                if wanted := type_named(self.function.annotation_of(name)):
                     refuse(self.where, f"`{name}` is annotated as {wanted} and is given an array")
                 types[name] = ArrayType(value.element, len(value.shape))
                 inputs[name] = np.int64(value.buffer.base)
@@ -152,7 +152,7 @@ class PythonSource:
             remedy = "pass np.uint64(...) for a value above int64" if isinstance(value, int) else ""
             refuse(self.where, f"`{name}` fits none of the device's types", remedy)
         kind, typed_value = number
-        annotation = self.function.annotated(name)
+        annotation = self.function.annotation_of(name)
         wanted = type_named(annotation)
         if not isinstance(wanted, Scalar) or not isinstance(kind, Scalar):
             return number
@@ -175,7 +175,7 @@ class PythonSource:
         key = architecture, *kinds
         if key in self._versions:
             compiled, reads = self._versions[key]
-            if reads.still_hold():
+            if reads.are_unchanged():
                 return compiled
         program, reads = lower_kernel(self.function, types, self._stops)
         if len(self._versions) >= _MOST_VERSIONS:

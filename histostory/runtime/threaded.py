@@ -19,14 +19,14 @@ from histostory.chips.chip import Chip
 from histostory.chips.occupancy import PORTABLE_CLUSTER
 from histostory.errors import CapacityError, KernelError, KernelWarning, plural
 from histostory.ir import nodes
-from histostory.ir.folding import evaluated
+from histostory.ir.folding import evaluate_constant
 from histostory.ir.nodes import Allocation, Const, Operand, Special, Variant
 from histostory.ir.opcodes import Space
 from histostory.ir.types import UINT8, ArrayOf, Type, array_of, round_up
 from histostory.runtime.arguments import refuse
 from histostory.runtime.compiled import Compiled
 from histostory.runtime.device import Device
-from histostory.runtime.hooks import supervisor, unseen
+from histostory.runtime.hooks import hidden_rerun, supervisor
 from histostory.simt.events import Observer
 from histostory.simt.executor import ExecutionOptions, Executor
 from histostory.simt.grid import Grid, dimension
@@ -34,7 +34,7 @@ from histostory.simt.lanes import Geometry, Residents
 from histostory.simt.memory import Buffer, Memory
 from histostory.simt.referee import Referee
 from histostory.simt.scheduler import WarpScheduler
-from histostory.simt.waiting import Waiting
+from histostory.simt.waiting import SpinDetector
 from histostory.timing.counts import Counts
 from histostory.timing.recorder import Recorder
 from histostory.timing.registers import Registers
@@ -115,22 +115,24 @@ class ThreadedLaunch:
             summary = "a UB array's shape may use only constants, scalar arguments and blockDim"
             raise KernelError("compile", summary, user.where)
         args = tuple(self._evaluate(arg, user) for arg in step.args)
-        return evaluated(step.op, args, operand.type, step.detail)
+        return evaluate_constant(step.op, args, operand.type, step.detail)
 
     def _allocate(self, memory: Memory, residents: Residents) -> None:
         graph = self.compiled.graph
-        accessed = graph.reached(i for i in graph.instructions if isinstance(i, nodes.Access))
+        accessed = graph.accessed_roots(
+            i for i in graph.instructions if isinstance(i, nodes.Access)
+        )
         for each in self._allocations:
             if each.data is not None:
-                buffer = memory.in_global(each, self.compiled.globals[each])
+                buffer = memory.allocate_global(each, self.compiled.globals[each])
             elif each.space is Space.UB:
-                buffer = memory.in_copies(
+                buffer = memory.allocate_copies(
                     each.name, Space.UB, self._ub_types[each], residents.slots
                 )
             else:
                 # An array that was promoted to registers keeps its name, but needs no memory.
                 copies = residents.slots * self._geometry.lanes if each in accessed else 0
-                buffer = memory.in_copies(each.name, Space.LOCAL, each.holds, copies)
+                buffer = memory.allocate_copies(each.name, Space.LOCAL, each.holds, copies)
             self._inputs[each] = np.int64(buffer.base)
 
     def _residents(self, registers: Registers, warnings: list[KernelWarning]) -> Residents:
@@ -163,8 +165,8 @@ class ThreadedLaunch:
         launch = ThreadedLaunch(
             compiled, self._given, self._geometry, self._device, self._dynamic_ub
         )
-        with unseen():
-            launch.run(memory.as_it_was(), warnings, registers, variant)
+        with hidden_rerun():
+            launch.run(memory.snapshot_at_launch(), warnings, registers, variant)
 
     def run(
         self,
@@ -195,20 +197,22 @@ class ThreadedLaunch:
         graph = compiled.graph
         layout = compiled.layout
         reads = (i for i in graph.instructions if isinstance(i, nodes.Load | nodes.Atomic))
-        read = buffers(graph.reached(reads))
+        read = buffers(graph.accessed_roots(reads))
         watchers = supervisor().all_watchers
         for watcher in watchers:
             watcher.launch(read, buffers(compiled.written))
         if device.checks:
-            memory.learn_what_is_written(supervisor().written, read)
+            memory.set_written_flags(supervisor().written_flags_of, read)
         checks = make_checks(compiled, device, memory, residents, buffers, warnings, referee)
         observers = [*checks, *watchers, recorder]
-        waiting = Waiting(
+        waiting = SpinDetector(
             compiled.endings, compiled.signals.waiting, lambda p: buffers(graph.targets(p))
         )
         grid = Grid(layout, memory, residents, self._inputs, observers, supervisor().progress)
         independent_lanes = chip.architecture.has_independent_lanes
-        rules = ExecutionOptions(device.seed, compiled.uses_clusters, are_free=independent_lanes)
+        rules = ExecutionOptions(
+            device.seed, compiled.uses_clusters, lanes_are_independent=independent_lanes
+        )
         executor = Executor(program.body, layout, memory, observers, waiting, rules)
         scheduler = WarpScheduler(residents, executor, layout, waiting, observers)
         with dismantling([executor, scheduler, grid, waiting, *checks, recorder]):
@@ -273,13 +277,15 @@ def make_checks(
     if residents.geometry.cluster > 1:
         checks.append(ClusterCheck(residents))
     checks.append(CounterCheck(compiled.counter_steps))
-    checks.append(HangCheck(compiled.endings, device.pass_limit, supervisor().looping))
-    if referee.minds_overflow:
+    checks.append(HangCheck(compiled.endings, device.pass_limit, supervisor().on_long_loop))
+    if referee.checks_overflow:
         checks.append(OverflowCheck(compiled.overflows, compiled.counter_steps, referee))
-    if device.checks and not referee.is_second:
+    if device.checks and not referee.is_rerun:
         analyses = graph, compiled.signals, compiled.arms, compiled.harmless
-        signals = compiled.signals.number
-        with_signals = {buffer for buffer in buffers(graph.reached(signals)) if buffer.may_change}
+        signals = compiled.signals.read_numbers
+        with_signals = {
+            buffer for buffer in buffers(graph.accessed_roots(signals)) if buffer.may_change
+        }
         checks.append(RaceCheck(residents, analyses, with_signals, architecture, warnings))
     if device.checks:
         checks.append(UndefinedCheck(residents.slots, referee))

@@ -34,10 +34,12 @@ def compile_file(path: Path, hooks_constants: bool = False) -> CodeType:
         tree = HookInserter().visit(ast.parse(text, name)) if hooks_constants else text
         return compile(tree, name, "exec", dont_inherit=True)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        raise failure(path, error) from None
+        raise user_code_error(path, error) from None
 
 
-def failure(path: Path, error: BaseException, subject: str = "", line: int = 1) -> InputError:
+def user_code_error(
+    path: Path, error: BaseException, subject: str = "", line: int = 1
+) -> InputError:
     """Turns an exception from the user's code into bad input, at the innermost line of theirs."""
     folder = str(path.absolute().parent)
     frames = traceback.walk_tb(error.__traceback__)
@@ -81,7 +83,7 @@ def importable(path: Path | None) -> Iterator[None]:
                 del sys.modules[name]
 
 
-def names_in(path: Path, overrides: Overrides | None = None) -> dict[str, Any]:
+def run_for_globals(path: Path, overrides: Overrides | None = None) -> dict[str, Any]:
     """Runs the file as if it were imported, and returns its globals."""
     code = compile_file(path, overrides is not None)
     try:
@@ -89,10 +91,10 @@ def names_in(path: Path, overrides: Overrides | None = None) -> dict[str, Any]:
     except (Exception, SystemExit) as error:
         if isinstance(error, KernelError) and error.kind == "compile":  # from C++ that it loads
             raise
-        raise failure(path, error) from None
+        raise user_code_error(path, error) from None
 
 
-def place_of(function: Callable[..., Any]) -> Position:
+def definition_line(function: Callable[..., Any]) -> Position:
     while isinstance(function, partial):
         function = function.func
     code = getattr(inspect.unwrap(function), "__code__", None)
@@ -106,9 +108,9 @@ def call(function: Callable[..., Any], /, *args: Any, **named: Any) -> Any:
     except (KernelError, BrokenPipeError, MemoryError):
         raise
     except (Exception, SystemExit) as error:
-        where = place_of(function)
+        where = definition_line(function)
         name = getattr(function, "__name__", "a function")
-        raise failure(Path(where.file), error, f"`{name}`", where.line) from error
+        raise user_code_error(Path(where.file), error, f"`{name}`", where.line) from error
 
 
 def execute(

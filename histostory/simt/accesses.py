@@ -8,11 +8,11 @@ import numpy as np
 
 from histostory.errors import KernelError
 from histostory.ir import nodes
-from histostory.ir.clusters import unmapped
+from histostory.ir.clusters import split_rank
 from histostory.ir.opcodes import Space
 from histostory.ir.types import INT64, POINTER, UINT8, Array
 from histostory.simt import atomics
-from histostory.simt.affine import Affine, Algebra, dense, exactly, to_affine
+from histostory.simt.affine import Affine, Algebra, dense, exact_affine, to_affine
 from histostory.simt.events import AccessEvent, Listener, Observer, Strand
 from histostory.simt.lanes import Group, Mask
 from histostory.simt.layout import SlotLayout
@@ -50,7 +50,7 @@ class Accesses:
         size = instr.type.size
         alignment = instr.type.alignment
         # An inline cache of the buffer that it accessed last, which is nearly always its only one.
-        buffer = self._memory.nowhere
+        buffer = self._memory.null_buffer
         listeners: list[Listener] = []
         all_listeners = [each.access for each in self._observers]
 
@@ -101,7 +101,9 @@ class Accesses:
             if self._maps and offsets.max() > buffer.size:
                 events.append(_cluster_event(instr, strand, part, buffer, offsets))
             else:
-                events.append(self._event(instr, strand, part, buffer, exactly(offsets, INT64)))
+                events.append(
+                    self._event(instr, strand, part, buffer, exact_affine(offsets, INT64))
+                )
             remaining &= ~chosen
         return events
 
@@ -134,7 +136,7 @@ class Accesses:
             listener(event)
         event.buffer.before_write(event.instr.where)
         event.old_values = event.read() if event.callback else None
-        window, index = event.within(event.memory)
+        window, index = event.window_into(event.memory)
         window[index] = event.value
         if event.callback:
             event.callback(event)
@@ -163,14 +165,14 @@ def _cluster_event(
     """Returns the event for pointers that may be mapped into other blocks of the cluster."""
     slots = mask.pick(mask.group.slot)
     size = mask.group.geometry.cluster
-    ranks, offsets = unmapped(offsets)
+    ranks, offsets = split_rank(offsets)
     wrong = ranks >= (size if buffer.space is Space.UB else 0)
     if wrong.any():
         summary = "only a pointer into the block's own UB can be mapped to another block"
         raise KernelError("bounds", summary, instr.where, [str(mask.subset(wrong))])
     owners = np.where(ranks < 0, slots, slots - slots % size + ranks)
-    place = exactly(offsets + owners * buffer.pitch, INT64)
-    event = AccessEvent(instr, strand, mask, buffer, exactly(offsets, INT64), place)
+    place = exact_affine(offsets + owners * buffer.pitch, INT64)
+    event = AccessEvent(instr, strand, mask, buffer, exact_affine(offsets, INT64), place)
     event.owners = owners
     return event
 

@@ -107,7 +107,7 @@ def to_affine(value: Any, kind: Type) -> Any:
     return Affine(Pattern(values, low, high), 1, 0, kind)
 
 
-def exactly(values: Array, kind: Scalar) -> Affine:
+def exact_affine(values: Array, kind: Scalar) -> Affine:
     """Returns an `Affine` with the exact range, and the largest possible power of two as scale."""
     low = int(values.min())
     distances = values - low
@@ -196,7 +196,7 @@ class Algebra:
             pattern = value.pattern if mask.full else self._pick_pattern(value.pattern, mask)
             return Affine(pattern, value.scale, value.shift - origin, kind)
         if type(value) is np.ndarray:
-            return exactly(mask.pick(value) - origin, kind)
+            return exact_affine(mask.pick(value) - origin, kind)
         return Affine(self._pick_pattern(None, mask), 0, int(value) - origin, kind)
 
 

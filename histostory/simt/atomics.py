@@ -35,7 +35,7 @@ def order_matters(instr: nodes.Atomic) -> bool:
 def apply(op: AtomicOp, event: AccessEvent, operands: Sequence[Any]) -> Array | None:
     """Returns the old value that each active lane has read, if the event has an order."""
     if event.order is None:
-        _UFUNCS[op].at(*event.within(event.memory), event.mask.pick(operands[0]))
+        _UFUNCS[op].at(*event.window_into(event.memory), event.mask.pick(operands[0]))
         return None
     kind = event.instr.type
     values = [event.mask.pick_array(value) for value in operands]

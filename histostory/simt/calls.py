@@ -15,7 +15,7 @@ from histostory.simt.grid import special_value
 from histostory.simt.lanes import Group, Mask, Residents
 from histostory.simt.layout import SlotLayout
 from histostory.simt.scheduler import WarpScheduler
-from histostory.simt.waiting import Waiting
+from histostory.simt.waiting import SpinDetector
 
 
 class ThreadCallRunner:
@@ -24,7 +24,7 @@ class ThreadCallRunner:
         residents: Residents,
         layout: SlotLayout,
         executor: Executor,
-        waiting: Waiting,
+        waiting: SpinDetector,
         observers: Sequence[Observer],
         allocations: Mapping[Operand, Any],
     ) -> None:
@@ -42,7 +42,7 @@ class ThreadCallRunner:
     def has_waited(self) -> bool:
         return self._scheduler.has_waited
 
-    def replace(self, ended: list[int], begun: list[int], blocks: list[int]) -> None:
+    def replace_blocks(self, ended: list[int], begun: list[int], blocks: list[int]) -> None:
         """The blocks in some slots have ended, and new ones are in others."""
         if ended:
             for observer in self._observers:

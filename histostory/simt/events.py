@@ -79,7 +79,7 @@ class AccessEvent:
     def memory(self) -> Array:
         return self.buffer.elements(self.instr.type.storage, self.step)
 
-    def within(self, elements: Array) -> tuple[Array, Array]:
+    def window_into(self, elements: Array) -> tuple[Array, Array]:
         """Returns a view of `elements`, and an index into it that reaches what `self.index` does.
 
         The shift goes into the view, so that the next iteration can reuse the index.
@@ -91,7 +91,7 @@ class AccessEvent:
         return elements, self.index
 
     def read(self) -> Array:
-        window, index = self.within(self.memory)
+        window, index = self.window_into(self.memory)
         values: Array = window[index]
         return values
 

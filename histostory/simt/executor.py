@@ -31,7 +31,7 @@ from histostory.simt.layout import SlotLayout
 from histostory.simt.memory import Memory
 from histostory.simt.narrowing import is_closed
 from histostory.simt.strands import Stop, still_waiting
-from histostory.simt.waiting import Waiting
+from histostory.simt.waiting import SpinDetector
 
 Step: TypeAlias = Callable[[Strand], int]
 _PAUSED = -2
@@ -45,9 +45,9 @@ _NARROWING_PERIOD = 8
 
 class ExecutionOptions(NamedTuple):
     seed: int  # for the order of atomics
-    maps: bool  # whether a pointer may be into another block's UB
+    maps_pointers: bool  # whether a pointer may be into another block's UB
     # Whether lanes are independent. A thread that has returned then counts as arrived.
-    are_free: bool
+    lanes_are_independent: bool
 
 
 class Executor:
@@ -59,14 +59,14 @@ class Executor:
         layout: SlotLayout,
         memory: Memory,
         observers: Sequence[Observer],
-        waiting: Waiting,
+        waiting: SpinDetector,
         options: ExecutionOptions,
     ) -> None:
-        self._returns = Returns(body if options.are_free else [])
+        self._returns = Returns(body if options.lanes_are_independent else [])
         code = list(nodes.walk(body))
         loops = [each for each in code if isinstance(each, nodes.Loop)]
         # Whether the lanes of one warp may end up in different strands.
-        self._may_diverge = options.are_free and any(map(waiting.may_wait, loops))
+        self._may_diverge = options.lanes_are_independent and any(map(waiting.may_wait, loops))
         # The record of fences knows lanes by their place in the whole group, and so does a pause.
         has_fence = any(isinstance(each, nodes.Fence) for each in code)
         has_warp_sync = any(isinstance(each, nodes.WarpSync) for each in code)
@@ -75,7 +75,9 @@ class Executor:
         self._waiting = waiting
         self._algebra = Algebra()
         observers = [*observers, waiting]
-        accesses = Accesses(memory, layout, self._algebra, observers, options.seed, options.maps)
+        accesses = Accesses(
+            memory, layout, self._algebra, observers, options.seed, options.maps_pointers
+        )
         self._instructions = Instructions(layout, memory, self._algebra, accesses, observers)
         self._listeners = self._instructions.listeners
         self._steps: list[Step] = []
@@ -90,7 +92,7 @@ class Executor:
         self._flatten(body, RegionFrame(None, 0, 0, 0, 0, 0), lambda: DONE)
 
         def end(strand: Strand) -> int:
-            if options.are_free and self.is_split:
+            if options.lanes_are_independent and self.is_split:
                 strand.group.residents.retire(strand.mask)
             return DONE
 

@@ -98,7 +98,7 @@ def _affine_values(graph: Dependence) -> set[Operand]:
                 pending += instr.args
     # An exit or a loop hands a value on as it is, so its receiver has the same form.
     receivers: dict[Operand, list[Operand]] = defaultdict(list)
-    for receiver, choices in graph.choices.items():
+    for receiver, choices in graph.phi_operands.items():
         for choice in choices:
             receivers[choice].append(receiver)
     values: set[Operand] = set()
@@ -110,7 +110,7 @@ def _affine_values(graph: Dependence) -> set[Operand]:
             if isinstance(source, nodes.Compute) and source.op in LINEAR:
                 pending += source.args
             else:
-                pending += graph.choices.get(value, ())
+                pending += graph.phi_operands.get(value, ())
             pending += receivers[value]
     return values
 
@@ -129,5 +129,5 @@ def _address_slice(graph: Dependence) -> set[Operand]:
             values.add(value)
             if isinstance(source, nodes.Compute):
                 pending += source.args
-            pending += graph.choices.get(value, ())
+            pending += graph.phi_operands.get(value, ())
     return values

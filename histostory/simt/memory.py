@@ -72,7 +72,7 @@ class Buffer:
             if self.written is not None:
                 self._originally_written = np.packbits(self.written)
 
-    def as_it_was(self) -> "Buffer":
+    def snapshot_at_launch(self) -> "Buffer":
         """Returns an independent copy with what this buffer held when the launch began."""
         twin = copy(self)
         twin._views = {}
@@ -137,8 +137,8 @@ class Memory:
     def __init__(self, where: Position, gm_alignment: int) -> None:
         self._where = where
         self._alignment = gm_alignment
-        self.nowhere = Buffer("", Space.GM, ArrayOf(UINT8, 0), np.zeros(0, np.uint8))
-        self.buffers = [self.nowhere]  # the null pointer's
+        self.null_buffer = Buffer("", Space.GM, ArrayOf(UINT8, 0), np.zeros(0, np.uint8))
+        self.buffers = [self.null_buffer]  # the null pointer's
         self._spans: dict[tuple[int, int], Buffer] = {}  # by the host's addresses
         self.indirect: set[Buffer] = set()  # the buffers that the arguments only point to
         self.other_names: dict[Buffer, list[str]] = {}  # the aliases of an array passed twice
@@ -146,26 +146,26 @@ class Memory:
         self.originals: Sequence[tuple[Array, Array]] = ()  # as in `Supervisor`
         self.globals: dict[object, Buffer] = {}  # the kernel's own variables in GM
 
-    def as_it_was(self) -> "Memory":
+    def snapshot_at_launch(self) -> "Memory":
         """Copies the arguments and the globals as the launch found them. Pointers stay valid."""
         twin = Memory(self._where, self._alignment)
         globals_ = set(self.globals.values())
         arguments = takewhile(lambda e: e.space is Space.GM and e not in globals_, self.buffers[1:])
-        twins = {each: each.as_it_was() for each in arguments}
+        twins = {each: each.snapshot_at_launch() for each in arguments}
         twin.buffers += twins.values()
         twin.indirect = {twins[each] for each in self.indirect}
         twin.gm_bytes = self.gm_bytes
         for variable, buffer in self.globals.items():
-            twin.globals[variable] = twin._add(buffer.as_it_was(), buffer.size)
+            twin.globals[variable] = twin._add(buffer.snapshot_at_launch(), buffer.size)
         return twin
 
-    def in_global(self, variable: Allocation, data: Array) -> Buffer:
+    def allocate_global(self, variable: Allocation, data: Array) -> Buffer:
         if variable not in self.globals:
-            self.globals[variable] = self.in_gm(variable.name, variable.holds, data)
+            self.globals[variable] = self.allocate_in_gm(variable.name, variable.holds, data)
             self.globals[variable].is_constant = variable.is_constant
         return self.globals[variable]
 
-    def learn_what_is_written(
+    def set_written_flags(
         self, flags_of: Callable[[Array, bool], Array | None], read: Container[Buffer] | None
     ) -> None:
         """Sets the arguments' `written` flags. `read` has what the kernel may read, if known."""
@@ -174,7 +174,7 @@ class Memory:
 
     def find(self, pointer: int) -> Buffer:
         number = (pointer + SPACING // 2) // SPACING
-        return self.buffers[number] if 0 <= number < len(self.buffers) else self.nowhere
+        return self.buffers[number] if 0 <= number < len(self.buffers) else self.null_buffer
 
     def spaces(self, pointers: Any) -> Array:
         """Returns the number of each pointer's `Space`, or 0 for a pointer to nothing."""
@@ -198,10 +198,10 @@ class Memory:
         self.gm_bytes += round_up(gm_bytes, self._alignment)
         return buffer
 
-    def in_gm(self, name: str, holds: Type, data: Array) -> Buffer:
+    def allocate_in_gm(self, name: str, holds: Type, data: Array) -> Buffer:
         return self._add(Buffer(name, Space.GM, holds, data), len(data))
 
-    def in_copies(self, name: str, space: Space, holds: Type, copies: int) -> Buffer:
+    def allocate_copies(self, name: str, space: Space, holds: Type, copies: int) -> Buffer:
         """Allocates in UB or on the stack. It holds garbage, since the chip does not zero it."""
         alignment = _BLOCK_BYTES if space is Space.UB else max(_WORD_BYTES, holds.alignment)
         pitch = round_up(holds.size, alignment)
@@ -222,7 +222,7 @@ class Memory:
                 raise KernelError("launch", summary, self._where, remedy=remedy)
         data = np.asarray(array).reshape(-1).view(np.uint8)
         data = getattr(array, "room", data)
-        self._spans[span] = self.in_gm(name, array_of(element, shape), data)
+        self._spans[span] = self.allocate_in_gm(name, array_of(element, shape), data)
         for given, original in self.originals:
             if given is array and original.flags.c_contiguous:
                 self._spans[span].backup = np.asarray(original).reshape(-1).view(np.uint8)

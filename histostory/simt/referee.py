@@ -27,30 +27,30 @@ class Referee:
         """A first run's referee is given `rerun`, and a second run's is given its `variant`."""
         self.warnings = warnings
         self._rerun = rerun
-        self.is_second = variant is not None
-        self.minds_undefined = checks and variant is not Variant.IN_ORDER
-        self.minds_overflow = checks and variant is not Variant.TRACKING
+        self.is_rerun = variant is not None
+        self.checks_undefined = checks and variant is not Variant.IN_ORDER
+        self.checks_overflow = checks and variant is not Variant.TRACKING
         self._overflowed: set[Position] = set()
         # A cause tags an undefined value with the read that it came from. Its upper 32 bits are a
         # place in this list, counted from 1, and its lower 32 bits are a byte of a buffer.
         self._origins: list[Callable[[int], KernelError]] = []
         self._numbers: dict[object, int] = {}
 
-    def undefined(self, fault: KernelError) -> None:
+    def on_undefined_read(self, fault: KernelError) -> None:
         """Handles a read of something undefined. A first run raises only if the value is used."""
         if not self._rerun:
             raise fault
-        self.minds_undefined = False
+        self.checks_undefined = False
         try:
             self._rerun(Variant.TRACKING, [])
         except KernelError as verdict:
             # If that form cannot run at all, the read itself is the best that we can say.
             raise (fault if verdict.kind in ("compile", "launch") else verdict) from None
 
-    def overflow(self, warning: KernelWarning) -> None:
+    def on_overflow(self, warning: KernelWarning) -> None:
         """Handles an overflow. A first run takes its warnings from a run in the source's order."""
         if self._rerun:
-            self.minds_overflow = False
+            self.checks_overflow = False
             confirmed: list[KernelWarning] = []
             try:
                 self._rerun(Variant.IN_ORDER, confirmed)
@@ -68,7 +68,7 @@ class Referee:
             self._numbers[key] = len(self._origins)
         return (self._numbers[key] << 32) + byte
 
-    def used(self, cause: int, use: str, where: Position, notes: list[str]) -> KernelError:
+    def fault_of_use(self, cause: int, use: str, where: Position, notes: list[str]) -> KernelError:
         """Returns the fault for a use of an undefined value. It points at the read."""
         number, byte = divmod(cause, 1 << 32)
         fault = self._origins[number - 1](byte)
@@ -79,7 +79,7 @@ class Referee:
         return fault
 
 
-def unassigned(summary: str, where: Position) -> Callable[[int], KernelError]:
+def unassigned_origin(summary: str, where: Position) -> Callable[[int], KernelError]:
     """Returns the origin of a variable's or a shuffle's undefined value."""
     remedy = "assign it on every path"
     if "shuffle" in summary.partition("`")[0]:

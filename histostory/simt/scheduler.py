@@ -28,7 +28,7 @@ from histostory.simt.grid import Grid
 from histostory.simt.lanes import Residents
 from histostory.simt.layout import SlotLayout
 from histostory.simt.strands import Stop, lanes_of, merge, split, still_waiting
-from histostory.simt.waiting import Waiting
+from histostory.simt.waiting import SpinDetector
 
 
 @dataclass
@@ -43,7 +43,7 @@ class WarpScheduler:
         residents: Residents,
         executor: Executor,
         layout: SlotLayout,
-        waiting: Waiting,
+        waiting: SpinDetector,
         observers: Sequence[Observer],
     ) -> None:
         self._residents = residents

@@ -55,7 +55,7 @@ class _IterationSnapshot:
         return is_same
 
 
-class Waiting(Observer):
+class SpinDetector(Observer):
     """Decides when a loop must pause: because it spins, or because its time slice is over."""
 
     def __init__(

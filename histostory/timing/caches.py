@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from histostory.ir.types import Array, firsts
+from histostory.ir.types import Array, group_starts
 
 _NEVER = -(1 << 60)
 
@@ -67,7 +67,7 @@ class _Caches(ABC):
         cache = cache[order]
         event = event[order]
         keys = sector[order] * self._caches + cache
-        starts = firsts(keys)
+        starts = group_starts(keys)
         ends = np.append(starts[1:], count) - 1
         may_miss = np.ones(count, bool)
         ticks = np.ones(count, np.int64)
@@ -85,7 +85,7 @@ class _Caches(ABC):
         outcome = CacheResult(np.empty(count, bool), np.empty(count, bool))
         outcome.fetches[order] = may_miss
         if len(starts) < count:  # one instruction's requests for a sector all wait for its fetch
-            leaders = firsts(keys * (int(event.max()) + 1) + event)
+            leaders = group_starts(keys * (int(event.max()) + 1) + event)
             may_miss |= may_miss[leaders].repeat(np.diff(leaders, append=count))
         outcome.misses[order] = may_miss
         return outcome
@@ -145,7 +145,7 @@ class L2(_Caches):
         clean = np.flatnonzero(~self._is_dirty[sector])
         if len(clean):
             order = clean[_stable_order(sector[clean])]
-            is_first[order[firsts(sector[order])]] = True
+            is_first[order[group_starts(sector[order])]] = True
             self._is_dirty[sector[clean]] = True
         return is_first
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from histostory.ir.types import WARP, Array, firsts
+from histostory.ir.types import WARP, Array, group_starts
 from histostory.simt.affine import Affine
 from histostory.simt.lanes import Mask
 
@@ -83,7 +83,7 @@ class Addresses:
         """Returns the row, number and first lane of each distinct `size`-byte piece of a row."""
         shift = size.bit_length() - 1
         pieces = self._keys >> shift
-        starts = firsts(pieces)
+        starts = group_starts(pieces)
         pieces = pieces[starts]
         return pieces >> (_ROW_SHIFT - shift), pieces & ((1 << (_ROW_SHIFT - shift)) - 1), starts
 
@@ -103,7 +103,7 @@ class Addresses:
 
     @cached_property
     def _address_starts(self) -> Array:
-        return firsts(self._keys)
+        return group_starts(self._keys)
 
     def atomic_queues(self, sector_starts: Array) -> tuple[Array, Array]:
         """Returns, for each sector of each row, its lanes and the most lanes on one address."""

@@ -40,9 +40,9 @@ class CodeCosts:
         self.need = registers_needed(body, graph, architecture)
         # Each call of threads is compiled by itself, under its own bound.
         calls = [each for each in body if isinstance(each, nodes.Threads)]
-        self.need_of = {call: registers_needed([call], graph, architecture) for call in calls}
+        self.need_by_call = {call: registers_needed([call], graph, architecture) for call in calls}
         self._loop_registers = dict(self.need.in_loops)
-        for need in self.need_of.values():
+        for need in self.need_by_call.values():
             self._loop_registers |= need.in_loops
         self._loop_caps = {
             instr: architecture.register_cap(call.bound)
@@ -53,14 +53,18 @@ class CodeCosts:
         # The stack is in GM, so its loads go the same way.
         self.gm_groups = LoadGroups(body, graph, {Space.GM, Space.LOCAL}, architecture).group_of
         self.stack_arrays = _stack_arrays(body, graph)
-        self.stack_arrays_of = {each: _stack_arrays(each.body, graph) for each in calls}
+        self.stack_arrays_by_call = {each: _stack_arrays(each.body, graph) for each in calls}
         first_loads: dict[int, Instr] = {}
         for load, group in LoadGroups(body, graph, {Space.UB}, architecture).group_of.items():
             first_loads.setdefault(group, load)
         self.ub_waits = set(first_loads.values())  # a group's first load waits for all of it
-        self.guesses = {i.where for i, effort in self._efforts.items() if effort.cost.is_guess}
+        self.unmeasured_lines = {
+            i.where for i, effort in self._efforts.items() if effort.cost.is_guess
+        }
         atomics = (each for each in graph.instructions if isinstance(each, nodes.Atomic))
-        self.swaps = {each.where for each in atomics if each.op in (AtomicOp.CAS, AtomicOp.EXCH)}
+        self.swap_lines = {
+            each.where for each in atomics if each.op in (AtomicOp.CAS, AtomicOp.EXCH)
+        }
         # The sine and the cosine of one angle share their slow path.
         angles: dict[Operand, tuple[Instr, float]] = {}
         for instr, (cost, _) in self._efforts.items():
@@ -105,7 +109,9 @@ class CodeCosts:
 
 
 def _stack_arrays(body: Body, graph: Dependence) -> list[nodes.Allocation]:
-    reached = graph.reached(i for i in nodes.walk(body) if isinstance(i, Access) and not i.ghost)
+    reached = graph.accessed_roots(
+        i for i in nodes.walk(body) if isinstance(i, Access) and not i.ghost
+    )
     return [each for each in allocations(body) if each in reached and each.space is Space.LOCAL]
 
 

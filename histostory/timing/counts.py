@@ -131,7 +131,7 @@ class Counts:
     def written_bytes(self) -> int:
         return round(float(self.total[Metric.GM_WRITE_BYTES]))
 
-    def toward(self, other: "Counts", steps: float) -> "Counts":
+    def extrapolate(self, other: "Counts", steps: float) -> "Counts":
         """Extrapolates: adds `steps` times the difference to the same launch with longer loops."""
 
         def extend(short: Any, long: Any) -> Any:

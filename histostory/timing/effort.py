@@ -170,7 +170,9 @@ class LoadGroups:
             if not self._open:
                 continue
             for result in instr.results:
-                depths = [self._depth.get(each, 0) for each in self._graph.choices.get(result, ())]
+                depths = [
+                    self._depth.get(each, 0) for each in self._graph.phi_operands.get(result, ())
+                ]
                 self._depth[result] = max(depths, default=depth)
 
     def _add_load(self, load: Instr, depth: int) -> None:

@@ -19,7 +19,7 @@ import numpy as np
 
 from histostory.errors import Position
 from histostory.ir import nodes
-from histostory.ir.types import Array, firsts
+from histostory.ir.types import Array, group_starts
 from histostory.simt.lanes import Residents
 from histostory.timing.counts import PER_WARP, Metric, Site, Stretch, rough_cycles
 
@@ -105,7 +105,7 @@ class Ledger:
     def add_to_sites(self, metric: Metric, sites: Array, amounts: Array | None) -> None:
         self._grow_sites()
         if amounts is not None and len(sites) > 1000:  # sites come in long runs, which sum faster
-            starts = firsts(sites)
+            starts = group_starts(sites)
             sites = sites[starts]
             amounts = np.add.reduceat(amounts, starts, dtype=float)
         self._by_site[metric] += np.bincount(sites, amounts, len(self._sites))

@@ -65,7 +65,7 @@ class Replay(NamedTuple):
     first_block: list[Busy]
 
 
-def alike(traces: Sequence[Trace]) -> list[list[int]]:
+def group_by_steps(traces: Sequence[Trace]) -> list[list[int]]:
     """Groups the blocks whose traces have equal steps."""
     groups: dict[tuple[Step, ...], list[int]] = defaultdict(list)
     for block, trace in enumerate(traces):

@@ -274,7 +274,7 @@ def _shares(amounts: Mapping[str, float]) -> dict[str, float]:
 PROFILE_KEYS = tuple(key.name for key in fields(Profile) if key.repr)
 
 
-def in_sequence(launches: Sequence[Profile]) -> Profile:
+def sum_launches(launches: Sequence[Profile]) -> Profile:
     """Sums up consecutive launches. Times add, and the registers and the stack are the largest."""
     if len(launches) == 1:
         return launches[0]
@@ -331,7 +331,7 @@ def summarize(
     # Every core reads the code and the arguments, and all but the first find them in L2.
     reads += chip.startup_sectors * min(len(blocks), chip.cores)
     time = float(end) / chip.clock_mhz + chip.launch_ns / 1000
-    factor = _range_factor(shares_of(analysis.causes, time, chip), len(analysis.caveats), chip)
+    factor = _range_factor(cause_shares(analysis.causes, time, chip), len(analysis.caveats), chip)
     resident_warps = analysis.per_core * analysis.work.geometry.warps
     return Profile(
         task_duration_us=time,
@@ -358,7 +358,7 @@ _WIDENING = 1.4  # each caveat makes the range this much wider
 _MOST_CAVEATS = 3  # further ones do not widen it
 
 
-def shares_of(cycles: Mapping[str, float], time_us: float, chip: Chip) -> dict[str, float]:
+def cause_shares(cycles: Mapping[str, float], time_us: float, chip: Chip) -> dict[str, float]:
     """Returns each cause's share of the Task Duration. The rest goes to the launch itself."""
     whole = max(time_us * chip.clock_mhz, sum(cycles.values()))
     shares = {cause: max(0.0, cycles.get(cause, 0)) / whole for cause in CAUSES}

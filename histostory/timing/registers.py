@@ -45,22 +45,22 @@ class Registers(NamedTuple):
         return self.spill_bytes + round_up(self.array_bytes, 8)
 
 
-class Need(NamedTuple):
+class RegisterNeed(NamedTuple):
     """The registers that some code would take if it had no cap."""
 
     most: int
     scratch: int  # as in `Registers`
     in_loops: dict[Instr, int]  # the most in each loop, keyed by the loop's last instruction
 
-    def under(self, cap: int, array_bytes: int) -> Registers:
+    def capped_at(self, cap: int, array_bytes: int) -> Registers:
         return Registers(self.most, cap, array_bytes, self.scratch)
 
 
-def registers_needed(body: Body, graph: Dependence, architecture: Architecture) -> Need:
+def registers_needed(body: Body, graph: Dependence, architecture: Architecture) -> RegisterNeed:
     liveness = _Liveness(graph, architecture)
     liveness.body(body, 0)
     in_loops = {end: OVERHEAD + most for end, most in liveness.in_loops.items()}
-    return Need(OVERHEAD + liveness.most, liveness.most - liveness.most_values, in_loops)
+    return RegisterNeed(OVERHEAD + liveness.most, liveness.most - liveness.most_values, in_loops)
 
 
 class _Liveness:

@@ -18,7 +18,7 @@ from histostory.chips.chip import Chip
 from histostory.ir import nodes
 from histostory.ir.opcodes import Hint, Space
 from histostory.ir.types import INT64, WARP, Array, ceil_div
-from histostory.simt.affine import Affine, Pattern, exactly
+from histostory.simt.affine import Affine, Pattern, exact_affine
 from histostory.simt.events import AccessEvent, Listener
 from histostory.simt.lanes import Group, Mask
 from histostory.simt.memory import Buffer
@@ -171,14 +171,14 @@ class Traffic:
         offset = event.offset
         word, byte = divmod((offset.array if offset.scale else offset.shift) + start, _WORD)
         if offset.scale:
-            return exactly(first.array + word * (WARP * _WORD) + byte, INT64)
+            return exact_affine(first.array + word * (WARP * _WORD) + byte, INT64)
         return Affine(first.pattern, first.scale, first.shift + word * WARP * _WORD + byte, INT64)
 
     def _kind(self, instr: nodes.Access) -> _RequestKind:
         if isinstance(instr, nodes.Load):
             return _RequestKind.UNCACHED_LOAD if instr.hint is Hint.BYPASS else _RequestKind.LOAD
         if isinstance(instr, nodes.Atomic):
-            if self._architecture.merges(instr):
+            if self._architecture.merges_atomic_lanes(instr):
                 return _RequestKind.MERGED_ATOMIC
             return _RequestKind.USED_ATOMIC if instr.results else _RequestKind.ATOMIC
         return _RequestKind.UNCACHED_STORE if instr.hint is Hint.BYPASS else _RequestKind.STORE
@@ -246,7 +246,7 @@ class Traffic:
 def _stack_bases(mask: Mask, pitch: int) -> Affine:
     """Returns the address of each active lane's first stack word."""
     warp, lane = np.divmod(mask.pick(mask.group.lane), WARP)
-    return exactly(warp * (WARP * pitch) + lane * _WORD, INT64)
+    return exact_affine(warp * (WARP * pitch) + lane * _WORD, INT64)
 
 
 class _RequestBatch:

@@ -35,15 +35,17 @@ class SimtWork(Work):
     launch_bounds: int
     registers: Registers
     counts: Counts
-    guesses: Sequence[Position]  # the lines with instructions whose cost was never measured
-    swaps: Sequence[Position]  # the lines with a CAS or an exchange
+    unmeasured_lines: Sequence[
+        Position
+    ]  # the lines with instructions whose cost was never measured
+    swap_lines: Sequence[Position]  # the lines with a CAS or an exchange
     waits: bool  # whether some warps waited for others in a loop
 
     def predict(self, chip: Chip) -> Profile:
         return predict_simt(self, self.counts, self.registers, chip)
 
     def caveats(self) -> list[str]:
-        texts = caveats.thread_caveats(self.counts, self.registers, self.guesses)
+        texts = caveats.thread_caveats(self.counts, self.registers, self.unmeasured_lines)
         return [*texts, caveats.WAITING] if self.waits else texts
 
     def advise(self, profile: Profile) -> Iterator[Advice]:
@@ -60,7 +62,7 @@ class SimtWork(Work):
             yield from warps.advise_on_idle_threads(profile, code)
         yield from warps.advise_on_latency(profile, code)
         yield from threads.advise_on_stack(self, self.registers, without_spills)
-        yield from threads.advise_on_lines(profile.analysis, self.counts, self.swaps)
+        yield from threads.advise_on_lines(profile.analysis, self.counts, self.swap_lines)
 
 
 @dataclass(frozen=True)
@@ -68,8 +70,8 @@ class BlockWork(Work):
     """The work of a block-level kernel, with any threads that it calls."""
 
     record: BlockRecord
-    guesses: Sequence[Position] = ()  # these three as in `SimtWork`
-    swaps: Sequence[Position] = ()
+    unmeasured_lines: Sequence[Position] = ()  # these three as in `SimtWork`
+    swap_lines: Sequence[Position] = ()
     waits: bool = False
 
     def predict(self, chip: Chip) -> Profile:
@@ -78,7 +80,7 @@ class BlockWork(Work):
     def caveats(self) -> list[str]:
         texts = caveats.pipe_caveats(self.record)
         for _, counts, registers in self.record.threads:
-            texts += caveats.thread_caveats(counts, registers, self.guesses)
+            texts += caveats.thread_caveats(counts, registers, self.unmeasured_lines)
         if self.waits:
             texts.append(caveats.WAITING)
         return list(dict.fromkeys(texts))
@@ -120,7 +122,7 @@ class BlockWork(Work):
         yield from threads.advise_on_stack(
             self, registers, lambda: saving_with(*_remove_spills(counts, registers))
         )
-        yield from threads.advise_on_lines(profile.analysis, counts, self.swaps)
+        yield from threads.advise_on_lines(profile.analysis, counts, self.swap_lines)
 
 
 def _remove_spills(counts: Counts, registers: Registers) -> tuple[Counts, Registers]:

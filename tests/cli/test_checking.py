@@ -28,7 +28,7 @@ def test_compare_reproduces_the_tutorial_and_the_example_beats_it(cli, tmp_path)
         assert set(row) == {*KEYS, "speedup", "breakdown"}
         assert row["measured_us"] == published.time_us
         assert row["task_duration_us"] == pytest.approx(published.time_us, rel=0.05)
-        assert 1 / 1.5 < row["l2_hit_rate"] / published.also["l2_hit_rate"] < 1.5
+        assert 1 / 1.5 < row["l2_hit_rate"] / published.other_figures["l2_hit_rate"] < 1.5
     assert [row["bound"] for row in cases] == ["scalar", "vector", "vector", "vector"]
     assert cases[2]["speedup"] == pytest.approx(cases[1]["speedup"], rel=0.03)
     assert example["speedup"] > 3 * cases[3]["speedup"]

@@ -12,7 +12,7 @@ from support import ints, serial, simt
 
 from histostory import Device, explain
 from histostory.timing.copy_lines import copy_lines
-from histostory.timing.profile import in_sequence
+from histostory.timing.profile import sum_launches
 
 PIPES = ["scalar", "vector", "mte2", "mte3"]  # by their `tid` in a trace
 COPIES = """
@@ -125,14 +125,14 @@ def test_the_bytes_of_python_kernels_and_of_several_launches(chip):
     first = threads(ints(64), ints(64))
     second = serial("aicore.data_copy_pad(aicore.Queue(np.int32, 8).alloc(), a, 5)")[3](ints(8))
     figures = [
-        (p.gm_read_bytes, p.gm_write_bytes) for p in (first, second, in_sequence([first, second]))
+        (p.gm_read_bytes, p.gm_write_bytes) for p in (first, second, sum_launches([first, second]))
     ]
     assert figures == [(160, 80), (60, 0), (220, 80)]
 
 
 def test_the_timeline_of_several_launches_has_one_after_another():
     first, second = simt("a[t] = 1")[1, 32](np.zeros(32, np.int32)), copying()
-    spans, count = in_sequence([first, second]).timeline, len(first.timeline)
+    spans, count = sum_launches([first, second]).timeline, len(first.timeline)
     assert spans[0]._fields == ("pipe", "name", "file", "line", "start_us", "end_us")
     assert spans[:count] == first.timeline
     later = [each.start_us - first.task_duration_us for each in spans[count:]]

@@ -7,7 +7,7 @@ from support import cpp, fault, serial, simt
 
 from histostory import Device, Operator, asc
 from histostory.errors import InputError
-from histostory.harness.difference import Tolerance, pattern
+from histostory.harness.difference import Tolerance, describe_mask_pattern
 
 DOUBLE = "if g < len(x): y[g] = 2 * x[g]"
 
@@ -84,7 +84,7 @@ def test_a_kernels_own_fault_keeps_its_kind():
 )
 def test_a_pattern_is_named_where_there_is_one(wrong, words):
     (mask := np.zeros((4, 8), bool))[wrong] = True
-    assert pattern(mask) == words
+    assert describe_mask_pattern(mask) == words
 
 
 @pytest.mark.parametrize(

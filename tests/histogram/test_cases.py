@@ -81,7 +81,7 @@ def test_any_size_range_bins_and_launch_follows_the_rule(case, seed):
     size, bins, grid, block = (int(most ** random.random()) for most in (5000, 500, 70, 1024))
     kind = ("uniform", "normal", "skewed", "constant", "edges")[seed % 5]
     data = generate(kind, seed, size, bins, low, high)
-    row, counts = check(case.tuned(grid, block, None), data, Device())
+    row, counts = check(case.with_launch_shape(grid, block, None), data, Device())
     assert row.passed, str(row.error)
     assert counts.tolist() == one_by_one(data.x, low, high, bins)
 
@@ -89,7 +89,9 @@ def test_any_size_range_bins_and_launch_follows_the_rule(case, seed):
 @pytest.mark.parametrize(("case", "most"), [*zip(CASES, [30704, 1720, 1720, 3448])])
 def test_too_many_bins_says_how_many_fit(case, most):
     def error(bins):
-        return check(case.tuned(1, None, None), generate(size=9, bins=bins), Device())[0].error
+        return check(case.with_launch_shape(1, None, None), generate(size=9, bins=bins), Device())[
+            0
+        ].error
 
     assert f"at most {most} fit" in str(error(100_000))
     assert f"at most {most} fit" in str(error(most + 1))

@@ -238,7 +238,7 @@ def test_a_compiler_that_does_not_run_is_named(cli, monkeypatch, compiler):
 def test_a_build_is_used_again_until_its_text_changes():
     builds = []
     for text in b"int main() {}", b"int main() {}", b"int main() { return 1; }":
-        with building.built([text], meanwhile=lambda: builds.append(1)) as executable:
+        with building.built_executable([text], meanwhile=lambda: builds.append(1)) as executable:
             assert subprocess.call([executable]) == (b"1" in text)
     assert len(builds) == 2
 

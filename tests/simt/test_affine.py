@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from histostory.ir.types import INT8, INT32, INT64, UINT32, UINT64
-from histostory.simt.affine import Affine, Algebra, dense, exactly, to_affine
+from histostory.simt.affine import Affine, Algebra, dense, exact_affine, to_affine
 
 
 @pytest.mark.parametrize("kind", [INT8, INT32, UINT32, INT64, UINT64])
@@ -34,7 +34,7 @@ def test_a_step_of_a_loop_keeps_the_pattern():
 
 
 def test_pointers_that_were_merged_get_their_scale_back():
-    found = exactly(np.array([1036, 1004, 1020]), INT64)
+    found = exact_affine(np.array([1036, 1004, 1020]), INT64)
     assert (found.scale, found.low, found.high, found.array.tolist()) == (
         16,
         1004,

@@ -24,7 +24,9 @@ def time(kernel, grid, block, *args, **device):
 
 
 def histogram_time(case, data, grid=None, **device):
-    return check(load_case(case).tuned(grid, None, None), data, Device(**device))[0].time_us
+    return check(load_case(case).with_launch_shape(grid, None, None), data, Device(**device))[
+        0
+    ].time_us
 
 
 @pytest.mark.parametrize("launch", [(1, 256), (7, 1024), (56, 512), (300, 64)])

@@ -116,7 +116,7 @@ class RaceCheck(Observer):
         if self._order:
             self._order.relay(slot, buffer, place, is_write)
 
-    def listen_to(self, buffers: set[Buffer]) -> None:
+    def add_signal_buffers(self, buffers: set[Buffer]) -> None:
         """Adds buffers that hold signals, though perhaps only Scalar reads them."""
         if self._order:
             self._order.signal_buffers |= buffers
@@ -226,7 +226,9 @@ class RaceCheck(Observer):
                 access.cached = self._cache.load(event, time, acquired)
         is_update = role is Role.WRITE and not in_ub and self._absorb_read(access)
         for kind in _CONFLICTS[role]:
-            if kind not in live or (kind in _SIGNAL_READS and instr in self._signals.flags_for_all):
+            if kind not in live or (
+                kind in _SIGNAL_READS and instr in self._signals.partners_of_every_signal
+            ):
                 continue
             # Two writes of one value are harmless, so only the cells that change are compared.
             chosen = access.changes.nonzero()[0] if kind is role else slice(None)

@@ -12,7 +12,7 @@ signal. In place of a vector clock, each warp and each signal holds a node of th
 An acquire is weaker here than in a textbook detector, so that no verdict rests on our schedule:
 
 - It counts only for the accesses that depend on the read. So `y = data` is a race even if block 0
-  ran first, and a warp holds a separate node for each read of a signal (`Signals.number`).
+  ran first, and a warp holds a separate node for each read of a signal (`Signals.read_numbers`).
 - It gives only what the test of the value proves: see `after_comparison`, and flags.py.
 """
 
@@ -32,7 +32,7 @@ from histostory.ir import nodes
 from histostory.ir.evaluate import function_of
 from histostory.ir.opcodes import AtomicOp, Space
 from histostory.ir.signals import Signals
-from histostory.ir.types import BOOL, WARP, Array, firsts
+from histostory.ir.types import BOOL, WARP, Array, group_starts
 from histostory.simt.affine import dense
 from histostory.simt.events import AccessEvent, Strand
 from histostory.simt.lanes import Mask, Residents
@@ -113,7 +113,7 @@ class HappensBefore:
 
     def acquired(self, instr: nodes.Instr | None, warps: Array, scope: int = BLOCK) -> Array:
         """Returns each warp's join over the reads that `instr` depends on, or for None over all."""
-        numbers = self._signals.usable[instr] if instr else range(self._signals.count)
+        numbers = self._signals.deciding_reads[instr] if instr else range(self._signals.count)
         rows = (self._acquired[scope, number, warps] for number in numbers)
         return reduce(self._graph.join_each, rows, np.zeros(len(warps), np.int64))
 
@@ -124,7 +124,7 @@ class HappensBefore:
         """
         ordered = np.zeros(len(epochs), bool)
         if len(epochs) >= _FAST_PATH_EPOCHS:
-            for number in self._signals.usable[instr]:
+            for number in self._signals.deciding_reads[instr]:
                 ordered |= self._releases.directly_cover(self._last_observed[number, lanes], epochs)
         return ordered
 
@@ -139,7 +139,7 @@ class HappensBefore:
         # The epochs with the same node and the same block share one search.
         keys = acquired[candidates] * _BLOCK_LIMIT + blocks[candidates]
         by_key = np.argsort(keys, kind="stable")
-        for group in np.split(candidates[by_key], firsts(keys[by_key])[1:]):
+        for group in np.split(candidates[by_key], group_starts(keys[by_key])[1:]):
             node = int(acquired[group[0]])
             block = int(blocks[group[0]])
             for release in self.releases_before(node, block, int(times[group].min())):
@@ -173,7 +173,7 @@ class HappensBefore:
                 self._release_by_atomic(event, time, scope, flags, observed)
             if comparison := self._signals.comparisons.get(instr):
                 self._untested[comparison].append(_SignalRead(event, scope, observed))
-            elif instr in self._signals.number:
+            elif instr in self._signals.read_numbers:
                 self._acquire(_SignalRead(event, scope, observed))
 
     def relay(self, slot: int, buffer: Buffer, place: int, is_write: bool) -> None:
@@ -258,13 +258,13 @@ class HappensBefore:
         places = event.place.array[turns]
         lanes = event.mask.lanes[turns]
         old = event.old_values[turns]
-        starts = firsts(places)
+        starts = group_starts(places)
         ends = np.append(starts[1:], len(turns)) - 1
         addresses = np.arange(len(starts)).repeat(ends - starts + 1)
         new = np.roll(old, -1)
         new[ends] = event.memory[event.index[turns[ends]]]
         # An address matters if it has a release, is read as a signal, or some lane publishes there.
-        matters = (observed[turns] != NOTHING) | (instr in self._signals.number)
+        matters = (observed[turns] != NOTHING) | (instr in self._signals.read_numbers)
         matters |= self._have_something_to_publish(event, scope, lanes // WARP)
         matters = np.logical_or.reduceat(matters, starts)[addresses]
         chosen = np.flatnonzero(_bits_differ(old, new) & matters)
@@ -281,7 +281,7 @@ class HappensBefore:
             for step in zip(*(each.tolist() for each in columns)):
                 flags.step_counter(*step)
         else:
-            last = np.append(firsts(places)[1:], len(places)) - 1
+            last = np.append(group_starts(places)[1:], len(places)) - 1
             flags.overwrite(places[last], released[last])
         # Nodes are numbered in order, so the last release before a turn is the largest so far.
         previous = np.zeros(len(turns) + 1, np.int64)
@@ -323,7 +323,7 @@ class HappensBefore:
             if counters and observed.any():
                 lanes = np.flatnonzero(observed != NOTHING)
                 lanes = lanes[np.argsort(places[lanes], kind="stable")]
-                for group in np.split(lanes, firsts(places[lanes])[1:]):
+                for group in np.split(lanes, group_starts(places[lanes])[1:]):
                     if counter := counters.get(int(places[group[0]])):
                         proven = counter.proven(limits[group], values[group], same_at_limit[group])
                         observed[group] = np.minimum(observed[group], proven)
@@ -332,7 +332,7 @@ class HappensBefore:
     def _acquire(self, read: _SignalRead) -> None:
         event, scope, observed = read
         lanes = event.mask.lanes
-        number = self._signals.number[event.instr]
+        number = self._signals.read_numbers[event.instr]
         chosen = np.flatnonzero(observed)
         if not len(chosen):
             return

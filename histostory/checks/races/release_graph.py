@@ -17,7 +17,7 @@ from array import array
 
 import numpy as np
 
-from histostory.ir.types import Array, firsts
+from histostory.ir.types import Array, group_starts
 
 NOTHING = 0  # the node of a thread that has acquired nothing
 _FEW = 8  # up to this many nodes are quicker to add one by one
@@ -114,7 +114,7 @@ class ReleaseGraph:
         # String each queue's nodes together, and make its last one the tail of its chain.
         old_tails = np.where(extends, heads, NOTHING)
         by_queue = np.argsort(queues, kind="stable")
-        starts = firsts(queues[by_queue])
+        starts = group_starts(queues[by_queue])
         predecessors = np.empty(len(nodes), np.int64)
         predecessors[by_queue[1:]] = nodes[by_queue[:-1]]
         predecessors[by_queue[starts]] = old_tails
@@ -167,10 +167,10 @@ class ReleaseGraph:
         # Of an owner's nodes on one chain, only the newest matters.
         keys = owners << 32 | _gather(self._chain, nodes)
         order = np.lexsort((-nodes, keys))
-        newest = order[firsts(keys[order])]
+        newest = order[group_starts(keys[order])]
         owners = owners[newest]
         nodes = nodes[newest]
-        starts = firsts(owners)
+        starts = group_starts(owners)
         distinct = owners[starts]
         if len(distinct) == len(owners):
             acquired[owners] = self.join_each(acquired[owners], nodes)

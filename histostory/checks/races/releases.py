@@ -13,7 +13,7 @@ import numpy as np
 
 from histostory.checks.races.fences import FenceSnapshot
 from histostory.checks.races.shadow import ID_BITS, ID_MASK, IDS_PER_BLOCK
-from histostory.ir.types import WARP, Array, firsts
+from histostory.ir.types import WARP, Array, group_starts
 
 
 class ReleaseBatch(NamedTuple):
@@ -64,7 +64,7 @@ class Releases:
         blocks = batch.thread_ids // IDS_PER_BLOCK
         by_block = np.argsort(blocks, kind="stable")
         nodes = (batch.first_node + by_block).tolist()
-        starts = firsts(blocks[by_block]).tolist()
+        starts = group_starts(blocks[by_block]).tolist()
         ends = [*starts[1:], len(nodes)]
         for block, start, end in zip(blocks[by_block[starts]].tolist(), starts, ends):
             self._of_block[block].extend(nodes[start:end])
@@ -90,7 +90,7 @@ class Releases:
         covered = np.zeros(len(nodes), bool)
         numbers = np.searchsorted(self._first_nodes, nodes, "right") - 1
         by_batch = np.argsort(numbers, kind="stable")
-        for chosen in np.split(by_batch, firsts(numbers[by_batch])[1:]):
+        for chosen in np.split(by_batch, group_starts(numbers[by_batch])[1:]):
             if numbers[chosen[0]] < 0:
                 continue
             batch = self._batches[numbers[chosen[0]]]

@@ -75,9 +75,11 @@ def remedy(pair: RacingPair, graph: Dependence, signals: Signals) -> str:
     if isinstance(load, nodes.Load) and not is_coherent(load):
         atomics = [i for i in graph.instructions if isinstance(i, nodes.Atomic)]
         on_array = (i for i in atomics if graph.targets(i.args[0]) & graph.targets(load.args[0]))
-        if nodes.Atomic in kinds and load in graph.behind(on_array):
+        if nodes.Atomic in kinds and load in graph.backward_slice(on_array):
             return _coherent_read_remedy(pair.space, "to look before an atomic")
-        plain_loops = (e for loop, e in signals.endings.items() if loop not in signals.waiting)
+        plain_loops = (
+            e for loop, e in signals.loop_analyses.items() if loop not in signals.waiting
+        )
         if any(load in ending.polls and not ending.loop.counted for ending in plain_loops):
             return _coherent_read_remedy(pair.space, "to wait for a flag")
     ordering = _ordering_remedy(pair, signals)
@@ -95,7 +97,7 @@ def _ordering_remedy(pair: RacingPair, signals: Signals) -> str:
     """Names the first step that is missing from a hand-over by fence, signal and test."""
     fence = "asc.threadfence()" if pair.across_blocks else "asc.threadfence_block()"
     first = f"the access at {pair.earlier.where.place}"
-    follows_a_test = bool(signals.usable[pair.later])
+    follows_a_test = bool(signals.deciding_reads[pair.later])
     has_fence = any(each.across_blocks or not pair.across_blocks for each in signals.fences)
     if pair.is_untested or (has_fence and not follows_a_test and signals.has_tickets):
         test = "let the ticket's value decide who goes on, as in `if ticket == gridDim.x - 1`"

@@ -23,7 +23,7 @@ from histostory.core.gm_log import Entries, EntryKind, EntrySite
 from histostory.core.pipes import PIPE_NAMES, PIPES, SCALAR, waiting_for
 from histostory.core.scalar import LINE, automatic_flag
 from histostory.errors import KernelError
-from histostory.ir.types import Array, firsts
+from histostory.ir.types import Array, group_starts
 from histostory.simt.memory import Buffer
 
 _BY_THREADS = EntryKind.THREAD_READ, EntryKind.THREAD_WRITE, EntryKind.THREAD_ATOMIC
@@ -129,7 +129,7 @@ class _TransferCheck:
         # A group is a run of alike entries on one piece, such as R1 R2 R3 in the header.
         starts_a_group = (alike[1:] != alike[:-1]) | (byte[1:] != byte[:-1])
         group = np.cumsum(np.append(True, starts_a_group)) - 1
-        piece = byte[firsts(group)]
+        piece = byte[group_starts(group)]
         # Of each pipe of each block, it is enough to take the last to end and the first to start.
         ends, end_counts = self._least_per_pipe(entry, group, -entries.number[entry])
         began = entries.scalar[entry] * len(entries.kind) + entry
@@ -162,7 +162,7 @@ class _TransferCheck:
         pipe = entries.block[entry] * len(PIPES) + entries.pipe[entry]
         pipe = pipe * 2 + self._is_cached[entries.site[entry]]
         order = np.lexsort((key, pipe, group))
-        least = order[firsts(group[order] << 32 | pipe[order])]
+        least = order[group_starts(group[order] << 32 | pipe[order])]
         return entry[least], np.bincount(group[least])
 
     def _clock_covers(self, a: Array, b: Array, number: Array) -> Array:

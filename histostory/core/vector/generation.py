@@ -70,7 +70,9 @@ class _VectorWriter(Writer):
                 seen.add(each)
                 instr = graph.definition.get(each)
                 is_choice = isinstance(instr, nodes.Compute) and instr.op is Op.SELECT
-                pending += instr.args[1:] if instr and is_choice else graph.choices.get(each, ())
+                pending += (
+                    instr.args[1:] if instr and is_choice else graph.phi_operands.get(each, ())
+                )
         return False
 
     def _as_number(self, value: Operand) -> str:

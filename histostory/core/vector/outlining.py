@@ -97,7 +97,7 @@ class VectorFunction:
                 pending += (
                     own[value].args
                     if isinstance(own[value], nodes.Compute)
-                    else graph.choices.get(value, ())
+                    else graph.phi_operands.get(value, ())
                 )
         return found
 

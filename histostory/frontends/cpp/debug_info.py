@@ -8,7 +8,7 @@ from histostory.errors import Position
 from histostory.frontends.cpp.llvm import Module, unescape
 from histostory.frontends.cpp.source import PreprocessedFile
 from histostory.ir import types
-from histostory.ir.nodes import FULLY, Variable
+from histostory.ir.nodes import UNROLL_FULLY, Variable
 from histostory.ir.types import POINTER, ArrayOf, Field, Record, Scalar, Type
 
 _ENTRY = re.compile(r'(\w+): ("[^"]*"|[^,)]*)')
@@ -107,7 +107,7 @@ class DebugInfo:
             return int(count[1])
         if "unroll.disable" in hints:
             return 1
-        return FULLY if re.search(r"unroll\.(enable|full)", hints) else None
+        return UNROLL_FULLY if re.search(r"unroll\.(enable|full)", hints) else None
 
     @cached_property
     def _records(self) -> dict[str, list[str]]:

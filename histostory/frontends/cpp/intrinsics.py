@@ -113,7 +113,7 @@ def _atomic(op: str, call: CppCall, in_block: bool = False) -> Operand:
 
 def _cluster_map(call: CppCall) -> Operand:
     size = call.translator.linker.special(clusters.SIZE)
-    return clusters.mapped(call.builder, call.args[0], call.args[1], size)
+    return clusters.map_to_rank(call.builder, call.args[0], call.args[1], size)
 
 
 def _fail(call: CppCall) -> None:
@@ -171,7 +171,7 @@ def _vector(family: str, call: CppCall) -> Operand | None:
 
 
 def _tiling(call: CppCall) -> Operand:
-    call.translator.doubt("", call.args[0], about=call.callee.result.pointee)
+    call.translator.doubt("", call.args[0], front_end_data=call.callee.result.pointee)
     return call.args[0]
 
 

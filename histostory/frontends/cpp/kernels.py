@@ -234,9 +234,9 @@ def _with_tilings(parameters: list[KernelParameter], graph: Dependence) -> list[
     """A pointer that GET_TILING_DATA reads may be given as what it points to."""
     contents: dict[str, SourceType] = {}
     for each in graph.instructions:
-        if isinstance(each, nodes.Doubt) and isinstance(each.about, SourceType):
+        if isinstance(each, nodes.Doubt) and isinstance(each.front_end_data, SourceType):
             for root in graph.targets(each.args[0]):
-                contents.setdefault(getattr(root, "name", ""), each.about)
+                contents.setdefault(getattr(root, "name", ""), each.front_end_data)
     return [
         each._replace(contents=parameter_of(each.name, contents[each.name]))
         if each.name in contents

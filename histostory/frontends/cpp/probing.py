@@ -39,7 +39,7 @@ class CppProbe(ProbeBuilder):
         if _OPAQUE.match(name) or not 0 < kind.size <= _LARGEST:
             return None
         if name.startswith("GlobalTensor<"):
-            return self.stored(place, POINTER)
+            return self.load_local(place, POINTER)
         if name.startswith("LocalTensor<") and (element := kind.template_argument):
             self.add(self.load(place, POINTER), self.load(self._offset(place, 8), UINT32))
             return InMemory(element.held, 1, counts_bytes=True)
@@ -57,7 +57,7 @@ class CppProbe(ProbeBuilder):
         if kind.is_record and not isinstance(kind.held, Scalar):
             fields = {n: self.placed(self._offset(place, at), own) for n, own, at in kind.fields()}
             return Fields({name: form for name, form in fields.items() if form is not None})
-        return self.stored(place, kind.held)
+        return self.load_local(place, kind.held)
 
 
 def _is_shown(form: Form | None) -> TypeGuard[Form]:

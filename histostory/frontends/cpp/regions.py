@@ -7,7 +7,7 @@ from histostory.frontends.cpp.flow_graph import BasicBlock
 from histostory.frontends.cpp.llvm import LlvmInstruction, Term
 from histostory.ir import nodes
 from histostory.ir.builder import Builder
-from histostory.ir.folding import limits_for
+from histostory.ir.folding import overflow_limits
 from histostory.ir.nodes import Body, Label, Operand, Value
 from histostory.ir.opcodes import Op
 from histostory.ir.types import Type
@@ -138,7 +138,7 @@ class Regions:
                 each.label = own
         # A signed overflow counts only in the arm that is taken, so that stays a branch for now.
         computed = (each for arm in arms for each in arm if isinstance(each, nodes.Compute))
-        may_overflow = any(limits_for(e.op, e.args, e.results[0].type) for e in computed)
+        may_overflow = any(overflow_limits(e.op, e.args, e.results[0].type) for e in computed)
         choose = builder.branch if may_overflow else builder.branch_or_select
         builder.exit(nearest, choose(own, test, *arms))
 

@@ -96,7 +96,7 @@ class Reads:
         self._reads.append((getter, value))
         return value
 
-    def still_hold(self) -> bool:
+    def are_unchanged(self) -> bool:
         return all(_is_same(getter(), value) for getter, value in self._reads)
 
 

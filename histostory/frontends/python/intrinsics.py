@@ -197,7 +197,7 @@ def _cluster_map(call: PythonCall, array: Expr, rank: Expr) -> Expr:
         context.rules.fail(f"`hopper.cluster_map` needs a UB array, not {describe(array)}")
     rank = context.rules.to_int64(rank, "a rank")
     size = context.special(clusters.SIZE)
-    return replace(array, pointer=clusters.mapped(context.builder, array.pointer, rank, size))
+    return replace(array, pointer=clusters.map_to_rank(context.builder, array.pointer, rank, size))
 
 
 def _unroll(call: PythonCall, *args: Expr) -> None:

@@ -95,11 +95,11 @@ class Scope:
             forms = [self._probe_variable(probe, each, None) for each in home]
             return Items([each for each in forms if each is not None])
         if isinstance(home, Allocation):
-            return probe.stored(home, home.holds)
+            return probe.load_local(home, home.holds)
         if not isinstance(home, ArrayView):
             return None
         if isinstance(known, ArrayView) and getattr(known.pointer, "space", None) is Space.LOCAL:
-            return probe.stored(known.pointer, _local_type(known.pointer))
+            return probe.load_local(known.pointer, _local_type(known.pointer))
         probe.add(*(probe.load(each, _local_type(each)) for each in (home.pointer, *home.shape)))
         return InMemory(home.element, len(home.shape))
 

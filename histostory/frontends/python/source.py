@@ -76,7 +76,7 @@ class DeviceFunction:
             raise KernelError("compile", "*args and **kwargs are not supported", self.where)
         return signature
 
-    def annotated(self, name: str) -> object:
+    def annotation_of(self, name: str) -> object:
         """Returns the annotation of a parameter or of "return".
 
         A string is resolved, or gives None.

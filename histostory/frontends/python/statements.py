@@ -24,7 +24,7 @@ from histostory.frontends.python.values import (
     operands,
 )
 from histostory.ir import nodes
-from histostory.ir.nodes import FULLY, TRUE, Const, Label, Operand, Value
+from histostory.ir.nodes import TRUE, UNROLL_FULLY, Const, Label, Operand, Value
 from histostory.ir.opcodes import Op
 from histostory.ir.probes import Stops
 from histostory.ir.types import INT32, INTEGERS, Type
@@ -62,7 +62,7 @@ class Statements:
 
         To an editor `int` means any integer, so it leaves an integer's type alone.
         """
-        annotation = self._context.reads.read(partial(self._function.annotated, name))
+        annotation = self._context.reads.read(partial(self._function.annotation_of, name))
         is_integer = isinstance(value, Value | Const) and value.type in INTEGERS
         if isinstance(value, CompileTimeValue) or (annotation is int and is_integer):
             return None
@@ -317,7 +317,7 @@ class Statements:
         given = self.expressions.calls.bind(callee.__signature__, subject, lambda arg: arg)
         factor = self.expressions.lower(given["factor"]) if "factor" in given else NOTHING
         if is_none(factor):
-            return given["items"], FULLY
+            return given["items"], UNROLL_FULLY
         if not isinstance(factor, Const) or factor.type not in INTEGERS or factor.value < 1:
             self._rules.fail("the factor of `asc.unroll` must be a constant from 1")
         return given["items"], int(factor.value)

@@ -56,9 +56,9 @@ def remove_dead_code(program: Program) -> Program:
             stores += local_stores.pop(target, [])  # the slice needs each of them only once
         return stores
 
-    real = graph.behind(effects, reaching_stores)
+    real = graph.backward_slice(effects, reaching_stores)
     checked = [each for each in graph.instructions if isinstance(each, _CHECKED)]
-    retained = graph.behind(effects + checked)
+    retained = graph.backward_slice(effects + checked)
     return replace(program, body=_Sweep(retained, real).body(program.body, None))
 
 

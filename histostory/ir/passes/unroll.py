@@ -15,9 +15,9 @@ from typing import NamedTuple, TypeGuard
 
 from histostory.ir import nodes
 from histostory.ir.dependence import Dependence
-from histostory.ir.folding import evaluated
+from histostory.ir.folding import evaluate_constant
 from histostory.ir.loops import LoopAnalysis
-from histostory.ir.nodes import FULLY, Const, Label, Loop, Operand, Program, Unrolling, Value
+from histostory.ir.nodes import UNROLL_FULLY, Const, Label, Loop, Operand, Program, Unrolling, Value
 from histostory.ir.opcodes import Op, Space
 from histostory.ir.passes.rewriter import Operands, Rewriter
 from histostory.ir.types import INT64, POINTER, UINT64, Scalar, ceil_div
@@ -111,7 +111,7 @@ def _is_free(instr: nodes.Instr) -> bool:
 
 def _most_trips(loop: Loop, graph: Dependence) -> int:
     """Returns the greatest trip count at which the loop is unrolled fully."""
-    if loop.unroll == FULLY:
+    if loop.unroll == UNROLL_FULLY:
         return _BUDGET_WHEN_ASKED // _size(loop)
     if loop.unroll is not None:
         return 0 if loop.unroll == 1 else min(loop.unroll, _BUDGET_WHEN_ASKED // _size(loop))
@@ -187,7 +187,7 @@ def _simulate_iteration(
         if not args or not all(isinstance(arg, Const) for arg in args):
             continue
         if isinstance(instr, nodes.Compute):
-            value = evaluated(instr.op, args, instr.results[0].type, instr.detail)
+            value = evaluate_constant(instr.op, args, instr.results[0].type, instr.detail)
             known[instr.results[0]] = value
             if _has_wrapped(instr.op, args, value):
                 wrapped.add(instr)
