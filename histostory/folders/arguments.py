@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from histostory.folders.data import Arrays, CaseData, by_parameter, listed
+from histostory.folders.data import Arrays, CaseData, as_list, by_parameter
 from histostory.folders.definition import Option
 from histostory.folders.tiling import Tiling
 from histostory.folders.types import for_the_device
@@ -17,35 +17,37 @@ _TILING_BYTES = 1 << 16  # the kernel may read a larger struct than the host has
 
 
 def arguments_of(data: CaseData, tiling: Tiling) -> tuple[list[Any], list[Array]]:
-    """The kernel's, in order, newly made. And the output tensors among them, in their own types."""
+    """Makes fresh arguments for the kernel. Returns them, and the output tensors among them."""
     definition = data.definition
-    inputs: Arrays = [[Padded.copy_of(np.atleast_1d(e)) for e in own] for own in data.values]
+    inputs: Arrays = [[Padded.copy_of(np.atleast_1d(e)) for e in group] for group in data.values]
     outputs: Arrays = []
-    for number, (parameter, own) in enumerate(zip(definition.outputs, data.outputs)):
+    for number, (parameter, group) in enumerate(zip(definition.outputs, data.outputs)):
         is_cleared = tiling.needs_atomic and parameter.initial is not None
         first = parameter.initial if is_cleared else 1
-        if (shared := _shared_input(data, number)) is not None and inputs[shared]:
+        shared = _shared_input(data, number)
+        if shared is not None and inputs[shared]:
             outputs.append(inputs[shared])
         else:
-            fresh = (np.full(stored_shape(each), first, each.element.dtype) for each in own)
+            fresh = (np.full(stored_shape(each), first, each.element.dtype) for each in group)
             outputs.append(list(map(Padded.copy_of, fresh)))
-    given = [[for_the_device(each) for each in own] for own in [*inputs, *outputs]]
+    given = [[for_the_device(each) for each in group] for group in [*inputs, *outputs]]
     arguments = by_parameter([*definition.inputs, *definition.outputs], given)
     if computed := sum(each.shape_is_computed for each in definition.outputs):
         arguments.append(Padded.copy_of(np.zeros(_SHAPE_WORDS * computed, np.uint64)))
     arguments.append(Padded.copy_of(np.full(tiling.workspace, GARBAGE, np.uint8)))
     arguments.append(np.frombuffer(tiling.data.ljust(_TILING_BYTES, b"\0"), np.uint8).copy())
     present = (arrays for arrays, tensors in zip(outputs, data.outputs) if tensors)
-    return arguments, [np.asarray(each) for own in present for each in own]
+    return arguments, [np.asarray(each) for group in present for each in group]
 
 
 def _shared_input(data: CaseData, output: int) -> int | None:
-    """The input whose memory an output is."""
+    """Returns the number of the input whose memory an output shares, if there is one."""
     definition = data.definition
     names = [each.name for each in definition.inputs]
-    if (name := definition.outputs[output].name) in names:
+    name = definition.outputs[output].name
+    if name in names:
         return names.index(name)
-    numbers = listed(data.case.cell("output_inplace_indexes") or ())
+    numbers = as_list(data.case.cell("output_inplace_indexes") or ())
     if any(each.option is Option.DYNAMIC for each in definition.outputs):
         numbers = numbers[:1] if len(data.outputs) == 1 else []
     number = numbers[output] if output < len(numbers) else None

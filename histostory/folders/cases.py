@@ -16,6 +16,7 @@ from histostory.folders.types import ELEMENTS, DataType
 
 _NEEDED = "testcase_name", "input_shapes", "input_dtypes", "output_shapes", "output_dtypes"
 _SEPARATOR = re.compile(r'testcase_name[" ]*([,;\t])|([,;\t])[" ]*testcase_name', re.IGNORECASE)
+_MOST_DIMENSIONS = 25
 _NAMES = {"inf": math.inf, "nan": math.nan, "true": True, "false": False, "none": None}
 
 
@@ -32,7 +33,7 @@ class TensorSpec(NamedTuple):
         return math.prod(self.shape)
 
 
-# For each parameter: none if it is absent, and any number for a list.
+# The tensors of each parameter: none if it is absent, and any number for a tensor list.
 Tensors: TypeAlias = list[list[TensorSpec]]
 
 
@@ -57,6 +58,8 @@ def _is_list_of_shapes(value: Any) -> bool:
 
 
 class Case:
+    """One row. A cell is read only when it is needed, so a bad one fails this case alone."""
+
     def __init__(self, cells: dict[str, str], where: Position) -> None:
         self._cells = cells
         self.where = where
@@ -67,8 +70,9 @@ class Case:
         return InputError(f"the case {self.name}: {reason}\n  {self.where.place}")
 
     def cell(self, column: str) -> Any:
-        """Its value as a Python literal, which is never run. None if it is empty."""
-        if not (text := self._cells.get(column, "")):
+        """Parses a cell as a Python literal, without running it. An empty one gives None."""
+        text = self._cells.get(column, "")
+        if not text:
             return None
         try:
             return ast.literal_eval(_BareNames().visit(ast.parse(text, mode="eval")))
@@ -83,12 +87,13 @@ class Case:
 
     @property
     def attributes(self) -> dict[str, Any]:
-        if not isinstance(given := self.cell("attributes") or {}, dict):
+        given = self.cell("attributes") or {}
+        if not isinstance(given, dict):
             raise self.refuse("`attributes` is no dict")
         return {str(name): value for name, value in given.items()}
 
     def tensors(self, side: str, parameters: Sequence[Parameter]) -> Tensors:
-        """`side` is "input" or "output"."""
+        """Returns the tensors of one `side`, which is "input" or "output"."""
         shapes = self._shapes(f"{side}_shapes", parameters)
         originals = self._shapes(f"{side}_ori_shapes", parameters)
         counts = list(map(len, shapes))
@@ -99,15 +104,19 @@ class Case:
         is_lone = is_sequence(ranges) and ranges and not any(map(is_sequence, ranges))
         ranges = self._spread([ranges] if is_lone else ranges, counts, are_pairs=True)
         found: Tensors = []
-        for own, original, parameter in zip(shapes, originals, parameters):
-            found.append([])
-            for shape, before in zip(own, original if len(original) == len(own) else own):
+        for group, original_group, parameter in zip(shapes, originals, parameters):
+            if len(original_group) != len(group):
+                original_group = group
+            specs = []
+            for shape, original_shape in zip(group, original_group):
                 element = self._element(next(types), parameter)
                 format = str(next(formats) or "ND")
-                earlier = before, str(next(original_formats) or format)
-                if not (format + earlier[1]).isprintable():
+                original_format = str(next(original_formats) or format)
+                if not (format + original_format).isprintable():
                     raise self.refuse(f"a format of `{parameter.name}` is no name")
-                found[-1].append(TensorSpec(shape, element, format, *earlier, next(ranges)))
+                original = original_shape, original_format
+                specs.append(TensorSpec(shape, element, format, *original, next(ranges)))
+            found.append(specs)
         return found
 
     def _shapes(self, column: str, parameters: Sequence[Parameter]) -> list[list[tuple[int, ...]]]:
@@ -117,7 +126,8 @@ class Case:
         if given and all(isinstance(each, int) for each in given):  # `((2, 3))` lacks a comma
             given = [given]
         lists = [n for n, each in enumerate(parameters) if each.option is Option.DYNAMIC]
-        if (extra := len(given) - len(parameters)) > 0 and len(lists) == 1:
+        extra = len(given) - len(parameters)
+        if extra > 0 and len(lists) == 1:  # the list's shapes stand among the others, unbracketed
             start = lists[0]
             end = lists[0] + extra + 1
             given = [*given[:start], given[start:end], *given[end:]]
@@ -126,18 +136,20 @@ class Case:
             raise self.refuse(f"`{column}` has {len(given)} shapes, for the parameters {names}")
         found = []
         for each in [*given, *[None] * len(parameters)][: len(parameters)]:
-            own = [] if each is None else each if _is_list_of_shapes(each) else [each]
-            found.append([self._shape(column, shape) for shape in own if shape is not None])
+            group: Any = each if _is_list_of_shapes(each) else [each]
+            found.append([self._shape(column, shape) for shape in group if shape is not None])
         return found
 
     def _shape(self, column: str, given: Any) -> tuple[int, ...]:
         shape = tuple(given) if is_sequence(given) else (given,)
-        if len(shape) > 25 or not all(type(n) is int and 0 <= n < 1 << 60 for n in shape):
+        if len(shape) > _MOST_DIMENSIONS or not all(
+            type(n) is int and 0 <= n < 1 << 60 for n in shape
+        ):
             raise self.refuse(f"`{column}` has {given!r}, which is no shape")
         return shape
 
     def _types(self, side: str, parameters: Sequence[Parameter]) -> Any:
-        """An input whose values are among the attributes may have no type in the row."""
+        """Returns the row's types, with None for an input that it gives only as an attribute."""
         types = self.cell(f"{side}_dtypes")
         constants = self.attributes
         others = [each for each in parameters if each.name not in constants]
@@ -148,7 +160,10 @@ class Case:
 
     @staticmethod
     def _spread(given: Any, counts: list[int], are_pairs: bool = False) -> Iterator[Any]:
-        """An entry for each tensor, from one for all, for each parameter, or for each tensor."""
+        """Yields an entry for each tensor. `counts` has the number of tensors of each parameter.
+
+        A cell may hold one entry for all, one for each parameter, or one for each tensor.
+        """
         entries = list(given) if is_sequence(given) else [given]
         is_nested = _is_list_of_shapes if are_pairs else is_sequence
         if len(entries) == 1:
@@ -157,8 +172,8 @@ class Case:
             yield from entries
             return
         for count, entry in zip(counts, [*entries, *[None] * len(counts)]):
-            own = list(entry) if is_nested(entry) and entry else [entry]
-            yield from (own[min(k, len(own) - 1)] for k in range(count))
+            group = list(entry) if is_nested(entry) and entry else [entry]
+            yield from (group[min(k, len(group) - 1)] for k in range(count))
 
     def _element(self, name: Any, parameter: Parameter) -> DataType:
         name = str(name or next(iter(parameter.types), ""))
@@ -169,12 +184,13 @@ class Case:
 
 
 def read_cases(folder: Path) -> list[Case]:
-    """The enabled ones. A file of cases for the operator's API, not its kernel, is passed over."""
+    """Returns the enabled cases. A CSV without the kernel's columns is for the API, and skipped."""
     cases: dict[str, Case] = {}
     reason = f"there is no tests/st/arch35/*.csv in {folder}"
     for file in sorted(folder.glob("tests/st/arch35/*.[cC][sS][vV]")):
-        found = _SEPARATOR.search(text := read_text(file, "gb18030"))
-        separator = found[1] or found[2] if found else ","
+        text = read_text(file, "gb18030")
+        found = _SEPARATOR.search(text)
+        separator = (found[1] or found[2]) if found else ","
         reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
         try:
             headers = ([each.strip().lower() for each in row] for row in reader)
@@ -194,6 +210,7 @@ def read_cases(folder: Path) -> list[Case]:
                     cases[case.name] = case
         except csv.Error as error:
             raise InputError(f"{file}:{reader.line_num} is not CSV: {error}") from None
-    if not (enabled := [each for each in cases.values() if each.is_enabled]):
+    enabled = [each for each in cases.values() if each.is_enabled]
+    if not enabled:
         raise InputError(f"{folder.name} has no cases: {reason}")
     return enabled

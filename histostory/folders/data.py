@@ -15,7 +15,7 @@ from histostory.errors import KernelError, KernelWarning, suggestion
 from histostory.folders.cases import Case, Tensors, is_sequence
 from histostory.folders.definition import Definition, Option, Parameter
 from histostory.folders.golden import Golden
-from histostory.folders.values import as_numpy, as_tensor, drawn
+from histostory.folders.values import as_numpy, as_tensor, draw
 from histostory.ir.types import Array
 
 Arrays = list[list[Array]]  # like `Tensors`
@@ -32,6 +32,8 @@ class _OneNumber(np.ndarray[Any, Any]):
 
 
 class CaseData:
+    """Each part is worked out when it is first needed, and is the same in every run."""
+
     def __init__(self, case: Case, definition: Definition, golden: Golden) -> None:
         self.case = case
         self.definition = definition
@@ -47,12 +49,13 @@ class CaseData:
         return self.case.tensors("output", self.definition.outputs)
 
     def _for_python(self, arrays: Arrays) -> list[Any]:
-        """Copies, as a golden takes them."""
-        given = [[e.view(_OneNumber) if e.size == 1 else e for e in own] for own in arrays]
+        """Returns copies of the inputs, one for each parameter, as a golden takes them."""
+        given = [[e.view(_OneNumber) if e.size == 1 else e for e in group] for group in arrays]
         return deepcopy(by_parameter(self.definition.inputs, given))
 
     @cached_property
     def _keywords(self) -> dict[str, Any]:
+        """The keyword arguments that the vendor's test kit gives a golden."""
         found: dict[str, Any] = {"testcase_name": self.name, "short_soc_version": "Ascend950"}
         definition = self.definition
         sides = (
@@ -61,10 +64,10 @@ class CaseData:
         )
         for side, parameters, tensors in sides:
             columns: dict[str, list[list[Any]]] = {
-                "dtypes": [[each.element.name for each in own] for own in tensors],
-                "formats": [[each.format for each in own] for own in tensors],
-                "ori_shapes": [[each.original_shape for each in own] for own in tensors],
-                "ori_formats": [[each.original_format for each in own] for own in tensors],
+                "dtypes": [[each.element.name for each in group] for group in tensors],
+                "formats": [[each.format for each in group] for group in tensors],
+                "ori_shapes": [[each.original_shape for each in group] for group in tensors],
+                "ori_formats": [[each.original_format for each in group] for group in tensors],
             }
             for name, column in columns.items():
                 found[f"{side}_{name}"] = tuple(by_parameter(parameters, column))
@@ -72,57 +75,69 @@ class CaseData:
 
     @cached_property
     def values(self) -> Arrays:
-        case = self.case
-        parameters = self.definition.inputs
-        self._golden.require(case.operator)
+        """The inputs: drawn at random or given by the case, and then adjusted by input.py."""
+        self._golden.require(self.case.operator)
         seed = zlib.crc32(self.name.encode())
-        random = np.random.default_rng(seed)
+        values = self._draw(np.random.default_rng(seed))
+        # An input function draws from the shared generators.
+        np.random.seed(seed)
+        seed_python(seed)
+        for number, (new, specs) in enumerate(zip(self._adjust(values), self.inputs)):
+            is_list = self.definition.inputs[number].option is Option.DYNAMIC and is_sequence(new)
+            arrays = new if is_list else [new]
+            if new is None or len(arrays) != len(specs):
+                continue
+            numbers = (self._numbers(each, "the input function") for each in arrays)
+            values[number] = [as_tensor(*pair) for pair in zip(numbers, specs)]
+            # A scalar stays one, since its golden may need it so.
+            if getattr(new, "shape", None) == () and specs[0].size == 1:
+                values[number] = [values[number][0].reshape(())]
+        return values
+
+    def _draw(self, random: np.random.Generator) -> Arrays:
         values = []
-        try:
-            for parameter, own in zip(parameters, self.inputs):
-                given = case.attributes.get(parameter.name)
-                is_random = given is None or len(own) > 1
-                values.append([drawn(e, random) if is_random else as_tensor(given, e) for e in own])
-        except (TypeError, ValueError, OverflowError) as error:
-            raise case.refuse(f"`{parameter.name}` cannot be given its values: {error}") from None
+        for parameter, specs in zip(self.definition.inputs, self.inputs):
+            given = self.case.attributes.get(parameter.name)
+            try:
+                if given is None or len(specs) > 1:
+                    values.append([draw(each, random) for each in specs])
+                else:
+                    values.append([as_tensor(given, each) for each in specs])
+            except (TypeError, ValueError, OverflowError) as error:
+                reason = f"`{parameter.name}` cannot be given its values: {error}"
+                raise self.case.refuse(reason) from None
+        return values
+
+    def _adjust(self, values: Arrays) -> list[Any]:
+        """Returns what the input function makes of the inputs, one entry for each parameter."""
         arguments = self._for_python(values)
-        for reseed in np.random.seed, seed_python:  # input functions draw from shared generators
-            reseed(seed)
-        adjusted = self._golden.adjusted(case.operator, arguments, self._keywords)
-        if adjusted is None:  # it may have changed them in place
-            adjusted = arguments
-        adjusted = listed(adjusted)
-        counts = [len(own) or 1 for own in self.inputs]
+        returned = self._golden.adjust_inputs(self.case.operator, arguments, self._keywords)
+        # If it returns nothing, it may have changed its arguments in place.
+        adjusted = as_list(arguments if returned is None else returned)
+        counts = [len(specs) or 1 for specs in self.inputs]
         if len(counts) < len(adjusted) == sum(counts):  # a list's tensors come one by one
             flat = iter(adjusted)
-            adjusted = by_parameter(parameters, [list(islice(flat, n)) for n in counts])
-        for number, (new, own) in enumerate(zip(adjusted, self.inputs)):
-            is_list = parameters[number].option is Option.DYNAMIC and is_sequence(new)
-            if new is not None and len(arrays := new if is_list else [new]) == len(own):
-                numbers = (self._numbers(each, "the input function") for each in arrays)
-                values[number] = [as_tensor(*pair) for pair in zip(numbers, own)]
-                if getattr(new, "shape", None) == () and own[0].size == 1:  # as its golden needs it
-                    values[number] = [values[number][0].reshape(())]
-        return values
+            return by_parameter(self.definition.inputs, [list(islice(flat, n)) for n in counts])
+        return adjusted
 
     @cached_property
     def expected(self) -> list[Array | None]:
-        """For each output tensor, flat. None for one that is not to be checked."""
+        """The golden's values for each output tensor, flat, or None where it gives none."""
         arguments = self._for_python(self.values)
-        golden = self._golden
-        returned = listed(golden.expected(self.case.operator, arguments, self._keywords))
-        found = [e for own in returned for e in (own if _has_arrays(own) else [own])]
-        counts: list[int] = [len(each) for each in self.outputs]
+        returned = as_list(self._golden.call(self.case.operator, arguments, self._keywords))
+        counts = [len(each) for each in self.outputs]
         total = sum(counts)
-        if len(returned) == len(counts):  # with an entry for an absent output too
-            present = (own for own, count in zip(returned, counts) if count)
-            found = [each for own in present for each in (own if _has_arrays(own) else [own])]
-        found += [None] * (total - len(found))
-        if total and all(each is None for each in found[:total]):
-            raise self.case.refuse(f"the golden returns 0 of its {total} output tensors")
         if not total:
             raise self.case.refuse("`output_shapes` has no tensor, so nothing would be checked")
-        return [e if e is None else self._numbers(e, "the golden").ravel() for e in found[:total]]
+        if len(returned) == len(counts):  # then it has an entry for an absent output too
+            returned = [entry for entry, count in zip(returned, counts) if count]
+        arrays: list[Any] = []
+        for entry in returned:
+            arrays += entry if _is_list_of_arrays(entry) else [entry]
+        arrays = (arrays + [None] * total)[:total]
+        if all(each is None for each in arrays):
+            raise self.case.refuse(f"the golden returns 0 of its {total} output tensors")
+        return [e if e is None else self._numbers(e, "the golden").ravel() for e in arrays]
 
     def misspelt_attributes(self) -> Iterator[KernelWarning]:
         """Warns of each key that the definition lacks, and that is close to one that the row lacks.
@@ -152,7 +167,7 @@ class CaseData:
     def id(self) -> str:
         digest = hashlib.sha256(repr(sorted(self.case.attributes.items())).encode())
         try:
-            for array in (each for own in self.values for each in own):
+            for array in (each for group in self.values for each in group):
                 digest.update(f"{array.dtype}{array.shape}".encode())
                 digest.update(array.reshape(-1).view(np.uint8).data)
         except KernelError:
@@ -161,16 +176,16 @@ class CaseData:
 
 
 def by_parameter(parameters: Sequence[Parameter], values: Sequence[list[Any]]) -> list[Any]:
-    """A list for a list of tensors, and else the one value or None."""
+    """Gives each parameter a list if it is a tensor list, and else its one value or None."""
     return [
-        own if parameter.option is Option.DYNAMIC and own else next(iter(own), None)
-        for parameter, own in zip(parameters, values)
+        group if parameter.option is Option.DYNAMIC and group else next(iter(group), None)
+        for parameter, group in zip(parameters, values)
     ]
 
 
-def listed(value: Any) -> list[Any]:
+def as_list(value: Any) -> list[Any]:
     return list(value) if is_sequence(value) else [value]
 
 
-def _has_arrays(value: Any) -> bool:
+def _is_list_of_arrays(value: Any) -> bool:
     return is_sequence(value) and all(hasattr(each, "shape") for each in value)

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from histostory.errors import Position
 
-# For each subject, the words of each message about it.
-Said = dict[str, list[list[str]]]
+# What the host code has reported: for each subject, its messages as lists of words.
+Messages = dict[str, list[list[str]]]
 _READERS: dict[str, Any] = {
     "Int": int,
     "Float": float,
@@ -16,7 +16,7 @@ _READERS: dict[str, Any] = {
 
 
 class Option(IntEnum):
-    """As in include/definition.h."""
+    """Whether a tensor must be given. The numbers are those of include/definition.h."""
 
     IGNORE = 0
     OPTIONAL = 1
@@ -68,25 +68,28 @@ class Definition(NamedTuple):
     settings: dict[str, str]
     # The tiling structs that only the host declares, inner ones first, as the kernel has them.
     structs: dict[str, str]
-    registered: dict[str, str]  # which of those goes with `Operator`, or with `Operator_KEY`
+    registered: dict[str, str]  # the name of the struct for `Operator`, or for `Operator_KEY`
 
     @classmethod
-    def read(cls, said: Said) -> "Definition":
-        name, has_tiling, file, line = said["operator"][0]
+    def read(cls, messages: Messages) -> "Definition":
+        name, has_tiling, file, line = messages["operator"][0]
         return cls(
             name,
             has_tiling == "1",
             Position.at(file, int(line)) if file else None,
-            list(map(Parameter.read, said["input"])),
-            list(map(Parameter.read, said["output"])),
-            list(map(Attribute.read, said["attribute"])),
-            {words[0]: words[1] for words in said["setting"]},
-            {struct: _declaration(struct, fields) for struct, *fields in said["struct"]},
-            {words[0]: words[1] for words in said["registered"]},
+            list(map(Parameter.read, messages["input"])),
+            list(map(Parameter.read, messages["output"])),
+            list(map(Attribute.read, messages["attribute"])),
+            {words[0]: words[1] for words in messages["setting"]},
+            {struct: _declaration(struct, fields) for struct, *fields in messages["struct"]},
+            {words[0]: words[1] for words in messages["registered"]},
         )
 
 
 def _declaration(struct: str, words: list[str]) -> str:
     fields = zip(words[::3], words[1::3], words[2::3])
-    members = (f"{kind} {name}{f'[{count}]' * (count != '0')};" for kind, name, count in fields)
+    members = (
+        f"{kind} {name};" if count == "0" else f"{kind} {name}[{count}];"
+        for kind, name, count in fields
+    )
     return f"struct alignas(8) {struct} {{ {' '.join(members)} }};"

@@ -17,7 +17,7 @@ _INPUT_FILES = "input.py", "inputs.py"
 
 
 class Golden:
-    """Where its code needs a package that is missing, ModuleNotFoundError comes through."""
+    """A ModuleNotFoundError from its code comes through, so that the case can be skipped."""
 
     def __init__(self, layout: Layout) -> None:
         self._folder = layout.name
@@ -26,17 +26,18 @@ class Golden:
 
     @cached_property
     def _files(self) -> list[dict[str, Any]]:
-        """What golden.py defines, and input.py if there is one."""
+        """The globals of golden.py, and of input.py if there is one."""
         if self._failure:
             raise self._failure
         paths = [self.path, *filter(Path.is_file, map(self.path.with_name, _INPUT_FILES))]
         try:
-            return [_guarded(each, "", _names_in, each) for each in paths]
+            return [_run_user_code(each, "", _globals_of, each) for each in paths]
         except (InputError, ModuleNotFoundError) as error:
             self._failure = error
             raise
 
     def _function(self, table: str, method: str, operator: str) -> Function | None:
+        """Finds the function that a dict such as `__golden__` names, or a method of `__spec__`."""
         for names in reversed(self._files):
             listed = names.get(table)
             kernels = listed.get("kernel") if isinstance(listed, dict) else None
@@ -49,30 +50,33 @@ class Golden:
                 found = names.get(name) if isinstance(name, str) else name
                 if found is None:
                     raise InputError(f"{names['__file__']} names `{name}`, and does not define it")
-                if callable(found := getattr(found, method, None) if is_class else found):
+                if is_class:
+                    found = getattr(found, method, None)
+                if callable(found):
                     return found  # type: ignore[no-any-return]
         return None
 
     def require(self, operator: str) -> Function:
-        if not (function := self._function("__golden__", "golden", operator)):
+        function = self._function("__golden__", "golden", operator)
+        if not function:
             example = f'__golden__ = {{"kernel": {{"{self._folder}": "NAME"}}}}'
             raise InputError(f"{self.path} names no golden function, as {example} would")
         return function
 
-    def adjusted(self, operator: str, inputs: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    def adjust_inputs(self, operator: str, inputs: Sequence[Any], keywords: dict[str, Any]) -> Any:
         function = self._function("__input__", "customize_inputs", operator)
-        return _called(function, inputs, keywords) if function else None
+        return _call(function, inputs, keywords) if function else None
 
-    def expected(self, operator: str, inputs: Sequence[Any], keywords: dict[str, Any]) -> Any:
-        return _called(self.require(operator), inputs, keywords)
+    def call(self, operator: str, inputs: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        return _call(self.require(operator), inputs, keywords)
 
 
-def _names_in(path: Path) -> dict[str, Any]:
+def _globals_of(path: Path) -> dict[str, Any]:
     return vars(userfile.execute(path, userfile.compile_file(path), f"histostory_{path.stem}"))
 
 
-def _called(function: Function, inputs: Sequence[Any], keywords: dict[str, Any]) -> Any:
-    """It gets only the keywords that it can take, and no absent inputs beyond its parameters."""
+def _call(function: Function, inputs: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    """Calls it with only the keywords that it takes, and without absent inputs that it lacks."""
     parameters = inspect.signature(function).parameters
     kinds = [each.kind for each in parameters.values()]
     positional = [n for n, e in parameters.items() if e.kind <= e.POSITIONAL_OR_KEYWORD]
@@ -87,10 +91,10 @@ def _called(function: Function, inputs: Sequence[Any], keywords: dict[str, Any])
     where = userfile.definition_line(function)
     name = getattr(function, "__name__", "the golden")
     with np.errstate(all="ignore"):
-        return _guarded(Path(where.file), f"`{name}`", lambda: function(*inputs, **named))
+        return _run_user_code(Path(where.file), f"`{name}`", lambda: function(*inputs, **named))
 
 
-def _guarded(path: Path, subject: str, function: Function, *args: Any) -> Any:
+def _run_user_code(path: Path, subject: str, function: Function, *args: Any) -> Any:
     try:
         return function(*args)
     except (ModuleNotFoundError, InputError, BrokenPipeError):

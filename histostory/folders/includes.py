@@ -22,7 +22,7 @@ Finder = Callable[[str, Path], Path | None]
 
 
 def code_of(file: Path) -> str:
-    """Its text without comments."""
+    """Returns a file's text without its comments."""
     return _COMMENT.sub(lambda found: found[1] or " ", read_text(file, "gb18030"))
 
 
@@ -56,8 +56,10 @@ class Includes:
             self._edges[file] = []
             for name in dict.fromkeys(_INCLUDE.findall(self.texts[file])):
                 header = first_file(name, [file.parent])
-                if header is None and (header := self._find(name, file)):
-                    self.forwarded.setdefault(name, header)
+                if header is None:
+                    header = self._find(name, file)
+                    if header:
+                        self.forwarded.setdefault(name, header)
                 if header is None:
                     self.missing.setdefault(name, file)
                 else:
@@ -65,7 +67,10 @@ class Includes:
         return self._edges[file]
 
     def forwarding_headers(self) -> dict[Path, bytes]:
-        """By their paths in a scratch folder. `FORWARDING` there goes on the search path."""
+        """Returns the one-line headers, by their paths in a scratch folder.
+
+        The caller puts that folder's `FORWARDING` on the search path.
+        """
         return {
             place: os.fsencode(f'#include "{file}"\n')
             for name, file in self.forwarded.items()
@@ -74,6 +79,6 @@ class Includes:
 
 
 def scratch_path(name: str) -> Path | None:
-    """None for a name that leads out of the scratch folder."""
+    """Returns where a header of this name goes, or None if that is outside the scratch folder."""
     place = Path(os.path.normpath(FORWARDING / name))
     return None if place.is_absolute() or ".." in place.parts else place

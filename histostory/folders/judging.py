@@ -8,14 +8,14 @@ from histostory.folders.cases import Case, is_sequence
 from histostory.harness.difference import is_float
 from histostory.ir.types import Array
 
-# The kit's default rule: rtol, atol, and a cap that no element may exceed unless by few steps.
+# The kit's default rule: rtol, atol, and a cap that no element may exceed unless by few ulp.
 _DEFAULTS = {
     "float16": (2**-9, 2**-9, 0.1),
     "bfloat16": (2**-6, 2**-6, 1.0),
     "float32": (2**-10, 2**-16, 0.01),
 }
 _DEFAULT_SHARE = 0.01
-_MOST_STEPS = 32
+_MOST_ULP = 32
 _USUAL_ATOL = 1e-8  # rows that set no tolerance still spell this out
 _FRACTION_BITS = {"float16": 10, "bfloat16": 7, "float32": 23}
 
@@ -37,15 +37,15 @@ class Verdict(NamedTuple):
 
 
 def rule_for(case: Case, output: int, dtype: np.dtype[Any]) -> Rule | None:
-    """None for a type that must be equal."""
+    """Returns an output's tolerance, or None for a type whose values must be equal."""
     if not is_float(dtype) and dtype.kind != "c":
         return None
     pairs = case.cell("precision_tolerances")
     absolute = case.cell("absolute_precision")
     if is_sequence(pairs) and pairs and not any(map(is_sequence, pairs)):
         pairs = [pairs]
-    pair = _own(pairs, output)
-    atol = _own(absolute, output)
+    pair = _entry_for(pairs, output)
+    atol = _entry_for(absolute, output)
     if not pair and atol in (None, _USUAL_ATOL):
         rtol, atol, cap = _DEFAULTS.get(dtype.name, _DEFAULTS["float32"])
         return Rule(rtol, atol, _DEFAULT_SHARE, cap)
@@ -61,14 +61,14 @@ def rule_for(case: Case, output: int, dtype: np.dtype[Any]) -> Rule | None:
         raise case.refuse("its tolerances are not (rtol, share) pairs and a number") from None
 
 
-def _own(entries: Any, output: int) -> Any:
+def _entry_for(entries: Any, output: int) -> Any:
     if not is_sequence(entries):
         return entries
     return entries[min(output, len(entries) - 1)] if entries else None
 
 
-def judged(got: Array, wanted: Array, rule: Rule | None) -> Verdict:
-    """Both are flat. `wanted` may have a wider type."""
+def judge(got: Array, wanted: Array, rule: Rule | None) -> Verdict:
+    """Compares two flat arrays, of which `wanted` may have a wider type."""
     with np.errstate(all="ignore"):
         misses = got != wanted.astype(got.dtype)
         if rule is None:
@@ -80,8 +80,8 @@ def judged(got: Array, wanted: Array, rule: Rule | None) -> Verdict:
         misses[misses] = is_far
         passed = np.count_nonzero(is_far) <= rule.share * misses.size
         if rule.cap:
-            step = 2.0 ** (np.frexp(np.abs(b))[1] - 1 - _FRACTION_BITS.get(got.dtype.name, 23))
-            passed &= bool(
-                (np.abs(a - b) <= np.maximum(rule.cap, _MOST_STEPS * step))[is_far].all()
-            )
+            exponents = np.frexp(np.abs(b))[1] - 1
+            ulp = 2.0 ** (exponents - _FRACTION_BITS.get(got.dtype.name, 23))
+            is_under_cap = np.abs(a - b) <= np.maximum(rule.cap, _MOST_ULP * ulp)
+            passed &= bool(is_under_cap[is_far].all())
     return Verdict(misses, passed)

@@ -32,28 +32,33 @@ class Kernels:
         self._build = layout.build_settings(definition.name)
         self._loaded: dict[object, Kernel | BlockKernel | KernelError] = {}
 
-    def loaded(
+    def load(
         self, tiling: Tiling, inputs: Tensors, outputs: Tensors, fuses: bool = False
     ) -> Kernel | BlockKernel:
-        """With `fuses`, a product and a sum in one expression are rounded once."""
+        """Returns the kernel for a key and these types. `fuses` rounds each `a * b + c` once."""
         defines = self._macros(inputs, outputs) | {"TILING_KEY_VAR": f"{tiling.key}UL"}
-        if (key := (fuses, *defines.items())) not in self._loaded:
+        key = (fuses, *defines.items())
+        if key not in self._loaded:
+            all_defines = {**self._build.defines, **defines, **self._defines}
             try:
-                self._loaded[key] = self._load(
-                    tiling, {**self._build.defines, **defines, **self._defines}, fuses
-                )
+                self._loaded[key] = self._compile(tiling, all_defines, fuses)
             except KernelError as fault:
                 self._loaded[key] = fault
-        if isinstance(found := self._loaded[key], KernelError):
+        found = self._loaded[key]
+        if isinstance(found, KernelError):
             raise found.with_traceback(None)
         return found
 
-    def _load(self, tiling: Tiling, defines: dict[str, str], fuses: bool) -> Kernel | BlockKernel:
-        lines = [*[_FUSING] * fuses, *self._structs(tiling.key), f'#include "{self.entry}"', ""]
+    def _compile(
+        self, tiling: Tiling, defines: dict[str, str], fuses: bool
+    ) -> Kernel | BlockKernel:
+        lines = [_FUSING] if fuses else []
+        lines += [*self._structs(tiling.key), f'#include "{self.entry}"', ""]
         files = self._includes.forwarding_headers()
         files[Path("entry.cpp")] = "\n".join(lines).encode(errors="surrogateescape")
         with tempfile.TemporaryDirectory() as scratch:
-            (headers := scratch / FORWARDING).mkdir(parents=True)
+            headers = scratch / FORWARDING
+            headers.mkdir(parents=True)
             for name, content in files.items():
                 (scratch / name).parent.mkdir(parents=True, exist_ok=True)
                 (scratch / name).write_bytes(content)
@@ -65,39 +70,45 @@ class Kernels:
         return kernel
 
     def _macros(self, inputs: Tensors, outputs: Tensors) -> dict[str, str]:
-        """An absent tensor takes its type from the definition's first combination that fits."""
+        """Returns DTYPE_X and its kin for each input and output.
+
+        An absent tensor takes its type from the definition's first combination of types that fits
+        the tensors which are present.
+        """
         definition = self._definition
         macros = {}
         given = list(zip([*definition.inputs, *definition.outputs], [*inputs, *outputs]))
-        present = [(each.types, own[0].element.constant) for each, own in given if own]
+        present = [(each.types, tensors[0].element.constant) for each, tensors in given if tensors]
         columns = range(max(len(each.types) for each, _ in given))
         fitting = (n for n in columns if all(kind in types[n : n + 1] for types, kind in present))
         column = next(fitting, 0)
-        for parameter, own in given:
+        for parameter, tensors in given:
             name = parameter.name.upper()
-            name += "_REF" * (f"DTYPE_{name}" in macros)
+            if f"DTYPE_{name}" in macros:  # an output that is named like an input
+                name += "_REF"
             usual = ELEMENTS.get("".join(parameter.types[column : column + 1]))
-            if element := own[0].element if own else usual:
+            element = tensors[0].element if tensors else usual
+            if element:
                 macros[f"DTYPE_{name}"] = element.cpp
                 macros[f"ORIG_DTYPE_{name}"] = element.constant
-                macros[f"FORMAT_{name}"] = f"FORMAT_{own[0].format if own else 'ND'}"
+                macros[f"FORMAT_{name}"] = f"FORMAT_{tensors[0].format if tensors else 'ND'}"
         return macros
 
     def _structs(self, key: int) -> list[str]:
-        """The tiling structs that the build generates, and which of them this key reads."""
+        """Returns C++ that declares the generated tiling structs, and picks the one for a key."""
         definition = self._definition
         declared = set(re.findall(r"\b(?:struct|class)\s+(\w+)\s*[{:]", self._code))
         lines = [text for name, text in definition.structs.items() if name not in declared]
         names = f"{definition.name}_{key}", definition.name
-        own = next((definition.registered[e] for e in names if e in definition.registered), None)
-        if own and own not in declared and "REGISTER_TILING_DEFAULT" not in self._code:
-            lines.append(f"REGISTER_TILING_DEFAULT({own});")
+        struct = next((definition.registered[e] for e in names if e in definition.registered), None)
+        if struct and struct not in declared and "REGISTER_TILING_DEFAULT" not in self._code:
+            lines.append(f"REGISTER_TILING_DEFAULT({struct});")
         return lines
 
     def _instance(self, tiling: Tiling) -> str:
-        """The kernel's name, with the template's arguments that its key holds."""
+        """Returns the kernel's name, with the template arguments that the tiling key encodes."""
         # Under #if, a name may be a template for one chip only. Then the key decides.
-        entries: dict[str, bool] = {}
+        entries: dict[str, bool] = {}  # whether each kernel is a template
         for template, each in _ENTRY.findall(self._code):
             if each not in entries or bool(template) == bool(tiling.fields):
                 entries[each] = bool(template)

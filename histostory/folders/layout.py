@@ -14,7 +14,7 @@ from histostory.folders.includes import first_file
 
 CHIP = "ascend950"
 _NO_OPERATORS = {"experimental", "examples", "tests", "build", "scripts", "docs", "third_party"}
-# Below a checkout of opbase, or any other folder that is given.
+# Where headers are looked for below each -I folder, such as a checkout of opbase.
 _GIVEN_HOST = (
     ".",
     "include",
@@ -24,6 +24,7 @@ _GIVEN_HOST = (
     "pkg_inc/op_common",
 )
 _GIVEN_KERNEL = ".", "include", "include/op_common", "pkg_inc", "pkg_inc/op_common"
+# And where they are looked for below the repository's root.
 _SHARED_HOST = ".", "common/inc", "common/include", "common/inc/op_host", "common/include/op_host"
 _SHARED_KERNEL = "common/inc/op_kernel", "common/include/op_kernel", "common/include/kernel"
 _NO_CLEANING = {"--cce-no-dcache-flush", "-cce-aicore-dcci-before-kernel-end=false"}
@@ -51,14 +52,13 @@ class Layout:
     def root(self) -> Path:
         """The repository: the nearest folder above with common/ and cmake/, or with .git."""
         for each in self.path.parents[:4]:
-            if ((each / "common").is_dir() and (each / "cmake").is_dir()) or (
-                each / ".git"
-            ).exists():
+            has_build_files = (each / "common").is_dir() and (each / "cmake").is_dir()
+            if has_build_files or (each / ".git").exists():
                 return each
         return self.path.parent
 
     def sibling(self, name: str) -> Path | None:
-        """Another operator's folder, in whatever category."""
+        """Finds another operator's folder, in whatever category of the repository."""
         if name == self.name:
             return self.path
         places = [self.path.parent / name, *(each / name for each in self._categories)]
@@ -96,7 +96,7 @@ class Layout:
         return first_file(name, [*folders, *self._categories])
 
     def bodies_of(self, header: Path) -> list[Path]:
-        """The source files that may define what a header declares."""
+        """Returns the source files that may define what a header declares."""
         for library, bodies in self._library_bodies.items():
             if header.is_relative_to(library):
                 stems = header.stem, header.stem.replace("_base_util", "_util")
@@ -119,7 +119,7 @@ class Layout:
     # The kernel
 
     def entry(self, configured: str | None) -> Path:
-        """`configured` is the file that the definition names, without its suffix."""
+        """Finds the kernel's entry file. `configured` is the stem that the definition names."""
         listed = filter(None, (_value_in(call, "KERNEL_SRC") for call in self._kernel_calls))
         stems = filter(None, (configured, f"{self.name}_apt", self.name))
         names = [*listed, *(f"{stem}.cpp" for stem in stems)]
@@ -130,12 +130,16 @@ class Layout:
         raise InputError(f"{self.name} has no kernel for this chip: {kernels} lacks {names[0]}")
 
     def kernel_header(self, name: str, includer: Path) -> Path | None:
-        """The build puts every op_kernel/ at ROOT/OPERATOR/, and the shared headers beside them."""
+        """Finds a header by the name that it has in the vendor's build.
+
+        That copies every op_kernel/ to ROOT/OPERATOR/, and the shared headers beside them.
+        """
         own = next((each for each in includer.parents if each.name == "op_kernel"), None)
         near = [own, own / "arch35"] if own else []
         if found := first_file(name, [*near, self.path / "op_kernel"]):
             return found
-        first, _, rest = (plain := re.sub(r"^(\.\.?/)+", "", name)).partition("/")
+        plain = re.sub(r"^(\.\.?/)+", "", name)
+        first, _, rest = plain.partition("/")
         shared = [self.root / part for part in _SHARED_KERNEL]
         given = [each / part for each in self.given for part in _GIVEN_KERNEL]
         if rest and (sibling := self.sibling(first)):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from histostory.folders.cases import Case, read_cases
 from histostory.folders.data import CaseData
 from histostory.folders.definition import Option, Parameter
 from histostory.folders.golden import Golden
-from histostory.folders.judging import judged, rule_for
+from histostory.folders.judging import judge, rule_for
 from histostory.folders.kernels import Kernels
 from histostory.folders.layout import Layout
 from histostory.folders.tiling import HostCode, Tiling
@@ -33,7 +33,7 @@ _LARGEST_WORKSPACE = 1 << 32
 
 
 class Folder:
-    """Its host code is built when that is first needed."""
+    """An operator's folder. Its host code is built when that is first needed."""
 
     def __init__(
         self, layout: Layout, chip: Chip, defines: Mapping[str, str], timeout: float
@@ -62,7 +62,13 @@ class Folder:
 
 
 def _launched_by_its_case() -> None:
-    """A target's kernel. Which one runs is known only when the case has been tiled."""
+    """Stands for a target's kernel, since the real one is known only once the case is tiled."""
+
+
+class _WrongOutput(NamedTuple):
+    fault: KernelError
+    number: int  # of its parameter, among the outputs
+    misses: Array  # a flag for each element
 
 
 class FolderCase(Problem):
@@ -85,10 +91,11 @@ class FolderCase(Problem):
         return self._data.id
 
     def reason_to_skip(self, most_elements: int) -> str | None:
-        """It runs the golden, since that may import a package only when it is called."""
+        """Returns None if the case can run. This calls the golden, which may import a package."""
         try:
             tensors = [each for own in (*self._data.inputs, *self._data.outputs) for each in own]
-            if (size := max((each.size for each in tensors), default=0)) > most_elements:
+            size = max((each.size for each in tensors), default=0)
+            if size > most_elements:
                 return f"a tensor has {size:,} elements; raise --max-elements to run it"
             self._data.expected  # noqa: B018
         except ModuleNotFoundError as error:
@@ -100,8 +107,8 @@ class FolderCase(Problem):
     def _trial(
         self, tiling: Tiling, device: Device, fuses: bool = False
     ) -> tuple[Trial, list[str]]:
-        """With the names of the kernel's parameters."""
-        kernel = self._folder.kernels.loaded(tiling, self._data.inputs, self._data.outputs, fuses)
+        """Returns the launch that a tiling asks for, and the names of the kernel's parameters."""
+        kernel = self._folder.kernels.load(tiling, self._data.inputs, self._data.outputs, fuses)
         block = 1 if isinstance(kernel, Kernel) else None
         sized = kernel.with_dynamic_ub(tiling.dynamic_ub)
         where = kernel.source.where
@@ -130,17 +137,16 @@ class FolderCase(Problem):
             raise KernelError(*warnings[0])
         if profile:
             report_warnings(warnings, profile, self._folder.reported)
-        fault, self._missed = self._verdict(outputs, expected, trial.target.where)
-        if fault:
-            self._explain(fault, trial, tiling, names)
-        return Outcome(profile, fault and fault[0], dict(zip(names, arguments)))
+        wrong, self._missed = self._verdict(outputs, expected, trial.target.where)
+        if wrong:
+            self._explain(wrong, trial, tiling, names)
+        return Outcome(profile, wrong.fault if wrong else None, dict(zip(names, arguments)))
 
     def _output_tensors(self) -> Iterator[tuple[int, Parameter, str]]:
-        for number, (parameter, own) in enumerate(
-            zip(self._definition.outputs, self._data.outputs)
-        ):
-            for k in range(len(own)):
-                is_list = parameter.option is Option.DYNAMIC
+        """Yields each output tensor's parameter number, parameter and name."""
+        for number, parameter in enumerate(self._definition.outputs):
+            is_list = parameter.option is Option.DYNAMIC
+            for k in range(len(self._data.outputs[number])):
                 yield number, parameter, f"{parameter.name}[{k}]" if is_list else parameter.name
 
     def _unchecked_outputs(self) -> Iterator[KernelWarning]:
@@ -152,11 +158,8 @@ class FolderCase(Problem):
 
     def _verdict(
         self, outputs: Sequence[Array], expected: Sequence[Array | None], where: Position
-    ) -> tuple[tuple[KernelError, int, Array] | None, int]:
-        """The first wrong output's fault, its parameter and its misses.
-
-        And the misses that pass.
-        """
+    ) -> tuple[_WrongOutput | None, int]:
+        """Returns the first wrong output, and how many misses the tolerances have let through."""
         missed = 0
         for (number, parameter, name), got, wanted in zip(
             self._output_tensors(), outputs, expected
@@ -171,47 +174,42 @@ class FolderCase(Problem):
                 sizes = f"{wanted.size:,} elements for `{name}`, which has {got.size:,}"
                 raise self._case.refuse(f"the golden returns {sizes}")
             rule = rule_for(self._case, number, got.dtype)
-            flat, passed = judged(got.reshape(-1), wanted, rule)
+            flat, passed = judge(got.reshape(-1), wanted, rule)
             if passed:
                 missed += int(np.count_nonzero(flat))
                 continue
             wrong = flat.reshape(got.shape)
-            words = filter(
-                None,
-                [
-                    f"{difference.describe_mask_size(name, wrong)} differ",
-                    difference.describe_mask_pattern(wrong),
-                ],
-            )
+            summary = f"{difference.describe_mask_size(name, wrong)} differ"
+            if pattern := difference.describe_mask_pattern(wrong):
+                summary += f": {pattern}"
             notes = difference.list_wrong_elements(name, got, wanted.reshape(got.shape), wrong)
-            notes += [str(rule)] if rule else []
-            return (KernelError("result", ": ".join(words), where, notes), number, wrong), missed
+            if rule:
+                notes.append(str(rule))
+            return _WrongOutput(KernelError("result", summary, where, notes), number, wrong), missed
         return None, missed
 
-    def _explain(
-        self, found: tuple[KernelError, int, Array], trial: Trial, tiling: Tiling, names: list[str]
-    ) -> None:
+    def _explain(self, found: _WrongOutput, trial: Trial, tiling: Tiling, names: list[str]) -> None:
+        """Adds who wrote the first wrong element, and whether fusing would have passed."""
         fault, number, wrong = found
         parameter = self._definition.outputs[number]
         name = names[len(self._definition.inputs) + number]
 
-        def fresh() -> dict[str, Any]:
+        def fresh_arguments() -> dict[str, Any]:
             return dict(zip(names, arguments_of(self._data, tiling)[0]))
 
         if parameter.option is not Option.DYNAMIC and not parameter.shape_is_computed:
-            blame(fault, trial, fresh, name, wrong, None)
-        if difference.is_float(self._data.outputs[number][0].element.dtype):
-            if self._passes_fused(tiling, trial):
-                fault.notes.append("it would meet its tolerance with multiply-adds fused")
-                fault.remedy = (
-                    "we do not know what the vendor's compiler fuses: to be sure, call fma"
-                )
+            blame(fault, trial, fresh_arguments, name, wrong, None)
+        dtype = self._data.outputs[number][0].element.dtype
+        if difference.is_float(dtype) and self._passes_fused(tiling, trial):
+            fault.notes.append("it would meet its tolerance with multiply-adds fused")
+            fault.remedy = "we do not know what the vendor's compiler fuses: to be sure, call fma"
 
     def _passes_fused(self, tiling: Tiling, trial: Trial) -> bool:
         arguments, outputs = arguments_of(self._data, tiling)
         try:
             with hidden_rerun(), supervised(on_launch=id):
-                self._trial(tiling, trial.device, fuses=True)[0].run(arguments, {})
+                fused, _ = self._trial(tiling, trial.device, fuses=True)
+                fused.run(arguments, {})
         except KernelError:
             return False
         return self._verdict(outputs, self._data.expected, trial.target.where)[0] is None

@@ -47,7 +47,10 @@ ELEMENTS |= {other: ELEMENTS[name] for other, name in _OTHER_NAMES.items()}
 
 
 def for_the_device(array: Array) -> Array:
-    """The same bytes, in a type that GM can hold. The device can move doubles, and no more."""
+    """Views an array in a type that GM can hold.
+
+    Doubles become integers: kernels only move them.
+    """
     if array.dtype == np.complex64:
         return array.view([("real", np.float32), ("imag", np.float32)])
     return array.view(np.uint64) if array.dtype == np.float64 else array

@@ -9,29 +9,34 @@ import numpy as np
 from histostory.folders.cases import TensorSpec, is_sequence
 from histostory.ir.types import Array
 
-_USUAL = -2, 2
+_DEFAULT_RANGE = -2, 2
 
 
 def stored_shape(tensor: TensorSpec) -> tuple[int, ...]:
-    return (tensor.shape or (1,)) + (2,) * (tensor.element.name == "complex32")
+    """A scalar is stored as one element, and a complex32 as a last axis of two halves."""
+    shape = tensor.shape or (1,)
+    return (*shape, 2) if tensor.element.name == "complex32" else shape
 
 
-def drawn(tensor: TensorSpec, random: np.random.Generator) -> Array:
-    """Uniform in its range. The range's ends, and any further entries, fill a quarter of it."""
+def draw(tensor: TensorSpec, random: np.random.Generator) -> Array:
+    """Draws uniform values. The range's ends, and any further entries, fill a quarter of them."""
     dtype = tensor.element.dtype
     shape = stored_shape(tensor)
     if dtype.kind == "c":
-        parts = _flat(np.dtype(np.float32), 2 * math.prod(shape), tensor.range, random)
+        parts = _draw_flat(np.dtype(np.float32), 2 * math.prod(shape), tensor.range, random)
         return parts.view(dtype).reshape(shape)
-    return _flat(dtype, math.prod(shape), tensor.range, random).reshape(shape)
+    return _draw_flat(dtype, math.prod(shape), tensor.range, random).reshape(shape)
 
 
-def _flat(dtype: np.dtype[Any], count: int, given: Any, random: np.random.Generator) -> Array:
-    entries = [*(given if is_sequence(given) else ()), None, None]
-    entries = entries[: max(2, len(entries) - 2)]
-    planted = [usual if end is None else end for end, usual in zip(entries, _USUAL)] + entries[2:]
+def _draw_flat(dtype: np.dtype[Any], count: int, given: Any, random: np.random.Generator) -> Array:
+    entries = list(given) if is_sequence(given) else []
+    entries += [None] * (2 - len(entries))  # a missing end takes the default
+    planted = [
+        usual if end is None else end for end, usual in zip(entries, _DEFAULT_RANGE)
+    ] + entries[2:]
     least, most = _limits(dtype)
-    ends = [usual if end != end else end for end, usual in zip(planted, _USUAL)]
+    # NaN, which differs from itself, can be planted but cannot end a range.
+    ends = [usual if end != end else end for end, usual in zip(planted, _DEFAULT_RANGE)]
     low, high = (float(min(max(end, least), most)) for end in ends)
     share = random.random(count)
     with np.errstate(all="ignore"):
@@ -59,7 +64,7 @@ def _limits(dtype: np.dtype[Any]) -> tuple[Any, Any]:
 
 
 def as_tensor(value: Any, tensor: TensorSpec) -> Array:
-    """Values from a case's attributes or from input.py, in the tensor's type."""
+    """Converts values from a case's attributes or from input.py. A lone value fills the tensor."""
     array = as_numpy(value)
     with np.errstate(all="ignore"):
         array = np.ascontiguousarray(array.astype(tensor.element.dtype, copy=False))
@@ -70,7 +75,7 @@ def as_tensor(value: Any, tensor: TensorSpec) -> Array:
 
 
 def as_numpy(value: Any) -> Array:
-    """It may be another library's tensor. NumPy takes no bfloat16 from PyTorch."""
+    """Converts any library's tensor. PyTorch's bfloat16 is widened, as NumPy cannot take it."""
     if str(getattr(value, "dtype", "")) == "torch.bfloat16":
         value = value.float()
     return np.asarray(value.detach() if hasattr(value, "detach") else value)

@@ -11,8 +11,8 @@ import pytest
 from histostory.errors import InputError, KernelError, Position
 from histostory.folders.cases import Case, read_cases
 from histostory.folders.definition import Option, Parameter
-from histostory.folders.judging import Rule, judged, rule_for
-from histostory.folders.values import drawn
+from histostory.folders.judging import Rule, judge, rule_for
+from histostory.folders.values import draw
 
 CSV = Path("tests/st/arch35/row_scale.csv")
 TEXT = (Path(__file__).parents[2] / "examples/row_scale" / CSV).read_text().replace("wide", "很宽")
@@ -158,7 +158,7 @@ def test_a_type_that_we_lack_is_refused_by_name():
 
 def values(kind, limits=""):
     one = case(input_shapes="((20, 60),)", input_dtypes=kind, input_data_ranges=limits)
-    return drawn(one.tensors("input", THREE)[0][0], np.random.default_rng(0))
+    return draw(one.tensors("input", THREE)[0][0], np.random.default_rng(0))
 
 
 def test_values_fill_their_range_with_its_entries_in_a_quarter():
@@ -218,12 +218,12 @@ def test_bad_tolerances_are_refused(cells):
 def test_by_default_few_elements_may_miss_and_by_little(count, error, passes):
     got = np.ones(200, np.float32)
     got[:count] += error
-    verdict = judged(got, np.ones(200), rule_for(case(), 0, FLOAT32))
+    verdict = judge(got, np.ones(200), rule_for(case(), 0, FLOAT32))
     assert (verdict.misses.sum(), verdict.passed) == (count, passes)
 
 
 def test_nan_matches_nan_and_integers_must_be_equal():
     odd = np.array([math.nan, math.inf, 0], np.float32)
-    assert judged(odd, odd.astype(np.float64), Rule(0, 0, 0)).passed
-    assert not judged(odd, -odd, Rule(1, 1, 0)).passed
-    assert not judged(np.array([2**62]), np.array([2**62 + 1]), None).passed
+    assert judge(odd, odd.astype(np.float64), Rule(0, 0, 0)).passed
+    assert not judge(odd, -odd, Rule(1, 1, 0)).passed
+    assert not judge(np.array([2**62]), np.array([2**62 + 1]), None).passed
