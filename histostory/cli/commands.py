@@ -57,7 +57,7 @@ def _session(options: dict[str, Any]) -> "Session":
 )
 @click.version_option(__version__, prog_name="histostory")
 def main() -> None:
-    """Learn and tune SIMT kernels on a simulated Ascend 950 or H100. Times are predictions."""
+    """Learn, check and tune kernels on a simulated Ascend 950 or H100. Times are predictions."""
 
 
 @main.command("gen-data", epilog=_example("gen-data --output data --distribution skewed --bins 64"))
@@ -98,18 +98,24 @@ def gen_data(operator: Path | None, defines: tuple[tuple[str, str], ...], **give
         "new mine.asc --case 3",
         "new op.py --operator",
         "new op.asc --operator",
+        "new examples --examples",
     )
 )
-@click.argument("file", type=PATH, metavar="FILE.py|asc")
+@click.argument("file", type=PATH, metavar="FILE.py|asc|DIR")
 @click.option("--case", type=CASE, default=1, metavar="N", help="Default: 1.")
 @click.option("--operator", is_flag=True, help="A short operator instead; for .asc, with its .py.")
-def new(file: Path, case: int, operator: bool) -> None:
-    """Write a case in Python or Ascend C, or an operator, to edit."""
+@click.option("--examples", is_flag=True, help="All the examples instead, in a new folder.")
+def new(file: Path, case: int, operator: bool, examples: bool) -> None:
+    """Write a case in Python or Ascend C, an operator or the examples, to edit."""
     from histostory.cli import making
 
     if operator and _was_given("case"):
         raise click.UsageError("give either --case N or --operator")
-    making.new(file, None if operator else case)
+    if not examples:
+        return making.new(file, None if operator else case)
+    if operator or _was_given("case"):
+        raise click.UsageError("--examples writes them all, so it takes no --case or --operator")
+    making.copy_examples(file)
 
 
 @main.command(epilog=_example("run --case 3 --grid 56", "run mine.asc --output y.bin"))

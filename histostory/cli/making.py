@@ -20,6 +20,8 @@ from histostory.histogram.values import read_values
 from histostory.runtime.loading import is_cpp
 from histostory.runtime.userfile import importable
 
+_EXAMPLE_SUFFIXES = ".py", ".asc", ".h", ".cpp", ".csv"
+
 
 def gen_data(
     output: Path,
@@ -75,6 +77,15 @@ def new(file: Path, case: int | None) -> None:
     write_all({file: source.read_bytes()})
     target = shlex.quote(str(file))
     click.echo(printable(f"Wrote {file}. Edit it, then: histostory verify {target}"))
+
+
+def copy_examples(folder: Path) -> None:
+    _require_absent(folder)
+    examples = CASES_FOLDER.with_name("examples")  # beside the cases, in a clone as in a wheel
+    sources = (each for each in examples.rglob("*") if each.suffix in _EXAMPLE_SUFFIXES)
+    write_all({folder / each.relative_to(examples): each.read_bytes() for each in sources})
+    target = shlex.quote(str(folder / "softmax.py"))
+    click.echo(printable(f"Wrote {folder}. Try: histostory compare {target}"))
 
 
 def _require_absent(file: Path) -> None:

@@ -198,3 +198,14 @@ def test_several_kernels_are_matched_by_name(cli, op):
 def test_a_bad_measurement_is_refused_by_cause(cli, op, time, cause):
     profiled("out", time=time)
     assert cause in cli.refuses("run", "op.py", "--measured", "out")
+
+
+def test_new_copies_all_the_examples_and_overwrites_nothing(cli):
+    def contents(folder):
+        files = (each for each in folder.rglob("*") if "__pycache__" not in each.parts)
+        return {each.relative_to(folder): each.read_bytes() for each in files if each.is_file()}
+
+    assert "histostory compare 'my own/softmax.py'" in cli("new", "my own", "--examples").stdout
+    assert contents(Path("my own")) == contents(Path(__file__).parents[2] / "examples")
+    assert "never overwrites" in cli.refuses("new", "my own", "--examples")
+    assert "no --case" in cli.refuses("new", "other", "--examples", "--case", 1)
