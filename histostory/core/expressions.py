@@ -1,7 +1,8 @@
-"""The Python for one pure operation of Scalar's.
+"""Writes the Python expression for one pure operation of Scalar's.
 
-Integers and pointers are Python's own, wrapped where they leave their type. Floats and records are
-NumPy scalars. Whatever has no short form here calls the function that the lock-step machine uses.
+Integers and pointers are Python's ints, which writing.py wraps when they overflow their type.
+Floats and records are NumPy scalars. An operation with no short form here becomes a call of the
+function that the lock-step machine uses, in ir/evaluate.py.
 """
 
 from collections.abc import Callable
@@ -12,7 +13,7 @@ from histostory.ir.evaluate import function_of
 from histostory.ir.opcodes import Op
 from histostory.ir.types import BOOL, FLOAT32, Scalar, Type
 
-_SIGNS = {
+_OPERATORS = {
     Op.ADD: "+",
     Op.SUB: "-",
     Op.MUL: "*",
@@ -26,7 +27,7 @@ _SIGNS = {
     Op.EQ: "==",
     Op.NE: "!=",
 }
-# For integers. Python's operator agrees with C's where the test holds.
+# An integer operation's Python form, and the condition under which that agrees with C.
 _GUARDED = {
     Op.DIV: ("{0} // {1}", "{0} >= 0 and {1} > 0"),
     Op.REM: ("{0} % {1}", "{0} >= 0 and {1} > 0"),
@@ -38,7 +39,10 @@ _GUARDED = {
 def expression(
     instr: nodes.Compute, args: list[str], constant: Callable[[object], str]
 ) -> tuple[str, bool]:
-    """Its text, and whether the result may lie outside its type. `constant` names an object."""
+    """Returns the expression, and whether its value may be out of its type's range.
+
+    `constant` gives the name by which the generated code can refer to an object.
+    """
     op = instr.op
     kind = instr.results[0].type
     source = instr.args[0].type
@@ -49,18 +53,23 @@ def expression(
         return f"{args[0]} {op.name.lower()} {args[1]}", False
     if op is Op.NOT and kind is BOOL:
         return f"not {args[0]}", False
-    if op in _SIGNS and isinstance(source, Scalar):
-        return f"{args[0]} {_SIGNS[op]} {args[1]}", is_integer and op in (Op.ADD, Op.SUB, Op.MUL)
+    if op in _OPERATORS and isinstance(source, Scalar):
+        may_wrap = is_integer and op in (Op.ADD, Op.SUB, Op.MUL)
+        return f"{args[0]} {_OPERATORS[op]} {args[1]}", may_wrap
     if op is Op.DIV and source is FLOAT32:
         return f"{args[0]} / {args[1]}", False
     if op is Op.OFFSET:
         step = args[1] if args[2] == "1" else f"{args[1]} * {args[2]}"
-        return f"{args[0]} + {step}", instr.args[1].type.size == 8
+        has_wide_index = instr.args[1].type.size == 8
+        return f"{args[0]} + {step}", has_wide_index
     if op in (Op.MIN, Op.MAX) and is_integer:
         return f"{op.name.lower()}({args[0]}, {args[1]})", False
     if op in (Op.CONVERT, Op.EXTRACT) and is_native(source) and is_integer and not instr.detail:
-        return f"int({args[0]})" if source is BOOL else args[0], not _is_within(source, kind)
-    general = _general(instr, args, constant)
+        value = f"int({args[0]})" if source is BOOL else args[0]
+        return value, not _fits_in(source, kind)
+    general = in_numpy(instr, args, constant)
+    if is_native(kind):
+        general += ".item()"
     if op in _GUARDED and is_integer:
         plain, test = (each.format(*args) for each in _GUARDED[op])
         return f"{plain} if {test} else {general}", op is Op.SHL
@@ -71,13 +80,8 @@ def expression(
     return general, False
 
 
-def _general(instr: nodes.Compute, args: list[str], constant: Callable[[object], str]) -> str:
-    call = in_numpy(instr, args, constant)
-    return f"{call}.item()" if is_native(instr.results[0].type) else call
-
-
 def in_numpy(instr: nodes.Compute, args: list[str], constant: Callable[[object], str]) -> str:
-    """Its result is NumPy's, and its operands may be arrays."""
+    """Returns the operation as a call whose result is NumPy's, and whose operands may be arrays."""
     kinds = tuple(arg.type for arg in instr.args)
     result = instr.results[0].type
     function = constant(function_of(instr.op, kinds, result, instr.detail))
@@ -88,7 +92,7 @@ def in_numpy(instr: nodes.Compute, args: list[str], constant: Callable[[object],
     return f"{function}({', '.join(given)})"
 
 
-def _is_within(narrow: Type, wide: Type) -> bool:
+def _fits_in(narrow: Type, wide: Type) -> bool:
     assert isinstance(narrow, Scalar) and isinstance(wide, Scalar)
     if narrow is BOOL:
         return True

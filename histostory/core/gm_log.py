@@ -1,9 +1,8 @@
-"""A record of what copies, Scalar and threads did to GM, for the race check and for the timing.
+"""A log of what copies, Scalar and threads did to GM, for the race check and for the timing.
 
-An entry is an interval in time. It has the clock at which the access may start, and its own number
-on its pipe, which tells when it is over. That suits Scalar's cache too: a store to GM starts with
-the instruction and is over when its line is written back, and a load starts when its line is
-fetched.
+An entry is an interval in time. Its vector clock says what happens before the access starts, and
+its number on its pipe marks its end. That also describes Scalar's cache: a store to GM starts with
+the instruction and ends when its line is written back, and a load starts when its line is fetched.
 """
 
 from array import array
@@ -21,7 +20,7 @@ from histostory.simt.memory import Buffer
 
 class EntryKind(IntEnum):
     READ = 0  # by a copy or by Scalar
-    WRITE = auto()  # by a copy, or by Scalar past its cache
+    WRITE = auto()  # by a copy, or by a store of Scalar's that bypasses its cache
     ATOMIC = auto()
     THREAD_READ = auto()
     THREAD_WRITE = auto()
@@ -31,37 +30,37 @@ class EntryKind(IntEnum):
 
 
 class EntrySite(NamedTuple):
-    """What a message needs to know of an access."""
+    """The source of an access, as a message about a race needs it."""
 
     where: Position
     is_cached: bool = False  # it goes through Scalar's cache
     by_tensor: bool = False  # it is a tensor's GetValue or SetValue
-    # The line that brought it into a cache, or for threads the line inside their function.
+    # The source line that brought it into a cache or, for threads, the line inside their function.
     origin: Position | None = None
 
 
 class Start(NamedTuple):
-    """What is over before an access can start."""
+    """The operations that happen before an access starts."""
 
-    scalar: int  # Scalar's accesses to GM
+    scalar: int  # how many accesses to GM Scalar has made
     clock: Clock
 
 
 class Entries(NamedTuple):
-    """Each field has a number for every entry, in the order in which they ended."""
+    """The log as columns. Entries are in the order in which they ended."""
 
     start: Array
     length: Array
     rows: Array
     stride: Array
-    buffer: Array  # its place among the launch's buffers
+    buffer: Array  # the buffer's number
     kind: Array
-    value: Array  # a hash of what is written, if writing the same is harmless; else 0
-    site: Array
+    value: Array  # a hash of the data, if two writes of equal data do not race; else 0
+    site: Array  # an index into `GmLog.sites`
     block: Array
     pipe: Array
     number: Array
-    scalar: Array
+    scalar: Array  # this and the four below are the entry's `Start`
     remote: Array
     vector: Array
     mte2: Array
@@ -71,7 +70,7 @@ class Entries(NamedTuple):
         return Entries(*(each[chosen] for each in self))
 
     def runs(self) -> tuple[Array, Array]:
-        """For every row: which entry it is of, and where it starts."""
+        """Returns, for every row of every entry, the entry's index and the row's start."""
         entry = np.arange(len(self.rows)).repeat(self.rows)
         row = np.arange(len(entry)) - (np.cumsum(self.rows) - self.rows)[entry]
         return entry, self.start[entry] + row * self.stride[entry]
@@ -81,7 +80,7 @@ _WIDTH = len(Entries._fields)
 
 
 class EntryHeader(NamedTuple):
-    """All of an entry but its bytes."""
+    """All of an entry, except for which bytes it touches."""
 
     buffer: Buffer
     kind: EntryKind
@@ -93,46 +92,52 @@ class EntryHeader(NamedTuple):
     value: int = 0
 
 
-# A copy gives them as a plain tuple, and its line for the site, which is quicker.
-_Fields = tuple[Buffer, EntryKind, EntrySite | Position, int, int, int, tuple[int, Clock], int]
+# For speed, a copy passes its `EntryHeader` as a plain tuple, with only a line as the site.
+_Header = tuple[Buffer, EntryKind, EntrySite | Position, int, int, int, tuple[int, Clock], int]
 
 
 class GmLog:
     def __init__(self) -> None:
-        self._numbers = array("q")
+        self._numbers = array("q")  # `_WIDTH` for each entry, in the order of `Entries`
         self._sites: dict[EntrySite | Position, int] = {}
 
     @property
     def sites(self) -> list[EntrySite]:
         return [each if isinstance(each, EntrySite) else EntrySite(each) for each in self._sites]
 
-    def _fields(self, access: _Fields) -> tuple[int, ...]:
-        buffer, kind, site, block, pipe, number, (scalar, clock), value = access
-        place = self._sites.setdefault(site, len(self._sites))
-        return buffer.number, kind, value, place, block, pipe, number, scalar, *clock
+    def _encode(self, header: _Header) -> tuple[int, ...]:
+        """Returns the entry's columns from `buffer` on."""
+        buffer, kind, site, block, pipe, number, (scalar, clock), value = header
+        site_index = self._sites.setdefault(site, len(self._sites))
+        return buffer.number, kind, value, site_index, block, pipe, number, scalar, *clock
 
-    def add(self, access: _Fields, span: Span) -> int:
-        """Returns a handle by which `lengthen` knows it."""
-        fields = self._fields(access)
+    def add(self, header: _Header, span: Span) -> int:
+        """Logs an access, and returns a handle for `lengthen`."""
+        fields = self._encode(header)
         handle = len(self._numbers)
         if not span.loops:
             self._numbers.extend((span.start, span.length, 1, 0, *fields))
             return handle
-        for start in Span(span.start, 0, span.loops[1:]).runs()[0].tolist():
+        # An entry holds one loop, so each iteration of the outer loops gets an entry.
+        starts, _ = Span(span.start, 0, span.loops[1:]).runs()
+        for start in starts.tolist():
             self._numbers.extend((start, span.length, *span.loops[0], *fields))
         return handle
 
     def lengthen(self, handle: int, start: int, length: int) -> bool:
-        """Adds some bytes to an entry, if they follow its own."""
-        follows = self._numbers[handle] + self._numbers[handle + 1] == start
-        self._numbers[handle + 1] += length * follows
-        return follows
+        """Extends an entry by some bytes if they start at its end. Returns whether they do."""
+        if self._numbers[handle] + self._numbers[handle + 1] != start:
+            return False
+        self._numbers[handle + 1] += length
+        return True
 
-    def add_runs(self, access: EntryHeader, starts: Array, stops: Array) -> None:
+    def add_runs(self, header: EntryHeader, starts: Array, stops: Array) -> None:
         rows = np.empty((len(starts), _WIDTH), np.int64)
-        rows[:, 0], rows[:, 1], rows[:, 2:] = starts, stops - starts, (1, 0, *self._fields(access))
+        rows[:, 0] = starts
+        rows[:, 1] = stops - starts
+        rows[:, 2:] = 1, 0, *self._encode(header)  # one row, with no stride
         self._numbers.frombytes(rows.tobytes())
 
     def entries(self) -> Entries:
-        """Nothing can be added after this."""
+        """Returns a view of the log, which cannot grow while the view exists."""
         return Entries(*np.frombuffer(self._numbers, np.int64).reshape(-1, _WIDTH).T)

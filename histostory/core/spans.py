@@ -31,7 +31,7 @@ class Span(NamedTuple):
         return math.prod(count for count, _ in self.loops)
 
     def merged(self) -> "Span":
-        """The same bytes in the same order, with as few loops as can be."""
+        """Returns a span of the same bytes in the same order, with as few loops as possible."""
         length = self.length
         loops = list[Loop]()
         for count, stride in self.loops:
@@ -39,39 +39,41 @@ class Span(NamedTuple):
                 continue
             if not loops and stride == length:
                 length *= count
-            elif loops and stride == loops[-1][0] * loops[-1][1]:
-                loops[-1] = loops[-1][0] * count, loops[-1][1]
+            elif loops and stride == loops[-1][0] * loops[-1][1]:  # it continues the loop inside it
+                inner_count, inner_stride = loops[-1]
+                loops[-1] = inner_count * count, inner_stride
             else:
                 loops.append((count, stride))
         return Span(self.start, length, tuple(loops))
 
     def of(self, data: Array) -> Array:
-        """Its part of an array of bytes, with an axis for each loop and the bytes last."""
+        """Returns a view of its part of a byte array: an axis for each loop, then the bytes."""
         if not self.loops:
             return data[self.start : self.start + self.length]
         counts, strides = zip(*reversed(self.loops))
         return np.ndarray((*counts, self.length), data.dtype, data, self.start, (*strides, 1))
 
     def runs(self) -> tuple[Array, Array]:
-        """Where each row starts and stops."""
+        """Returns where each row starts, and where it stops."""
         starts = np.array([self.start])
         for count, stride in self.loops:
             starts = (np.arange(count)[:, None] * stride + starts).ravel()
         return starts, starts + self.length
 
     def overlaps_itself(self) -> bool:
-        reach = self.length
+        # Rows are compared only if some loop steps by less than the smaller loops' extent.
+        extent = self.length
         for count, stride in sorted(self.loops, key=lambda loop: loop[1]):
-            if count > 1 and stride < reach:
+            if count > 1 and stride < extent:
                 return bool((np.diff(np.sort(self.runs()[0])) < self.length).any())
-            reach += (count - 1) * stride
+            extent += (count - 1) * stride
         return False
 
 
 class ByteSet(NamedTuple):
     """Any set of bytes, such as those that threads have touched."""
 
-    edges: bytes  # of int64: where each run starts and stops, in order
+    edges: bytes  # an int64 array of each run's start and stop, as bytes so that it is hashable
 
     @property
     def start(self) -> int:
@@ -90,21 +92,23 @@ Footprint: TypeAlias = Span | ByteSet
 
 
 def footprints(marks: Array, start: int) -> list[Footprint | None]:
-    """One for each row of [row, byte] flags, whose first byte is at `start`."""
+    """Turns each row of [row, byte] flags into a footprint, or None. Byte 0 is at `start`."""
     padded = np.zeros((len(marks), marks.shape[1] + 2), bool)
     padded[:, 1:-1] = marks
-    rows, edges = np.divmod(np.flatnonzero(padded[:, 1:] != padded[:, :-1]), marks.shape[1] + 1)
-    found: list[Footprint | None] = []
-    for own in np.split(edges + start, np.searchsorted(rows, np.arange(1, len(marks)))):
-        if len(own) == 2:
-            found.append(Span(int(own[0]), int(own[1] - own[0])))
+    is_edge = padded[:, 1:] != padded[:, :-1]
+    rows, edges = np.divmod(np.flatnonzero(is_edge), marks.shape[1] + 1)
+    row_starts = np.searchsorted(rows, np.arange(1, len(marks)))
+    result: list[Footprint | None] = []
+    for row_edges in np.split(edges + start, row_starts):
+        if len(row_edges) == 2:
+            result.append(Span(int(row_edges[0]), int(row_edges[1] - row_edges[0])))
         else:
-            found.append(ByteSet(own.tobytes()) if len(own) else None)
-    return found
+            result.append(ByteSet(row_edges.tobytes()) if len(row_edges) else None)
+    return result
 
 
 def covered(starts: Array, stops: Array, low: int, high: int) -> Array:
-    """For each number from `low` up to `high`, whether some run holds it."""
+    """Returns, for each number from `low` up to `high`, whether some run contains it."""
     size = high - low
     entering = np.bincount(np.clip(starts - low, 0, size), minlength=size + 1)
     leaving = np.bincount(np.clip(stops - low, 0, size), minlength=size + 1)
@@ -124,7 +128,7 @@ def first_common_byte(a: Footprint, b: Footprint) -> int | None:
 
 @lru_cache(256)
 def blocks_of(footprint: Footprint) -> Array:
-    """The numbers of the 32 B blocks that it touches."""
+    """Returns the numbers of the 32 B blocks that the footprint touches."""
     starts, stops = footprint.runs()
     low = footprint.start // BLOCK
     high = (footprint.stop + BLOCK - 1) // BLOCK
