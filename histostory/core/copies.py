@@ -1,6 +1,10 @@
-"""Copies between GM and UB, and within UB. Each takes effect when it is issued."""
+"""Copies between GM and UB, and within UB. Each takes effect when it is issued.
+
+A copy is `inward` if it goes from GM to UB, on MTE2. Copies out run on MTE3.
+"""
 
 from collections import deque
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,24 +18,26 @@ from histostory.core.vector.schedule import filling
 from histostory.errors import CapacityError, Position
 from histostory.ir.evaluate import function_of
 from histostory.ir.opcodes import Op, Space
-from histostory.ir.types import GARBAGE, UINT8, Array, Scalar, Type, integer, round_up
+from histostory.ir.types import GARBAGE, Array, Scalar, Type, integer, round_up
 from histostory.simt.memory import Buffer
 
-LONGEST = 2_097_151  # bytes in a row
-_MOST_ALIKE = 512  # bytes. Longer copies are not compared, which would slow every kernel down
+_LONGEST_ROW = 2_097_151  # bytes
+_LONGEST_DIGESTED = 512  # bytes. Hashing longer copies would slow every kernel down
 _MOST_ROWS = 4095
 _WIDEST_UB_GAP = 65535
 _MOST_LOOPS = (1 << 21) - 1
 _LARGEST_GM_STRIDE = 1 << 40
 _LARGEST_DIMENSION = (1 << 20) - 1
 _DIMENSIONS = 5
-_NDDMA_CACHE = 32 << 10
-_ADDABLE = "int8", "int16", "int32", "float16", "bfloat16", "float32"
+_WIDEST_DIMENSION_PADDING = 255
+_FILL_BYTES = 255 * BLOCK  # the most UB that InitOutput fills
+_NDDMA_CACHE_BYTES = 32 << 10
+_ATOMIC_TYPES = "int8", "int16", "int32", "float16", "bfloat16", "float32"
 _ATOMIC_OPS = Op.ADD, Op.MAX, Op.MIN  # as the prelude numbers them
 
 
 class Shape(NamedTuple):
-    """Rows of `length` bytes, and the bytes from the start of one to that of the next."""
+    """Rows of `length` bytes. A pitch is the distance from one row's start to the next's."""
 
     rows: int
     length: int
@@ -40,16 +46,16 @@ class Shape(NamedTuple):
 
 
 class Padding(NamedTuple):
-    """What a copy into UB puts around each row. It fills up to the next 32 B too."""
+    """What a copy into UB puts around each row. It also pads the row up to a multiple of 32 B."""
 
     left: int = 0  # bytes
     right: int = 0
     value: bytes | None = None  # None for garbage
-    repeats_first: int = 0  # the size of an element, if the filler is the row's first
+    repeats_first: int = 0  # an element's size if the row's first element is the filler; else 0
 
 
 class _Dimension(NamedTuple):
-    """Of an NDDMA copy, in elements."""
+    """One dimension of an NDDMA copy, in elements."""
 
     size: int = 1
     source_stride: int = 0
@@ -58,55 +64,64 @@ class _Dimension(NamedTuple):
     right: int = 0
 
 
-def _are_written(buffer: Buffer, span: Span, shape: tuple[int, ...]) -> Any:
-    """Bytes of GM that nothing wrote stay undefined in UB."""
+def _defined_flags(buffer: Buffer, span: Span, shape: tuple[int, ...]) -> Any:
+    """Returns which of these bytes of GM are defined, or True if all of the buffer is."""
     return buffer.written is None or span.of(buffer.written).reshape(shape)
 
 
+def _element_bytes(bits: int, element: Type) -> bytes:
+    return bits.to_bytes(8, "little")[: element.size]
+
+
 class Copies:
+    """One core's copies, and the modes that change them."""
+
     def __init__(self, core: Core, sync: Sync) -> None:
         self._core = core
         self._sync = sync
-        self._atomic: tuple[Op, Type | None, Position] | None = None
+        self._atomic: tuple[Op, Type | None, Position] | None = None  # and the line that set it
         self._pad_value: bytes | None = None
         # For copies in and for copies out: each loop's count and its strides in GM and in UB.
         self._loops = {inward: [[1, 0, 0], [1, 0, 0]] for inward in (True, False)}
-        self._looping: dict[bool, Position] = {}
+        self._loop_mode: dict[bool, Position] = {}  # by `inward`, the line that turned it on
         self._dimensions = [_Dimension()] * _DIMENSIONS
         self._in_nddma_cache: deque[tuple[Buffer, Span, Start]] = deque()
         self._sector = core.launch.chip.architecture.sector_bytes
-        self._key: tuple[Any, ...] | None = None  # of the copy that is going the general way
-        self.is_polling = False  # whether a copy in looks for another core's signal
+        self._plan_key: tuple[Any, ...] | None = None  # set while a copy that missed the cache runs
+        self._plan_length = 0  # that copy's bytes
+        self.is_polling = False  # whether the current copy in polls for another core's signal
 
     def finish(self) -> None:
         core = self._core
         if self._atomic and not core.launch.rules.is_python:
+            _, _, set_at = self._atomic
             message = "the atomic mode of copies is still on at the kernel's end, so a later "
-            core.warn(f"{message}kernel's would be atomic too; call SetAtomicNone", self._atomic[2])
-        for where in self._looping.values():
+            core.warn(f"{message}kernel's would be atomic too; call SetAtomicNone", set_at)
+        for where in self._loop_mode.values():
             core.warn("loop mode is still on at the kernel's end; call ResetLoopModePara", where)
 
     # Modes
 
     def set_atomic(self, op: int, element: Type | None) -> None:
-        """An `op` of -1 keeps the operation. With no type, each copy's own counts."""
-        if op >= 0 or self._atomic:
-            kept = self._atomic[0] if self._atomic and op < 0 else _ATOMIC_OPS[op]
-            self._atomic = kept, element, self._core.where
+        """An `op` of -1 changes only the type. With no type, each copy uses that of its tensor."""
+        if op >= 0:
+            self._atomic = _ATOMIC_OPS[op], element, self._core.where
+        elif self._atomic:
+            self._atomic = self._atomic[0], element, self._core.where
 
     def clear_atomic(self) -> None:
         self._atomic = None
 
     def set_pad_value(self, bits: int, element: Type) -> None:
-        self._pad_value = bits.to_bytes(8, "little")[: element.size]
+        self._pad_value = _element_bytes(bits, element)
 
     def set_loop_counts(self, inward: bool, inner: int, outer: int) -> None:
         for loop, count in zip(self._loops[inward], (inner, outer)):
             self._core.require_within("the count of a loop", count, _MOST_LOOPS)
             loop[0] = count
-        self._looping[inward] = self._core.where
+        self._loop_mode[inward] = self._core.where
         if (inner, outer) == (1, 1):
-            del self._looping[inward]
+            del self._loop_mode[inward]
 
     def set_loop_strides(self, inward: bool, level: int, source: int, target: int) -> None:
         in_gm, in_ub = (source, target) if inward else (target, source)
@@ -114,36 +129,42 @@ class Copies:
         self._core.require_within("a loop's stride in UB", in_ub, _MOST_LOOPS)
         self._loops[inward][level][1:] = in_gm, in_ub
 
-    # The forms of a copy. Their operands are in the order of the source: the target first.
+    # The forms of a copy. The prelude's copies.h declares their parameters, `rest` included.
 
     def copy_count(self, inward: bool, target: int, source: int, size: int, *rest: Any) -> None:
-        if not self._as_before(inward, target, source, size, rest):
-            self._move(inward, "DataCopy", target, source, Shape(1, self._whole(size), 0, 0), *rest)
+        """DataCopy of `size` contiguous bytes."""
+        if not self._repeat_cached(inward, target, source, size, rest):
+            shape = Shape(1, self._round_to_blocks(size), 0, 0)
+            self._copy_rows(inward, "DataCopy", target, source, shape, *rest)
 
-    def _as_before(
+    def _repeat_cached(
         self, inward: bool, target: int, source: int, length: int, rest: tuple[Any, ...]
     ) -> bool:
-        """Most copies repeat an earlier one of a single row, at another place in GM.
+        """The fast path: most copies repeat an earlier copy of one row, at another place in GM.
 
-        Makes such a copy, unless anything is amiss. Else the general way notes it for next time.
+        Returns whether it made the copy. If not, the caller takes the general path, which reports
+        any fault, and whose `_issue` caches the plan for the next time.
         """
         core = self._core
-        launch = self._core.launch
+        launch = core.launch
         in_gm, in_ub = (source, target) if inward else (target, source)
-        if self._looping or self._atomic or launch.signals is not None:
+        if self._loop_mode or self._atomic or launch.signals is not None:
             return False
         key = core.where, inward, in_ub, length, in_gm % self._sector, rest
-        if (plan := launch.plans.get(key)) is None:
-            self._key = key
+        plan = launch.plans.get(key)
+        if plan is None:
+            self._plan_key = key
+            self._plan_length = length
             return False
         operation, operands, part = plan
         buffer = launch.memory.find(in_gm)
         start = in_gm - buffer.base
         if buffer.space is not Space.GM or not 0 <= start <= buffer.size - length:
             return False
+        span = Span(start, length)
         if inward:
             core.start(operation, (), operands)
-            core.copied(buffer, span := Span(start, length), EntryKind.READ, MTE2)
+            core.log_copy(buffer, span, EntryKind.READ, MTE2)
             core.data[part] = buffer.data[start : start + length]
             core.written[part] = buffer.written is None or span.of(buffer.written)
             return True
@@ -151,8 +172,8 @@ class Copies:
             return False
         core.start(operation, operands)
         buffer.before_write(core.where)
-        span = Span(start, length)
-        core.copied(buffer, span, EntryKind.WRITE, MTE3, value=self._digest(span, core.data[part]))
+        digest = self._digest(span, core.data[part])
+        core.log_copy(buffer, span, EntryKind.WRITE, MTE3, value=digest)
         buffer.data[start : start + length] = core.data[part]
         launch.changes += 1
         return True
@@ -161,13 +182,17 @@ class Copies:
         core = self._core
         span = operand.span
         operation = core.launch.operation(pipe, name, core.where, cost)
-        key = self._key
-        self._key = None
-        if key and not span.loops and span.length == cost.size == key[3]:
+        key = self._plan_key
+        self._plan_key = None
+        # The fast path handles only one row that is neither padded nor rounded down.
+        if key and not span.loops and span.length == cost.size == self._plan_length:
             core.launch.remember(key, (operation, (operand,), slice(span.start, span.stop)))
-        core.start(operation, *(((), (operand,)) if pipe == MTE2 else ((operand,), ())))
+        if pipe == MTE2:
+            core.start(operation, (), (operand,))
+        else:
+            core.start(operation, (operand,))
 
-    def _whole(self, size: int) -> int:
+    def _round_to_blocks(self, size: int) -> int:
         if size % BLOCK:
             self._core.warn(
                 "DataCopy moves whole multiples of 32 B and drops the rest; use DataCopyPad"
@@ -177,17 +202,17 @@ class Copies:
     def copy_blocks(
         self, inward: bool, target: int, source: int, rows: int, blocks: int, *rest: Any
     ) -> None:
-        """The length and the gaps are in units of 32 B."""
+        """DataCopy of rows. The length and the gaps are in units of 32 B."""
         source_gap, target_gap, bypasses, element = rest
         gm_gap, ub_gap = (source_gap, target_gap) if inward else (target_gap, source_gap)
         shape = Shape(rows, blocks * BLOCK, (blocks + gm_gap) * BLOCK, (blocks + ub_gap) * BLOCK)
-        self._move(inward, "DataCopy", target, source, shape, bypasses, element)
+        self._copy_rows(inward, "DataCopy", target, source, shape, bypasses, element)
 
     def copy_padded(
         self, inward: bool, target: int, source: int, rows: int, length: int, *rest: Any
     ) -> None:
         """DataCopyPad. A gap is in bytes in GM, and in units of 32 B in UB."""
-        if rows == 1 and self._as_before(inward, target, source, length, rest):
+        if rows == 1 and self._repeat_cached(inward, target, source, length, rest):
             return
         source_gap, target_gap, is_compact, left, right, has_value, bits, bypasses, element = rest
         core = self._core
@@ -199,21 +224,26 @@ class Copies:
             least = -length if inward else 0
             core.require_within("the gap in GM", gm_gap, _LARGEST_GM_STRIDE - 1, least)
             core.require_within("the gap in UB", 0 if is_compact else ub_gap, _WIDEST_UB_GAP)
-        value = bits.to_bytes(8, "little")[: element.size] if has_value else self._pad_value
-        left, right = (0, 0) if is_compact else (left * element.size, right * element.size)
-        # The vendor's pages have the first element repeated whenever neither side is padded. Its
-        # code and its samples for the 950 use the value, if there is one.
+        value = _element_bytes(bits, element) if has_value else self._pad_value
+        if is_compact:
+            left = right = 0
+            ub_pitch = length
+        else:
+            left *= element.size
+            right *= element.size
+            ub_pitch = round_up(left + length + right, BLOCK) + ub_gap * BLOCK
+        # The vendor's pages say that the first element is repeated whenever neither side is padded.
+        # Its code and its samples for the 950 use the value if there is one, and so do we.
         repeats_first = value is None and not left and not right
-        padding = Padding(left, right, value, element.size * repeats_first)
-        pitch = length if is_compact else round_up(left + length + right, BLOCK) + ub_gap * BLOCK
-        shape = Shape(rows, length, length + gm_gap, pitch)
-        self._move(inward, "DataCopyPad", target, source, shape, bypasses, element, padding)
+        padding = Padding(left, right, value, element.size if repeats_first else 0)
+        shape = Shape(rows, length, length + gm_gap, ub_pitch)
+        self._copy_rows(inward, "DataCopyPad", target, source, shape, bypasses, element, padding)
 
     def copy_strided(
         self, inward: bool, target: int, source: int, rows: int, length: int, *rest: Any
     ) -> None:
-        """The C API's. A stride is in bytes, from the start of a row to that of the next."""
-        if rows == 1 and self._as_before(inward, target, source, length, rest):
+        """The C API's copy. A stride is in bytes, from the start of a row to that of the next."""
+        if rows == 1 and self._repeat_cached(inward, target, source, length, rest):
             return
         gm_pitch, ub_pitch, left, right, is_constant, bypasses, element = rest
         if rows > 1 and ub_pitch != length and ub_pitch % BLOCK:
@@ -222,12 +252,10 @@ class Copies:
         if not is_constant:
             padding = padding._replace(value=None, repeats_first=element.size)
         name = "asc_copy_gm2ub" if inward else "asc_copy_ub2gm"
-        shape = (gm_pitch, ub_pitch)
-        self._move(
-            inward, name, target, source, Shape(rows, length, *shape), bypasses, element, padding
-        )
+        shape = Shape(rows, length, gm_pitch, ub_pitch)
+        self._copy_rows(inward, name, target, source, shape, bypasses, element, padding)
 
-    def _move(
+    def _copy_rows(
         self,
         inward: bool,
         name: str,
@@ -238,40 +266,42 @@ class Copies:
         element: Type,
         padding: Padding | None = None,
     ) -> None:
+        """The general path of a copy between GM and UB. It adds the loops of loop mode."""
         core = self._core
         if shape.rows > _MOST_ROWS:
             core.require_within("blockCount", shape.rows, _MOST_ROWS)
         self.require_length(shape.length)
-        in_gm: tuple[Loop, ...] = ((shape.rows, shape.gm_pitch),) if shape.rows != 1 else ()
-        in_ub: tuple[Loop, ...] = ((shape.rows, shape.ub_pitch),) if shape.rows != 1 else ()
-        if inward in self._looping:
-            in_gm += tuple((count, stride) for count, stride, _ in self._loops[inward])
-            in_ub += tuple((count, stride) for count, _, stride in self._loops[inward])
-            if any(count > 1 and stride % BLOCK for count, stride in in_ub[-2:]):
+        gm_loops: tuple[Loop, ...] = ((shape.rows, shape.gm_pitch),) if shape.rows != 1 else ()
+        ub_loops: tuple[Loop, ...] = ((shape.rows, shape.ub_pitch),) if shape.rows != 1 else ()
+        if inward in self._loop_mode:
+            loops = self._loops[inward]
+            gm_loops += tuple((count, stride) for count, stride, _ in loops)
+            ub_loops += tuple((count, stride) for count, _, stride in loops)
+            if any(count > 1 and stride % BLOCK for count, _, stride in loops):
                 summary = f"a loop's stride in UB is no multiple of {BLOCK} B"
-                core.fail("bounds", summary, "", self._looping[inward])
-        if not shape.length or (in_gm and not all(count for count, _ in in_gm)):
-            self._key = None
-            return
-        buffer, there = core.in_gm("a copy", source if inward else target, shape.length, in_gm)
-        if not inward:
-            here = core.in_ub("a copy", source, shape.length, in_ub)
-            self.store(name, buffer, there, here, element, bypasses)
-            return
+                core.fail("bounds", summary, "", self._loop_mode[inward])
         length = shape.length
-        if in_ub and shape.rows > 1 and shape.ub_pitch == length:  # the rows are packed
-            length = length * shape.rows
-            in_ub = in_ub[1:]
-        self.load(name, buffer, there, target, Span(0, length, in_ub), padding, bypasses)
+        if not length or (gm_loops and not all(count for count, _ in gm_loops)):
+            self._plan_key = None
+            return
+        buffer, in_gm = core.locate_in_gm("a copy", source if inward else target, length, gm_loops)
+        if not inward:
+            in_ub = core.in_ub("a copy", source, length, ub_loops)
+            self.store(name, buffer, in_gm, in_ub, element, bypasses)
+            return
+        if shape.rows > 1 and shape.ub_pitch == length:  # packed rows are padded as one
+            length *= shape.rows
+            ub_loops = ub_loops[1:]
+        self.load(name, buffer, in_gm, target, Span(0, length, ub_loops), padding, bypasses)
 
     def require_length(self, size: int) -> None:
-        if size > LONGEST:
-            summary = f"a copy of {size:,} B is above the limit of {LONGEST} B"
+        if size > _LONGEST_ROW:
+            summary = f"a copy of {size:,} B is above the limit of {_LONGEST_ROW} B"
             raise CapacityError("pipeline", summary, self._core.where, remedy="copy in tiles")
 
-    # What they do
+    # Moving the bytes
 
-    def _cost(self, buffer: Buffer, span: Span, is_atomic: bool, bypasses: bool) -> Transfer:
+    def _cost(self, span: Span, is_atomic: bool, bypasses: bool) -> Transfer:
         sector = self._sector
         if not span.loops:
             count = (span.start % sector + span.length + sector - 1) // sector
@@ -280,7 +310,7 @@ class Copies:
         count = int(((stops + sector - 1) // sector - starts // sector).sum())
         return Transfer(span.length * len(starts), len(starts), count, is_atomic, bypasses)
 
-    def _require_distinct(self, span: Span) -> None:
+    def _require_no_overlap(self, span: Span) -> None:
         if span.loops and span.overlaps_itself():
             summary = "the rows of this copy overlap in its destination, and may land in any order"
             self._core.fail("pipeline", summary, "check the strides")
@@ -295,7 +325,7 @@ class Copies:
         padding: Padding | None,
         bypasses: bool = False,
     ) -> None:
-        """`rows` are the bytes in UB, counted from `pointer`, before they are padded."""
+        """Copies from GM to UB. `rows` are the unpadded bytes in UB, counted from `pointer`."""
         core = self._core
         length = rows.length
         left, right = (padding.left, padding.right) if padding else (0, 0)
@@ -303,23 +333,23 @@ class Copies:
             core.require_within("the padding in bytes", max(left, right), BLOCK)
         width = round_up(left + length + right, BLOCK)
         target = core.in_ub("a copy", pointer, width, rows.loops)
-        self._require_distinct(target.span)
+        self._require_no_overlap(target.span)
         if self.is_polling:
-            self._sync.subscribe(buffer, source, MTE2)
-        self._issue(MTE2, name, self._cost(buffer, source, False, bypasses), target)
+            self._sync.acquire_signal(buffer, source, MTE2)
+        self._issue(MTE2, name, self._cost(source, False, bypasses), target)
         if self.is_polling:
-            core.report(buffer, source, EntryKind.READ)
+            core.count_gm_access(buffer, source, EntryKind.READ)
         else:
-            core.copied(buffer, source, EntryKind.READ, MTE2)
+            core.log_copy(buffer, source, EntryKind.READ, MTE2)
         values = source.of(buffer.data)
         if width == length:
             into = target.span.of(core.data)
             into[...] = values if values.shape == into.shape else values.reshape(into.shape)
-            target.span.of(core.written)[...] = _are_written(buffer, source, into.shape)
+            target.span.of(core.written)[...] = _defined_flags(buffer, source, into.shape)
             return
-        whole = Span(target.span.start, width, rows.loops)
-        data = whole.of(core.data)
-        written = whole.of(core.written)
+        padded = Span(target.span.start, width, rows.loops)
+        data = padded.of(core.data)
+        written = padded.of(core.written)
         values = values.reshape(*data.shape[:-1], length)
         if padding and padding.repeats_first:
             filler = np.tile(values[..., : padding.repeats_first], width // padding.repeats_first)
@@ -327,9 +357,10 @@ class Copies:
             filler = np.resize(np.frombuffer(padding.value, np.uint8), width)
         else:
             filler = None
-        data[...], written[...] = GARBAGE if filler is None else filler, filler is not None
+        data[...] = GARBAGE if filler is None else filler
+        written[...] = filler is not None
         data[..., left : left + length] = values
-        written[..., left : left + length] = _are_written(buffer, source, values.shape)
+        written[..., left : left + length] = _defined_flags(buffer, source, values.shape)
 
     def store(
         self,
@@ -340,30 +371,35 @@ class Copies:
         element: Type,
         bypasses: bool = False,
     ) -> None:
+        """Copies from UB to GM. Every byte must be defined."""
         core = self._core
-        self._issue(MTE3, name, self._cost(buffer, target, bool(self._atomic), bypasses), source)
-        if core.hazards and (address := core.first_undefined(source.span)) is not None:
+        self._issue(MTE3, name, self._cost(target, bool(self._atomic), bypasses), source)
+        address = core.first_undefined(source.span) if core.hazards else None
+        if address is not None:
             core.fail_undefined("a copy to GM", source.view, address)
         self._write(buffer, target, source.span.of(core.data), element)
 
     def _digest(self, target: Span, values: Array) -> int:
-        """In C++, blocks may copy the same few bytes to one place, as threads may store them."""
-        if values.size > _MOST_ALIKE or self._core.launch.rules.is_python:
+        """Returns an odd hash of a short write, or else 0. Writes with one hash do not race.
+
+        So in C++, blocks may copy the same few bytes to one place, as threads may store them.
+        """
+        if values.size > _LONGEST_DIGESTED or self._core.launch.rules.is_python:
             return 0
         return hash((target, values.tobytes())) | 1
 
     def _write(
-        self, buffer: Buffer, target: Span, values: Array, element: Type, pattern: int = 0
+        self, buffer: Buffer, target: Span, values: Array, element: Type, digest: int = 0
     ) -> None:
         core = self._core
         buffer.before_write(core.where)
         kind = EntryKind.ATOMIC if self._atomic else EntryKind.WRITE
-        core.copied(buffer, target, kind, MTE3, value=pattern or self._digest(target, values))
+        core.log_copy(buffer, target, kind, MTE3, value=digest or self._digest(target, values))
         into = target.of(buffer.data)
         if values.shape != into.shape:
             values = values.reshape(into.shape)
         if not self._atomic:
-            self._require_distinct(target)
+            self._require_no_overlap(target)
             into[...] = values
         elif target.loops and target.overlaps_itself():
             for row in np.ndindex(into.shape[:-1]):
@@ -373,51 +409,54 @@ class Copies:
         if core.launch.signals is None:
             core.launch.changes += 1
             return
-        # Earlier copies on this pipe may still be on their way, unless it has waited for them.
-        is_alone = core.pipes.known[MTE3][MTE3] == core.pipes.issued[MTE3] - 1
-        clock = core.pipes.release(MTE3) if is_alone else core.pipes.known[MTE3]
-        self._sync.publish(buffer, target, clock)
+        # The bytes may be a signal. It does not cover earlier copies that MTE3 has not waited for.
+        clock = core.pipes.clocks[MTE3]
+        if clock[MTE3] == core.pipes.issued[MTE3] - 1:
+            clock = core.pipes.release(MTE3)
+        self._sync.release_signal(buffer, target, clock)
 
     def _combine(self, into: Array, values: Array, element: Type) -> None:
+        """Applies the atomic mode's operation to the bytes in GM."""
         assert self._atomic
         core = self._core
-        (op, chosen, since) = self._atomic
-        kind = chosen or element
-        is_alike = (
+        op, mode_type, set_at = self._atomic
+        kind = mode_type or element
+        # Adding unsigned integers as signed ones gives the same bits.
+        is_equivalent = (
             op is Op.ADD
             and element == integer(kind.size, False)
             and kind == integer(kind.size, True)
         )
-        if kind != element and not is_alike:
-            message = f"this copy is atomic on {kind}, as {since.place} asks, and not on the "
+        if kind != element and not is_equivalent:
+            message = f"this copy is atomic on {kind}, as {set_at.place} asks, and not on the "
             core.warn(f"{message}{element} that the tensor holds")
         if not isinstance(kind, Scalar) or into.shape[-1] % kind.size:
             core.fail("bounds", f"an atomic copy on {kind} cannot take these {into.shape[-1]:,} B")
-        if kind.name not in _ADDABLE:
-            core.warn(f"the chip's atomic copies add {', '.join(_ADDABLE)}, and not {kind}")
+        if kind.name not in _ATOMIC_TYPES:
+            core.warn(f"the chip's atomic copies add {', '.join(_ATOMIC_TYPES)}, and not {kind}")
         old, new = (np.array(each).view(kind.dtype) for each in (into, values))
         into[...] = function_of(op, (kind, kind), kind, None)(old, new).view(np.uint8)
 
     def fill_gm(self, pointer: int, size: int, bits: int, element: Type) -> None:
-        """InitOutput: it fills spare UB, and copies that out."""
+        """InitOutput, which fills spare UB with a value and copies that out."""
         core = self._core
         if not size:
             return
-        buffer, target = core.in_gm("a fill", pointer, size)
-        core.issue(VECTOR, "Duplicate", filling(min(size, 255 * BLOCK)))
+        buffer, target = core.locate_in_gm("a fill", pointer, size)
+        core.issue(VECTOR, "Duplicate", filling(min(size, _FILL_BYTES)))
         core.pipes.acquire(MTE3, core.pipes.release(VECTOR))
-        core.issue(MTE3, "InitOutput", self._cost(buffer, target, bool(self._atomic), False))
-        value = np.frombuffer(bits.to_bytes(8, "little")[: element.size], np.uint8)
-        # Fills of one value may meet in any order.
-        pattern = hash(("fill", value.tobytes(), target.start % element.size)) | 1
-        self._write(buffer, target, np.tile(value, size // element.size), element, pattern)
+        core.issue(MTE3, "InitOutput", self._cost(target, bool(self._atomic), False))
+        value = np.frombuffer(_element_bytes(bits, element), np.uint8)
+        # Fills of one value get one hash whatever their extent, so that they may overlap.
+        digest = hash(("fill", value.tobytes(), target.start % element.size)) | 1
+        self._write(buffer, target, np.tile(value, size // element.size), element, digest)
 
     def copy_within(
         self, target: int, source: int, rows: int, size: int, source_gap: int, target_gap: int
     ) -> None:
-        """From UB to UB, on the Vector pipe. All is in bytes."""
+        """Copies from UB to UB, on the Vector pipe. The size and the gaps are in bytes."""
         core = self._core
-        size = self._whole(size)
+        size = self._round_to_blocks(size)
         core.require_within("blockCount", rows, _MOST_ROWS)
         if not rows or not size:
             return
@@ -431,7 +470,7 @@ class Copies:
             into = write.span.of(array)
             into[...] = read.span.of(array).reshape(into.shape)
 
-    # NDDMA
+    # NDDMA: a copy into UB with up to five dimensions, which are set beforehand
 
     def set_strides(self, axis: int, source: int, target: int) -> None:
         self._core.require_within("loopSrcStride", source, _LARGEST_GM_STRIDE - 1)
@@ -440,7 +479,8 @@ class Copies:
         self._dimensions[axis] = old._replace(source_stride=source, target_stride=target)
 
     def set_padding(self, axis: int, left: int, right: int) -> None:
-        self._core.require_within("the padding of a dimension", max(left, right), 255)
+        widest = max(left, right)
+        self._core.require_within("the padding of a dimension", widest, _WIDEST_DIMENSION_PADDING)
         self._dimensions[axis] = self._dimensions[axis]._replace(left=left, right=right)
 
     def set_size(self, axis: int, size: int) -> None:
@@ -451,54 +491,64 @@ class Copies:
         self._in_nddma_cache.clear()
 
     def copy_dimensions(self, target: int, source: int, count: int, *rest: Any) -> None:
+        """Copies the first `count` dimensions. With `is_nearest`, padding repeats the edge."""
         is_nearest, has_value, bits, bypasses, element = rest
         core = self._core
         axes = self._dimensions[:count]
         size = element.size
         if not all(each.size for each in axes):
             return
-        from_gm = tuple((each.size, each.source_stride * size) for each in axes)
-        padded = tuple((e.left + e.size + e.right, e.target_stride * size) for e in axes)
-        buffer, there = core.in_gm("a copy", source, size, from_gm)
-        here = core.in_ub("a copy", target, size, padded, size)
-        self._require_distinct(here.span)
-        distinct = Span(there.start, size, tuple(sorted((n, s) for n, s in from_gm if s)))
-        distinct = distinct._replace(
-            loops=tuple(sorted(distinct.loops, key=lambda e: e[1]))
-        ).merged()
-        cost = self._cost(buffer, distinct, False, bypasses)
-        core.issue(
-            MTE2, "NDDMA", cost._replace(size=here.span.length * here.span.rows), (), (here,)
-        )
-        self._read_through_the_cache(buffer, distinct)
-        values = Span(there.start, size, from_gm).of(buffer.data)
-        widths = [*((each.left, each.right) for each in reversed(axes)), (0, 0)]
-        into = Span(here.span.start, size, padded)
+        gm_loops = tuple((each.size, each.source_stride * size) for each in axes)
+        ub_loops = tuple((e.left + e.size + e.right, e.target_stride * size) for e in axes)
+        buffer, in_gm = core.locate_in_gm("a copy", source, size, gm_loops)
+        in_ub = core.in_ub("a copy", target, size, ub_loops, size)
+        self._require_no_overlap(in_ub.span)
+
+        # The bytes that are fetched: a stride of 0 only repeats them, and their order is
+        # immaterial.
+        strided = [(n, stride) for n, stride in gm_loops if stride]
+        strided.sort(key=itemgetter(1, 0))
+        fetched = Span(in_gm.start, size, tuple(strided)).merged()
+        cost = self._cost(fetched, False, bypasses)
+        cost = cost._replace(size=in_ub.span.length * in_ub.span.rows)
+        core.issue(MTE2, "NDDMA", cost, (), (in_ub,))
+        self._log_nddma_read(buffer, fetched)
+
+        # Unmerged, the spans have an axis for each dimension.
+        source_span = Span(in_gm.start, size, gm_loops)
+        into = Span(in_ub.span.start, size, ub_loops)
+        values = source_span.of(buffer.data)
+        widths = [(each.left, each.right) for each in reversed(axes)]
+        widths.append((0, 0))  # for the axis of an element's bytes
         is_defined = True
         if is_nearest or not any(map(any, widths)):
             into.of(core.data)[...] = np.pad(values, widths, "edge")
         else:
-            value = bits.to_bytes(8, "little")[:size] if has_value else self._pad_value
-            into.of(core.data)[...] = np.resize(np.frombuffer(value or b"k", UINT8.dtype), size)
+            value = _element_bytes(bits, element) if has_value else self._pad_value
+            filler = np.frombuffer(value or bytes([GARBAGE]), np.uint8)
+            into.of(core.data)[...] = np.resize(filler, size)
             is_defined = value is not None
         inner = tuple(slice(left, left + n) for (left, _), n in zip(widths, values.shape))
         into.of(core.written)[...] = is_defined
         into.of(core.data)[inner] = values
-        source_span = Span(there.start, size, from_gm)
-        into.of(core.written)[inner] = _are_written(buffer, source_span, values.shape)
+        into.of(core.written)[inner] = _defined_flags(buffer, source_span, values.shape)
 
-    def _read_through_the_cache(self, buffer: Buffer, span: Span) -> None:
-        """What an earlier NDDMA copy has read may come from that time."""
+    def _log_nddma_read(self, buffer: Buffer, span: Span) -> None:
+        """Bytes in NDDMA's cache may be stale, so their read starts at their first fetch."""
         core = self._core
-        cached = self._in_nddma_cache
-        earlier = (
-            start
-            for other, part, start in (cached if buffer.may_change else ())
-            if other is buffer and first_common_byte(part, span) is not None
+        cache = self._in_nddma_cache
+        start = core.start_of_newest(MTE2)
+        if buffer.may_change:
+            for other, part, fetched in cache:
+                if other is buffer and first_common_byte(part, span) is not None:
+                    start = fetched
+                    break
+        core.log_copy(buffer, span, EntryKind.READ, MTE2, start)
+        cache.append((buffer, span, start))
+        while self._nddma_cache_bytes() > _NDDMA_CACHE_BYTES:
+            cache.popleft()
+
+    def _nddma_cache_bytes(self) -> int:
+        return sum(
+            max(span.length * span.rows, self._sector) for _, span, _ in self._in_nddma_cache
         )
-        start = next(earlier, core.start_of_last(MTE2))
-        core.copied(buffer, span, EntryKind.READ, MTE2, start)
-        cached.append((buffer, span, start))
-        sector = core.launch.chip.architecture.sector_bytes
-        while sum(max(e[1].length * e[1].rows, sector) for e in cached) > _NDDMA_CACHE:
-            cached.popleft()

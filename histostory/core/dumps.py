@@ -1,5 +1,10 @@
-"""DumpTensor and asc_dump. They order nothing and check no values, so that adding one to a kernel
-neither hides a fault nor earns one."""
+"""DumpTensor and asc_dump, which print elements of a buffer or of a register.
+
+A dump orders no pipes and checks no values, so adding one to a kernel neither hides a fault nor
+causes one. Only its bounds are checked. An element with no defined value is printed as `?`:
+
+    Dump 7 of `tile` in block 0: [1.0, 2.0, ?, ?]
+"""
 
 from typing import Any
 
@@ -10,7 +15,8 @@ from histostory.core.ub import UbView
 from histostory.ir.types import UINT8, Array, Scalar, Type
 
 
-def of_memory(core: Core, pointer: int, tag: int, count: int, element: Type) -> str:
+def format_memory(core: Core, pointer: int, tag: int, count: int, element: Type) -> str:
+    """Returns the dump of `count` elements at a pointer. `tag` is the user's number for it."""
     core.require_set(pointer)
     buffer = core.launch.memory.find(pointer)
     offset = pointer - buffer.base
@@ -22,23 +28,27 @@ def of_memory(core: Core, pointer: int, tag: int, count: int, element: Type) -> 
         offset += core.slot * buffer.pitch
         is_defined = buffer.written[offset : offset + size] if core.hazards else None
     data = buffer.data[offset : offset + size]
-    return _text(core, f"`{buffer.name}`", tag, element, data, is_defined)
+    return _format_line(core, f"`{buffer.name}`", tag, element, data, is_defined)
 
 
-def of_register(core: Core, data: Array, causes: Any, tag: int, count: int, element: Type) -> str:
+def format_register(
+    core: Core, data: Array, causes: Any, tag: int, count: int, element: Type
+) -> str:
+    """Returns the dump of a register's first elements. For `causes`, see vector/undefined.py."""
     core.require_within("dump_size", count, len(data) // element.size)
     size = count * element.size
     is_defined = None if causes is None else causes[:size] == 0
-    return _text(core, "a register", tag, element, data[:size], is_defined)
+    return _format_line(core, "a register", tag, element, data[:size], is_defined)
 
 
-def _text(
+def _format_line(
     core: Core, name: str, tag: int, element: Type, data: Array, is_defined: Array | None
 ) -> str:
-    """An element with no defined value shows as `?`, and one that is no number as its bytes."""
+    """`is_defined` has a flag for each byte. A type that is no number is printed as its bytes."""
     kind = element if isinstance(element, Scalar) else UINT8
     words = [str(each) for each in np.ascontiguousarray(data).view(kind.dtype)]
     if is_defined is not None:
-        for index in np.flatnonzero(~is_defined.reshape(-1, kind.size).all(axis=1)):
+        is_whole = is_defined.reshape(-1, kind.size).all(axis=1)
+        for index in np.flatnonzero(~is_whole):
             words[index] = "?"
     return f"Dump {tag} of {name} in block {core.block}: [{', '.join(words)}]\n"

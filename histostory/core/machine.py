@@ -1,4 +1,8 @@
-"""All that generated code can ask of its core. The prelude names these methods by their paths."""
+"""The object that generated code calls for all that it needs of its core.
+
+The prelude names a method by its path from here: HS_CORE("buffers.make_pipe") is a call of
+`machine.buffers.make_pipe`. generation.py and writing.py name others in the code that they write.
+"""
 
 import sys
 from collections.abc import Generator, Hashable
@@ -13,7 +17,7 @@ from histostory.core.generation import Generated
 from histostory.core.loops import IterationLimit
 from histostory.core.queues import Buffers
 from histostory.core.scalar import ScalarUnit
-from histostory.core.sync import Blocked, Sync, Waiting
+from histostory.core.sync import Blocked, Blocking, Sync
 from histostory.core.vector.calls import VectorCall
 from histostory.core.vector.frame import Register
 from histostory.core.vector.generation import VectorCode
@@ -29,16 +33,16 @@ from histostory.ir.types import Type
 
 
 class ThreadRequest(NamedTuple):
-    """Scalar starts threads."""
+    """Scalar asks the scheduler to start threads."""
 
-    site: int
-    order: int  # its place in the program
+    site: int  # an index into `BlockProgram.calls`
+    order: int  # the call's place in the program
     sizes: tuple[int, int, int]
-    values: tuple[Any, ...]
+    values: tuple[Any, ...]  # of the operands in `BlockProgram.inherited`
 
 
 class Poll(NamedTuple):
-    """Scalar has gone round a loop that waits for others, and lets them run."""
+    """Scalar has finished an iteration of a spin loop, and lets the other cores run."""
 
     where: Position
     state: Hashable  # all that could end the loop, besides memory
@@ -48,6 +52,8 @@ Request = ThreadRequest | VectorCall | Poll | Blocked
 
 
 class Machine:
+    """One block's run of the generated code."""
+
     def __init__(
         self, core: Core, code: Generated, iteration_limit: IterationLimit, runs_on: bool
     ) -> None:
@@ -69,18 +75,20 @@ class Machine:
             part.finish()
         lines = self.core.pipes.trace.lines
         for times, segment in zip(self.runs, self._code.segments):
-            for where, count in segment.items() if times else ():
-                lines[where] += times * count
+            if times:
+                for where, work in segment.items():
+                    lines[where] += times * work
 
     # Threads
 
-    def join(self) -> Waiting:
-        """The Vector pipe takes nothing else until its threads have ended."""
+    def join(self) -> Blocking:
+        """Waits for the core's threads to end. Until then the Vector pipe takes no other work."""
         core = self.core
-        while core.is_calling:
-            yield Blocked(lambda: not core.is_calling)
+        while core.has_threads:
+            yield Blocked(lambda: not core.has_threads)
 
     def call(self, where: Position, *details: Any) -> Generator[Request, None, None]:
+        """Starts threads and, unless they may wait for Scalar, waits for their end."""
         yield from self.join()
         self.core.where = where
         yield ThreadRequest(*details)
@@ -91,38 +99,47 @@ class Machine:
         self, code: VectorCode, values: tuple[Any, ...]
     ) -> Generator[Request, None, list[Any]]:
         yield from self.join()
-        yield (call := VectorCall(code, self, values, []))
+        call = VectorCall(code, self, values, [])
+        yield call  # the scheduler fills in its outputs
         return call.outputs
 
     # Loops
 
-    def look(self, passes: int, *loops: tuple[Any, ...]) -> int:
-        """For each open loop: its analysis, `passes` when it began, its limits and any counter."""
-        for ending, _, limits, *_ in loops:
-            if ending.exit_tests and ending.never_ends(list(map(np.array, limits))):
-                raise endless_loop_fault(ending.exit_tests[0].reason, ending.loop.where, [])
-        for ending, began, _, *counter in loops:
-            if not counter or ending.iterations_left(*map(np.array, counter)) is None:
-                return int(began) + self._iteration_limit.next_look(
-                    passes - began, ending.loop.where
-                )
-        return self._iteration_limit.report(passes, loops[0][0].loop.where)
+    def check_loops(self, iterations: int, *loops: tuple[Any, ...]) -> int:
+        """Raises a fault if an open loop is endless. Returns the count at which to check again.
 
-    def poll(self, ending: LoopAnalysis, state: tuple[Any, ...]) -> Poll:
-        return Poll(ending.loop.where, self.core.pipes.work if ending.reads_the_clock else state)
+        Each loop, outermost first, is given as its analysis, `iterations` when it began, the limits
+        of its exit tests and, if it has a stride, its counter, stop and step.
+        """
+        for analysis, _, limits, *_ in loops:
+            if analysis.exit_tests and analysis.never_ends(list(map(np.array, limits))):
+                raise endless_loop_fault(analysis.exit_tests[0].reason, analysis.loop.where, [])
+        # The limit applies to the outermost loop that is not sure to end.
+        for analysis, began, _, *stride in loops:
+            if not stride or analysis.iterations_left(*map(np.array, stride)) is None:
+                next_check = self._iteration_limit.check(iterations - began, analysis.loop.where)
+                return int(began) + next_check
+        outermost = loops[0][0]
+        return self._iteration_limit.report(iterations, outermost.loop.where)
 
-    def overflow(self, step: nodes.Compute, value: int) -> None:
+    def poll(self, analysis: LoopAnalysis, state: tuple[Any, ...]) -> Poll:
+        if analysis.reads_the_clock:  # which keeps changing, so the loop is never idle
+            return Poll(analysis.loop.where, self.core.pipes.work)
+        return Poll(analysis.loop.where, state)
+
+    def fail_counter_overflow(self, step: nodes.Compute, value: int) -> None:
         raise counter_overflows(8 * step.results[0].type.size, value, step.where, [])
 
-    # The rest
+    # Checks, output and queries
 
-    def wrap(self, overflows: Overflows, instr: nodes.Compute, exact: int) -> None:
+    def warn_of_wrap(self, overflows: Overflows, instr: nodes.Compute, exact: int) -> None:
         referee = self.core.launch.referee
-        low, high = overflow_limits(instr.op, instr.args, instr.results[0].type) or (exact, exact)
-        if referee.checks_overflow and not low <= exact <= high:
+        limits = overflow_limits(instr.op, instr.args, instr.results[0].type)
+        if limits and referee.checks_overflow and not limits[0] <= exact <= limits[1]:
             referee.on_overflow(overflows.warning(instr, exact))
 
     def fail(self, check: nodes.Check, *values: Any) -> None:
+        """Handles a failed check. Whether an undefined read is a fault is up to the referee."""
         summary = check.text.render(values) or "the assertion failed"
         fault = KernelError(check.kind, summary, check.where, remedy=check.remedy)
         if check.kind != "uninitialized":
@@ -139,16 +156,16 @@ class Machine:
             debugger.probe_on_core(instr, self.core, values, register)
 
     def dump(self, pointer: int, tag: int, count: int, element: Type) -> None:
-        sys.stdout.write(dumps.of_memory(self.core, pointer, tag, count, element))
+        sys.stdout.write(dumps.format_memory(self.core, pointer, tag, count, element))
 
     def dump_register(self, register: Register, tag: int, count: int, element: Type) -> None:
         """A vector function that dumps runs on one core at a time."""
         data = register.bytes()[0]
         causes = None if register.causes is None else register.causes[0]
-        sys.stdout.write(dumps.of_register(self.core, data, causes, tag, count, element))
+        sys.stdout.write(dumps.format_register(self.core, data, causes, tag, count, element))
 
     def clock(self) -> int:
-        """Times are predicted after the run, so it can only tick."""
+        """Times are predicted only after the run, so Scalar's work stands in for the clock."""
         return self.core.pipes.work
 
     def space(self, pointer: int) -> int:

@@ -1,8 +1,22 @@
-"""One core's four pipes: what each was given to do, and what each has waited for.
+"""One core's four pipes, and the vector clocks that order their operations.
 
-Operations are numbered from 1 on each pipe, and order is kept as vector clocks. If MTE2 has been
-given three copies and sets a flag, the flag carries "MTE2 is done up to 3". The pipe that waits for
-the flag acquires that clock, and so does whatever it is given afterwards.
+Scalar issues all work, and the Vector pipe (V), MTE2 (copies in) and MTE3 (copies out) run it
+asynchronously. Operations are numbered from 1 on each pipe. Each pipe has a *vector clock*, here
+written (V, MTE2, MTE3): the last operation of each that happens before this pipe's next one.
+Setting a flag is a *release*, which adds the pipe's own work to its clock and publishes the result.
+Waiting for the flag is an *acquire*, which takes the maximum of the two clocks.
+
+    DataCopy(a, x)      MTE2 #1
+    DataCopy(b, y)      MTE2 #2    MTE2's clock is still (0, 0, 0), since copies may overlap
+    SetFlag<MTE2_V>                the flag holds (0, 2, 0)
+    WaitFlag<MTE2_V>               V's clock becomes (0, 2, 0)
+    Add(c, a, b)        V #1       so both copies happen before it
+    SetFlag<V_MTE3>                the flag holds (1, 2, 0)
+    WaitFlag<V_MTE3>               MTE3's clock becomes (1, 2, 0)
+    DataCopy(z, c)      MTE3 #1    it follows MTE2's copies too, though it never waited for MTE2
+
+Queues, mutexes and barriers release and acquire in the same way. hazards.py checks accesses against
+these clocks, and timing/pipelines.py replays the `Trace` of operations and waits.
 """
 
 from collections import defaultdict
@@ -18,9 +32,8 @@ from histostory.ir.types import Array
 PIPES = SCALAR, VECTOR, MTE2, MTE3 = 0, 1, 2, 3  # as the prelude numbers them
 PIPE_NAMES = "S", "V", "MTE2", "MTE3"
 
-# For the Vector pipe, MTE2 and MTE3, the number of the last operation that is known to be over.
-# Scalar issues all work, so its own past is always over. In its place stands what is known of other
-# cores, as a number that `OtherCores` gives out.
+# A vector clock, indexed by pipe. Scalar needs no component, since what it has done happens before
+# all that it issues later. Index 0 is `REMOTE` instead: the number of a clock in `OtherCores`.
 Clock: TypeAlias = tuple[int, int, int, int]
 REMOTE = 0
 NOTHING_KNOWN: Clock = 0, 0, 0, 0
@@ -30,14 +43,14 @@ class Transfer(NamedTuple):
     """The cost of a copy between GM and UB."""
 
     size: int  # bytes
-    rows: int  # that are not adjacent in GM
+    rows: int  # rows that are adjacent in GM count as one
     sectors: int
     is_atomic: bool = False
     bypasses_l2: bool = False
 
 
 class Fetch(NamedTuple):
-    """The cost of Scalar's waiting for a value from GM."""
+    """The cost of a read of GM that stalls Scalar."""
 
     is_in_l2: bool
 
@@ -52,25 +65,27 @@ class Operation(NamedTuple):
 
 
 class Wait(NamedTuple):
+    """The pipe stalls until every operation that the clock covers has finished."""
+
     pipe: int
     until: Clock
 
 
 class Arrival(NamedTuple):
-    """At a meeting of cores, once the work of `after` is over."""
+    """The core arrives at a cross-core barrier, once the operations in `after` have finished."""
 
-    meeting: Hashable
+    meeting: Hashable  # identifies the barrier
     after: Clock
 
 
 class Departure(NamedTuple):
-    """The pipe goes on when all have arrived at the meeting."""
+    """The pipe stalls until all of a cross-core barrier's cores have arrived."""
 
     meeting: Hashable
     pipe: int
 
 
-# A number stands for so much work of the Scalar unit.
+# An int is an amount of Scalar's work, in the units of `scalar_work` in generation.py.
 Step: TypeAlias = int | Operation | Wait | Arrival | Departure
 
 
@@ -79,15 +94,18 @@ class Trace:
     """What a block did, in the order in which Scalar issued it."""
 
     steps: list[Step] = field(default_factory=list)
-    lines: dict[Position, float] = field(
-        default_factory=lambda: defaultdict(float)
-    )  # Scalar's work
-    thread_work: list[float] = field(default_factory=list)  # of each call of threads, to compare
-    ub_bytes: int = 0  # the most that it had in use
+    # Scalar's work on each source line.
+    lines: dict[Position, float] = field(default_factory=lambda: defaultdict(float))
+    # The instructions of each call of threads. The timing divides time among the calls by these.
+    thread_work: list[float] = field(default_factory=list)
+    ub_bytes: int = 0  # the peak
 
 
 class OtherCores:
-    """Vector clocks over all blocks, each an array of [block, pipe]. Number 0 knows nothing."""
+    """A numbered table of vector clocks over all blocks, each an array of [block, pipe].
+
+    Clock 0 is all zeros. Only cross-core barriers and signals add more.
+    """
 
     def __init__(self, blocks: int) -> None:
         self.clocks: list[Array] = [np.zeros((blocks, len(PIPES)), np.int32)]
@@ -98,27 +116,31 @@ class OtherCores:
         return len(self.clocks) - 1
 
     def join(self, a: int, b: int) -> int:
+        """Returns the number of the two clocks' maximum."""
         older, newer = sorted((a, b))
         if not older or older == newer:
             return newer
         if (older, newer) not in self._joins:
-            both = np.maximum(self.clocks[older], self.clocks[newer])
-            is_new = (both != self.clocks[newer]).any()
-            self._joins[older, newer] = self.add(both) if is_new else newer
+            joined = np.maximum(self.clocks[older], self.clocks[newer])
+            is_new = (joined != self.clocks[newer]).any()
+            self._joins[older, newer] = self.add(joined) if is_new else newer
         return self._joins[older, newer]
 
 
 class Pipes:
+    """The vector clock and the count of operations of each pipe, and the core's trace."""
+
     def __init__(self, others: OtherCores) -> None:
         self.trace = Trace()
-        self.known: list[Clock] = [NOTHING_KNOWN] * len(PIPES)  # by each pipe's next operation
-        self.issued = [0] * len(PIPES)  # for Scalar, its accesses to GM
-        self.work = 0  # of Scalar so far
+        self.clocks: list[Clock] = [NOTHING_KNOWN] * len(PIPES)  # for each pipe's next operation
+        self.issued = [0] * len(PIPES)  # Scalar counts its accesses to GM here
+        self.work = 0  # Scalar's, so far
         self.next_sample = 1  # the work at which an `aicore` kernel's line is looked up next
-        self._traced = 0
+        self._traced = 0  # how much of `work` is in the trace
         self._others = others
 
     def record(self, step: Step | None = None) -> None:
+        """Appends to the trace Scalar's work since the last record, and then the step."""
         steps = self.trace.steps
         if self.work > self._traced:
             steps.append(self.work - self._traced)
@@ -141,43 +163,58 @@ class Pipes:
         )
 
     def release(self, pipe: int) -> Clock:
-        """What is over once the pipe has done all that it was given."""
-        remote, vector, mte2, mte3 = known = self.known[pipe]
+        """Returns the pipe's clock, extended to cover all that has been issued to the pipe."""
+        clock = self.clocks[pipe]
+        remote, vector, mte2, mte3 = clock
         if pipe == VECTOR:
             return remote, self.issued[VECTOR], mte2, mte3
         if pipe == MTE2:
             return remote, vector, self.issued[MTE2], mte3
-        return (remote, vector, mte2, self.issued[MTE3]) if pipe == MTE3 else known
+        if pipe == MTE3:
+            return remote, vector, mte2, self.issued[MTE3]
+        return clock
 
     def release_all(self) -> Clock:
         return self.join(self.join(self.release(VECTOR), self.release(MTE2)), self.release(MTE3))
 
     def acquire(self, pipe: int, clock: Clock) -> None:
-        """The pipe stalls until that is over. If it is Scalar, no pipe is given anything sooner."""
-        known = self.known[pipe]
-        if clock == known or (joined := self.join(known, clock)) == known:
+        """Makes the pipe wait for a clock.
+
+        Scalar issues all work, so its wait orders every pipe.
+        """
+        current = self.clocks[pipe]
+        if clock == current:
+            return
+        joined = self.join(current, clock)
+        if joined == current:
             return
         if pipe == SCALAR:
             self.record(Wait(pipe, joined))
-            self.known[:] = (self.join(each, joined) for each in self.known)
+            self.clocks[:] = (self.join(each, joined) for each in self.clocks)
         else:
             self.trace.steps.append(Wait(pipe, joined))
-            self.known[pipe] = joined
+            self.clocks[pipe] = joined
 
-    def before_last(self, pipe: int) -> Clock:
-        """What is over when the pipe's newest operation starts. Only copies overlap each other."""
-        remote, _, mte2, mte3 = known = self.known[pipe]
-        return (remote, self.issued[VECTOR] - 1, mte2, mte3) if pipe == VECTOR else known
+    def clock_before_newest(self, pipe: int) -> Clock:
+        """Returns the clock at the start of the pipe's newest operation."""
+        if pipe != VECTOR:
+            return self.clocks[pipe]
+        # Vector operations run in order, whereas copies may overlap each other.
+        remote, _, mte2, mte3 = self.clocks[VECTOR]
+        return remote, self.issued[VECTOR] - 1, mte2, mte3
 
 
-def only(pipe: int, number: int) -> Clock:
-    """The clock that knows of one pipe alone."""
-    return 0, number * (pipe == VECTOR), number * (pipe == MTE2), number * (pipe == MTE3)
+def single_pipe_clock(pipe: int, number: int) -> Clock:
+    """Returns the clock that covers one pipe's operations up to `number`, and nothing else."""
+    if pipe == VECTOR:
+        return 0, number, 0, 0
+    return (0, 0, number, 0) if pipe == MTE2 else (0, 0, 0, number)
 
 
 def waiting_for(earlier: int, later: int, has_barrier: bool = True) -> str:
-    """The remedy for two operations that nothing orders, in the words of `aicore`."""
+    """Words the remedy for unordered operations on two pipes. `aicore` has no pipe barrier."""
     if earlier == later and has_barrier:
         return f"call AscendC::PipeBarrier<PIPE_{PIPE_NAMES[later]}>()"
-    flag = f'"{PIPE_NAMES[earlier]}_{PIPE_NAMES[SCALAR if earlier == later else later]}"'
+    waiter = SCALAR if earlier == later else later
+    flag = f'"{PIPE_NAMES[earlier]}_{PIPE_NAMES[waiter]}"'
     return f"set_flag({flag}) and then wait_flag({flag})"

@@ -1,4 +1,4 @@
-"""What an `aicore` kernel holds. Python itself runs it, on the same core as C++.
+"""The objects that an `aicore` kernel works with. Python itself runs it, on the same `Core` as C++.
 
 Its rules are simpler than Ascend C's: a queue has no position and stalls Scalar, a buffer is
 undefined whenever it is allocated, and no compiler adds flags.
@@ -24,10 +24,10 @@ from histostory.core.pipes import (
     SCALAR,
     VECTOR,
     Clock,
-    only,
+    single_pipe_clock,
     waiting_for,
 )
-from histostory.core.queues import MOST_BUFFERS
+from histostory.core.queues import MOST_BUFFERS, TOO_MANY_BUFFERS
 from histostory.core.spans import BLOCK, Span
 from histostory.core.sync import Sync
 from histostory.core.ub import UbView
@@ -44,8 +44,8 @@ _SAMPLE_EVERY = 251
 _running: ContextVar["PythonBlock"] = ContextVar("block")
 
 
-def caller() -> Position:
-    """The line of the kernel that called into the device."""
+def caller_line() -> Position:
+    """Returns the line of the kernel that called into the device."""
     frame = sys._getframe(1)
     while frame.f_back and str(frame.f_globals.get("__name__")).startswith(_DEVICE_MODULES):
         frame = frame.f_back
@@ -53,10 +53,10 @@ def caller() -> Position:
 
 
 def fail(kind: str, summary: str, remedy: str = "", other: Position | None = None) -> NoReturn:
-    raise KernelError(kind, summary, caller(), [str(other)] if other else [], remedy)
+    raise KernelError(kind, summary, caller_line(), [str(other)] if other else [], remedy)
 
 
-def whole(value: Any, what: str) -> int:
+def as_integer(value: Any, what: str) -> int:
     try:
         return operator.index(value)
     except TypeError:
@@ -64,13 +64,16 @@ def whole(value: Any, what: str) -> int:
 
 
 def current_block() -> "PythonBlock":
-    block = _running.get(None) or fail("compile", "this works only inside an @aicore.kernel")
-    block.core.where = caller()
+    """Returns the running block, with its current line set to the caller's."""
+    block = _running.get(None)
+    if block is None:
+        fail("compile", "this works only inside an @aicore.kernel")
+    block.core.where = caller_line()
     return block
 
 
-class _Division:
-    """NumPy gives 0 for an integer's division by zero, and writes to its log."""
+class _DivisionLog:
+    """NumPy only logs an integer's division by zero. As its log, this turns that into a fault."""
 
     def write(self, message: str) -> None:
         if re.search("floor_divide|remainder|divmod|fmod", message):
@@ -78,19 +81,20 @@ class _Division:
 
 
 class PythonBlock:
-    """Scalar's work is counted in gets and sets."""
+    """One block's run of an `aicore` kernel. Each get, set and issue is 1 of Scalar's work."""
 
     def __init__(self, core: Core) -> None:
         self.core = core
         self.sync = Sync(core)
         self.copies = Copies(core, self.sync)
         self.buffers = 0
-        self._sampled = 0
+        self._sampled = 0  # how much of the work has been attributed to lines
 
     def run(self, body: Callable[[], None]) -> Generator[Any, None, None]:
+        """Runs the body. It never yields, but the scheduler needs a generator."""
         token = _running.set(self)
         try:
-            with np.errstate(divide="log", call=_Division()):
+            with np.errstate(divide="log", call=_DivisionLog()):
                 body()
         finally:
             _running.reset(token)
@@ -98,12 +102,13 @@ class PythonBlock:
         yield from ()
 
     def sample(self) -> None:
+        """Attributes the work since the last sample to the current line."""
         pipes = self.core.pipes
-        pipes.trace.lines[caller()] += pipes.work - self._sampled
+        pipes.trace.lines[caller_line()] += pipes.work - self._sampled
         self._sampled = pipes.work
         pipes.next_sample = pipes.work + (1 if pipes.work < _EXACT_ACCESSES else _SAMPLE_EVERY)
 
-    def _pay_for_the_issue(self) -> None:
+    def _count_issue(self) -> None:
         self.core.pipes.work += 1
         self.core.pipes.trace.lines[self.core.where] += 1
         self._sampled += 1
@@ -113,12 +118,13 @@ class PythonBlock:
         tensor, place = (target, source) if inward else (source, target)
         if not isinstance(tensor, Tensor) or not isinstance(place, Global):
             fail("compile", "data_copy_pad copies between a GM array and a buffer from a queue")
-        count = whole(count, "the count")
+        count = as_integer(count, "the count")
         name = place.argument.name
         buffer = place.argument.buffer
         if tensor.data.dtype != place.data.dtype:
             fail("compile", f"`{name}` is {place.data.dtype} and the buffer {tensor.data.dtype}")
-        self.copies.require_length(size := count * tensor.kind.size)
+        size = count * tensor.kind.size
+        self.copies.require_length(size)
         if not 0 <= count <= len(place):
             what = f"{name}[{place.start}:], which has {len(place)}"
             fail("bounds", f"a copy of {count} elements does not fit {what}")
@@ -126,33 +132,32 @@ class PythonBlock:
             fail("bounds", f"{count} elements do not fit the buffer, which has {len(tensor)}")
         if not count:
             return
-        self._pay_for_the_issue()
-        there = Span(place.start * tensor.kind.size, size)
+        self._count_issue()
+        in_gm = Span(place.start * tensor.kind.size, size)
         view = tensor.view
         tensor.hand_to(MTE2 if inward else MTE3, size)
         if inward:
-            self.copies.load("data_copy_pad", buffer, there, view.base, Span(0, size), None)
+            self.copies.load("data_copy_pad", buffer, in_gm, view.base, Span(0, size), None)
             return
         tensor.require_written(0, count)
         buffer.before_write(self.core.where, name)
-        here = Operand(view, Span(view.address, size))
-        self.copies.store("data_copy_pad", buffer, there, here, tensor.kind)
+        in_ub = Operand(view, Span(view.address, size))
+        self.copies.store("data_copy_pad", buffer, in_gm, in_ub, tensor.kind)
 
     def duplicate(self, tensor: "Tensor", value: Any) -> None:
         if not isinstance(tensor, Tensor):
             fail("compile", "duplicate fills a buffer from a queue")
         if len(tensor):
-            self._pay_for_the_issue()
+            self._count_issue()
             span = Span(tensor.view.address, tensor.view.size)
             tensor.hand_to(VECTOR, span.length)
-            self.core.issue(
-                VECTOR, "duplicate", filling(span.length), (), [Operand(tensor.view, span)]
-            )
+            target = Operand(tensor.view, span)
+            self.core.issue(VECTOR, "duplicate", filling(span.length), writes=[target])
             tensor.data[:] = tensor.converted(value)
             span.of(self.core.written)[:] = True
 
     def pipes_of(self, flag: str) -> tuple[int, int, int]:
-        """The source, the waiter and the event id."""
+        """Parses a flag such as "MTE2_S" into its source, its waiter and its event id."""
         ends = str(flag).split("_")
         if len(set(ends)) != 2 or len(ends) != 2 or not set(ends) <= set(PIPE_NAMES):
             remedy = f"join two of {', '.join(PIPE_NAMES)}, as in MTE2_S"
@@ -174,8 +179,8 @@ class Global:
 
     def __getitem__(self, part: slice) -> "Global":
         if not isinstance(part, slice) or part.stop is not None or part.step is not None:
-            self.__setitem__(part, None)
-        start = whole(part.start or 0, "an index")
+            self.__setitem__(part, None)  # for its fault
+        start = as_integer(part.start or 0, "an index")
         if not 0 <= start <= len(self):
             fail("bounds", f"{self.argument.name}[{start}:] is outside its {len(self)} elements")
         return Global(self.argument, self.start + start)
@@ -197,15 +202,16 @@ class Tensor:
         self._type = kind.dtype.type
         self._block = block
         self._pipes = core.pipes
-        span.of(core.data)[:], span.of(core.written)[:] = GARBAGE, not core.hazards
+        span.of(core.data)[:] = GARBAGE
+        span.of(core.written)[:] = not core.hazards  # without checks, all counts as defined
         self.data: Array = span.of(core.data).view(kind.dtype)
-        # An element's bytes are defined together, so the flag of its first byte tells for all.
+        # An element's bytes are defined together, so the flag of its first byte stands for all.
         self._flags = span.of(core.written).reshape(-1, kind.size)
         self._written = span.of(core.written).data[:: kind.size]
         self.freed: Position | None = None
         self.enqueued: Position | None = None
-        self.busy_until: Clock = NOTHING_KNOWN
-        self._idle = True  # alive, and no other pipe may be at work on it
+        self.busy_until: Clock = NOTHING_KNOWN  # covers the pipes' operations on it
+        self._idle = True  # it is neither freed nor enqueued, and no other pipe may be using it
 
     def __len__(self) -> int:
         return len(self.data)
@@ -219,11 +225,11 @@ class Tensor:
     def get_value(self, index: int) -> Any:
         """GetValue: one element, as a NumPy scalar."""
         try:
-            plain = self._idle and index >= 0 and self._written[index]
+            is_safe = self._idle and index >= 0 and self._written[index]
         except (IndexError, TypeError, NotImplementedError):
-            plain = False
-        if not plain:
-            self._check(index, None)
+            is_safe = False
+        if not is_safe:
+            self._check_access(index, None)
         pipes = self._pipes
         pipes.work += 1
         if pipes.work >= pipes.next_sample:
@@ -235,11 +241,11 @@ class Tensor:
         if type(value) is not self._type:
             value = self.converted(value)
         try:
-            plain = self._idle and index >= 0 and self._written[index]
+            is_safe = self._idle and index >= 0 and self._written[index]
         except (IndexError, TypeError, NotImplementedError):
-            plain = False
-        if not plain:
-            self._check(index, value)
+            is_safe = False
+        if not is_safe:
+            self._check_access(index, value)
             self._flags[index] = True
         pipes = self._pipes
         pipes.work += 1
@@ -248,53 +254,57 @@ class Tensor:
         self.data[index] = value
 
     def converted(self, value: Any) -> Any:
+        """Converts a number to the type of the elements."""
         if isinstance(value, int) and not self.kind.is_float:
             value = np.uint64(value % (1 << 64))  # wraps, as in C
         elif isinstance(value, int | float):
             value = np.float64(value)
         source = from_dtype(value.dtype) if isinstance(value, np.generic) else None
-        source = FLOAT64 if isinstance(value, float) else source
+        if isinstance(value, float):
+            source = FLOAT64
         if not isinstance(source, Scalar):
             fail("compile", f"a buffer holds numbers, not {type(value).__name__}")
         return conversion(source, self.kind, None)(value)
 
-    def _check(self, index: Any, value: Any) -> None:
-        """The slow path of a get, or with a `value` of a set."""
+    def _check_access(self, index: Any, value: Any) -> None:
+        """The slow path of a get or, if there is a `value`, of a set."""
         size = self.kind.size
-        is_inside = 0 <= whole(index, "an index") < len(self)
+        is_inside = 0 <= as_integer(index, "an index") < len(self)
         span = Span(self.view.address + int(index) * size, size) if is_inside else None
-        self._claim(SCALAR, False, span)
+        self._require_usable(SCALAR, False, span)
         if not is_inside:
             remedy = "test the index first"
             fail("bounds", f"index {index} of a buffer is outside 0 to {len(self) - 1}", remedy)
         if value is None:
             self.require_written(index, index + 1)
-        elif self.enqueued or value != self.data[index]:
-            self._claim(SCALAR, True, span)
-        known = self._pipes.known[SCALAR]
-        self._idle = self._pipes.join(known, self.busy_until) == known and not self.enqueued
+        elif self.enqueued or value != self.data[index]:  # an equal value harms no reading pipe
+            self._require_usable(SCALAR, True, span)
+        clock = self._pipes.clocks[SCALAR]
+        has_waited = self._pipes.join(clock, self.busy_until) == clock
+        self._idle = has_waited and not self.enqueued
 
     def require_written(self, start: int, stop: int) -> None:
         core = self._block.core
         size = self.kind.size
         span = Span(self.view.address + int(start) * size, int(stop - start) * size)
-        if core.hazards and (address := core.first_undefined(span)) is not None:
+        address = core.first_undefined(span) if core.hazards else None
+        if address is not None:
             index = (address - self.view.address) // size
             summary = f"element {index} of a buffer is read, and this block has not written it"
             fail("uninitialized", summary, "UB starts undefined: fill it with aicore.duplicate")
 
-    def _claim(self, pipe: int, is_write: bool, span: Span | None) -> None:
-        """Fault unless `pipe` may use these bytes now."""
+    def _require_usable(self, pipe: int, is_write: bool, span: Span | None) -> None:
+        """Raises a fault unless `pipe` may use these bytes now."""
         hazards = self._block.core.hazards
-        known = self._pipes.known[pipe]
+        clock = self._pipes.clocks[pipe]
         if self.freed:
             fail("pipeline", "a buffer is used after it was freed", "alloc again", self.freed)
-        for use, _ in hazards.rivals(pipe, known, span, is_write) if hazards and span else ():
-            other = use.operation
+        conflicts = hazards.conflicts(pipe, clock, span, is_write) if hazards and span else []
+        for earlier, _ in conflicts:
+            other = earlier.operation
             work = "duplicate" if other.pipe == VECTOR else "copy"
-            summary = (
-                f"a buffer is used before its {work} on {PIPE_NAMES[other.pipe]} was waited for"
-            )
+            other_pipe = PIPE_NAMES[other.pipe]
+            summary = f"a buffer is used before its {work} on {other_pipe} was waited for"
             by_queue = "dequeue it" if self.enqueued else "enqueue and dequeue it"
             remedy = f"{by_queue}, or {waiting_for(other.pipe, pipe, has_barrier=False)}"
             fail("pipeline", summary, remedy, other.where)
@@ -303,38 +313,40 @@ class Tensor:
             fail("pipeline", "a buffer is written while it is enqueued", remedy, self.enqueued)
 
     def hand_to(self, pipe: int, size: int) -> None:
-        """The pipe's next operation takes so many of its bytes."""
-        self._claim(pipe, pipe != MTE3, Span(self.view.address, size))
-        next_one = only(pipe, self._pipes.issued[pipe] + 1)
+        """Checks and notes that the pipe's next operation uses the first `size` bytes."""
+        is_write = pipe != MTE3
+        self._require_usable(pipe, is_write, Span(self.view.address, size))
+        next_one = single_pipe_clock(pipe, self._pipes.issued[pipe] + 1)
         self.busy_until = self._pipes.join(self.busy_until, next_one)
         self._idle = False
 
     def enqueue(self) -> None:
-        self.enqueued = caller()
+        self.enqueued = caller_line()
         self._idle = False
 
     def release(self) -> None:
-        self.freed = caller()
+        self.freed = caller_line()
         self._idle = False
 
 
 class BufferQueue:
+    """An `aicore` queue. It holds each buffer with the clock that the next user acquires."""
+
     def __init__(self, block: PythonBlock, kind: Scalar, length: int, buffers: int) -> None:
-        length = whole(length, "a queue's length")
-        buffers = whole(buffers, "`buffers`")
+        length = as_integer(length, "a queue's length")
+        buffers = as_integer(buffers, "`buffers`")
         if length < 0 or buffers < 1:
             fail("launch", f"a queue cannot have {buffers} buffers of {length} elements")
         core = block.core
         pitch = round_up(max(length, 1) * kind.size, BLOCK)
         first = core.ub_bytes
-        core.ub_bytes = core.ub_bytes + pitch * buffers
-        if core.ub_bytes > (limit := core.launch.chip.aicore_ub_kib * 1024):
+        core.ub_bytes += pitch * buffers
+        limit = core.launch.chip.aicore_ub_kib * 1024
+        if core.ub_bytes > limit:
             raise CapacityError.of_ub(core.ub_bytes, limit, core.where)
         block.buffers += buffers
         if block.buffers > MOST_BUFFERS:
-            core.warn(
-                f"the chip allows {MOST_BUFFERS} buffers in a kernel; use fewer and larger ones"
-            )
+            core.warn(TOO_MANY_BUFFERS)
         self._block = block
         self._kind = kind
         addresses = range(first, core.ub_bytes, pitch)
@@ -351,7 +363,8 @@ class BufferQueue:
             fail("pipeline", summary, "dequeue and free a buffer first, or give the queue more")
         view, ready = self._free.popleft()
         self._block.core.pipes.acquire(SCALAR, ready)
-        self._held.add(tensor := Tensor(self._block, view, self._kind))
+        tensor = Tensor(self._block, view, self._kind)
+        self._held.add(tensor)
         return tensor
 
     def _take_back(self, tensor: Tensor, action: str) -> None:

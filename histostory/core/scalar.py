@@ -1,8 +1,11 @@
 """The Scalar unit's loads and stores: of its stack, of UB, and through its cache of GM.
 
-Generated code keeps a window for each access: a range of UB in which that access has been found
-safe. Inside it only the flags of being defined are tested. Windows close whenever another pipe is
-given work.
+These methods are the slow path. For the fast one, generated code keeps a *window* for each access:
+a range in which it needs no check of bounds or hazards, only of whether the bytes are defined.
+Windows on UB close whenever another pipe is given work.
+
+The cache holds no data, so every access to GM takes effect at once. It only tracks when each line
+was fetched and written back, so that the race check can find what the chip might do instead.
 """
 
 from dataclasses import dataclass
@@ -14,7 +17,7 @@ import numpy as np
 from histostory.core.core import CLOSED, Core, Window, element_at
 from histostory.core.gm_log import EntryHeader, EntryKind, EntrySite, Start
 from histostory.core.hazards import PipeAccess
-from histostory.core.pipes import PIPE_NAMES, SCALAR, VECTOR, Fetch, only, waiting_for
+from histostory.core.pipes import PIPE_NAMES, SCALAR, VECTOR, Fetch, single_pipe_clock, waiting_for
 from histostory.core.spans import Span, footprints
 from histostory.core.sync import Sync
 from histostory.core.ub import UbView
@@ -28,8 +31,9 @@ from histostory.simt.memory import Buffer, unwritten_gm
 from histostory.simt.referee import unassigned_origin
 
 LINE = 64  # bytes of Scalar's cache
-SCRATCH_WINDOW = 0  # for the accesses that keep none
-_ACCESSES_BEFORE_A_WINDOW = 3  # finding one costs as much as a few accesses
+SCRATCH_WINDOW = 0  # shared by the accesses that have no window of their own
+WINDOW_ELEMENT_SIZES = 1, 2, 4, 8  # an element's flags must fit one unsigned integer
+_ACCESSES_BEFORE_A_WINDOW = 3  # opening one costs as much as a few accesses
 
 
 class AccessSite(NamedTuple):
@@ -42,12 +46,12 @@ class AccessSite(NamedTuple):
 
 
 class ThreadCallCost(NamedTuple):
-    """The cost of a call of threads."""
+    """Marks an operation as a call of threads, whose cost is worked out after the run."""
 
-    site: int
+    site: int  # an index into `BlockProgram.calls`
 
 
-_MAY_BE_LOST = (
+_LOST_STORE_WARNING = (
     "this store may never reach GM: the build's options drop Scalar's cache at the kernel's end; "
     "call DataCacheCleanAndInvalid"
 )
@@ -60,11 +64,11 @@ class _CacheLine:
     fetched: Start
     fetched_at: Position
     dirty: int = 0  # a bit for each byte
-    stored: tuple[Start, EntrySite] | None = None  # the first store to it
-    # The bytes whose reads are in the log since the core's last epoch, and the newest entry.
+    first_store: tuple[Start, EntrySite] | None = None
+    # A byte's read is logged once in each of the core's epochs.
     epoch: int = -1
-    read: int = 0
-    entry: int = 0
+    logged: int = 0  # a bit for each byte
+    entry: int = 0  # the log's handle of the newest read
 
 
 def is_native(kind: Type) -> bool:
@@ -73,24 +77,29 @@ def is_native(kind: Type) -> bool:
 
 
 class ScalarUnit:
+    """One core's Scalar accesses, and the state of its cache."""
+
     def __init__(self, core: Core, sync: Sync) -> None:
         self._core = core
         self._sync = sync
         self._lines: dict[tuple[Buffer, int], _CacheLine] = {}
-        self._fetched: set[tuple[Buffer, int]] = set()  # every line that it has read
-        self._misses = 0
+        self._ever_read: set[tuple[Buffer, int]] = set()  # lines, for the timing
+        self._slow_accesses = 0  # to UB, in the core's epoch `_epoch`
         self._epoch = -1
-        self._polled: set[tuple[int, int]] = set()  # the threads' signals that it has waited for
+        # The threads' signals that it has polled, each as their operation's number and an address.
+        self._polled: set[tuple[int, int]] = set()
 
     def finish(self) -> None:
         launch = self._core.launch
         if not launch.rules.cleans_cache:
             for line in self._lines.values():
-                if line.stored:
-                    launch.warn("race", _MAY_BE_LOST, line.stored[1].where)
+                if line.first_store:
+                    _, site = line.first_store
+                    launch.warn("race", _LOST_STORE_WARNING, site.where)
         self.flush_all()
 
     def _locate(self, verb: str, pointer: int, size: int, alignment: int) -> tuple[Buffer, int]:
+        """Returns the buffer and the offset of an access, after checking bounds and alignment."""
         core = self._core
         buffer = core.launch.memory.find(pointer)
         offset = pointer - buffer.base
@@ -100,22 +109,23 @@ class ScalarUnit:
         if not 0 <= offset <= buffer.size - size:
             core.fail_outside(verb, buffer, offset, size)
         if offset % alignment:
-            summary = (
-                f"{verb} at byte {offset:,} of `{buffer.name}` is not aligned to {alignment} B"
-            )
+            summary = f"{verb} at byte {offset:,} of `{buffer.name}` is not aligned "
+            summary += f"to {alignment} B"
             core.fail("bounds", summary, f"start at a multiple of {alignment} B")
         return buffer, offset
 
-    def aligned(self, element: Type, pointer: int) -> None:
+    def require_aligned(self, element: Type, pointer: int) -> None:
         if pointer % element.alignment:
             self._locate(f"a {element}", pointer, 0, element.alignment)
 
     def declare(self, pointer: int) -> None:
+        """Makes a local variable undefined, each time that its declaration runs."""
         view = self._core.launch.memory.find(pointer)
         assert isinstance(view, UbView)
-        self._own(view, view.written)[:] = False
+        self._core_bytes(view, view.written)[:] = False
 
-    def _own(self, view: UbView, array: Array | None) -> Array:
+    def _core_bytes(self, view: UbView, array: Array | None) -> Array:
+        """Returns this core's part of a view's data or flags."""
         assert array is not None
         first = self._core.slot * view.pitch
         return array[first : first + view.size]
@@ -127,8 +137,8 @@ class ScalarUnit:
         core.where = instr.where
         buffer, offset = self._locate("read", pointer, kind.size, kind.alignment)
         if isinstance(buffer, UbView):
-            self._enter(site, buffer, offset, False)
-            data = self._own(buffer, buffer.data)
+            self._check_ub_access(site, buffer, offset, False)
+            data = self._core_bytes(buffer, buffer.data)
         else:
             self._read_gm(site, buffer, Span(offset, kind.size))
             data = buffer.data
@@ -144,42 +154,47 @@ class ScalarUnit:
         buffer, offset = self._locate("write", pointer, kind.size, kind.alignment)
         part = slice(offset, offset + kind.size)
         if isinstance(buffer, UbView):
-            self._enter(site, buffer, offset, True)
-            self._own(buffer, buffer.data)[part].view(kind.storage)[0] = value
-            self._own(buffer, buffer.written)[part] = True
+            self._check_ub_access(site, buffer, offset, True)
+            self._core_bytes(buffer, buffer.data)[part].view(kind.storage)[0] = value
+            self._core_bytes(buffer, buffer.written)[part] = True
             return
         buffer.before_write(core.where)
-        core.report(buffer, Span(offset, kind.size), EntryKind.WRITE)
+        core.count_gm_access(buffer, Span(offset, kind.size), EntryKind.WRITE)
         buffer.data[part].view(kind.storage)[0] = value
-        self._wrote_gm(instr, buffer, Span(offset, kind.size))
+        self._write_gm(instr, buffer, Span(offset, kind.size))
 
     # Undefined values
 
-    def _flags(self, buffer: Buffer, offset: int, size: int) -> Array | None:
-        """Whether each of these bytes is defined, unless all of the buffer is."""
-        flags = self._own(buffer, buffer.written) if isinstance(buffer, UbView) else buffer.written
+    def _defined_flags(self, buffer: Buffer, offset: int, size: int) -> Array | None:
+        """Returns whether each of these bytes is defined, or None if all of the buffer is."""
+        flags = buffer.written
+        if isinstance(buffer, UbView):
+            flags = self._core_bytes(buffer, flags)
         return None if flags is None else flags[offset : offset + size]
 
-    def _undefined(self, buffer: Buffer, where: Position, byte: int) -> KernelError:
+    def _undefined_error(self, buffer: Buffer, where: Position, byte: int) -> KernelError:
         if not isinstance(buffer, UbView):
             return unwritten_gm("read", buffer, where, byte)
         if not buffer.is_stack:
-            return self._core.undefined("read", buffer, buffer.address + byte, where)
+            return self._core.undefined_error("read", buffer, buffer.address + byte, where)
         summary = f"`{buffer.part_at(byte, 1)}` is read before it is assigned"
         return KernelError("uninitialized", summary, where, remedy="assign it on every path")
 
     def _require_defined(self, load: nodes.Access, buffer: Buffer, offset: int) -> None:
         assert isinstance(load, nodes.Load)
         referee = self._core.launch.referee
-        written = self._flags(buffer, offset, load.type.size)
+        written = self._defined_flags(buffer, offset, load.type.size)
         if written is None or written.all() or load.unchecked or has_union(load.type):
             return
         for start, leaf in leaves(load.type):
             if referee.checks_undefined and not written[start : start + leaf.size].all():
-                referee.on_undefined_read(self._undefined(buffer, load.where, offset + start))
+                referee.on_undefined_read(self._undefined_error(buffer, load.where, offset + start))
 
     def definedness(self, instr: nodes.Intrinsic, first: Any, cause: int = 0) -> int:
-        """Does an intrinsic of ir/passes/tracking.py."""
+        """Runs an intrinsic of ir/passes/tracking.py. Returns a cause, or 0 for a defined value.
+
+        `first` is the intrinsic's first argument: a condition, a cause or a pointer.
+        """
         referee = self._core.launch.referee
         where = instr.where
         if instr.name == tracking.UNLESS:
@@ -189,7 +204,7 @@ class ScalarUnit:
                 raise referee.fault_of_use(first, instr.label, where, [])
             return 0
         buffer = self._core.launch.memory.find(first)
-        flags = self._flags(buffer, first - buffer.base, instr.types[0].size)
+        flags = self._defined_flags(buffer, first - buffer.base, instr.types[0].size)
         if cause and not isinstance(buffer, UbView):
             raise referee.fault_of_use(cause, "is stored to GM", where, [])
         if cause and flags is not None:
@@ -197,74 +212,77 @@ class ScalarUnit:
             self._core.close_windows()
         if instr.name == tracking.STORE or flags is None or flags.all():
             return 0
-        origin = partial(self._undefined, buffer, where)
+        origin = partial(self._undefined_error, buffer, where)
         byte = first - buffer.base + int(flags.argmin())
         return int(referee.cause((instr, buffer, self._core.block), origin, byte))
 
     # UB and the stack
 
-    def _enter(self, site: AccessSite, view: UbView, offset: int, is_write: bool) -> None:
-        """Checks that no other pipe may be at work there, and opens a window if that pays."""
+    def _check_ub_access(self, site: AccessSite, view: UbView, offset: int, is_write: bool) -> None:
+        """Checks an access for hazards, and opens a window once that is worth its cost."""
         core = self._core
         kind = site.instr.type
         if view.is_stack:
-            core.windows[site.window] = self._window(view, range(view.size), kind)
+            core.windows[site.window] = self._make_window(view, range(view.size), kind)
             return
         address = view.address + offset
         if core.hazards:
             core.require_held(view, is_write)
             span = Span(address, kind.size)
-            known = core.pipes.known[SCALAR]
-            for rival, byte in core.hazards.rivals(SCALAR, known, span, is_write):
-                self._meet(site, view, rival, byte)
-        if is_watched := core.launch.debugger and core.launch.debugger.is_watching(view):
+            clock = core.pipes.clocks[SCALAR]
+            for earlier, byte in core.hazards.conflicts(SCALAR, clock, span, is_write):
+                self._resolve_conflict(site, view, earlier, byte)
+        debugger = core.launch.debugger
+        is_watched = debugger and debugger.is_watching(view)
+        if is_watched and is_write:
+            debugger.write_in_ub(core, view, Span(address, kind.size), "store", core.where, False)
+        if site.instr.volatile and core.has_threads:  # it may be a flag, so it gets no window
             if is_write:
-                span = Span(address, kind.size)
-                core.launch.debugger.write_in_ub(core, view, span, "store", core.where, False)
-        if site.instr.volatile and core.is_calling:
-            core.has_signalled |= is_write
-            core.launch.changes += is_write
+                core.has_signalled = True
+                core.launch.changes += 1
             if core.launch.relay and (is_write or site.polls):
                 core.launch.relay(core.slot, view, core.slot * view.pitch + offset, is_write)
             return
         if self._epoch != core.epoch:
             self._epoch = core.epoch
-            self._misses = 0
-        self._misses += 1
-        if self._misses > _ACCESSES_BEFORE_A_WINDOW and not is_watched:
+            self._slow_accesses = 0
+        self._slow_accesses += 1
+        if self._slow_accesses > _ACCESSES_BEFORE_A_WINDOW and not is_watched:
             safe = range(view.address, view.address + view.size)
             if core.hazards:
-                safe = core.hazards.safe_range(core.pipes.known[SCALAR], address, safe, is_write)
+                safe = core.hazards.safe_range(core.pipes.clocks[SCALAR], address, safe, is_write)
             part = range(safe.start - view.address, safe.stop - view.address)
-            core.windows[site.window] = self._window(view, part, kind)
+            core.windows[site.window] = self._make_window(view, part, kind)
             core.open_windows.append(site.window)
 
-    def _meet(self, site: AccessSite, view: UbView, rival: PipeAccess, byte: int) -> None:
-        """Scalar touches what another pipe may still be working on."""
+    def _resolve_conflict(
+        self, site: AccessSite, view: UbView, earlier: PipeAccess, byte: int
+    ) -> None:
+        """Raises a hazard, unless the access is to the threads' flag or the compiler orders it."""
         core = self._core
         instr = site.instr
-        other = rival.operation
+        other = earlier.operation
         is_write = isinstance(instr, nodes.Store)
-        if core.pipes.known[SCALAR][other.pipe] >= rival.number:
-            return
+        if core.pipes.clocks[SCALAR][other.pipe] >= earlier.number:
+            return  # resolving the previous conflict has ordered this one too
         if type(other.cost) is ThreadCallCost and instr.volatile:
-            if site.polls:  # what the threads did before their last fence is over
-                core.pipes.acquire(SCALAR, only(VECTOR, rival.number - 1))
-                self._polled.add((rival.number, byte))
-            if (rival.number, byte) in self._polled or (is_write and core.is_calling):
+            if site.polls:  # it acquires what the threads did before their last fence
+                core.pipes.acquire(SCALAR, single_pipe_clock(VECTOR, earlier.number - 1))
+                self._polled.add((earlier.number, byte))
+            if (earlier.number, byte) in self._polled or (is_write and core.has_threads):
                 return
         if not (instr.by_tensor and core.launch.rules.automatic_flags):
-            core.fail_hazard(view, SCALAR, is_write, rival, byte)
+            core.fail_hazard(view, SCALAR, is_write, earlier, byte)
         core.warn(automatic_flag(element_at(view, byte), other.pipe, other.where))
         core.pipes.acquire(SCALAR, core.pipes.release(other.pipe))
 
-    def _window(self, view: UbView, part: range, kind: Type) -> Window:
+    def _make_window(self, view: UbView, part: range, kind: Type) -> Window:
         size = kind.size
-        if size not in (1, 2, 4, 8) or len(part) < size:
+        if size not in WINDOW_ELEMENT_SIZES or len(part) < size:
             return CLOSED
         whole = slice(part.start, part.start + len(part) // size * size)
-        data: Any = self._own(view, view.data)[whole].view(kind.storage)
-        flags = self._own(view, view.written)[whole].view(f"u{size}").data
+        data: Any = self._core_bytes(view, view.data)[whole].view(kind.storage)
+        flags = self._core_bytes(view, view.written)[whole].view(f"u{size}").data
         low = view.base + whole.start
         high = view.base + whole.stop
         defined = low  # a variable on the stack is undefined again whenever it is declared
@@ -272,17 +290,19 @@ class ScalarUnit:
             span = Span(view.address + whole.start, high - low)
             gap = self._core.first_undefined(span)
             defined = high if gap is None else low + (gap - span.start) // size * size
-        return low, high, defined, data.data if is_native(kind) else data, flags
+        if is_native(kind):
+            data = data.data  # a memoryview, whose elements are Python's ints
+        return low, high, defined, data, flags
 
     # GM
 
-    def _now(self) -> Start:
-        """It counts as one more of Scalar's accesses to GM."""
+    def _tick(self) -> Start:
+        """Counts one more of Scalar's accesses to GM, and returns the time of its start."""
         pipes = self._core.pipes
         pipes.issued[SCALAR] += 1
-        return Start(pipes.issued[SCALAR], pipes.known[SCALAR])
+        return Start(pipes.issued[SCALAR], pipes.clocks[SCALAR])
 
-    def _note(
+    def _log(
         self,
         buffer: Buffer,
         span: Span,
@@ -291,81 +311,89 @@ class ScalarUnit:
         start: Start,
         value: int = 0,
     ) -> int:
+        """Logs an access that began at `start` and ends now. Returns the entry's handle."""
         core = self._core
-        number = self._now().scalar
-        return core.launch.log.add(
-            EntryHeader(buffer, kind, site, core.block, SCALAR, number, start, value), span
-        )
+        number = self._tick().scalar
+        header = EntryHeader(buffer, kind, site, core.block, SCALAR, number, start, value)
+        return core.launch.log.add(header, span)
 
-    def _cached(self, buffer: Buffer, span: Span) -> list[tuple[_CacheLine, Span, int]]:
-        """For each line that it touches: the line, its part of the span, and a mask of that."""
-        found = []
+    def _fetch_lines(self, buffer: Buffer, span: Span) -> list[tuple[_CacheLine, Span, int]]:
+        """Caches a span's lines. Returns each with its part of the span, and that part's mask."""
+        lines = []
         for number in range(span.start // LINE, (span.stop - 1) // LINE + 1):
-            if (line := self._lines.get((buffer, number))) is None:
-                line = self._lines[buffer, number] = _CacheLine(self._now(), self._core.where)
+            line = self._lines.get((buffer, number))
+            if line is None:
+                line = self._lines[buffer, number] = _CacheLine(self._tick(), self._core.where)
             low = max(span.start, number * LINE)
-            high = min(span.stop, (number + 1) * LINE)
-            found.append((line, Span(low, high - low), ((1 << high - low) - 1) << low % LINE))
-        return found
+            length = min(span.stop, (number + 1) * LINE) - low
+            mask = ((1 << length) - 1) << (low % LINE)
+            lines.append((line, Span(low, length), mask))
+        return lines
 
     def _read_gm(self, site: AccessSite, buffer: Buffer, span: Span) -> None:
+        """Counts a read, and either logs it or, if it reads a signal, acquires that."""
         core = self._core
         instr = site.instr
         if not instr.ghost:
-            core.report(buffer, span, EntryKind.READ)
+            core.count_gm_access(buffer, span, EntryKind.READ)
             if not site.polls:
-                self._wait_for(buffer, span, instr.hint is Hint.BYPASS)
+                self._record_stall(buffer, span, instr.hint is Hint.BYPASS)
         if not buffer.may_change or not core.launch.rules.checks:
             return
         if instr.hint is Hint.BYPASS:
             if site.polls or site.is_tested:
-                self._sync.subscribe(buffer, span, SCALAR)
+                self._sync.acquire_signal(buffer, span, SCALAR)
             else:
-                self._note(buffer, span, EntryKind.READ, EntrySite(core.where), self._now())
+                self._log(buffer, span, EntryKind.READ, EntrySite(core.where), self._tick())
             return
         if site.polls and (buffer, span.start // LINE) not in self._lines:
-            self._sync.subscribe(buffer, span, SCALAR)
-            self._cached(buffer, span)
+            self._sync.acquire_signal(buffer, span, SCALAR)
+            self._fetch_lines(buffer, span)
             return
-        for line, part, mask in self._cached(buffer, span):
+        for line, part, mask in self._fetch_lines(buffer, span):
             if line.epoch != core.epoch:
                 line.epoch = core.epoch
-                line.read = 0
-            if not mask & ~(line.read | line.dirty):
+                line.logged = 0
+            if not mask & ~(line.logged | line.dirty):
                 continue
-            if not line.read or not core.launch.log.lengthen(line.entry, part.start, part.length):
+            log = core.launch.log
+            is_merged = line.logged and log.lengthen(line.entry, part.start, part.length)
+            if not is_merged:
                 is_fresh = line.fetched.scalar == core.pipes.issued[SCALAR]
                 origin = None if is_fresh else line.fetched_at
-                known = EntrySite(core.where, True, instr.by_tensor, origin)
-                line.entry = self._note(buffer, part, EntryKind.READ, known, line.fetched)
-            line.read |= mask
+                source = EntrySite(core.where, True, instr.by_tensor, origin)
+                line.entry = self._log(buffer, part, EntryKind.READ, source, line.fetched)
+            line.logged |= mask
 
-    def _wait_for(self, buffer: Buffer, span: Span, bypasses: bool) -> None:
-        """Scalar stalls for a line that is not in its cache, which is taken never to be full."""
+    def _record_stall(self, buffer: Buffer, span: Span, bypasses: bool) -> None:
+        """Scalar stalls if it bypasses its cache or misses it. The cache is taken never to fill."""
         core = self._core
         key = (buffer, span.start // LINE)
-        if bypasses or key not in self._fetched:
-            cost = Fetch(key in self._fetched)
+        if bypasses or key not in self._ever_read:
+            cost = Fetch(key in self._ever_read)
             core.pipes.record(core.launch.operation(SCALAR, "a read of GM", core.where, cost))
-            self._fetched.add(key)
+            self._ever_read.add(key)
 
-    def _wrote_gm(self, instr: nodes.Access, buffer: Buffer, span: Span) -> None:
+    def _write_gm(self, instr: nodes.Access, buffer: Buffer, span: Span) -> None:
+        """Logs a store that bypasses the cache. Any other is logged when it is written back."""
         core = self._core
         if instr.hint is Hint.BYPASS:
             value = hash(span.of(buffer.data).tobytes()) | 1
-            self._note(buffer, span, EntryKind.WRITE, EntrySite(core.where), self._now(), value)
-            self._sync.publish(buffer, span, core.pipes.known[SCALAR])
+            self._log(buffer, span, EntryKind.WRITE, EntrySite(core.where), self._tick(), value)
+            self._sync.release_signal(buffer, span, core.pipes.clocks[SCALAR])
             return
-        for line, _, mask in self._cached(buffer, span):
+        for line, _, mask in self._fetch_lines(buffer, span):
             line.dirty |= mask
-            line.stored = line.stored or (self._now(), EntrySite(core.where, True, instr.by_tensor))
+            if line.first_store is None:
+                line.first_store = self._tick(), EntrySite(core.where, True, instr.by_tensor)
 
     def flush(self, pointer: int) -> None:
         """DataCacheCleanAndInvalid, of one line."""
         buffer = self._core.launch.memory.find(pointer)
         self._core.require_set(pointer)
-        if line := self._lines.pop(key := (buffer, (pointer - buffer.base) // LINE), None):
-            self._write_back(*key, line)
+        number = (pointer - buffer.base) // LINE
+        if line := self._lines.pop((buffer, number), None):
+            self._write_back(buffer, number, line)
 
     def flush_all(self) -> None:
         for key, line in self._lines.items():
@@ -373,9 +401,10 @@ class ScalarUnit:
         self._lines.clear()
 
     def _write_back(self, buffer: Buffer, number: int, line: _CacheLine) -> None:
-        if line.stored is None:
+        """Logs the dirty bytes of a line, and the write of the whole line that carries them."""
+        if line.first_store is None:
             return
-        start, site = line.stored
+        start, site = line.first_store
         whole = Span(number * LINE, min(LINE, buffer.size - number * LINE))
         dirty = np.unpackbits(np.array([line.dirty], "<u8").view(np.uint8), bitorder="little")
         dirty = dirty[: whole.length].view(bool)
@@ -384,13 +413,13 @@ class ScalarUnit:
         assert stored
         parts = [Span(low, high - low) for low, high in np.transpose(stored.runs()).tolist()]
         for part in parts:
-            self._note(buffer, part, EntryKind.CACHED_WRITE, site, start, value)
-        self._note(buffer, whole, EntryKind.WRITE_BACK, site, line.fetched, value)
+            self._log(buffer, part, EntryKind.CACHED_WRITE, site, start, value)
+        self._log(buffer, whole, EntryKind.WRITE_BACK, site, line.fetched, value)
         for part in parts:
-            self._sync.publish(buffer, part, self._core.pipes.known[SCALAR])
+            self._sync.release_signal(buffer, part, self._core.pipes.clocks[SCALAR])
 
     def atomic(self, site: AccessSite, pointer: int, *values: Any) -> Any:
-        """It goes past the cache."""
+        """Runs an atomic, which bypasses the cache, and returns the old value."""
         core = self._core
         instr = site.instr
         kind = site.instr.type
@@ -401,21 +430,22 @@ class ScalarUnit:
             core.fail("compile", "Scalar's atomics work only on GM", "use a plain assignment")
         span = Span(offset, kind.size)
         buffer.before_write(core.where)
-        core.report(buffer, span, EntryKind.ATOMIC)
+        core.count_gm_access(buffer, span, EntryKind.ATOMIC)
         cell = span.of(buffer.data).view(kind.storage)
         old = cell[0].copy()
-        cell[0] = _updated(instr.op, kind, old, *(kind.storage.type(each) for each in values))
+        operands = map(kind.storage.type, values)
+        cell[0] = _atomic_result(instr.op, kind, old, *operands)
         if site.is_tested:
-            self._sync.subscribe(buffer, span, SCALAR)
+            self._sync.acquire_signal(buffer, span, SCALAR)
         has_changed = cell[0].tobytes() != old.tobytes()
         if has_changed or not site.polls:
-            self._note(buffer, span, EntryKind.ATOMIC, EntrySite(core.where), self._now())
+            self._log(buffer, span, EntryKind.ATOMIC, EntrySite(core.where), self._tick())
         if has_changed:
-            self._sync.publish(buffer, span, core.pipes.known[SCALAR])
+            self._sync.release_signal(buffer, span, core.pipes.clocks[SCALAR])
         return old.item() if is_native(kind) else old
 
 
-def _updated(op: AtomicOp, kind: Type, old: Any, value: Any, *replacement: Any) -> Any:
+def _atomic_result(op: AtomicOp, kind: Type, old: Any, value: Any, *replacement: Any) -> Any:
     if op is AtomicOp.CAS:
         return replacement[0] if old.tobytes() == value.tobytes() else old
     if op is AtomicOp.INC:
@@ -428,9 +458,9 @@ def _updated(op: AtomicOp, kind: Type, old: Any, value: Any, *replacement: Any) 
 
 
 def automatic_flag(element: str, pipe: int, other: Position) -> str:
-    """The warning for an access that only the compiler orders."""
+    """Words the warning for an access that only a flag of the compiler's orders."""
     name = element.partition("[")[0]
-    message = (
+    return (
         f"Scalar's use of `{name}` waits for {PIPE_NAMES[pipe]} at {other.place} only by a flag "
+        f"that the compiler adds; to be sure of it, {waiting_for(pipe, SCALAR)}"
     )
-    return f"{message}that the compiler adds; to be sure of it, {waiting_for(pipe, SCALAR)}"

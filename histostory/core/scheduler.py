@@ -1,8 +1,8 @@
-"""Runs the blocks of a launch, one on each core, until each must wait for something.
+"""Runs the blocks of a launch as coroutines, one on each core, each until it must wait.
 
 Scalar's code, copies and flags run core by core. Threads and vector functions run together for all
 cores that have come to the same call. The earliest call in the program goes first, so that late
-cores catch up.
+cores catch up. If no block can make progress, that is a deadlock.
 """
 
 import traceback
@@ -19,19 +19,19 @@ from histostory.core.vector.calls import VectorCall, VectorCalls
 from histostory.core.writing import POSITIONS
 from histostory.errors import KernelError, Position, plural
 
-_IDLE_POLLS = 64  # after so many passes in which nothing has changed, a loop is taken to be stuck
+_MOST_IDLE_POLLS = 64  # a spin loop is stuck after so many iterations in which nothing changes
 
 Code = Callable[[Core], Generator[Request, None, None]]
 
 
-class Callee(Protocol):
-    """What runs the calls of threads."""
+class ThreadRunner(Protocol):
+    """What the scheduler needs of `ThreadCalls` in threads.py."""
 
     def begin(self, core: Core) -> None: ...
     def end(self, core: Core) -> None: ...
     def start(self, calls: list[tuple[Core, ThreadRequest]]) -> None: ...
     def resume(self) -> bool:
-        """Lets threads that wait look again. Returns whether any got further."""
+        """Lets waiting threads poll again. Returns whether any made progress."""
 
     def report_deadlock(self, unstarted: int) -> None: ...
 
@@ -41,8 +41,8 @@ class _RunningBlock:
     core: Core
     code: Generator[Request, None, None]
     request: Request | None = None
-    changes: int = -1  # the launch's count when it last polled
-    idle: int = 0
+    changes: int = -1  # `LaunchState.changes` when it last polled
+    idle_polls: int = 0  # in a row
 
 
 class CoreScheduler:
@@ -51,13 +51,13 @@ class CoreScheduler:
         launch: LaunchState,
         where: Position,
         code: Code,
-        callee: Callee | None,
+        threads: ThreadRunner | None,
         progress: Callable[[float], object],
     ) -> None:
         self._launch = launch
         self._where = where
         self._code = code
-        self._callee = callee
+        self._threads = threads
         self._progress = progress
         self._running: dict[int, _RunningBlock] = {}  # by slot
         self._vector_calls = VectorCalls()
@@ -66,18 +66,21 @@ class CoreScheduler:
         self.has_waited = False  # whether Scalar has polled
 
     def run(self) -> list[Trace]:
-        steps = self._unblock, self._call, self._start_blocks, self._let_others_look
+        """Runs every block to its end, and returns their traces."""
+        # Each step returns whether it made progress. It is tried only if the earlier ones did not.
+        steps = self._unblock, self._run_earliest_call, self._start_blocks, self._run_spin_loops
         try:
             while any(step() for step in steps):
                 pass
             if self._running:
-                self._deadlock()
+                self._fail_deadlock()
         finally:
             for block in self._running.values():
                 block.code.close()
         return self._traces
 
     def _advance(self, block: _RunningBlock) -> None:
+        """Resumes a block until its next request, or its end."""
         core = block.core
         try:
             block.request = next(block.code, None)
@@ -85,7 +88,7 @@ class CoreScheduler:
             error.notes.insert(0, f"  in block {core.block}")
             raise
         except KeyboardInterrupt as interrupt:
-            interrupt.args = (f"the kernel was at {_interrupted_at(interrupt, core)}",)
+            interrupt.args = (f"the kernel was at {_interrupted_line(interrupt, core)}",)
             raise
         if self._launch.debugger:
             self._launch.debugger.settle()
@@ -94,24 +97,25 @@ class CoreScheduler:
             core.pipes.trace.ub_bytes = core.ub_bytes
             self.ub_bytes = max(self.ub_bytes, core.ub_bytes)
             del self._running[core.slot]
-            if self._callee:
-                self._callee.end(core)
+            if self._threads:
+                self._threads.end(core)
 
     def _start_blocks(self) -> bool:
         launch = self._launch
         free = [slot for slot in range(launch.slots) if slot not in self._running]
-        if not (slots := free[: launch.blocks - launch.started]):
+        slots = free[: launch.blocks - launch.blocks_started]
+        if not slots:
             return False
         for slot in slots:
-            self._progress(launch.started / launch.blocks)
+            self._progress(launch.blocks_started / launch.blocks)
             launch.ub.reset(slot)
             launch.stack.reset(slot)
-            core = Core(launch, launch.started, slot, self._where)
-            launch.started += 1
+            core = Core(launch, launch.blocks_started, slot, self._where)
+            launch.blocks_started += 1
             self._traces.append(core.pipes.trace)
             self._running[slot] = _RunningBlock(core, self._code(core))
-            if self._callee:
-                self._callee.begin(core)
+            if self._threads:
+                self._threads.begin(core)
             self._advance(self._running[slot])
         return True
 
@@ -122,7 +126,7 @@ class CoreScheduler:
             self._advance(block)
         return bool(ready)
 
-    def _call(self) -> bool:
+    def _run_earliest_call(self) -> bool:
         waiting: dict[int, list[tuple[Core, Any]]] = defaultdict(list)
         for _, block in sorted(self._running.items()):
             if isinstance(block.request, ThreadRequest | VectorCall):
@@ -133,42 +137,46 @@ class CoreScheduler:
         if isinstance(calls[0][1], VectorCall):
             self._vector_calls.start([call for _, call in calls])
         else:
-            assert self._callee
-            self._callee.start(calls)
+            assert self._threads
+            self._threads.start(calls)
         self._launch.changes += 1
         for core, _ in calls:
             self._advance(self._running[core.slot])
         return True
 
-    def _let_others_look(self) -> bool:
-        """Every loop that waits, of threads or of Scalar, goes round once more."""
+    def _run_spin_loops(self) -> bool:
+        """Runs every spin loop, of threads or of Scalar, for one more iteration."""
         launch = self._launch
-        has_moved = bool(self._callee and self._callee.resume())
-        launch.changes += has_moved
+        has_moved = bool(self._threads and self._threads.resume())
+        if has_moved:
+            launch.changes += 1
         for block in list(self._running.values()):
-            if isinstance(before := block.request, Poll):
-                block.idle *= block.changes == launch.changes
-                block.changes = launch.changes
-                self.has_waited = True
-                self._advance(block)
-                block.idle = block.idle + 1 if block.request == before else 0
-                has_moved |= block.idle < _IDLE_POLLS
+            before = block.request
+            if not isinstance(before, Poll):
+                continue
+            if block.changes != launch.changes:
+                block.idle_polls = 0
+            block.changes = launch.changes
+            self.has_waited = True
+            self._advance(block)
+            block.idle_polls = block.idle_polls + 1 if block.request == before else 0
+            if block.idle_polls < _MOST_IDLE_POLLS:
+                has_moved = True
         return has_moved
 
-    def _deadlock(self) -> None:
+    def _fail_deadlock(self) -> None:
+        """Blames waiting threads if there are any, then a spin loop, and then a barrier."""
         launch = self._launch
-        unstarted = launch.blocks - launch.started
-        if self._callee:
-            self._callee.report_deadlock(unstarted)
+        unstarted = launch.blocks - launch.blocks_started
+        if self._threads:
+            self._threads.report_deadlock(unstarted)
         for block in self._running.values():
             if isinstance(block.request, Poll):
                 summary = "nothing can end this loop: every other block has ended, or waits too"
                 remedy = "check the value that it waits for"
                 if unstarted:
-                    summary = (
-                        f"this loop waits, and {plural(unstarted, 'block')} cannot start until "
-                    )
-                    summary += f"one of the {launch.slots} that the chip holds has ended"
+                    summary = f"this loop waits, and {plural(unstarted, 'block')} cannot start "
+                    summary += f"until one of the {launch.slots} that the chip holds has ended"
                     remedy = f"launch at most {launch.slots} blocks"
                 notes = [f"  in block {block.core.block}"]
                 raise KernelError("hang", summary, block.request.where, notes, remedy)
@@ -176,8 +184,8 @@ class CoreScheduler:
         raise next(each.fault() for each in requests if isinstance(each, Blocked) and each.fault)
 
 
-def _interrupted_at(interrupt: BaseException, core: Core) -> Position:
-    """The innermost line that is the user's, or that was generated from one."""
+def _interrupted_line(interrupt: BaseException, core: Core) -> Position:
+    """Returns the innermost line that is the user's, or that was generated from one."""
     for frame, line in reversed(list(traceback.walk_tb(interrupt.__traceback__))):
         if positions := frame.f_globals.get(POSITIONS):
             where: Position = positions[line]

@@ -1,4 +1,9 @@
-"""Flags, mutexes and barriers between a core's pipes, and meetings and signals between cores."""
+"""Flags, mutexes and barriers between a core's pipes, and barriers and signals between cores.
+
+Each is a release and an acquire of vector clocks (pipes.py). Scalar issues a core's work in order,
+so a wait within the core can be resolved at once. A wait for other cores is a generator, which
+yields `Blocked` to the scheduler until they have arrived.
+"""
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Generator, Hashable, Sequence
@@ -28,57 +33,63 @@ from histostory.simt.memory import Buffer
 ALL = len(PIPES)  # PIPE_ALL
 _EVENT_IDS = 8
 _MUTEX_IDS = 32
-_FREE_MUTEX_IDS = 28
+_FREE_MUTEX_IDS = 28  # the others are reserved
 _CROSS_CORE_IDS = 16
-_FREE_CROSS_CORE_IDS = 11
-_MOST_COUNTED = 15
-_WORD = 4
+_FREE_CROSS_CORE_IDS = 11  # the others are SyncAll's
+_MOST_PENDING_SETS = 15  # a cross-core flag counts this far
+_WORD = 4  # bytes
 _LONGEST_SIGNAL = 512  # bytes; a longer write is taken for data
 
 
 class Blocked(NamedTuple):
-    """Scalar cannot go on until `is_ready`. `fault` words it if that never comes."""
+    """Scalar cannot go on until `is_ready`. `fault` makes the error if that never happens."""
 
     is_ready: Callable[[], bool]
     fault: Callable[[], KernelError] | None = None
 
 
-Waiting: TypeAlias = Generator[Blocked, None, None]
+Blocking: TypeAlias = Generator[Blocked, None, None]
 
 
 class Mutex:
-    """A lock stalls its pipe until the earlier holders have finished."""
+    """A mutex between pipes. Acquiring it stalls a pipe until the earlier holders have finished."""
 
     def __init__(self) -> None:
         self._clock = NOTHING_KNOWN
-        self._last = SCALAR
+        self._last_holder = SCALAR
 
     def release(self, core: Core, pipe: int) -> None:
         self._clock = core.pipes.join(self._clock, core.pipes.release(pipe))
-        self._last = pipe
+        self._last_holder = pipe
 
     def acquire(self, core: Core, pipe: int) -> None:
-        if pipe != self._last:  # a pipe does not wait for itself
+        if pipe != self._last_holder:  # a pipe does not wait for itself
             core.pipes.acquire(pipe, self._clock)
 
 
 class Sync:
+    """One core's flags and mutexes, and its side of the cross-core barriers."""
+
     def __init__(self, core: Core) -> None:
         self._core = core
+        # By source, waiter and id: the clock and the line of each set that is not yet waited for.
         self._flags: dict[tuple[int, int, int], deque[tuple[Clock, Position]]] = defaultdict(deque)
-        self._taken: dict[Hashable, set[int]] = defaultdict(set)  # the ids that were handed out
+        self._taken_ids: dict[Hashable, set[int]] = defaultdict(set)  # by pool
         self._mutexes: dict[int, Mutex] = defaultdict(Mutex)
-        self._locked: dict[int, tuple[int, Position]] = {}
+        self._locked: dict[int, tuple[int, Position]] = {}  # each mutex's pipe, and its lock's line
+        # How often this core has arrived at the barrier of each name, and how often it has left.
         self._arrivals: Counter[Hashable] = Counter()
         self._departures: Counter[Hashable] = Counter()
 
     def finish(self) -> None:
         core = self._core
-        for (source, waiter, _), unanswered in self._flags.items():
-            if unanswered:
-                message = f"the flag {_flag(source, waiter)} is set and never waited for, "
-                core.warn(message + "so a later kernel finds it", unanswered[0][1])
-        for number, (_, core.where) in self._locked.items():
+        for (source, waiter, _), pending in self._flags.items():
+            if pending:
+                _, set_at = pending[0]
+                message = f"the flag {_flag_name(source, waiter)} is set and never waited for, "
+                core.warn(message + "so a later kernel finds it", set_at)
+        for number, (_, locked_at) in self._locked.items():
+            core.where = locked_at
             core.fail("pipeline", f"mutex {number} is locked and never unlocked", "unlock it")
 
     # Within the core
@@ -87,53 +98,63 @@ class Sync:
         if ALL in (source, waiter):
             self._core.fail("pipeline", "a flag joins two pipes, and PIPE_ALL is none")
         if not 0 <= number < _EVENT_IDS:
-            self._core.fail(
-                "pipeline", f"the event id is {number}, and ids end at {_EVENT_IDS - 1}"
-            )
+            summary = f"the event id is {number}, and ids end at {_EVENT_IDS - 1}"
+            self._core.fail("pipeline", summary)
 
     def set_flag(self, source: int, waiter: int, number: int) -> None:
         core = self._core
         self._require_flag(source, waiter, number)
-        if pending := self._flags[source, waiter, number]:
-            flag = _flag(source, waiter)
+        pending = self._flags[source, waiter, number]
+        if pending:
+            flag = _flag_name(source, waiter)
             core.warn(f"the flag {flag} is set again before its wait, and the chip does not count")
         pending.append((core.pipes.release(source), core.where))
 
     def wait_flag(self, source: int, waiter: int, number: int) -> None:
         self._require_flag(source, waiter, number)
-        if not (pending := self._flags[source, waiter, number]):
-            flag = _flag(source, waiter)
+        pending = self._flags[source, waiter, number]
+        if not pending:
+            flag = _flag_name(source, waiter)
             summary = f"the flag {flag} is waited for and not set, so the chip would hang"
-            others = (each[0][1] for key, each in self._flags.items() if each and key[0] == source)
             remedy = f'call aicore.set_flag("{flag}") first'
-            if other := next(others, None):
+            other = self._pending_set_by(source)
+            if other:
                 remedy += ", with the same pipes and id"
             self._core.fail("pipeline", summary, remedy, other)
-        self._core.pipes.acquire(waiter, pending.popleft()[0])
+        clock, _ = pending.popleft()
+        self._core.pipes.acquire(waiter, clock)
+
+    def _pending_set_by(self, pipe: int) -> Position | None:
+        """Returns the line of some flag that this pipe has set, and that nothing has waited for."""
+        for (source, _, _), pending in self._flags.items():
+            if pending and source == pipe:
+                _, set_at = pending[0]
+                return set_at
+        return None
 
     def pipe_barrier(self, pipe: int) -> None:
         pipes = self._core.pipes
         if pipe == ALL:
             pipes.acquire(SCALAR, pipes.release_all())
-        elif pipe != VECTOR:  # whose operations are in order anyway
+        elif pipe != VECTOR:  # Vector operations are in order anyway
             pipes.acquire(pipe, pipes.release(pipe))
 
-    def take_id(self, pool: int, keeps: bool) -> int:
-        """The lowest free id of a kind of flag, or with the pool -1 of a mutex."""
-        taken = self._taken[pool]
+    def take_id(self, pool: int, reserves: bool) -> int:
+        """Returns the lowest free id in a pool: a kind of flag, or -1 for the mutexes."""
+        taken = self._taken_ids[pool]
         count = _EVENT_IDS if pool >= 0 else _FREE_MUTEX_IDS
         if len(taken) >= count:
             self._core.fail("pipeline", f"all {count} ids are taken", "release one first")
         number = min(set(range(count)) - taken) if taken else 0
-        if keeps:
+        if reserves:
             taken.add(number)
         return number
 
     def return_id(self, pool: int, number: int) -> None:
-        self._taken[pool].discard(number)
+        self._taken_ids[pool].discard(number)
 
     def return_ids(self) -> None:
-        self._taken.clear()
+        self._taken_ids.clear()
 
     def lock(self, pipe: int, number: int, stalls: bool) -> None:
         core = self._core
@@ -144,7 +165,8 @@ class Sync:
             core.warn(f"the mutex ids from {_FREE_MUTEX_IDS} on are reserved")
         if held := self._locked.get(number):
             summary = f"mutex {number} is locked again before it is unlocked"
-            core.fail("pipeline", summary, "unlock it first", held[1])
+            _, locked_at = held
+            core.fail("pipeline", summary, "unlock it first", locked_at)
         self._locked[number] = pipe, core.where
         if stalls:
             self._mutexes[number].acquire(core, pipe)
@@ -159,94 +181,99 @@ class Sync:
 
     # Between cores
 
-    def _with_own(self, clock: Clock, into: Array) -> Array:
-        """Adds to a clock over all blocks what this core's clock says."""
+    def _release_into(self, clock: Clock, into: Array) -> Array:
+        """Joins one of this core's clocks into a clock over all blocks, and returns that."""
         core = self._core
         core.epoch += 1
         if clock[REMOTE]:
             np.maximum(into, core.launch.others.clocks[clock[REMOTE]], out=into)
-        own = core.pipes.issued[SCALAR], clock[VECTOR], clock[MTE2], clock[MTE3]
-        into[core.block] = np.maximum(into[core.block], own)
+        local = core.pipes.issued[SCALAR], clock[VECTOR], clock[MTE2], clock[MTE3]
+        into[core.block] = np.maximum(into[core.block], local)
         return into
 
-    def _learn(self, pipe: int, number: int) -> None:
+    def _acquire_remote(self, pipe: int, number: int) -> None:
+        """Acquires the clock over all blocks that has this number in `OtherCores`."""
         core = self._core
         _, vector, mte2, mte3 = core.launch.others.clocks[number][core.block].tolist()
         core.pipes.acquire(pipe, (number, vector, mte2, mte3))
 
-    def _meeting(self, key: Hashable) -> CoreBarrier:
+    def _barrier(self, key: Hashable) -> CoreBarrier:
         launch = self._core.launch
-        if key not in launch.meetings:
-            launch.meetings[key] = CoreBarrier(launch.others.clocks[0].copy())
-        return launch.meetings[key]
+        if key not in launch.core_barriers:
+            launch.core_barriers[key] = CoreBarrier(launch.others.clocks[0].copy())
+        return launch.core_barriers[key]
 
     def _arrive(self, name: Hashable, pipe: int) -> None:
-        """A core's n-th arrival under a name belongs to the n-th meeting of that name."""
+        """Arrives at a barrier. Each core's n-th arrival under a name goes to the same barrier."""
         core = self._core
         key = (name, self._arrivals[name])
         pipes = core.pipes
         self._arrivals[name] += 1
         clock = pipes.release_all() if pipe == ALL else pipes.release(pipe)
-        meeting = self._meeting(key)
-        self._with_own(clock, meeting.clock)
-        meeting.arrived.add(core.block)
+        barrier = self._barrier(key)
+        self._release_into(clock, barrier.clock)
+        barrier.arrived.add(core.block)
         pipes.record(Arrival(key, clock))
 
-    def _depart(self, name: Hashable, what: str, members: Sequence[int], pipe: int) -> Waiting:
+    def _depart(self, name: Hashable, what: str, members: Sequence[int], pipe: int) -> Blocking:
+        """Waits for all `members`, and acquires their clocks. A fault calls the barrier `what`."""
         core = self._core
         pipe = SCALAR if pipe == ALL else pipe
         key = name, self._departures[name]
         self._departures[name] += 1
-        meeting = self._meeting(key)
+        barrier = self._barrier(key)
         where = core.where
-        while len(meeting.arrived) < len(members):
+        while len(barrier.arrived) < len(members):
             yield Blocked(
-                lambda: len(meeting.arrived) >= len(members),
-                lambda: self._never_met(what, members, meeting, where),
+                lambda: len(barrier.arrived) >= len(members),
+                lambda: self._barrier_fault(what, members, barrier, where),
             )
-        meeting.number = meeting.number or core.launch.others.add(meeting.clock)
+        barrier.clock_number = barrier.clock_number or core.launch.others.add(barrier.clock)
         core.pipes.record(Departure(key, pipe))
-        self._learn(pipe, meeting.number)
+        self._acquire_remote(pipe, barrier.clock_number)
 
-    def _never_met(
-        self, what: str, members: Sequence[int], meeting: CoreBarrier, where: Position
+    def _barrier_fault(
+        self, what: str, members: Sequence[int], barrier: CoreBarrier, where: Position
     ) -> KernelError:
+        """Returns the fault for a barrier that some member never reaches."""
         slots = self._core.launch.slots
-        absent = min(set(members) - meeting.arrived)
-        if absent >= self._core.launch.started:
+        absent = min(set(members) - barrier.arrived)
+        if absent >= self._core.launch.blocks_started:
             summary = f"{what} waits for block {absent}, which cannot start until one of the "
             summary += f"{plural(slots, 'block')} on the chip's cores has ended"
             return KernelError("hang", summary, where, [], f"launch at most {slots} blocks")
-        summary = f"only {len(meeting.arrived)} of {plural(len(members), 'block')} reach {what}"
+        summary = f"only {len(barrier.arrived)} of {plural(len(members), 'block')} reach {what}"
         note = f"block {absent} took another path or returned, so the chip would hang"
         remedy = "let every block make the call equally often, also one that has no work"
         return KernelError("barrier", summary, where, [note], remedy)
 
-    def sync_all(self, trigger: int, waiter: int) -> Waiting:
+    def sync_all(self, trigger: int, waiter: int) -> Blocking:
         self.pipe_barrier(trigger)
         self._arrive("SyncAll", trigger)
         yield from self._depart("SyncAll", "this SyncAll", range(self._core.launch.blocks), waiter)
 
-    def sync_by_polling(self, pointer: int, cores: int) -> Waiting:
-        """The software SyncAll. Each core counts its calls in a word of its own."""
+    def sync_by_polling(self, pointer: int, cores: int) -> Blocking:
+        """The software SyncAll, in which each core counts its calls in its own word of GM."""
         core = self._core
         cores = cores or core.launch.blocks
         core.require_within("usedCores", cores, core.launch.blocks)
         if core.block >= cores:
             return
-        buffer, span = core.in_gm("SyncAll", pointer, cores * BLOCK)
+        buffer, span = core.locate_in_gm("SyncAll", pointer, cores * BLOCK)
         counts = span.of(buffer.data).view(np.int32)[:: BLOCK // _WORD]
         self.pipe_barrier(ALL)
         self._arrive(pointer, ALL)
         yield from self._depart(pointer, "this SyncAll", range(cores), ALL)
         if core.block == 0:
-            if (counts != counts[0]).any() or counts[0] not in (0, self._departures[pointer] - 1):
+            earlier_calls = self._departures[pointer] - 1
+            if (counts != counts[0]).any() or counts[0] not in (0, earlier_calls):
                 summary = f"SyncAll counts in `{buffer.name}`, which does not start as zeros"
                 core.fail("barrier", summary, "zero that workspace first")
             buffer.before_write(core.where)
             counts += 1
 
-    def _cross_core(self, mode: int, number: int) -> tuple[Hashable, Sequence[int]]:
+    def _cross_core_flag(self, mode: int, number: int) -> tuple[Hashable, Sequence[int]]:
+        """Returns a flag's barrier name and members: all blocks in mode 0, and else a pair."""
         core = self._core
         core.require_within("flagId", number, _CROSS_CORE_IDS - 1)
         if number >= _FREE_CROSS_CORE_IDS:
@@ -257,14 +284,16 @@ class Sync:
         return ("pair", first, number), range(first, first + 2)
 
     def set_across(self, mode: int, pipe: int, number: int) -> None:
-        name, _ = self._cross_core(mode, number)
-        if self._arrivals[name] - self._departures[name] >= _MOST_COUNTED:
-            summary = f"a cross-core flag counts to {_MOST_COUNTED}, and is set once more"
+        """CrossCoreSetFlag."""
+        name, _ = self._cross_core_flag(mode, number)
+        if self._arrivals[name] - self._departures[name] >= _MOST_PENDING_SETS:
+            summary = f"a cross-core flag counts to {_MOST_PENDING_SETS}, and is set once more"
             self._core.fail("pipeline", summary, "wait for it in between")
         self._arrive(name, pipe)
 
-    def wait_across(self, mode: int, pipe: int, number: int) -> Waiting:
-        name, members = self._cross_core(mode, number)
+    def wait_across(self, mode: int, pipe: int, number: int) -> Blocking:
+        """CrossCoreWaitFlag."""
+        name, members = self._cross_core_flag(mode, number)
         yield from self._depart(name, "this flag's CrossCoreSetFlag", members, pipe)
 
     def notify(self, pointer: int, block: int, event: int) -> None:
@@ -272,56 +301,62 @@ class Sync:
         self.pipe_barrier(ALL)
         self._arrive((pointer, block, event), ALL)
 
-    def await_notice(self, pointer: int, block: int, event: int) -> Waiting:
+    def await_notice(self, pointer: int, block: int, event: int) -> Blocking:
+        """IBWait."""
         self._core.require_within("blockIdx", block, self._core.launch.blocks - 1)
         self.pipe_barrier(ALL)
         yield from self._depart((pointer, block, event), "this flag's IBSet", [block], ALL)
 
-    def await_turn(self, pointer: int) -> Waiting:
+    def await_turn(self, pointer: int) -> Blocking:
         """WaitPreBlock. The turn goes round the blocks, and starts with block 0."""
         core = self._core
-        core.in_gm("WaitPreBlock", pointer, core.launch.blocks * BLOCK)
+        core.locate_in_gm("WaitPreBlock", pointer, core.launch.blocks * BLOCK)
         self.pipe_barrier(ALL)
         if core.block or self._arrivals["turn", pointer, core.block]:
             before = (core.block - 1) % core.launch.blocks
             yield from self._depart(("turn", pointer, before), "NotifyNextBlock", [before], ALL)
 
     def pass_turn(self, pointer: int) -> None:
+        """NotifyNextBlock."""
         self.pipe_barrier(ALL)
         self._arrive(("turn", pointer, self._core.block), ALL)
 
-    def arrive_in_group(self, pointer: int, waiting: int) -> Waiting:
-        """A GroupBarrier's next round starts once all who waited have left the last."""
+    def arrive_in_group(self, pointer: int, waiting: int) -> Blocking:
+        """GroupBarrier's Arrive. A round starts once all who waited have left the previous one."""
         if self._arrivals["group", pointer]:
             yield from self._depart(("left", pointer), "this barrier's Wait", range(waiting), ALL)
         self._arrive(("group", pointer), MTE3)
 
-    def wait_in_group(self, pointer: int, arriving: int) -> Waiting:
+    def wait_in_group(self, pointer: int, arriving: int) -> Blocking:
+        """GroupBarrier's Wait."""
         yield from self._depart(("group", pointer), "this barrier's Arrive", range(arriving), ALL)
         self._arrive(("left", pointer), MTE3)
 
-    # Flags of the kernel's own making, in GM
+    # Signals: words of GM that the kernel itself uses as flags
 
-    def publish(self, buffer: Buffer, span: Span, clock: Clock) -> None:
-        """Whoever finds these bytes as a signal learns what was over before they were written."""
+    def release_signal(self, buffer: Buffer, span: Span, clock: Clock) -> None:
+        """Attaches a clock to bytes that were just written, for any core that polls them."""
         launch = self._core.launch
         launch.changes += 1
         if launch.signals is None or span.stop - span.start > _LONGEST_SIGNAL:
             return
-        number = launch.others.add(self._with_own(clock, launch.others.clocks[0].copy()))
+        zeros = launch.others.clocks[0].copy()
+        number = launch.others.add(self._release_into(clock, zeros))
         for word in _words(span):
             earlier = launch.signals.get((buffer, word), 0)
             launch.signals[buffer, word] = launch.others.join(earlier, number)
 
-    def subscribe(self, buffer: Buffer, span: Span, pipe: int) -> None:
+    def acquire_signal(self, buffer: Buffer, span: Span, pipe: int) -> None:
+        """Acquires the clocks that the writers of these bytes have released."""
         signals = self._core.launch.signals or {}
-        for number in {signals.get((buffer, word), 0) for word in _words(span)} - {0}:
-            self._learn(pipe, number)
+        numbers = {signals.get((buffer, word), 0) for word in _words(span)}
+        for number in numbers - {0}:
+            self._acquire_remote(pipe, number)
 
 
 def _words(span: Span) -> range:
     return range(span.start // _WORD, (span.stop + _WORD - 1) // _WORD)
 
 
-def _flag(source: int, waiter: int) -> str:
+def _flag_name(source: int, waiter: int) -> str:
     return f"{PIPE_NAMES[source]}_{PIPE_NAMES[waiter]}"
