@@ -28,10 +28,15 @@ from histostory.ir.types import (
 Function = Callable[..., Any]
 UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
-# By the prelude's RoundMode. With none, a conversion that must round goes to the nearest even.
+# The keys are the prelude's RoundMode. Any other rounds to the nearest even.
 ROUNDINGS = {2: Rounding.DOWN, 3: Rounding.UP, 4: Rounding.AWAY, 5: Rounding.ZERO, 6: Rounding.ODD}
 HYBRID_ROUNDING = 7
 _LARGEST = {FLOAT16: 65504.0, BFLOAT16: 255 * 2.0**120, FLOAT8_E4M3: 448.0, FLOAT8_E5M2: 57344.0}
+_HIFLOAT8_INFINITY = 0x6F
+_HIFLOAT8_NAN = 0x80
+_BYTE_SIGN = np.uint8(0x80)
+_NIBBLE_SIGN = np.uint8(0x8)
+# The prelude declares each format that the IR lacks as a struct.
 _STRUCTS = {
     "float4_e2m1x2_t": "e2m1x2",
     "float4_e1m2x2_t": "e1m2x2",
@@ -44,7 +49,7 @@ _STRUCTS = {
 
 @dataclass(frozen=True)
 class ElementType:
-    """A format that the IR lacks has no `scalar`, and is held as its bits."""
+    """The type of a lane. A format that the IR lacks has no `scalar`, and is held as its bits."""
 
     name: str
     size: int
@@ -59,13 +64,13 @@ class ElementType:
         return bool(self.scalar and self.scalar.is_float)
 
     @property
-    def is_pair(self) -> bool:
+    def is_nibble_pair(self) -> bool:
         """Whether it is a byte that holds two numbers of 4 bits."""
         return self.name.endswith("x2")
 
     @property
-    def part(self) -> Scalar | None:
-        """The type of a complex number's two parts."""
+    def complex_part(self) -> Scalar | None:
+        """The type of its real and imaginary parts, or None if it is not complex."""
         return {"complex32": FLOAT16, "complex64": FLOAT32}.get(self.name)
 
 
@@ -82,8 +87,8 @@ def element_of(kind: Type) -> ElementType:
     return ElementType(_STRUCTS.get(name, name), kind.size)
 
 
-def saturated(values: Array, kind: Scalar, keeps_nan: bool = False) -> Array:
-    """Floats within the finite range of `kind`. NaN becomes 0."""
+def saturate(values: Array, kind: Scalar, keeps_nan: bool = False) -> Array:
+    """Clamps floats to the finite range of `kind`. NaN becomes 0, unless it is kept."""
     top = _LARGEST[kind]
     wide = values if values.dtype.itemsize > 2 else values.astype(np.float32)
     if np.abs(wide).max(initial=0) <= top:
@@ -93,7 +98,7 @@ def saturated(values: Array, kind: Scalar, keeps_nan: bool = False) -> Array:
 
 
 def to_whole(values: Array, rounding: Rounding) -> Array:
-    """Each float as a whole number of the same type."""
+    """Rounds each float to a whole number of the same type."""
     functions: dict[Rounding, Function] = {
         Rounding.DOWN: np.floor,
         Rounding.UP: np.ceil,
@@ -105,9 +110,9 @@ def to_whole(values: Array, rounding: Rounding) -> Array:
 
 
 class Conversion(NamedTuple):
-    """It maps bits to bits.
+    """A function from bits to bits, and the bytes of one item on each side.
 
-    A byte of two 4-bit numbers goes with two elements on the other side.
+    An item is an element. Opposite a byte of two 4-bit numbers, it is two elements.
     """
 
     function: Function
@@ -124,13 +129,13 @@ def conversion(
     keeps_nan: bool = False,
 ) -> Conversion:
     if source.scalar and target.scalar:
-        convert = _between(source.scalar, target.scalar, rounding, saturates, keeps_nan)
+        convert = _scalar_conversion(source.scalar, target.scalar, rounding, saturates, keeps_nan)
     elif target.scalar:
-        convert = _decoding(source.name, target.scalar)
+        convert = _decoder(source.name, target.scalar)
     else:
-        convert = _encoding(target.name, rounding, saturates)
-    source_size = source.size * (1 + target.is_pair)
-    target_size = target.size * (1 + source.is_pair)
+        convert = _encoder(target.name, rounding, saturates)
+    source_size = 2 * source.size if target.is_nibble_pair else source.size
+    target_size = 2 * target.size if source.is_nibble_pair else target.size
 
     def run(bits: Array) -> Array:
         converted = convert(np.ascontiguousarray(bits).view(source.dtype))
@@ -139,30 +144,32 @@ def conversion(
     return Conversion(run, source_size, target_size)
 
 
-def _between(
+def _scalar_conversion(
     source: Scalar, target: Scalar, rounding: Rounding, saturates: bool, keeps_nan: bool
 ) -> Function:
     if source.is_float and source is target:
         return lambda values: to_whole(values, rounding)
     if source is BFLOAT16 and target is FLOAT16:  # The largest half is no bfloat16.
-        from_float = _between(FLOAT32, target, rounding, saturates, keeps_nan)
+        from_float = _scalar_conversion(FLOAT32, target, rounding, saturates, keeps_nan)
         return lambda values: from_float(values.astype(np.float32))
-    plain = numerics.conversion(
-        source, target, rounding if source.is_float or target.is_float else None
-    )
+    rounds = source.is_float or target.is_float
+    plain = numerics.conversion(source, target, rounding if rounds else None)
     if target.is_float:
         is_wider = target is FLOAT32 or (source, target) == (FLOAT16, BFLOAT16)
         if is_wider or (source.is_float and not saturates):
             return plain
         if source.is_float:
-            return lambda values: plain(saturated(values, target, keeps_nan and target.size == 1))
-        return lambda values: saturated(plain(values), target)
+            return lambda values: plain(saturate(values, target, keeps_nan and target.size == 1))
+        return lambda values: saturate(plain(values), target)
     if source.is_float:
         clamp = numerics.conversion(FLOAT32, target, None)
-        finish = clamp if saturates else lambda whole: _low_bits(whole, target, clamp)
-        return lambda values: finish(to_whole(values, rounding).astype(np.float32).ravel()).reshape(
-            values.shape
-        )
+
+        def to_integer(values: Array) -> Array:
+            whole = to_whole(values, rounding).astype(np.float32).ravel()
+            integers: Array = clamp(whole) if saturates else _low_bits(whole, target, clamp)
+            return integers.reshape(values.shape)
+
+        return to_integer
     if not saturates and target.size <= source.size:
         return plain
     low = max(source.limits[0], target.limits[0])
@@ -171,7 +178,7 @@ def _between(
 
 
 def _low_bits(whole: Array, target: Scalar, clamp: Function) -> Array:
-    """Without saturation, only an infinity gives the end of the range."""
+    """Wraps whole floats into an integer type. Only an infinity gives the end of the range."""
     rest = np.fmod(np.nan_to_num(whole, posinf=0, neginf=0).astype(np.float64), 2.0**64)
     magnitude = np.abs(rest).astype(np.uint64)
     wrapped = np.where(rest < 0, -magnitude, magnitude).astype(target.dtype)
@@ -180,33 +187,36 @@ def _low_bits(whole: Array, target: Scalar, clamp: Function) -> Array:
 
 @cache
 def _magnitudes(name: str) -> Array:
-    """What each code stands for, of those whose sign bit is clear."""
+    """Returns the value of each code of a small float format whose sign bit is clear."""
     if name == "e2m1x2":
         return np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6])
     if name == "e1m2x2":
         return np.arange(8) / 4
-    return np.array([_hifloat8(code) for code in range(128)])
+    return np.array([_decode_hifloat8(code) for code in range(128)])
 
 
-def _hifloat8(code: int) -> float:
-    """A prefix says how many bits the exponent has. They are a sign, and all but a leading 1."""
+def _decode_hifloat8(code: int) -> float:
+    """Decodes the 7 bits after the sign: a prefix, an exponent and a fraction.
+
+    The prefix gives the exponent's width. The exponent is a sign and then a magnitude without its
+    leading 1. So 01 10 100 has the exponent -0b10 and the fraction 0b0.100, and is 1.5 / 4.
+    """
     bits = f"{code:07b}"
-    if bits.startswith("0000"):
+    if bits.startswith("0000"):  # a subnormal number
         return 2.0 ** (code - 23) if code else 0.0
-    prefixes = {"11": 4, "10": 3, "01": 2, "001": 1, "0001": 0}
-    prefix = next(each for each in prefixes if bits.startswith(each))
-    end = len(prefix) + prefixes[prefix]
+    exponent_widths = {"11": 4, "10": 3, "01": 2, "001": 1, "0001": 0}
+    prefix = next(each for each in exponent_widths if bits.startswith(each))
+    end = len(prefix) + exponent_widths[prefix]
     field = bits[len(prefix) : end]
     fraction = bits[end:]
-    exponent = int(f"{'+-'[int(field[0])]}1{field[1:]}", 2) if field else 0
+    exponent = int("1" + field[1:], 2) if field else 0
+    if field.startswith("1"):
+        exponent = -exponent
     return math.ldexp(1 + int(fraction, 2) / 2 ** len(fraction), exponent)
 
 
-_HIFLOAT8_INFINITY = 0x6F
-_HIFLOAT8_NAN = 0x80
-
-
-def _decoding(name: str, target: Scalar) -> Function:
+def _decoder(name: str, target: Scalar) -> Function:
+    """Returns a look-up from the codes of a format that the IR lacks to their values."""
     if name == "int4x2":
         table = (np.arange(16) + 8) % 16 - 8.0
     elif name == "e8m0":  # The code becomes the exponent's bits, so 0 gives zero.
@@ -214,16 +224,16 @@ def _decoding(name: str, target: Scalar) -> Function:
     else:
         table = np.append(_magnitudes(name), -_magnitudes(name))
     if name == "hifloat8":
-        table[[_HIFLOAT8_INFINITY, _HIFLOAT8_INFINITY + 128]] = np.inf, -np.inf
+        table[[_HIFLOAT8_INFINITY, _HIFLOAT8_INFINITY | int(_BYTE_SIGN)]] = np.inf, -np.inf
         table[_HIFLOAT8_NAN] = np.nan
     values = table.astype(np.float32).astype(target.dtype)
-    if len(values) == 16:
+    if len(values) == 16:  # a byte gives two values, that of its low half first
         pairs = np.stack([np.tile(values, 16), values.repeat(16)], axis=1)
         values = pairs.view(UNSIGNED[2 * target.size])[:, 0]
     return values.take
 
 
-def _encoding(name: str, rounding: Rounding, saturates: bool) -> Function:
+def _encoder(name: str, rounding: Rounding, saturates: bool) -> Function:
     def encode(values: Array) -> Array:
         wide = values.astype(np.float32)
         if name == "e8m0":  # It takes the exponent's bits, so an infinity gives NaN.
@@ -231,38 +241,40 @@ def _encoding(name: str, rounding: Rounding, saturates: bool) -> Function:
         if name == "hifloat8":
             return _to_hifloat8(wide, rounding, saturates)
         if name == "int4x2":
-            limited = (
-                np.clip(wide, -8, 7) if saturates else np.nan_to_num(wide, posinf=7, neginf=-8)
-            )
-            codes = _between(FLOAT32, INT8, rounding, False, False)(limited).view(np.uint8) & 15
+            wide = np.clip(wide, -8, 7) if saturates else np.nan_to_num(wide, posinf=7, neginf=-8)
+            to_int8 = _scalar_conversion(FLOAT32, INT8, rounding, saturates=False, keeps_nan=False)
+            codes = to_int8(wide).view(np.uint8) & 0xF
         else:
-            signs = np.signbit(wide) & ~np.isnan(wide)
-            codes = _nearest(_magnitudes(name), np.nan_to_num(wide), rounding) | signs * np.uint8(8)
+            codes = _nearest_code(_magnitudes(name), np.nan_to_num(wide), rounding)
+            is_negative = np.signbit(wide) & ~np.isnan(wide)
+            codes = codes | is_negative * _NIBBLE_SIGN
         return np.asarray(codes[..., ::2] | codes[..., 1::2] << 4)
 
     return encode
 
 
 def _to_hifloat8(values: Array, rounding: Rounding, saturates: bool) -> Array:
-    codes = _nearest(_magnitudes("hifloat8"), np.nan_to_num(values), rounding)
-    if saturates:
+    codes = _nearest_code(_magnitudes("hifloat8"), np.nan_to_num(values), rounding)
+    if saturates:  # the largest finite value has the code just below the infinity
         codes = codes - (codes == _HIFLOAT8_INFINITY)
-    codes = codes | (np.signbit(values) & (codes != 0)) * np.uint8(128)
+    is_negative = np.signbit(values) & (codes != 0)  # -0 would be the code of NaN
+    codes = codes | is_negative * _BYTE_SIGN
     return np.where(np.isnan(values), np.uint8(0 if saturates else _HIFLOAT8_NAN), codes)
 
 
-def _nearest(magnitudes: Array, values: Array, rounding: Rounding) -> Array:
-    """The code of each value's magnitude, rounded to one of those in a table."""
+def _nearest_code(magnitudes: Array, values: Array, rounding: Rounding) -> Array:
+    """Rounds each value's magnitude to one in a table, and returns the index of that."""
     codes = np.argsort(magnitudes).astype(np.uint8)
-    ladder = magnitudes[codes]
-    size = np.minimum(np.abs(values), ladder[-1])
-    below = np.searchsorted(ladder, size, "right") - 1
-    excess = size - ladder[below]
-    gap = ladder[np.minimum(below + 1, len(ladder) - 1)] - ladder[below]
-    goes_up = {
+    ascending = magnitudes[codes]
+    size = np.minimum(np.abs(values), ascending[-1])
+    below = np.searchsorted(ascending, size, "right") - 1
+    excess = size - ascending[below]
+    gap = ascending[np.minimum(below + 1, len(ascending) - 1)] - ascending[below]
+    rounds_outward = {
         Rounding.EVEN: (2 * excess > gap) | ((2 * excess == gap) & (codes[below] % 2 == 1)),
         Rounding.AWAY: 2 * excess >= gap,
         Rounding.UP: values > 0,
         Rounding.DOWN: values < 0,
     }.get(rounding, False)
-    return np.asarray(codes[below + (goes_up & (excess > 0))])
+    takes_next = rounds_outward & (excess > 0)
+    return np.asarray(codes[below + takes_next])

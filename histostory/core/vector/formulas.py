@@ -1,7 +1,8 @@
 """What an instruction computes in each lane.
 
-A formula takes the type of the elements and returns a function of arrays. Where threads have the
-same operation, it is the one of ir/evaluate.py.
+A formula takes the type of the elements and returns a function of arrays. It raises
+NotImplementedError for a type that it cannot compute in. Where threads have the same operation, the
+function comes from ir/evaluate.py, so that the two cannot disagree.
 """
 
 from collections.abc import Callable
@@ -18,31 +19,36 @@ from histostory.ir.types import FLOAT16, Array, Scalar
 Formula = Callable[[ElementType], Function]
 
 
-def _scalar(element: ElementType) -> Scalar:
+def _require_scalar(element: ElementType) -> Scalar:
     if element.scalar is None:
         raise NotImplementedError
     return element.scalar
 
 
-def of(op: Op, routine: str | None = None) -> Formula:
+def from_op(op: Op, routine: str | None = None) -> Formula:
     def formula(element: ElementType) -> Function:
-        if element.part and op in _COMPLEX:
-            return partial(_on_parts, _COMPLEX[op], element.part)
-        return function_of(op, (_scalar(element),), _scalar(element), routine)
+        if element.complex_part and op in _COMPLEX:
+            return partial(_on_parts, _COMPLEX[op], element.complex_part)
+        return function_of(op, (_require_scalar(element),), _require_scalar(element), routine)
 
     return formula
 
 
 def routine(name: str) -> Formula:
-    return of(Op.MATH, name)
+    return from_op(Op.MATH, name)
 
 
-def plainly(function: Function) -> Formula:
-    """For a function that suits every type of number."""
-    return lambda element: _scalar(element) and function
+def from_function(function: Function) -> Formula:
+    """Makes a formula of a function that suits every scalar type."""
+
+    def formula(element: ElementType) -> Function:
+        _require_scalar(element)
+        return function
+
+    return formula
 
 
-def on_bits(function: Function) -> Formula:
+def bitwise(function: Function) -> Formula:
     def formula(element: ElementType) -> Function:
         bits = UNSIGNED[element.size]
         return lambda *values: function(*(each.view(bits) for each in values)).view(element.dtype)
@@ -54,7 +60,9 @@ def unchanged(element: ElementType) -> Function:
     return lambda values: values
 
 
-def then(first: Formula, second: Formula) -> Formula:
+def compose(first: Formula, second: Formula) -> Formula:
+    """Applies `second` to the result of `first`."""
+
     def formula(element: ElementType) -> Function:
         inner = first(element)
         outer = second(element)
@@ -64,15 +72,15 @@ def then(first: Formula, second: Formula) -> Formula:
 
 
 def extreme(op: Op) -> Formula:
-    """Unlike a thread's `max` and `min`, it gives NaN if either operand is one."""
+    """Makes a maximum or a minimum. Unlike a thread's, it gives NaN if either operand is one."""
 
     def formula(element: ElementType) -> Function:
         plain = np.maximum if op is Op.MAX else np.minimum
-        careful = of(op)(element)
+        for_zeros = from_op(op)(element)  # NumPy does not put -0 below +0
 
         def run(a: Array, b: Array) -> Array:
-            found: Array = plain(a, b)
-            return found if found.all() else np.where(found == 0, careful(a, b), found)
+            result: Array = plain(a, b)
+            return result if result.all() else np.where(result == 0, for_zeros(a, b), result)
 
         return run if element.is_float else plain
 
@@ -80,19 +88,19 @@ def extreme(op: Op) -> Formula:
 
 
 def relu(element: ElementType) -> Function:
-    zero = np.zeros((), _scalar(element).dtype)
+    zero = np.zeros((), _require_scalar(element).dtype)
     return lambda values: np.where(values <= zero, zero, values)
 
 
 def leaky(values: Array, slopes: Array) -> Array:
-    """The sign bit decides, so +0 stays whatever its slope is."""
+    """Scales the values whose sign bit is set, so +0 is unchanged whatever its slope is."""
     return np.where(np.signbit(values), values * slopes, values)
 
 
 def quotient(element: ElementType) -> Function:
     """An integer that is divided by 0 gives all ones."""
-    divide = of(Op.DIV)(element)
-    if element.is_float or element.part:
+    divide = from_op(Op.DIV)(element)
+    if element.is_float or element.complex_part:
         return divide
     return lambda a, b: np.where(b == 0, ~np.zeros((), element.dtype), divide(a, b))
 
@@ -112,42 +120,49 @@ def shift(function: np.ufunc) -> Formula:
     return formula
 
 
+def unfused(a: Array, b: Array, c: Array) -> Array:
+    return np.asarray(a * b + c)
+
+
 def multiply_add(element: ElementType) -> Function:
-    """a * b + c, rounded once."""
-    kind = _scalar(element)
+    """Computes a * b + c, rounded once."""
+    kind = _require_scalar(element)
     if not kind.is_float:
-        return lambda a, b, c: a * b + c
+        return unfused
 
     def run(a: Array, b: Array, c: Array) -> Array:
         total = np.multiply(a, b, dtype=np.float64) + c
         # Rounding twice can go wrong only from a tie, whose low bits are all zero.
-        doubtful = total.view(np.uint64).astype(np.uint32) << 4 == 0
-        if doubtful.any():
-            exact = (
-                np.broadcast_to(e, total.shape)[doubtful].astype(np.float64) for e in (a, b, c)
-            )
-            total[doubtful] = numerics.fused(*exact)
+        low_28_bits = total.view(np.uint64).astype(np.uint32) << 4
+        may_tie = low_28_bits == 0
+        if may_tie.any():
+            operands = (np.broadcast_to(each, total.shape)[may_tie] for each in (a, b, c))
+            total[may_tie] = numerics.fused(*(each.astype(np.float64) for each in operands))
         return np.asarray(numerics.from_double(total, kind))
 
     return run
 
 
 def without_subnormals(function: Function, element: ElementType) -> Function:
-    """It takes them for zero, and gives zero in their place."""
-    bits = UNSIGNED[element.size]
-    sign = bits.type(1 << 8 * element.size - 1)
-    least_normal = 1 << (10 if element.scalar is FLOAT16 else 8 * element.size - 9)
+    """Wraps a function so that subnormal operands and results are flushed to a signed zero."""
+    unsigned = UNSIGNED[element.size]
+    width = 8 * element.size
+    sign = unsigned.type(1 << (width - 1))
+    exponent_bits = 5 if element.scalar is FLOAT16 else 8
+    least_normal = 1 << (width - 1 - exponent_bits)
 
-    def flushed(values: Array) -> Array:
-        own = values.view(bits)
-        is_small = own & ~sign < least_normal
-        return np.where(is_small, own & sign, own).view(values.dtype) if is_small.any() else values
+    def flush(values: Array) -> Array:
+        bits = values.view(unsigned)
+        is_small = (bits & ~sign) < least_normal
+        if not is_small.any():
+            return values
+        return np.where(is_small, bits & sign, bits).view(values.dtype)
 
-    return lambda *values: flushed(function(*map(flushed, values)))
+    return lambda *values: flush(function(*map(flush, values)))
 
 
 def _on_parts(function: Function, part: Scalar, *values: Array) -> Array:
-    """For complex numbers, which are held as bits."""
+    """Applies a function of real and imaginary parts to complex numbers, which are held as bits."""
     pairs = [np.ascontiguousarray(each).view(part.dtype) for each in values]
     real, imaginary = function(*(pair[..., n::2] for pair in pairs for n in (0, 1)))
     return np.stack([real, imaginary], axis=-1).view(UNSIGNED[2 * part.size])[..., 0]
@@ -159,9 +174,9 @@ def _complex_quotient(a: Array, b: Array, c: Array, d: Array) -> tuple[Array, Ar
 
 
 def magnitude(element: ElementType) -> Function:
-    """Of complex numbers. The result has the type of their parts."""
-    assert element.part
-    part = element_of(element.part).dtype
+    """Computes the magnitude of complex numbers, in the type of their parts."""
+    assert element.complex_part
+    part = element_of(element.complex_part).dtype
 
     def run(values: Array) -> Array:
         pairs = np.ascontiguousarray(values).view(part).astype(np.float64)
@@ -178,22 +193,25 @@ _COMPLEX: dict[Op, Function] = {
 }
 
 
-def tree(combine: Function, values: Array) -> Array:
+def reduce_as_tree(combine: Function, values: Array) -> Array:
     """Reduces the last axis, whose length is a power of two, neighbour with neighbour."""
     while values.shape[-1] > 1:
         values = combine(values[..., ::2], values[..., 1::2])
     return values[..., 0]
 
 
-def neutral(name: str, element: ElementType) -> Array:
-    """What a lane that is masked off counts as, in the reduction of that name."""
-    kind = _scalar(element)
+def identity(name: str, element: ElementType) -> Array:
+    """Returns the identity of the reduction of that name, which a lane that is off counts as."""
+    kind = _require_scalar(element)
     low, high = (-np.inf, np.inf) if kind.is_float else kind.limits
-    ends = {"Max": low, "Min": high, "Prod": 1, "All": 1}
-    return np.array(next((n for end, n in ends.items() if name.endswith(end)), 0), kind.dtype)
+    for suffix, value in ("Max", low), ("Min", high), ("Prod", 1), ("All", 1):
+        if name.endswith(suffix):
+            return np.array(value, kind.dtype)
+    return np.array(0, kind.dtype)
 
 
-def first_index(values: Array, found: Array) -> Array:
-    """Where along the last axis a maximum or a minimum was found."""
-    is_same = numerics.bits(values) == numerics.bits(found)[..., None]
-    return np.asarray((is_same | (values != values)).argmax(axis=-1))
+def first_index(values: Array, extremes: Array, active: Array | bool = True) -> Array:
+    """Returns the first active place along the last axis that holds the extreme, or a NaN."""
+    is_extreme = numerics.bits(values) == numerics.bits(extremes)[..., None]
+    is_nan = values != values
+    return np.asarray(((is_extreme | is_nan) & active).argmax(axis=-1))

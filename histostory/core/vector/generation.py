@@ -1,8 +1,8 @@
 """Turns a vector function into Python that runs it for many cores at once.
 
-Registers are the objects of frame.py, and the prelude's handles stand for them. A scalar that
-steers the function is the same on all the cores, and is computed as Scalar's are. Any other may be
-an array with a value for each core.
+Where the prelude has a register's handle, the code has a `Register` of frame.py. A uniform scalar
+(see outlining.py) is the same on all the cores, and is computed as Scalar's are. Any other may be
+an array with a value for each core. In the code, `run` is a `CallContext` of calls.py.
 """
 
 from collections.abc import Callable, Generator
@@ -28,14 +28,17 @@ from histostory.ir.nodes import Const, Operand
 from histostory.ir.opcodes import Op
 from histostory.ir.types import INT64
 
-_SHAPES = {**vars(memory), **vars(masks), **vars(lanes)}
+_SHAPES = {**vars(memory), **vars(masks), **vars(lanes)}  # a row names its shape
+_ADDRESS_LOOPS = 4  # an address register counts the passes of up to this many enclosing loops
 
 
 class VectorCode(NamedTuple):
+    """A compiled vector function, which takes a `CallContext` and then its inputs."""
+
     source: VectorFunction
-    function: Callable[..., Generator[Any, None, tuple[Any, ...]]]  # of a `Run` and the inputs
+    function: Callable[..., Generator[Any, None, tuple[Any, ...]]]
     inputs: list[Operand]
-    steers: list[bool]  # for each input
+    is_uniform: list[bool]  # for each input
     order: int  # its place in the program
 
 
@@ -45,8 +48,8 @@ def generate(program: BlockProgram, source: VectorFunction) -> VectorCode:
     results = "".join(f"{writer.name(each)}, " for each in source.outputs)
     writer.line(source.begin, f"yield from (); return ({results})")
     function = writer.compiled("run", ["machine, frame = run.machines[0], run.frame"])
-    steers = [each in source.steering for each in writer.inputs]
-    return VectorCode(source, function, writer.inputs, steers, program.order[source.begin])
+    is_uniform = [each in source.uniform for each in writer.inputs]
+    return VectorCode(source, function, writer.inputs, is_uniform, program.order[source.begin])
 
 
 class _VectorWriter(Writer):
@@ -55,24 +58,26 @@ class _VectorWriter(Writer):
     def __init__(self, program: BlockProgram, source: VectorFunction) -> None:
         super().__init__(program)
         self._source = source
-        self._registers = {
-            value for each in source.instructions if is_on_registers(each) for value in each.results
-        }
+        on_registers = filter(is_on_registers, source.instructions)
+        self._registers = {value for each in on_registers for value in each.results}
 
     def _may_be_a_register(self, value: Operand) -> bool:
+        """Whether a register can reach the value, directly or through phis and selects."""
         graph = self.program.graph
         seen = set()
         pending = [value]
         while pending:
-            if (each := pending.pop()) in self._registers:
+            each = pending.pop()
+            if each in self._registers:
                 return True
-            if each not in seen:
-                seen.add(each)
-                instr = graph.definition.get(each)
-                is_choice = isinstance(instr, nodes.Compute) and instr.op is Op.SELECT
-                pending += (
-                    instr.args[1:] if instr and is_choice else graph.phi_operands.get(each, ())
-                )
+            if each in seen:
+                continue
+            seen.add(each)
+            instr = graph.definition.get(each)
+            if isinstance(instr, nodes.Compute) and instr.op is Op.SELECT:
+                pending += instr.args[1:]
+            else:
+                pending += graph.phi_operands.get(each, ())
         return False
 
     def _as_number(self, value: Operand) -> str:
@@ -80,11 +85,14 @@ class _VectorWriter(Writer):
         return f"frame.spill({self.name(value)})" if is_handle else self.name(value)
 
     def _as_register(self, value: Operand) -> str:
-        if isinstance(value, Const):
+        if isinstance(value, Const):  # the handle of a register that was never assigned
             return self.constant(UNDEFINED)
-        return (
-            self.name(value) if value in self._registers else f"frame.register({self.name(value)})"
-        )
+        name = self.name(value)
+        return name if value in self._registers else f"frame.register({name})"
+
+    def _as_shape_argument(self, value: Operand) -> str:
+        """Only a handle has the type int64 among the prelude's arguments."""
+        return self._as_register(value) if value.type is INT64 else self.name(value)
 
     def statement(self, instr: nodes.Instr, within: nodes.Region | None) -> None:
         jump = "frame.jumps.append(len(frame.steps))"
@@ -97,7 +105,7 @@ class _VectorWriter(Writer):
     def compute(self, instr: nodes.Compute, args: list[str]) -> None:
         if instr.op is not Op.SELECT:
             args = list(map(self._as_number, instr.args))
-        if instr.results[0] in self._source.steering:
+        if instr.results[0] in self._source.uniform:
             super().compute(instr, args)
         else:
             expression = expressions.in_numpy(instr, args, self.constant)
@@ -106,28 +114,28 @@ class _VectorWriter(Writer):
     def access(self, instr: nodes.Access, args: list[str]) -> None:
         site = self.constant(AccessSite(instr, SCRATCH_WINDOW, False, False))
         if instr.results:
-            steers = instr.results[0] in self._source.steering
-            self.line(
-                instr, f"{self.name(instr.results[0])} = run.load({site}, {args[0]}, {steers})"
-            )
+            result = instr.results[0]
+            is_uniform = result in self._source.uniform
+            self.line(instr, f"{self.name(result)} = run.load({site}, {args[0]}, {is_uniform})")
         else:
             self.line(instr, f"run.store({site}, {args[0]}, {self._as_number(instr.args[1])})")
 
     def call(self, instr: nodes.Instr, method: str, args: list[str], before: str = "") -> None:
         result = "".join(f"{self.name(each)} = " for each in instr.results)
         given = ", ".join([self.constant(instr.where), repr(method), *args])
-        self.line(instr, f"{before}{result}run.ask({given})")
+        self.line(instr, f"{before}{result}run.call({given})")
 
     def intrinsic(self, instr: nodes.Intrinsic, args: list[str]) -> None:
         result = "".join(f"{self.name(each)} = " for each in instr.results)
         if instr.name == LOOP_PASSES:
             loops = [each for each in self.open_regions if isinstance(each, nodes.Loop)]
-            counts = ["0"] * 4 + [self.pass_counter(each) for each in loops]
+            # The argument counts outward from the innermost loop. A loop that is missing gives 0.
+            counts = ["0"] * _ADDRESS_LOOPS + [self.pass_counter(each) for each in loops]
             self.line(instr, f"{result}({', '.join(counts)})[-1 - {args[0]}]")
         elif is_on_registers(instr):
             op = Instruction(instr)
             shape = _SHAPES[op.row.shape]
-            given = (self._as_register(e) if e.type is INT64 else self.name(e) for e in instr.args)
+            given = map(self._as_shape_argument, instr.args)
             operands = ", ".join(["frame", self.constant(op), *given])
             self.line(instr, f"{result}{self.constant(shape)}({operands})")
         elif instr.name not in (BEGIN, END):

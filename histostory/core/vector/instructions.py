@@ -1,4 +1,4 @@
-"""An instruction in a kernel: a row of the table, with the types and the line of one call."""
+"""Binds a row of the table to the types and the line of one call in a kernel."""
 
 import operator
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from histostory.core.vector.elements import (
     Function,
     conversion,
     element_of,
-    saturated,
+    saturate,
 )
 from histostory.core.vector.table import ANY, CASTS, LONG_DIVISION, TABLE, ExecutionUnit, Rate
 from histostory.errors import KernelError, KernelWarning
@@ -23,12 +23,16 @@ from histostory.ir import nodes
 from histostory.ir.opcodes import Rounding
 from histostory.ir.types import FLOAT16, POINTER, Array
 
-ON_REGISTERS, ON_TENSORS = "register.", "tensor."  # how the names of their intrinsics start
+# An intrinsic's name is one of these prefixes and then the name of a row.
+ON_REGISTERS = "register."
+ON_TENSORS = "tensor."
+# Unlike the operators, NumPy's ufuncs can write in place (see repeating.py).
 _UFUNCS: dict[Function, Function] = {
     operator.add: np.add,
     operator.sub: np.subtract,
     operator.mul: np.multiply,
-}  # which can write in place
+}
+_SATURATING = "Add", "Sub", "Mul", "MulAdd", "Abs", "Neg"  # the rows that obey INTEGERS_SATURATE
 _SOFTWARE_STEPS = 3  # a guess, for an operation on 64 bits or on complex numbers
 
 # Bits of the control register, which SetCtrlSpr changes.
@@ -41,12 +45,19 @@ IGNORES_TRAITS = 60
 DEFAULT_CONTROL = 1 << IGNORES_TRAITS | 1 << FLOATS_OVERFLOW
 
 
+def is_set(control: int, bit: int) -> bool:
+    return bool(control >> bit & 1)
+
+
 def _halves_saturate(control: int) -> bool:
-    return not control >> FLOATS_OVERFLOW & 1 and bool(control >> IGNORES_TRAITS & 1)
+    return not is_set(control, FLOATS_OVERFLOW) and is_set(control, IGNORES_TRAITS)
 
 
 class Instruction:
-    """`target` is the type of the result's elements, and `source` that of the operands'."""
+    """A vector instruction at one place in a kernel. Every shape receives it as `op`.
+
+    `target` is the type of the result's elements, and `source` that of the operands'.
+    """
 
     def __init__(self, instr: nodes.Intrinsic) -> None:
         self.name = instr.name.partition(".")[2]
@@ -59,9 +70,9 @@ class Instruction:
     def rate(self) -> Rate:
         row = self.row
         elements = (self.source, self.target)
-        has_integers = not all(each.is_float or each.part for each in elements)
+        has_integers = not all(each.is_float or each.complex_part for each in elements)
         rate = row.integer_rate if row.integer_rate and has_integers else row.rate
-        if row.flushes and self.source.scalar is FLOAT16:
+        if row.flushes and self.source.scalar is FLOAT16:  # Exp, Div and the like are slower
             rate = rate._replace(interval=2 * rate.interval, latency=rate.latency + 5)
         if not self.works_on_pairs:
             return rate
@@ -71,18 +82,18 @@ class Instruction:
 
     @cached_property
     def works_on_pairs(self) -> bool:
-        """Whether it is a software sequence that has its elements' halves in two registers."""
-        has_halves = self.source.size == 8 or bool(self.source.part)
-        return has_halves and self.row.types != ANY and self.row.rate.unit is not ExecutionUnit.NONE
+        """Whether it is a software sequence that splits each element over a pair of registers."""
+        is_split = self.source.size == 8 or bool(self.source.complex_part)
+        return is_split and self.row.types != ANY and self.row.rate.unit is not ExecutionUnit.NONE
 
     @property
-    def computed(self) -> ElementType:
-        """The type that it computes in. Half operands of a float result are widened first."""
-        is_widened = self.target.is_float and self.source.is_float
-        return self.target if is_widened and self.target.size > self.source.size else self.source
+    def working_type(self) -> ElementType:
+        """The type that it computes in. Float operands of a wider result are widened first."""
+        are_floats = self.target.is_float and self.source.is_float
+        return self.target if are_floats and self.target.size > self.source.size else self.source
 
     def doubts(self) -> Iterator[KernelWarning]:
-        """Raises a fault if we cannot run it either."""
+        """Yields a warning if the chip lacks it for these types. Raises if we lack it too."""
         source = self.source
         target = self.target
         what = source.name
@@ -102,24 +113,24 @@ class Instruction:
             yield KernelWarning("compile", message, self.where)
 
     def function(self, control: int, keeps_subnormals: bool = False) -> Function:
-        return _function(self.name, self.computed, control, keeps_subnormals)
+        """Returns the row's formula for its type, as the control register modifies it."""
+        return _function(self.name, self.working_type, control, keeps_subnormals)
 
-    def limited(self, control: int, results: Array) -> Array:
-        """Saturates the results of a reduction, if they are halves and the kernel has asked."""
-        is_asked = self.target.scalar is FLOAT16 and _halves_saturate(control)
-        return saturated(results, FLOAT16) if is_asked else results
+    def saturate_reduction(self, control: int, results: Array) -> Array:
+        saturates = self.target.scalar is FLOAT16 and _halves_saturate(control)
+        return saturate(results, FLOAT16) if saturates else results
 
     def conversion(self, control: int, mode: int, asks_to_saturate: bool) -> Conversion:
-        """`mode` is a RoundMode. What the trait asks counts only if the control register allows."""
+        """`mode` is a RoundMode. The control register may override the trait's wish to saturate."""
         if mode == HYBRID_ROUNDING:
             summary = "`CAST_HYBRID`, which rounds at random, is not supported"
             raise KernelError("compile", summary, self.where, remedy="use CAST_ROUND")
         is_to_float = self.target.is_float or self.target.name == "hifloat8"
-        saturates = not control >> (FLOATS_OVERFLOW if is_to_float else CASTS_WRAP) & 1
-        if not control >> IGNORES_TRAITS & 1:
-            saturates = asks_to_saturate
+        saturates = asks_to_saturate
+        if is_set(control, IGNORES_TRAITS):
+            saturates = not is_set(control, FLOATS_OVERFLOW if is_to_float else CASTS_WRAP)
         rounding = ROUNDINGS.get(mode, Rounding.EVEN)
-        keeps_nan = bool(control >> FP8_KEEPS_NAN & 1)
+        keeps_nan = is_set(control, FP8_KEEPS_NAN)
         return conversion(self.source, self.target, rounding, saturates, keeps_nan)
 
 
@@ -132,9 +143,8 @@ def _function(name: str, element: ElementType, control: int, keeps_subnormals: b
     if row.flushes and element.is_float and not keeps_subnormals:
         function = formulas.without_subnormals(function, element)
     if kind is FLOAT16 and _halves_saturate(control) and row.types != ANY and name != "Not":
-        return lambda *values: saturated(function(*values), FLOAT16)
-    is_arithmetic = name in ("Add", "Sub", "Mul", "MulAdd", "Abs", "Neg")
-    if kind and kind.is_integer and is_arithmetic and control >> INTEGERS_SATURATE & 1:
+        return lambda *values: saturate(function(*values), FLOAT16)
+    if kind and kind.is_integer and name in _SATURATING and is_set(control, INTEGERS_SATURATE):
 
         def clamped(*values: Array) -> Array:
             exact = function(*(each.astype(object) for each in values))

@@ -14,6 +14,7 @@ END = "vector.end"
 LOOP_PASSES = "vector.loop_passes"
 DUMP = "dump"
 DUMP_REGISTER = "dump_register"
+# A vector function may call these intrinsics, besides the instructions on registers.
 _ALLOWED = (
     DUMP,
     DUMP_REGISTER,
@@ -28,7 +29,7 @@ _ALLOWED = (
 )
 
 
-def name_of(instr: Instr) -> str:
+def _intrinsic_name(instr: Instr) -> str:
     return instr.name if isinstance(instr, nodes.Intrinsic) else ""
 
 
@@ -37,8 +38,11 @@ def is_on_registers(instr: Instr | None) -> bool:
 
 
 class VectorFunction:
-    """Cores run it together if they agree on the values that steer it: its branches, its addresses
-    and its masks' counts. A value that is only a scalar operand may differ among them."""
+    """The code of a `__simd_vf__` function or a `__VEC_SCOPE__`, and which cores can share a run.
+
+    Cores run it together if they agree on its *uniform* values, such as its branches' conditions,
+    its addresses and its masks' counts. A value that is only a scalar operand may differ by core.
+    """
 
     def __init__(self, code: Body, graph: Dependence) -> None:
         """`code` runs from the mark of its start to that of its end."""
@@ -46,74 +50,76 @@ class VectorFunction:
         self.body = code[1:-1]
         self.name = getattr(self.begin, "label", "") or "__VEC_SCOPE__"
         self.instructions = list(nodes.walk(self.body))
-        own = nodes.definitions(self.body)
+        definitions = nodes.definitions(self.body)
         inside = set(self.instructions)
         self._require_legal(inside)
-        outside = (arg for instr in graph.instructions if instr not in inside for arg in instr.args)
-        self.outputs = [
-            each for each in dict.fromkeys(outside) if isinstance(each, Value) and each in own
-        ]
-        self.steering = self._steering(graph, own)
-        loads = (
-            each
-            for each in self.instructions
-            if each.results and not isinstance(each, nodes.Compute | nodes.Region)
-        )
-        self.asks = any(
-            e.results[0] in self.steering and not is_on_registers(e) and name_of(e) != LOOP_PASSES
-            for e in loads
-        )
-        self.runs_alone = any(
-            isinstance(each, nodes.Print)
-            or name_of(each) in (DUMP, DUMP_REGISTER)
-            or (isinstance(each, nodes.Store) and graph.spaces(each.args[0]) != {Space.UB})
-            for each in self.instructions
-        )
+        outside = (instr for instr in graph.instructions if instr not in inside)
+        used_outside = dict.fromkeys(arg for instr in outside for arg in instr.args)
+        self.outputs = [e for e in used_outside if isinstance(e, Value) and e in definitions]
+        self.uniform = self._uniform_values(graph, definitions)
+        # A uniform value that is read during the run cannot be compared before it (calls.py).
+        reads = filter(_reads_core_state, self.instructions)
+        self.needs_guards = any(each.results[0] in self.uniform for each in reads)
+        self.runs_alone = any(_has_effect_beyond_ub(each, graph) for each in self.instructions)
 
     def _require_legal(self, inside: set[Instr]) -> None:
         labels = {each.label for each in inside if isinstance(each, nodes.Region)}
         for each in self.instructions:
             if isinstance(each, nodes.Exit) and each.label not in labels:
-                raise _left_early(each)
-            is_foreign = name_of(each) not in ("", *_ALLOWED) and not is_on_registers(each)
+                raise _early_exit_fault(each)
+            is_foreign = _intrinsic_name(each) not in ("", *_ALLOWED) and not is_on_registers(each)
             if is_foreign or isinstance(each, nodes.Threads | nodes.Atomic | nodes.Invalidate):
                 summary = "a vector function has only registers and UB, and cannot do this"
-                raise KernelError(
-                    "compile", summary, each.where, remedy="do it before the call, or after"
-                )
+                remedy = "do it before the call, or after"
+                raise KernelError("compile", summary, each.where, remedy=remedy)
 
-    def _steering(self, graph: Dependence, own: dict[Operand, Instr]) -> set[Operand]:
-        handing_on = nodes.Compute, nodes.Exit, nodes.Repeat, nodes.Loop
+    def _uniform_values(self, graph: Dependence, definitions: dict[Operand, Instr]) -> set[Operand]:
+        """Returns the backward slice of the outputs, and of every real use of a value but Splat."""
+        forwarding = nodes.Compute, nodes.Exit, nodes.Repeat, nodes.Loop
         pending = list[Operand](self.outputs)
         for each in self.instructions:
-            if not isinstance(each, handing_on) and name_of(each) != f"{ON_REGISTERS}Splat":
+            if not isinstance(each, forwarding) and _intrinsic_name(each) != f"{ON_REGISTERS}Splat":
                 pending += each.args
-        found: set[Operand] = set()
+        uniform: set[Operand] = set()
         while pending:
-            if (value := pending.pop()) in found or isinstance(value, Const):
+            value = pending.pop()
+            if value in uniform or isinstance(value, Const):
                 continue
-            found.add(value)
-            if value in own:
-                pending += (
-                    own[value].args
-                    if isinstance(own[value], nodes.Compute)
-                    else graph.phi_operands.get(value, ())
-                )
-        return found
+            uniform.add(value)
+            definition = definitions.get(value)
+            if isinstance(definition, nodes.Compute):
+                pending += definition.args
+            elif definition is not None:
+                pending += graph.phi_operands.get(value, ())
+        return uniform
 
 
-def _left_early(instr: Instr) -> KernelError:
+def _reads_core_state(instr: Instr) -> bool:
+    """Whether it is a scalar load, or a call that gets its result from the machine."""
+    if not instr.results or isinstance(instr, nodes.Compute | nodes.Region):
+        return False
+    return not is_on_registers(instr) and _intrinsic_name(instr) != LOOP_PASSES
+
+
+def _has_effect_beyond_ub(instr: Instr, graph: Dependence) -> bool:
+    if isinstance(instr, nodes.Store):
+        return graph.spaces(instr.args[0]) != {Space.UB}
+    return isinstance(instr, nodes.Print) or _intrinsic_name(instr) in (DUMP, DUMP_REGISTER)
+
+
+def _early_exit_fault(instr: Instr) -> KernelError:
     summary = "a `__VEC_SCOPE__` cannot be left by `return`, `break` or `continue`"
     return KernelError("compile", summary, instr.where)
 
 
 def vector_functions(body: Body, graph: Dependence) -> Iterator[VectorFunction]:
-    """One that another calls is a part of that."""
+    """Yields the outermost vector functions. One that another calls is a part of its caller."""
     first = depth = 0
     for index, instr in enumerate(body):
-        name = name_of(instr)
+        name = _intrinsic_name(instr)
         if name == BEGIN:
-            first = first if depth else index
+            if not depth:
+                first = index
             depth += 1
         elif name == END and depth:
             depth -= 1
@@ -126,4 +132,4 @@ def vector_functions(body: Body, graph: Dependence) -> Iterator[VectorFunction]:
             for inner in instr.bodies:
                 yield from vector_functions(inner, graph)
     if depth:
-        raise _left_early(body[first])
+        raise _early_exit_fault(body[first])

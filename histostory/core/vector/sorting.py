@@ -1,6 +1,6 @@
 """The shapes of the sorts.
 
-Sort32 and MrgSort work on records of 8 B: a score in the low half, and an index in the high half.
+Sort32 and MrgSort work on records of 8 B: a score in the low word, and an index in the high word.
 All the sorts are stable.
 """
 
@@ -9,54 +9,55 @@ import itertools
 import numpy as np
 
 from histostory.core.vector import undefined
-from histostory.core.vector.elements import UNSIGNED, ElementType
+from histostory.core.vector.elements import UNSIGNED, ElementType, element_of
 from histostory.core.vector.frame import WIDTH
 from histostory.core.vector.instructions import Instruction
-from histostory.core.vector.operands import adjacent, read, require_apart, write
-from histostory.core.vector.undefined import Causes, worst
+from histostory.core.vector.operands import locate_range, read, require_apart, write
+from histostory.core.vector.undefined import Causes, causes_at, or_zeros, worst
 from histostory.core.vector.unit import VectorUnit
 from histostory.ir.types import FLOAT32, Array, ceil_div
 
-_GROUP = 32
+_GROUP = 32  # records in a repeat
+_WORD = 4
+_RECORD = 2 * _WORD
+_LISTS = 4  # that MrgSort can merge
 _LONGEST_LIST = 4095
 
 
-def _order(bits: Array, element: ElementType, falls: bool = True) -> Array:
-    """Along the last axis. NaN counts as the largest."""
+def _argsort(bits: Array, element: ElementType, descends: bool = True) -> Array:
+    """Sorts along the last axis. NaN counts as the largest."""
     keys = bits.astype(UNSIGNED[element.size]).view(element.dtype)
-    keys = keys.astype(np.float32) if element.is_float else keys
-    if not falls:
+    if element.is_float:
+        keys = keys.astype(np.float32)
+    if not descends:
         return np.argsort(keys, kind="stable")
-    return np.asarray(keys.shape[-1] - 1 - np.argsort(keys[..., ::-1], kind="stable")[..., ::-1])
+    # Reversing both before and after the sort keeps equal keys in their order.
+    reversed_order = np.argsort(keys[..., ::-1], kind="stable")[..., ::-1]
+    return np.asarray(keys.shape[-1] - 1 - reversed_order)
 
 
-def _spoilt(unit: VectorUnit, op: Instruction, causes: Causes, group: int) -> Causes:
-    """An undefined key could land anywhere in its group."""
+def _taint_groups(unit: VectorUnit, op: Instruction, causes: Causes, group: int) -> Causes:
+    """An undefined key could land anywhere in its group, so it taints all of that."""
     if causes is None:
         return None
-    spoilt = undefined.in_groups(unit.core, op.name, causes.reshape(-1, group), True)
-    return None if spoilt is None else spoilt.repeat(group)
+    by_group = undefined.reduce_causes(unit.core, op.name, causes.reshape(-1, group), active=True)
+    return by_group.repeat(group)
 
 
-def _taken(values: Causes, order: Array) -> Causes:
-    return (
-        None
-        if values is None
-        else np.take_along_axis(values.reshape(order.shape), order, -1).ravel()
-    )
+def _reorder(values: Array, order: Array) -> Array:
+    return np.take_along_axis(values.reshape(order.shape), order, -1).ravel()
 
 
 def _write_records(
     unit: VectorUnit, op: Instruction, to: int, scores: Array, indices: Array, *causes: Causes
 ) -> None:
-    """A score and an index are defined or not each by itself."""
-    target = adjacent(unit.core, op.name, to, 2 * len(scores), 4, True)
-    spoilt = None
+    """`causes` are the scores' and the indices', since either may be defined without the other."""
+    target = locate_range(unit.core, op.name, to, 2 * len(scores), _WORD, writes=True)
+    words = np.stack([scores.astype(np.uint32), indices], axis=1).ravel()
+    word_causes = None
     if any(each is not None for each in causes):
-        spoilt = np.stack(
-            [np.zeros(len(scores), np.uint8) if e is None else e for e in causes], axis=1
-        ).ravel()
-    write(unit.core, target, np.stack([scores.astype(np.uint32), indices], axis=1).ravel(), spoilt)
+        word_causes = np.stack([or_zeros(each, len(scores)) for each in causes], axis=1).ravel()
+    write(unit.core, target, words, word_causes)
 
 
 def sort_groups(
@@ -68,33 +69,29 @@ def sort_groups(
     repeats: int,
     is_whole: bool,
 ) -> None:
+    """Sort32 sorts each repeat by itself. With `is_whole`, the repeats are then merged."""
     core = unit.core
     count = _GROUP * repeats
     core.require_within("repeatTime", repeats, 255)
     if not repeats:
         return
-    places = [
-        adjacent(core, op.name, scores, count, op.source.size, False),
-        adjacent(core, op.name, indices, count, 4, False),
-    ]
-    rounds = 1 + ceil_div((repeats - 1).bit_length(), 2) * is_whole  # each merges four lists
-    unit.issue(op, repeats * rounds, places, [adjacent(core, op.name, to, count, 8, True)])
-    (keys, key_causes), (numbers, number_causes) = (read(core, each) for each in places)
+    score_place = locate_range(core, op.name, scores, count, op.source.size)
+    index_place = locate_range(core, op.name, indices, count, _WORD)
+    target = locate_range(core, op.name, to, count, _RECORD, writes=True)
+    rounds = 1
+    if is_whole:  # each further round merges four lists into one
+        rounds += ceil_div((repeats - 1).bit_length(), 2)
+    unit.issue(op, repeats * rounds, [score_place, index_place], [target])
+    keys, key_causes = read(core, score_place)
+    numbers, number_causes = read(core, index_place)
     group = count if is_whole else _GROUP
-    order = _order(keys.reshape(-1, group), op.source)
-    spoilt = _spoilt(unit, op, key_causes, group)
-    sorted_keys, sorted_numbers = (
-        np.take_along_axis(e.reshape(order.shape), order, -1).ravel() for e in (keys, numbers)
-    )
-    _write_records(
-        unit,
-        op,
-        to,
-        sorted_keys,
-        sorted_numbers,
-        spoilt,
-        worst(spoilt, _taken(number_causes, order)),
-    )
+    order = _argsort(keys.reshape(-1, group), op.source)
+    key_causes = _taint_groups(unit, op, key_causes, group)
+    if number_causes is not None:
+        number_causes = _reorder(number_causes, order)
+    keys = _reorder(keys, order)
+    numbers = _reorder(numbers, order)
+    _write_records(unit, op, to, keys, numbers, key_causes, worst(key_causes, number_causes))
 
 
 def merge(
@@ -106,63 +103,74 @@ def merge(
     valid: int,
     *lists: int,
 ) -> None:
-    """`lists` are four pointers and then four lengths. It may stop when one list is used up."""
+    """`lists` are four pointers and then four lengths, and `valid` has a bit for each list in use.
+
+    With `stops_early`, the merge ends as soon as one list is used up.
+    """
     core = unit.core
     used = valid.bit_length()
     if valid not in (1, 3, 7, 15):
         core.fail("bounds", f"validBit is {valid}, and must be 3, 7 or 15")
     pointers = lists[:used]
-    lengths = lists[4 : 4 + used]
+    lengths = lists[_LISTS : _LISTS + used]
     for length in lengths:
         core.require_within("a list's length", length, _LONGEST_LIST)
-    total = sum(lengths)
-    is_regular = used == 4 and lengths == lengths[:1] * 4 and set(np.diff(pointers)) == {2 * total}
+    has_four_alike = lengths == (lengths[0],) * _LISTS
+    is_regular = has_four_alike and set(np.diff(pointers)) == {_RECORD * lengths[0]}
     if repeats > 1 and (stops_early or not is_regular):
         summary = "MrgSort can repeat only on four adjacent lists of one length, merged to the end"
         core.fail("bounds", summary, "call it once for each group of lists")
-    for shift in range(0, 8 * total * repeats, 8 * total or 1):
+    total = sum(lengths)
+    if not total:
+        return
+    for repeat in range(repeats):
+        shift = repeat * total * _RECORD
         places = [
-            adjacent(core, op.name, p + shift, 2 * n, 4, False, 8)
-            for p, n in zip(pointers, lengths)
-            if n
+            locate_range(core, op.name, pointer + shift, 2 * length, _WORD, alignment=_RECORD)
+            for pointer, length in zip(pointers, lengths)
+            if length
         ]
-        words, causes = zip(*(read(core, each) for each in places))
+        words, word_causes = zip(*(read(core, each) for each in places))
         records = np.concatenate(words).reshape(-1, 2)
-        spoilt = np.concatenate(
-            [np.zeros(len(w), np.uint8) if c is None else c for w, c in zip(words, causes)]
-        ).reshape(-1, 2)
-        owners = np.repeat(np.arange(used), lengths)
-        order = _merging_order(records[:, 0], owners, op.source)
+        causes = np.concatenate(list(map(or_zeros, word_causes, map(len, words)))).reshape(-1, 2)
+        list_numbers = np.repeat(np.arange(used), lengths)
+        order = _merging_order(records[:, 0], list_numbers, op.source)
         if stops_early:
-            lasts = np.cumsum([n for n in lengths if n]) - 1
-            order = order[: np.flatnonzero(np.isin(order, lasts))[0] + 1]
-        unit.merged = tuple(np.bincount(owners[order], minlength=4).tolist())
-        target = adjacent(core, op.name, to + shift, len(order), 8, True)
+            last_records = np.cumsum([length for length in lengths if length]) - 1
+            end = np.flatnonzero(np.isin(order, last_records))[0] + 1
+            order = order[:end]
+        unit.merge_counts = tuple(np.bincount(list_numbers[order], minlength=_LISTS).tolist())
+        target = locate_range(core, op.name, to + shift, len(order), _RECORD, writes=True)
         for place in places:
             require_apart(core, op.name, target, place)
         unit.issue(op, ceil_div(len(order), _GROUP), places, [target])
-        _spoilt(unit, op, spoilt[:, 0] if core.hazards else None, total)
-        _write_records(unit, op, to + shift, *records[order].T, *spoilt[order].T)
+        _taint_groups(unit, op, causes[:, 0] if core.hazards else None, total)
+        _write_records(unit, op, to + shift, *records[order].T, *causes[order].T)
 
 
-def _merging_order(scores: Array, owners: Array, element: ElementType) -> Array:
-    """A merge takes each list in its own order, even one that is not sorted as it should be."""
+def _merging_order(scores: Array, list_numbers: Array, element: ElementType) -> Array:
+    """A merge takes each list in its own order, even one that is not sorted as it should be.
+
+    A stable sort gives that order, if each key is first lowered to the least so far in its list.
+    """
     keys = scores.astype(UNSIGNED[element.size]).view(element.dtype).astype(np.float32)
-    for owner in np.unique(owners):
-        keys[owners == owner] = np.fmin.accumulate(keys[owners == owner])
-    return _order(keys.view(np.uint32), ElementType("float32", 4, FLOAT32))
+    for number in np.unique(list_numbers):
+        in_list = list_numbers == number
+        keys[in_list] = np.fmin.accumulate(keys[in_list])
+    return _argsort(keys.view(np.uint32), element_of(FLOAT32))
 
 
 def extract(
     unit: VectorUnit, op: Instruction, scores: int, indices: int, source: int, repeats: int
 ) -> None:
+    """Splits records into their scores and their indices."""
     core = unit.core
     count = _GROUP * repeats
     size = op.source.size
-    origin = adjacent(core, op.name, source, 2 * count, 4, False)
+    origin = locate_range(core, op.name, source, 2 * count, _WORD)
     targets = [
-        adjacent(core, op.name, scores, count, size, True),
-        adjacent(core, op.name, indices, count, 4, True),
+        locate_range(core, op.name, scores, count, size, writes=True),
+        locate_range(core, op.name, indices, count, _WORD, writes=True),
     ]
     unit.issue(op, repeats, [origin], targets)
     words, causes = read(core, origin)
@@ -172,34 +180,38 @@ def extract(
 
 
 def sort(
-    unit: VectorUnit, op: Instruction, falls: bool, count: int, to: int, source: int, *indices: int
+    unit: VectorUnit,
+    op: Instruction,
+    descends: bool,
+    count: int,
+    to: int,
+    source: int,
+    indices_to: int | None = None,
+    indices_from: int | None = None,
 ) -> None:
-    """The high-level library's.
+    """The library's Sort may also write indices, of the type `op.target`.
 
-    It may write indices, and may take them too. Their type is `target`.
+    They are the keys' positions in the source, unless it is given indices to carry along.
     """
     core = unit.core
     size = op.source.size
     index_size = op.target.size
     if not count:
         return
-    targets = [
-        adjacent(core, op.name, to, count, size, True),
-        *(adjacent(core, op.name, e, count, index_size, True) for e in indices[:1]),
-    ]
-    places = [
-        adjacent(core, op.name, source, count, size, False),
-        *(adjacent(core, op.name, e, count, index_size, False) for e in indices[1:]),
-    ]
+    targets = [locate_range(core, op.name, to, count, size, writes=True)]
+    if indices_to is not None:
+        targets.append(locate_range(core, op.name, indices_to, count, index_size, writes=True))
+    places = [locate_range(core, op.name, source, count, size)]
+    if indices_from is not None:
+        places.append(locate_range(core, op.name, indices_from, count, index_size))
     for target, place in itertools.product(targets, places):
         require_apart(core, op.name, target, place)
     unit.issue(op, ceil_div(count * size, WIDTH), places, targets)
     keys, causes = read(core, places[0])
-    order = _order(keys, op.source, falls)
-    spoilt = _spoilt(unit, op, causes, count)
-    numbers, number_causes = read(core, places[1]) if len(places) > 1 else (np.arange(count), None)
-    results = keys[order], numbers[order].astype(UNSIGNED[index_size])
-    for target, values, own in zip(
-        targets, results, (spoilt, worst(spoilt, _taken(number_causes, order)))
-    ):
-        write(core, target, values, own)
+    order = _argsort(keys, op.source, descends)
+    causes = _taint_groups(unit, op, causes, count)
+    indices, index_causes = read(core, places[1]) if len(places) > 1 else (np.arange(count), None)
+    indices = indices[order].astype(UNSIGNED[index_size])
+    write(core, targets[0], keys[order], causes)
+    if indices_to is not None:
+        write(core, targets[1], indices, worst(causes, causes_at(index_causes, order)))

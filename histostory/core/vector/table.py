@@ -15,25 +15,37 @@ from typing import NamedTuple
 import numpy as np
 
 from histostory.core.vector import formulas
-from histostory.core.vector.formulas import Formula, of, on_bits, plainly, routine, then
+from histostory.core.vector.formulas import (
+    Formula,
+    bitwise,
+    compose,
+    from_function,
+    from_op,
+    routine,
+)
 from histostory.ir.opcodes import Op
 
 
 class ExecutionUnit(Enum):
-    EITHER = auto()  # of the two execution units
-    FIRST = auto()
+    """Where an instruction runs. The vector unit has two arithmetic units, and ports to UB."""
+
+    EITHER = auto()
+    FIRST = auto()  # only the first of the two
     SPECIAL = auto()  # either unit, which takes other instructions during this one's interval
     LOAD = auto()
     STORE = auto()
     MASK = auto()  # it is dispatched, but takes no execution unit
     BARRIER = auto()
-    NONE = auto()  # it is only a way of writing operands
+    NONE = auto()  # a pseudo-instruction, which costs nothing
 
 
 class Rate(NamedTuple):
-    """In cycles. A software sequence is `steps` in a row, each of `width` such instructions."""
+    """The cost of an instruction on one register.
 
-    interval: int
+    A software sequence is `steps` dependent steps, each of `width` instructions with these cycles.
+    """
+
+    interval: int  # cycles until its unit can start another one
     latency: int
     unit: ExecutionUnit = ExecutionUnit.EITHER
     steps: int = 1
@@ -44,11 +56,11 @@ class Rate(NamedTuple):
 
 class InstructionRow(NamedTuple):
     shape: str
-    types: str
+    types: str  # those that the chip takes. Another runs with a warning, if the formula can.
     rate: Rate
     formula: Formula = formulas.unchanged
-    integer_rate: Rate | None = None
-    flushes: bool = False  # subnormal numbers, unless its configuration says otherwise
+    integer_rate: Rate | None = None  # if it differs
+    flushes: bool = False  # whether it flushes subnormal numbers, unless it is configured not to
 
 
 FLOATS = "float16 float32"
@@ -112,10 +124,13 @@ LIBRARY = LOGIC._replace(is_published=False)
 
 _MAX = formulas.extreme(Op.MAX)
 _MIN = formulas.extreme(Op.MIN)
-_ADD = of(Op.ADD)
-_SUB = of(Op.SUB)
-_MUL = of(Op.MUL)
+_ADD = from_op(Op.ADD)
+_SUB = from_op(Op.SUB)
+_MUL = from_op(Op.MUL)
+_ABS = from_op(Op.ABS)
+_NEG = from_op(Op.NEG)
 _RELU = formulas.relu
+_RSQRT = compose(routine("sqrt"), formulas.reciprocal)
 _FMA = formulas.multiply_add
 _REDUCIBLE = f"{WIDE} {FLOATS}"
 
@@ -127,50 +142,45 @@ TABLE = {
         "elementwise", f"{WIDE} {ALL_FLOATS} {COMPLEX}", PRODUCT, _MUL, INTEGER_PRODUCT
     ),
     "Div": InstructionRow(
-        "elementwise", f"{WIDE} {FLOATS} {COMPLEX}", ROOT, formulas.quotient, DIVISION, True
+        "elementwise", f"{WIDE} {FLOATS} {COMPLEX}", ROOT, formulas.quotient, DIVISION, flushes=True
     ),
     "Max": InstructionRow("elementwise", NUMBERS, LOGIC, _MAX),
     "Min": InstructionRow("elementwise", NUMBERS, LOGIC, _MIN),
-    "Abs": InstructionRow("elementwise", f"{SIGNED} {FLOATS}", SIGN, of(Op.ABS), INTEGER_SUM),
-    "Neg": InstructionRow("elementwise", f"{SIGNED} {FLOATS}", SIGN, of(Op.NEG), INTEGER_SUM),
+    "Abs": InstructionRow("elementwise", f"{SIGNED} {FLOATS}", SIGN, _ABS, INTEGER_SUM),
+    "Neg": InstructionRow("elementwise", f"{SIGNED} {FLOATS}", SIGN, _NEG, INTEGER_SUM),
     "Relu": InstructionRow("elementwise", f"int32 int64 {FLOATS}", SIGN, _RELU),
-    "Prelu": InstructionRow("elementwise", FLOATS, PRODUCT, plainly(formulas.leaky)),
+    "Prelu": InstructionRow("elementwise", FLOATS, PRODUCT, from_function(formulas.leaky)),
     "Exp": InstructionRow("elementwise", FLOATS, EXP, routine("exp"), flushes=True),
     "Ln": InstructionRow("elementwise", FLOATS, LN, routine("log"), flushes=True),
     "Log2": InstructionRow("elementwise", FLOATS, LN, routine("log2"), flushes=True),
     "Log10": InstructionRow("elementwise", FLOATS, LN, routine("log10"), flushes=True),
     "Sqrt": InstructionRow("elementwise", FLOATS, ROOT, routine("sqrt"), flushes=True),
     "Reciprocal": InstructionRow(
-        "elementwise", f"int64 uint64 {FLOATS}", ROOT, formulas.reciprocal, DIVISION, True
+        "elementwise", f"int64 uint64 {FLOATS}", ROOT, formulas.reciprocal, DIVISION, flushes=True
     ),
-    "Rsqrt": InstructionRow(
-        "elementwise",
-        FLOATS,
-        ROOT._replace(steps=2),
-        then(routine("sqrt"), formulas.reciprocal),
-        None,
-        True,
-    ),
-    "And": InstructionRow("elementwise", f"bool {INTEGERS}", LOGIC, on_bits(operator.and_)),
-    "Or": InstructionRow("elementwise", f"bool {INTEGERS}", LOGIC, on_bits(operator.or_)),
-    "Xor": InstructionRow("elementwise", f"bool {INTEGERS}", LOGIC, on_bits(operator.xor)),
-    "Not": InstructionRow("elementwise", f"{INTEGERS} {FLOATS}", LOGIC, on_bits(operator.invert)),
+    "Rsqrt": InstructionRow("elementwise", FLOATS, ROOT._replace(steps=2), _RSQRT, flushes=True),
+    "And": InstructionRow("elementwise", f"bool {INTEGERS}", LOGIC, bitwise(operator.and_)),
+    "Or": InstructionRow("elementwise", f"bool {INTEGERS}", LOGIC, bitwise(operator.or_)),
+    "Xor": InstructionRow("elementwise", f"bool {INTEGERS}", LOGIC, bitwise(operator.xor)),
+    "Not": InstructionRow("elementwise", f"{INTEGERS} {FLOATS}", LOGIC, bitwise(operator.invert)),
     "ShiftLeft": InstructionRow("elementwise", INTEGERS, LOGIC, formulas.shift(np.left_shift)),
     "ShiftRight": InstructionRow("elementwise", INTEGERS, LOGIC, formulas.shift(np.right_shift)),
     "MulLow": InstructionRow("elementwise", WORDS, INTEGER_PRODUCT, _MUL),
-    "MulHigh": InstructionRow("elementwise", WORDS, FREE, of(Op.MULHI)),
+    "MulHigh": InstructionRow("elementwise", WORDS, FREE, from_op(Op.MULHI)),
     "MulAdd": InstructionRow("elementwise", f"{WIDE} {ALL_FLOATS}", FUSED, _FMA, INTEGER_PRODUCT),
     "MulAddRelu": InstructionRow(
-        "elementwise", f"int64 uint64 {FLOATS}", SUM._replace(steps=2), then(_FMA, _RELU)
+        "elementwise", f"int64 uint64 {FLOATS}", SUM._replace(steps=2), compose(_FMA, _RELU)
     ),
     "AddRelu": InstructionRow(
-        "elementwise", f"{WIDE} int8 {FLOATS}", LOGIC._replace(steps=2), then(_ADD, _RELU)
+        "elementwise", f"{WIDE} int8 {FLOATS}", LOGIC._replace(steps=2), compose(_ADD, _RELU)
     ),
     "SubRelu": InstructionRow(
-        "elementwise", f"{WIDE} int8 {FLOATS}", LOGIC._replace(steps=2), then(_SUB, _RELU)
+        "elementwise", f"{WIDE} int8 {FLOATS}", LOGIC._replace(steps=2), compose(_SUB, _RELU)
     ),
-    "AbsSub": InstructionRow("elementwise", f"int64 {FLOATS}", SUM, then(_SUB, of(Op.ABS))),
-    "ExpSub": InstructionRow("elementwise", FLOATS, EXP, then(_SUB, routine("exp")), flushes=True),
+    "AbsSub": InstructionRow("elementwise", f"int64 {FLOATS}", SUM, compose(_SUB, _ABS)),
+    "ExpSub": InstructionRow(
+        "elementwise", FLOATS, EXP, compose(_SUB, routine("exp")), flushes=True
+    ),
     "Move": InstructionRow("elementwise", ANY, SIGN),
     "Magnitude": InstructionRow(
         "magnitude", COMPLEX, ROOT._replace(is_published=False), formulas.magnitude
@@ -201,19 +211,19 @@ TABLE = {
     "UpdateMask": InstructionRow("first_lanes", ANY, MASK),
     "CreateMask": InstructionRow("pattern", ANY, MASK),
     "MoveMask": InstructionRow("mask_register", ANY, SIGN),
-    "MaskAnd": InstructionRow("mask_logic", ANY, SIGN, plainly(operator.and_)),
-    "MaskOr": InstructionRow("mask_logic", ANY, SIGN, plainly(operator.or_)),
-    "MaskXor": InstructionRow("mask_logic", ANY, SIGN, plainly(operator.xor)),
-    "MaskNot": InstructionRow("mask_logic", ANY, SIGN, plainly(lambda bits: bits ^ 1)),
+    "MaskAnd": InstructionRow("mask_logic", ANY, SIGN, from_function(operator.and_)),
+    "MaskOr": InstructionRow("mask_logic", ANY, SIGN, from_function(operator.or_)),
+    "MaskXor": InstructionRow("mask_logic", ANY, SIGN, from_function(operator.xor)),
+    "MaskNot": InstructionRow("mask_logic", ANY, SIGN, from_function(lambda bits: bits ^ 1)),
     "MaskFromBits": InstructionRow("mask_from_bits", ANY, Rate(4, 6, ExecutionUnit.FIRST)),
     # Between UB and registers
     "LoadAlign": InstructionRow("load", ANY, LOAD),
     "StoreAlign": InstructionRow("store", ANY, STORE),
     "LoadBlocks": InstructionRow("load_blocks", ANY, SCATTERED_LOAD),
     "StoreBlocks": InstructionRow("store_blocks", ANY, SCATTERED_STORE),
-    "LoadUnAlignPre": InstructionRow("prime", ANY, LOAD),
+    "LoadUnAlignPre": InstructionRow("prime_load", ANY, LOAD),
     "LoadUnAlign": InstructionRow("load_unaligned", ANY, LOAD),
-    "LoadUnAlignNext": InstructionRow("go_on", ANY, FREE),
+    "LoadUnAlignNext": InstructionRow("prime_next_load", ANY, FREE),
     "StoreUnAlign": InstructionRow("store_unaligned", ANY, STORE),
     "StoreSqueezed": InstructionRow("store_squeezed", ANY, STORE),
     "StoreUnAlignPost": InstructionRow("flush_store", ANY, STORE),
@@ -224,18 +234,17 @@ TABLE = {
     "Scatter": InstructionRow("scatter", ANY, SCATTERED_STORE),
     "LocalMemBar": InstructionRow("barrier", ANY, BARRIER),
     "ClearSpr": InstructionRow("clear_address", ANY, FREE),
-    # How the prelude writes a scalar operand, a narrower one, and a pair of registers. These cost
-    # nothing.
+    # Pseudo-instructions, for a scalar operand, a narrower operand, or a pair of registers
     "Splat": InstructionRow("splat", ANY, FREE),
     "Widen": InstructionRow("cast", ANY, FREE),
     "WidenMask": InstructionRow("mask_of_slots", ANY, FREE),
     "Join": InstructionRow("interleave", ANY, FREE),
-    "Part": InstructionRow("part", ANY, FREE),
+    "Part": InstructionRow("alternate_lanes", ANY, FREE),
     "Half": InstructionRow("half", ANY, FREE),
     "MaskBits": InstructionRow("mask_bits", ANY, FREE),
     # Only on tensors
     "MulThenAdd": InstructionRow(
-        "elementwise", "bfloat16", PRODUCT._replace(steps=2), plainly(lambda a, b, c: a * b + c)
+        "elementwise", "bfloat16", PRODUCT._replace(steps=2), from_function(formulas.unfused)
     ),
     "Mull": InstructionRow("multiply_long", WORDS, INTEGER_PRODUCT),
     "BilinearInterpolation": InstructionRow("interpolate", "float16", PRODUCT._replace(steps=2)),
@@ -258,7 +267,7 @@ TABLE = {
     "Sort32": InstructionRow("sort_groups", FLOATS, SORTING),
     "MrgSort": InstructionRow("merge", FLOATS, SORTING),
     "Extract": InstructionRow("extract", FLOATS, SHUFFLE),
-    # Of the high-level library
+    # The high-level library
     "Sort": InstructionRow("sort", NUMBERS, SORTING._replace(steps=4)),
     "Broadcast": InstructionRow("broadcast", ANY, LIBRARY),
     "AxisSum": InstructionRow("reduce_axis", NUMBERS, LIBRARY, _ADD),

@@ -10,7 +10,8 @@ from support import cpp
 from histostory import Device
 from histostory.chips.chip import load_chip
 from histostory.core.vector import schedule
-from histostory.core.vector.schedule import Task, VectorWork, loop_work, scheduled
+from histostory.core.vector.chains import Task
+from histostory.core.vector.schedule import VectorWork, loop_work, schedule_tasks
 from histostory.core.vector.table import EXP, LOAD, SUM
 from histostory.timing.blocks import vector_cycles
 
@@ -107,20 +108,21 @@ def test_the_published_ratios(case):
 
 
 def test_two_independent_instructions_start_in_a_cycle():
-    short, long = (scheduled([Task(SUM, ())] * n).cycles for n in (100, 200))
+    short, long = (schedule_tasks([Task(SUM, ())] * n).cycles for n in (100, 200))
     assert long - short == 50
 
 
 def test_a_dependent_add_takes_three_cycles():
     short, long = (
-        scheduled([Task(SUM, range(max(i - 1, 0), i)) for i in range(n)]).cycles for n in (10, 20)
+        schedule_tasks([Task(SUM, range(max(i - 1, 0), i)) for i in range(n)]).cycles
+        for n in (10, 20)
     )
     assert long - short == 30
 
 
 def test_other_instructions_run_during_the_interval_of_an_exponential():
-    alone = scheduled([Task(EXP, ())] * 100).cycles
-    mixed = scheduled([Task(EXP, ()), Task(SUM, ())] * 100).cycles
+    alone = schedule_tasks([Task(EXP, ())] * 100).cycles
+    mixed = schedule_tasks([Task(EXP, ()), Task(SUM, ())] * 100).cycles
     assert 200 < alone <= mixed < 1.05 * alone
 
 
@@ -131,7 +133,7 @@ def test_short_chains_overlap_and_long_ones_hardly_do():
 def test_more_values_than_registers_do_not_stop_the_schedule():
     count = 2 * schedule.REGISTERS
     tasks = [Task(LOAD, ())] * count + [Task(SUM, [i]) for i in range(count)]
-    assert count < scheduled(tasks).cycles < 10 * count
+    assert count < schedule_tasks(tasks).cycles < 10 * count
 
 
 def test_a_short_inner_loop_costs_its_entry():
