@@ -34,6 +34,8 @@ def _draw_flat(dtype: np.dtype[Any], count: int, given: Any, random: np.random.G
     planted = [
         usual if end is None else end for end, usual in zip(entries, _DEFAULT_RANGE)
     ] + entries[2:]
+    if dtype.kind not in "iub" and all(each != each for each in planted):
+        return np.full(count, np.nan).astype(dtype)
     least, most = _limits(dtype)
     # NaN, which differs from itself, can be planted but cannot end a range.
     ends = [usual if end != end else end for end, usual in zip(planted, _DEFAULT_RANGE)]

@@ -175,6 +175,11 @@ def test_an_infinite_end_is_an_integers_limit(kind):
     assert (found.dtype, found.min(), found.max()) == (kind, limits.min, limits.max)
 
 
+def test_a_range_from_nan_to_nan_has_nothing_else():
+    assert np.isnan(values("float16", "((nan, nan),)")).all()
+    assert np.isnan(values("float16", "((nan, 1),)")).sum() == 150
+
+
 def test_an_infinite_end_of_floats_is_only_planted():
     assert np.isinf(values("float16", "((None, inf),)")).sum() == 150
 
