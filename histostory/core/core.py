@@ -1,5 +1,6 @@
 """A core while it runs one block, and what all the cores of a launch share."""
 
+import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -163,8 +164,16 @@ class Core:
         try:
             yield
         except KernelError as error:
-            error.notes.insert(0, f"  in block {self.block}")
+            self.note_block(error)
             raise
+
+    def note_block(self, error: KernelError) -> None:
+        """Names this block in a fault's first note.
+
+        A fault from the referee's second run already names its own block, which may be another.
+        """
+        if not (error.notes and re.fullmatch(r"  in block \d+", error.notes[0])):
+            error.notes.insert(0, f"  in block {self.block}")
 
     def warn(self, message: str, where: Position | None = None) -> None:
         self.launch.warn("pipeline", message, where or self.where)

@@ -85,7 +85,7 @@ class CoreScheduler:
         try:
             block.request = next(block.code, None)
         except KernelError as error:
-            error.notes.insert(0, f"  in block {core.block}")
+            core.note_block(error)
             raise
         except KeyboardInterrupt as interrupt:
             interrupt.args = (f"the kernel was at {_interrupted_line(interrupt, core)}",)

@@ -218,7 +218,7 @@ class VectorCalls:
     def _cached_review(self, frame: VectorFrame) -> Review:
         if any(access[-1] for access in frame.accesses):  # a `Scattered` equals no other
             return _review(frame)
-        key = tuple(frame.steps), tuple(frame.accesses), tuple(frame.jumps)
+        key = tuple(frame.steps), tuple(frame.accesses), tuple(frame.jumps), tuple(frame.chained)
         result = self._reviews.get(key)
         if result is None:
             result = _review(frame)
@@ -239,7 +239,7 @@ def _require_flushed(frame: VectorFrame) -> None:
 def _review(frame: VectorFrame) -> Review:
     steps = list(map(Step._make, frame.steps))
     accesses = list(map(VectorAccess._make, frame.accesses))
-    return review(steps, accesses, set(frame.jumps), frame.checks)
+    return review(steps, accesses, set(frame.jumps), frame.chained, frame.checks)
 
 
 def _issue(code: VectorCode, frame: VectorFrame, row: int, result: Review) -> None:

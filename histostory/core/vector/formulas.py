@@ -14,7 +14,7 @@ from histostory.core.vector.elements import UNSIGNED, ElementType, Function, ele
 from histostory.ir import numerics
 from histostory.ir.evaluate import function_of
 from histostory.ir.opcodes import Op
-from histostory.ir.types import FLOAT16, Array, Scalar
+from histostory.ir.types import Array, Scalar
 
 Formula = Callable[[ElementType], Function]
 
@@ -148,7 +148,7 @@ def without_subnormals(function: Function, element: ElementType) -> Function:
     unsigned = UNSIGNED[element.size]
     width = 8 * element.size
     sign = unsigned.type(1 << (width - 1))
-    exponent_bits = 5 if element.scalar is FLOAT16 else 8
+    exponent_bits = {"float16": 5, "float64": 11}.get(element.name, 8)
     least_normal = 1 << (width - 1 - exponent_bits)
 
     def flush(values: Array) -> Array:
@@ -169,7 +169,12 @@ def _on_parts(function: Function, part: Scalar, *values: Array) -> Array:
 
 
 def _complex_quotient(a: Array, b: Array, c: Array, d: Array) -> tuple[Array, Array]:
-    exact = (a + 1j * b.astype(np.float64)) / (c + 1j * d.astype(np.float64))
+    def join(real: Array, imaginary: Array) -> Array:
+        # `real + 1j * imaginary` would turn an infinite imaginary part into a real NaN.
+        parts = np.stack(np.broadcast_arrays(real, imaginary), axis=-1).astype(np.float64)
+        return parts.view(np.complex128)[..., 0]
+
+    exact = join(a, b) / join(c, d)
     return exact.real.astype(a.dtype), exact.imag.astype(a.dtype)
 
 

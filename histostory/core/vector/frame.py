@@ -151,6 +151,8 @@ class VectorFrame:
         self.is_written: dict[UbView, bool] = {}  # whether all of a buffer is, on all these cores
         self.conflicts: Array = np.zeros(len(cores), np.int64)  # extra cycles of UB's banks
         self.squeezed_bytes: Array | None = None  # by core, of a Squeeze that awaits its store
+        # Pairs of steps, earlier and later, that an unaligned register keeps in order.
+        self.chained: list[tuple[int, int]] = []
         self.unflushed: dict[int, Position] = {}  # by step, the unaligned stores with a tail left
         self.faulting_row = 0  # the core that a fault is reported for
         self._spilled: dict[int, Register] = {}

@@ -15,7 +15,6 @@ from histostory.core.ub import UbView
 from histostory.core.vector import lanes, undefined
 from histostory.core.vector.elements import UNSIGNED
 from histostory.core.vector.frame import (
-    NO_PRODUCER,
     WIDTH,
     AccessKind,
     Register,
@@ -496,7 +495,7 @@ def prime_load(frame: VectorFrame, op: Instruction, pointer: int) -> Register:
 def prime_next_load(frame: VectorFrame, op: Instruction, pointer: int) -> Register:
     """The prelude calls this after each unaligned load, which primes the next one at no cost."""
     _, start = locate(frame, op.where, pointer, 1)
-    return _unaligned_state(start, NO_PRODUCER)
+    return _unaligned_state(start, len(frame.steps) - 1)
 
 
 def load_unaligned(
@@ -508,6 +507,7 @@ def load_unaligned(
         summary = f"LoadUnAlign at {element_at(view, start)} takes its first bytes "
         summary += "from a register that does not hold them"
         frame.fail(op.where, "pipeline", summary, "call LoadUnAlignPre with this address first")
+    frame.chained.append((state.producer, len(frame.steps)))
     return _load_range(frame, op, view, start, registers * WIDTH, op.source.size)
 
 
@@ -548,6 +548,7 @@ def store_unaligned(
     if not length and state.causes is not None:
         return state
     step = _store_unmasked(frame, op, view, start, length, source)
+    frame.chained.append((state.producer, step))
     return _end_store(frame, op, start + length, step)
 
 

@@ -55,14 +55,24 @@ class Review(NamedTuple):
 
 
 def review(
-    steps: Sequence[Step], accesses: Sequence[VectorAccess], jumps: Collection[int], checks: bool
+    steps: Sequence[Step],
+    accesses: Sequence[VectorAccess],
+    jumps: Collection[int],
+    chained: Collection[tuple[int, int]],
+    checks: bool,
 ) -> Review:
-    """`jumps` has the steps before which a loop starts, repeats or ends."""
+    """`jumps` has the steps before which a loop starts, repeats or ends.
+
+    `chained` has the pairs of steps that depend on each other through an unaligned register.
+    """
     work = _schedule(steps, accesses, jumps)
     if not checks:
         return Review([], work)
     demanded = list(_demanded_accesses(steps, accesses))
-    _require_barriers(steps, accesses, demanded)
+    ordered = list(steps)
+    for earlier, later in chained:
+        ordered[later] = steps[later]._replace(producers=(earlier, *steps[later].producers))
+    _require_barriers(ordered, accesses, demanded)
     return Review(_footprints_by_view(steps, demanded), work)
 
 

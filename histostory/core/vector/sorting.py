@@ -144,7 +144,8 @@ def merge(
         for place in places:
             require_apart(core, op.name, target, place)
         unit.issue(op, ceil_div(len(order), _GROUP), places, [target])
-        _taint_groups(unit, op, causes[:, 0] if core.hazards else None, total)
+        if core.hazards:
+            causes[:, 0] = _taint_groups(unit, op, causes[:, 0], total)
         _write_records(unit, op, to + shift, *records[order].T, *causes[order].T)
 
 

@@ -106,6 +106,19 @@ TWINS = {
             "VEC_STORE, MemType::VEC_STORE",
         ),
     ),
+    "an unaligned register keeps its stores in order": (
+        """LoadAlign(a, in); StoreAlign(out, a, tail); UnalignReg other; auto p = in;
+        StoreUnAlign(p, a, state, 8); Duplicate(b, 0);
+        StoreUnAlign(p, b, state, 8); StoreUnAlignPost(p, state, 0);""",
+        (SHORT, FIRST_40),
+        ("b, state", "b, other", "pipeline", "VEC_LOAD, MemType::VEC_STORE"),
+    ),
+    "an unaligned register keeps its loads in order": (
+        """UnalignReg other; auto p = in; LoadUnAlignPre(state, p); LoadUnAlign(a, state, p, 64);
+        StoreAlign(out, a, tail); LoadUnAlign(b, state, p, 64); StoreAlign(in, b, tail);""",
+        ("DataCopy(u, gx, 128); WAIT(MTE2_V);", FIRST_40),
+        ("b, state", "b, other", "pipeline", "VEC_LOAD, MemType::VEC_STORE"),
+    ),
     "an unaligned store is finished": (
         "LoadAlign(a, in); StoreAlign(out, a, tail); auto p = in + 200;"
         "StoreUnAlign(p, a, state, 5); StoreUnAlignPost(p, state, 0);",
@@ -241,3 +254,27 @@ def test_the_docs_list_every_row_with_its_types_and_every_cast():
     assert listed == {name: set(row.types.split()) for name, row in rows.items()}
     pairs = re.findall(r"^\| ([a-z]\w+) \| (.*?) \|$", casts, re.MULTILINE)
     assert dict(pairs) == CASTS
+
+
+def test_a_fault_in_the_second_run_names_only_its_own_block():
+    body = """TQue<TPosition::VECIN, 1> q; pipe.InitBuffer(q, 1, 32);
+        u.SetValue(1, u.GetValue(0));  // harmless, but a suspicion that a second run settles
+        if (block == 1) q.DeQue<int>();"""
+    assert re.findall(r"in block \d", str(fault(on_a_core(body)[2], X, ints(8)))) == ["in block 1"]
+
+
+def test_a_complex_number_over_an_infinite_one_is_zero():
+    body = """DataCopy(u, gx, 16); WAIT(MTE2_V); auto z = u.ReinterpretCast<complex64>();
+        Div(z[8], z, z[4], 4); WAIT(V_MTE3); DataCopy(gy, u[16], 8);"""
+    x = np.array([1, 2] * 4 + [3, np.inf, np.inf, 3, 1, 2, 0, 1], np.float32)
+    on_a_core(body)[1](x.view(np.int32), y := ints(8))
+    assert y.view(np.complex64).tolist() == [0, 0, 1, 2 - 1j]
+
+
+def test_an_undefined_score_may_land_anywhere_in_a_merge():
+    body = """LocalTensor<float> f = u.ReinterpretCast<float>(); Duplicate(f, 1.0f, FILLED);
+        uint16_t lengths[4] = {8, 8, 0, 0}; MrgSortSrcList<float> lists(f, f[16], f, f);
+        MrgSort(f[64], lists, MrgSort4Info(lengths, false, 3, 1));
+        WAIT(V_MTE3); DataCopy(gy, u[64], 8);"""
+    on_a_core(body, defines={"FILLED": 32})[1](X, ints(8))
+    assert fault(on_a_core(body, defines={"FILLED": 30})[1], X, ints(8)).kind == "uninitialized"
