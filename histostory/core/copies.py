@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from histostory.core.core import Core, Operand
+from histostory.core.core import Core, UbRegion
 from histostory.core.gm_log import EntryKind, Start
 from histostory.core.pipes import MTE2, MTE3, VECTOR, Transfer
 from histostory.core.spans import BLOCK, Loop, Span, first_common_byte
 from histostory.core.sync import Sync
-from histostory.core.vector.schedule import filling
+from histostory.core.vector.schedule import fill_work
 from histostory.errors import CapacityError, Position
 from histostory.ir.evaluate import function_of
 from histostory.ir.opcodes import Op, Space
@@ -178,7 +178,7 @@ class Copies:
         launch.changes += 1
         return True
 
-    def _issue(self, pipe: int, name: str, cost: Transfer, operand: Operand) -> None:
+    def _issue(self, pipe: int, name: str, cost: Transfer, operand: UbRegion) -> None:
         core = self._core
         span = operand.span
         operation = core.launch.operation(pipe, name, core.where, cost)
@@ -186,7 +186,7 @@ class Copies:
         self._plan_key = None
         # The fast path handles only one row that is neither padded nor rounded down.
         if key and not span.loops and span.length == cost.size == self._plan_length:
-            core.launch.remember(key, (operation, (operand,), slice(span.start, span.stop)))
+            core.launch.cache_plan(key, (operation, (operand,), slice(span.start, span.stop)))
         if pipe == MTE2:
             core.start(operation, (), (operand,))
         else:
@@ -286,7 +286,7 @@ class Copies:
             return
         buffer, in_gm = core.locate_in_gm("a copy", source if inward else target, length, gm_loops)
         if not inward:
-            in_ub = core.in_ub("a copy", source, length, ub_loops)
+            in_ub = core.locate_in_ub("a copy", source, length, ub_loops)
             self.store(name, buffer, in_gm, in_ub, element, bypasses)
             return
         if shape.rows > 1 and shape.ub_pitch == length:  # packed rows are padded as one
@@ -332,7 +332,7 @@ class Copies:
         if left or right:
             core.require_within("the padding in bytes", max(left, right), BLOCK)
         width = round_up(left + length + right, BLOCK)
-        target = core.in_ub("a copy", pointer, width, rows.loops)
+        target = core.locate_in_ub("a copy", pointer, width, rows.loops)
         self._require_no_overlap(target.span)
         if self.is_polling:
             self._sync.acquire_signal(buffer, source, MTE2)
@@ -367,7 +367,7 @@ class Copies:
         name: str,
         buffer: Buffer,
         target: Span,
-        source: Operand,
+        source: UbRegion,
         element: Type,
         bypasses: bool = False,
     ) -> None:
@@ -443,7 +443,7 @@ class Copies:
         if not size:
             return
         buffer, target = core.locate_in_gm("a fill", pointer, size)
-        core.issue(VECTOR, "Duplicate", filling(min(size, _FILL_BYTES)))
+        core.issue(VECTOR, "Duplicate", fill_work(min(size, _FILL_BYTES)))
         core.pipes.acquire(MTE3, core.pipes.release(VECTOR))
         core.issue(MTE3, "InitOutput", self._cost(target, bool(self._atomic), False))
         value = np.frombuffer(_element_bytes(bits, element), np.uint8)
@@ -460,12 +460,12 @@ class Copies:
         core.require_within("blockCount", rows, _MOST_ROWS)
         if not rows or not size:
             return
-        read = core.in_ub("a copy", source, size, ((rows, size + source_gap),))
-        write = core.in_ub("a copy", target, size, ((rows, size + target_gap),))
+        read = core.locate_in_ub("a copy", source, size, ((rows, size + source_gap),))
+        write = core.locate_in_ub("a copy", target, size, ((rows, size + target_gap),))
         if read.span != write.span and first_common_byte(read.span, write.span) is not None:
             summary = "the destination of this copy partly overlaps its source"
             core.fail("pipeline", summary, "copy to another place")
-        core.issue(VECTOR, "DataCopy", filling(rows * size), (read,), (write,))
+        core.issue(VECTOR, "DataCopy", fill_work(rows * size), (read,), (write,))
         for array in core.data, core.written:
             into = write.span.of(array)
             into[...] = read.span.of(array).reshape(into.shape)
@@ -501,7 +501,7 @@ class Copies:
         gm_loops = tuple((each.size, each.source_stride * size) for each in axes)
         ub_loops = tuple((e.left + e.size + e.right, e.target_stride * size) for e in axes)
         buffer, in_gm = core.locate_in_gm("a copy", source, size, gm_loops)
-        in_ub = core.in_ub("a copy", target, size, ub_loops, size)
+        in_ub = core.locate_in_ub("a copy", target, size, ub_loops, size)
         self._require_no_overlap(in_ub.span)
 
         # The bytes that are fetched: a stride of 0 only repeats them, and their order is

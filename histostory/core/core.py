@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 from histostory.chips.chip import Chip
 from histostory.core.gm_log import EntryKind, GmLog, Start
 from histostory.core.hazards import Hazards, PipeAccess
-from histostory.core.pipes import PIPE_NAMES, SCALAR, Operation, OtherCores, Pipes, waiting_for
+from histostory.core.pipes import PIPE_NAMES, SCALAR, Operation, OtherCores, Pipes, ordering_remedy
 from histostory.core.spans import BLOCK, Loop, Span, first_common_byte
 from histostory.core.ub import CoreMemory, UbView
 from histostory.errors import KernelError, KernelWarning, Position
@@ -103,7 +103,7 @@ class LaunchState:
             self._warned.add(warning)
             self.warnings.append(warning)
 
-    def remember(self, key: Hashable, plan: _Plan) -> _Plan:
+    def cache_plan(self, key: Hashable, plan: _Plan) -> _Plan:
         if len(self.plans) >= _MOST_PLANS:
             self.plans.clear()
         self.plans[key] = plan
@@ -115,7 +115,7 @@ class LaunchState:
         return self._operations.setdefault(operation, operation)
 
 
-class Operand(NamedTuple):
+class UbRegion(NamedTuple):
     """Some bytes of a buffer in UB. The span's addresses count from the start of UB."""
 
     view: UbView
@@ -159,7 +159,7 @@ class Core:
         raise KernelError(kind, summary, self.where, [str(each) for each in others if each], remedy)
 
     @contextmanager
-    def blamed(self) -> Iterator[None]:
+    def noting_block(self) -> Iterator[None]:
         """Adds the block to the notes of a fault that arises outside its Scalar code."""
         try:
             yield
@@ -204,14 +204,14 @@ class Core:
             remedy = "give it one first, with AllocTensor, Get or SetGlobalBuffer"
             self.fail("uninitialized", "a tensor is used that has no buffer", remedy)
 
-    def in_ub(
+    def locate_in_ub(
         self,
         verb: str,
         pointer: int,
         length: int,
         loops: tuple[Loop, ...] = (),
         alignment: int = BLOCK,
-    ) -> Operand:
+    ) -> UbRegion:
         """Resolves a pointer into UB, and checks the access. `verb` names it, as in "a copy"."""
         view = self.view_at(pointer, verb)
         offset = pointer - view.base
@@ -223,7 +223,7 @@ class Core:
         if span.start % alignment:
             summary = f"{verb} at {element_at(view, span.start)} is not aligned to {alignment} B"
             self.fail("bounds", summary, f"start it at a multiple of {alignment} B")
-        return Operand(view, span)
+        return UbRegion(view, span)
 
     def locate_in_gm(
         self, verb: str, pointer: int, length: int, loops: tuple[Loop, ...] = ()
@@ -268,7 +268,7 @@ class Core:
         row, byte = divmod(int(written.argmin()), span.length)
         return int(span.runs()[0][row]) + byte
 
-    def overrun(self, view: UbView, address: int) -> int:
+    def overrun_cause(self, view: UbView, address: int) -> int:
         """Records a vector read beyond a buffer, and returns the cause that its lanes carry."""
         overruns = self.launch.overruns
         key = (self.where, view)
@@ -278,7 +278,7 @@ class Core:
         overruns[key] = number, address
         return number
 
-    def spoilt(self, reduction: str) -> int:
+    def undefined_reduction_cause(self, reduction: str) -> int:
         """Records a reduction of an undefined lane, and returns the cause of its result."""
         key = self.where, reduction
         number = self.launch.undefined_reductions.setdefault(key, self._next_cause)
@@ -288,7 +288,7 @@ class Core:
     def _next_cause(self) -> int:
         return FIRST_OVERRUN + len(self.launch.overruns) + len(self.launch.undefined_reductions)
 
-    def require_no_overrun(self, cause: int, consequence: str) -> None:
+    def fail_if_cause_is_known(self, cause: int, consequence: str) -> None:
         """Raises a fault at the overrun or the reduction that a cause stands for, if any does."""
         for (where, name), number in self.launch.undefined_reductions.items():
             if number == cause:
@@ -318,7 +318,7 @@ class Core:
 
         Those show whether a write fell short of the byte, or wrote it from undefined operands.
         """
-        self.require_no_overrun(int(self.data[address]), f"reaches {verb}")
+        self.fail_if_cause_is_known(int(self.data[address]), f"reaches {verb}")
         notes = []
         remedy = "UB starts undefined, not zeroed: write it first"
         writes = self.hazards.last_writes(Span(view.address, view.size)) if self.hazards else []
@@ -342,14 +342,14 @@ class Core:
         pipe: int,
         name: str,
         cost: Hashable,
-        reads: Iterable[Operand] = (),
-        writes: Iterable[Operand] = (),
+        reads: Iterable[UbRegion] = (),
+        writes: Iterable[UbRegion] = (),
     ) -> int:
         """Makes an operation at the current line, and issues it as `start` does."""
         return self.start(self.launch.operation(pipe, name, self.where, cost), reads, writes)
 
     def start(
-        self, operation: Operation, reads: Iterable[Operand] = (), writes: Iterable[Operand] = ()
+        self, operation: Operation, reads: Iterable[UbRegion] = (), writes: Iterable[UbRegion] = ()
     ) -> int:
         """Issues an operation and checks its operands. Returns its number on its pipe."""
         number = self.pipes.issue(operation)
@@ -357,12 +357,12 @@ class Core:
         if self.open_windows:
             self.close_windows()
         for view, span in reads:
-            self.use(view, PipeAccess(operation, number, False, span))
+            self.check_pipe_access(view, PipeAccess(operation, number, False, span))
         for view, span in writes:
-            self.use(view, PipeAccess(operation, number, True, span))
+            self.check_pipe_access(view, PipeAccess(operation, number, True, span))
         return number
 
-    def use(self, view: UbView, access: PipeAccess) -> None:
+    def check_pipe_access(self, view: UbView, access: PipeAccess) -> None:
         """Checks and records an access by the newest operation of a pipe."""
         operation, _, is_write, footprint, inner_line = access
         pipe, name, where, cost = operation
@@ -407,7 +407,7 @@ class Core:
         summary += f"wait for the {_verb(earlier.is_write)} of it by {other.name} on "
         summary += PIPE_NAMES[other.pipe]
         has_barrier = not self.launch.rules.is_python
-        remedy = f"between the two, {waiting_for(other.pipe, pipe, has_barrier)}"
+        remedy = f"between the two, {ordering_remedy(other.pipe, pipe, has_barrier)}"
         if ownership := self.ownerships.get(view.key):
             ends = ownership.producer, ownership.consumer
             if {pipe, other.pipe} == set(ends) and other.pipe == ownership.producer:

@@ -82,7 +82,7 @@ class _ScalarWriter(Writer):
             "pipes, windows, vector = core.pipes, core.windows, machine.vector",
             *(f"{name} = machine.{method}" for method, name in self._methods.items()),
         ]
-        return self.compiled("machine", opening)
+        return self.compile_generator("machine", opening)
 
     def _method(self, path: str) -> str:
         """Returns the local variable that caches one of the machine's methods."""
@@ -169,7 +169,7 @@ class _ScalarWriter(Writer):
         self.line(instr, f"{before}core.where = {position}; pipes.work = work; {result}{call}")
 
     def intrinsic(self, instr: nodes.Intrinsic, args: list[str]) -> None:
-        if self.program.runs_on and _may_need_the_vector_pipe(instr):
+        if self.program.scalar_overlaps_threads and _may_need_the_vector_pipe(instr):
             self.line(instr, "yield from machine.join()")
         if instr.name.startswith("undefined."):
             self.call(instr, "scalar.definedness", [self.constant(instr), *args])

@@ -106,7 +106,9 @@ class _LoopTracer:
 
 
 @contextmanager
-def watching(loops: dict[CodeType, list[range]], iteration_limit: IterationLimit) -> Iterator[None]:
+def limit_while_loops(
+    loops: dict[CodeType, list[range]], iteration_limit: IterationLimit
+) -> Iterator[None]:
     """Applies the limit to these loops. Tracing is slow, so it stays off if there are none."""
 
     def on_call(frame: FrameType, event: str, arg: object) -> Any:
@@ -126,7 +128,7 @@ def watching(loops: dict[CodeType, list[range]], iteration_limit: IterationLimit
 
 
 @contextmanager
-def traced(file: str, on_line: Callable[[FrameType], None]) -> Iterator[None]:
+def trace_file_lines(file: str, on_line: Callable[[FrameType], None]) -> Iterator[None]:
     """Calls `on_line` for each line of a file that Python runs, beside any existing tracer."""
     before = sys.gettrace()
 

@@ -36,7 +36,7 @@ PIPE_NAMES = "S", "V", "MTE2", "MTE3"
 # all that it issues later. Index 0 is `REMOTE` instead: the number of a clock in `OtherCores`.
 Clock: TypeAlias = tuple[int, int, int, int]
 REMOTE = 0
-NOTHING_KNOWN: Clock = 0, 0, 0, 0
+ZERO_CLOCK: Clock = 0, 0, 0, 0
 
 
 class Transfer(NamedTuple):
@@ -74,14 +74,14 @@ class Wait(NamedTuple):
 class Arrival(NamedTuple):
     """The core arrives at a cross-core barrier, once the operations in `after` have finished."""
 
-    meeting: Hashable  # identifies the barrier
+    barrier_key: Hashable  # identifies the barrier
     after: Clock
 
 
 class Departure(NamedTuple):
     """The pipe stalls until all of a cross-core barrier's cores have arrived."""
 
-    meeting: Hashable
+    barrier_key: Hashable
     pipe: int
 
 
@@ -132,7 +132,7 @@ class Pipes:
 
     def __init__(self, others: OtherCores) -> None:
         self.trace = Trace()
-        self.clocks: list[Clock] = [NOTHING_KNOWN] * len(PIPES)  # for each pipe's next operation
+        self.clocks: list[Clock] = [ZERO_CLOCK] * len(PIPES)  # for each pipe's next operation
         self.issued = [0] * len(PIPES)  # Scalar counts its accesses to GM here
         self.work = 0  # Scalar's, so far
         self.next_sample = 1  # the work at which an `aicore` kernel's line is looked up next
@@ -211,7 +211,7 @@ def single_pipe_clock(pipe: int, number: int) -> Clock:
     return (0, 0, number, 0) if pipe == MTE2 else (0, 0, 0, number)
 
 
-def waiting_for(earlier: int, later: int, has_barrier: bool = True) -> str:
+def ordering_remedy(earlier: int, later: int, has_barrier: bool = True) -> str:
     """Words the remedy for unordered operations on two pipes. `aicore` has no pipe barrier."""
     if earlier == later and has_barrier:
         return f"call AscendC::PipeBarrier<PIPE_{PIPE_NAMES[later]}>()"

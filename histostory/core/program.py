@@ -62,19 +62,19 @@ class BlockProgram:
         self.allocations = nodes.allocations(program.body)
         self.locals = [e for e in self.allocations if e.space is Space.LOCAL and e in used]
         loops = (each for each in self.outer if isinstance(each, nodes.Loop))
-        self.endings = {loop: LoopAnalysis(loop, self.graph) for loop in loops}
+        self.analysis_by_loop = {loop: LoopAnalysis(loop, self.graph) for loop in loops}
         self.polls: dict[Instr, nodes.Loop] = {}  # the reads that a spin loop waits on
         self.waiting: set[nodes.Loop] = set()  # the spin loops
         self.overflows = Overflows(self.graph)
-        for analysis in self.endings.values():
+        for analysis in self.analysis_by_loop.values():
             self._find_polls(analysis)
 
-    def doubts(self) -> list[KernelWarning]:
+    def vector_type_warnings(self) -> list[KernelWarning]:
         """Returns the warnings about the types of its vector instructions, each once."""
         warnings: list[KernelWarning] = []
         for instr in self.outer:
             if isinstance(instr, nodes.Intrinsic) and is_vector_instruction(instr):
-                warnings += Instruction(instr).doubts()
+                warnings += Instruction(instr).type_warnings()
         return list(dict.fromkeys(warnings))
 
     def _find_polls(self, analysis: LoopAnalysis) -> None:
@@ -115,7 +115,7 @@ class BlockProgram:
         return any(Space.UB in self.graph.spaces(each.args[0]) for each in loads)
 
     @cached_property
-    def runs_on(self) -> bool:
+    def scalar_overlaps_threads(self) -> bool:
         """Whether Scalar must keep running beside its threads, since they may wait for it."""
         stores = (each for each in self.outer if isinstance(each, nodes.Store) and each.volatile)
         return bool(self.calls) and (self.polls_ub or any(not self.is_local(e) for e in stores))
@@ -127,7 +127,7 @@ class BlockProgram:
         pointers = (arg for instr in users for arg in instr.args if arg.type is POINTER)
         return any(Space.UB in self.graph.spaces(each) for each in pointers)
 
-    def reached(self, code: Iterable[Instr], writes: bool) -> set[Operand]:
+    def pointer_roots(self, code: Iterable[Instr], writes: bool) -> set[Operand]:
         """Returns the roots of the pointers through which the code writes, or else reads."""
         operands = filter(None, map(gm_operand, code))
         pointers = (pointer for pointer, is_write in operands if is_write == writes)

@@ -15,23 +15,23 @@ from typing import Any, NoReturn
 import numpy as np
 
 from histostory.core.copies import Copies
-from histostory.core.core import Core, Operand
+from histostory.core.core import Core, UbRegion
 from histostory.core.pipes import (
     MTE2,
     MTE3,
-    NOTHING_KNOWN,
     PIPE_NAMES,
     SCALAR,
     VECTOR,
+    ZERO_CLOCK,
     Clock,
+    ordering_remedy,
     single_pipe_clock,
-    waiting_for,
 )
 from histostory.core.queues import MOST_BUFFERS, TOO_MANY_BUFFERS
 from histostory.core.spans import BLOCK, Span
 from histostory.core.sync import Sync
 from histostory.core.ub import UbView
-from histostory.core.vector.schedule import filling
+from histostory.core.vector.schedule import fill_work
 from histostory.errors import CapacityError, KernelError, Position
 from histostory.ir.numerics import conversion
 from histostory.ir.types import FLOAT64, GARBAGE, Array, ArrayOf, Scalar, from_dtype, round_up
@@ -141,7 +141,7 @@ class PythonBlock:
             return
         tensor.require_written(0, count)
         buffer.before_write(self.core.where, name)
-        in_ub = Operand(view, Span(view.address, size))
+        in_ub = UbRegion(view, Span(view.address, size))
         self.copies.store("data_copy_pad", buffer, in_gm, in_ub, tensor.kind)
 
     def duplicate(self, tensor: "Tensor", value: Any) -> None:
@@ -151,8 +151,8 @@ class PythonBlock:
             self._count_issue()
             span = Span(tensor.view.address, tensor.view.size)
             tensor.hand_to(VECTOR, span.length)
-            target = Operand(tensor.view, span)
-            self.core.issue(VECTOR, "duplicate", filling(span.length), writes=[target])
+            target = UbRegion(tensor.view, span)
+            self.core.issue(VECTOR, "duplicate", fill_work(span.length), writes=[target])
             tensor.data[:] = tensor.converted(value)
             span.of(self.core.written)[:] = True
 
@@ -210,7 +210,7 @@ class Tensor:
         self._written = span.of(core.written).data[:: kind.size]
         self.freed: Position | None = None
         self.enqueued: Position | None = None
-        self.busy_until: Clock = NOTHING_KNOWN  # covers the pipes' operations on it
+        self.busy_until: Clock = ZERO_CLOCK  # covers the pipes' operations on it
         self._idle = True  # it is neither freed nor enqueued, and no other pipe may be using it
 
     def __len__(self) -> int:
@@ -306,7 +306,7 @@ class Tensor:
             other_pipe = PIPE_NAMES[other.pipe]
             summary = f"a buffer is used before its {work} on {other_pipe} was waited for"
             by_queue = "dequeue it" if self.enqueued else "enqueue and dequeue it"
-            remedy = f"{by_queue}, or {waiting_for(other.pipe, pipe, has_barrier=False)}"
+            remedy = f"{by_queue}, or {ordering_remedy(other.pipe, pipe, has_barrier=False)}"
             fail("pipeline", summary, remedy, other.where)
         if self.enqueued and is_write:
             remedy = "write it before enqueue, or after dequeue"
@@ -352,7 +352,7 @@ class BufferQueue:
         addresses = range(first, core.ub_bytes, pitch)
         holds = ArrayOf(kind, length)
         views = (core.launch.ub.view("buffer", address, holds) for address in addresses)
-        self._free = deque((view, NOTHING_KNOWN) for view in views)
+        self._free = deque((view, ZERO_CLOCK) for view in views)
         self._queued: deque[tuple[Tensor, Clock]] = deque()
         self._held: set[Tensor] = set()
 

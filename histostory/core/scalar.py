@@ -17,7 +17,14 @@ import numpy as np
 from histostory.core.core import CLOSED, Core, Window, element_at
 from histostory.core.gm_log import EntryHeader, EntryKind, EntrySite, Start
 from histostory.core.hazards import PipeAccess
-from histostory.core.pipes import PIPE_NAMES, SCALAR, VECTOR, Fetch, single_pipe_clock, waiting_for
+from histostory.core.pipes import (
+    PIPE_NAMES,
+    SCALAR,
+    VECTOR,
+    Fetch,
+    ordering_remedy,
+    single_pipe_clock,
+)
 from histostory.core.spans import Span, footprints
 from histostory.core.sync import Sync
 from histostory.core.ub import UbView
@@ -273,7 +280,7 @@ class ScalarUnit:
                 return
         if not (instr.by_tensor and core.launch.rules.automatic_flags):
             core.fail_hazard(view, SCALAR, is_write, earlier, byte)
-        core.warn(automatic_flag(element_at(view, byte), other.pipe, other.where))
+        core.warn(automatic_flag_warning(element_at(view, byte), other.pipe, other.where))
         core.pipes.acquire(SCALAR, core.pipes.release(other.pipe))
 
     def _make_window(self, view: UbView, part: range, kind: Type) -> Window:
@@ -457,10 +464,10 @@ def _atomic_result(op: AtomicOp, kind: Type, old: Any, value: Any, *replacement:
     return function_of(Op[op.name], (kind, kind), kind, None)(old, value)
 
 
-def automatic_flag(element: str, pipe: int, other: Position) -> str:
+def automatic_flag_warning(element: str, pipe: int, other: Position) -> str:
     """Words the warning for an access that only a flag of the compiler's orders."""
     name = element.partition("[")[0]
     return (
         f"Scalar's use of `{name}` waits for {PIPE_NAMES[pipe]} at {other.place} only by a flag "
-        f"that the compiler adds; to be sure of it, {waiting_for(pipe, SCALAR)}"
+        f"that the compiler adds; to be sure of it, {ordering_remedy(pipe, SCALAR)}"
     )

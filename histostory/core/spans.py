@@ -107,7 +107,7 @@ def footprints(marks: Array, start: int) -> list[Footprint | None]:
     return result
 
 
-def covered(starts: Array, stops: Array, low: int, high: int) -> Array:
+def coverage_mask(starts: Array, stops: Array, low: int, high: int) -> Array:
     """Returns, for each number from `low` up to `high`, whether some run contains it."""
     size = high - low
     entering = np.bincount(np.clip(starts - low, 0, size), minlength=size + 1)
@@ -122,7 +122,7 @@ def first_common_byte(a: Footprint, b: Footprint) -> int | None:
         return None
     if all(isinstance(each, Span) and not each.loops for each in (a, b)):
         return low
-    both = covered(*a.runs(), low, high) & covered(*b.runs(), low, high)
+    both = coverage_mask(*a.runs(), low, high) & coverage_mask(*b.runs(), low, high)
     return low + int(both.argmax()) if both.any() else None
 
 
@@ -132,4 +132,6 @@ def blocks_of(footprint: Footprint) -> Array:
     starts, stops = footprint.runs()
     low = footprint.start // BLOCK
     high = (footprint.stop + BLOCK - 1) // BLOCK
-    return low + np.flatnonzero(covered(starts // BLOCK, (stops + BLOCK - 1) // BLOCK, low, high))
+    return low + np.flatnonzero(
+        coverage_mask(starts // BLOCK, (stops + BLOCK - 1) // BLOCK, low, high)
+    )

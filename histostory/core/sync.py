@@ -15,12 +15,12 @@ from histostory.core.core import Core, CoreBarrier
 from histostory.core.pipes import (
     MTE2,
     MTE3,
-    NOTHING_KNOWN,
     PIPE_NAMES,
     PIPES,
     REMOTE,
     SCALAR,
     VECTOR,
+    ZERO_CLOCK,
     Arrival,
     Clock,
     Departure,
@@ -55,7 +55,7 @@ class Mutex:
     """A mutex between pipes. Acquiring it stalls a pipe until the earlier holders have finished."""
 
     def __init__(self) -> None:
-        self._clock = NOTHING_KNOWN
+        self._clock = ZERO_CLOCK
         self._last_holder = SCALAR
 
     def release(self, core: Core, pipe: int) -> None:

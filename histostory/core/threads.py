@@ -178,7 +178,7 @@ class ThreadCalls:
         else:
             self._ended.append(core.slot)
 
-    def catch_up(self) -> None:
+    def notify_block_changes(self) -> None:
         """Notifies the observers of the blocks that have ended and begun."""
         if self._parts:
             blocks = [self._cores[slot].block for slot in self._begun]
@@ -201,7 +201,7 @@ class ThreadCalls:
             self._parts = self._assemble(max(core.ub_bytes for core in cores))
             if self._program.polls_ub:
                 self._parts.footprints.on_fence = self._split_at_fence
-        self.catch_up()
+        self.notify_block_changes()
         operation = self._launch.operation(VECTOR, region.name, region.where, ThreadCallCost(site))
         for core in cores:
             self._issue(core, operation)
@@ -352,8 +352,8 @@ class ThreadCalls:
         access = PipeAccess(operation, core.pipes.issued[VECTOR], is_write, footprint, where)
         scalar_line = core.where
         core.where = operation.where  # a fault points at the call
-        with core.blamed():
-            core.use(view, access)
+        with core.noting_block():
+            core.check_pipe_access(view, access)
         core.where = scalar_line
 
     def _log_in_gm(

@@ -61,12 +61,14 @@ class Writer(ABC):
         self._regions: dict[nodes.Label, nodes.Region] = {}
         self._crossed: set[nodes.Region] = set()  # the regions that an exit breaks through
         self._entry_counts: dict[nodes.Loop, str] = {}  # variables with `iterations` at the entry
-        analyses = program.endings.values()
+        analyses = program.analysis_by_loop.values()
         self._counter_steps = {step for each in analyses for step in each.counter_steps()}
         users = (each for each in program.graph.instructions if not isinstance(each, nodes.Declare))
         self._in_use = {arg for instr in users for arg in instr.args}
 
-    def compiled(self, first: str, opening: list[str]) -> Callable[..., Generator[Any, None, Any]]:
+    def compile_generator(
+        self, first: str, opening: list[str]
+    ) -> Callable[..., Generator[Any, None, Any]]:
         """Compiles the generator. It takes `first` and the inputs, and starts with `opening`."""
         where = self.program.program.where
         head = [*opening, *(f"{name} = 0" for name in self.counters)]
@@ -98,7 +100,7 @@ class Writer(ABC):
     def call(self, instr: Instr, method: str, args: list[str], before: str = "") -> None:
         """Writes a call of one of the machine's methods. `before` may be an `if` that guards it."""
 
-    def pass_counter(self, loop: nodes.Loop) -> str:
+    def iteration_counter_of(self, loop: nodes.Loop) -> str:
         """Returns a variable that counts the iterations which an open loop has finished."""
         if loop not in self._iteration_counters:
             self._iteration_counters[loop] = f"n{len(self._iteration_counters)}"
@@ -277,13 +279,13 @@ class Writer(ABC):
         check = f"next_check = machine.check_loops(iterations, {states})"
         self.line(instr, f"if (iterations := iterations + 1) >= next_check: {check}")
         if loop in self.program.waiting:
-            analysis = self.program.endings[loop]
+            analysis = self.program.analysis_by_loop[loop]
             state = self.tuple_of(analysis.parameters)
             self.line(instr, f"yield machine.poll({self.constant(analysis)}, {state})")
 
     def _loop_state(self, loop: nodes.Loop) -> str:
         """Returns the tuple that describes an open loop to `Machine.check_loops`."""
-        analysis = self.program.endings[loop]
+        analysis = self.program.analysis_by_loop[loop]
         limits = self.tuple_of(test.limit for test in analysis.exit_tests)
         fields = [self.constant(analysis), self._entry_counts[loop], limits]
         if stride := analysis.stride:

@@ -56,7 +56,7 @@ class BlockCompiled:
         calls = replace(program, body=list(self.program.calls))
         self.threads = Compiled(calls, architecture, outer=self.program.graph)
         self.warnings = [*warnings, *self.threads.warnings, *clock_warnings(self.program.outer)]
-        self.warnings += self.program.doubts()
+        self.warnings += self.program.vector_type_warnings()
         self.warnings += self.program.overflows.warnings
         self.globals = Globals()
         self.variant = cache(partial(_compile_variant, program, architecture))
@@ -199,10 +199,10 @@ class BlockLaunch:
         return buffers
 
     def _buffers_read(self, code: Iterable[nodes.Instr]) -> set[Buffer]:
-        return self._buffers(self._program.reached(code, False))
+        return self._buffers(self._program.pointer_roots(code, False))
 
     def _buffers_written(self, code: Iterable[nodes.Instr]) -> set[Buffer]:
-        return self._buffers(self._program.reached(code, True))
+        return self._buffers(self._program.pointer_roots(code, True))
 
     def _classify_buffers(self) -> None:
         """Works out which buffers the kernel may read and write, for the checks and watchers."""
@@ -242,7 +242,7 @@ class BlockLaunch:
         record, has_waited = run_cores(launch, program.program.where, self._scalar_code(), threads)
         functions = []
         if threads and self._recorder:
-            threads.catch_up()
+            threads.notify_block_changes()
             for call, counts in self._recorder.by_call(compiled.threads.graph).items():
                 functions.append(
                     ThreadFunction(program.calls.index(call), counts, self._registers(call))
@@ -285,7 +285,7 @@ class BlockLaunch:
     def _scalar_code(self) -> Code:
         """Returns the function that starts Scalar's generated code for one block on its core."""
         generated = self._compiled.generated
-        runs_on = self._program.runs_on
+        runs_on = self._program.scalar_overlaps_threads
         iteration_limit = IterationLimit(self._device.pass_limit, supervisor().on_long_loop)
         grid = self._geometry.grid
         values = {}
@@ -333,7 +333,7 @@ class BlockLaunch:
         checks = make_checks(compiled, device, memory, residents, self._buffers, warnings, referee)
         observers = [*checks, *supervisor().all_watchers, footprints, self._recorder]
         waiting = SpinDetector(
-            compiled.endings,
+            compiled.analysis_by_loop,
             compiled.signals.waiting,
             lambda pointer: self._buffers(graph.targets(pointer)),
         )

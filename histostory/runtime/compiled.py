@@ -46,11 +46,11 @@ class Compiled:
             i for i in self.graph.instructions if isinstance(i, nodes.Store | nodes.Atomic)
         )
         loops = (each for each in self.graph.instructions if isinstance(each, nodes.Loop))
-        self.endings = {loop: LoopAnalysis(loop, self.graph) for loop in loops}
+        self.analysis_by_loop = {loop: LoopAnalysis(loop, self.graph) for loop in loops}
         self.counter_steps = {
-            step for each in self.endings.values() for step in each.counter_steps()
+            step for each in self.analysis_by_loop.values() for step in each.counter_steps()
         }
-        self.signals = Signals(self.graph, self.endings)
+        self.signals = Signals(self.graph, self.analysis_by_loop)
         self.arms = Arms(self.graph)
         self.harmless = harmless_in_ub(self.program.body, self.graph, self.signals)
         self.uses_clusters = any(map(uses_clusters, self.graph.instructions))

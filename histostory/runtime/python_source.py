@@ -13,7 +13,7 @@ import numpy as np
 from histostory.checks.inspecting import EnoughRowsError
 from histostory.chips.architecture import Architecture
 from histostory.core.core import Core
-from histostory.core.loops import IterationLimit, loops_in, traced, watching
+from histostory.core.loops import IterationLimit, limit_while_loops, loops_in, trace_file_lines
 from histostory.core.python import Global
 from histostory.errors import KernelError, KernelWarning, Position
 from histostory.frontends.python.functions import ArrayType, lower_kernel
@@ -117,11 +117,11 @@ class PythonSource:
 
         def run(core: Core) -> None:
             try:
-                with watching(loops, iteration_limit), ExitStack() as stack:
+                with limit_while_loops(loops, iteration_limit), ExitStack() as stack:
                     debugger = core.launch.debugger
                     if self._stops and debugger:
                         on_line = partial(debugger.python_line, core=core)
-                        stack.enter_context(traced(self.function.file, on_line))
+                        stack.enter_context(trace_file_lines(self.function.file, on_line))
                     python(*bound.args, **bound.kwargs)
             except KernelError as error:
                 error.where = error.where or self._line_of(error)

@@ -206,7 +206,7 @@ class ThreadedLaunch:
         checks = make_checks(compiled, device, memory, residents, buffers, warnings, referee)
         observers = [*checks, *watchers, recorder]
         waiting = SpinDetector(
-            compiled.endings, compiled.signals.waiting, lambda p: buffers(graph.targets(p))
+            compiled.analysis_by_loop, compiled.signals.waiting, lambda p: buffers(graph.targets(p))
         )
         grid = Grid(layout, memory, residents, self._inputs, observers, supervisor().progress)
         independent_lanes = chip.architecture.has_independent_lanes
@@ -277,7 +277,9 @@ def make_checks(
     if residents.geometry.cluster > 1:
         checks.append(ClusterCheck(residents))
     checks.append(CounterCheck(compiled.counter_steps))
-    checks.append(HangCheck(compiled.endings, device.pass_limit, supervisor().on_long_loop))
+    checks.append(
+        HangCheck(compiled.analysis_by_loop, device.pass_limit, supervisor().on_long_loop)
+    )
     if referee.checks_overflow:
         checks.append(OverflowCheck(compiled.overflows, compiled.counter_steps, referee))
     if device.checks and not referee.is_rerun:

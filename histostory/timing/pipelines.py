@@ -82,7 +82,7 @@ class _BarrierArrivals:
         for group in groups:
             for step in traces[group[0]].steps:
                 if type(step) is Arrival:
-                    self.missing[step.meeting] += 1
+                    self.missing[step.barrier_key] += 1
 
 
 def replay(
@@ -157,8 +157,8 @@ def _replay_group(
             continue
         elif type(step) is Arrival:
             arrival = float(np.max(latest(free[SCALAR], end_of(step.after))))
-            arrivals.latest[step.meeting] = max(arrivals.latest[step.meeting], arrival)
-            arrivals.missing[step.meeting] -= 1
+            arrivals.latest[step.barrier_key] = max(arrivals.latest[step.barrier_key], arrival)
+            arrivals.missing[step.barrier_key] -= 1
             continue
         else:
             assert type(step) is Departure

@@ -20,8 +20,8 @@ import numpy as np
 
 from histostory.core.core import LaunchState
 from histostory.core.gm_log import Entries, EntryKind, EntrySite
-from histostory.core.pipes import PIPE_NAMES, PIPES, SCALAR, waiting_for
-from histostory.core.scalar import LINE, automatic_flag
+from histostory.core.pipes import PIPE_NAMES, PIPES, SCALAR, ordering_remedy
+from histostory.core.scalar import LINE, automatic_flag_warning
 from histostory.errors import KernelError
 from histostory.ir.types import Array, group_starts
 from histostory.simt.memory import Buffer
@@ -190,7 +190,7 @@ class _TransferCheck:
         columns = entries.buffer[a], entries.pipe[a], entries.site[a], entries.site[b]
         for buffer, pipe, *sites in np.unique(np.transpose(columns)[is_automatic], axis=0).tolist():
             first, second = (self._sites[each].where for each in sites)
-            message = automatic_flag(self._launch.memory.buffers[buffer].name, pipe, first)
+            message = automatic_flag_warning(self._launch.memory.buffers[buffer].name, pipe, first)
             self._launch.warn("pipeline", message, second)
         return np.asarray(races & ~is_automatic)
 
@@ -229,7 +229,7 @@ class _TransferCheck:
         if same_block:
             summary = f"a {b.verb} of {element} by {b.agent} does not wait for this block's "
             summary += f"{a.verb} of it on {PIPE_NAMES[a.pipe]}"
-            waiting = waiting_for(a.pipe, b.pipe, not self._launch.rules.is_python)
+            waiting = ordering_remedy(a.pipe, b.pipe, not self._launch.rules.is_python)
             return error("pipeline", summary, remedy=f"between the two, {waiting}")
         summary = f"block {b.block}'s {b.verb} of {element} meets block {a.block}'s {a.verb}"
         remedy = "give each block its own elements"

@@ -174,7 +174,7 @@ class VectorCalls:
         followers: list[VectorCall] = []
         others: list[VectorCall] = []
         for call in calls[1:]:
-            with call.machine.core.blamed():
+            with call.machine.core.noting_block():
                 passes = all(
                     _comparable(query(call.machine)) == _comparable(expected)
                     for query, expected in leader.guards.values()
@@ -205,13 +205,13 @@ class VectorCalls:
         except KernelError as error:
             error.notes.insert(0, f"  in block {frame.cores[frame.faulting_row].block}")
             raise
-        with frame.cores[0].blamed():
+        with frame.cores[0].noting_block():
             _require_flushed(frame)
             result = self._cached_review(frame)
         result = result._replace(work=result.work._replace(loops=frame.loops))
         for row, call in enumerate(calls):
             call.outputs.extend(outputs)
-            with call.machine.core.blamed():
+            with call.machine.core.noting_block():
                 _issue(code, frame, row, result)
         return context
 
@@ -254,4 +254,4 @@ def _issue(code: VectorCode, frame: VectorFrame, row: int, result: Review) -> No
     for view, is_write, footprints, where in result.footprints:
         footprint = footprints[row if len(footprints) > 1 else 0]
         if footprint:
-            core.use(view, PipeAccess(operation, number, is_write, footprint, where))
+            core.check_pipe_access(view, PipeAccess(operation, number, is_write, footprint, where))

@@ -47,7 +47,7 @@ def generate(program: BlockProgram, source: VectorFunction) -> VectorCode:
     writer.body(source.body, None)
     results = "".join(f"{writer.name(each)}, " for each in source.outputs)
     writer.line(source.begin, f"yield from (); return ({results})")
-    function = writer.compiled("run", ["machine, frame = run.machines[0], run.frame"])
+    function = writer.compile_generator("run", ["machine, frame = run.machines[0], run.frame"])
     is_uniform = [each in source.uniform for each in writer.inputs]
     return VectorCode(source, function, writer.inputs, is_uniform, program.order[source.begin])
 
@@ -130,7 +130,7 @@ class _VectorWriter(Writer):
         if instr.name == LOOP_PASSES:
             loops = [each for each in self.open_regions if isinstance(each, nodes.Loop)]
             # The argument counts outward from the innermost loop. A loop that is missing gives 0.
-            counts = ["0"] * _ADDRESS_LOOPS + [self.pass_counter(each) for each in loops]
+            counts = ["0"] * _ADDRESS_LOOPS + [self.iteration_counter_of(each) for each in loops]
             self.line(instr, f"{result}({', '.join(counts)})[-1 - {args[0]}]")
         elif is_on_registers(instr):
             op = Instruction(instr)

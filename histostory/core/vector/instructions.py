@@ -92,7 +92,7 @@ class Instruction:
         are_floats = self.target.is_float and self.source.is_float
         return self.target if are_floats and self.target.size > self.source.size else self.source
 
-    def doubts(self) -> Iterator[KernelWarning]:
+    def type_warnings(self) -> Iterator[KernelWarning]:
         """Yields a warning if the chip lacks it for these types. Raises if we lack it too."""
         source = self.source
         target = self.target

@@ -97,7 +97,7 @@ def _read_elements(
         outside = active & ~_is_inside(view, addresses)
         if outside.any():
             row, lane = _first_flag(outside)
-            cause = frame.core_at(where, row).overrun(view, int(addresses[row, lane]))
+            cause = frame.core_at(where, row).overrun_cause(view, int(addresses[row, lane]))
             overruns = np.broadcast_to(outside * np.uint8(cause), data.shape)
             causes = worst(causes, overruns.repeat(size, axis=1))
     if not active.all():

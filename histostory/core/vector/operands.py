@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from histostory.core.core import Core, Operand
-from histostory.core.spans import BLOCK, ByteSet, Footprint, Span, covered, footprints
+from histostory.core.core import Core, UbRegion
+from histostory.core.spans import BLOCK, ByteSet, Footprint, Span, coverage_mask, footprints
 from histostory.core.ub import UbView
 from histostory.core.vector import undefined
 from histostory.core.vector.elements import UNSIGNED
@@ -101,7 +101,7 @@ def locate_range(
         if not writes and not start % alignment:
             offsets = np.arange(count) * size
             return locate_offsets(core, name, pointer, offsets, size, alignment=alignment)
-        core.in_ub(name, pointer, count * size, (), alignment)  # this raises the fault
+        core.locate_in_ub(name, pointer, count * size, (), alignment)  # this raises the fault
     footprint = Span(start, count * size) if count else None
     return UbOperand(view, size, slice(start // size, start // size + count), footprint)
 
@@ -121,7 +121,7 @@ def locate_offsets(
     view = core.view_at(pointer, name)
     start = view.address + pointer - view.base
     if start % alignment:
-        core.in_ub(name, pointer, 0, (), alignment)  # this raises the fault
+        core.locate_in_ub(name, pointer, 0, (), alignment)  # this raises the fault
     addresses = start + offsets
     if footprint and view.address <= start + footprint.start and start + footprint.stop <= view.end:
         return UbOperand(view, size, addresses // size, _shift_footprint(footprint, start))
@@ -140,7 +140,7 @@ def _footprint(addresses: Array, size: int) -> Footprint | None:
         return None
     low = int(addresses.min())
     high = int(addresses.max()) + size
-    return footprints(covered(addresses, addresses + size, low, high)[None], low)[0]
+    return footprints(coverage_mask(addresses, addresses + size, low, high)[None], low)[0]
 
 
 def _shift_footprint(footprint: Footprint, distance: int) -> Footprint:
@@ -194,7 +194,7 @@ def read(core: Core, place: UbOperand) -> tuple[Array, Causes]:
     written = core.written.view(UNSIGNED[size])[index]
     causes = by_lane(undefined.causes_in_ub(values.view(np.uint8), written.view(bool)), size)
     if outside is not None:
-        cause = core.overrun(view, int(place.addresses[outside][0]))
+        cause = core.overrun_cause(view, int(place.addresses[outside][0]))
         causes = worst(causes, outside * np.uint8(cause))
     return values, causes
 
@@ -234,8 +234,8 @@ def expand_lanes(walk: Walk, values: Array, filler: Array | int = 0) -> Array:
     return grid.reshape(-1, walk.lanes)
 
 
-def hazard_operands(places: list[UbOperand]) -> list[Operand]:
-    return [Operand(each.view, each.footprint) for each in places if each.footprint]
+def hazard_operands(places: list[UbOperand]) -> list[UbRegion]:
+    return [UbRegion(each.view, each.footprint) for each in places if each.footprint]
 
 
 def _ranges_overlap(a: UbOperand, b: UbOperand) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from histostory.core.core import Core, Operand
+from histostory.core.core import Core, UbRegion
 from histostory.core.pipes import Operation
 from histostory.core.spans import Span
 from histostory.core.vector import tensors
@@ -19,8 +19,8 @@ from histostory.core.vector.unit import USE_REPEATS, VectorUnit
 
 class _ElementwisePlan(NamedTuple):
     operation: Operation
-    reads: list[Operand]
-    writes: list[Operand]
+    reads: list[UbRegion]
+    writes: list[UbRegion]
     function: Function
     sources: list[slice | None]  # each one's bytes in UB, or None for a scalar
     target: slice
@@ -39,7 +39,7 @@ def elementwise(unit: VectorUnit, op: Instruction, *args: Any) -> None:
         tensors.elementwise(unit, op, *args)
         plan = _plan_last_call(unit, op, args) if 0 < count < USE_REPEATS else None
         if plan:
-            core.launch.remember(key, plan)
+            core.launch.cache_plan(key, plan)
         return
     operation, reads, writes, function, parts, target = plan
     if core.hazards and any(core.first_undefined(each.span) is not None for each in reads):
@@ -60,9 +60,9 @@ def elementwise(unit: VectorUnit, op: Instruction, *args: Any) -> None:
     core.written[target] = True
 
 
-def _operand(core: Core, op: Instruction, pointer: int, count: int) -> Operand:
+def _operand(core: Core, op: Instruction, pointer: int, count: int) -> UbRegion:
     view = core.view_at(pointer, op.name)
-    return Operand(view, Span(view.address + pointer - view.base, count * op.source.size))
+    return UbRegion(view, Span(view.address + pointer - view.base, count * op.source.size))
 
 
 def _plan_last_call(

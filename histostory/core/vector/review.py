@@ -24,7 +24,7 @@ from typing import NamedTuple
 import numpy as np
 
 from histostory.core.core import element_at
-from histostory.core.spans import Footprint, covered, footprints
+from histostory.core.spans import Footprint, coverage_mask, footprints
 from histostory.core.ub import UbView
 from histostory.core.vector.chains import Task, longest_chain
 from histostory.core.vector.frame import NO_PRODUCER, WIDTH, AccessKind, Step, VectorAccess
@@ -104,7 +104,7 @@ def _touched_bytes(accesses: Sequence[VectorAccess], low: int, high: int) -> Arr
     """Flags the touched bytes from `low` up to `high`, as [core, byte] or with a single row."""
     ranges = np.array([(each.start, each.stop) for each in accesses if not each.scattered], int)
     starts, stops = ranges.reshape(-1, 2).T
-    touched = covered(starts, stops, low, high)[None]
+    touched = coverage_mask(starts, stops, low, high)[None]
     for each in (access.scattered for access in accesses if access.scattered):
         if len(touched) == 1:
             touched = touched.repeat(len(each.addresses), axis=0)

@@ -202,7 +202,7 @@ def schedule_tasks(tasks: Sequence[Task], jumps: Collection[int] = ()) -> Vector
     )
 
 
-def filling(size: int) -> VectorWork:
+def fill_work(size: int) -> VectorWork:
     """Returns the work of a loop that stores `size` bytes."""
     return loop_work(SIGN, ceil_div(size, WIDTH), (), (1,))
 

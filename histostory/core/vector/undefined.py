@@ -67,7 +67,7 @@ def reduce_causes(core: Core, name: str, causes: Array, active: Array | bool) ->
     has_defined_lanes = ((causes == 0) & active).any(axis=-1)
     is_mixed = (highest == GARBAGE) & has_defined_lanes
     if is_mixed.any():
-        return np.where(is_mixed, np.uint8(core.spoilt(name)), highest)
+        return np.where(is_mixed, np.uint8(core.undefined_reduction_cause(name)), highest)
     return np.asarray(highest)
 
 
@@ -78,6 +78,6 @@ def require_defined(core: Core, causes: Causes, consequence: str) -> None:
 
 def fail(core: Core, cause: int, consequence: str) -> NoReturn:
     """`consequence` ends the message, as in "makes an address in Gather"."""
-    core.require_no_overrun(cause, consequence)
+    core.fail_if_cause_is_known(cause, consequence)
     remedy = "mask the lanes beyond the data off, or give them a value first"
     core.fail("uninitialized", f"a lane with no defined value {consequence}", remedy)

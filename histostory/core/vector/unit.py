@@ -13,7 +13,7 @@ from histostory.core.vector import operands
 from histostory.core.vector.frame import FULL_MASK, MASK_BITS, WIDTH, Settings
 from histostory.core.vector.instructions import Instruction
 from histostory.core.vector.operands import Strides, UbOperand, Walk, hazard_operands, locate_range
-from histostory.core.vector.schedule import filling, loop_work
+from histostory.core.vector.schedule import fill_work, loop_work
 from histostory.core.vector.undefined import Causes
 from histostory.ir.types import INT64, Array, Scalar, ceil_div
 
@@ -118,14 +118,14 @@ class VectorUnit(Settings):
         bits, causes = self.cmp_mask
         size = _CMP_MASK_BYTES
         target = locate_range(core, "GetCmpMask", pointer, size, 1, writes=True, alignment=size)
-        core.issue(VECTOR, "GetCmpMask", filling(BLOCK), (), hazard_operands([target]))
+        core.issue(VECTOR, "GetCmpMask", fill_work(BLOCK), (), hazard_operands([target]))
         operands.write(core, target, bits, causes)
 
     def set_compared(self, pointer: int) -> None:
         core = self.core
         size = _CMP_MASK_BYTES
         source = locate_range(core, "SetCmpMask", pointer, size, 1, alignment=size)
-        core.issue(VECTOR, "SetCmpMask", filling(BLOCK), hazard_operands([source]))
+        core.issue(VECTOR, "SetCmpMask", fill_work(BLOCK), hazard_operands([source]))
         bits, causes = operands.read(core, source)
         self.cmp_mask = bits.copy(), causes
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from histostory.core.pipes import (
     MTE2,
-    NOTHING_KNOWN,
     PIPES,
     SCALAR,
     VECTOR,
+    ZERO_CLOCK,
     Arrival,
     Departure,
     Operation,
@@ -44,7 +44,7 @@ def advise_on_overlap(code: BlockCode) -> Iterator[Advice]:
 
 
 def _find_stalls(code: BlockCode) -> _StalledCopies:
-    clocks = [NOTHING_KNOWN] * len(PIPES)  # the vector clock that each pipe last waited for
+    clocks = [ZERO_CLOCK] * len(PIPES)  # the vector clock that each pipe last waited for
     issued = [0] * len(PIPES)
     by_buffer = Counter[CallSite]()
     by_scalar = Counter[CallSite]()
