@@ -1,4 +1,8 @@
-"""Tells a block-level kernel from pure SIMT, and settles what the prelude has marked in it."""
+"""Decides whether a kernel is block-level or pure SIMT, and resolves the marks in its IR.
+
+Both are done after the first passes, so that code which never runs does not count. A mark is a
+`Doubt`, which may become a warning, or the intrinsic "element", which a tensor's accessors call.
+"""
 
 from collections.abc import Iterator
 from copy import copy
@@ -27,18 +31,19 @@ def _needs_threads(instr: Instr) -> bool:
 
 def _needs_the_core(instr: Instr) -> bool:
     """Whether it starts threads, or works on pipes or buffers."""
-    return isinstance(instr, nodes.Threads) or (
-        isinstance(instr, nodes.Intrinsic) and "." in instr.name
-    )
+    is_call_of_a_unit = isinstance(instr, nodes.Intrinsic) and "." in instr.name
+    return isinstance(instr, nodes.Threads) or is_call_of_a_unit
 
 
 def is_block_level(graph: Dependence, kernel: Symbol) -> bool:
-    """Raises a fault for code that is on the wrong side of a call of threads."""
-    outer = [each for each in graph.instructions if not _in_threads(each, graph)]
-    for each in (each for each in graph.instructions if _in_threads(each, graph)):
-        if isinstance(each, nodes.Threads):
+    """Whether Scalar runs the kernel. Code on the wrong side of a call of threads is a fault."""
+    outer = []
+    for each in graph.instructions:
+        if not _in_threads(each, graph):
+            outer.append(each)
+        elif isinstance(each, nodes.Threads):
             raise KernelError("compile", "a thread cannot start threads", each.where)
-        if _needs_the_core(each):
+        elif _needs_the_core(each):
             summary = "threads cannot use the pipes, their flags or their queues"
             remedy = "do it in block-level code, and give the threads a pointer"
             raise KernelError("compile", summary, each.where, remedy=remedy)
@@ -53,11 +58,14 @@ def is_block_level(graph: Dependence, kernel: Symbol) -> bool:
     if threaded or "device" not in kernel.marks:
         return False
     # Atomics and cache hints are for threads, unless something else says that Scalar is meant.
-    is_meant = "vector" in kernel.marks or any(getattr(each, "in_threads", None) for each in outer)
-    return is_meant or not any(isinstance(each, nodes.Atomic | nodes.Invalidate) for each in outer)
+    has_scalar_only_call = any(isinstance(each, nodes.Doubt) and each.in_threads for each in outer)
+    if "vector" in kernel.marks or has_scalar_only_call:
+        return True
+    return not any(isinstance(each, nodes.Atomic | nodes.Invalidate) for each in outer)
 
 
-def doubts(graph: Dependence) -> Iterator[KernelWarning]:
+def remaining_warnings(graph: Dependence) -> Iterator[KernelWarning]:
+    """Yields a warning for each `Doubt` that the passes have left, and whose conditions hold."""
     is_mixed = any(isinstance(each, nodes.Threads) for each in graph.instructions)
     for each in graph.instructions:
         if not isinstance(each, nodes.Doubt) or not each.message:
@@ -73,15 +81,17 @@ def doubts(graph: Dependence) -> Iterator[KernelWarning]:
             yield KernelWarning("compile", each.message.replace("{}", places), each.where)
 
 
-def without_marks(program: Program) -> Program:
+def remove_marks(program: Program) -> Program:
     is_marked = any(
         isinstance(each, nodes.Doubt) or getattr(each, "name", "") == "element"
         for each in nodes.walk(program.body)
     )
-    return _WithoutMarks(program).run() if is_marked else program
+    return _MarkRemover(program).run() if is_marked else program
 
 
-class _WithoutMarks(Rewriter):
+class _MarkRemover(Rewriter):
+    """Drops the marks, and sets `by_tensor` on each access through a tensor's element."""
+
     def __init__(self, program: Program) -> None:
         super().__init__(program)
         self._elements: set[Operand] = set()  # the pointers to a tensor's element

@@ -32,8 +32,8 @@ class Cause:
     where: Position
     notes: tuple[str, ...] = ()
     remedy: str = ""
-    # Where the error is in the text, if it is one only for some arguments of a template.
-    in_instance: int | None = None
+    # For an error in one instance of a template, its token. Other instances may be sound.
+    template_token: int | None = None
 
     @property
     def fault(self) -> KernelError:
@@ -41,8 +41,9 @@ class Cause:
 
 
 def unknown_name(message: str) -> str | None:
-    found = _UNKNOWN.match(message)
-    return found[1] if found else None
+    """Returns the name that one of Clang's errors says is undeclared, if it says so."""
+    match = _UNKNOWN.match(message)
+    return match[1] if match else None
 
 
 def cause_of(source: PreprocessedFile, message: str, where: Position) -> Cause:
@@ -55,7 +56,8 @@ def cause_of(source: PreprocessedFile, message: str, where: Position) -> Cause:
     scope = unknown[2] or ""
     is_vendors = scope.startswith(_VENDORS)
     known_words = source.known_words - {name}
-    if (part := lacking_part(name)) and (is_vendors or not scope):
+    part = lacking_part(name)
+    if part and (is_vendors or not scope):
         # Any name with the vendor's prefix counts as its own, so that may still be a typo.
         hint = suggestion(name, known_words, 0.9) if name.startswith("asc_") else ""
         return Cause(f"`{name}` is not supported: it belongs to {part}{hint}", where)
@@ -66,10 +68,11 @@ def cause_of(source: PreprocessedFile, message: str, where: Position) -> Cause:
         return Cause(message, where)
     hint = "" if scope else suggestion(name, known_words, 0.8)
     remedy = "" if scope else "declare it, define it with -D, or find its header with -I"
-    return Cause(message + hint, where, tuple(source.missing_headers), remedy)
+    return Cause(message + hint, where, tuple(source.missing_header_notes), remedy)
 
 
 def lacking_part(name: str) -> str | None:
+    """Returns the part of a vendor's API that a name belongs to, if the prelude lacks that part."""
     return next((part for part, words in _lacking_parts() if words.fullmatch(name)), None)
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from histostory.errors import missing_extra
 
-# It is plain C++ for a GPU, whatever the host: `long` has 64 bits, and no toolkit is looked at.
+# We compile plain C++ for a GPU, whatever the host: `long` has 64 bits, and no toolkit is needed.
 # Unlike the driver, `-cc1` reads nothing from the environment, such as CPATH.
 _TARGET = """-cc1 -triple nvptx64-nvidia-cuda -target-cpu sm_90 -std=c++17 -fgnuc-version=4.2.1
 -nostdsysteminc -nobuiltininc -fno-builtin -fno-rtti -Wno-everything -ferror-limit 0
@@ -44,7 +44,7 @@ class ClangResult(NamedTuple):
 
 
 class ClangGaveUpError(Exception):
-    """It crashed, or was stopped. The message says why, as what the source is or does."""
+    """Clang crashed, or we stopped it. The message completes the sentence "the file ..."."""
 
 
 @cache
@@ -82,20 +82,20 @@ def _run(arguments: list[str], text: str) -> ClangResult:
                 if len(output) == _LONGEST_OUTPUT:
                     raise ClangGaveUpError(f"is too large: it expands to {len(output) >> 20} MiB")
                 clang.wait()
-                is_late = alarm.finished.is_set()
+                has_timed_out = alarm.finished.is_set()
             finally:
                 alarm.cancel()
                 clang.kill()
         errors.seek(0)
-        said = errors.read(_LONGEST_OUTPUT).decode("utf-8", "replace").replace("\r\n", "\n")
-    if is_late:
+        stderr = errors.read(_LONGEST_OUTPUT).decode("utf-8", "replace").replace("\r\n", "\n")
+    if has_timed_out:
         raise ClangGaveUpError(f"takes more than {seconds} s to compile")
-    found = [
+    diagnostics = [
         Diagnostic(file, int(line), int(column), severity, message)
-        for file, line, column, severity, message in _DIAGNOSTIC.findall(said)
+        for file, line, column, severity, message in _DIAGNOSTIC.findall(stderr)
     ]
     if clang.returncode not in (0, 1):  # its stack has overflowed
         raise ClangGaveUpError("is nested too deeply, or has too long an expression, for Clang")
-    if clang.returncode and all(each.severity != "error" for each in found):
-        raise ClangGaveUpError(f"cannot be compiled: {said.strip()[:200]}")
-    return ClangResult(output.decode("latin-1").replace("\r\n", "\n"), found)
+    if clang.returncode and all(each.severity != "error" for each in diagnostics):
+        raise ClangGaveUpError(f"cannot be compiled: {stderr.strip()[:200]}")
+    return ClangResult(output.decode("latin-1").replace("\r\n", "\n"), diagnostics)

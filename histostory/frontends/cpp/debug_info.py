@@ -28,12 +28,12 @@ _BY_NAME: dict[str, Type] = {
 _QUALIFIERS = {"const_type": "const", "volatile_type": "volatile", "restrict_type": ""}
 _POINTERS = {"pointer_type": "*", "reference_type": "&", "rvalue_reference_type": "&&"}
 _RECORDS = "structure_type", "class_type", "union_type"
-# The words that users write for Clang's.
+# Users write these names for Clang's types.
 _SPELLINGS = {"_Float16": "half", "__bf16": "bfloat16_t"}
 
 
 class DebugInfo:
-    """A key is a metadata's number, such as `!12`."""
+    """The metadata of one module. A `key` is a node's number, such as `!12`, or `null`."""
 
     def __init__(self, module: Module, source: PreprocessedFile) -> None:
         self._metadata = module.metadata
@@ -44,12 +44,14 @@ class DebugInfo:
         self.record_like = cache(self._record_like)
 
     def _node(self, key: str) -> dict[str, str]:
+        """Returns a node's fields, such as `name` and `line`. An unknown key has none."""
         return {
             name: unescape(value).decode("utf-8", "replace") if value[:1] == '"' else value
             for name, value in _ENTRY.findall(self._metadata.get(key, ""))
         }
 
     def listed(self, key: str) -> list[str]:
+        """Returns the keys in a node that is a list."""
         return re.findall(r"!\d+|null", self._metadata.get(key, ""))
 
     def _type(self, key: str) -> "SourceType":
@@ -61,28 +63,31 @@ class DebugInfo:
         return self.node(file).get("filename", "")
 
     def _position(self, key: str) -> Position | None:
-        """Of a location, a function or a variable. None for code that Clang has made up."""
+        """Returns the line of a location, a function or a variable, or None if it has none."""
         line = int(self.node(key).get("line", 0))
         return self._source.position(self._file(key), line) if line else None
 
-    def prelude_part(self, key: str) -> str:
-        return self._source.prelude_part(self._file(key))
+    def prelude_header(self, key: str) -> str:
+        return self._source.prelude_header(self._file(key))
 
     def name(self, key: str) -> str:
-        """A function's, without its template arguments."""
+        """Returns a function's name, without its template arguments."""
         name = self.node(key).get("name", "")
         return name if name.startswith("operator") else name.partition("<")[0]
 
     def signature(self, function: str) -> list["SourceType"]:
-        """The result's type, and then the parameters'."""
+        """Returns the result's type, and then those of the parameters."""
         listed = self.node(self.node(function).get("type", "")).get("types", "")
         return [self.type(each) for each in self.listed(listed) or ["null"]]
 
     def parameter_names(self, function: str) -> dict[int, str]:
-        """By their numbers, from 1."""
+        """Returns the names by the parameters' numbers, which start at 1."""
         pattern = re.compile(rf"!DILocalVariable\(.*arg: (\d+), scope: {function},")
-        found = ((pattern.match(text), key) for key, text in self._metadata.items())
-        return {int(each[1]): self.node(key).get("name", "") for each, key in found if each}
+        names = {}
+        for key, text in self._metadata.items():
+            if match := pattern.match(text):
+                names[int(match[1])] = self.node(key).get("name", "")
+        return names
 
     def type_of(self, variable: str) -> "SourceType":
         return self.type(self.node(variable).get("type", "null"))
@@ -90,10 +95,10 @@ class DebugInfo:
     def variable(self, key: str, where: Position) -> Variable:
         kind = self.type_of(key)
         name = self.node(key).get("name", "")
-        return Variable(name, kind.written, kind.held, where, self.scopes(key))
+        return Variable(name, kind.written, kind.ir_type, where, self.scopes(key))
 
     def scopes(self, key: str) -> tuple[str, ...]:
-        """The blocks around a variable or a location, from its function inwards."""
+        """Returns the lexical scopes around a variable or a location, from its function inwards."""
         scope = self.node(key).get("scope", "")
         blocks = []
         while "DILexicalBlock" in self._metadata.get(scope, ""):
@@ -111,24 +116,27 @@ class DebugInfo:
 
     @cached_property
     def _records(self) -> dict[str, list[str]]:
-        found: dict[str, list[str]] = {}
+        """The keys of all structs, classes and unions, by name without template arguments."""
+        records: dict[str, list[str]] = {}
         pattern = re.compile(r'tag: DW_TAG_(?:structure|class|union)_type, name: "([^"<]*)')
         for key, text in self._metadata.items():
             if name := pattern.search(text):
-                found.setdefault(name[1], []).append(key)
-        return found
+                records.setdefault(name[1], []).append(key)
+        return records
 
     def _record_like(self, layout: Type) -> "SourceType | None":
-        """A class that has the name and the layout of a struct of LLVM's."""
+        """Returns a class of the source that has the name and the layout of an LLVM struct."""
         named = self._records.get(layout.name, []) if isinstance(layout, Record) else []
-        found = [each for each in map(self.type, named) if each.size == layout.size]
-        if len(found) > 1:  # instances of one template
-            numbers = _numbers(layout)
-            found = [each for each in found if _numbers(each.held) <= numbers]
-        return found[0] if found else None
+        matches = [each for each in map(self.type, named) if each.size == layout.size]
+        if len(matches) > 1:  # instances of one template
+            scalars = _scalar_layout(layout)
+            matches = [each for each in matches if _scalar_layout(each.ir_type) <= scalars]
+        return matches[0] if matches else None
 
 
 class SourceType:
+    """A C++ type. Unlike an LLVM type, it has a sign, names for its fields, and a pointee."""
+
     def __init__(self, info: DebugInfo, key: str) -> None:
         self._info = info
         self._node = info.node(key)
@@ -141,7 +149,7 @@ class SourceType:
 
     @cached_property
     def plain(self) -> "SourceType":
-        """Without its typedefs, `const` and `volatile`."""
+        """The type without its typedefs, `const` and `volatile`."""
         return self._base.plain if self._tag in ("typedef", *_QUALIFIERS) else self
 
     @property
@@ -152,7 +160,7 @@ class SourceType:
 
     @property
     def is_reference(self) -> bool:
-        return _POINTERS.get(self.plain._tag, "*") != "*"
+        return self.plain._tag in ("reference_type", "rvalue_reference_type")
 
     @property
     def is_record(self) -> bool:
@@ -164,10 +172,11 @@ class SourceType:
 
     @property
     def size(self) -> int:
-        return self.held.size
+        return self.ir_type.size
 
     @cached_property
     def written(self) -> str:
+        """The type as C++ spells it, for messages."""
         node = self._node
         if self._tag in _QUALIFIERS:
             word = _QUALIFIERS[self._tag]
@@ -177,11 +186,9 @@ class SourceType:
             return self._base.written + _POINTERS[self._tag]
         if self._tag == "array_type":
             return self._base.written + "".join(f"[{n or ''}]" for n in self._shape)
-        name = (
-            "void"
-            if self.is_void
-            else node.get("name", "function" if "types" in node else "struct")
-        )
+        if self.is_void:
+            return "void"
+        name = node.get("name", "function" if "types" in node else "struct")
         return re.sub(r"\w+", lambda word: _SPELLINGS.get(word[0], word[0]), name)
 
     @cached_property
@@ -201,42 +208,51 @@ class SourceType:
 
     @property
     def template_argument(self) -> "SourceType | None":
-        """The first, if it is a type."""
+        """The first argument of a class template's instance. It is assumed to be a type."""
         listed = self._info.listed(self.plain._node.get("templateParams", ""))
         return self._info.type_of(listed[0]) if listed else None
 
     @cached_property
     def element(self) -> "SourceType":
-        """Of an array. That of one with several dimensions is an array again."""
+        """An array's element type. If the array has several dimensions, that is an array again."""
         plain = self.plain
         if len(plain._shape) == 1:
             return plain._base
-        row = SourceType(self._info, "")
-        row._node, row._tag, row._shape = plain._node, plain._tag, plain._shape[1:]
+        row = SourceType(self._info, "")  # the metadata has no node for a row
+        row._node = plain._node
+        row._tag = plain._tag
+        row._shape = plain._shape[1:]
         return row
+
+    @property
+    def _member_nodes(self) -> list[dict[str, str]]:
+        return [self._info.node(each) for each in self.plain._elements] if self.is_record else []
 
     @cached_property
     def members(self) -> list[tuple[str, "SourceType", int]]:
         """The fields with their offsets. A base class has no name, and bit fields are left out."""
-        found = []
-        for node in map(self._info.node, self.plain._elements if self.is_record else ()):
+        members = []
+        for node in self._member_nodes:
             flags = node.get("flags", "")
             offset = int(node.get("offset", 0)) // 8
             if node.get("tag") == "DW_TAG_inheritance":
-                found.append(("", self._info.type(node["baseType"]), offset))
+                members.append(("", self._info.type(node["baseType"]), offset))
             elif node.get("tag") == "DW_TAG_member" and not re.search("Static|BitField", flags):
                 name = node.get("name", f"({offset})")
-                found.append((name, self._info.type(node["baseType"]), offset))
-        return found
+                members.append((name, self._info.type(node["baseType"]), offset))
+        return members
 
     def fields(self, start: int = 0) -> Iterator[tuple[str, "SourceType", int]]:
-        """Like `members`, with those of the base classes in their place."""
+        """Yields the `members`, with each base class replaced by its fields."""
         for name, kind, offset in self.members:
-            yield from [(name, kind, start + offset)] if name else kind.fields(start + offset)
+            if name:
+                yield name, kind, start + offset
+            else:
+                yield from kind.fields(start + offset)
 
     def bit_fields(self, start: int = 0) -> Iterator[tuple[str, "SourceType", range]]:
-        """Each with its bits, counted from the record's start."""
-        for node in map(self._info.node, self.plain._elements if self.is_record else ()):
+        """Yields each bit field with its bits, counted from the record's start."""
+        for node in self._member_nodes:
             first = start + int(node.get("offset", 0))
             if "BitField" in node.get("flags", "") and "name" in node:
                 kind = self._info.type(node["baseType"])
@@ -252,18 +268,18 @@ class SourceType:
         return "vtableHolder" in self.plain._node or any(k.is_virtual for _, k, _ in self.members)
 
     @cached_property
-    def held(self) -> Type:
-        """The IR's type for it."""
+    def ir_type(self) -> Type:
+        """The type that stands for it in our IR."""
         if self.plain is not self:
-            return self.plain.held
+            return self.plain.ir_type
         node = self._node
-        size = int(self._node.get("size", 0)) // 8
+        size = int(node.get("size", 0)) // 8
         if known := _BY_NAME.get(node.get("name", "")):
             return known
         if self._tag == "enumeration_type":
-            return self._base.held
+            return self._base.ir_type
         if self._tag == "array_type":
-            return ArrayOf(self.element.held, self._shape[0])
+            return ArrayOf(self.element.ir_type, self._shape[0])
         if self.is_record:
             return self._record(size)
         if "encoding" in node and size <= 8:
@@ -274,43 +290,46 @@ class SourceType:
         return Record(self.written, (), size, 8) if size > 8 else POINTER
 
     def _record(self, size: int) -> Record:
-        fields = tuple(Field(name, kind.held, offset) for name, kind, offset in self.fields())
-        parts = [(each.type, each.offset) for each in fields]
-        for name, _, bits in self.bit_fields():  # each byte goes by the first field in it
+        fields = tuple(Field(name, kind.ir_type, offset) for name, kind, offset in self.fields())
+        alignment = self._alignment(fields, size)
+        # Each byte of the bit fields becomes a field, which is named after the first one in it.
+        for name, _, bits in self.bit_fields():
             taken = {each.offset for each in fields}
-            own = (n for n in range(bits[0] // 8, bits[-1] // 8 + 1) if n not in taken)
-            fields += tuple(Field(f"{name} (byte {n})", types.UINT8, n) for n in own)
-        parts += [(kind.held, 0) for _, kind, offset in self.members if not offset]
-        parts += [(kind.held, 0) for _, kind, _ in self.bit_fields()]
+            offsets = (n for n in range(bits[0] // 8, bits[-1] // 8 + 1) if n not in taken)
+            fields += tuple(Field(f"{name} (byte {n})", types.UINT8, n) for n in offsets)
+        return Record(self.written, fields, size, alignment)
+
+    def _alignment(self, fields: tuple[Field, ...], size: int) -> int:
+        """Infers a record's alignment. The metadata has it only where the source asks for one."""
+        parts = [(each.type, each.offset) for each in fields]
+        parts += [(kind.ir_type, 0) for _, kind, offset in self.members if not offset]
+        parts += [(kind.ir_type, 0) for _, kind, _ in self.bit_fields()]
         alignment = max((kind.alignment for kind, _ in parts), default=1)
         if size % alignment or any(offset % kind.alignment for kind, offset in parts):
             alignment = 1  # it is packed
-        asked = [self._info.node(each).get("align", 8) for each in self._elements]
-        alignment = max(
-            alignment, *(int(bits) // 8 for bits in (self._node.get("align", 8), *asked))
-        )
-        return Record(self.written, fields, size, alignment)
+        requested = (int(node.get("align", 8)) // 8 for node in (self._node, *self._member_nodes))
+        return max(alignment, *requested)
 
     def part_like(self, layout: Type) -> "SourceType | None":
-        """Itself, or the first of its parts at its start, that LLVM lays out so."""
-        if self.size == layout.size and _is_same_sort(self.held, layout):
+        """Returns the type itself, or the first part at its offset 0, that matches an LLVM type."""
+        if self.size == layout.size and _is_same_sort(self.ir_type, layout):
             return self
         if self.is_array:
             return self.element.part_like(layout)
-        parts = (kind.part_like(layout) for _, kind, offset in self.members if not offset)
-        return next(filter(None, parts), None)
+        return self.member_at(0, layout)
 
     def member_at(self, offset: int, layout: Type) -> "SourceType | None":
         parts = (kind.part_like(layout) for _, kind, start in self.members if start == offset)
         return next(filter(None, parts), None)
 
 
-def _numbers(kind: Type) -> set[tuple[int, int, bool]]:
+def _scalar_layout(kind: Type) -> set[tuple[int, int, bool]]:
     return {(offset, leaf.size, leaf.is_float) for offset, leaf in types.leaves(kind)}
 
 
-def _is_same_sort(held: Type, layout: Type) -> bool:
-    if not isinstance(held, Scalar) or not isinstance(layout, Scalar):
-        return type(held) is type(layout)
-    is_stored_as_integer = held.is_integer or held is types.BOOL or held in types.FLOAT8
-    return is_stored_as_integer if layout.is_integer else held is layout
+def _is_same_sort(kind: Type, layout: Type) -> bool:
+    """Whether LLVM could use `layout` for this type, if their sizes are equal."""
+    if not isinstance(kind, Scalar) or not isinstance(layout, Scalar):
+        return type(kind) is type(layout)
+    is_stored_as_integer = kind.is_integer or kind is types.BOOL or kind in types.FLOAT8
+    return is_stored_as_integer if layout.is_integer else kind is layout

@@ -10,13 +10,13 @@ _LOOP_PRAGMA = re.compile(r"^[ \t]*#pragma (?:unroll|nounroll|clang loop).*", re
 
 
 class Edited:
-    """Of two spans inside each other, the outer one counts."""
+    """A text with its edits applied. An edit inside the span of another is ignored."""
 
     def __init__(self, tokens: Tokens, head: str, start: int, edits: dict[TokenRange, str]) -> None:
         """`head` takes the place of the text before the offset `start`."""
         self._pieces = [head]
-        self._starts = [0]
-        self._origins = [-1]
+        self._starts = [0]  # each piece's offset in the edited text
+        self._origins = [-1]  # and in the original
         self._spans: list[TokenRange | None] = [None]  # for the pieces that are replacements
         self._length = len(head)
         text = tokens.text
@@ -32,7 +32,7 @@ class Edited:
             self._add(edits[span] + _ALL_BUT_MARKERS.sub("", text[first:start]), first, span)
         self._add(text[start:], start, None)
         self.text = "".join(self._pieces)
-        self._lines: list[int] = []
+        self._line_starts: list[int] = []
 
     def _add(self, piece: str, origin: int, span: TokenRange | None) -> None:
         self._pieces.append(piece)
@@ -42,10 +42,16 @@ class Edited:
         self._length += len(piece)
 
     def origin(self, line: int, column: int) -> tuple[int, TokenRange | None]:
-        """The offset in the first text, or -1 for the head; and the span, if one was replaced."""
-        self._lines = self._lines or [0, *(each.end() for each in re.finditer("\n", self.text))]
-        offset = self._lines[min(line, len(self._lines)) - 1] + column - 1
+        """Maps a place in the edited text to its offset in the original, or to -1 in the head.
+
+        For a place in a replacement it returns the start of the replaced span, and that span.
+        """
+        if not self._line_starts:
+            self._line_starts = [0, *(each.end() for each in re.finditer("\n", self.text))]
+        offset = self._line_starts[min(line, len(self._line_starts)) - 1] + column - 1
         piece = bisect_right(self._starts, offset) - 1
         span = self._spans[piece]
         origin = self._origins[piece]
-        return origin if span or not piece else origin + offset - self._starts[piece], span
+        if span or piece == 0:
+            return origin, span
+        return origin + offset - self._starts[piece], None

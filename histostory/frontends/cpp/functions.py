@@ -1,8 +1,12 @@
-"""Translates one function of LLVM's: its variables, its memory accesses and its calls.
+"""Translates one LLVM function: its variables, its memory accesses and its calls.
 
 Clang keeps every variable in memory, as our passes expect. One that is assigned only where it is
-declared, as most parameters are, becomes that value at once. A function that returns a record is
-given one more parameter, which points to where the record is to go.
+declared, as most parameters are, is *promoted* to that value at once. A function that returns a
+record is given one more parameter, which points to where the record is to go.
+
+LLVM's pointers have no type, and its integers no sign. So for each pointer we track its *pointee*,
+the source's type of what it points to, from the variable's debug information through every load and
+`getelementptr`. The pointee gives a load or a store its sign.
 """
 
 from typing import Any
@@ -25,12 +29,8 @@ from histostory.frontends.cpp.llvm import (
 from histostory.frontends.cpp.modules import BrokenError, Linker, Symbol
 from histostory.frontends.cpp.printf import text_at
 from histostory.frontends.cpp.probing import CppProbe
-from histostory.frontends.cpp.regions import Regions
-from histostory.frontends.cpp.statics import (
-    NO_DOUBLE,
-    StaticVariable,
-    require_supported,
-)
+from histostory.frontends.cpp.regions import RegionBuilder
+from histostory.frontends.cpp.statics import NO_DOUBLE, StaticVariable, require_supported
 from histostory.frontends.cpp.survey import Survey
 from histostory.ir import nodes
 from histostory.ir.builder import MOST_INSTRUCTIONS, Builder
@@ -49,6 +49,7 @@ from histostory.ir.types import (
     Type,
 )
 
+# These are the built-in variables: those of threads have three axes, and those of Scalar one.
 _INDICES = "@threadIdx", "@blockIdx", "@blockDim", "@gridDim"
 _BLOCK_INDICES = {"@block_idx": "blockIdx.x", "@block_num": "gridDim.x"}
 _SPACES = {"gm": Space.GM, "ubuf": Space.UB}
@@ -60,6 +61,8 @@ def translate(linker: Linker, symbol: Symbol) -> None:
 
 
 class Translator:
+    """Translates the instructions of a function's blocks, in the order that regions.py asks for."""
+
     def __init__(self, linker: Linker, symbol: Symbol) -> None:
         self.linker = linker
         self.symbol = symbol
@@ -68,19 +71,17 @@ class Translator:
         self._debug = symbol.file.debug
         self._function = symbol.function
         self._calls = CallTranslator(self)
-        self._uses = Survey(symbol.file)
+        self._survey = Survey(symbol.file)
         self._values: dict[str, Operand] = {}
-        self._pointees: dict[
-            str, SourceType | None
-        ] = {}  # what the source says that each points to
-        self._held: dict[str, Operand] = {}  # the values of the variables that need no memory
+        self._pointees: dict[str, SourceType | None] = {}
+        self._promoted: dict[str, Operand] = {}  # the values of the variables that need no memory
         self._phi_types: dict[str, Type] = {}
-        self._initializers: set[str] = set()  # the locations of the variables in UB
+        self._ub_declarations: set[str] = set()  # the locations that declare a variable in UB
         self._result = Value(POINTER, "result")
-        self._scopes: dict[Operand, str] = {}  # of the variables that are declared in a block
-        self._exposed: dict[Operand, str] = {}  # those of them whose address has been stored
+        self._scopes: dict[Operand, str] = {}  # of the variables that an inner block declares
+        self._escaped: dict[Operand, str] = {}  # those of them whose address has been stored
         self._declared: list[tuple[str, nodes.Variable, SourceType]] = []  # by LLVM's names
-        self._probed: set[Position] = set()
+        self._probed: set[Position] = set()  # the lines that need no further probe
 
     def translate(self) -> None:
         function = self._function
@@ -93,24 +94,26 @@ class Translator:
             function.parameters += (self._result,)
         with self.builder.function_body() as function.body:
             try:
-                if self.file.module.functions[symbol.symbol][1].count("\n") > MOST_INSTRUCTIONS:
-                    summary = (
-                        f"`{symbol.name}` is too large: it has more than {MOST_INSTRUCTIONS:,}"
-                    )
-                    raise UnsupportedError(f"{summary} instructions")
-                blocks = flow_graph(self.file.module.blocks(symbol.symbol))
+                blocks = self._read_blocks()
             except UnsupportedError as error:
                 self._refuse(error)
                 return
-            self._uses.survey(blocks)
-            Regions(self).build(blocks[0])
+            self._survey.run(blocks)
+            RegionBuilder(self).build(blocks[0])
 
-    # What `Regions` asks for
+    def _read_blocks(self) -> list[BasicBlock]:
+        _, body = self.file.module.functions[self.symbol.symbol]
+        if body.count("\n") > MOST_INSTRUCTIONS:
+            summary = f"`{self.symbol.name}` is too large: it has more than {MOST_INSTRUCTIONS:,}"
+            raise UnsupportedError(f"{summary} instructions")
+        return flow_graph(self.file.module.blocks(self.symbol.symbol))
 
-    def run(self, block: BasicBlock) -> None:
+    # Blocks
+
+    def translate_block(self, block: BasicBlock) -> None:
         if block.name.startswith("%memptr.virtual"):  # no function that we accept is virtual
             self.builder.check(FALSE, "bounds", Text("a call through a wild member pointer"))
-            self.leave()
+            self._leave()
             return
         if self.linker.stops and self.linker.stops.at_every_entry:
             self._probed.clear()
@@ -118,8 +121,8 @@ class Translator:
             for instr in block.instructions:
                 self._move_to(instr.location)
                 self._probe_if_asked(instr.location)
-                if self._exposed and instr.location and instr.opcode in ("load", "store"):
-                    self._end_lives(instr.location)
+                if self._escaped and instr.location and instr.opcode in ("load", "store"):
+                    self._end_lifetimes(instr.location)
                 if (result := self._instruction(instr)) is not None:
                     self.define(instr.name, result)
                 if not self.builder.reachable:
@@ -133,7 +136,7 @@ class Translator:
     def _probe_if_asked(self, location: str) -> None:
         stops = self.linker.stops
         where = self.builder.where
-        if not stops or not location or self.symbol.prelude_part or self.symbol.is_implicit:
+        if not stops or not location or self.symbol.prelude_header or self.symbol.is_implicit:
             return
         if where in self._probed or not where.line or not stops.wants(where):
             return
@@ -142,62 +145,70 @@ class Translator:
         scopes = self._debug.scopes(location)
         forms = []
         for name, variable, kind in self._declared:
-            if scopes[: len(variable.scope)] != variable.scope or not variable.name:
+            is_in_scope = scopes[: len(variable.scope)] == variable.scope
+            if not is_in_scope or not variable.name:
                 continue
-            if name in self._held:
-                forms.append((variable.name, probe.held(variable.name, self._held[name], kind)))
-            elif name in self._values and name not in self._uses.in_values:
-                forms.append(
-                    (variable.name, probe.variable(variable.name, self._values[name], kind))
-                )
+            if name in self._promoted:
+                form = probe.add_promoted(variable.name, self._promoted[name], kind)
+            elif name in self._values and name not in self._survey.promoted:
+                form = probe.add_in_memory(variable.name, self._values[name], kind)
+            else:
+                continue
+            forms.append((variable.name, form))
         probe.emit(forms)
 
-    def _end_lives(self, location: str) -> None:
-        """Of the exposed variables whose blocks this location is not in."""
+    def _end_lifetimes(self, location: str) -> None:
+        """Ends the lifetime of each escaped variable that is out of scope at this location."""
         scopes = self._debug.scopes(location)
-        for local in [each for each, scope in self._exposed.items() if scope not in scopes]:
+        for local in [each for each, scope in self._escaped.items() if scope not in scopes]:
             self.builder.emit(nodes.End(self.builder.where, (), (local,)))
-            del self._exposed[local]
+            del self._escaped[local]
 
-    def _note_exposed(self, pointer: Operand) -> None:
-        while (step := self.builder.definitions.get(pointer)) and step.op is Op.OFFSET:
-            pointer = step.args[0]
-        if pointer in self._scopes:
-            self._exposed[pointer] = self._scopes[pointer]
+    def _record_escape(self, stored: Operand) -> None:
+        """If a stored value points into a variable of an inner block, that variable has escaped."""
+        definitions = self.builder.definitions
+        while stored in definitions and definitions[stored].op is Op.OFFSET:
+            stored = definitions[stored].args[0]
+        if stored in self._scopes:
+            self._escaped[stored] = self._scopes[stored]
 
     def _terminator(self, block: BasicBlock) -> None:
+        """Emits a return. Of a branch it only checks the operands, since regions.py emits that."""
         instr = block.terminator
         builder = self.builder
-        for target in block.targets:
+        kind = result_type(self.symbol)
+        for target in block.successors:
             if any(each.opcode == "#dbg_label" for each in target.instructions[:1]):
                 raise UnsupportedError("`goto` is not supported")
-            for term in block.passes[target]:
-                self._require(term)
+            for term in block.phi_arguments[target]:
+                self._check_operand(term)
         for term in instr.terms:
-            self._require(term)
+            self._check_operand(term)
         if instr.opcode == "unreachable":
             text = Text(f"`{self.symbol.name}` reaches its end without returning a value")
             builder.check(FALSE, "assert", text)
-            self.leave()
-        elif instr.opcode == "ret" and (kind := result_type(self.symbol)):
+            self._leave()
+        elif instr.opcode == "ret" and kind:
             builder.exit(self._function.label, [self.value(instr.terms[0], kind)])
         elif instr.opcode == "ret":
             for term in instr.terms:
                 builder.store(self._result, self.value(term))
-            self.leave()
+            self._leave()
         elif instr.opcode == "unsupported":
             raise UnsupportedError(instr.detail)
 
-    def _require(self, term: Term) -> None:
-        """Finds what is wrong with an operand while the function can still be left."""
+    def _check_operand(self, term: Term) -> None:
+        """Translates an operand early, so that an error in it still becomes a `Refusal`."""
         if not isinstance(term.value, bytes) and term.value not in self._values:
             self.value(term)
 
-    def leave(self) -> None:
+    def _leave(self) -> None:
+        """Returns from the function. If it has a result, that is garbage."""
         kind = result_type(self.symbol)
         self.builder.exit(self._function.label, [Const.garbage(kind)] if kind else [])
 
     def _refuse(self, error: UnsupportedError | BrokenError) -> None:
+        """Emits a `Refusal`, which is a fault unless the passes remove it, and returns."""
         cause = error.cause if isinstance(error, BrokenError) else None
         if cause:
             refusal = nodes.Refusal(cause.where, (), (), cause.summary, cause.remedy, cause.notes)
@@ -205,50 +216,54 @@ class Translator:
             refusal = nodes.Refusal(self.builder.where, (), (), *error.args)
         refusal.cause = cause
         self.builder.emit(refusal)
-        self.leave()
+        self._leave()
 
-    def doubt(self, message: str, *pointer: Operand, **conditions: Any) -> None:
+    def warn(self, message: str, *pointer: Operand, **conditions: Any) -> None:
+        """Emits a `Doubt`, which is a warning unless the passes remove it."""
         self.builder.emit(nodes.Doubt(self.builder.where, (), pointer, message, **conditions))
 
     def _move_to(self, location: str) -> None:
-        # What Clang writes by itself, such as a struct's copy, counts at the line that calls it.
+        # What Clang generates, such as a struct's copy, is reported at the line that calls it.
         if location and not self.symbol.is_implicit:
             self.builder.where = self._debug.position(location) or self.builder.where
 
     def enter_loop(self, metadata: str) -> int | None:
-        for location in self._debug.listed(metadata)[1:2]:
-            self._move_to(location)
+        listed = self._debug.listed(metadata)  # the node itself, and then the loop's start
+        if len(listed) > 1:
+            self._move_to(listed[1])
         return self._debug.unroll_factor(metadata)
 
     def define(self, name: str, value: Operand) -> None:
         self._values[name] = value
 
-    def pass_to(self, phi: LlvmInstruction, term: Term) -> Operand:
-        """The first value that is passed says which sign the phi has."""
+    def phi_argument(self, phi: LlvmInstruction, term: Term) -> Operand:
+        """Returns the term in the phi's type. The phi's first argument decides its sign."""
         value = self.value(term)
         if phi.name not in self._phi_types:
-            is_typed = not isinstance(value, Const) and value.type.size == term.type.size
-            is_number = value.type is not BOOL or term.type is BOOL
-            self._phi_types[phi.name] = value.type if is_typed and is_number else term.type
+            has_sign = not isinstance(value, Const) and value.type.size == term.type.size
+            is_bool_as_byte = value.type is BOOL and term.type is not BOOL
+            kind = value.type if has_sign and not is_bool_as_byte else term.type
+            self._phi_types[phi.name] = kind
             self._pointees[phi.name] = self.pointee(term)
         return as_type(self.builder, value, self._phi_types[phi.name])
 
     # Operands
 
     def value(self, term: Term, kind: Type | None = None) -> Operand:
+        """Translates an operand, and reinterprets it as `kind` if that is given."""
         given = term.value
         if isinstance(given, bytes):
-            value: Operand | None = Const(arithmetic.held(term.type), given)
+            value: Operand | None = Const(arithmetic.ir_type(term.type), given)
         elif isinstance(given, LlvmInstruction):
             value = self._instruction(given)
         elif given in self._values:
             value = self._values[given]
-        elif given in self._uses.allocas:
+        elif given in self._survey.allocas:
             value = self._values[given] = self._variable(given)
         elif given == "poison":
             text = Text("this has no value: it divides by zero, or shifts too far")
             self.builder.check(FALSE, "arithmetic", text)
-            value = Const.garbage(arithmetic.held(term.type))
+            value = Const.garbage(arithmetic.ir_type(term.type))
         else:
             value = self._global(given)
         assert value is not None
@@ -258,25 +273,21 @@ class Translator:
         name = term.value
         if not isinstance(name, str):
             return None
-        return self._uses.declared_type(name) or self._pointees.get(name)
+        return self._survey.declared_type(name) or self._pointees.get(name)
 
-    def note_type(self, name: str, kind: SourceType | None) -> None:
-        """The source's type of a value, which for a pointer says what it leads to."""
-        self._pointees[name] = kind.pointee if kind else None
-
-    def note_pointee(self, name: str, kind: SourceType | None) -> None:
+    def set_pointee(self, name: str, kind: SourceType | None) -> None:
         self._pointees[name] = kind
 
-    def local(self, name: str, kind: Type) -> Allocation:
+    def new_local(self, name: str, kind: Type) -> Allocation:
         local = Allocation(name, Space.LOCAL, kind, self.builder.where)
         self._function.locals.append(local)
         self.builder.emit(nodes.Declare(self.builder.where, (), (local,)))
         return local
 
     def _variable(self, name: str) -> Allocation:
-        """It is made where it is first named."""
-        alloca = self._uses.allocas[name]
-        declared = self._uses.declared_type(name)
+        """Allocates an `alloca`. That happens at its first use, and not at the function's entry."""
+        alloca = self._survey.allocas[name]
+        declared = self._survey.declared_type(name)
         assert alloca.type
         if alloca.terms:
             raise UnsupportedError("an array whose length is no constant is not supported")
@@ -284,76 +295,91 @@ class Translator:
             self._pointees[name] = declared = self._debug.record_like(alloca.type)
             if declared and declared.is_virtual:
                 raise UnsupportedError(NO_VIRTUAL)
-            return self.local("a temporary", declared.held if declared else _opaque(alloca))
-        title = self._uses.title(name) or "a temporary"
-        holds = declared.held if declared.size == alloca.type.size else _opaque(alloca)
-        if not self._uses.is_in_ub(name):
-            return self.local(title, holds)
-        self._initializers.add(self._uses.declarations[name].location)
+            holds = declared.ir_type if declared else _opaque_type(alloca)
+            return self.new_local("a temporary", holds)
+        title = self._survey.source_name(name) or "a temporary"
+        holds = declared.ir_type if declared.size == alloca.type.size else _opaque_type(alloca)
+        if not self._survey.is_in_ub(name):
+            return self.new_local(title, holds)
+        self._ub_declarations.add(self._survey.declarations[name].location)
         return Allocation(title, Space.UB, holds, self.builder.where)
 
     def _global(self, name: str) -> Operand:
-        builder = self.builder
-        linker = self.linker
-        if function := linker.symbol(self.file, name):
-            return linker.address(function)
+        """Returns the address of a function or a global."""
+        if function := self.linker.symbol(self.file, name):
+            return self.linker.address(function)
         if name not in self.file.module.globals:
-            raise self._calls.undefined(name)
+            raise self._calls.undefined_error(name)
         if self._is_built_in(name):
-            axes = [f"{name[1:]}.{axis}" for axis in "xyz"]
-            parts = [_BLOCK_INDICES[name]] if name in _BLOCK_INDICES else axes
-            kind = INT64 if name in _BLOCK_INDICES else UINT32
-            copy = self.local(name[1:], ArrayOf(kind, len(parts)))
-            for index, part in enumerate(parts):
-                number = builder.convert(linker.special(part), kind)
-                builder.store(builder.offset(copy, index * kind.size), number)
-            return copy
-        if name.startswith("@_ZGV"):  # says whether a static has been initialised
-            builder.store(guard := self.local("a guard", INT64), Const.of(INT64, 0))
+            return self._copy_built_in(name)
+        if name.startswith("@_ZGV"):
+            # The guard of a static local always reads 0, so that the initialiser runs each time.
+            guard = self.new_local("a guard", INT64)
+            self.builder.store(guard, Const.of(INT64, 0))
             return guard
-        static = StaticVariable(linker, self.file, name, builder.where)
+        return self._static(name)
+
+    def _copy_built_in(self, name: str) -> Allocation:
+        """Copies a variable such as `threadIdx` to a local, for code that needs its address."""
+        builder = self.builder
+        axes = [f"{name[1:]}.{axis}" for axis in "xyz"]
+        parts = [_BLOCK_INDICES[name]] if name in _BLOCK_INDICES else axes
+        kind = INT64 if name in _BLOCK_INDICES else UINT32
+        copy = self.new_local(name[1:], ArrayOf(kind, len(parts)))
+        for index, part in enumerate(parts):
+            number = builder.convert(self.linker.special(part), kind)
+            builder.store(builder.offset(copy, index * kind.size), number)
+        return copy
+
+    def _static(self, name: str) -> Operand:
+        builder = self.builder
+        static = StaticVariable(self.linker, self.file, name, builder.where)
         self._pointees[name] = static.type
-        is_initial = name.startswith("@__const.") and "ptr @" in self.file.module.globals[name]
-        if is_initial or static.is_table_of_addresses:
+        # Clang keeps the initialiser of a local array or struct in a global named `__const.*`.
+        is_initializer = name.startswith("@__const.") and "ptr @" in self.file.module.globals[name]
+        if is_initializer or static.is_table_of_addresses:
             # Only a launch knows the addresses in it, so it is built where it is used.
-            copy = self.local("a temporary" if is_initial else static.name, static.holds)
-            for offset, term in static.parts:
+            title = "a temporary" if is_initializer else static.name
+            copy = self.new_local(title, static.llvm_type)
+            for offset, term in static.initializer:
                 builder.store(builder.offset(copy, offset), self.value(term))
             return copy
         if static.is_set_on_first_use and static.type:
             if not static.type.is_const:
                 raise UnsupportedError(f"`{static.name}` needs a constant initialiser")
-            self.doubt(f"the static `{static.name}` needs a constant initialiser; drop `static`")
-            self._values[name] = self.local(static.name, static.type.held)
+            self.warn(f"the static `{static.name}` needs a constant initialiser; drop `static`")
+            self._values[name] = self.new_local(static.name, static.type.ir_type)
             return self._values[name]
         if static.is_left_to_the_host and static.holds_records:
-            self.doubt(
+            self.warn(
                 f"`{static.name}` is all zeros here: the host, which would fill it, is not run"
             )
-        if (allocation := static.allocation()).space is Space.UB:
+        allocation = static.allocation()
+        if allocation.space is Space.UB:
             builder.emit(nodes.Declare(builder.where, (), (allocation,)))
         return allocation
 
-    def _is_built_in(self, name: object) -> bool:
-        is_such = name in _INDICES or name in _BLOCK_INDICES
-        return is_such and "external" in self.file.module.globals[str(name)]
+    def _is_built_in(self, name: str) -> bool:
+        has_built_in_name = name in _INDICES or name in _BLOCK_INDICES
+        return has_built_in_name and "external" in self.file.module.globals[name]
 
-    def _index(self, term: Term) -> Operand | None:
-        """What a load from there gives, if it points to a part of `threadIdx` or its kin."""
-        name = term.value
+    def _load_built_in(self, pointer: Term) -> Operand | None:
+        """Returns the special value that a pointer such as `&threadIdx.y` points to, if it does."""
+        name = pointer.value
         axis = 0
-        if isinstance(name, LlvmInstruction) and isinstance(last := name.terms[-1].value, bytes):
-            if not isinstance(name.type, Record):
+        if isinstance(name, LlvmInstruction):  # a constant `getelementptr` selects the axis
+            field = name.terms[-1].value
+            if not isinstance(field, bytes) or not isinstance(name.type, Record):
                 return None
             name = name.terms[0].value
-            axis = last[0]
+            axis = field[0]
         if not isinstance(name, str) or not self._is_built_in(name):
             return None
         if name in _BLOCK_INDICES:
             return self.builder.convert(self.linker.special(_BLOCK_INDICES[name]), INT64)
-        if self.file.starts_threads and not self.symbol.prelude_part:
+        if self.file.starts_threads and not self.symbol.prelude_header:
             message = f"`{name[1:]}` is only for threads; block-level code has `GetBlockIdx` and "
-            self.doubt(f"{message}`GetBlockNum`", if_mixed=True, in_threads=False)
+            self.warn(f"{message}`GetBlockNum`", if_mixed=True, in_threads=False)
         return self.linker.special(f"{name[1:]}.{'xyz'[axis]}")
 
     # Instructions
@@ -364,7 +390,7 @@ class Translator:
         if method := _METHODS.get(opcode):
             return method(self, instr)
         if opcode == "call":
-            return None if self._initializes_ub(instr) else self._calls.call(instr)
+            return None if self._skip_ub_initializer(instr) else self._calls.call(instr)
         if opcode == "unsupported":
             raise UnsupportedError(instr.detail)
         values = [self.value(term) for term in instr.terms]
@@ -377,48 +403,49 @@ class Translator:
         if opcode == "fneg":
             return builder.compute(Op.NEG, *values)
         if opcode == "select":
-            kind = arithmetic.held(instr.terms[1].type)
+            kind = arithmetic.ir_type(instr.terms[1].type)
             yes, no = (as_type(builder, each, kind) for each in values[1:])
             return builder.compute(Op.SELECT, values[0], yes, no)
         if opcode == "pack" and instr.type:
             return builder.pack([(0, values[0]), (values[0].type.size, values[1])], instr.type)
-        if opcode == "extractvalue" and isinstance(whole := instr.terms[0].type, Record):
-            field = whole.fields[int(instr.detail)]
+        if opcode == "extractvalue" and isinstance(instr.terms[0].type, Record):
+            field = instr.terms[0].type.fields[int(instr.detail)]
             return builder.extract(values[0], field.offset, field.type)
         return None
 
     def _declare(self, instr: LlvmInstruction) -> None:
         name = instr.terms[0].value
         declared = self._debug.type_of(instr.detail)
-        if instr.flags or not isinstance(
-            name, str
-        ):  # a part of another, such as a lambda's capture
-            return
-        if not self.symbol.prelude_part:
+        if instr.flags or not isinstance(name, str):
+            return  # it is a part of another variable, such as a lambda's capture
+        if not self.symbol.prelude_header:
             require_supported(declared)
             variable = self._debug.variable(instr.detail, self.builder.where)
             self._function.variables.append(variable)
             self._declared.append((name, variable, declared))
             if self.linker.stops and self.linker.stops.at_every_entry:
                 self._probed.clear()
-            if "shared" in self._uses.marks.get(name, ()) and not self.file.source.is_cuda:
-                self.doubt("`__shared__` is CUDA's; Ascend C has `__ubuf__`")
-        if name in self._uses.allocas and name not in self._uses.in_values:
+            if "shared" in self._survey.marks.get(name, ()) and not self.file.source.is_cuda:
+                self.warn("`__shared__` is CUDA's; Ascend C has `__ubuf__`")
+        if name in self._survey.allocas and name not in self._survey.promoted:
             allocation = self.value(instr.terms[0])
             if isinstance(allocation, Allocation) and allocation.space is Space.UB:
                 self.builder.emit(nodes.Declare(self.builder.where, (), (allocation,)))
-            elif not self.symbol.prelude_part and not isinstance(declared.held, Record):
-                # A record's destructor runs at a location outside its block.
+            elif not self.symbol.prelude_header and not isinstance(declared.ir_type, Record):
+                # A record is exempt, since its destructor runs at a location outside its block.
                 *outer, innermost = self._debug.scopes(instr.detail)
                 if outer:
                     self._scopes[allocation] = innermost
 
-    def _initializes_ub(self, instr: LlvmInstruction) -> bool:
-        """The compilers refuse or ignore that, since every thread would do it."""
-        is_such = instr.location in self._initializers and "annotation" not in instr.detail
-        if is_such:
-            self.doubt("a variable in UB cannot be initialised, so this one starts undefined")
-        return is_such
+    def _skip_ub_initializer(self, instr: LlvmInstruction) -> bool:
+        """Warns and returns True if the instruction initialises a variable in UB.
+
+        The vendors' compilers refuse or ignore that, since every thread would do it.
+        """
+        if instr.location not in self._ub_declarations or "annotation" in instr.detail:
+            return False
+        self.warn("a variable in UB cannot be initialised, so this one starts undefined")
+        return True
 
     def _load(self, instr: LlvmInstruction) -> Operand:
         (term,) = instr.terms
@@ -426,125 +453,105 @@ class Translator:
         assert instr.type
         if instr.name.startswith("%vtable"):
             raise UnsupportedError(NO_VIRTUAL)
-        place = self.pointee(term)
-        if term.value in self._uses.in_values:
-            self.note_type(instr.name, place)
-            return self._held[str(term.value)]
-        if instr.type.size >= 4 and (index := self._index(term)):
-            return index
+        if term.value in self._survey.promoted:
+            declared = self.pointee(term)
+            self._pointees[instr.name] = declared.pointee if declared else None
+            return self._promoted[str(term.value)]
+        built_in = self._load_built_in(term) if instr.type.size >= UINT32.size else None
+        if built_in:
+            return built_in
         pointer = self.value(term)
-        place = self.pointee(term)
-        place = place.part_like(instr.type) if place else None
-        self.note_type(instr.name, place)
-        kind = self._accessed(instr, instr.type, pointer, place, instr.name in self._uses.truths)
-        flags = {
-            "volatile": "volatile" in instr.flags,
-            "unchecked": instr.name in self._uses.updated,
-        }
-        stored = self._stored(instr, instr.type, kind)
-        value = builder.load(pointer, stored, copying=isinstance(kind, Record), **flags)
-        return value if stored == kind else builder.pack([(0, value)], kind)
+        declared = self._pointee_like(term, instr.type)
+        self._pointees[instr.name] = declared.pointee if declared else None
+        kind = _value_type(instr.type, pointer, declared, instr.name in self._survey.bool_loads)
+        in_memory = _memory_type(instr, instr.type, kind)
+        value = builder.load(
+            pointer,
+            in_memory,
+            copying=isinstance(kind, Record),
+            volatile="volatile" in instr.flags,
+            unchecked=instr.name in self._survey.bit_field_loads,
+        )
+        return value if in_memory == kind else builder.pack([(0, value)], kind)
 
     def _store(self, instr: LlvmInstruction) -> None:
-        (given, term) = instr.terms
+        source, target = instr.terms
         builder = self.builder
-        value = self.value(given)
-        made = builder.definitions.get(value)
-        is_truth = bool(made and made.op is Op.CONVERT and made.args[0].type is BOOL)
-        is_truth |= isinstance(value, Const) and value.data in (b"\0", b"\1")
-        if term.value in self._uses.in_values:
-            self._assign(str(term.value), value, is_truth)
+        value = self.value(source)
+        original = arithmetic.before_conversion(builder, value)
+        is_bool = original is not None and original.type is BOOL
+        is_bool |= isinstance(value, Const) and value.data in (b"\0", b"\1")
+        if target.value in self._survey.promoted:
+            self._assign_promoted(str(target.value), value, is_bool)
             return
-        if self._initializes_ub(instr):
+        if self._skip_ub_initializer(instr):
             return
-        self._note_exposed(value)
-        pointer = self.value(term)
-        place = self.pointee(term)
-        place = place.part_like(given.type) if place else None
-        kind = self._accessed(instr, given.type, pointer, place, is_truth)
-        value = builder.extract(
-            as_type(builder, value, kind), 0, self._stored(instr, given.type, kind)
-        )
+        self._record_escape(value)
+        pointer = self.value(target)
+        kind = _value_type(source.type, pointer, self._pointee_like(target, source.type), is_bool)
+        value = as_type(builder, value, kind)
+        value = builder.extract(value, 0, _memory_type(instr, source.type, kind))
         builder.store(pointer, value, volatile="volatile" in instr.flags)
 
-    def _assign(self, name: str, value: Operand, is_truth: bool) -> None:
-        builder = self.builder
-        declared = self._uses.declared_type(name)
-        if (
-            declared
-            and declared.size == value.type.size
-            and (declared.held is not BOOL or is_truth)
-        ):
-            value = as_type(builder, value, declared.held)
+    def _assign_promoted(self, name: str, value: Operand, is_bool: bool) -> None:
+        """Also warns if a `__gm__` or `__ubuf__` pointer is given an address in another space."""
+        declared = self._survey.declared_type(name)
+        if declared and declared.size == value.type.size:
+            if declared.ir_type is not BOOL or is_bool:
+                value = as_type(self.builder, value, declared.ir_type)
         if type(value) is Value and not value.name:
-            value.name = self._uses.title(name)
-        self._held[name] = value
+            value.name = self._survey.source_name(name)
+        self._promoted[name] = value
         target = declared.pointee if declared else None
         if text_at(value) is not None:  # the compiler puts a literal wherever it is asked for
             return
-        if target and target.held is not POINTER and not self.symbol.prelude_part:
-            for mark in self._uses.marks.get(name, set()) & _SPACES.keys():
-                title = self._uses.title(name) or "a parameter"
+        if target and target.ir_type is not POINTER and not self.symbol.prelude_header:
+            for mark in self._survey.marks.get(name, set()) & _SPACES.keys():
+                title = self._survey.source_name(name) or "a parameter"
                 message = f"`{title}` is a `__{mark}__` pointer, and is given one into {{}}"
-                self.doubt(message, value, spaces=frozenset({_SPACES[mark]}))
+                self.warn(message, value, spaces=frozenset({_SPACES[mark]}))
 
-    def _accessed(
-        self,
-        instr: LlvmInstruction,
-        kind: Type,
-        pointer: Operand,
-        place: SourceType | None,
-        is_truth: bool,
-    ) -> Type:
-        """The type of a load or a store, with the sign that the source gives it."""
-        if kind is FLOAT64 and not isinstance(pointer, Allocation):
-            raise UnsupportedError(*NO_DOUBLE)
-        if place is None or not isinstance(kind, Scalar) or kind in ODD_WIDTHS:
-            return arithmetic.held(kind)
-        return UINT8 if place.held is BOOL and not is_truth else place.held
-
-    def _stored(self, instr: LlvmInstruction, given: Type, kind: Type) -> Type:
-        """As plain bytes, if it is a field of a packed struct or the storage of some bit fields."""
-        size = ODD_WIDTHS[given] // 8 if isinstance(given, Scalar) and given in ODD_WIDTHS else None
-        if size or instr.alignment < kind.alignment:
-            return ArrayOf(UINT8, size or kind.size)
-        return kind
+    def _pointee_like(self, pointer: Term, layout: Type) -> SourceType | None:
+        """Returns the part of the pointee that an access of this LLVM type reaches."""
+        pointee = self.pointee(pointer)
+        return pointee.part_like(layout) if pointee else None
 
     def _address(self, instr: LlvmInstruction) -> Operand:
-        (start, *indices) = instr.terms
+        """Translates a `getelementptr`, and follows the pointee through each of its indices."""
+        start, *indices = instr.terms
         builder = self.builder
         assert instr.type
         pointer = self.value(start)
         kind = instr.type
-        place = self.pointee(start)
-        place = (place.part_like(kind) if place else None) or self._debug.record_like(kind)
-        pointer = self._indexed(pointer, indices[0], kind)
+        place = self._pointee_like(start, kind) or self._debug.record_like(kind)
+        pointer = self._add_index(pointer, indices[0], kind)
         for index in indices[1:]:
             if isinstance(kind, Record):
                 assert isinstance(index.value, bytes)
                 field = kind.fields[int.from_bytes(index.value, "little")]
                 # A compiler may join the access with its neighbours', so the whole must be aligned.
-                if place and place.held.alignment > field.type.alignment:
-                    builder.aligned(pointer, place.held)
+                if place and place.ir_type.alignment > field.type.alignment:
+                    builder.aligned(pointer, place.ir_type)
                 pointer = builder.offset(pointer, field.offset)
                 kind = field.type
                 place = place.member_at(field.offset, kind) if place else None
             elif isinstance(kind, ArrayOf):
-                pointer = self._indexed(pointer, index, kind.element)
+                pointer = self._add_index(pointer, index, kind.element)
                 kind = kind.element
                 place = place.element if place and place.is_array else None
         self._pointees[instr.name] = place
         return pointer
 
-    def _indexed(self, pointer: Operand, term: Term, element: Type) -> Operand:
+    def _add_index(self, pointer: Operand, term: Term, element: Type) -> Operand:
         index = self.value(term)
         if index.type.size < 8 or isinstance(index, Const):
             index = as_type(self.builder, index, term.type)
-        return self.builder.offset(pointer, arithmetic.unwidened(self.builder, index), element.size)
+        index = arithmetic.narrow_index(self.builder, index)
+        return self.builder.offset(pointer, index, element.size)
 
     def _return_record(self, instr: LlvmInstruction) -> None:
         (term,) = instr.terms
-        kind = self.symbol.result.held
+        kind = self.symbol.result.ir_type
         assert instr.type
         if kind.size != instr.type.size:
             kind = instr.type
@@ -560,9 +567,33 @@ _METHODS = {
 }
 
 
-def _opaque(alloca: LlvmInstruction) -> Type:
-    """LLVM's structs do not tell fields from padding, so no byte of one counts as undefined."""
+def _value_type(
+    llvm_type: Type, pointer: Operand, declared: SourceType | None, is_bool: bool
+) -> Type:
+    """Returns the type of a loaded or stored value, with the sign that the source gives it.
+
+    A `bool` is a plain byte unless `is_bool` says that it is used as one.
+    """
+    if llvm_type is FLOAT64 and not isinstance(pointer, Allocation):
+        raise UnsupportedError(*NO_DOUBLE)
+    if declared is None or not isinstance(llvm_type, Scalar) or llvm_type in ODD_WIDTHS:
+        return arithmetic.ir_type(llvm_type)
+    return UINT8 if declared.ir_type is BOOL and not is_bool else declared.ir_type
+
+
+def _memory_type(access: LlvmInstruction, llvm_type: Type, kind: Type) -> Type:
+    """Returns the type to access: plain bytes for an odd width or a packed field, else `kind`."""
+    if isinstance(llvm_type, Scalar) and llvm_type in ODD_WIDTHS:
+        return ArrayOf(UINT8, ODD_WIDTHS[llvm_type] // 8)
+    return ArrayOf(UINT8, kind.size) if access.alignment < kind.alignment else kind
+
+
+def _opaque_type(alloca: LlvmInstruction) -> Type:
+    """Returns the type for a variable whose type in the source is unknown.
+
+    It has no fields, since LLVM's may be padding. So none of its bytes counts as undefined.
+    """
     assert alloca.type
     if isinstance(alloca.type, Scalar):
-        return arithmetic.held(alloca.type)
+        return arithmetic.ir_type(alloca.type)
     return Record(f"{alloca.type.size} B", (), alloca.type.size, alloca.alignment)

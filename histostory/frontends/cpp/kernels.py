@@ -1,4 +1,4 @@
-"""From source files to a kernel's program: compiles, translates, and settles what counts."""
+"""From source files to a kernel's program: compiles, translates, optimises and reports faults."""
 
 import re
 from collections.abc import Sequence
@@ -11,10 +11,10 @@ from histostory.frontends.cpp import block_level, dialects
 from histostory.frontends.cpp.arithmetic import as_type
 from histostory.frontends.cpp.calls import parameter_types
 from histostory.frontends.cpp.causes import Cause
-from histostory.frontends.cpp.cutting import Cutter, ProbeError
+from histostory.frontends.cpp.cutting import AppendixError, Cutter
 from histostory.frontends.cpp.debug_info import SourceType
 from histostory.frontends.cpp.functions import translate
-from histostory.frontends.cpp.launches import launches
+from histostory.frontends.cpp.launches import find_launches
 from histostory.frontends.cpp.llvm import UnsupportedError
 from histostory.frontends.cpp.modules import CompiledFile, Linker, Symbol
 from histostory.frontends.cpp.outline import Declaration
@@ -31,10 +31,16 @@ from histostory.ir.types import POINTER, Scalar
 
 # How often a kernel is compiled again, with an error in a template cut further out.
 _MOST_RETRIES = 4
+# An identifier may hold anything but spaces and ASCII punctuation other than `_`.
+_IDENTIFIER = re.compile(r"[^\s\x21-\x2f\x3a-\x40\x5b-\x5e\x7b-\x7e]+")
 
 
 class Lowered(NamedTuple):
-    """A parameter `p` is the value `p`, and a pointer inside it a value of its own: `p.data`."""
+    """A C++ kernel in IR.
+
+    The program has a parameter for each of the source's, such as `p`, and one more for each pointer
+    inside a struct, such as `p.data`.
+    """
 
     program: Program  # optimised
     parameters: list[KernelParameter]
@@ -47,38 +53,57 @@ class Lowered(NamedTuple):
 
 
 def lower_kernel(units: Sequence[TranslationUnit], wanted: str | None) -> Lowered:
-    """`wanted` is its name, with any template arguments."""
+    """`wanted` is the kernel's name with any template arguments, or None for the only kernel."""
     name, bracket, arguments = (wanted or "").strip().partition("<")
     unit, declaration = find_kernel(units, None if wanted is None else name.strip())
     if "cube" in declaration.marks:
         summary = f"`{declaration.name}` is not supported: it runs on Cube, the matrix unit"
         raise KernelError("compile", summary, unit.position(declaration))
-    request = _Request(units, unit, declaration, unit.source.expanded(bracket + arguments))
-    first: KernelError | None = None
-    outward: set[int] = set()
-    while isinstance(found := request.lower(outward), nodes.Refusal):
-        fault = KernelError("compile", found.summary, found.where, found.notes, found.remedy)
-        first = first or fault
-        # The error may be that of another instance than the one which the kernel reaches.
-        place = found.cause.in_instance if isinstance(found.cause, Cause) else None
-        if place is None or place in outward or len(outward) == _MOST_RETRIES:
-            raise first if place is not None else fault
-        outward.add(place)
-    return found
+    arguments = unit.source.expand_macros(bracket + arguments)
+    compiler = _KernelCompiler(units, unit, declaration, arguments)
+    first_fault: KernelError | None = None
+    cut_at_use: set[int] = set()
+    while True:
+        result = compiler.lower(cut_at_use)
+        if not isinstance(result, nodes.Refusal):
+            return result
+        fault = KernelError("compile", result.summary, result.where, result.notes, result.remedy)
+        first_fault = first_fault or fault
+        # A cut in a template breaks all its instances, though the kernel may reach only sound ones.
+        # So we try again, and cut the use of the broken instance instead.
+        token = result.cause.template_token if isinstance(result.cause, Cause) else None
+        if token is None:
+            raise fault
+        if token in cut_at_use or len(cut_at_use) == _MOST_RETRIES:
+            raise first_fault
+        cut_at_use.add(token)
 
 
 def with_probes(lowered: Lowered, stops: Stops) -> Lowered:
-    """The same kernel, translated again from what Clang has made of it."""
+    """Translates the kernel again with the debugger's probes, without running Clang again."""
     linker = Linker(lowered.files, translate, stops)
     symbol = linker.symbol(lowered.symbol.file, lowered.symbol.symbol)
     assert symbol
-    program = replace(_program(linker, symbol)[0], is_cpp=True)
-    variant = partial(passes.variant, program, block_level.without_marks)
-    program = replace(passes.simplify(program), variant=variant)
-    return lowered._replace(program=passes.finish(block_level.without_marks(program)))
+    program, _ = _build_program(linker, symbol)
+    return lowered._replace(program=_finish(_simplify(program)))
 
 
-class _Request:
+def _simplify(program: Program) -> Program:
+    """Runs the first passes. The variants are compiled from the program as it was before them."""
+    variant = partial(passes.variant, program, block_level.remove_marks)
+    return replace(passes.simplify(program), variant=variant)
+
+
+def _finish(program: Program) -> Program:
+    return passes.finish(block_level.remove_marks(program))
+
+
+class _KernelCompiler:
+    """Compiles one kernel, which Clang emits because an appendix to the file takes its address.
+
+    For a template without arguments, the appendix instead calls it as the file's `<<<...>>>` does.
+    """
+
     def __init__(
         self,
         units: Sequence[TranslationUnit],
@@ -93,43 +118,42 @@ class _Request:
         self._where = unit.position(kernel)
         self._symbol: str | None = None
         name = "::".join(filter(None, (kernel.qualifier, kernel.name)))
-        self._probe = kernel.in_namespace(
-            f"__attribute__((used)) {_pointer_to(unit, kernel)} = &{name}{arguments};"
+        self._appendix = kernel.in_namespace(
+            f"__attribute__((used)) {_pointer_declaration(unit, kernel)} = &{name}{arguments};"
         )
         if kernel.is_template and not arguments:
-            launched = {each.symbol: each.probe for each in launches(unit, kernel) if each.symbol}
-            if len(launched) == 1:
-                self._symbol, self._probe = launched.popitem()
+            launches = find_launches(unit, kernel)
+            instances = {each.symbol: each.instantiation for each in launches if each.symbol}
+            if len(instances) == 1:
+                self._symbol, self._appendix = instances.popitem()
 
-    def lower(self, outward: set[int]) -> Lowered | nodes.Refusal:
+    def lower(self, cut_at_use: set[int]) -> Lowered | nodes.Refusal:
+        """Returns the kernel, or else the first refusal that the passes could not remove."""
         remarks: list[Remark] = []
         warnings: list[KernelWarning] = []
-        files = [self._compile(each, outward, remarks, warnings) for each in self._units]
+        files = [self._compile(each, cut_at_use, remarks, warnings) for each in self._units]
         linker = Linker(files, translate)
         file = files[self._units.index(self._unit)]
         try:
             symbol = self._find_symbol(linker, file)
             dialects.require_vector_cores(symbol)
-            program, parameters = _program(linker, symbol)
-            program = replace(program, is_cpp=True)
+            program, parameters = _build_program(linker, symbol)
         except UnsupportedError as error:
             raise KernelError("compile", error.args[0], self._where, (), *error.args[1:]) from None
-        variant = partial(passes.variant, program, block_level.without_marks)
-        program = replace(passes.simplify(program), variant=variant)
+        program = _simplify(program)
         code = list(nodes.walk(program.body))
         if refusal := next((each for each in code if isinstance(each, nodes.Refusal)), None):
             return refusal
         lines = {each.where for each in code}
         warnings += (KernelWarning("compile", *each) for each in remarks if each.where in lines)
-        warnings += (
-            KernelWarning("compile", m, self._where) for m in dialects.kernel_doubts(symbol)
-        )
+        for message in dialects.kernel_warnings(symbol):
+            warnings.append(KernelWarning("compile", message, self._where))
         graph = Dependence(program.body)
-        warnings = list(dict.fromkeys([*warnings, *block_level.doubts(graph)]))
+        warnings += block_level.remaining_warnings(graph)
         return Lowered(
-            passes.finish(block_level.without_marks(program)),
-            _with_tilings(parameters, graph),
-            warnings,
+            _finish(program),
+            _add_tiling_structs(parameters, graph),
+            list(dict.fromkeys(warnings)),
             block_level.is_block_level(graph, symbol),
             self._unit,
             self._kernel,
@@ -140,34 +164,34 @@ class _Request:
     def _compile(
         self,
         unit: TranslationUnit,
-        outward: set[int],
+        cut_at_use: set[int],
         remarks: list[Remark],
         warnings: list[KernelWarning],
     ) -> CompiledFile:
-        """`remarks` gains what is a warning only if the kernel reaches its line."""
-        probe = self._probe if unit is self._unit else ""
-        roots = set(re.findall(r"[^\s\x21-\x2f\x3a-\x40\x5b-\x5e\x7b-\x7e]+", probe))
+        """Appends to both lists. A remark becomes a warning only if the kernel reaches its line."""
+        appendix = self._appendix if unit is self._unit else ""
+        roots = set(_IDENTIFIER.findall(appendix))
         for other in self._units:
             if other is not unit:
                 roots |= set(other.outline.tokens.words) - {"main"}
-        cutter = Cutter(unit.source, unit.outline, roots, outward)
+        cutter = Cutter(unit.source, unit.outline, roots, cut_at_use)
         for each in unit.outline.named.get(self._kernel.name, ()):
             if each.is_function and not each.owner and not each.marks and each is not self._kernel:
                 cutter.leave_out(each)  # the host's function that launches it may share its name
         try:
-            compilation = cutter.compile(probe)
-        except ProbeError as error:
-            raise self._no_instance(*error.args) from None
-        warnings += (KernelWarning("compile", *each) for each in cutter.unknown_macros())
+            compilation = cutter.compile(appendix)
+        except AppendixError as error:
+            raise self._no_instance_fault(*error.args) from None
+        warnings += (KernelWarning("compile", *each) for each in cutter.unknown_macro_warnings())
         if unit.source.is_cuda:
-            remarks += dialects.cuda_doubts(unit.source, unit.outline, compilation.promotions)
+            remarks += dialects.cuda_warnings(unit.source, unit.outline, compilation.promotions)
         return CompiledFile(unit.source, compilation)
 
-    def _no_instance(self, message: str, lost: dict[str, Cause]) -> KernelError:
+    def _no_instance_fault(self, message: str, cut_names: dict[str, Cause]) -> KernelError:
         name = self._kernel.name
         for each in (name, *re.findall(r"\w+", self._arguments)):
-            if each in lost:
-                return lost[each].fault
+            if each in cut_names:
+                return cut_names[each].fault
         if self._arguments:
             summary = f"`{name}{self._arguments}` is no instance of this kernel"
             return KernelError("compile", summary, self._where, [message])
@@ -175,30 +199,37 @@ class _Request:
         return KernelError("compile", summary if self._kernel.is_template else message, self._where)
 
     def _find_symbol(self, linker: Linker, file: CompiledFile) -> Symbol:
-        texts = (text for name, text in file.module.globals.items() if "__hs_kernel" in name)
-        named = (
-            [self._symbol] if self._symbol else re.findall(r'ptr (@"[^"]*"|@[^,]+)', "".join(texts))
-        )
-        if not named or not (symbol := linker.symbol(file, named[0])):
-            raise self._no_instance("it is declared but not defined", file.lost)
+        if self._symbol:
+            names = [self._symbol]
+        else:  # it is the initialiser of the appendix's pointer
+            texts = (text for name, text in file.module.globals.items() if "__hs_kernel" in name)
+            names = re.findall(r'ptr (@"[^"]*"|@[^,]+)', "".join(texts))
+        symbol = linker.symbol(file, names[0]) if names else None
+        if symbol is None:
+            raise self._no_instance_fault("it is declared but not defined", file.cut_names)
         return symbol
 
 
-def _pointer_to(unit: TranslationUnit, kernel: Declaration) -> str:
-    """It needs its type if the kernel is named like one of the prelude's functions, as `sin` is."""
+def _pointer_declaration(unit: TranslationUnit, kernel: Declaration) -> str:
+    """Returns C++ that declares a pointer to the kernel.
+
+    `auto` will not do if the kernel overloads a function of the prelude, such as `sin`.
+    """
     source = unit.source
     tokens = unit.outline.tokens
-    is_shared = re.search(rf"\b{re.escape(kernel.name)}\(", source.text[: source.prelude_end])
-    if kernel.is_template or not is_shared or kernel.parameters is None:
+    is_overloaded = re.search(rf"\b{re.escape(kernel.name)}\(", source.text[: source.prelude_end])
+    if kernel.is_template or not is_overloaded or kernel.parameters is None:
         return "auto __hs_kernel"
     listed = (" ".join(tokens.of(each)) for each in tokens.split(tokens.inside(kernel.parameters)))
-    return f"void (*__hs_kernel)({', '.join(each.partition(' = ')[0] for each in listed)})"
+    without_defaults = ", ".join(each.partition(" = ")[0] for each in listed)
+    return f"void (*__hs_kernel)({without_defaults})"
 
 
-def _program(linker: Linker, kernel: Symbol) -> tuple[Program, list[KernelParameter]]:
+def _build_program(linker: Linker, kernel: Symbol) -> tuple[Program, list[KernelParameter]]:
+    """Translates the kernel's function, and wraps it in a program that calls it."""
     builder = Builder(kernel.where)
     function = linker.function(kernel)
-    linker.complete()
+    linker.translate_pending()
     if kernel.signature.result:
         raise UnsupportedError("a kernel must return void")
     debug = kernel.file.debug
@@ -219,19 +250,23 @@ def _program(linker: Linker, kernel: Symbol) -> tuple[Program, list[KernelParame
                 store_pointers(part, builder.offset(pointer, offset))
 
     for parameter, kind in zip(parameters, parameter_types(kernel)):
-        values.append(value := Value(parameter.type, parameter.name))
+        value = Value(parameter.type, parameter.name)
+        values.append(value)
         if isinstance(parameter.type, Scalar):
             args.append(as_type(builder, value, kind))
         else:
-            args.append(copy := Allocation(parameter.name, Space.LOCAL, value.type, kernel.where))
+            copy = Allocation(parameter.name, Space.LOCAL, value.type, kernel.where)
+            args.append(copy)
             builder.store(copy, value)
             store_pointers(parameter, copy)
     builder.emit(nodes.Call(kernel.where, (), tuple(args), function))
-    return Program(kernel.name, kernel.where, tuple(values), builder.code), parameters
+    return Program(kernel.name, kernel.where, tuple(values), builder.code, is_cpp=True), parameters
 
 
-def _with_tilings(parameters: list[KernelParameter], graph: Dependence) -> list[KernelParameter]:
-    """A pointer that GET_TILING_DATA reads may be given as what it points to."""
+def _add_tiling_structs(
+    parameters: list[KernelParameter], graph: Dependence
+) -> list[KernelParameter]:
+    """Sets the `contents` of each pointer that GET_TILING_DATA reads, so that it takes a dict."""
     contents: dict[str, SourceType] = {}
     for each in graph.instructions:
         if isinstance(each, nodes.Doubt) and isinstance(each.front_end_data, SourceType):

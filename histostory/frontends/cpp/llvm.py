@@ -43,14 +43,13 @@ CASTS = frozenset(
 BINARY = frozenset(
     "add sub mul sdiv udiv srem urem shl lshr ashr and or xor fadd fsub fmul fdiv".split()
 )
-# The storage of some bit fields is no whole type. It is held in the next larger one.
+# Clang stores some bit fields in an integer such as `i24`. Each such width gets a type of its own
+# here, with the size of the next larger integer. This maps each of them to its bits.
 ODD_WIDTHS = {
     Scalar(f"uint{64 if bits > 32 else 32}", Kind.UNSIGNED, 8 if bits > 32 else 4): bits
     for bits in (24, 40, 48, 56)
 }
 _SCALARS |= {f"i{bits}": kind for kind, bits in ODD_WIDTHS.items()}
-
-
 NO_VIRTUAL = "virtual functions and virtual inheritance are not supported, as on Ascend"
 
 
@@ -64,18 +63,18 @@ class Term(NamedTuple):
     type: Type
     value: "str | bytes | LlvmInstruction"
     alignment: int = 1
-    is_by_value: bool = False  # a pointer to a struct, of which the callee gets a copy
+    is_by_value: bool = False  # `byval`: it points to a struct, of which the callee gets a copy
 
 
 @dataclass(eq=False)
 class LlvmInstruction:
     opcode: str
     name: str = ""  # of its result
-    type: Type | None = None  # what it gives, or for `alloca` and `getelementptr` what is in memory
+    type: Type | None = None  # of its result, or for `alloca` and `getelementptr` of the memory
     terms: list[Term] = field(default_factory=list)
     flags: set[str] = field(default_factory=set)
-    labels: list[str] = field(default_factory=list)  # where it goes, or for `phi` comes from
-    detail: str = ""  # a comparison's kind, a callee, a variable's metadata, or why it is unknown
+    labels: list[str] = field(default_factory=list)  # its successors, or a phi's predecessors
+    detail: str = ""  # a predicate, a callee, an index, a variable's metadata, or a fault's summary
     alignment: int = 1
     location: str = ""  # the metadata of its place in the source
     loop: str = ""  # the metadata of the loop that it repeats
@@ -95,21 +94,26 @@ class LlvmGlobal(NamedTuple):
 
 
 def unescape(word: str) -> bytes:
-    """The bytes between a word's quotes."""
+    """Returns the bytes between a word's quotes. An escape is two hex digits, or a backslash."""
+
+    def byte(escape: re.Match[bytes]) -> bytes:
+        return escape[1] if escape[1] == b"\\" else bytes.fromhex(escape[1].decode())
+
     quoted = word[word.index('"') + 1 : -1].encode("latin-1")
-    return re.sub(
-        rb"\\(\\|..)", lambda m: bytes.fromhex(m[1].decode()) if m[1][1:] else m[1], quoted
-    )
+    return re.sub(rb"\\(\\|..)", byte, quoted)
 
 
 class Module:
+    """The text of one LLVM module, indexed by names such as `@f`, `%struct.S` and `!12`."""
+
     def __init__(self, text: str) -> None:
         self._types = dict(re.findall(rf"^(%{_NAME}) = type (.*)", text, re.MULTILINE))
         self.globals: dict[str, str] = dict(re.findall(rf"^(@{_NAME}) = (.*)", text, re.MULTILINE))
         self.metadata: dict[str, str] = dict(re.findall(r"^(!\d+) = (.*)", text, re.MULTILINE))
         self.functions: dict[str, tuple[str, str]] = {}  # the head and the body of each
-        for found in re.finditer(rf"^define ([^@\n]*(@{_NAME}).*)\n", text, re.MULTILINE):
-            self.functions[found[2]] = found[1], text[found.end() : text.index("\n}", found.end())]
+        for match in re.finditer(rf"^define ([^@\n]*(@{_NAME}).*)\n", text, re.MULTILINE):
+            body = text[match.end() : text.index("\n}", match.end())]
+            self.functions[match[2]] = match[1], body
         self._named: dict[str, Type] = {}
         self._marks: dict[str, dict[str, str]] = {}
         table = self.globals.get("@llvm.global.annotations", "")
@@ -119,15 +123,16 @@ class Module:
         self.signature = cache(self._signature)
 
     def string(self, name: str) -> str:
-        found = re.search(r'c"[^"]*"', self.globals[name])
-        return unescape(found[0])[:-1].decode("utf-8", "replace") if found else ""
+        """Returns the text of a global that is a C string."""
+        literal = re.search(r'c"[^"]*"', self.globals[name])
+        return unescape(literal[0])[:-1].decode("utf-8", "replace") if literal else ""
 
     def marks(self, name: str) -> dict[str, list[int]]:
-        """The annotations of a function or a global, each with its arguments."""
+        """Returns the annotations of a function or a global, each with its arguments."""
         return {mark: self._integers(given) for mark, given in self._marks.get(name, {}).items()}
 
     def _integers(self, name: str) -> list[int]:
-        """None is meant to be negative, but LLVM prints every integer with a sign."""
+        """Returns a global's integers as unsigned, though LLVM prints them as signed."""
         text = self.globals.get(name, "")
         if "zeroinitializer" in text:
             return [0] * len(re.findall(r"\bi\d+\b", text))
@@ -136,37 +141,37 @@ class Module:
 
     def named_type(self, name: str) -> Type:
         if name not in self._named:
-            self._named[name] = Words(self, self._types[name]).type(name)
+            self._named[name] = LineParser(self, self._types[name]).type(name)
         return self._named[name]
 
     def variable(self, name: str) -> LlvmGlobal:
         head, kind, rest = re.split(r"\b(global|constant) ", self.globals[name], maxsplit=1)
-        words = Words(self, rest)
-        holds = words.type()
+        holds = LineParser(self, rest).type()
         debug = re.search(r", !dbg (!\d+)$", rest)
         initializer = None if "external " in head else rest
         return LlvmGlobal(holds, initializer, kind == "constant", debug[1] if debug else "")
 
     def _signature(self, name: str) -> Signature:
         head = self.functions[name][0]
-        words = Words(self, head)
+        parser = LineParser(self, head)
         debug = re.search(r"!dbg (!\d+) \{$", head)
-        result = words.result_type()
-        words.next()
-        return Signature(result, words.arguments(), debug[1] if debug else "")
+        result = parser.result_type()
+        parser.next()  # the function's name
+        return Signature(result, parser.arguments(), debug[1] if debug else "")
 
     def blocks(self, name: str) -> Iterator[tuple[str, list[LlvmInstruction]]]:
-        """A function's basic blocks, in the order of the source."""
-        body = re.sub(
-            r"\[\n[^\]]*\]", lambda cases: cases[0].replace("\n", ""), self.functions[name][1]
-        )
+        """Yields the name and the instructions of each basic block, in the order of the source."""
+        _, body = self.functions[name]
+        # A `switch` is printed with a line for each case.
+        body = re.sub(r"\[\n[^\]]*\]", lambda cases: cases[0].replace("\n", ""), body)
         for block in body.split("\n\n"):
             head, *lines = block.split("\n")
-            yield f"%{head.partition(':')[0]}", [Words(self, each).instruction() for each in lines]
+            instructions = [LineParser(self, each).instruction() for each in lines]
+            yield f"%{head.partition(':')[0]}", instructions
 
 
-class Words:
-    """A line, read from left to right."""
+class LineParser:
+    """Parses one line by recursive descent. At the line's end the word `ahead` is empty."""
 
     def __init__(self, module: Module, line: str) -> None:
         self._module = module
@@ -181,20 +186,23 @@ class Words:
 
     def next(self) -> str:
         word = self.ahead
-        self._index += bool(word)
+        if word:
+            self._index += 1
         return word
 
     def take(self, word: str) -> bool:
+        """Consumes the word if it comes next, and returns whether it did."""
         return self.ahead == word and bool(self.next())
 
     def _attributes(self) -> dict[str, int]:
-        found = {}
-        while (word := self.ahead) in _FLAGS or word in _WITH_ARGUMENT or word == "align":
-            self.next()
-            found[word] = int(self.next()) if word == "align" else 0
+        """Consumes flags and attributes. Each maps to 0, except that `align` maps to its number."""
+        attributes = {}
+        while self.ahead in _FLAGS or self.ahead in _WITH_ARGUMENT or self.ahead == "align":
+            word = self.next()
+            attributes[word] = int(self.next()) if word == "align" else 0
             if word in _WITH_ARGUMENT and self.take("("):
                 self._index = self._words.index(")", self._index) + 1
-        return found
+        return attributes
 
     def result_type(self) -> Type | None:
         self._attributes()
@@ -204,7 +212,7 @@ class Words:
         word = self.next()
         if word in _SCALARS:
             return _SCALARS[word]
-        if word == "[":
+        if word == "[":  # as in `[4 x i32]`
             length = int(self.next())
             self.next()
             element = self.type()
@@ -214,10 +222,11 @@ class Words:
             return self._struct(name, is_packed=word == "<{")
         if word[:1] == "%":
             return self._module.named_type(word)
-        if word == "inrange":  # of a place in a table of virtual functions
+        if word == "inrange":  # only a pointer into a vtable has this
             raise UnsupportedError(NO_VIRTUAL)
-        what = "the compiler's own vector types" if word == "<" else f"the type `{word}`"
-        raise UnsupportedError(f"{'`__int128`' if word == 'i128' else what} is not supported")
+        names = {"<": "the compiler's own vector types", "i128": "`__int128`"}
+        what = names.get(word, f"the type `{word}`")
+        raise UnsupportedError(f"{what} is not supported")
 
     def _struct(self, name: str, is_packed: bool) -> Record:
         fields: list[Field] = []
@@ -231,12 +240,12 @@ class Words:
             fields.append(Field(f"({size})", kind, size))
             size += kind.size
             self.take(",")
-        # As in `%"class.n::Tile.3"`.
+        # Of `%"class.n::Tile.3"` only `Tile` is left.
         name = re.sub(r'^%"?\w+\.(.*::)?|(\.base|\.\d+)*"?$', "", name)
         return Record(name, tuple(fields), round_up(size, alignment), alignment)
 
     def term(self, kind: Type | None = None) -> Term:
-        """With its type in front, unless that is given. A comma after it is skipped."""
+        """Parses a type, unless `kind` is given, then an operand and any comma after it."""
         kind = kind or self.type()
         attributes = self._attributes()
         value: str | bytes | LlvmInstruction
@@ -255,15 +264,15 @@ class Words:
         self.take(",")
         return Term(kind, value, attributes.get("align", 1), "byval" in attributes)
 
-    def parts(self, kind: Type, offset: int = 0) -> Iterator[tuple[int, Term]]:
-        """A global's initialiser, as terms at offsets."""
+    def initializer(self, kind: Type, offset: int = 0) -> Iterator[tuple[int, Term]]:
+        """Parses a global's initialiser, and yields its terms with their offsets."""
         if self.ahead not in ("[", "{", "<{"):
             yield offset, self.term(kind)
             return
         assert not isinstance(kind, Scalar)
         self.next()
         for member in types.members(kind):
-            yield from self.parts(self.type(), offset + member.offset)
+            yield from self.initializer(self.type(), offset + member.offset)
         self.next()
         self.take(",")
 
@@ -279,96 +288,104 @@ class Words:
             return bytes.fromhex(word[3:])[::-1]
         if not kind.is_float:
             number = 1 if word == "true" else int(word)
-            return (number % (1 << ODD_WIDTHS.get(kind, 8 * kind.size))).to_bytes(
-                kind.size, "little"
-            )
-        is_exact = word[:2] == "0x"  # the bits of a double, also for a float
-        real = struct.unpack(">d", int(word, 16).to_bytes(8, "big"))[0] if is_exact else float(word)
+            bits = ODD_WIDTHS.get(kind, 8 * kind.size)
+            return (number % (1 << bits)).to_bytes(kind.size, "little")
+        if word[:2] == "0x":  # the bits of a double, even for a float
+            (real,) = struct.unpack(">d", int(word, 16).to_bytes(8, "big"))
+        else:
+            real = float(word)
         with np.errstate(invalid="ignore"):
             return np.array(real).astype(kind.storage).tobytes()
 
     def arguments(self) -> list[Term]:
         self.take("(")
-        found = []
+        terms = []
         while not self.take(")"):
             if self.ahead == "...":
                 raise UnsupportedError(
                     "variable arguments are not supported: a function takes `...`"
                 )
-            found.append(self.term())
-        return found
+            terms.append(self.term())
+        return terms
 
     def instruction(self) -> LlvmInstruction:
+        """What we cannot parse gets the opcode "unsupported", which is a fault only if it runs."""
         name = self.next() if self.ahead[0] == "%" else ""
         self.take("=")
-        found = LlvmInstruction(self.next(), name)
-        found.flags = set(self._attributes())
+        instr = LlvmInstruction(self.next(), name)
+        instr.flags = set(self._attributes())
         try:
-            self._operands(found)
+            self._operands(instr)
         except UnsupportedError as error:
-            found.opcode, found.detail = "unsupported", error.args[0]
+            instr.opcode = "unsupported"
+            instr.detail = error.args[0]
         rest = self._words[self._index :]
         for key, value in pairwise(rest):
             if key == "align":
-                found.alignment = int(value)
+                instr.alignment = int(value)
             elif key == "!dbg":
-                found.location = value
+                instr.location = value
             elif key == "!llvm.loop":
-                found.loop = value
-        return found
+                instr.loop = value
+        return instr
 
-    def _operands(self, found: LlvmInstruction) -> None:
-        opcode = found.opcode
-        terms = found.terms
+    def _operands(self, instr: LlvmInstruction) -> None:
+        opcode = instr.opcode
+        terms = instr.terms
         if opcode in ("icmp", "fcmp"):
-            found.detail = self.next()
+            instr.detail = self.next()
         if opcode in BINARY or opcode in ("icmp", "fcmp"):
             terms.append(self.term())
-            terms.append(self.term(None if not found.name else terms[0].type))
+            # Only in a constant expression, which has no name, is the type repeated.
+            terms.append(self.term(terms[0].type if instr.name else None))
         elif opcode in CASTS:
             terms.append(self.term())
             self.take("to")
-            found.type = self.type()
+            instr.type = self.type()
         elif opcode in ("alloca", "load", "getelementptr"):
-            found.type = self.type()
+            instr.type = self.type()
             self.take(",")
             while self.ahead in _SCALARS:
                 terms.append(self.term())
         elif opcode in ("store", "select", "fneg"):
-            terms += (self.term() for _ in range({"store": 2, "select": 3, "fneg": 1}[opcode]))
+            count = {"store": 2, "select": 3, "fneg": 1}[opcode]
+            terms += (self.term() for _ in range(count))
         elif opcode == "extractvalue":
             terms.append(self.term())
-            found.detail = self.next()
+            instr.detail = self.next()
         elif opcode == "call":
-            self._call(found)
+            self._call(instr)
         elif opcode == "phi":
-            found.type = self.type()
+            instr.type = self.type()
             while self.take("["):
-                terms.append(self.term(found.type))
-                found.labels.append(self.next())
+                terms.append(self.term(instr.type))
+                instr.labels.append(self.next())
                 self.take("]")
                 self.take(",")
         elif opcode in ("br", "switch", "ret"):
             while self.ahead and self.ahead[0] != "!":
                 if self.take("label"):
-                    found.labels.append(self.next())
-                elif not any(map(self.take, ("[", "]", ",", "void"))):
+                    instr.labels.append(self.next())
+                elif self.ahead in ("[", "]", ",", "void"):
+                    self.next()
+                else:
                     terms.append(self.term())
-        elif opcode == "#dbg_declare":
+        elif opcode == "#dbg_declare":  # as in `#dbg_declare(ptr %x, !7, !DIExpression(), !8)`
             self.take("(")
             terms.append(self.term())
-            found.detail, found.location = self.ahead, self._words[-3]
-            found.flags = set() if "!DIExpression()" in self._line else {"indirect"}
+            instr.detail = self.ahead
+            instr.location = self._words[-3]
+            instr.flags = set() if "!DIExpression()" in self._line else {"indirect"}
         elif opcode not in ("unreachable", "#dbg_label", "#dbg_value"):
             raise UnsupportedError(f"this is not supported: Clang makes `{opcode}` of it")
 
-    def _call(self, found: LlvmInstruction) -> None:
-        found.type = self.result_type()
+    def _call(self, instr: LlvmInstruction) -> None:
+        instr.type = self.result_type()
         if self.ahead == "asm":
             raise UnsupportedError("`asm` is not supported")
         if self.ahead == "(":
             raise UnsupportedError(
                 "variable arguments are not supported: this function takes `...`"
             )
-        found.detail = self.next()
-        found.terms = self.arguments()
+        instr.detail = self.next()
+        instr.terms = self.arguments()

@@ -17,7 +17,7 @@ _SPECIFIERS = frozenset(
     "__attribute__ __declspec alignas decltype __typeof__ typeof noexcept throw asm __asm__ "
     "sizeof static_assert".split()
 )
-_NO_BODY = "default", "delete", "0"
+_NO_BODY = "default", "delete", "0"  # after a function's `=`
 _ACCESS = "public", "private", "protected"
 # The language calls these without naming them.
 _IMPLICIT = "begin", "end", "get", "tuple_size", "tuple_element"
@@ -44,7 +44,7 @@ class Declaration:
     keywords: set[str] = field(default_factory=set)  # every word outside its brackets
     marks: set[str] = field(default_factory=set)  # the prelude's annotations, such as "device"
     parameters: int | None = None  # a function's opening parenthesis
-    initializers: int | None = None  # the colon before a constructor's
+    initializers: int | None = None  # the colon before a constructor's initialisers
     body: int | None = None  # the opening brace of a function or a class
     is_class: bool = False
     is_specialization: bool = False
@@ -82,52 +82,55 @@ class Declaration:
         return "::".join(filter(None, (*self.namespace, self.qualifier, self.name)))
 
     def in_namespace(self, text: str) -> str:
-        """The text, wrapped so that it stands where this declaration does."""
-        return "".join(f"namespace {each} {{ " for each in self.namespace) + (
-            text + " }" * len(self.namespace)
-        )
+        """Returns the text, wrapped in this declaration's namespaces."""
+        opening = "".join(f"namespace {each} {{ " for each in self.namespace)
+        return opening + text + " }" * len(self.namespace)
 
 
 class Outline:
+    """The declarations of a text from the offset `start` on, in order and by name."""
+
     def __init__(self, text: str, start: int) -> None:
         self.tokens = Tokens(text, start)
         self.top: list[Declaration] = []  # those in no class, in order
-        self._scope(TokenRange(0, self.tokens.count - 1), (), None, self.top)
+        self._parse_scope(TokenRange(0, self.tokens.count - 1), (), None, self.top)
         self.all = list(_with_members(self.top))
         self.named: dict[str, list[Declaration]] = defaultdict(list)
         for each in self.all:
             for name in each.names:
                 self.named[name].append(each)
 
-    def _scope(
+    def _parse_scope(
         self,
         span: TokenRange,
         namespace: tuple[str, ...],
         owner: Declaration | None,
-        found: list[Declaration],
+        declarations: list[Declaration],
     ) -> None:
+        """Appends the span's declarations, and those of the namespaces in it, to the list."""
         tokens = self.tokens
         token = span.first
         while token <= span.last:
             if (opened := self._opened_scope(token)) is not None:
                 brace, names = opened
-                self._scope(tokens.inside(brace), namespace + names, owner, found)
-                token = tokens.after(brace)
+                self._parse_scope(tokens.inside(brace), namespace + names, owner, declarations)
+                token = tokens.skip(brace)
                 continue
             declaration = Declaration(TokenRange(token, span.last), namespace, owner)
             _DeclarationParser(tokens, declaration).read()
             if declaration.is_class and declaration.body is not None:
                 inside = tokens.inside(declaration.body)
-                self._scope(inside, namespace, declaration, declaration.members)
-            found.append(declaration)
+                self._parse_scope(inside, namespace, declaration, declaration.members)
+            declarations.append(declaration)
             token = declaration.span.last + 1
 
     def _opened_scope(self, token: int) -> tuple[int, tuple[str, ...]] | None:
-        """The brace and the names, if a namespace or an `extern "C"` block starts here."""
+        """Returns the brace and the names, if a namespace or an `extern "C"` block starts here."""
         words = self.tokens.words
         if words[token] == "extern" and words[token + 1][:1] == '"' and words[token + 2] == "{":
             return token + 2, ()
-        token += words[token] == "inline"
+        if words[token] == "inline":
+            token += 1
         if words[token] != "namespace":
             return None
         names: list[str] = []
@@ -142,7 +145,7 @@ class Outline:
 
     @property
     def kernels(self) -> list[Declaration]:
-        """A kernel's mark may be on an earlier declaration of it."""
+        """The kernels' definitions. The `__global__` may be only on another declaration of one."""
         marked = {e.qualified_name for e in self.top if e.is_kernel and e.body is None}
         marked -= {e.qualified_name for e in self.top if e.is_kernel and e.body is not None}
         return [
@@ -153,15 +156,16 @@ class Outline:
         ]
 
     def innermost(self, token: int) -> Declaration | None:
-        found = None
+        """Returns the innermost declaration that contains a token."""
+        around = None
         candidates = self.top
-        while inner := next((each for each in candidates if each.span.holds(token)), None):
-            found = inner
+        while inner := next((each for each in candidates if each.span.contains(token)), None):
+            around = inner
             candidates = inner.members
-        return found
+        return around
 
     def own_tokens(self, declaration: Declaration) -> list[TokenRange]:
-        """All of it but its members."""
+        """Returns the declaration's spans without its members."""
         first, last = declaration.span
         if not declaration.members:
             return [declaration.span]
@@ -172,12 +176,13 @@ class Outline:
         ]
 
     def reached(self, roots: Iterable[str]) -> set[Declaration]:
-        """The declarations that these names lead to, by name alone.
+        """Returns the declarations that these names lead to, by name alone.
 
         Leaving out the others cannot change a meaning, since nothing that stays can name them.
         """
-        kept: set[Declaration] = set()
+        reached: set[Declaration] = set()
         mentioned: set[str] = set()
+        # A declaration is examined again when one of its names, or its qualifier, is mentioned.
         waiting: dict[str, list[Declaration]] = defaultdict(list)
         for each in self.all:
             for name in (*each.names, each.qualifier):
@@ -186,31 +191,34 @@ class Outline:
         candidates = list(self.top)
         while names or candidates:
             if names:
-                mentioned.add(name := names.pop())
+                name = names.pop()
+                mentioned.add(name)
                 candidates += waiting.pop(name, ())
-            elif (each := candidates.pop()) not in kept and _is_wanted(each, kept, mentioned):
-                kept.add(each)
+                continue
+            each = candidates.pop()
+            if each not in reached and _is_needed(each, reached, mentioned):
+                reached.add(each)
                 candidates += each.members
                 for span in self.own_tokens(each):
                     names += set(self.tokens.of(span)) - mentioned
-        return kept
+        return reached
 
 
 def declaration_at(tokens: Tokens, span: TokenRange) -> Declaration | None:
-    """A statement or a parameter as a declaration, if it looks like one."""
-    found = Declaration(span, (), None)
-    reader = _DeclarationParser(tokens, found)
-    reader.read()
-    reader.declare_last_word()  # a parameter ends with no semicolon
+    """Parses a statement or a parameter as a declaration, if it looks like one."""
+    declaration = Declaration(span, (), None)
+    parser = _DeclarationParser(tokens, declaration)
+    parser.read()
+    parser.declare_last_word()  # a parameter ends with no semicolon
     first, second = tokens.words[span.first : span.first + 2]
     starts_with_type = is_name(first) and (is_name(second) or second in ("*", "&", "::", "<"))
     starts_with_type |= first == "enum"
     is_declaration = starts_with_type and first not in ("return", "delete", "else", "if", "do")
-    return found if is_declaration and not found.qualifier else None
+    return declaration if is_declaration and not declaration.qualifier else None
 
 
-def _is_wanted(declaration: Declaration, kept: set[Declaration], mentioned: set[str]) -> bool:
-    if declaration.owner and declaration.owner not in kept:
+def _is_needed(declaration: Declaration, reached: set[Declaration], mentioned: set[str]) -> bool:
+    if declaration.owner and declaration.owner not in reached:
         return False
     if declaration.qualifier not in (*declaration.namespace, "", "std"):
         if declaration.qualifier not in mentioned:
@@ -219,7 +227,7 @@ def _is_wanted(declaration: Declaration, kept: set[Declaration], mentioned: set[
         return True
     if declaration.is_operator or declaration.name in _IMPLICIT:
         return True
-    # What gives a class its layout stays with it.
+    # A class needs all its members except plain methods, since they may affect its layout.
     is_method = declaration.is_function and declaration.has_type and not declaration.is_malformed
     is_plain_method = is_method and "virtual" not in declaration.keywords
     return declaration.owner is not None and not is_plain_method
@@ -232,84 +240,85 @@ def _with_members(declarations: list[Declaration]) -> Iterator[Declaration]:
 
 
 class _DeclarationParser:
-    """Fills in a declaration that starts at its span's first token, and ends the span."""
+    """Fills in a declaration that starts at its span's first token, and finds where the span ends.
+
+    It reads the outermost tokens from left to right, and collects them as the *head*. A name is
+    declared by the punctuation after it: in `int a = 1, b[2];` the `=` declares `a` and the `[`
+    declares `b`. An opening parenthesis after a name makes a function of it.
+    """
 
     def __init__(self, tokens: Tokens, declaration: Declaration) -> None:
         self._tokens = tokens
         self._words = tokens.words
-        self._found = declaration
-        self._head: list[int] = []  # its tokens so far, less attributes and what is in brackets
-        self._in_value = False  # after an `=`
+        self._result = declaration
+        self._head: list[int] = []  # without attributes, template arguments and what is in brackets
+        self._in_value = False  # after an `=`, or the colon of a bit field
         self._bracketed: int | None = None  # a name that stands alone in parentheses
 
     def read(self) -> None:
-        found = self._found
-        (token, last) = self._found.span
+        result = self._result
+        token, last = result.span
         while token <= last and not self._starts_another(token):
-            end, is_over = self._take(token)
+            end, is_complete = self._take(token)
             token = end + 1
-            if is_over:
+            if is_complete:
                 break
-        found.span = TokenRange(found.span.first, min(token - 1, last))
-        found.keywords.update(self._words[each] for each in self._head)
+        result.span = TokenRange(result.span.first, min(token - 1, last))
+        result.keywords.update(self._head_words)
 
     def _starts_another(self, token: int) -> bool:
-        """As after an unknown macro that needs no semicolon."""
+        """Whether a new declaration starts here, as after an unknown macro without a semicolon."""
         tokens = self._tokens
-        found = self._found
-        if len(self._head) == 2 and found.is_function and looks_like_a_macro(found.name):
+        result = self._result
+        if len(self._head) == 2 and result.is_function and looks_like_a_macro(result.name):
             gap = tokens.text[tokens.end_of(token - 1) : tokens.starts[token]]
-            if found.owner is None and is_name(self._words[token]) and gap.count("\n") > 1:
+            if result.owner is None and is_name(self._words[token]) and gap.count("\n") > 1:
                 return True
         if not self._head or self._words[token] not in ("namespace", "template", "using"):
             return False
         return self._words[token - 1] not in ("using", "extern", ">", "::", ".", "->")
 
     def _take(self, token: int) -> tuple[int, bool]:
-        """Returns the last token that it has used, and whether the declaration ends there."""
+        """Reads a token, or the group that it starts.
+
+        Returns the last token that it has read, and whether the declaration ends there.
+        """
         tokens = self._tokens
-        found = self._found
+        result = self._result
         word = self._words[token]
         following = self._words[token + 1]
         if word in _SPECIFIERS and following == "(":
             end = tokens.mate[token + 1]
-            found.marks.update(_MARK.findall(" ".join(tokens.of(TokenRange(token, end)))))
-            found.keywords.add(word)
-            found.has_type |= word == "decltype" and not found.is_function
+            result.marks.update(_MARK.findall(" ".join(tokens.of(TokenRange(token, end)))))
+            result.keywords.add(word)
+            if word == "decltype" and not result.is_function:
+                result.has_type = True
             return end, False
         if word == "[" and following == "[":
             return tokens.mate[token], False
-        if word == "<" and self._head and (closing := tokens.closing_angle(token)):
-            is_explicit = closing == token + 1
-            found.is_specialization |= is_explicit and self._last_word == "template"
-            return closing, False
+        if word == "<" and self._head:
+            if closing := tokens.closing_angle(token):
+                if closing == token + 1 and self._last_word == "template":
+                    result.is_specialization = True
+                return closing, False
         if word == "{":
-            return tokens.mate[token], self._brace(token)
+            return tokens.mate[token], self._take_brace(token)
         if word == "operator" and not self._in_value:
-            return self._operator(token), False
+            return self._take_operator(token), False
         if word == "(":
-            self._parenthesis(token)
+            self._take_parenthesis(token)
         elif word in (";", ",", "=", "[", ":"):
             if word == ":" and self._last_word in _ACCESS and len(self._head) == 1:
                 return token, True
-            self._punctuation(token)
+            self._take_punctuation(token)
         elif is_name(word) and not self._in_value:
-            self._name(word)
+            self._take_name(word)
         self._head.append(token)
-        return tokens.after(token) - 1, word == ";"
+        return tokens.skip(token) - 1, word == ";"
 
     @property
     def _last_word(self) -> str:
         return self._words[self._head[-1]] if self._head else ""
-
-    def _name(self, word: str) -> None:
-        found = self._found
-        found.declares_after_braces |= self._last_word == "{"
-        is_after_parameters = found.is_function and found.initializers is None
-        if is_after_parameters and word not in _QUALIFIERS and "->" not in self._head_words:
-            found.is_malformed = True
-            if not looks_like_a_macro(word):  # then the parentheses were a macro's
-                found.parameters = None
 
     @property
     def _head_words(self) -> list[str]:
@@ -317,127 +326,152 @@ class _DeclarationParser:
 
     @property
     def _plain_names(self) -> list[str]:
-        """The types and the names so far. Of `a::b` that is `b`."""
+        """The types and the names in the head. Of `a::b` only `b` is listed."""
         words = self._head_words
         names = (word for word, after in zip(words, [*words[1:], ""]) if after != "::")
         return [each for each in names if is_name(each) and each not in _QUALIFIERS]
 
-    def declare_last_word(self) -> None:
-        words = self._words
-        head = self._head
-        if is_name(name := self._last_word) and not self._in_value:
-            self._found.names.add(name)
-            if looks_like_a_macro(name) and len(plain := self._plain_names) > 2:
-                self._found.names.add(plain[-2])  # as in `int n UNUSED`
-            before = [words[each] for each in head[-4:-1] if words[each] != "~"]
-            is_used = "using" in (words[each] for each in head)
-            if before[-1:] == ["::"] and len(before) > 1 and not is_used:
-                self._found.qualifier = before[-2]
+    @property
+    def _class_key(self) -> int | None:
+        """The index in the head of the first `struct`, `class` or `union`."""
+        keys = (n for n, each in enumerate(self._head) if self._words[each] in _CLASS_KEYS)
+        return next(keys, None)
 
-    def _punctuation(self, token: int) -> None:
-        found = self._found
+    def declare_last_word(self) -> None:
+        """Takes the head's last word as a declared name, if it can be one."""
+        name = self._last_word
+        if not is_name(name) or self._in_value:
+            return
+        self._result.names.add(name)
+        if looks_like_a_macro(name) and len(self._plain_names) > 2:
+            self._result.names.add(self._plain_names[-2])  # as in `int n UNUSED`
+        head = self._head_words
+        before = [word for word in head[-4:-1] if word != "~"]
+        if len(before) > 1 and before[-1] == "::" and "using" not in head:
+            self._result.qualifier = before[-2]
+
+    def _take_name(self, word: str) -> None:
+        result = self._result
+        if self._last_word == "{":
+            result.declares_after_braces = True
+        is_after_parameters = result.is_function and result.initializers is None
+        if is_after_parameters and word not in _QUALIFIERS and "->" not in self._head_words:
+            result.is_malformed = True
+            if not looks_like_a_macro(word):  # then the parentheses were a macro's
+                result.parameters = None
+
+    def _take_punctuation(self, token: int) -> None:
+        result = self._result
         word = self._words[token]
-        if found.is_function:
-            if word == ":" and found.initializers is None and not self._in_value:
-                found.initializers = token
-            if word == "," and found.initializers is None:  # as in `dim3 a(1), b;`
-                found.parameters = None
-        elif [self._words[each] for each in self._head[:2]] != ["using", "namespace"]:
-            is_base = word == "," and ":" in (self._words[each] for each in self._head)
-            if not (is_base and self._class_key is not None and found.body is None):
+        head = self._head_words
+        if result.is_function:
+            if word == ":" and result.initializers is None and not self._in_value:
+                result.initializers = token
+            if word == "," and result.initializers is None:  # as in `dim3 a(1), b;`
+                result.parameters = None
+        elif head[:2] != ["using", "namespace"]:
+            is_between_bases = word == "," and ":" in head and self._class_key is not None
+            if not is_between_bases or result.body is not None:
                 self.declare_last_word()
-        is_width = word == ":" and not found.is_function and found.owner is not None
-        if is_width and self._class_key is None and "enum" not in self._head_words:
+        may_be_bit_field = word == ":" and not result.is_function and result.owner is not None
+        if may_be_bit_field and self._class_key is None and "enum" not in head:
             self._in_value = True
         if word in ("=", ","):
             self._in_value = word == "="
 
-    @property
-    def _class_key(self) -> int | None:
-        keys = (n for n, each in enumerate(self._head) if self._words[each] in _CLASS_KEYS)
-        return next(keys, None)
-
-    def _parenthesis(self, token: int) -> None:
+    def _take_parenthesis(self, token: int) -> None:
         tokens = self._tokens
-        found = self._found
+        result = self._result
         words = self._words
-        if self._in_value or found.initializers is not None:
+        if self._in_value or result.initializers is not None:
             return
         inside = tokens.inside(token)
-        following = words[tokens.after(token)]
-        is_typedef = "typedef" in (words[each] for each in self._head)
+        following = words[tokens.skip(token)]
         if following in ("(", "[") and not {"*", "&"}.isdisjoint(tokens.of(inside)):
-            found.names.update(filter(is_name, tokens.of(inside)[-1:]))  # as in `int (*f)(int)`
+            if is_name(words[inside.last]):
+                result.names.add(words[inside.last])  # as in `int (*f)(int)`
         elif self._brackets_a_name(token):
-            found.names.add(words[inside.first])  # as in `int (f)(int)`
+            result.names.add(words[inside.first])  # as in `int (f)(int)`
             self._bracketed = inside.first
-        elif self._bracketed is not None and not found.is_function:
-            self._name_function(words[self._bracketed], self._bracketed, token)
+        elif self._bracketed is not None and not result.is_function:
+            self._declare_function(words[self._bracketed], self._bracketed, token)
         elif is_name(self._last_word):
             self.declare_last_word()
             is_attribute = self._class_key == len(self._head) - 2  # as in `struct ALIGN(16) S`
-            if found.is_function and found.has_type and looks_like_a_macro(self._last_word):
+            if result.is_function and result.has_type and looks_like_a_macro(self._last_word):
                 is_attribute = True  # as in `int f() NOEXCEPT_IF(x)`
             is_value = words[inside.first][:1].isdigit() and len(self._plain_names) > 1
-            if not (is_typedef or is_attribute or is_value or found.is_class):
-                self._name_function(self._last_word, self._head[-1], token)
+            if not ("typedef" in self._head_words or is_attribute or is_value or result.is_class):
+                self._declare_function(self._last_word, self._head[-1], token)
 
     def _brackets_a_name(self, parenthesis: int) -> bool:
-        """Whether only a type has come, and a single word stands in these parentheses."""
-        closing, following, value, *_ = *self._words[parenthesis + 2 : parenthesis + 5], "", "", ""
+        """Whether the head is only a type, and a single word stands in these parentheses."""
+        ahead = [*self._words[parenthesis + 2 : parenthesis + 5], "", "", ""]
+        closing, following, value = ahead[:3]
         is_declarator = following == "(" or (following == "=" and value not in _NO_BODY)
         return closing == ")" and is_declarator and len(self._plain_names) <= 1
 
-    def _name_function(self, name: str, name_at: int, parameters: int) -> None:
-        found = self._found
-        found.name = name
-        found.name_at = name_at
-        found.parameters = parameters
+    def _declare_function(self, name: str, name_at: int, parameters: int) -> None:
+        result = self._result
+        result.name = name
+        result.name_at = name_at
+        result.parameters = parameters
         not_types = "template", "inline", "explicit", "constexpr", "~"
         before = (self._words[each] for each in self._head if each < name_at)
-        found.has_type |= any(word not in not_types for word in before)
-        found.is_malformed |= len(self._plain_names) > 2 and not name.startswith("operator")
+        if any(word not in not_types for word in before):
+            result.has_type = True
+        if len(self._plain_names) > 2 and not name.startswith("operator"):
+            result.is_malformed = True
 
-    def _operator(self, token: int) -> int:
+    def _take_operator(self, token: int) -> int:
+        """Reads an operator's name and its parameters, and returns their last token."""
         words = self._words
-        last = self._found.span.last
+        last = self._result.span.last
+        # The first parentheses of `operator()` are part of its name.
         first = token + (3 if words[token + 1] == "(" else 1)
         rest = (each for each in range(first, last + 1) if words[each] in ("(", ";"))
         parameters = next(rest, last)
         self._head.append(token)
-        self.declare_last_word()
-        self._found.names = {name := " ".join(words[token:parameters])}
+        self.declare_last_word()  # for its qualifier
+        name = " ".join(words[token:parameters])
+        self._result.names = {name}
         if words[parameters] != "(":
             return parameters - 1
-        self._name_function(name, token, parameters)
+        self._declare_function(name, token, parameters)
         self._head.append(parameters)
         return self._tokens.mate[parameters]
 
-    def _brace(self, token: int) -> bool:
-        """Returns whether it is a function's body."""
-        found = self._found
+    def _take_brace(self, token: int) -> bool:
+        """Returns whether the brace opens a function's body."""
+        result = self._result
         tokens = self._tokens
-        head = [self._words[each] for each in self._head]
-        if found.is_function and not self._in_value:
-            is_initializer = found.initializers is not None and is_name(self._last_word)
+        key = self._class_key
+        if result.is_function and not self._in_value:
+            is_initializer = result.initializers is not None and is_name(self._last_word)
             if not is_initializer:
-                found.body = token
+                result.body = token
                 return True
-        elif "enum" in head and not self._in_value:
+        elif "enum" in self._head_words and not self._in_value:
             self.declare_last_word()
-            found.names.update(
-                tokens.words[each.first] for each in tokens.split(tokens.inside(token))
-            )
-        elif (key := self._class_key) is not None and found.body is None and not self._in_value:
-            tag = self._head[key + 1 : key + head[key:].index(":") if ":" in head[key:] else None]
-            self._head, whole = [each for each in tag if self._words[each] != "final"], self._head
-            self.declare_last_word()
-            found.name = self._last_word
-            found.is_class = True
-            found.body = token
-            self._head = whole
-            found.names.discard("final")
+            enumerators = tokens.split(tokens.inside(token))
+            result.names.update(tokens.words[each.first] for each in enumerators)
+        elif key is not None and result.body is None and not self._in_value:
+            self._declare_class(key, token)
         else:
             self.declare_last_word()
         self._head.append(token)
         return False
+
+    def _declare_class(self, key: int, body: int) -> None:
+        """The class's name is the last word between its key and its bases, other than `final`."""
+        result = self._result
+        words = self._head_words
+        bases = words.index(":", key) if ":" in words[key:] else None
+        whole_head = self._head
+        self._head = [each for each in whole_head[key + 1 : bases] if self._words[each] != "final"]
+        self.declare_last_word()
+        result.name = self._last_word
+        self._head = whole_head
+        result.is_class = True
+        result.body = body
+        result.names.discard("final")

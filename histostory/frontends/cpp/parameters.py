@@ -15,13 +15,13 @@ class KernelParameter(NamedTuple):
     name: str
     written: str  # its type in C++
     type: Type
-    pointee: Type | None  # None unless it is a pointer that takes only some arrays
+    pointee: Type | None  # None for a pointer that takes any array, such as a `void*`
     parts: list[tuple[int, "KernelParameter"]]  # of a struct or an array, with their offsets
     bits: range | None = None  # of a bit field, counted from the start of its struct
     contents: "KernelParameter | None" = None  # the tiling struct that a pointer is read as
 
     def pointers_in(self, data: bytes) -> Iterator[tuple["KernelParameter", int]]:
-        """Each of its parts that is a pointer, with the value that it has in these bytes."""
+        """Yields each of its parts that is a pointer, with the value that it has in these bytes."""
         if self.type is POINTER:
             yield self, int.from_bytes(data[:8], "little", signed=True)
         for offset, part in self.parts:
@@ -33,22 +33,21 @@ def parameter_of(name: str, kind: SourceType) -> KernelParameter:
         raise UnsupportedError(
             f"a kernel cannot take a reference, such as `{name}`", "pass a pointer"
         )
-    if kind.held is POINTER:
+    if kind.ir_type is POINTER:
         target = kind.pointee
-        if target and dimensions(target.held)[1] is FLOAT64:
+        if target and dimensions(target.ir_type)[1] is FLOAT64:
             raise UnsupportedError(*NO_DOUBLE)
-        is_typed = target is not None and target.held is not UINT8 and target.size > 0
-        return KernelParameter(
-            name, kind.written, POINTER, target.held if target and is_typed else None, []
-        )
+        pointee = None
+        if target and target.ir_type is not UINT8 and target.size > 0:
+            pointee = target.ir_type
+        return KernelParameter(name, kind.written, POINTER, pointee, [])
     require_supported(kind)
     parts = [(at, parameter_of(f"{name}.{field}", each)) for field, each, at in kind.fields()]
     for field, each, bits in kind.bit_fields():
-        parts.append(
-            (0, KernelParameter(f"{name}.{field}", each.written, each.held, None, [], bits))
-        )
+        bit_field = KernelParameter(f"{name}.{field}", each.written, each.ir_type, None, [], bits)
+        parts.append((0, bit_field))
     if kind.is_array:
         size = kind.element.size
         count = kind.size // size if size else 0
         parts = [(n * size, parameter_of(f"{name}[{n}]", kind.element)) for n in range(count)]
-    return KernelParameter(name, kind.written, kind.held, None, parts)
+    return KernelParameter(name, kind.written, kind.ir_type, None, parts)

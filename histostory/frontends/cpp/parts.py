@@ -43,15 +43,15 @@ _CONVERSION = re.compile(
 
 
 def needed_by(texts: Collection[str]) -> list[str]:
-    """The macros that turn those parts on."""
+    """Returns the macros that turn on the parts which these texts need."""
     return [part for part, words in _PARTS.items() if any(re.search(words, text) for text in texts)]
 
 
 def conversions_in(texts: Collection[str]) -> str:
-    """The declarations of those that the texts name."""
-    found = sorted({each for text in texts for each in _CONVERSION.findall(text)})
+    """Returns C++ that declares each of the C API's conversions which the texts name."""
+    matches = sorted({each for text in texts for each in _CONVERSION.findall(text)})
     return " ".join(
         f"HS_C_CONVERSION({name}, {_TYPES[source]}, {_TYPES[target]}, CAST_{_ROUNDINGS[rounding]}, "
         f"{int(bool(saturates))}, {int(version or 1) - 1})"
-        for name, source, target, rounding, saturates, version in found
+        for name, source, target, rounding, saturates, version in matches
     )

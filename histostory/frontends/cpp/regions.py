@@ -1,6 +1,27 @@
-"""Builds a function's tree of regions from its basic blocks, once each has its place."""
+"""Builds a function's tree of regions from its basic blocks, once flow_graph.py has placed them.
+
+A jump to a block that stands in line simply goes on with that block. Any other block comes right
+after a region, and a jump to it is an `exit` from that region. If several blocks come after one
+branch, their regions nest, and the first block's is the innermost:
+
+    switch (x) {                block A
+    case 1: a[0] = 1;             block B
+    case 2: a[1] = 2;               if x == 1
+            break;                    a[0] = 1      case 1 has one predecessor, so it is in line
+    }                                 exit B
+    a[2] = 3;                       if x == 2
+                                      exit B
+                                    exit A
+                                  a[1] = 2          case 2 is the first block after the branch
+                                a[2] = 3            the switch's end is the second
+
+The blocks after a loop are reached in the same way. A loop's body is one more region, so a back
+edge is an exit too, which leads to the `repeat`. An exit's operands are the values of the phis of
+the block that it leads to. A `block` that nothing leaves early is dropped by the builder.
+"""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Protocol
 
 from histostory.frontends.cpp.flow_graph import BasicBlock
@@ -12,8 +33,11 @@ from histostory.ir.nodes import Body, Label, Operand, Value
 from histostory.ir.opcodes import Op
 from histostory.ir.types import Type
 
-# These stand before a loop's body, but are on the way out of the loop.
-_LEAVING = "for.cond.cleanup", "while.exit"
+# Clang prints these before a loop's body, but they are on the way out of the loop.
+_LOOP_EXITS = "for.cond.cleanup", "while.exit"
+
+# The block to go on with in line, if there is one, and the values of its phis.
+_Next = tuple[BasicBlock | None, Sequence[Operand]]
 
 
 class BlockTranslator(Protocol):
@@ -21,70 +45,72 @@ class BlockTranslator(Protocol):
 
     builder: Builder
 
-    def run(self, block: BasicBlock) -> None:
-        """Its instructions, and its return if it has one."""
+    def translate_block(self, block: BasicBlock) -> None:
+        """Emits the block's instructions, and its return if it has one."""
 
     def value(self, term: Term, kind: Type | None = None) -> Operand: ...
 
-    def pass_to(self, phi: LlvmInstruction, term: Term) -> Operand: ...
+    def phi_argument(self, phi: LlvmInstruction, term: Term) -> Operand: ...
 
     def define(self, name: str, value: Operand) -> None: ...
 
     def enter_loop(self, metadata: str) -> int | None:
-        """Goes to the loop's line, and returns the factor that it asks to be unrolled by."""
+        """Moves to the loop's line, and returns the unroll factor that the loop asks for."""
 
 
-class Regions:
-    def __init__(self, code: BlockTranslator) -> None:
-        self._code = code
-        self._builder = code.builder
+class RegionBuilder:
+    def __init__(self, translator: BlockTranslator) -> None:
+        self._translator = translator
+        self._builder = translator.builder
         self._labels: dict[BasicBlock, Label] = {}  # of the region whose exit leads to each block
 
-    def build(self, block: BasicBlock | None, given: Sequence[Operand] = ()) -> None:
-        """A block and all that goes on from it. `given` is for its phis."""
+    def build(self, block: BasicBlock | None, phi_values: Sequence[Operand] = ()) -> None:
+        """Emits a block, and every block that is placed in it or after it."""
         while block and self._builder.reachable:
             if block.loop is None:
-                block, given = self._plain(block, given)
+                block, phi_values = self._block(block, phi_values)
             else:
-                block, given = self._before(block.sequels, self._loop(block, given))
+                loop = partial(self._loop, block, phi_values)
+                block, phi_values = self._region_then(loop, block.after_loop)
 
-    def _plain(
-        self, block: BasicBlock, given: Sequence[Operand]
-    ) -> tuple[BasicBlock | None, Sequence[Operand]]:
-        """Returns the block to go on with."""
-        for phi, value in zip(block.phis, given):
-            self._code.define(phi.name, value)
-        self._code.run(block)
+    def _block(self, block: BasicBlock, phi_values: Sequence[Operand]) -> _Next:
+        """Emits a block and its branch. If it is a loop's header, the caller emits the loop."""
+        for phi, value in zip(block.phis, phi_values):
+            self._translator.define(phi.name, value)
+        self._translator.translate_block(block)
         if not self._builder.reachable:
             return None, ()
-        if len(set(block.targets)) == 1 and not block.followers:
-            return self._jump(block, block.targets[0])
-        return self._before(block.followers, lambda label: self._branch(block, label))
+        if len(set(block.successors)) == 1 and not block.after_branch:
+            return self._jump(block, block.successors[0])
+        return self._region_then(lambda label: self._branch(block, label), block.after_branch)
 
-    def _before(
-        self, later: list[BasicBlock], region: Callable[[Label], Sequence[Operand]]
-    ) -> tuple[BasicBlock | None, Sequence[Operand]]:
-        """A region, and the blocks after it. Each is reached by leaving what is around the rest."""
+    def _region_then(
+        self, emit_region: Callable[[Label], Sequence[Operand]], later: list[BasicBlock]
+    ) -> _Next:
+        """Emits a region, and the blocks after it except the last, which it returns."""
+        if not later:
+            return None, emit_region(Label())
         builder = self._builder
-        labels = [Label() for _ in later][::-1]  # an outer region's is the older
+        # An outer region's label must be the older, since nesting is read from the labels' serials.
+        labels = [Label() for _ in later][::-1]
         self._labels.update(zip(later, labels))
 
-        def up_to(count: int) -> Sequence[Operand]:
-            if not count:
-                return region(labels[0])
+        def emit_before(index: int) -> Sequence[Operand]:
+            """Emits the region whose exit leads to `later[index]`, and returns its results."""
+            if index == 0:
+                return emit_region(labels[0])
             with builder.nested() as body:
-                self.build(later[count - 1], up_to(count - 1))
-            return builder.block(labels[count], body)
+                self.build(later[index - 1], emit_before(index - 1))
+            return builder.block(labels[index], body)
 
-        return (later[-1], up_to(len(later) - 1)) if later else (None, region(Label()))
+        return later[-1], emit_before(len(later) - 1)
 
-    def _jump(
-        self, source: BasicBlock, target: BasicBlock
-    ) -> tuple[BasicBlock | None, Sequence[Operand]]:
-        given = [self._code.pass_to(*each) for each in zip(target.phis, source.passes[target])]
+    def _jump(self, source: BasicBlock, target: BasicBlock) -> _Next:
+        pairs = zip(target.phis, source.phi_arguments[target])
+        phi_values = [self._translator.phi_argument(phi, term) for phi, term in pairs]
         if target.is_in_line and target.index > source.index:
-            return target, given
-        self._builder.exit(self._labels[target], given)
+            return target, phi_values
+        self._builder.exit(self._labels[target], phi_values)
         return None, ()
 
     def _arm(self, source: BasicBlock, target: BasicBlock) -> Body:
@@ -93,26 +119,23 @@ class Regions:
         return body
 
     def _loop(
-        self, header: BasicBlock, initial: Sequence[Operand]
-    ) -> Callable[[Label], Sequence[Operand]]:
-        def loop(label: Label) -> Sequence[Operand]:
-            builder = self._builder
-            unroll = self._code.enter_loop(header.loop or "")
-            parameters = [Value(each.type) for each in initial]
-            with builder.nested() as body:
-                self._labels[header] = again = Label()
-                with builder.nested() as iteration:
-                    self.build(*self._plain(header, parameters))
-                builder.repeat(builder.block(again, iteration))
-            return builder.loop(label, body, parameters, initial, unroll)
-
-        return loop
+        self, header: BasicBlock, initial: Sequence[Operand], label: Label
+    ) -> Sequence[Operand]:
+        builder = self._builder
+        unroll = self._translator.enter_loop(header.loop or "")
+        parameters = [Value(each.type) for each in initial]
+        with builder.nested() as body:
+            self._labels[header] = back_edge = Label()
+            with builder.nested() as iteration:
+                self.build(*self._block(header, parameters))
+            builder.repeat(builder.block(back_edge, iteration))
+        return builder.loop(label, body, parameters, initial, unroll)
 
     def _branch(self, block: BasicBlock, label: Label) -> Sequence[Operand]:
         builder = self._builder
         with builder.nested() as body:
-            if len(set(block.targets)) == 1:
-                self.build(*self._jump(block, block.targets[0]))
+            if len(set(block.successors)) == 1:
+                self.build(*self._jump(block, block.successors[0]))
             elif block.terminator.opcode == "switch":
                 self._switch(block)
             else:
@@ -120,37 +143,39 @@ class Regions:
         return builder.block(label, body)
 
     def _if(self, block: BasicBlock) -> None:
-        """The arms that go on to the nearest place rejoin first, and go there together."""
         builder = self._builder
-        own = Label()
-        test = self._code.value(block.terminator.terms[0])
-        # For `if (!x)` Clang swaps the targets. The arms run in the source's order.
-        targets = sorted(block.targets, key=lambda each: (each.kind in _LEAVING, each.index))
-        if targets != block.targets:
+        label = Label()
+        test = self._translator.value(block.terminator.terms[0])
+        # For `if (!x)` Clang swaps the targets. We run the arms in the source's order.
+        targets = sorted(block.successors, key=lambda each: (each.kind in _LOOP_EXITS, each.index))
+        if targets != block.successors:
             test = builder.compute(Op.NOT, test)
         arms = [self._arm(block, target) for target in targets]
-        ends = [arm[-1] for arm in arms if isinstance(arm[-1], nodes.Exit)]
-        nearest = max((each.label for each in ends), key=lambda each: each.serial, default=own)
-        for each in ends:
-            if each.label is nearest:
-                nearest.exits.remove(each)
-                own.exits.append(each)
-                each.label = own
-        # A signed overflow counts only in the arm that is taken, so that stays a branch for now.
+        # The arms that leave the innermost region leave the `if` instead. They reconverge there,
+        # and take that exit together.
+        exits = [arm[-1] for arm in arms if isinstance(arm[-1], nodes.Exit)]
+        innermost = max((each.label for each in exits), key=lambda each: each.serial, default=label)
+        for each in exits:
+            if each.label is innermost:
+                innermost.exits.remove(each)
+                label.exits.append(each)
+                each.label = label
+        # A signed overflow counts only in the arm that is taken, so such arms cannot be selects.
         computed = (each for arm in arms for each in arm if isinstance(each, nodes.Compute))
         may_overflow = any(overflow_limits(e.op, e.args, e.results[0].type) for e in computed)
-        choose = builder.branch if may_overflow else builder.branch_or_select
-        builder.exit(nearest, choose(own, test, *arms))
+        emit_if = builder.branch if may_overflow else builder.branch_or_select
+        builder.exit(innermost, emit_if(label, test, *arms))
 
     def _switch(self, block: BasicBlock) -> None:
+        """Emits an `if` for each target other than the default, and then jumps to the default."""
         builder = self._builder
-        (subject, *numbers) = block.terminator.terms
-        value = self._code.value(subject)
-        default = block.targets[0]
+        subject, *cases = block.terminator.terms
+        default, *targets = block.successors
+        value = self._translator.value(subject)
         tests: dict[BasicBlock, Operand] = {}
-        for number, target in zip(numbers, block.targets[1:]):
+        for case, target in zip(cases, targets):
             if target is not default:
-                test = builder.compute(Op.EQ, value, self._code.value(number, value.type))
+                test = builder.compute(Op.EQ, value, self._translator.value(case, value.type))
                 tests[target] = builder.compute(Op.OR, tests.get(target, nodes.FALSE), test)
         for target, test in tests.items():
             label = Label()

@@ -26,22 +26,26 @@ _PROVIDED = re.compile(
     r"(kernel_operator\w*|cuda\w*|cooperative_groups|device_\w+|vector_\w+|math\w*|std\w+|"
     r"strings?|float|limits|assert|unistd|fcntl|errno|memory|time)\.h"
 )
+# These find the tiling structs that a file registers or selects. See prelude/build.h.
 _QUOTED_TEST = re.compile(r'__hs_unquote\(([^,]*), *((?:"[^"]*"\s*)+)\)')
 _REGISTERED = "decltype(__hs_tiling(0, 0))"
 _SELECTED = re.compile(r"^(?![ \t]*//).*\bASCENDC_TPL_TILING_STRUCT_SEL\s*\(([\w:\s]+)\)", re.M)
 _DEFAULT = re.compile(r"(\w+)\s+__hs_tiling\(__hs_when<true,")
-_BETWEEN = "__hs_next_test"
+_TEST_SEPARATOR = "__hs_next_test"
 
 
 class Remark(NamedTuple):
-    """What Clang says of a line."""
+    """A message about a line of the source."""
 
     message: str
     where: Position
 
 
 class PreprocessedFile:
-    """In `text`, the line markers name each file by its index in `files`."""
+    """`text` holds the prelude up to the offset `prelude_end`, and then the user's code.
+
+    Its line markers name each file by its index in `files`.
+    """
 
     def __init__(
         self,
@@ -61,39 +65,39 @@ class PreprocessedFile:
         self._lines: dict[str, list[str]] = {}
         self._stand_ins: dict[str, str] = {}  # for files that Clang cannot read as they are saved
         self._unreadable: dict[str, InputError] = {}
-        self._read(self.start.file, read_text(path, "gb18030"))
+        self._add_with_headers(self.start.file, read_text(path, "gb18030"))
         outcome = self._preprocess("")
         self.errors = self._remarks(outcome, "error")
-        self.unset_macros = self._remarks(outcome, "warning")  # that an `#if` took as 0
+        self.unset_macros = self._remarks(outcome, "warning")  # those that an `#if` took as 0
         self.files: list[str] = []
-        text = _RAW_STRING.sub(_on_one_line, outcome.text)
-        self.text = self._renumbered(_with_tiling_tests(text, self._included_texts, self.expanded))
+        text = _RAW_STRING.sub(_flatten_raw_string, outcome.text)
+        text = _expand_tiling_tests(text, self._included_texts, self.expand_macros)
+        self.text = self._number_files(text)
         self._markers = [
             (each.end(), int(each[1]), each[2]) for each in _MARKER.finditer(self.text)
         ]
         built_in = f'"{self.files.index("<built-in>")}"\n'
         self.prelude_end = self.text.rindex(built_in) + len(built_in)
 
-    def _read(self, file: str, text: str) -> None:
-        """Notes a file's text, and that of the headers which it may include."""
-        pending = [(file, text)]
+    def _add_with_headers(self, file: str, text: str) -> None:
+        """Records a file's text, and that of every header which it may include."""
+        self._texts[file] = text
+        pending = [file]
         while pending:
-            file, self._texts[file] = pending.pop()
-            if (
-                file not in self._stand_ins
-                and self._texts[file].encode() != Path(file).read_bytes()
-            ):
-                self._stand_ins[file] = self._texts[file]
+            file = pending.pop()
+            text = self._texts[file]
+            if file not in self._stand_ins and text.encode() != Path(file).read_bytes():
+                self._stand_ins[file] = text
             folders = os.path.dirname(file), *self._folders
-            for name in set(_INCLUDE.findall(self._texts[file])):
-                places = (os.path.join(each, name) for each in folders)
-                found = next((each for each in places if _is_header(each)), None)
-                if found and (header := os.path.normpath(found)) not in self._texts:
-                    self._texts[header] = self._header(header)
-                    pending.append((header, self._texts[header]))
+            for name in set(_INCLUDE.findall(text)):
+                candidates = (os.path.join(each, name) for each in folders)
+                header = next(map(os.path.normpath, filter(_is_header, candidates)), None)
+                if header and header not in self._texts:
+                    self._texts[header] = self._read_header(header)
+                    pending.append(header)
 
-    def _header(self, file: str) -> str:
-        """One that cannot be read, such as a pipe, is an error only if it is really included."""
+    def _read_header(self, file: str) -> str:
+        """An unreadable header, such as a pipe, is an error only if it is really included."""
         try:
             # What is not UTF-8 is most likely from a Chinese Windows.
             return read_text(Path(file), "gb18030")
@@ -103,6 +107,7 @@ class PreprocessedFile:
             return ""
 
     def _preprocess(self, ending: str) -> clang.ClangResult:
+        """Runs the preprocessor, with the code `ending` appended to the main file."""
         main = self.start.file
         stand_ins = dict(self._stand_ins)
         if ending:
@@ -112,7 +117,8 @@ class PreprocessedFile:
             macros = Path(scratch, "macros")
             # The user's macros come after the prelude, which has a `T` and an `N` of its own.
             lines = (
-                f"#undef {n.partition('(')[0]}\n#define {n} {v}\n" for n, v in self._defines.items()
+                f"#undef {name.partition('(')[0]}\n#define {name} {value}\n"
+                for name, value in self._defines.items()
             )
             conversions = parts.conversions_in(self._texts.values())
             macros.write_bytes(os.fsencode("".join(lines)))
@@ -125,24 +131,24 @@ class PreprocessedFile:
                 *("-include", str(self._prelude), "-include", str(macros)),
                 # A missing header is then no error, but is listed with the others.
                 *("-MG", "-MT", "x", "-dependency-file", str(listing)),
-                *("-ivfsoverlay", _overlay(stand_ins, Path(scratch))),
+                *("-ivfsoverlay", _write_overlay(stand_ins, Path(scratch))),
             ]
             try:
                 outcome = clang.preprocess(main, flags)
             except clang.ClangGaveUpError as reason:
                 raise KernelError("compile", f"the file {reason}", self.start) from None
             listed = os.fsdecode(listing.read_bytes()) if listing.exists() else ""
-        names = [re.sub(r"\\([ #])", r"\1", each) for each in re.findall(r"(?:\\ |\S)+", listed)]
-        names = [each for each in names[1:] if each != "\\"]
+        names = _prerequisites(listed)
         self.absent_headers = [each for each in names if not os.path.isabs(each)]
         self._included = list(map(os.path.normpath, filter(os.path.isabs, names)))
         # A header that a macro names is found only now.
         for file in self._included:
             if file not in self._texts and not _is_in_prelude(file) and _is_header(file):
-                self._read(file, self._header(file))
+                self._add_with_headers(file, self._read_header(file))
             if file in self._unreadable:
                 raise self._unreadable[file]
-        return outcome if self._stand_ins.keys() <= stand_ins.keys() else self._preprocess(ending)
+        has_new_stand_ins = bool(self._stand_ins.keys() - stand_ins.keys())
+        return self._preprocess(ending) if has_new_stand_ins else outcome
 
     def _remarks(self, outcome: clang.ClangResult, severity: str) -> list[Remark]:
         return [
@@ -151,12 +157,13 @@ class PreprocessedFile:
             if each.severity == severity and not _is_in_prelude(each.file)
         ]
 
-    def _renumbered(self, text: str) -> str:
-        """A number needs no quoting in any of the places where Clang prints a file's name."""
+    def _number_files(self, text: str) -> str:
+        """Replaces the file names in the line markers by numbers, which Clang never escapes."""
         numbers: dict[str, int] = {}
 
-        def marker(found: re.Match[str]) -> str:
-            return f'# {found[1]} "{numbers.setdefault(found[2], len(numbers))}"\n'
+        def marker(match: re.Match[str]) -> str:
+            number = numbers.setdefault(match[2], len(numbers))
+            return f'# {match[1]} "{number}"\n'
 
         text = _MARKER.sub(marker, text)
         for quoted in numbers:
@@ -170,11 +177,11 @@ class PreprocessedFile:
         lines = self._lines[file]
         if file not in self._texts:  # a macro that the user has given, or a `#line`
             return Position(file, number, "") if os.path.splitext(file)[1] else self.start
-        number = max(1, min(number, len(lines)))  # a probe stands past the end
+        number = max(1, min(number, len(lines)))  # code that we append stands past the end
         return Position(file, number, lines[number - 1].rstrip())
 
     def position(self, file: str, line: int) -> Position:
-        """`file` is as the markers name it. The prelude's code counts at the line that calls it."""
+        """`file` is a marker's number. The prelude's code is reported at the line that calls it."""
         name = self.files[int(file)] if file.isdecimal() else self.start.file
         return AT_THE_CALL if _is_in_prelude(name) else self.line(name, line)
 
@@ -182,22 +189,23 @@ class PreprocessedFile:
         start, line, file = self._markers[bisect_right(self._markers, (offset + 1,)) - 1]
         return self.position(file, line + self.text.count("\n", start, offset))
 
-    def prelude_part(self, file: str) -> str:
-        """The name of the prelude's header that the markers call `file`, if it is one."""
+    def prelude_header(self, file: str) -> str:
+        """Returns the name of the prelude's header with this number, or "" for any other file."""
         name = self.files[int(file)] if file.isdecimal() else ""
         return os.path.basename(name) if _is_in_prelude(name) else ""
 
-    def expanded(self, code: str) -> str:
-        """What the macros make of some code at the file's end."""
+    def expand_macros(self, code: str) -> str:
+        """Returns the code as the preprocessor would expand it at the file's end."""
         texts = "\n".join(self._texts.values())
         macros = {*re.findall(r"#[ \t]*define[ \t]+(\w+)", texts), *self._defines}
-        if macros.isdisjoint(re.findall(r"\w+", code)) and not re.search(r"\b__|[A-Z]_[A-Z]", code):
+        may_use_prelude_macro = re.search(r"\b__|[A-Z]_[A-Z]", code)
+        if macros.isdisjoint(re.findall(r"\w+", code)) and not may_use_prelude_macro:
             return code
         return self._preprocess(f"__hs_expanded {code}").text.rpartition("__hs_expanded")[2].strip()
 
     @property
     def own_texts(self) -> dict[str, str]:
-        """Of the user's files that it is made of, by their paths."""
+        """The texts of the main file and of the user's headers that it includes, by path."""
         files = self.start.file, *self._included
         return {each: self._texts[each] for each in files if each in self._texts}
 
@@ -209,28 +217,41 @@ class PreprocessedFile:
     def known_words(self) -> set[str]:
         """What an unknown name may be a misspelling of: the file's words, and the C API's."""
         words = re.findall(r"[A-Za-z_]\w+", self._texts[self.start.file])
-        own = {each for each in words if not each.startswith("asc_")}
-        return own | set(re.findall(r"\basc_\w+", self.text[: self.prelude_end]))
+        user_words = {each for each in words if not each.startswith("asc_")}
+        return user_words | set(re.findall(r"\basc_\w+", self.text[: self.prelude_end]))
+
+    @property
+    def _missing_names(self) -> list[str]:
+        """The headers that were not found, except those that the prelude stands in for."""
+        return [name for name in self.absent_headers if not _PROVIDED.fullmatch(name)]
 
     @property
     def missing_includes(self) -> Iterator[Remark]:
-        """The lines that include a header which was not found, and may have mattered."""
-        missing = {name for name in self.absent_headers if not _PROVIDED.fullmatch(name)}
-        for file, text in self._texts.items() if missing else ():
-            for found in _INCLUDE.finditer(text):
-                if found[1] in missing:
-                    where = self.line(file, text.count("\n", 0, found.end()) + 1)
-                    yield Remark(f"`{found[1]}` was not found", where)
+        """The lines that include a missing header."""
+        missing = self._missing_names
+        if not missing:
+            return
+        for file, text in self._texts.items():
+            for match in _INCLUDE.finditer(text):
+                if match[1] in missing:
+                    where = self.line(file, text.count("\n", 0, match.end()) + 1)
+                    yield Remark(f"`{match[1]}` was not found", where)
 
     @property
-    def missing_headers(self) -> list[str]:
-        """A note on those that may have mattered."""
-        names = [name for name in self.absent_headers if not _PROVIDED.fullmatch(name)]
+    def missing_header_notes(self) -> list[str]:
+        """One note that lists the missing headers, or none."""
+        names = self._missing_names
         return [f"these headers were not found: {', '.join(names)}"] if names else []
 
 
-def _on_one_line(raw_string: re.Match[str]) -> str:
-    """The preprocessor numbers the lines after a raw string as if it took only one."""
+def _prerequisites(rule: str) -> list[str]:
+    """Returns the files of a Makefile rule, such as Clang writes to its dependency file."""
+    words = [re.sub(r"\\([ #])", r"\1", each) for each in re.findall(r"(?:\\ |\S)+", rule)]
+    return [each for each in words[1:] if each != "\\"]
+
+
+def _flatten_raw_string(raw_string: re.Match[str]) -> str:
+    """Puts a raw string on one line, since the preprocessor's line markers assume that it is."""
     prefix, _, text = raw_string.groups()
     if "\n" not in text:
         return raw_string[0]
@@ -246,25 +267,26 @@ def _is_header(file: str) -> bool:
     return os.path.exists(file) and not os.path.isdir(file)
 
 
-def _overlay(stand_ins: Mapping[str, str], scratch: Path) -> str:
-    """Writes texts for Clang to read in place of some files, and the file that tells it so."""
+def _write_overlay(stand_ins: Mapping[str, str], scratch: Path) -> str:
+    """Writes a VFS overlay, by which Clang reads these texts in place of their files."""
     entries = []
     for number, (file, text) in enumerate(stand_ins.items()):
-        (copy := scratch / f"{number}.h").write_bytes(text.encode())
+        copy = scratch / f"{number}.h"
+        copy.write_bytes(text.encode())
         entries.append({"type": "file", "name": file, "external-contents": str(copy)})
     overlay = {"version": 0, "use-external-names": False, "roots": entries}
     (scratch / "overlay").write_bytes(os.fsencode(json.dumps(overlay, ensure_ascii=False)))
     return str(scratch / "overlay")
 
 
-def _with_tiling_tests(text: str, files: Iterable[str], expanded: Callable[[str], str]) -> str:
-    """Settles which struct GET_TILING_DATA reads, where the preprocessor alone cannot.
+def _expand_tiling_tests(text: str, files: Iterable[str], expand: Callable[[str], str]) -> str:
+    """Turns the tests that choose the struct of GET_TILING_DATA from strings into C++.
 
-    `text` is preprocessed from the texts `files`, and `expanded` applies their macros.
-    REGISTER_TILING_FOR_TILINGKEY has its test in a string, where no macro has been expanded.
+    REGISTER_TILING_FOR_TILINGKEY takes its test as a string, in which no macro has been expanded.
+    `text` is preprocessed from the texts `files`, and `expand` applies their macros.
     """
     if _REGISTERED not in text:  # every struct is named where it is read, so no test matters
-        return _QUOTED_TEST.sub(lambda found: "false" + "\n" * found[0].count("\n"), text)
+        return _QUOTED_TEST.sub(lambda match: "false" + "\n" * match[0].count("\n"), text)
     selected = {name.split("::")[-1].strip() for each in files for name in _SELECTED.findall(each)}
     if selected - set(_DEFAULT.findall(text)):
         text = text.replace(_REGISTERED, "typename __hs_selected_tiling<>::type")
@@ -272,5 +294,8 @@ def _with_tiling_tests(text: str, files: Iterable[str], expanded: Callable[[str]
         " ".join(test.replace('"', "").replace("TILING_KEY_VAR", f"({key})").split())
         for key, test in _QUOTED_TEST.findall(text)
     ]
-    plain = iter(expanded(f" {_BETWEEN} ".join(tests)).split(_BETWEEN) if tests else ())
-    return _QUOTED_TEST.sub(lambda found: next(plain) + "\n" * found[0].count("\n"), text)
+    if not tests:
+        return text
+    # One run of the preprocessor expands all of them.
+    expanded = iter(expand(f" {_TEST_SEPARATOR} ".join(tests)).split(_TEST_SEPARATOR))
+    return _QUOTED_TEST.sub(lambda match: next(expanded) + "\n" * match[0].count("\n"), text)

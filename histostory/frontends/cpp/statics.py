@@ -1,4 +1,4 @@
-"""What is one object for more than a thread: globals, static locals, strings and arrays in UB."""
+"""The variables with static storage: globals, static locals, strings and arrays in UB."""
 
 import re
 
@@ -7,11 +7,11 @@ from histostory.frontends.cpp.causes import Cause
 from histostory.frontends.cpp.debug_info import SourceType
 from histostory.frontends.cpp.llvm import (
     NO_VIRTUAL,
+    LineParser,
     LlvmGlobal,
     LlvmInstruction,
     Term,
     UnsupportedError,
-    Words,
 )
 from histostory.frontends.cpp.modules import BrokenError, CompiledFile, Linker, plain_name
 from histostory.ir import nodes
@@ -31,29 +31,30 @@ def holds_double(kind: Type) -> bool:
 
 
 def require_supported(kind: SourceType) -> None:
-    """Of a variable's type. A constant double is only a number."""
+    """Refuses a type that no variable may have. A `const double` is allowed, as a named number."""
     if kind.is_virtual:
         raise UnsupportedError(NO_VIRTUAL)
     if kind.size > _LARGEST:
         raise UnsupportedError(f"a `{kind.written}` is not supported: it is above 256 MiB")
-    if holds_double(kind.held) and not (kind.is_const and kind.held is FLOAT64):
+    if holds_double(kind.ir_type) and not (kind.is_const and kind.ir_type is FLOAT64):
         raise UnsupportedError(*NO_DOUBLE)
 
 
 def is_in_ub(marks: set[str], kind: Type) -> bool:
-    """`__ubuf__ float* p` is a pointer into UB, whereas `__shared__ float* p` is one in it."""
+    """`__shared__ float* p` is itself in UB, whereas `__ubuf__ float* p` only points into it."""
     return "shared" in marks or ("ubuf" in marks and dimensions(kind)[1] is not POINTER)
 
 
-def _addressed(variable: LlvmGlobal) -> set[str]:
+def _globals_in(variable: LlvmGlobal) -> set[str]:
+    """Returns the functions and variables whose addresses are in a global's initialiser."""
     return set(re.findall(r'\bptr (@"[^"]*"|@[\w.$]+)', variable.initializer or ""))
 
 
 class StaticVariable:
-    """A global of LLVM's, in the file that defines it."""
+    """An LLVM global, read from the file that defines it."""
 
     def __init__(self, linker: Linker, file: CompiledFile, symbol: str, used_at: Position) -> None:
-        if symbol.startswith(("@_ZTV", "@_ZTT")):
+        if symbol.startswith(("@_ZTV", "@_ZTT")):  # a vtable, or a table of vtables
             raise UnsupportedError(NO_VIRTUAL)
         homes = (each for each in (file, *linker.files) if symbol in each.module.globals)
         defining = (each for each in homes if each.module.variable(symbol).initializer is not None)
@@ -72,22 +73,22 @@ class StaticVariable:
 
     @property
     def is_set_on_first_use(self) -> bool:
-        """Whether it is a static local whose initialiser is no constant."""
+        """Whether it is a static local (`_ZZ`) with a guard (`_ZGV`) for a dynamic initialiser."""
         return f"@_ZGV{self._symbol[3:]}" in self._file.module.globals and "@_ZZ" in self._symbol
 
     @property
     def is_left_to_the_host(self) -> bool:
         """Whether it is a `__constant__` with no initialiser."""
-        is_written = re.search(r"[={(]", self._where.text.partition(self.name)[2])
-        return "constant" in self._marks and not is_written and not any(self._initial_bytes())
+        has_initializer = re.search(r"[={(]", self._where.text.partition(self.name)[2])
+        return "constant" in self._marks and not has_initializer and not any(self._initial_bytes())
 
     @property
     def is_table_of_addresses(self) -> bool:
         """Whether it is a constant that points to other globals, which point to none."""
         module = self._file.module
-        targets = _addressed(self._global) & module.globals.keys()
-        is_last = not any(_addressed(module.variable(each)) for each in targets)
-        return self._global.is_constant and bool(targets) and is_last
+        targets = _globals_in(self._global) & module.globals.keys()
+        are_leaves = not any(_globals_in(module.variable(each)) for each in targets)
+        return self._global.is_constant and bool(targets) and are_leaves
 
     @property
     def holds_records(self) -> bool:
@@ -98,54 +99,56 @@ class StaticVariable:
         key = (self._file, self._symbol)
         if key not in statics:
             if self._global.initializer is None:
-                statics[key] = self._undefined()
-            elif self.type and is_in_ub(self._marks, self.type.held):
+                statics[key] = self._dynamic_array()
+            elif self.type and is_in_ub(self._marks, self.type.ir_type):
                 require_supported(self.type)
-                statics[key] = Allocation(self.name, Space.UB, self.type.held, self._where)
+                statics[key] = Allocation(self.name, Space.UB, self.type.ir_type, self._where)
             else:
-                self._in_gm(key)
+                self._allocate_in_gm(key)
         return statics[key]
 
-    def _undefined(self) -> Allocation:
+    def _dynamic_array(self) -> Allocation:
+        """A variable that no file defines must be an `extern` array in UB, sized by the launch."""
         kind = self._global.type
         file = self._file
-        if cause := file.lost.get(self.name):
+        if cause := file.cut_names.get(self.name):
             raise BrokenError(cause)
         marked = rf'"(ubuf|shared)"[^;{{}}]*\b{re.escape(self.name)}\s*\[\s*\]'
         if not isinstance(kind, ArrayOf) or not re.search(marked, file.source.text):
             summary = f"`{self.name}` is declared but not defined"
             raise UnsupportedError(summary, "load the file that defines it too")
         element = file.debug.record_like(kind.element)
-        if holds_double(holds := element.held if element else kind.element):
+        holds = element.ir_type if element else kind.element
+        if holds_double(holds):
             raise UnsupportedError(*NO_DOUBLE)
         # All dynamic arrays share one address.
         new = Allocation(self.name, Space.UB, holds, self._where)
         new.is_dynamic = True
         return self._linker.statics.setdefault("dynamic", new)
 
-    def _refuse(self, summary: str, remedy: str = "") -> BrokenError:
+    def _error(self, summary: str, remedy: str = "") -> BrokenError:
         return BrokenError(Cause(summary, self._where, remedy=remedy))
 
-    def _in_gm(self, key: object) -> None:
+    def _allocate_in_gm(self, key: object) -> None:
         kind = self.type
         name = self.name
         is_constant = self._global.is_constant or bool(kind and kind.is_const)
         if kind:
             require_supported(kind)
-            is_outside = "DISubprogram" not in self._scope and "DILexicalBlock" not in self._scope
+            is_local = "DISubprogram" in self._scope or "DILexicalBlock" in self._scope
             is_member = "declaration" in self._node
             is_marked = bool(self._marks & {"device", "gm", "constant"})
-            if is_outside and not (is_constant or is_marked or is_member):
+            if not (is_local or is_constant or is_marked or is_member):
                 remedy = "mark it __gm__, or pass it as an argument"
-                raise self._refuse(f"`{name}` is a variable of the host", remedy)
+                raise self._error(f"`{name}` is a variable of the host", remedy)
         if self.is_left_to_the_host and not self.holds_records:
             remedy = "initialise it, or pass it as an argument"
-            raise self._refuse(f"`{name}` is filled by the host, whose code is not run", remedy)
+            raise self._error(f"`{name}` is filled by the host, whose code is not run", remedy)
         if not kind:
             name = "a string" if self._symbol.startswith("@.str") else self._symbol.split(".")[-1]
-        holds = kind.held if kind and kind.size == self._global.type.size else self._global.type
+        holds = kind.ir_type if kind and kind.size == self._global.type.size else self._global.type
         new = Allocation(name, Space.GM, holds, self._where, self._initial_bytes())
-        self._linker.statics[key] = new
+        self._linker.statics[key] = new  # before its initialiser is translated, which names it
         try:
             new.data = self._run_initializer(new) or new.data
         except BrokenError:
@@ -161,18 +164,18 @@ class StaticVariable:
         return self._file.module.metadata.get(self._node.get("scope", ""), "")
 
     @property
-    def parts(self) -> list[tuple[int, Term]]:
-        """Its initialiser, as terms at offsets."""
-        words = Words(self._file.module, self._global.initializer or "")
-        return list(words.parts(words.type()))
+    def initializer(self) -> list[tuple[int, Term]]:
+        """The terms of its initialiser, with their offsets."""
+        parser = LineParser(self._file.module, self._global.initializer or "")
+        return list(parser.initializer(parser.type()))
 
     @property
-    def holds(self) -> Type:
+    def llvm_type(self) -> Type:
         return self._global.type
 
     def _initial_bytes(self) -> bytes:
         data = bytearray(self._global.type.size)
-        for offset, term in self.parts:
+        for offset, term in self.initializer:
             data[offset : offset + term.type.size] = self._bytes(term)
         return bytes(data)
 
@@ -184,13 +187,15 @@ class StaticVariable:
             return self._bytes(value.terms[0])
         if isinstance(value, str) and (function := self._linker.symbol(self._file, value)):
             return self._linker.address(function).data
-        raise self._refuse(f"a pointer in a global, such as `{self.name}`, is not supported")
+        raise self._error(f"a pointer in a global, such as `{self.name}`, is not supported")
 
     def _run_initializer(self, variable: Allocation) -> bytes | None:
-        """What the program's start would compute for it, if Clang has left that to then."""
+        """Interprets the variable's dynamic initialiser, if it has one, and returns its bytes."""
         file = self._file
         linker = self._linker
-        for name, (_, body) in file.module.functions.items() if self.type else ():
+        if not self.type:
+            return None
+        for name, (_, body) in file.module.functions.items():
             if not name.startswith("@__cxx_global_var_init") or self._symbol not in body:
                 continue
             lines = (file.debug.position(key) for key in re.findall(r"!dbg (!\d+)", body))
@@ -199,12 +204,12 @@ class StaticVariable:
             symbol = linker.symbol(file, name)
             assert symbol
             function = linker.function(symbol)
-            linker.complete()
+            linker.translate_pending()
             try:
                 return run_constant(function, variable)
             except NotConstantError as error:
                 for instr in error.args:
                     if isinstance(instr, nodes.Refusal) and isinstance(instr.cause, Cause):
                         raise BrokenError(instr.cause) from None
-                raise self._refuse(f"`{self.name}` needs a constant initialiser") from None
+                raise self._error(f"`{self.name}` needs a constant initialiser") from None
         return None

@@ -1,4 +1,7 @@
-"""A first look through a function, at how it uses its variables."""
+"""A first pass over a function's instructions, which finds how it uses its variables.
+
+It also rewrites the two patterns by which Clang returns a record, so that each becomes one copy.
+"""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -13,36 +16,37 @@ from histostory.ir.types import Record, Scalar
 
 
 class Survey:
-    """Variables and values go by their names in LLVM."""
+    """The facts about one function's variables and values, by their LLVM names such as `%x`."""
 
     def __init__(self, file: CompiledFile) -> None:
         self._file = file
         self.allocas: dict[str, LlvmInstruction] = {}
         self.declarations: dict[str, LlvmInstruction] = {}  # the `#dbg_declare` of each variable
         self.marks: dict[str, set[str]] = {}
-        self.in_values: set[str] = set()  # the variables that need no memory
-        self.truths: set[str] = set()  # the bytes that are loaded in order to be a bool
-        self.updated: set[str] = set()  # the words that are loaded in order to set a bit field
+        # These need no memory: each is stored once, where it is declared, and then only loaded.
+        self.promoted: set[str] = set()
+        self.bool_loads: set[str] = set()  # the bytes that are loaded in order to be a bool
+        self.bit_field_loads: set[str] = set()  # the words that are loaded to set a bit field
         self._cleared: dict[str, str] = {}  # each such word, by its name once the field is cleared
-        self._other_uses: Counter[str] = Counter()  # than to load all of a variable
+        self._other_uses: Counter[str] = Counter()  # every use but a load of the whole variable
         self._loads: dict[str, list[BasicBlock]] = {}
         self._initialized_in: dict[str, BasicBlock] = {}
 
-    def survey(self, blocks: list[BasicBlock]) -> None:
+    def run(self, blocks: list[BasicBlock]) -> None:
         for block in blocks:
-            block.instructions = list(_with_direct_results(block.instructions))
+            block.instructions = list(_pass_result_pointers(block.instructions))
             _return_in_place(block)
             declared_here: set[str] = set()
             for instr in (*block.instructions, *block.phis, block.terminator):
-                self._note(instr, block, declared_here)
+                self._record(instr, block, declared_here)
         # A `case` can jump past an assignment.
-        has_jumps = any(block.terminator.opcode == "switch" for block in blocks)
+        has_switch = any(block.terminator.opcode == "switch" for block in blocks)
         for name, block in self._initialized_in.items():
-            is_sure = not has_jumps or all(map(block.dominates, self._loads.get(name, ())))
-            if self._other_uses[name] == 1 and is_sure and not self.is_in_ub(name):
-                self.in_values.add(name)
+            is_always_set = not has_switch or all(map(block.dominates, self._loads.get(name, ())))
+            if self._other_uses[name] == 1 and is_always_set and not self.is_in_ub(name):
+                self.promoted.add(name)
 
-    def _note(self, instr: LlvmInstruction, block: BasicBlock, declared_here: set[str]) -> None:
+    def _record(self, instr: LlvmInstruction, block: BasicBlock, declared_here: set[str]) -> None:
         names = [each.value for each in instr.terms if isinstance(each.value, str)]
         if instr.opcode == "alloca":
             self.allocas[instr.name] = instr
@@ -61,11 +65,11 @@ class Survey:
             if is_parameter or names[-1] in declared_here:
                 self._initialized_in[names[-1]] = block
         elif instr.name.startswith("%loadedv"):
-            self.truths.update(names)
+            self.bool_loads.update(names)
         elif instr.name.startswith("%bf.clear") and names:
             self._cleared[instr.name] = names[0]
         elif instr.name.startswith("%bf.set") and names:
-            self.updated.add(self._cleared.get(names[0], ""))
+            self.bit_field_loads.add(self._cleared.get(names[0], ""))
 
     def _is_whole(self, access: LlvmInstruction) -> bool:
         """Whether it is a plain access to all of a variable that is a number or a pointer."""
@@ -75,8 +79,7 @@ class Survey:
         is_plain = "volatile" not in access.flags and isinstance(kind, Scalar)
         return is_plain and alloca is not None and alloca.type is kind and not alloca.terms
 
-    def title(self, name: str) -> str:
-        """What the source calls it."""
+    def source_name(self, name: str) -> str:
         declaration = self.declarations.get(name)
         return self._file.debug.node(declaration.detail).get("name", "") if declaration else ""
 
@@ -86,28 +89,33 @@ class Survey:
 
     def is_in_ub(self, name: str) -> bool:
         declared = self.declared_type(name)
-        return declared is not None and is_in_ub(self.marks.get(name, set()), declared.held)
+        return declared is not None and is_in_ub(self.marks.get(name, set()), declared.ir_type)
 
 
 def _return_in_place(block: BasicBlock) -> None:
-    """A record is returned by loading it. We copy it to where the caller wants it."""
+    """Turns the `load` and the `ret` of a record into one copy to the caller's memory."""
     returned = [each.value for each in block.terminator.terms if isinstance(each.type, Record)]
-    if block.instructions and returned == [block.instructions[-1].name]:
-        if block.instructions[-1].opcode == "load":
-            block.instructions[-1].opcode = "return record"
-            block.terminator.terms = []
+    last = block.instructions[-1] if block.instructions else None
+    if last and last.opcode == "load" and returned == [last.name]:
+        last.opcode = "return record"
+        block.terminator.terms = []
 
 
-def _with_direct_results(code: list[LlvmInstruction]) -> Iterator[LlvmInstruction]:
-    """Clang stores a record that a call returns field by field. We give the call its place."""
+def _pass_result_pointers(code: list[LlvmInstruction]) -> Iterator[LlvmInstruction]:
+    """Yields the code, in which a call that returns a record gets its destination as a last term.
+
+    After such a call Clang stores each field, by a `getelementptr`, an `extractvalue` and a
+    `store`. Those are dropped, and the call gets the flag "has destination".
+    """
     index = 0
     while index < len(code):
         instr = code[index]
-        index = index + 1
+        index += 1
         if instr.opcode == "call" and isinstance(instr.type, Record):
             ahead = code[index : index + 3 * len(instr.type.fields)]
-            parts = [each.terms[0].value for each in ahead[1::3] if each.opcode == "extractvalue"]
-            if ahead and parts == [instr.name] * len(instr.type.fields):
-                instr = replace(instr, terms=[*instr.terms, ahead[0].terms[0]], flags={"placed"})
+            records = [each.terms[0].value for each in ahead[1::3] if each.opcode == "extractvalue"]
+            if ahead and records == [instr.name] * len(instr.type.fields):
+                destination = ahead[0].terms[0]
+                instr = replace(instr, terms=[*instr.terms, destination], flags={"has destination"})
                 index += len(ahead)
         yield instr

@@ -1,4 +1,4 @@
-"""The tokens of preprocessed C++, and what brackets alone tell of its statements.
+"""The tokens of preprocessed C++, and its statements as far as brackets alone show them.
 
 Nothing here knows what a name means, so it works as well on code that does not compile.
 """
@@ -17,7 +17,8 @@ _TOKEN = re.compile(
     re.MULTILINE | re.VERBOSE | re.ASCII,
 )
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
-_HEADED = "if", "for", "while", "switch"
+_HEADED = "if", "for", "while", "switch"  # these statements have a head in parentheses
+_LOOK_BACK = 200  # how many tokens before a type are searched for `template` or `const`
 _NUMBER_TYPE = re.compile(r"int|unsigned|long|short|char|bool|auto|size_t|u?int\d+_t")
 
 
@@ -27,7 +28,7 @@ class TokenRange(NamedTuple):
     first: int
     last: int
 
-    def holds(self, token: int) -> bool:
+    def contains(self, token: int) -> bool:
         return self.first <= token <= self.last
 
 
@@ -44,22 +45,26 @@ def is_launch(word: str) -> bool:
 
 
 class Tokens:
-    """`words` ends in an empty one, so that looking one ahead is always safe."""
+    """A token is an index into `words`, which holds its text, and `starts`, which holds its offset.
+
+    `words` ends in an empty string, so that looking one token ahead is always safe.
+    """
 
     def __init__(self, text: str, start: int) -> None:
         self.text = text
-        found = [each for each in _TOKEN.finditer(text, start) if each[0].lstrip()[:1] != "#"]
-        self.words = [each[0] for each in found] + [""]
-        self.starts = [each.start() for each in found] + [len(text)]
-        self.count = len(found)
-        self.mate: dict[int, int] = {}  # the bracket that closes each one that opens
-        self.outer: list[int] = []  # for each token the bracket that it stands in, or -1
+        matches = [each for each in _TOKEN.finditer(text, start) if each[0].lstrip()[:1] != "#"]
+        self.words = [each[0] for each in matches] + [""]
+        self.starts = [each.start() for each in matches] + [len(text)]
+        self.count = len(matches)
+        self.mate: dict[int, int] = {}  # the closing bracket of each opening one
+        self.enclosing: list[int] = []  # for each token, the opening bracket around it, or -1
         self._match_brackets()
-        self._numbers = {"value", *self._constants()}  # a `<` after these is less-than
-        self._templates = set(self._template_parameters())  # but not after these tokens
+        # A `<` after a constant's name is less-than, unless a template parameter hides that name.
+        self._constants = {"value", *self._integer_constants()}
+        self._templates = set(self._template_parameter_uses())
 
-    def _template_parameters(self) -> Iterator[int]:
-        """Where a declaration's head names a parameter that is itself a template."""
+    def _template_parameter_uses(self) -> Iterator[int]:
+        """Yields the tokens at which a declaration's head names a template template parameter."""
         words = self.words
         names: set[str] = set()
         for token, word in enumerate(words[:-2]):
@@ -71,17 +76,20 @@ class Tokens:
                 if words[token + 3 : token + 4] in ([","], [">"]):
                     names.add(words[token + 2])
 
-    def _constants(self) -> Iterator[str]:
-        """The names of numbers that can stand in a template's arguments."""
+    def _integer_constants(self) -> Iterator[str]:
+        """Yields the names of the integer constants and of the integer template parameters."""
         words = self.words
         first = 0
         for token, word in enumerate(words[:-2]):
             if word in (";", "{", "}"):
                 first = token + 1
             elif words[token + 2] in (",", ">", "=") and _NUMBER_TYPE.fullmatch(word):
-                before = words[max(first, token - 200) : token]
-                is_listed = before[-1:] in (["<"], [","]) and words[self.outer[token]] != "("
-                if is_listed if "template" in before else {"const", "constexpr"} & set(before):
+                before = words[max(first, token - _LOOK_BACK) : token]
+                if "template" in before:
+                    is_constant = before[-1] in ("<", ",") and words[self.enclosing[token]] != "("
+                else:
+                    is_constant = "const" in before or "constexpr" in before
+                if is_constant:
                     yield words[token + 1]
 
     def _match_brackets(self) -> None:
@@ -89,7 +97,7 @@ class Tokens:
         words = self.words
         stack = [-1]
         for index, word in enumerate(words):
-            self.outer.append(stack[-1])
+            self.enclosing.append(stack[-1])
             if word in _CLOSERS:
                 stack.append(index)
             elif word == "}":
@@ -101,8 +109,8 @@ class Tokens:
                 self.mate[stack.pop()] = index
         self.mate.update(dict.fromkeys(stack[1:], self.count - 1))
 
-    def at(self, offset: int) -> int:
-        """The token at an offset in the text, or the last before it."""
+    def token_at(self, offset: int) -> int:
+        """Returns the token at an offset in the text, or the last one before it."""
         return max(0, min(bisect_right(self.starts, offset), self.count) - 1)
 
     def end_of(self, token: int) -> int:
@@ -112,28 +120,28 @@ class Tokens:
         return self.words[span.first : span.last + 1]
 
     def spelt(self, span: TokenRange) -> str:
-        """On one line."""
+        """Returns the span's text on one line, without line markers and pragmas."""
         if span.last < span.first:
             return ""
         text = self.text[self.starts[span.first] : self.end_of(span.last)]
         return re.sub(r"\n[ \t]*#.*", "", text).replace("\n", " ")
 
-    def after(self, token: int) -> int:
-        """The next token that is not inside this one's brackets."""
+    def skip(self, token: int) -> int:
+        """Returns the next token. For an opening bracket that is the one after its mate."""
         return self.mate.get(token, token) + 1
 
     def level(self, span: TokenRange) -> Iterator[int]:
-        """The tokens of a span that are in no brackets, the opening brackets among them."""
+        """Yields a span's outermost tokens. Of a pair of brackets that is only the opening one."""
         token = span.first
         while token <= span.last:
             yield token
-            token = self.after(token)
+            token = self.skip(token)
 
     def inside(self, bracket: int) -> TokenRange:
         return TokenRange(bracket + 1, self.mate[bracket] - 1)
 
     def closing_angle(self, opening: int) -> int | None:
-        """The `>` that closes a `<`, if that can be the start of a template's arguments."""
+        """Returns the `>` that closes a `<`, or None if the `<` starts no template arguments."""
         depth = 0
         for token in self.level(TokenRange(opening, self.count)):
             word = self.words[token]
@@ -141,24 +149,26 @@ class Tokens:
                 break
             before = self.words[token - 1]
             if word == "<" and is_name(before):
-                depth += before not in self._numbers or token - 1 in self._templates
-            depth -= word == ">"
-            if not depth and token == opening:
-                break
+                if before not in self._constants or token - 1 in self._templates:
+                    depth += 1
+            elif word == ">":
+                depth -= 1
             if not depth:
-                return token
+                return None if token == opening else token
         return None
 
     def split(self, span: TokenRange) -> list[TokenRange]:
-        """At the commas that are in no brackets, angle brackets included."""
+        """Splits a span at the commas that are outside all brackets, angle brackets included."""
         parts = []
         first = span.first
         skipped = -1
         for token in self.level(span):
             if token <= skipped:
                 continue
-            if self.words[token] == "<" and (closing := self.closing_angle(token)):
-                skipped = closing if closing <= span.last else skipped
+            if self.words[token] == "<":
+                closing = self.closing_angle(token)
+                if closing and closing <= span.last:
+                    skipped = closing
             elif self.words[token] == ",":
                 parts.append(TokenRange(first, token - 1))
                 first = token + 1
@@ -167,18 +177,21 @@ class Tokens:
     # Statements
 
     def statements(self, block: int) -> Iterator[TokenRange]:
-        """Those of a block. A `case` label counts as one."""
+        """Yields the statements inside the brace `block`. A `case` label counts as one."""
         token, last = self.inside(block)
         while token <= last:
             statement = TokenRange(token, self._statement_end(token, last))
             yield statement
             token = statement.last + 1
 
-    def parts(self, statement: TokenRange) -> list[TokenRange]:
-        """The statements that an `if`, a loop or a `switch` governs."""
+    def substatements(self, statement: TokenRange) -> list[TokenRange]:
+        """Returns the arms of an `if`, or the body of a loop or a `switch`."""
         word = self.words[statement.first]
         last = statement.last
-        if word not in (*_HEADED, "do") or (first := self._after_head(statement.first)) > last:
+        if word not in (*_HEADED, "do"):
+            return []
+        first = self._after_head(statement.first)
+        if first > last:
             return []
         body = TokenRange(first, self._statement_end(first, last))
         has_else = word == "if" and body.last + 2 <= last
@@ -188,9 +201,10 @@ class Tokens:
         if self.words[token] == "do":
             return token + 1
         token += 2 if self.words[token + 1] == "constexpr" else 1
-        return self.after(token) if self.words[token] == "(" else token
+        return self.skip(token) if self.words[token] == "(" else token
 
     def _statement_end(self, token: int, last: int) -> int:
+        """Returns the end of the statement that starts at `token`, in a span up to `last`."""
         words = self.words
         while token <= last and words[token] in _HEADED:
             is_if = words[token] == "if"
@@ -207,12 +221,11 @@ class Tokens:
         if words[token] == "do":
             token = self._statement_end(token + 1, last) + 1
         ending = ":" if words[token] in ("case", "default") else ";"
-        return next(
-            (each for each in self.level(TokenRange(token, last)) if words[each] == ending), last
-        )
+        rest = self.level(TokenRange(token, last))
+        return next((each for each in rest if words[each] == ending), last)
 
     def clause(self, token: int) -> TokenRange:
-        """The tokens around one, up to the nearest semicolon or brace on either side."""
+        """Returns the span from just after the previous semicolon or brace, to the next one."""
         first = last = token
         while first > 0 and self.words[first - 1] not in (";", "{", "}"):
             first -= 1

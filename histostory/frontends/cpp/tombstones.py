@@ -1,4 +1,8 @@
-"""What goes with a broken declaration, and what stands in its place. See cutting.py."""
+"""The rules by which cutting.py cuts a declaration: what else must go, and what replaces it.
+
+The replacement is a *tombstone*: a declaration of the same name that no code can use without an
+error.
+"""
 
 import re
 from collections.abc import Iterator
@@ -15,9 +19,13 @@ def is_marked_for_the_device(function: Declaration) -> bool:
 
 
 def is_for_the_host(outline: Outline, function: Declaration, token: int) -> bool:
-    """Device code cannot call a host function, so it can simply go."""
+    """Whether a function with an error at `token` is the host's, so that it needs no tombstone.
+
+    It must have no mark for the device. Either its head names a type of the host's, or a device
+    function shares its name.
+    """
     words = outline.tokens.words
-    if function.marks & _DEVICE_MARKS or function.keywords & {"constexpr", "virtual"}:
+    if is_marked_for_the_device(function) or function.keywords & {"constexpr", "virtual"}:
         return False
     if "->" in function.keywords and not function.has_type:  # a deduction guide
         return False
@@ -26,13 +34,12 @@ def is_for_the_host(outline: Outline, function: Declaration, token: int) -> bool
     if len(leading) > 1 and is_name(leading[0]) and is_name(leading[1]):
         return False
     head = words[function.span.first : function.body or function.span.last]
-    namesakes = outline.named[function.name]
-    return any(map(_HOST_WORDS.fullmatch, head)) or any(
-        each.is_function and each.marks & _DEVICE_MARKS for each in namesakes
-    )
+    overloads = [each for each in outline.named[function.name] if each.is_function]
+    return any(map(_HOST_WORDS.fullmatch, head)) or any(map(is_marked_for_the_device, overloads))
 
 
-def shapes_its_class(member: Declaration) -> bool:
+def affects_its_class(member: Declaration) -> bool:
+    """Whether its class would have another layout or behaviour without it."""
     if member.is_malformed:
         return True
     if member.is_function:
@@ -43,46 +50,51 @@ def shapes_its_class(member: Declaration) -> bool:
     return is_inherited or (member.is_field and not is_nested_type)
 
 
-def can_stay_as_a_scope(broken: Declaration) -> bool:
+def can_become_a_namespace(broken: Declaration) -> bool:
+    """Whether a class is outermost, is no template, has no base, and declares no variable."""
     is_plain = not broken.is_template and not broken.qualifier and ":" not in broken.keywords
     return is_plain and broken.owner is None and broken.names == {broken.name}
 
 
-def is_rival(broken: Declaration, other: Declaration) -> bool:
-    """Whether another declaration of the same name must go too."""
+def must_be_cut_too(broken: Declaration, other: Declaration) -> bool:
+    """Whether another declaration of the same name must be cut with the broken one."""
     if broken.qualifier:  # it defines what was declared elsewhere
         scope = other.owner.name if other.owner else "".join(other.namespace[-1:])
         return scope == broken.qualifier
     if other.qualifier:
-        return False  # if it must, it has an error of its own
-    is_beside = other.owner is broken.owner and other.namespace == broken.namespace
+        return False  # if it depends on the broken one, it gets an error of its own
+    is_same_scope = other.owner is broken.owner and other.namespace == broken.namespace
     if not broken.is_function or not other.is_function:
-        return is_beside
-    if broken.is_malformed and is_beside:
+        return is_same_scope
+    if broken.is_malformed and is_same_scope:
         return True
-    # A call can find a function in any namespace, by its arguments' types.
-    return other.is_template and (is_beside or (not other.owner and not broken.owner))
+    # Argument-dependent lookup can find a function in any namespace.
+    return other.is_template and (is_same_scope or (not other.owner and not broken.owner))
 
 
 def tombstones(tokens: Tokens, broken: Declaration, is_member: bool) -> list[str]:
-    """Declarations of its names that no code can use without an error."""
+    """Returns the C++ declarations that replace a broken one."""
     if broken.qualifier or broken.is_specialization:
         return []  # the first declaration of its name gets them
     if broken.parameters is None:
         form = "static __hs_gone {};" if is_member else "namespace {} {{}}"
         return [form.format(name) for name in sorted(broken.names)]
-    forms = [f"template <class... A> void {broken.name}(A&&...)"]
-    if broken.is_operator:
-        is_binary = len(tokens.split(tokens.inside(broken.parameters))) > 1
-        types, given = ("class A, class B", "A&&, B&&") if is_binary else ("class A", "A&&")
-        forms = [f"template <{types}> void {broken.name}({given})"]
+    if not broken.is_operator:
+        head = f"template <class... A> void {broken.name}(A&&...)"
+    elif len(tokens.split(tokens.inside(broken.parameters))) > 1:
+        head = f"template <class A, class B> void {broken.name}(A&&, B&&)"
+    else:
+        head = f"template <class A> void {broken.name}(A&&)"
     if is_member:
-        return [f"{forms[0]} = delete;", f"{forms[0]} const = delete;"]
-    return [f'extern "C++" {{ {forms[0]} = delete; }}']
+        return [f"{head} = delete;", f"{head} const = delete;"]
+    return [f'extern "C++" {{ {head} = delete; }}']
 
 
-def questions_about(outline: Outline, name: str) -> Iterator[tuple[int, Declaration]]:
-    """Where a template may ask whether a name can be used. No error would tell of the cut."""
+def sfinae_uses(outline: Outline, name: str) -> Iterator[tuple[int, Declaration]]:
+    """Yields each token at which a template may test a name by SFINAE, and the declaration there.
+
+    A tombstone would change the outcome of such a test without any error.
+    """
     tokens = outline.tokens
     words = outline.tokens.words
     for token in (n for n, word in enumerate(words) if word == name):
@@ -90,9 +102,9 @@ def questions_about(outline: Outline, name: str) -> Iterator[tuple[int, Declarat
             continue
         is_in_head = around.is_template and token < (around.body or around.span.last)
         is_dependent = words[token - 1] == "::" and "typename" in words[token - 4 : token]
-        bracket = tokens.outer[token]
+        bracket = tokens.enclosing[token]
         while bracket >= 0 and words[bracket - 1] not in ("decltype", "sizeof", "noexcept"):
-            bracket = tokens.outer[bracket]
-        is_asked = bracket >= 0 and (is_in_head or words[bracket - 1] == "decltype")
-        if is_asked or (is_in_head and is_dependent and token != around.name_at):
+            bracket = tokens.enclosing[bracket]
+        is_tested = bracket >= 0 and (is_in_head or words[bracket - 1] == "decltype")
+        if is_tested or (is_in_head and is_dependent and token != around.name_at):
             yield token, around

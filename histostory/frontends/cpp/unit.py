@@ -10,9 +10,11 @@ from histostory.frontends.cpp.source import PreprocessedFile
 
 
 class TranslationUnit:
+    """A file that is preprocessed and outlined, but not yet compiled."""
+
     def __init__(self, path: Path, defines: Mapping[str, str], include: Sequence[Path]) -> None:
         self.source = PreprocessedFile(path, defines, include)
-        # One in a header is more likely to be about the host's platform.
+        # An `#error` in a header is not fatal, since it is likely to be about the host's platform.
         for message, where in self.source.errors:
             if where.file == self.source.start.file and re.match(r"\s*#\s*error", where.text):
                 raise KernelError("compile", message, where)
@@ -29,29 +31,34 @@ class TranslationUnit:
 def find_kernel(
     units: Sequence[TranslationUnit], name: str | None
 ) -> tuple[TranslationUnit, Declaration]:
-    found = [(unit, each) for unit in units for each in unit.kernels]
-    names = [each.qualified_name + ("<...>" if each.is_template else "") for _, each in found]
-    if not names:
-        raise _absence(units[0])
-    if name is not None:
-        found = [(u, each) for u, each in found if f"::{each.qualified_name}".endswith(f"::{name}")]
-    if len(found) == 1:
-        return found[0]
+    """Returns the kernel of that name, which may omit its namespaces, or else the only kernel."""
+    kernels = [(unit, each) for unit in units for each in unit.kernels]
+    if not kernels:
+        raise _no_kernel_fault(units[0])
+    names = [each.qualified_name + ("<...>" if each.is_template else "") for _, each in kernels]
+    matches = [
+        (unit, each)
+        for unit, each in kernels
+        if name is None or f"::{each.qualified_name}".endswith(f"::{name}")
+    ]
+    if len(matches) == 1:
+        return matches[0]
     listed = ", ".join(dict.fromkeys(names))
     if name is None:
-        summary = f"there are {len(found)} kernels, so name one: {listed}"
-    elif found:
+        summary = f"there are {len(matches)} kernels, so name one: {listed}"
+    elif matches:
+        unit, second = matches[1]
         summary = f"`{name}` is overloaded or defined twice, which is not supported"
-        raise KernelError("compile", summary, found[1][0].position(found[1][1]))
+        raise KernelError("compile", summary, unit.position(second))
     else:
         summary = f"there is no kernel `{name}`{suggestion(name, names)} (there are: {listed})"
     raise KernelError("compile", summary, units[0].source.start)
 
 
-def _absence(unit: TranslationUnit) -> KernelError:
+def _no_kernel_fault(unit: TranslationUnit) -> KernelError:
     source = unit.source
     tokens = unit.outline.tokens
-    if '"kernel"' in tokens.words:
+    if '"kernel"' in tokens.words:  # the annotation that `__global__` expands to
         token = tokens.words.index('"kernel"')
         around = unit.outline.innermost(token)
         where = source.position_at(tokens.starts[token])
@@ -63,5 +70,5 @@ def _absence(unit: TranslationUnit) -> KernelError:
         return KernelError("compile", "this kernel is declared, but has no body", where)
     notes = [f"{at.place}: {message}; define it with -D" for message, at in source.unset_macros[:1]]
     notes += [f"{at.place}: {message}" for message, at in source.errors[:1]]
-    notes += source.missing_headers
+    notes += source.missing_header_notes
     return KernelError("compile", "there is no `__global__` function", source.start, notes)
