@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from histostory.errors import InputError
-from histostory.frontends.cpp.edits import Edited
-from histostory.frontends.cpp.launches import sites
+from histostory.frontends.cpp.edits import EditedText
+from histostory.frontends.cpp.launches import launch_sites
 from histostory.frontends.cpp.outline import Declaration, Outline
 from histostory.frontends.cpp.source import PreprocessedFile
 from histostory.frontends.cpp.tokens import TokenRange, Tokens, is_name
@@ -74,7 +74,7 @@ class HostSide:
         self._is_ndebug = "NDEBUG" in defines
         whole = Outline(self.source.text, self.source.prelude_end)
         edits = dict(self._device_edits(whole))
-        self.outline = Outline(Edited(whole.tokens, "", self.source.prelude_end, edits).text, 0)
+        self.outline = Outline(EditedText(whole.tokens, "", self.source.prelude_end, edits).text, 0)
 
     def _device_edits(self, outline: Outline) -> Iterator[tuple[TokenRange, str]]:
         """Yields the edits that stub the kernels, and remove device code and our annotations."""
@@ -88,20 +88,20 @@ class HostSide:
                 yield each.span, ""
         for token, word in enumerate(tokens.words):
             if word == "__attribute__" and _MARK.match(tokens.text, tokens.starts[token]):
-                yield TokenRange(token, tokens.mate[token + 1]), ""
+                yield TokenRange(token, tokens.closing_bracket[token + 1]), ""
 
     def _stub_edits(self, tokens: Tokens, kernel: Declaration) -> Iterator[tuple[TokenRange, str]]:
         """Yields the edits that name a kernel's unnamed parameters, and replace its body."""
         assert kernel.parameters is not None and kernel.body is not None
         names = []
-        for number, span in enumerate(tokens.split(tokens.inside(kernel.parameters))):
-            if tokens.of(span) == ["void"]:
+        for number, span in enumerate(tokens.split(tokens.bracket_contents(kernel.parameters))):
+            if tokens.words_in_span(span) == ["void"]:
                 break
             name, last = _parameter_name(tokens, span)
             if name is None:
                 name = f"__hs_{number}"
                 yield TokenRange(last, last), f"{tokens.words[last]} {name}"
-            is_pack = "..." in tokens.of(span)
+            is_pack = "..." in tokens.words_in_span(span)
             names.append(f"{name}..." if is_pack else name)
         first = kernel.span.first
         closing = tokens.closing_angle(first + 1) if kernel.is_template else None
@@ -112,7 +112,10 @@ class HostSide:
             stub = next(each for each in self._stubs if each.name == stub.name)
         self._stubs.append(stub)
         call = ", ".join([str(len(self._stubs) - 1), "__PRETTY_FUNCTION__", *names])
-        yield TokenRange(kernel.body, tokens.mate[kernel.body]), f"{{ __hs::launch({call}); }}"
+        yield (
+            TokenRange(kernel.body, tokens.closing_bracket[kernel.body]),
+            f"{{ __hs::launch({call}); }}",
+        )
 
     @property
     def missing_headers(self) -> list[str]:
@@ -138,19 +141,23 @@ class HostSide:
     def names_reached(self, roots: Iterable[str]) -> set[str]:
         """Returns every word in the declarations that these names lead to."""
         outline = self.outline
-        spans = (span for each in outline.reached(roots) for span in outline.own_tokens(each))
-        return {word for span in spans for word in outline.tokens.of(span)}
+        spans = (
+            span
+            for each in outline.reachable_from(roots)
+            for span in outline.spans_without_members(each)
+        )
+        return {word for span in spans for word in outline.tokens.words_in_span(span)}
 
     def text(self, roots: Iterable[str]) -> bytes:
         """Returns the C++ to compile, with only the declarations that these names lead to."""
         outline = self.outline
         tokens = outline.tokens
-        reached = outline.reached(roots)
+        reached = outline.reachable_from(roots)
         edits = dict(_call_edits(tokens))
         edits |= {each.span: "" for each in outline.all if each not in reached}
         head = ["#define NDEBUG"] if self._is_ndebug else []
         head += ['#include "acl.h"', *system_includes(self.source)]
-        edited = Edited(tokens, "\n".join(head) + "\n", 0, edits)
+        edited = EditedText(tokens, "\n".join(head) + "\n", 0, edits)
         return with_file_names(self.source, edited.text)
 
 
@@ -185,7 +192,11 @@ def _parameter_name(
     tokens: Tokens, span: TokenRange, is_of_a_template: bool = False
 ) -> tuple[str | None, int]:
     """Returns a parameter's name or None, and its last token before any default or bounds."""
-    level = [n for n in tokens.level(span) if "__attribute__" not in tokens.words[n - 1 : n + 1]]
+    level = [
+        n
+        for n in tokens.outermost_tokens(span)
+        if "__attribute__" not in tokens.words[n - 1 : n + 1]
+    ]
     ends = (place for place, n in enumerate(level) if tokens.words[n] in ("=", "["))
     level = level[: next(ends, None)]
     words = [tokens.words[n] for n in level]
@@ -214,9 +225,9 @@ def _call_edits(tokens: Tokens) -> Iterator[tuple[TokenRange, str]]:
             # A declaration of that name stays as it is, and so does a member.
             if not _ends_a_type(words[first - 1]) and words[first - 1] not in (".", "->", "::"):
                 yield TokenRange(first, token), f"__hs::at(__FILE__, __LINE__, {word})"
-    for site in sites(tokens):
-        settings = tokens.spelt(site.configuration)
-        call = f"(__hs::Configuration(__FILE__, __LINE__, {settings}), {tokens.spelt(site.callee)}"
+    for site in launch_sites(tokens):
+        settings = tokens.one_line_text(site.configuration)
+        call = f"(__hs::Configuration(__FILE__, __LINE__, {settings}), {tokens.one_line_text(site.callee)}"
         yield TokenRange(site.callee.first, site.configuration.last + 3), call
         yield TokenRange(site.arguments.last + 1, site.arguments.last + 1), "))"
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from histostory.errors import InputError, KernelError, KernelWarning, Position, printable
-from histostory.frontends.cpp.causes import lacking_part
+from histostory.frontends.cpp.causes import unsupported_api_of
 from histostory.host.acl import Runtime
 from histostory.host.building import INCLUDE, BuildError, built_executable
 from histostory.host.host_side import HostSide, KernelStub
@@ -172,7 +172,7 @@ def _why_unsupported(name: str) -> str | None:
         return f"`{name}` is not supported: our stand-in for the runtime lacks it"
     if name in _TILING_MACROS:
         return f"`{name}` is not supported in a program: write the tiling as a plain struct"
-    if part := lacking_part(name):
+    if part := unsupported_api_of(name):
         return f"`{name}` is not supported in host code: it belongs to {part}"
     return None
 

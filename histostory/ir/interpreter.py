@@ -126,7 +126,7 @@ class _Interpreter:
                 self.bytes_at(args[0], instr.type.size)[:] = args[1].data
             case nodes.Check() if args[0].value:
                 pass
-            case nodes.Declare() | nodes.Doubt() | nodes.Aligned():
+            case nodes.Declare() | nodes.PendingWarning() | nodes.Aligned():
                 pass
             case _:
                 raise NotConstantError(instr)

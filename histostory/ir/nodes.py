@@ -280,7 +280,7 @@ class Refusal(Instr):
 
 
 @dataclass(eq=False)
-class Doubt(Instr):
+class PendingWarning(Instr):
     """A compile-time warning, which is reported unless the passes show that it never runs.
 
     These fields restrict when it is reported:

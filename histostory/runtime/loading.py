@@ -85,7 +85,9 @@ def _build(recipe: _Recipe, overrides: Overrides | None) -> Kernel | BlockKernel
         units = [TranslationUnit(each, defines | macros, folders) for each in paths]
         if overrides:
             # Only the preprocessed files show which of the -D values can be macros.
-            texts = {file: text for unit in units for file, text in unit.source.own_texts.items()}
+            texts = {
+                file: text for unit in units for file, text in unit.source.user_file_texts.items()
+            }
             overrides.record_cpp_names(texts, defines)
             usable = overrides.macros_for(texts)
             if usable != macros:

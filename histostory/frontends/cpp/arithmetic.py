@@ -147,7 +147,7 @@ def cast(builder: Builder, instr: LlvmInstruction, value: Operand) -> Operand:
     is_promotion = instr.opcode == "zext" and instr.type.size <= 4
     target = _with_sign(instr.type, None if is_promotion or source is POINTER else is_signed)
     if target is FLOAT64 and not isinstance(value, Const):
-        builder.emit(nodes.Doubt(builder.where, (), (), _IN_DOUBLE))
+        builder.emit(nodes.PendingWarning(builder.where, (), (), _IN_DOUBLE))
     return _truncate_odd_width(builder, builder.convert(value, target), instr.type)
 
 

@@ -58,7 +58,9 @@ def is_block_level(graph: Dependence, kernel: Symbol) -> bool:
     if threaded or "device" not in kernel.marks:
         return False
     # Atomics and cache hints are for threads, unless something else says that Scalar is meant.
-    has_scalar_only_call = any(isinstance(each, nodes.Doubt) and each.in_threads for each in outer)
+    has_scalar_only_call = any(
+        isinstance(each, nodes.PendingWarning) and each.in_threads for each in outer
+    )
     if "vector" in kernel.marks or has_scalar_only_call:
         return True
     return not any(isinstance(each, nodes.Atomic | nodes.Invalidate) for each in outer)
@@ -68,7 +70,7 @@ def remaining_warnings(graph: Dependence) -> Iterator[KernelWarning]:
     """Yields a warning for each `Doubt` that the passes have left, and whose conditions hold."""
     is_mixed = any(isinstance(each, nodes.Threads) for each in graph.instructions)
     for each in graph.instructions:
-        if not isinstance(each, nodes.Doubt) or not each.message:
+        if not isinstance(each, nodes.PendingWarning) or not each.message:
             continue
         if each.if_mixed not in (None, is_mixed):
             continue
@@ -83,7 +85,7 @@ def remaining_warnings(graph: Dependence) -> Iterator[KernelWarning]:
 
 def remove_marks(program: Program) -> Program:
     is_marked = any(
-        isinstance(each, nodes.Doubt) or getattr(each, "name", "") == "element"
+        isinstance(each, nodes.PendingWarning) or getattr(each, "name", "") == "element"
         for each in nodes.walk(program.body)
     )
     return _MarkRemover(program).run() if is_marked else program
@@ -97,7 +99,7 @@ class _MarkRemover(Rewriter):
         self._elements: set[Operand] = set()  # the pointers to a tensor's element
 
     def instruction(self, instr: Instr, args: Operands) -> Operands:
-        if isinstance(instr, nodes.Doubt):
+        if isinstance(instr, nodes.PendingWarning):
             return ()
         if isinstance(instr, nodes.Intrinsic) and instr.name == "element":
             self._elements.add(instr.results[0])

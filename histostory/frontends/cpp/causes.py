@@ -56,7 +56,7 @@ def cause_of(source: PreprocessedFile, message: str, where: Position) -> Cause:
     scope = unknown[2] or ""
     is_vendors = scope.startswith(_VENDORS)
     known_words = source.known_words - {name}
-    part = lacking_part(name)
+    part = unsupported_api_of(name)
     if part and (is_vendors or not scope):
         # Any name with the vendor's prefix counts as its own, so that may still be a typo.
         hint = suggestion(name, known_words, 0.9) if name.startswith("asc_") else ""
@@ -71,7 +71,7 @@ def cause_of(source: PreprocessedFile, message: str, where: Position) -> Cause:
     return Cause(message + hint, where, tuple(source.missing_header_notes), remedy)
 
 
-def lacking_part(name: str) -> str | None:
+def unsupported_api_of(name: str) -> str | None:
     """Returns the part of a vendor's API that a name belongs to, if the prelude lacks that part."""
     return next((part for part, words in _lacking_parts() if words.fullmatch(name)), None)
 

@@ -36,7 +36,7 @@ from typing import NamedTuple
 from histostory.errors import KernelError
 from histostory.frontends.cpp import clang, tombstones
 from histostory.frontends.cpp.causes import Cause, cause_of, unknown_name
-from histostory.frontends.cpp.edits import Edited
+from histostory.frontends.cpp.edits import EditedText
 from histostory.frontends.cpp.outline import Declaration, Outline
 from histostory.frontends.cpp.source import PreprocessedFile, Remark
 from histostory.frontends.cpp.statements import span_to_cut
@@ -95,7 +95,7 @@ class Cutter:
         self._outline = outline
         self._tokens = outline.tokens
         self._cut_at_use = cut_at_use
-        self._reached = outline.reached(roots)
+        self._reached = outline.reachable_from(roots)
         self._edits = {each.span: "" for each in outline.all if each not in self._reached}
         self._cause_at: dict[TokenRange, Cause] = {}  # why each span was cut
         self._causes: list[Cause] = []
@@ -114,7 +114,7 @@ class Cutter:
         self._cut_for_preprocessor_errors()
         self._cut_long_statements()
         for _ in range(_MOST_ROUNDS):
-            edited = Edited(self._tokens, self._prelude(), source.prelude_end, self._edits)
+            edited = EditedText(self._tokens, self._prelude(), source.prelude_end, self._edits)
             try:
                 outcome = clang.emit_llvm(f"{edited.text}\n;{appendix}\n")
             except clang.ClangGaveUpError as reason:
@@ -138,7 +138,7 @@ class Cutter:
             text = re.sub(rf'\b{re.escape(name)}\b(?!")', f"__hs_hidden_{name}", text)
         return text
 
-    def _errors(self, edited: Edited, diagnostics: list[clang.Diagnostic]) -> Iterator[_Error]:
+    def _errors(self, edited: EditedText, diagnostics: list[clang.Diagnostic]) -> Iterator[_Error]:
         tokens = self._tokens
         groups: list[list[clang.Diagnostic]] = []  # each is a diagnostic and its notes
         for each in diagnostics:
@@ -237,7 +237,7 @@ class Cutter:
                 name = words[closing + 2]
                 uses = [n for n in range(closing + 3, each.span.last) if words[n] == name]
                 is_unused = all(words[n + 1] == "<" and words[n + 3] == ">" for n in uses)
-                if is_unused and re.fullmatch(r",\w+\.\.\.", "".join(tokens.of(pack))):
+                if is_unused and re.fullmatch(r",\w+\.\.\.", "".join(tokens.words_in_span(pack))):
                     self._edits[pack] = ""
 
     # Which error is to blame
@@ -254,7 +254,7 @@ class Cutter:
         if not places:
             return cause_of(self._source, error.message, self._source.start)
         where = self._source.position_at(tokens.starts[places[0]])
-        if any(map(is_launch, tokens.of(tokens.clause(places[0])))):
+        if any(map(is_launch, tokens.words_in_span(tokens.clause(places[0])))):
             return Cause("a kernel cannot launch another", where)
         message = error.message
         if message == "expected class name":  # Clang says this of an unknown base class
@@ -281,7 +281,7 @@ class Cutter:
             last = place
         else:
             names += tokens.words[max(first, place - 1) : place + 2]
-        for word in tokens.of(TokenRange(first, last)):
+        for word in tokens.words_in_span(TokenRange(first, last)):
             if any(not each.is_function for each in self._outline.named.get(word, ())):
                 names.append(word)
         return names
@@ -371,9 +371,11 @@ class Cutter:
         call = f"{{ __hs_broken({self._register(cause)}); }}"
         span = span_to_cut(tokens, function.body, token) if token > function.body else None
         if span is None:
-            span = TokenRange(function.initializers or function.body, tokens.mate[function.body])
+            span = TokenRange(
+                function.initializers or function.body, tokens.closing_bracket[function.body]
+            )
         is_deduced = function.keywords & {"auto", "decltype"} and "->" not in function.keywords
-        if is_deduced and "return" in tokens.of(span):
+        if is_deduced and "return" in tokens.words_in_span(span):
             return False
         if span not in self._cause_at:  # of several errors in one statement, the first counts
             self._replace(span, call, cause)
@@ -470,7 +472,7 @@ class Cutter:
         """Keeps only the types and constants of a broken class, which a kernel may still use."""
         assert broken.body is not None
         opening = TokenRange(broken.span.first, broken.body)
-        closing = TokenRange(self._tokens.mate[broken.body], broken.span.last)
+        closing = TokenRange(self._tokens.closing_bracket[broken.body], broken.span.last)
         self._replace(opening, f"namespace {broken.name} {{", cause)
         self._replace(closing, "}", cause)
         for member in broken.members:
@@ -506,7 +508,7 @@ class Cutter:
                         message = f"`{macro}` is unknown and has no effect, though it may change a "
                         yield Remark(f"{message}struct's layout; find its header with -I", where)
             if is_ignored_call and each.parameters is not None:
-                arguments = tokens.of(tokens.inside(each.parameters))
+                arguments = tokens.words_in_span(tokens.bracket_contents(each.parameters))
                 if name := next((word for word in arguments if word in templates), None):
                     message = f"`{each.name}` is unknown and is left out, though it may add to "
                     where = self._source.position_at(tokens.starts[each.name_at])

@@ -157,7 +157,7 @@ def _is_an_operand(outline: Outline, token: int) -> bool:
     words = tokens.words
     first = last = token
     while words[last + 1] in ("(", "[", ".", "->"):
-        last = tokens.mate.get(last + 1, last + 2)
+        last = tokens.closing_bracket.get(last + 1, last + 2)
     while words[first - 1] in (".", "->"):
         first -= 2
     # If the token is itself an operator, its whole result is widened, as by an assignment.

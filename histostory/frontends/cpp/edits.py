@@ -9,7 +9,7 @@ _ALL_BUT_MARKERS = re.compile(r"^(?!# \d|#pragma pack).+", re.MULTILINE)
 _LOOP_PRAGMA = re.compile(r"^[ \t]*#pragma (?:unroll|nounroll|clang loop).*", re.MULTILINE)
 
 
-class Edited:
+class EditedText:
     """A text with its edits applied. An edit inside the span of another is ignored."""
 
     def __init__(self, tokens: Tokens, head: str, start: int, edits: dict[TokenRange, str]) -> None:

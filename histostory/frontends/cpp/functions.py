@@ -220,7 +220,9 @@ class Translator:
 
     def warn(self, message: str, *pointer: Operand, **conditions: Any) -> None:
         """Emits a `Doubt`, which is a warning unless the passes remove it."""
-        self.builder.emit(nodes.Doubt(self.builder.where, (), pointer, message, **conditions))
+        self.builder.emit(
+            nodes.PendingWarning(self.builder.where, (), pointer, message, **conditions)
+        )
 
     def _move_to(self, location: str) -> None:
         # What Clang generates, such as a struct's copy, is reported at the line that calls it.

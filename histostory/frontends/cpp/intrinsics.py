@@ -175,13 +175,15 @@ def _vector(family: str, call: CppCall) -> Operand | None:
 
 def _tiling(call: CppCall) -> Operand:
     """Marks a pointer with the tiling struct that is read through it. kernels.py finds the mark."""
-    call.emit(nodes.Doubt, call.args[0], message="", front_end_data=call.callee.result.pointee)
+    call.emit(
+        nodes.PendingWarning, call.args[0], message="", front_end_data=call.callee.result.pointee
+    )
     return call.args[0]
 
 
 def _scalar_only(call: CppCall) -> None:
     """Marks the code as Scalar's. In a thread the call's message, if it has one, is a warning."""
-    call.emit(nodes.Doubt, message=text_at(call.args[0]) or "", in_threads=True)
+    call.emit(nodes.PendingWarning, message=text_at(call.args[0]) or "", in_threads=True)
 
 
 _TABLE: dict[str, Callable[..., Any]] = {

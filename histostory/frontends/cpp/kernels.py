@@ -220,7 +220,10 @@ def _pointer_declaration(unit: TranslationUnit, kernel: Declaration) -> str:
     is_overloaded = re.search(rf"\b{re.escape(kernel.name)}\(", source.text[: source.prelude_end])
     if kernel.is_template or not is_overloaded or kernel.parameters is None:
         return "auto __hs_kernel"
-    listed = (" ".join(tokens.of(each)) for each in tokens.split(tokens.inside(kernel.parameters)))
+    listed = (
+        " ".join(tokens.words_in_span(each))
+        for each in tokens.split(tokens.bracket_contents(kernel.parameters))
+    )
     without_defaults = ", ".join(each.partition(" = ")[0] for each in listed)
     return f"void (*__hs_kernel)({without_defaults})"
 
@@ -269,7 +272,7 @@ def _add_tiling_structs(
     """Sets the `contents` of each pointer that GET_TILING_DATA reads, so that it takes a dict."""
     contents: dict[str, SourceType] = {}
     for each in graph.instructions:
-        if isinstance(each, nodes.Doubt) and isinstance(each.front_end_data, SourceType):
+        if isinstance(each, nodes.PendingWarning) and isinstance(each.front_end_data, SourceType):
             for root in graph.targets(each.args[0]):
                 contents.setdefault(getattr(root, "name", ""), each.front_end_data)
     return [

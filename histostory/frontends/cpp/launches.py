@@ -47,13 +47,13 @@ class LaunchSyntax(NamedTuple):
     name: str
 
 
-def sites(tokens: Tokens) -> Iterator[LaunchSyntax]:
+def launch_sites(tokens: Tokens) -> Iterator[LaunchSyntax]:
     """Yields every launch among the tokens."""
     words = tokens.words
     for token, word in enumerate(words):
         if word[:2] != "<<" or not is_launch(word) or words[token - 1] == "operator":
             continue
-        ahead = tokens.level(TokenRange(token + 1, tokens.count))
+        ahead = tokens.outermost_tokens(TokenRange(token + 1, tokens.count))
         ends = (n for n in ahead if words[n : n + 4] == [">", ">", ">", "("] or words[n] == ";")
         end = next(ends, 0)
         first = _skip_back_over_template_arguments(words, token - 1)
@@ -64,7 +64,7 @@ def sites(tokens: Tokens) -> Iterator[LaunchSyntax]:
             yield LaunchSyntax(
                 TokenRange(first, token - 1),
                 TokenRange(token + 1, end - 1),
-                tokens.inside(end + 3),
+                tokens.bracket_contents(end + 3),
                 name,
             )
 
@@ -137,8 +137,8 @@ class _Queries:
         has_variables = any(_CONSTANT.isdisjoint(each.keywords) for each in declarations)
         if parameters or has_variables or self._needs_its_host(host, [size], declarations):
             return None
-        body = " ".join(tokens.spelt(each.span) for each in declarations)
-        return self._add(host, "dim3 @()", f"{body} return {tokens.spelt(size)};")
+        body = " ".join(tokens.one_line_text(each.span) for each in declarations)
+        return self._add(host, "dim3 @()", f"{body} return {tokens.one_line_text(size)};")
 
     def _add_call(self, site: LaunchSyntax, host: Declaration) -> str | None:
         """Adds a query that calls the kernel with a launch's arguments, if it is a template."""
@@ -148,9 +148,11 @@ class _Queries:
         parameters, declarations = self._locals(host, site.callee, site.arguments)
         if self._needs_its_host(host, [site.callee, site.arguments, *parameters], declarations):
             return None
-        body = " ".join(tokens.spelt(self._needed_span(each)) + ";" for each in declarations)
-        body += f" {tokens.spelt(site.callee)}({tokens.spelt(site.arguments)});"
-        return self._add(host, f"void @({', '.join(map(tokens.spelt, parameters))})", body)
+        body = " ".join(
+            tokens.one_line_text(self._needed_span(each)) + ";" for each in declarations
+        )
+        body += f" {tokens.one_line_text(site.callee)}({tokens.one_line_text(site.arguments)});"
+        return self._add(host, f"void @({', '.join(map(tokens.one_line_text, parameters))})", body)
 
     def _needs_its_host(
         self, host: Declaration, spans: list[TokenRange], declarations: list[Declaration]
@@ -170,13 +172,15 @@ class _Queries:
                 ends = (n for n in range(first, last) if tokens.words[n + 1] in (",", ">", "="))
                 names.update(tokens.words[n] for n in ends)
         spans = [*spans, *map(self._needed_span, declarations)]
-        return any(not names.isdisjoint(tokens.of(span)) for span in spans)
+        return any(not names.isdisjoint(tokens.words_in_span(span)) for span in spans)
 
     def _needed_span(self, local: Declaration) -> TokenRange:
         """Drops a local's initialiser if only its type matters, since that may not compile."""
         if local.keywords & {*_CONSTANT, "auto", ",", "&"}:
             return local.span
-        equals = (n for n in self._tokens.level(local.span) if self._tokens.words[n] == "=")
+        equals = (
+            n for n in self._tokens.outermost_tokens(local.span) if self._tokens.words[n] == "="
+        )
         return TokenRange(local.span.first, next(equals, local.span.last + 1) - 1)
 
     def _locals(
@@ -185,7 +189,7 @@ class _Queries:
         """Returns the parameters and the locals that some code names, directly or through those."""
         tokens = self._tokens
         declarations = list[Declaration]()
-        names = {word for span in spans for word in tokens.of(span)}
+        names = {word for span in spans for word in tokens.words_in_span(span)}
         token = spans[0].first
         while host.span.contains(tokens.enclosing[token]):
             block = tokens.enclosing[token]
@@ -194,11 +198,11 @@ class _Queries:
                 local = declaration_at(tokens, statement)
                 if local and not names.isdisjoint(local.names):
                     declarations.insert(0, local)
-                    names |= set(tokens.of(self._needed_span(local)))
+                    names |= set(tokens.words_in_span(self._needed_span(local)))
             token = block
         assert host.parameters is not None
         parameters = []
-        for span in tokens.split(tokens.inside(host.parameters)):
+        for span in tokens.split(tokens.bracket_contents(host.parameters)):
             parameter = declaration_at(tokens, span)
             if parameter and not names.isdisjoint(parameter.names):
                 parameters.append(span)
@@ -208,7 +212,7 @@ class _Queries:
         """Adds the queries of every launch of the kernel, and compiles all queries together."""
         unit = self._unit
         queries = []
-        for site in sites(self._tokens):
+        for site in launch_sites(self._tokens):
             host = unit.outline.innermost(site.callee.first)
             if site.name == self._kernel.name and host and host.is_function:
                 parts = self._tokens.split(site.configuration)[:3]  # a fourth is the stream

@@ -113,13 +113,15 @@ class Outline:
         while token <= span.last:
             if (opened := self._opened_scope(token)) is not None:
                 brace, names = opened
-                self._parse_scope(tokens.inside(brace), namespace + names, owner, declarations)
+                self._parse_scope(
+                    tokens.bracket_contents(brace), namespace + names, owner, declarations
+                )
                 token = tokens.skip(brace)
                 continue
             declaration = Declaration(TokenRange(token, span.last), namespace, owner)
             _DeclarationParser(tokens, declaration).read()
             if declaration.is_class and declaration.body is not None:
-                inside = tokens.inside(declaration.body)
+                inside = tokens.bracket_contents(declaration.body)
                 self._parse_scope(inside, namespace, declaration, declaration.members)
             declarations.append(declaration)
             token = declaration.span.last + 1
@@ -134,7 +136,7 @@ class Outline:
         if words[token] != "namespace":
             return None
         names: list[str] = []
-        for each in self.tokens.level(TokenRange(token + 1, self.tokens.count)):
+        for each in self.tokens.outermost_tokens(TokenRange(token + 1, self.tokens.count)):
             if words[each] == "{":
                 return each, tuple(names) or ("",)
             if words[each] in ("=", ";"):
@@ -164,7 +166,7 @@ class Outline:
             candidates = inner.members
         return around
 
-    def own_tokens(self, declaration: Declaration) -> list[TokenRange]:
+    def spans_without_members(self, declaration: Declaration) -> list[TokenRange]:
         """Returns the declaration's spans without its members."""
         first, last = declaration.span
         if not declaration.members:
@@ -175,7 +177,7 @@ class Outline:
             TokenRange(members[-1].span.last + 1, last),
         ]
 
-    def reached(self, roots: Iterable[str]) -> set[Declaration]:
+    def reachable_from(self, roots: Iterable[str]) -> set[Declaration]:
         """Returns the declarations that these names lead to, by name alone.
 
         Leaving out the others cannot change a meaning, since nothing that stays can name them.
@@ -199,8 +201,8 @@ class Outline:
             if each not in reached and _is_needed(each, reached, mentioned):
                 reached.add(each)
                 candidates += each.members
-                for span in self.own_tokens(each):
-                    names += set(self.tokens.of(span)) - mentioned
+                for span in self.spans_without_members(each):
+                    names += set(self.tokens.words_in_span(span)) - mentioned
         return reached
 
 
@@ -288,21 +290,23 @@ class _DeclarationParser:
         word = self._words[token]
         following = self._words[token + 1]
         if word in _SPECIFIERS and following == "(":
-            end = tokens.mate[token + 1]
-            result.marks.update(_MARK.findall(" ".join(tokens.of(TokenRange(token, end)))))
+            end = tokens.closing_bracket[token + 1]
+            result.marks.update(
+                _MARK.findall(" ".join(tokens.words_in_span(TokenRange(token, end))))
+            )
             result.keywords.add(word)
             if word == "decltype" and not result.is_function:
                 result.has_type = True
             return end, False
         if word == "[" and following == "[":
-            return tokens.mate[token], False
+            return tokens.closing_bracket[token], False
         if word == "<" and self._head:
             if closing := tokens.closing_angle(token):
                 if closing == token + 1 and self._last_word == "template":
                     result.is_specialization = True
                 return closing, False
         if word == "{":
-            return tokens.mate[token], self._take_brace(token)
+            return tokens.closing_bracket[token], self._take_brace(token)
         if word == "operator" and not self._in_value:
             return self._take_operator(token), False
         if word == "(":
@@ -385,9 +389,9 @@ class _DeclarationParser:
         words = self._words
         if self._in_value or result.initializers is not None:
             return
-        inside = tokens.inside(token)
+        inside = tokens.bracket_contents(token)
         following = words[tokens.skip(token)]
-        if following in ("(", "[") and not {"*", "&"}.isdisjoint(tokens.of(inside)):
+        if following in ("(", "[") and not {"*", "&"}.isdisjoint(tokens.words_in_span(inside)):
             if is_name(words[inside.last]):
                 result.names.add(words[inside.last])  # as in `int (*f)(int)`
         elif self._brackets_a_name(token):
@@ -439,7 +443,7 @@ class _DeclarationParser:
             return parameters - 1
         self._declare_function(name, token, parameters)
         self._head.append(parameters)
-        return self._tokens.mate[parameters]
+        return self._tokens.closing_bracket[parameters]
 
     def _take_brace(self, token: int) -> bool:
         """Returns whether the brace opens a function's body."""
@@ -453,7 +457,7 @@ class _DeclarationParser:
                 return True
         elif "enum" in self._head_words and not self._in_value:
             self.declare_last_word()
-            enumerators = tokens.split(tokens.inside(token))
+            enumerators = tokens.split(tokens.bracket_contents(token))
             result.names.update(tokens.words[each.first] for each in enumerators)
         elif key is not None and result.body is None and not self._in_value:
             self._declare_class(key, token)

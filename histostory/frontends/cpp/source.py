@@ -204,7 +204,7 @@ class PreprocessedFile:
         return self._preprocess(f"__hs_expanded {code}").text.rpartition("__hs_expanded")[2].strip()
 
     @property
-    def own_texts(self) -> dict[str, str]:
+    def user_file_texts(self) -> dict[str, str]:
         """The texts of the main file and of the user's headers that it includes, by path."""
         files = self.start.file, *self._included
         return {each: self._texts[each] for each in files if each in self._texts}

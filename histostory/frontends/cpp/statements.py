@@ -15,7 +15,7 @@ def span_to_cut(tokens: Tokens, block: int, token: int) -> TokenRange | None:
         return None
     labels = [n for n, each in enumerate(statements) if _is_case(tokens, each)]
     if index in labels:
-        return TokenRange(block, tokens.mate[block])
+        return TokenRange(block, tokens.closing_bracket[block])
     end = next((n for n in labels if n > index), len(statements))
     rest_of_block = TokenRange(statements[index].first, statements[end - 1].last)
     return _nested_span_to_cut(tokens, statements[index], token) or rest_of_block
@@ -46,7 +46,7 @@ def _nested_span_to_cut(tokens: Tokens, statement: TokenRange, token: int) -> To
         bracket = tokens.enclosing[bracket]
     inner = span_to_cut(tokens, body, token) if body is not None else None
     # Cutting a `return` would change the lambda's type.
-    return inner if inner and "return" not in tokens.of(inner) else None
+    return inner if inner and "return" not in tokens.words_in_span(inner) else None
 
 
 def _may_be_two_statements(tokens: Tokens, statement: TokenRange) -> bool:

@@ -56,7 +56,7 @@ class Tokens:
         self.words = [each[0] for each in matches] + [""]
         self.starts = [each.start() for each in matches] + [len(text)]
         self.count = len(matches)
-        self.mate: dict[int, int] = {}  # the closing bracket of each opening one
+        self.closing_bracket: dict[int, int] = {}  # the closing bracket of each opening one
         self.enclosing: list[int] = []  # for each token, the opening bracket around it, or -1
         self._match_brackets()
         # A `<` after a constant's name is less-than, unless a template parameter hides that name.
@@ -102,12 +102,12 @@ class Tokens:
                 stack.append(index)
             elif word == "}":
                 while len(stack) > 1 and words[stack[-1]] != "{":
-                    self.mate[stack.pop()] = index - 1
+                    self.closing_bracket[stack.pop()] = index - 1
                 if len(stack) > 1:
-                    self.mate[stack.pop()] = index
+                    self.closing_bracket[stack.pop()] = index
             elif word in (")", "]") and _CLOSERS.get(words[stack[-1]]) == word:
-                self.mate[stack.pop()] = index
-        self.mate.update(dict.fromkeys(stack[1:], self.count - 1))
+                self.closing_bracket[stack.pop()] = index
+        self.closing_bracket.update(dict.fromkeys(stack[1:], self.count - 1))
 
     def token_at(self, offset: int) -> int:
         """Returns the token at an offset in the text, or the last one before it."""
@@ -116,10 +116,10 @@ class Tokens:
     def end_of(self, token: int) -> int:
         return self.starts[token] + len(self.words[token])
 
-    def of(self, span: TokenRange) -> list[str]:
+    def words_in_span(self, span: TokenRange) -> list[str]:
         return self.words[span.first : span.last + 1]
 
-    def spelt(self, span: TokenRange) -> str:
+    def one_line_text(self, span: TokenRange) -> str:
         """Returns the span's text on one line, without line markers and pragmas."""
         if span.last < span.first:
             return ""
@@ -128,22 +128,22 @@ class Tokens:
 
     def skip(self, token: int) -> int:
         """Returns the next token. For an opening bracket that is the one after its mate."""
-        return self.mate.get(token, token) + 1
+        return self.closing_bracket.get(token, token) + 1
 
-    def level(self, span: TokenRange) -> Iterator[int]:
+    def outermost_tokens(self, span: TokenRange) -> Iterator[int]:
         """Yields a span's outermost tokens. Of a pair of brackets that is only the opening one."""
         token = span.first
         while token <= span.last:
             yield token
             token = self.skip(token)
 
-    def inside(self, bracket: int) -> TokenRange:
-        return TokenRange(bracket + 1, self.mate[bracket] - 1)
+    def bracket_contents(self, bracket: int) -> TokenRange:
+        return TokenRange(bracket + 1, self.closing_bracket[bracket] - 1)
 
     def closing_angle(self, opening: int) -> int | None:
         """Returns the `>` that closes a `<`, or None if the `<` starts no template arguments."""
         depth = 0
-        for token in self.level(TokenRange(opening, self.count)):
+        for token in self.outermost_tokens(TokenRange(opening, self.count)):
             word = self.words[token]
             if word in (";", ")", "]", "}", ""):
                 break
@@ -162,7 +162,7 @@ class Tokens:
         parts = []
         first = span.first
         skipped = -1
-        for token in self.level(span):
+        for token in self.outermost_tokens(span):
             if token <= skipped:
                 continue
             if self.words[token] == "<":
@@ -178,7 +178,7 @@ class Tokens:
 
     def statements(self, block: int) -> Iterator[TokenRange]:
         """Yields the statements inside the brace `block`. A `case` label counts as one."""
-        token, last = self.inside(block)
+        token, last = self.bracket_contents(block)
         while token <= last:
             statement = TokenRange(token, self._statement_end(token, last))
             yield statement
@@ -217,11 +217,11 @@ class Tokens:
         if token > last:
             return last
         if words[token] == "{":
-            return self.mate[token]
+            return self.closing_bracket[token]
         if words[token] == "do":
             token = self._statement_end(token + 1, last) + 1
         ending = ":" if words[token] in ("case", "default") else ";"
-        rest = self.level(TokenRange(token, last))
+        rest = self.outermost_tokens(TokenRange(token, last))
         return next((each for each in rest if words[each] == ending), last)
 
     def clause(self, token: int) -> TokenRange:
@@ -237,4 +237,7 @@ class Tokens:
         """Whether it is a brace around statements, and not one around values."""
         if self.words[bracket] != "{":
             return False
-        return any(self.words[each] in (";", *_HEADED) for each in self.level(self.inside(bracket)))
+        return any(
+            self.words[each] in (";", *_HEADED)
+            for each in self.outermost_tokens(self.bracket_contents(bracket))
+        )

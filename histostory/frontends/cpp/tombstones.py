@@ -81,7 +81,7 @@ def tombstones(tokens: Tokens, broken: Declaration, is_member: bool) -> list[str
         return [form.format(name) for name in sorted(broken.names)]
     if not broken.is_operator:
         head = f"template <class... A> void {broken.name}(A&&...)"
-    elif len(tokens.split(tokens.inside(broken.parameters))) > 1:
+    elif len(tokens.split(tokens.bracket_contents(broken.parameters))) > 1:
         head = f"template <class A, class B> void {broken.name}(A&&, B&&)"
     else:
         head = f"template <class A> void {broken.name}(A&&)"

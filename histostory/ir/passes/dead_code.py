@@ -32,7 +32,7 @@ _CHECKED = (
     nodes.Loop,
     nodes.WarpSync,
     nodes.Refusal,
-    nodes.Doubt,
+    nodes.PendingWarning,
 )
 
 

@@ -85,7 +85,9 @@ def _constant_accesses(body: Body) -> dict[nodes.Access, tuple[Allocation, int]]
                     escaped.add(local)  # so that the usual checks of memory report the fault
                 if instr.volatile:
                     escaped.add(local)
-            elif not isinstance(instr, nodes.Declare | nodes.Bounds | nodes.Aligned | nodes.Doubt):
+            elif not isinstance(
+                instr, nodes.Declare | nodes.Bounds | nodes.Aligned | nodes.PendingWarning
+            ):
                 escaped.add(local)
     return {access: place for access, place in places.items() if place[0] not in escaped}
 
