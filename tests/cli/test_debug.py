@@ -255,3 +255,13 @@ def test_an_aicore_kernel_shows_its_variables_too(cli, tmp_path):
         {"n": 3, "i": 1},
         {"n": 4, "i": 2},
     ]
+
+
+def test_a_variable_in_the_test_of_a_while_loop_can_be_shown_after_it(tmp_path):
+    (path := tmp_path / "k.asc").write_text("""__global__ void k(int* a, int n) {
+        while (int left = n--) { if (left == 3) return; }
+        a[5] = 1;
+    }""")
+    with pytest.raises(KernelError) as caught:
+        load(path)[1, 1](np.zeros(2, np.int32), 2)
+    assert caught.value.variables == {"a": "&a[0]", "n": -1, "left": 0}

@@ -33,10 +33,19 @@ def require_callable(caller: Symbol, callee: Symbol, is_started_as_threads: bool
         raise UnsupportedError(summary, "give a dim3 first")
     if reason := callee.mark("refuse:"):
         raise UnsupportedError(f"`{name}` is not supported: {reason}")
-    if "kernel" in callee.marks:
+    if "kernel" in callee.marks and not _is_a_plain_call(caller, callee):
         raise UnsupportedError(f"a kernel cannot call or launch another, such as `{name}`")
     if is_started_as_threads and "threaded" not in callee.marks:
         raise UnsupportedError(f"`{name}` cannot be started as threads", "mark it __simt_vf__")
+
+
+def _is_a_plain_call(caller: Symbol, callee: Symbol) -> bool:
+    """Ascend C lets block-level code call a `__global__ __aicore__` function like any other."""
+    source = caller.file.source
+    if source.is_cuda or "device" not in caller.marks or "device" not in callee.marks:
+        return False
+    launch = rf"\b{re.escape(callee.name)}\s*(<[^;]*>)?\s*<<<"
+    return not re.search(launch, source.text[source.prelude_end :])
 
 
 def call_warnings(caller: Symbol, callee: Symbol, is_started_as_threads: bool) -> Iterator[str]:

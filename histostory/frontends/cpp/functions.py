@@ -71,7 +71,7 @@ class Translator:
         self._debug = symbol.file.debug
         self._function = symbol.function
         self._calls = CallTranslator(self)
-        self._survey = Survey(symbol.file)
+        self._survey = Survey(symbol.file, is_probed=linker.stops is not None)
         self._values: dict[str, Operand] = {}
         self._pointees: dict[str, SourceType | None] = {}
         self._promoted: dict[str, Operand] = {}  # the values of the variables that need no memory

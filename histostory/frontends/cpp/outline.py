@@ -440,7 +440,7 @@ class _DeclarationParser:
         name = " ".join(words[token:parameters])
         self._result.names = {name}
         if words[parameters] != "(":
-            return parameters - 1
+            return max(token, parameters - 1)  # a stray `operator` may be the last token of all
         self._declare_function(name, token, parameters)
         self._head.append(parameters)
         return self._tokens.closing_bracket[parameters]

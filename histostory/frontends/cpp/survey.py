@@ -18,8 +18,9 @@ from histostory.ir.types import Record, Scalar
 class Survey:
     """The facts about one function's variables and values, by their LLVM names such as `%x`."""
 
-    def __init__(self, file: CompiledFile) -> None:
+    def __init__(self, file: CompiledFile, is_probed: bool) -> None:
         self._file = file
+        self._is_probed = is_probed
         self.allocas: dict[str, LlvmInstruction] = {}
         self.declarations: dict[str, LlvmInstruction] = {}  # the `#dbg_declare` of each variable
         self.marks: dict[str, set[str]] = {}
@@ -42,6 +43,10 @@ class Survey:
         # A `case` can jump past an assignment.
         has_switch = any(block.terminator.opcode == "switch" for block in blocks)
         for name, block in self._initialized_in.items():
+            # Clang leaves the `k` of `while (int k = ...)` in scope after the loop. A probe there
+            # would show it, but a value of the IR does not outlive its loop.
+            if self._is_probed and block.name.startswith("%while.cond"):
+                continue
             is_always_set = not has_switch or all(map(block.dominates, self._loads.get(name, ())))
             if self._other_uses[name] == 1 and is_always_set and not self.is_in_ub(name):
                 self.promoted.add(name)

@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
-from support import cpp, fault, ints
+from support import cpp, cpp_file, fault, ints
+
+from histostory import KernelError
 
 THREADED = """using namespace AscendC;
     __simt_callee__ int rank() { return threadIdx.y * blockDim.x + threadIdx.x; }
@@ -119,3 +121,12 @@ def test_a_tiling_struct_copies_in_blocks_and_a_copy_that_rounds_down_warns():
     assert not kernel[1](a := np.arange(24, dtype=np.int32), np.int32([16])).warnings
     assert a[:16].tolist() == [*range(8), *range(16, 24)]
     assert "DataCopyPad" in kernel[1](a, np.int32([13])).warnings[0].message
+
+
+def test_block_level_code_may_call_another_kernel_and_not_launch_it():
+    text = """template <int N> __global__ __aicore__ void inner(__gm__ int* a) { a[0] = N; }
+        __global__ __aicore__ void outer(__gm__ int* a) { inner<7>LAUNCH(a); }"""
+    cpp_file(text.replace("LAUNCH", ""), "outer")[1](a := ints(1))
+    assert a[0] == 7
+    with pytest.raises(KernelError, match=r"inner|launch"):
+        cpp_file(text.replace("LAUNCH", "\n<<<2>>>"), "outer")

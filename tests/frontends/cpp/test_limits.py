@@ -75,3 +75,8 @@ def test_the_environment_adds_no_headers(tmp_path, monkeypatch):
     source = "#include <cuda_fp16.h>\n__global__ void k(half* a) { a[0] = 2; }"
     cpp_file(source, suffix=".cu")[1, 1](a := np.zeros(1, np.float16))
     assert a[0] == 2
+
+
+def test_a_stray_operator_at_the_end_of_a_struct_is_passed_over():
+    cpp("a[0] = 1;", before="struct S { int operator };")[1, 1](a := np.zeros(1, np.int32))
+    assert a[0] == 1

@@ -92,7 +92,7 @@ template <uint64_t key, uint64_t... keys> constexpr bool __hs_is_listed = ((key 
 #define ASCENDC_TPL_MIX_AIV_1_0 4
 
 // Each registration declares an overload, and the best one says which struct GET_TILING_DATA reads.
-// tilings.py takes the quotes off `__hs_unquote(key, "test")`.
+// source.py takes the quotes off `__hs_unquote(key, "test")`.
 // Without the attribute, what is declared in an `extern "C"` kernel could not be overloaded.
 #define HS_REGISTERED __attribute__((overloadable))
 template <bool applies, int> struct __hs_when {};
