@@ -227,7 +227,8 @@ def _call_edits(tokens: Tokens) -> Iterator[tuple[TokenRange, str]]:
                 yield TokenRange(first, token), f"__hs::at(__FILE__, __LINE__, {word})"
     for site in launch_sites(tokens):
         settings = tokens.one_line_text(site.configuration)
-        call = f"(__hs::Configuration(__FILE__, __LINE__, {settings}), {tokens.one_line_text(site.callee)}"
+        callee = tokens.one_line_text(site.callee)
+        call = f"(__hs::Configuration(__FILE__, __LINE__, {settings}), {callee}"
         yield TokenRange(site.callee.first, site.configuration.last + 3), call
         yield TokenRange(site.arguments.last + 1, site.arguments.last + 1), "))"
 

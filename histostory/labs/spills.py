@@ -7,6 +7,7 @@ from histostory.timing.profile import Profile
 
 
 def _softmax(setup: Setup, bench: Bench) -> Profile:
+    """A softmax of halves, with a warp for each row."""
     x = np.random.default_rng(0).uniform(-2, 2, (8192, 197)).astype(np.float16)
     y = np.zeros_like(x)
     powers = np.exp(x.astype(np.float32))
@@ -16,6 +17,7 @@ def _softmax(setup: Setup, bench: Bench) -> Profile:
 
 
 def _small_angles(setup: Setup, bench: Bench) -> Profile:
+    """Sines and cosines that never take the slow path, under the setup's launch bound."""
     x = (0.001 * (np.arange(48 * 8192) % 1024)).astype(np.float32)
     sines, cosines = np.zeros((2, len(x)), np.float32)
     kernel = cpp_kernel("registers", template("angles", setup["bound"]))
@@ -25,6 +27,7 @@ def _small_angles(setup: Setup, bench: Bench) -> Profile:
 
 
 def _four_elements(setup: Setup, bench: Bench) -> Profile:
+    """An add of four elements for each thread, as a plain launch or in a VF call."""
     x, y, z = np.random.default_rng(0).random((3, 64 * 8192), np.float32)
     wanted = z + (x + y) if setup["updates"] else x + y
     flags = setup["by_grid"], setup["loads_first"], setup["updates"]
