@@ -17,7 +17,6 @@ PAGES = [*sorted(ROOT.glob("README*.md")), *sorted((ROOT / "docs").glob("*.md"))
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 SUFFIXES = {"cpp": ".asc", "py": ".py"}
 ENVIRONMENT = {
-    **os.environ,
     "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
     "COLUMNS": "80",
     "PYTHONIOENCODING": "utf-8",
@@ -30,7 +29,10 @@ def text_of(name):
 
 def output_of(command, folder):
     ended = subprocess.run(
-        ["bash", "-c", f"exec 2>&1; {command}"], cwd=folder, env=ENVIRONMENT, capture_output=True
+        ["bash", "-c", f"exec 2>&1; {command}"],
+        cwd=folder,
+        env=os.environ | ENVIRONMENT,
+        capture_output=True,
     )
     output = ended.stdout.decode()
     assert ended.returncode == command.endswith("# exit 1"), f"{command}\n{output}"

@@ -153,9 +153,11 @@ def disagreements(seeds, language):
 @pytest.mark.parametrize(
     ("language", "seeds", "pending"),
     [
-        ("python", range(150), 1 << 20),
-        ("python", range(500, 560), 1),
+        ("python", range(60), 1 << 20),
+        ("python", range(500, 530), 1),
         ("c++", range(12), 1 << 20),
+        pytest.param("python", range(60, 150), 1 << 20, marks=pytest.mark.long),
+        pytest.param("python", range(530, 560), 1, marks=pytest.mark.long),
         pytest.param("python", range(1000, 3000), 1 << 20, marks=pytest.mark.long),
     ],
 )

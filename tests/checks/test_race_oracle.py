@@ -5,7 +5,8 @@ from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
-from support import simt
+import pytest
+from support import partly_long, simt
 
 from histostory import KernelError
 
@@ -79,7 +80,8 @@ def disagreements(seeds):
     return differing, racy
 
 
-def test_the_verdicts_agree():
-    differing, racy = disagreements(range(400))
+@pytest.mark.parametrize("count", partly_long([160, 400], 1))
+def test_the_verdicts_agree(count):
+    differing, racy = disagreements(range(count))
     assert not differing
-    assert 100 < racy < 300
+    assert count / 4 < racy < 3 * count / 4

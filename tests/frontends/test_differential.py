@@ -46,7 +46,7 @@ def compare(program: Program, expected, faults, path):
         np.testing.assert_array_equal(bits(a), bits(b), f"`{name}` differs after {path}")
 
 
-@pytest.mark.parametrize("seed", partly_long(reversed(SEEDS), 16))
+@pytest.mark.parametrize("seed", partly_long(reversed(SEEDS), 8))
 def test_simulator_agrees_with_the_reference(seed, tmp_path):
     program, expected, evaluation = reference(seed)
     compare(program, expected, evaluation.faults, tmp_path / "generated.py")

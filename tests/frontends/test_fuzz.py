@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from kernel_generator import HEADER, Program, generate, load
+from support import partly_long
 
 from histostory import Device, KernelError
 
@@ -246,7 +247,7 @@ def outcome(program, source, path):
     return "result"
 
 
-@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize("name", partly_long(PROGRAMS, 5))
 def test_mutants_end_in_a_result_or_a_kernel_error(name, tmp_path):
     program, rng = PROGRAMS[name], random.Random(name)
     assert outcome(program, program.source, tmp_path / "original.py") == "result"

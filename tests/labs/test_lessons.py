@@ -117,3 +117,9 @@ def test_the_atomics_lab_shows_mte3_at_work_long_after_scalar(cli):
 def test_a_lab_draws_what_it_is_about(cli, tmp_path, name, words):
     cli.json("lab", name, "--plot", "lab.svg")
     assert words in (tmp_path / "lab.svg").read_text("utf-8")
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", LABS)
+def test_a_lab_prints_its_table(cli, name):
+    assert "────" in cli("lab", name).stdout

@@ -23,7 +23,7 @@ def expected(tmp_path_factory):
     return on_the_host(list(map(program, SEEDS)), 64, tmp_path_factory.mktemp("host"))
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", partly_long(SEEDS, 10))
 def test_a_generated_program_agrees_with_the_host(seed, expected):
     kernel = cpp("a[t] = run(t);", before=f"#define D __aicore__\n{program(seed)}")
     kernel[1, 64](a := ints(64))
@@ -68,7 +68,7 @@ FILES = [file.with_suffix(".asc").read_text() for file in CASE_FILES]
 FILES += [KERNEL.format(text) for text in PROGRAMS]
 
 
-@pytest.mark.parametrize("seed", partly_long(range(8), 3))
+@pytest.mark.parametrize("seed", partly_long(range(8), 1))
 def test_a_mutant_ends_in_a_result_or_a_kernel_error(seed):
     rng = random.Random(seed)
     outcomes = Counter(outcome(mutated(rng.choice(FILES), rng)) for _ in range(MUTANTS))
