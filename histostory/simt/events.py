@@ -45,7 +45,8 @@ class AccessEvent:
     """A load, a store or an atomic on one buffer, about to happen."""
 
     owners: Array | None = None  # for a mapped pointer, the slot whose UB each active lane is in
-    value: Any = None  # what a store writes
+    # What a store writes. An atomic's operand is `mask.pick(dense(strand.value(instr.args[1])))`.
+    value: Any = None
     order: Array | None = None  # the order in which the lanes' atomics apply, if that matters
     # An observer may set a callback, to be called once the access has happened. After a store or an
     # atomic, `old_values` then has what was in memory before each active lane's write.
@@ -142,7 +143,7 @@ class Observer:
     def on_access(self, instr: nodes.Access, buffer: Buffer) -> Listener | None:
         """Returns the listener for this instruction's aligned accesses within this buffer, if any.
 
-        The answer is cached. Any other access goes to `access`.
+        The answer is cached. An access that may be misaligned or out of bounds goes to `access`.
         """
         return None if type(self).access is Observer.access else self.access
 
@@ -156,7 +157,7 @@ class Observer:
     def enter(self, region: nodes.Region, strand: Strand) -> None: ...
 
     def check(self, instr: nodes.Check, strand: Strand) -> None:
-        """The test may have failed. This instruction and the next three only notify observers."""
+        """The test may have failed. The executor itself does nothing about a `Check`."""
 
     def bounds(self, instr: nodes.Bounds, strand: Strand) -> None:
         """An index may be out of bounds, as far as its range shows."""

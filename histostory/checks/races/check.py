@@ -63,6 +63,7 @@ class RaceCheck(Observer):
         architecture: Architecture,
         warnings: list[KernelWarning],
     ) -> None:
+        # The last has the accesses to UB that barriers isolate, and that need no check.
         self._graph, self._signals, self._arms, self._harmless = code
         self._residents = residents
         self._warnings = warnings
@@ -87,7 +88,7 @@ class RaceCheck(Observer):
         self._cluster_barriers = np.zeros(residents.slots, np.int64)
         self._is_running = np.zeros(residents.slots, bool)
         self._is_speculative = False
-        # Signals and clusters order some warps and not others, so no epoch can stand for another.
+        # Signals and clusters order some warps and not others, so every warp's epochs are kept.
         self._keeps_all = bool(self._order) or self._cluster > 1
         self._horizons: Array | None = None  # by slot and block: see `set_horizons`
 
@@ -343,7 +344,7 @@ class RaceCheck(Observer):
         return ordered
 
     def _are_stored_again(self, access: CellAccess, positions: Array, earlier: Array) -> Array:
-        """Returns which epochs are stores whose thread stores there again, so cannot end last."""
+        """Returns which epochs are stores that their own thread overwrites in this access."""
         are_stores = self._test_instructions(earlier, lambda instr: isinstance(instr, nodes.Store))
         cells = access.cells.astype(np.int64) << ID_BITS
         earlier_keys = cells[positions] | (earlier & ID_MASK)

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Collection
+from functools import cache
+from pathlib import Path
 
 _IN_C = (
     r"\bvector_(bool|half|float|(bfloat|hifloat|u?int|fp)\d\w*_t)\b"
@@ -44,7 +46,22 @@ _CONVERSION = re.compile(
 
 def needed_by(texts: Collection[str]) -> list[str]:
     """Returns the macros that turn on the parts which these texts need."""
-    return [part for part, words in _PARTS.items() if any(re.search(words, text) for text in texts)]
+
+    def has(words: str) -> bool:
+        return any(re.search(words, text) for text in texts)
+
+    parts = [part for part, words in _PARTS.items() if has(words)]
+    if parts[-1:] == ["HS_REGISTERS"] and has(_instructions_in_c()):  # on the types of `Reg`
+        parts.append("HS_REGISTERS_IN_C")
+    return parts
+
+
+@cache
+def _instructions_in_c() -> str:
+    """Returns a pattern for the C API's names of instructions, such as `asc_add`."""
+    header = Path(__file__).with_name("prelude") / "registers_c.h"
+    names = re.findall(r"\bHS_C\((\w+),", header.read_text("utf-8"))
+    return rf"\basc_({'|'.join(names)})\b"
 
 
 def conversions_in(texts: Collection[str]) -> str:

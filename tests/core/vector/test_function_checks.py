@@ -248,10 +248,15 @@ def test_the_docs_list_every_row_with_its_types_and_every_cast():
     page = (Path(__file__).parents[3] / "docs" / "vector.md").read_text("utf-8")
     instructions, casts = page.split("## Instructions")[1].split("## Checks")[0].split("## Casts")
     listed = {}
-    for names, types in re.findall(r"^\| (`.*?) \| (.*?) \|", instructions, re.MULTILINE):
-        listed |= {name: set(types.split()) for name in re.findall(r"`(\w+)`", names)}
+    for names, types, cycles in re.findall(r"(?m)^\| (`.*?) \| (.*?) \| (.*?) \|", instructions):
+        listed |= {name: (set(types.split()), cycles) for name in re.findall(r"`(\w+)`", names)}
+
+    def cycles_of(rate):
+        star = "" if rate.is_published else " *"
+        return f"{rate.interval * rate.steps}, {rate.latency * rate.steps}{star}"
+
     rows = {name: row for name, row in TABLE.items() if row.rate.interval}
-    assert listed == {name: set(row.types.split()) for name, row in rows.items()}
+    assert listed == {n: (set(row.types.split()), cycles_of(row.rate)) for n, row in rows.items()}
     pairs = re.findall(r"^\| ([a-z]\w+) \| (.*?) \|$", casts, re.MULTILINE)
     assert dict(pairs) == CASTS
 
@@ -278,3 +283,9 @@ def test_an_undefined_score_may_land_anywhere_in_a_merge():
         WAIT(V_MTE3); DataCopy(gy, u[64], 8);"""
     on_a_core(body, defines={"FILLED": 32})[1](X, ints(8))
     assert fault(on_a_core(body, defines={"FILLED": 30})[1], X, ints(8)).kind == "uninitialized"
+
+
+def test_the_c_api_takes_the_registers_of_reg():
+    code = "LoadAlign(a, in); asc_add(b, a, a, all); StoreAlign(out, b, all);"
+    in_a_scope(code)[1](X, y := ints(40))
+    assert y.tolist() == list(range(0, 80, 2))
