@@ -132,7 +132,14 @@ def run(
     return checking.run(_session(options), case, file, output, measured)
 
 
-@main.command(epilog=_example("verify mine.py", "verify --actual y.bin --data data"))
+@main.command(
+    epilog=_example(
+        "verify mine.py",
+        "verify ops-math/math/histogram_v2 -I opbase",
+        "verify examples/row_scale::biased",
+        "verify --actual y.bin --data data",
+    )
+)
 @_files
 @click.option("--case", "cases", type=CASE, multiple=True, metavar="N", help="Default: all four.")
 @click.option("--actual", type=PATH, metavar="Y.bin|DIR", help="Check a chip's output instead.")
@@ -140,7 +147,7 @@ def run(
 def verify(
     files: tuple[Path, ...], cases: tuple[int, ...], actual: Path | None, **options: Any
 ) -> bool:
-    """Check kernels on the data set and on awkward ones."""
+    """Check histogram kernels on awkward data, operators at each size, or a folder's cases."""
     from histostory.cli import checking
 
     if not actual:

@@ -65,7 +65,8 @@ def sweep_values(
     table = sweeps.sweep_table(rows, True, list(vary))
     best = sweeps.best_of(rows)
     cores = session.device.chip.cores
-    if not grids and best and isinstance(best.grid, int) and best.grid < cores:
+    is_settled = variation.last is not None and variation.last.folder is not None  # by a tiling
+    if not grids and not is_settled and best and isinstance(best.grid, int) and best.grid < cores:
         table.insert(-1, Line(f"Its grid leaves cores idle: add --grid {best.grid},{cores}."))
     return _finish_sweep(session, variation.last, rows, table, faults, list(vary))
 

@@ -9,12 +9,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
-from histostory.errors import InputError, KernelError, Position
+from histostory.errors import InputError, KernelError, Position, suggestion
 from histostory.files import read_text
 from histostory.folders.definition import Option, Parameter
 from histostory.folders.types import ELEMENTS, DataType
 
 _NEEDED = "testcase_name", "input_shapes", "input_dtypes", "output_shapes", "output_dtypes"
+_OPTIONAL = """op_name attributes input_data_ranges precision_tolerances absolute_precision
+output_inplace_indexes is_enabled soc_series input_formats output_formats input_ori_shapes
+output_ori_shapes input_ori_formats output_ori_formats""".split()
 _SEPARATOR = re.compile(r'testcase_name[" ]*([,;\t])|([,;\t])[" ]*testcase_name', re.IGNORECASE)
 _MOST_DIMENSIONS = 25
 _NAMES = {"inf": math.inf, "nan": math.nan, "true": True, "false": False, "none": None}
@@ -183,6 +186,15 @@ class Case:
         return ELEMENTS[name]
 
 
+def _refuse_misspelt_columns(file: Path, columns: Sequence[str]) -> None:
+    """Other columns are ignored, so a slip in a name would drop that column from every case."""
+    absent = [each for each in _OPTIONAL if each not in columns]
+    for column in columns:
+        hint = suggestion(column, absent, cutoff=0.85)
+        if hint and column not in (*_NEEDED, *_OPTIONAL):
+            raise InputError(f"{file} has the unknown column `{column}`{hint}")
+
+
 def read_cases(folder: Path) -> list[Case]:
     """Returns the enabled cases. A CSV without the kernel's columns is for the API, and skipped."""
     cases: dict[str, Case] = {}
@@ -198,6 +210,7 @@ def read_cases(folder: Path) -> list[Case]:
             if lacking := [each for each in _NEEDED if each not in columns]:
                 reason = f"{file} has no column `{lacking[0]}`"
                 continue
+            _refuse_misspelt_columns(file, columns)
             reason = f"none in {file} is enabled"
             for row in reader:
                 cells = dict(zip(columns, (each.strip() for each in row)))

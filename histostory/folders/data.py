@@ -17,6 +17,7 @@ from histostory.folders.definition import Definition, Option, Parameter
 from histostory.folders.golden import Golden
 from histostory.folders.values import as_numpy, as_tensor, draw
 from histostory.ir.types import Array
+from histostory.runtime.userfile import definition_line
 
 Arrays = list[list[Array]]  # like `Tensors`
 
@@ -139,8 +140,26 @@ class CaseData:
             raise self.case.refuse(f"the golden returns 0 of its {total} output tensors")
         return [e if e is None else self._numbers(e, "the golden").ravel() for e in arrays]
 
-    def misspelt_attributes(self) -> Iterator[KernelWarning]:
-        """Warns of each key that the definition lacks, and that is close to one that the row lacks.
+    def warnings(self) -> Iterator[KernelWarning]:
+        """Yields the ways in which the case, the definition and the golden do not fit together."""
+        where = self.case.where._replace(text=self.name)
+        for message in (*self._misspelt_attributes(), *self._undefined_types()):
+            yield KernelWarning("launch", message, where)
+        where = definition_line(self._golden.require(self.case.operator))
+        for name in (each.name for each in self.definition.attributes):
+            if name in self.case.attributes and not self._golden.takes(self.case.operator, name):
+                message = f"the golden has no parameter `{name}`, so only the tiling gets it"
+                yield KernelWarning("result", message, where)
+
+    def _undefined_types(self) -> Iterator[str]:
+        parameters = [*self.definition.inputs, *self.definition.outputs]
+        for parameter, specs in zip(parameters, [*self.inputs, *self.outputs]):
+            if specs and parameter.types and specs[0].element.constant not in parameter.types:
+                kind = specs[0].element.name
+                yield f"the definition does not allow {kind} for `{parameter.name}`"
+
+    def _misspelt_attributes(self) -> Iterator[str]:
+        """Finds each key that the definition lacks, and that is close to one that the row lacks.
 
         Other unknown keys are common, since a row may have some for its golden alone.
         """
@@ -151,8 +170,7 @@ class CaseData:
         for name in given:
             hint = suggestion(name, unused, cutoff=0.75)
             if hint and name not in known:
-                message = f"the tiling does not get `{name}`, which the definition lacks{hint}"
-                yield KernelWarning("launch", message, self.case.where._replace(text=self.name))
+                yield f"the tiling does not get `{name}`, which the definition lacks{hint}"
 
     def _numbers(self, value: Any, source: str) -> Array:
         try:

@@ -63,6 +63,10 @@ class Golden:
             raise InputError(f"{self.path} names no golden function, as {example} would")
         return function
 
+    def takes(self, operator: str, keyword: str) -> bool:
+        parameters = inspect.signature(self.require(operator)).parameters
+        return keyword in parameters or any(e.kind is e.VAR_KEYWORD for e in parameters.values())
+
     def adjust_inputs(self, operator: str, inputs: Sequence[Any], keywords: dict[str, Any]) -> Any:
         function = self._function("__input__", "customize_inputs", operator)
         return _call(function, inputs, keywords) if function else None

@@ -43,11 +43,20 @@ class Kernels:
             try:
                 self._loaded[key] = self._compile(tiling, all_defines, fuses)
             except KernelError as fault:
-                self._loaded[key] = fault
+                self._loaded[key] = self._in_the_folders_terms(fault)
         found = self._loaded[key]
         if isinstance(found, KernelError):
             raise found.with_traceback(None)
         return found
+
+    def _in_the_folders_terms(self, fault: KernelError) -> KernelError:
+        if "__hs_tiling" not in fault.summary:  # the prelude's name for the registered struct
+            return fault
+        remedy = (
+            f"name one on the host by REGISTER_TILING_DATA_CLASS({self._definition.name}, STRUCT), "
+            "or in the kernel by REGISTER_TILING_DEFAULT"
+        )
+        return KernelError("compile", "no tiling struct is registered", fault.where, (), remedy)
 
     def _compile(
         self, tiling: Tiling, defines: dict[str, str], fuses: bool

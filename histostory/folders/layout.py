@@ -127,7 +127,10 @@ class Layout:
         for name in names:
             if found := first_file(name, [kernels, kernels / "arch35"]):
                 return found
-        raise InputError(f"{self.name} has no kernel for this chip: {kernels} lacks {names[0]}")
+        reason = f"{kernels} has no {' or '.join(dict.fromkeys(names))}"
+        if others := sorted(each.name for each in kernels.glob("*.cpp")):
+            reason += f", only {', '.join(others)}"
+        raise InputError(f"{self.name} has no kernel for this chip: {reason}")
 
     def kernel_header(self, name: str, includer: Path) -> Path | None:
         """Finds a header by the name that it has in the vendor's build.

@@ -132,7 +132,7 @@ class FolderCase(Problem):
         workspace = WrittenBytesTracker([arguments[-2].room], is_one_launch=True)
         with supervised(written_flags_of=workspace.flags):
             profile = trial.run(arguments, {})
-        warnings = [*self._data.misspelt_attributes(), *self._unchecked_outputs()]
+        warnings = [*self._data.warnings(), *self._unchecked_outputs()]
         if warnings and trial.device.strict:
             raise KernelError(*warnings[0])
         if profile:
@@ -140,6 +140,8 @@ class FolderCase(Problem):
         wrong, self._missed = self._verdict(outputs, expected, trial.target.where)
         if wrong:
             self._explain(wrong, trial, tiling, names)
+            if profile and not profile.gm_write_bytes:
+                wrong.fault.remedy = f"the kernel wrote nothing: see to its tiling key {tiling.key}"
         return Outcome(profile, wrong.fault if wrong else None, dict(zip(names, arguments)))
 
     def _output_tensors(self) -> Iterator[tuple[int, Parameter, str]]:

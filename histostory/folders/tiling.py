@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from histostory.chips.chip import Chip
-from histostory.errors import InputError, KernelError, Position
+from histostory.errors import InputError, KernelError, Position, plural
 from histostory.folders.cases import Tensors, TensorSpec
 from histostory.folders.definition import Attribute, Definition, Messages
 from histostory.folders.host_build import HostBuild
@@ -113,6 +113,9 @@ class HostCode:
             logged = [(text, Position.at(file, int(line))) for file, line, text in messages["log"]]
             where = next((each for _, each in logged if each.file), where)
             notes = [f"it logs: {text}" for text, _ in logged[:5]]
+            for (number,) in messages["no_attribute"][:1]:
+                count = plural(len(self.definition.attributes), "attribute")
+                notes.append(f"it asks for attribute {number}, and the definition has {count}")
             summary = f"the tiling function {failure or 'refuses this case'}"
             raise KernelError("launch", summary, where, notes)
         key, blocks, dynamic_ub, workspace, needs_atomic = map(int, messages["launch"][0])

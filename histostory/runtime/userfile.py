@@ -57,6 +57,8 @@ def user_code_error(
     ]
     file, line = in_users_code[-1] if in_users_code else (str(path.absolute()), line)
     reason = error.msg if isinstance(error, SyntaxError) else str(error)
+    if isinstance(error, ModuleNotFoundError) and error.name == "ml_dtypes":
+        reason += "; `pip install ml_dtypes`, which is histostory's extra `ml`"
     where = Position.at(file, line)
     return InputError(f"{subject or path} stopped with {type(error).__name__}: {reason}\n  {where}")
 

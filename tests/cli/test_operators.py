@@ -3,6 +3,7 @@
 import json
 import re
 import runpy
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -209,3 +210,9 @@ def test_new_copies_all_the_examples_and_overwrites_nothing(cli):
     assert contents(Path("my own")) == contents(Path(__file__).parents[2] / "examples")
     assert "never overwrites" in cli.refuses("new", "my own", "--examples")
     assert "no --case" in cli.refuses("new", "other", "--examples", "--case", 1)
+
+
+def test_a_file_that_needs_bfloat16_is_told_the_extra(cli, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ml_dtypes", None)
+    Path("op.py").write_text("import ml_dtypes")
+    assert "extra `ml`" in cli.refuses("verify", "op.py")

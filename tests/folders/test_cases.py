@@ -94,13 +94,14 @@ def test_cases_of_one_name_or_none_are_told_apart_by_their_line(read):
     ("content", "cause"),
     [
         ("", "has no column `testcase_name`"),
+        (TEXT.replace("attributes", "attribute"), "column `attribute`; did you mean `attributes`"),
         (TEXT.replace("output_shapes", "shapes"), "has no column `output_shapes`"),
         (f"{HEADER},is_enabled\na,,,,,FALSE\n", "is enabled"),
         (b"PK\x03\x04\xff\xff\xff", "is not text"),
         (f"{HEADER}\na,{'1' * 200_000}\n", "is not CSV"),
         (TEXT.replace('None)"', "None)", 1), "`input_shapes` is no Python literal"),
     ],
-    ids=["empty", "column", "disabled", "workbook", "huge cell", "open quote"],
+    ids=["empty", "misspelt column", "column", "disabled", "workbook", "huge cell", "open quote"],
 )
 def test_an_unusable_csv_is_refused_with_its_cause(read, content, cause):
     with pytest.raises(InputError, match=cause):

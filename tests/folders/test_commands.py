@@ -409,6 +409,36 @@ def test_an_output_that_the_golden_leaves_out_is_said_to_be_unchecked(cli, folde
     assert "`spare` is not checked" in cli("run", folder, "--strict", code=1).stderr
 
 
+@pytest.mark.parametrize(
+    ("file", "old", "new", "words"),
+    [
+        (GOLDEN, "alpha", "scale_by", "the golden has no parameter `alpha`"),
+        (KERNEL, "TILING_KEY_IS(2)", "TILING_KEY_IS(3)", "wrote nothing: see to its tiling key 2"),
+        (TILING, "GetFloat(0)", "GetFloat(1)", "attribute 1, and the definition has 1 attribute"),
+        (TILING, "CLASS(RowScale,", "CLASS(Old,", "REGISTER_TILING_DATA_CLASS(RowScale, STRUCT)"),
+    ],
+)
+def test_a_slip_between_the_parts_is_named(cli, folder, file, old, new, words):
+    replace(folder / file, old, new)
+    assert words in cli("verify", f"{folder}::biased", code=1).stderr
+
+
+def test_a_renamed_folder_is_told_which_kernel_file_it_needs(cli, folder):
+    message = cli.refuses("verify", folder.rename(folder.with_name("row_clip")))
+    assert "has no row_clip_apt.cpp or row_clip.cpp, only row_scale.cpp" in message
+
+
+def test_a_type_that_the_definition_lacks_earns_a_warning(cli, folder):
+    write_cases(folder, row("whole", kind="int32"))
+    assert "does not allow int32 for `x`" in cli.json("run", folder)["warnings"][0]["message"]
+
+
+def test_a_sweep_suggests_no_grid_for_a_folder(cli, folder):
+    replace(folder / KERNEL, "THREADS = 256", "THREADS = MOST")
+    printed = cli("sweep", f"{folder}::plain", "--vary", "MOST=128,256").stdout
+    assert "Best: MOST=" in printed and "--grid" not in printed
+
+
 def test_a_misspelt_attribute_earns_a_warning(cli, folder):
     write_cases(folder, row("slip", {"alpah": 2}), row("own", {"for_the_golden": 2}))
     slip, own = cli.json("verify", folder)

@@ -96,7 +96,11 @@ struct ContinuousVectorVector {
 struct RuntimeAttrs {
     std::vector<const void*> values;  // in the definition's order; null where a case gives none
     size_t GetAttrNum() const { return values.size(); }
-    template <class T> const T* GetAttrPointer(size_t i) const { return i < values.size() ? (const T*)values[i] : nullptr; }
+    template <class T> const T* GetAttrPointer(size_t i) const {
+        if (i < values.size()) return (const T*)values[i];
+        __hs::say("no_attribute", {std::to_string(i)});
+        return nullptr;
+    }
     const int64_t* GetInt(size_t i) const { return GetAttrPointer<int64_t>(i); }
     const float* GetFloat(size_t i) const { return GetAttrPointer<float>(i); }
     const bool* GetBool(size_t i) const { return GetAttrPointer<bool>(i); }

@@ -1,5 +1,5 @@
 // The log. Errors go to histostory, which shows them if the tiling fails; the rest is dropped.
-// tiling.py defines each OP_LOGE_FOR_… and OP_LOGE_WITH_… that the code uses, as HS_LOG_PARTS.
+// host_build.py defines each OP_LOGE_FOR_… and OP_LOGE_WITH_… that the code uses, as HS_LOG_PARTS.
 
 namespace __hs {
 
