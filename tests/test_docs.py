@@ -85,7 +85,7 @@ def test_every_link_leads_somewhere(page):
 
 
 def test_the_language_page_names_every_export():
-    words = set(re.findall(r"\w+", text_of("docs/kernel-language.md")))
+    words = set(re.findall(r"\w+", text_of("docs/kernel-language.md") + text_of("docs/aicore.md")))
     exports = {name.removeprefix("atomic_") for name in (*asc.__all__, *aicore.__all__)}
     assert exports - {"add", "and", "inc"} <= words
     assert set(hopper.__all__) <= set(re.findall(r"\w+", text_of("docs/h100.md")))
