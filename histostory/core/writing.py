@@ -50,7 +50,7 @@ class Writer(ABC):
         self.constants: dict[str, Any] = {}
         self.inputs: list[Operand] = []
         self.counters = ["iterations", "next_check", "leaving"]  # which start at 0
-        self._iteration_counters: dict[nodes.Region, str] = {}  # see `pass_counter`
+        self._iteration_counters: dict[nodes.Region, str] = {}  # see `iteration_counter_of`
         self._lines: list[tuple[str, Position]] = []
         self._parts: list[list[tuple[str, Position]]] = []  # the functions for deep code
         self._names: dict[Operand, str] = {}

@@ -1,7 +1,7 @@
 """What one block means on an H100, beside what it means on an Ascend 950."""
 
 from histostory.chips.chip import Chip
-from histostory.chips.occupancy import PORTABLE_CLUSTER, SMS, WARPS_PER_SM, Occupancy
+from histostory.chips.occupancy import PORTABLE_CLUSTER, SMS, Occupancy
 from histostory.errors import plural
 from histostory.ir.types import WARP, ceil_div
 from histostory.report.document import Bar, Cell, Document, Line, Table, percent
@@ -56,7 +56,7 @@ def on_ascend(
         fit = f"{usage.spilled} spill, to {usage.stack_bytes} B of stack"
     cache = chip.data_cache_bytes(shared) // 1024
     rows = [
-        ["Warps", f"{warps} of {WARPS_PER_SM} on each of {chip.cores} cores"],
+        ["Warps", f"{warps} of {chip.architecture.most_warps} on each of {chip.cores} cores"],
         ["Registers", f"{registers}, capped at {usage.cap} by a launch bound of {threads}: {fit}"],
         ["UB", f"{shared:,} of {ub:,} B, leaving {cache} KiB of data cache"],
     ]

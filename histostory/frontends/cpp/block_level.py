@@ -1,7 +1,8 @@
 """Decides whether a kernel is block-level or pure SIMT, and resolves the marks in its IR.
 
 Both are done after the first passes, so that code which never runs does not count. A mark is a
-`Doubt`, which may become a warning, or the intrinsic "element", which a tensor's accessors call.
+`PendingWarning`, which may become a warning, or the intrinsic "element", which a tensor's accessors
+call.
 """
 
 from collections.abc import Iterator
@@ -67,7 +68,7 @@ def is_block_level(graph: Dependence, kernel: Symbol) -> bool:
 
 
 def remaining_warnings(graph: Dependence) -> Iterator[KernelWarning]:
-    """Yields a warning for each `Doubt` that the passes have left, and whose conditions hold."""
+    """Yields each `PendingWarning` that the passes have left, and whose conditions hold."""
     is_mixed = any(isinstance(each, nodes.Threads) for each in graph.instructions)
     for each in graph.instructions:
         if not isinstance(each, nodes.PendingWarning) or not each.message:

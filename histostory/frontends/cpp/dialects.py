@@ -58,7 +58,7 @@ def call_warnings(caller: Symbol, callee: Symbol, is_started_as_threads: bool) -
         yield f"`{name}` is started as threads, so it must return void"
     if caller.prelude_header:
         return
-    reason = callee.mark("doubt:") or (is_cuda and callee.mark("cuda:"))
+    reason = callee.mark("warn:") or (is_cuda and callee.mark("cuda:"))
     if reason:
         yield f"`{name}` {reason}"
     elif callee.prelude_header == "cuda.h" and not is_cuda:

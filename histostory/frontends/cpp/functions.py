@@ -219,7 +219,7 @@ class Translator:
         self._leave()
 
     def warn(self, message: str, *pointer: Operand, **conditions: Any) -> None:
-        """Emits a `Doubt`, which is a warning unless the passes remove it."""
+        """Emits a `PendingWarning`, which is a warning unless the passes remove it."""
         self.builder.emit(
             nodes.PendingWarning(self.builder.where, (), pointer, message, **conditions)
         )

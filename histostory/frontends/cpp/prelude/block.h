@@ -182,7 +182,7 @@ template <pipe_t from, pipe_t to> struct TQueSync {
     void WaitFlag(TEventID id) { asc_sync_wait(from, to, id); }
 };
 template <pipe_t pipe> std::enable_if_t<pipe != PIPE_S> PipeBarrier() { asc_sync_pipe(pipe); }
-template <pipe_t pipe> HS_DOUBTED("does not compile for PIPE_S, whose work is in order anyway") std::enable_if_t<pipe == PIPE_S> PipeBarrier() {}
+template <pipe_t pipe> HS_WARNED("does not compile for PIPE_S, whose work is in order anyway") std::enable_if_t<pipe == PIPE_S> PipeBarrier() {}
 enum class MemDsbT { ALL, DDR, UB, SEQ };
 template <MemDsbT> void DataSyncBarrier() { asc_nop(); }
 

@@ -62,7 +62,7 @@ HS_ANY HS("warp:REDUCE_XOR") T __hs_reduce_xor(T value) {}
     } \
     template <class T, std::enable_if_t<__is_integral(T) && sizeof(T) <= 4, int> = 0> \
     auto __reduce_##name##_sync(unsigned mask, T value) { return __hs_masked_##name(mask, value); } \
-    template <class T, std::enable_if_t<!__is_integral(T) || (sizeof(T) > 4), int> = 0> HS_DOUBTED("takes only int and unsigned; use shuffles") \
+    template <class T, std::enable_if_t<!__is_integral(T) || (sizeof(T) > 4), int> = 0> HS_WARNED("takes only int and unsigned; use shuffles") \
     auto __reduce_##name##_sync(unsigned mask, T value) { return __hs_masked_##name(mask, value); }
 HS_MASKED_REDUCTION(add, __hs_promoted<T>) HS_MASKED_REDUCTION(min, __hs_promoted<T>) HS_MASKED_REDUCTION(max, __hs_promoted<T>)
 HS_MASKED_REDUCTION(and, unsigned) HS_MASKED_REDUCTION(or, unsigned) HS_MASKED_REDUCTION(xor, unsigned)

@@ -185,7 +185,7 @@ HS_FUNCTOR(bit_and, a & b) HS_FUNCTOR(bit_or, a | b) HS_FUNCTOR(bit_xor, a ^ b)
 #ifdef HS_CUDA
 #define HS_COLLECTIVE
 #else
-#define HS_COLLECTIVE HS_DOUBTED("is CUDA's, and Ascend's groups lack it; use shuffles")
+#define HS_COLLECTIVE HS_WARNED("is CUDA's, and Ascend's groups lack it; use shuffles")
 #endif
 template <class Group, class T, class Op = plus<T>> HS_COLLECTIVE T inclusive_scan(const Group& group, T value, Op op = {}) {
     for (unsigned distance = 1; distance < group.size(); distance *= 2) {

@@ -15,7 +15,7 @@ struct __hs_gone;
 #define HS(row) HS_MARK("hs:" row)
 #define HS_REFUSED(reason) HS_MARK("refuse:" reason)
 // A call of these earns a warning: in any file, in a CUDA file, or in the wrong kind of Ascend kernel.
-#define HS_DOUBTED(reason) HS_MARK("doubt:" reason)
+#define HS_WARNED(reason) HS_MARK("warn:" reason)
 #define HS_HOST_ONLY HS_MARK("cuda:is a host function in CUDA, unless nvcc is told to relax constexpr")
 #define HS_MIXED_ONLY HS_MARK("mixed")
 #define HS_PURE_ONLY HS_MARK("pure")

@@ -290,7 +290,7 @@ template <class T, HS_SETS_MASK> void RepeatReduceSum(HS_TENSOR(T, to), HS_TENSO
 #define HS_ORDER_FOR_MIN HS_ORDER_FOR_MAX
 HS_OF_ALL(ReduceSum, SUM) HS_OF_ALL(ReduceMax, MAX, bool with_index = false) HS_OF_ALL(ReduceMin, MIN, bool with_index = false)
 HS_ANY T __hs_reduced(bool is_sum, bool wants_index) { return __hs_bitcast<T>(__hs_unsigned<sizeof(T)>(__hs_get_reduced(is_sum, wants_index))); }
-#define HS_OF_OLDER_CHIPS HS_DOUBTED("is for older chips; read the reduction's destination")
+#define HS_OF_OLDER_CHIPS HS_WARNED("is for older chips; read the reduction's destination")
 #define HS_REDUCED(Sum, Extreme) \
     HS_ANY T Sum() { return __hs_reduced<T>(true, false); } \
     HS_ANY HS_OF_OLDER_CHIPS void Extreme(T& value) { value = __hs_reduced<T>(false, false); } \
