@@ -152,6 +152,8 @@ def test_the_users_macros_do_not_reach_into_the_prelude():
         ("AscendC::Mmad(a);", "`Mmad` is not supported: it belongs to Cube"),
         ("using namespace AscendC; MmadParams p;", "`MmadParams` is not supported"),
         ("using namespace AscendC; SoftMax(a);", "high-level library"),
+        ("using namespace AscendC; ErfConfig config;", "high-level library"),
+        ("uint32_t n = 1; plt_b32(n, POST_UPDATE);", "the vendor's compiler"),
         ("AscendC::Unheard(a);", "`AscendC::Unheard` is not supported"),
         ("asc_synthreads();", "did you mean `asc_syncthreads`"),
         ("int total = 0; a[0] = totl;", "did you mean `total`"),
