@@ -1,3 +1,4 @@
+import gc
 import json
 
 import pytest
@@ -20,6 +21,12 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--long"):
         items[:] = [each for each in items if "long" not in each.keywords]
+
+
+def pytest_collection_finish():
+    """Keeps the garbage collector from walking thousands of collected tests again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 class Commands:
