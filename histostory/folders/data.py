@@ -97,8 +97,9 @@ class CaseData:
 
     def _draw(self, random: np.random.Generator) -> Arrays:
         values = []
+        attributes = self.case.attributes
         for parameter, specs in zip(self.definition.inputs, self.inputs):
-            given = self.case.attributes.get(parameter.name)
+            given = attributes.get(parameter.name)
             try:
                 if given is None or len(specs) > 1:
                     values.append([draw(each, random) for each in specs])
@@ -146,8 +147,9 @@ class CaseData:
         for message in (*self._misspelt_attributes(), *self._undefined_types()):
             yield KernelWarning("launch", message, where)
         where = definition_line(self._golden.require(self.case.operator))
+        given = self.case.attributes
         for name in (each.name for each in self.definition.attributes):
-            if name in self.case.attributes and not self._golden.takes(self.case.operator, name):
+            if name in given and not self._golden.takes(self.case.operator, name):
                 message = f"the golden has no parameter `{name}`, so only the tiling gets it"
                 yield KernelWarning("result", message, where)
 

@@ -53,9 +53,7 @@ class Source(Protocol):
     doc: str | None
     wording: Wording  # puts a remedy into its language
     reported: set[KernelWarning]  # the warnings already printed, so that each is printed once
-    declared_number_types: dict[
-        str, str
-    ]  # the types of its number parameters, if the source fixes them
+    declared_number_types: dict[str, str]  # by parameter, if the source fixes them
 
     @property
     def where(self) -> Position: ...

@@ -203,7 +203,7 @@ class VectorCalls:
         except StopIteration as end:
             outputs = [0 if isinstance(each, Register) else each for each in end.value]
         except KernelError as error:
-            error.notes.insert(0, f"  in block {frame.cores[frame.faulting_row].block}")
+            frame.cores[frame.faulting_row].note_block(error)
             raise
         with frame.cores[0].noting_block():
             _require_flushed(frame)
