@@ -117,9 +117,8 @@ def _describe_indices(indices: Array, length: int, noun: str) -> str | None:
     if first == last:
         if place := {0: "the first", length - 1: "the last"}.get(first):
             return f"{place} {noun}"
-        return (
-            None if noun == "element" else f"{noun} {first:,}"
-        )  # `list_wrong_elements` names an element
+        # `list_wrong_elements` names an element.
+        return None if noun == "element" else f"{noun} {first:,}"
     if len(steps) > 1 or (steps[0] > 1 and len(indices) < 3):
         return None
     if steps[0] > 1:

@@ -35,9 +35,8 @@ class SimtWork(Work):
     launch_bounds: int
     registers: Registers
     counts: Counts
-    unmeasured_lines: Sequence[
-        Position
-    ]  # the lines with instructions whose cost was never measured
+    # The lines with instructions whose cost was never measured.
+    unmeasured_lines: Sequence[Position]
     swap_lines: Sequence[Position]  # the lines with a CAS or an exchange
     waits: bool  # whether some warps waited for others in a loop
 

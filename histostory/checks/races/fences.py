@@ -58,9 +58,8 @@ class Fences:
         nothing = np.zeros(self._warps * WARP, np.int32)
         self._threads = [[nothing] * slots for _ in (GRID, BLOCK)]
         self._latest = np.zeros((2, slots), np.int32)
-        self._has_fenced = np.zeros(
-            slots, bool
-        )  # whether a block has fenced since its last barrier
+        # Whether a block has fenced since its last barrier.
+        self._has_fenced = np.zeros(slots, bool)
 
     def last_sync(self, ours: Array, theirs: Array) -> Array:
         """Returns for each pair of resident lanes in lock-step the last fence of either."""
